@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.22)
+project(conformance VERSION 0.1.0 LANGUAGES CXX)
+
+option(CONFORMANCE_CUDA "Build the CUDA backend if the toolkit is found" ON)
+option(CONFORMANCE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CONFORMANCE_FUZZERS "Build the libFuzzer targets (Clang only)" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# Fills and references must give the same bits on every machine, so nothing is contracted.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>")
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")  # Wrong about std::optional.
+
+include(cmake/DetectCuda.cmake)
+include(cmake/Kernels.cmake)
+
+set(Boost_USE_STATIC_LIBS ON)  # So that a binary built in CI runs on a GPU host without Boost.
+find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
+find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+add_library(conformance_headers INTERFACE)
+add_library(conformance::headers ALIAS conformance_headers)
+target_include_directories(conformance_headers INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(conformance_headers SYSTEM INTERFACE "${DLPACK_INCLUDE_DIR}")
+include_directories("${PROJECT_SOURCE_DIR}")
+
+add_subdirectory(reference)
+add_subdirectory(device)
+add_subdirectory(reports)
+add_subdirectory(harness)
+if(CONFORMANCE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(CONFORMANCE_FUZZERS)
+  add_subdirectory(tests/fuzz)
+endif()

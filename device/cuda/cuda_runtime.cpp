@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+
+#include "device/cuda/errors.hpp"
+#include "device/cuda/service_kernels.hpp"
+#include "device/cuda/staging.hpp"
+#include "device/cuda/virtual_memory.hpp"
+#include "device/host_pages.hpp"
+
+namespace conformance::cuda {
+namespace {
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(cudaGraph_t graph, cudaStream_t stream) : graph_(graph), stream_(stream) {}
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() override {
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
+    cudaGraphDestroy(graph_);
+  }
+
+  std::size_t node_count() const override {
+    std::size_t count = 0;
+    check(cudaGraphGetNodes(graph_, nullptr, &count));
+    return count;
+  }
+
+  void replay() override {
+    if (executable_ == nullptr) check(cudaGraphInstantiate(&executable_, graph_, 0));
+    check(cudaGraphLaunch(executable_, stream_));
+  }
+
+ private:
+  cudaGraph_t graph_;
+  cudaGraphExec_t executable_ = nullptr;
+  cudaStream_t stream_;
+};
+
+/// Stalls a stream from the host side, so that no kernel ever spins.
+class Stall {
+ public:
+  void begin(cudaStream_t stream) {
+    set_stalled(true);
+    check(cudaLaunchHostFunc(stream, [](void* self) { static_cast<Stall*>(self)->wait(); }, this));
+  }
+  void end() { set_stalled(false); }
+
+ private:
+  // Bounded, since an implementation may itself wait for the stream.
+  void wait() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::chrono::milliseconds(50), [&] { return !stalled_; });
+  }
+  void set_stalled(bool stalled) {
+    const std::scoped_lock lock(mutex_);
+    stalled_ = stalled;
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool stalled_ = false;
+};
+
+class CudaRuntime final : public TimedRuntime {
+ public:
+  explicit CudaRuntime(bool exact_allocations) : exact_allocations_(exact_allocations), virtual_memory_(0) {
+    check(cudaGetDeviceProperties(&properties_, 0));
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    check(cudaEventCreate(&started_));
+    check(cudaEventCreate(&stopped_));
+    check(cudaMalloc(reinterpret_cast<void**>(&differences_), compare_capacity * sizeof(*differences_)));
+    check(cudaMallocHost(reinterpret_cast<void**>(&host_differences_),
+                         compare_capacity * sizeof(*differences_)));
+    enqueue_empty(false, stream_);  // Fails now if the build has no code for this GPU.
+  }
+
+  std::string device_name() const override { return properties_.name; }
+  std::string version() const override {
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver));
+    const auto text = [](int number) {
+      return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10);
+    };
+    return "CUDA " + text(CUDART_VERSION) + ", driver API " + text(driver);
+  }
+  bool is_emulated() const override { return false; }
+
+  std::size_t granule(Memory memory) const override {
+    if (memory != Memory::device) return host_page_bytes();
+    return exact_allocations_ ? 1 : virtual_memory_.granule();
+  }
+
+  Region map(std::size_t bytes, Memory memory) override {
+    if (memory == Memory::device && exact_allocations_) {
+      void* address = nullptr;
+      check(cudaMalloc(&address, bytes));
+      return {static_cast<std::byte*>(address), bytes, memory};
+    }
+    if (memory == Memory::device) return virtual_memory_.map(bytes);
+    const Region region = map_host_pages(bytes, memory);
+    if (memory == Memory::mapped) {
+      check(cudaHostRegister(region.base, bytes, cudaHostRegisterMapped));
+      void* on_device = nullptr;
+      check(cudaHostGetDevicePointer(&on_device, region.base, 0));
+      if (on_device != region.base) throw OutOfMemory("this GPU cannot use host addresses for mapped memory");
+    }
+    return region;
+  }
+
+  void unmap(const Region& region) noexcept override {
+    if (region.memory == Memory::mapped) cudaHostUnregister(region.base);
+    if (region.memory != Memory::device) return unmap_host_pages(region);
+    if (!exact_allocations_) return virtual_memory_.unmap(region);
+    cudaFree(region.base);
+  }
+
+  void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    staging_.upload(to, from, bytes);
+  }
+  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    staging_.download(to, from, bytes);
+  }
+
+  void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
+
+  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
+    std::vector<std::optional<std::size_t>> offsets;
+    for (std::size_t first = 0; first < spans.size(); first += compare_capacity) {
+      const std::size_t count = std::min(compare_capacity, spans.size() - first);
+      const std::size_t bytes = count * sizeof(*differences_);
+      check(cudaMemsetAsync(differences_, 0xFF, bytes, stream_));
+      enqueue_comparisons(spans.subspan(first, count), differences_, stream_);
+      check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream_));
+      check(cudaStreamSynchronize(stream_));
+      for (const std::size_t offset : std::span(host_differences_, count)) {
+        offsets.push_back(offset == ~std::size_t{0} ? std::nullopt : std::optional(offset));
+      }
+    }
+    return offsets;
+  }
+
+  void* stream() override { return stream_; }
+  void synchronize() override { check(cudaDeviceSynchronize()); }
+
+  void with_stalled_stream(const std::function<void()>& enqueue) override {
+    stall_.begin(stream_);
+    enqueue();
+    const cudaError_t error = cudaStreamSynchronize(cudaStreamLegacy);
+    stall_.end();
+    check(error);
+  }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    enqueue();
+    cudaGraph_t graph = nullptr;
+    if (const cudaError_t error = cudaStreamEndCapture(stream_, &graph); error != cudaSuccess) {
+      cudaGetLastError();
+      throw CaptureError(describe(error));
+    }
+    return std::make_unique<CudaGraph>(graph, stream_);
+  }
+
+  double seconds_of(const std::function<void()>& enqueue) override {
+    check(cudaEventRecord(started_, stream_));
+    enqueue();
+    check(cudaEventRecord(stopped_, stream_));
+    check(cudaEventSynchronize(stopped_));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, started_, stopped_));
+    return milliseconds / 1e3;
+  }
+
+  std::size_t cache_bytes() const override { return static_cast<std::size_t>(properties_.l2CacheSize); }
+  void enqueue_copy_kernel(std::byte* to, const std::byte* from, std::size_t bytes, int variant) override {
+    enqueue_copy(to, from, bytes, variant, stream_);
+  }
+  void enqueue_empty_kernel(bool early_start) override { enqueue_empty(early_start, stream_); }
+
+ private:
+  static constexpr std::size_t compare_capacity = 256;
+
+  // Streams, events and small buffers live until the process ends, as the context does.
+  bool exact_allocations_;
+  VirtualMemory virtual_memory_;
+  Staging staging_;
+  Stall stall_;
+  cudaDeviceProp properties_{};
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t started_ = nullptr;
+  cudaEvent_t stopped_ = nullptr;
+  unsigned long long* differences_ = nullptr;
+  unsigned long long* host_differences_ = nullptr;
+};
+
+}  // namespace
+}  // namespace conformance::cuda
+
+std::unique_ptr<conformance::TimedRuntime> conformance::make_cuda_runtime(bool exact_allocations) {
+  if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) {
+    throw BackendUnavailable("no usable CUDA device: " + cuda::describe(error));
+  }
+  return std::make_unique<cuda::CudaRuntime>(exact_allocations);
+}

@@ -1,0 +1,131 @@
+#include "device/cuda/service_kernels.hpp"
+
+#include <algorithm>
+#include <conformance/kernel.cuh>
+
+namespace conformance::cuda {
+namespace {
+
+constexpr unsigned threads = 256;
+
+struct Batch {
+  static constexpr std::size_t capacity = 64;
+  Span spans[capacity];
+};
+
+template <class Word>
+__device__ __forceinline__ Word wanted(const Span& span, std::size_t offset) {
+  if (span.source != nullptr) return *reinterpret_cast<const Word*>(span.source + offset);
+  return static_cast<Word>(0x0101010101010101ULL * span.fill);
+}
+
+/// Calls `visit(Word{}, offset)` over this thread's share of the span, until it returns false.
+template <class Word, class Visitor>
+__device__ __forceinline__ void sweep_as(const Span& span, Visitor visit) {
+  const std::size_t thread = std::size_t{blockIdx.x} * threads + threadIdx.x;
+  const std::size_t to_boundary = -reinterpret_cast<std::uintptr_t>(span.address) % sizeof(Word);
+  const std::size_t head = to_boundary < span.bytes ? to_boundary : span.bytes;
+  const std::size_t tail = head + (span.bytes - head) / sizeof(Word) * sizeof(Word);
+  if (thread < head) visit(std::uint8_t{}, thread);
+  if (tail + thread < span.bytes) visit(std::uint8_t{}, tail + thread);
+  const std::size_t stride = std::size_t{gridDim.x} * threads * sizeof(Word);
+  for (std::size_t offset = head + thread * sizeof(Word); offset < tail; offset += stride) {
+    if (!visit(Word{}, offset)) return;
+  }
+}
+
+template <class Visitor>
+__device__ __forceinline__ void sweep(const Span& span, Visitor visit) {
+  const std::uintptr_t skew = span.source == nullptr ? 0 : span.address - span.source;
+  if (skew % 8 == 0) return sweep_as<std::uint64_t>(span, visit);
+  if (skew % 2 == 0) return sweep_as<std::uint16_t>(span, visit);
+  sweep_as<std::uint8_t>(span, visit);
+}
+
+__global__ void write_kernel(const Batch batch) {
+  const Span span = batch.spans[blockIdx.y];
+  sweep(span, [&]<class Word>(Word, std::size_t offset) {
+    *reinterpret_cast<Word*>(span.address + offset) = wanted<Word>(span, offset);
+    return true;
+  });
+}
+
+__global__ void compare_kernel(const Batch batch, unsigned long long* first_differences) {
+  const Span span = batch.spans[blockIdx.y];
+  sweep(span, [&]<class Word>(Word, std::size_t offset) {
+    const std::uint64_t difference =
+        *reinterpret_cast<const Word*>(span.address + offset) ^ wanted<Word>(span, offset);
+    if (difference != 0) {
+      atomicMin(first_differences + blockIdx.y,
+                offset + (__ffsll(static_cast<long long>(difference)) - 1) / 8);
+    }
+    return difference == 0;
+  });
+}
+
+template <class Launch>
+void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) {
+  for (std::size_t first = 0; first < spans.size(); first += Batch::capacity) {
+    const auto count = static_cast<unsigned>(std::min(Batch::capacity, spans.size() - first));
+    Batch batch{};
+    std::size_t longest = 0;
+    for (unsigned i = 0; i < count; ++i) {
+      batch.spans[i] = spans[first + i];
+      longest = std::max(longest, spans[first + i].bytes);
+    }
+    const auto blocks = static_cast<unsigned>(std::min<std::size_t>(longest / (threads * 64) + 1, 4096));
+    launch_batch(LaunchShape{.grid = dim3(blocks, count), .block = threads, .stream = stream}, batch, first);
+  }
+}
+
+template <int Depth>
+__global__ void __launch_bounds__(threads) copy_kernel(uint4* to, const uint4* from, std::size_t count) {
+  const std::size_t first = std::size_t{blockIdx.x} * threads * Depth + threadIdx.x;
+  await_predecessor();
+  uint4 held[Depth];
+  CONFORMANCE_UNROLL
+  for (int i = 0; i < Depth; ++i) {
+    if (first + i * threads < count) held[i] = from[first + i * threads];
+  }
+  CONFORMANCE_UNROLL
+  for (int i = 0; i < Depth; ++i) {
+    if (first + i * threads < count) to[first + i * threads] = held[i];
+  }
+}
+
+__global__ void empty_kernel() {}
+__global__ void empty_early_kernel() { await_predecessor(); }
+
+}  // namespace
+
+void enqueue_writes(std::span<const Span> spans, void* stream) {
+  in_batches(spans, stream, [](const LaunchShape& shape, const Batch& batch, std::size_t) {
+    launch(write_kernel, shape, batch);
+  });
+}
+
+void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences, void* stream) {
+  in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
+    launch(compare_kernel, shape, batch, first_differences + first);
+  });
+}
+
+void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream) {
+  const std::size_t count = bytes / sizeof(uint4);
+  const std::size_t per_block = std::size_t{threads} << variant;
+  launch(variant == 0   ? copy_kernel<1>
+         : variant == 1 ? copy_kernel<2>
+                        : copy_kernel<4>,
+         {.grid = static_cast<unsigned>((count + per_block - 1) / per_block),
+          .block = threads,
+          .stream = stream,
+          .early_start = true},
+         reinterpret_cast<uint4*>(to), reinterpret_cast<const uint4*>(from), count);
+}
+
+void enqueue_empty(bool early_start, void* stream) {
+  launch(early_start ? empty_early_kernel : empty_kernel,
+         {.grid = 1, .block = 32, .stream = stream, .early_start = early_start});
+}
+
+}  // namespace conformance::cuda

@@ -1,0 +1,87 @@
+#include <cstring>
+#include <utility>
+
+#include "device/emulator/schedule.hpp"
+#include "device/emulator/services.hpp"
+#include "device/host_pages.hpp"
+#include "device/runtime.hpp"
+
+namespace conformance::emulator {
+namespace {
+
+class RecordedGraph final : public Graph {
+ public:
+  explicit RecordedGraph(Work work) : work_(std::move(work)) {}
+
+  std::size_t node_count() const override { return work_.size(); }
+  void replay() override {
+    Work& pending = Stream::instance().pending;
+    pending.insert(pending.end(), work_.begin(), work_.end());
+  }
+
+ private:
+  Work work_;
+};
+
+class EmulatorRuntime final : public Runtime {
+ public:
+  EmulatorRuntime() { catch_kernel_faults(); }
+
+  std::string device_name() const override { return "CPU emulator (no GPU)"; }
+  std::string version() const override { return CONFORMANCE_VERSION; }
+  bool is_emulated() const override { return true; }
+
+  std::size_t granule(Memory /*memory*/) const override { return host_page_bytes(); }
+  Region map(std::size_t bytes, Memory memory) override { return map_host_pages(bytes, memory); }
+  void unmap(const Region& region) noexcept override { unmap_host_pages(region); }
+
+  void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  void write(std::span<const Span> spans) override {
+    stream_.pending.emplace_back([copy = std::vector(spans.begin(), spans.end())] {
+      for (const Span& span : copy) write_on_host(span);
+    });
+  }
+
+  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
+    synchronize();
+    std::vector<std::optional<std::size_t>> offsets;
+    for (const Span& span : spans) offsets.push_back(compare_on_host(span));
+    return offsets;
+  }
+
+  void* stream() override { return &stream_; }
+
+  void synchronize() override {
+    const Work pending = std::exchange(stream_.pending, {});
+    if (const auto fault = std::exchange(stream_.fault, std::nullopt)) throw DeviceFault(*fault);
+    for (const auto& work : pending) work();
+  }
+
+  // This stream is always stalled.
+  void with_stalled_stream(const std::function<void()>& enqueue) override { enqueue(); }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
+    synchronize();
+    enqueue();
+    return std::make_unique<RecordedGraph>(std::exchange(stream_.pending, {}));
+  }
+
+  int schedule_count() const override { return emulator::schedule_count; }
+  void set_conditions(const Conditions& conditions) override { stream_.conditions = conditions; }
+
+ private:
+  Stream& stream_ = Stream::instance();
+};
+
+}  // namespace
+}  // namespace conformance::emulator
+
+std::unique_ptr<conformance::Runtime> conformance::make_emulator_runtime() {
+  return std::make_unique<emulator::EmulatorRuntime>();
+}

@@ -1,0 +1,133 @@
+#include "device/emulator/services.hpp"
+
+#include <ucontext.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <mutex>
+
+#include "device/emulator/machine.hpp"
+#include "device/host_pages.hpp"
+
+namespace conformance::emulator {
+namespace {
+
+void submit(void* stream, std::function<void()> work) {
+  Stream& own = Stream::instance();
+  if (stream == &own) {
+    own.pending.push_back(std::move(work));
+    return;
+  }
+  try {
+    if (!own.fault) work();
+  } catch (const DeviceFault& fault) {
+    own.fault = fault;
+  }
+}
+
+std::string broken_limit(const ConformanceLaunch& launch) {
+  struct Limit {
+    const char* name;
+    std::uint64_t value, least, most;
+  };
+  const ConformanceDim3& block = launch.block;
+  for (const Limit& limit :
+       {Limit{"grid.x", launch.grid.x, 1, 0x7FFFFFFF}, Limit{"grid.y", launch.grid.y, 1, 65535},
+        Limit{"grid.z", launch.grid.z, 1, 65535}, Limit{"block.x", block.x, 1, 1024},
+        Limit{"block.y", block.y, 1, 1024}, Limit{"block.z", block.z, 1, 64},
+        Limit{"the number of threads per block", std::uint64_t{block.x} * block.y * block.z, 1, 1024},
+        Limit{"dynamic shared memory in bytes", launch.shared_bytes, 0, total_shared_limit}}) {
+    if (limit.value < limit.least || limit.value > limit.most) {
+      return std::string("invalid launch: ") + limit.name + " is " + std::to_string(limit.value) +
+             ", and CUDA allows " + std::to_string(limit.least) + " to " + std::to_string(limit.most);
+    }
+  }
+  return {};
+}
+
+const char* launch(const ConformanceLaunch* request) {
+  const std::shared_ptr<void> arguments(request->arguments, request->release);
+  static std::string refusal;
+  refusal = broken_limit(*request);
+  if (!refusal.empty()) return refusal.c_str();
+  submit(request->stream,
+         [copy = *request, arguments] { Machine::instance().run(copy, Stream::instance().conditions); });
+  return nullptr;
+}
+
+// Run as a kernel, so that a bad address is reported like any other.
+void memset_async(void* address, int byte, std::size_t bytes, void* stream) {
+  const ConformanceLaunch request{
+      sizeof(ConformanceLaunch),
+      {1, 1, 1},
+      {1, 1, 1},
+      0,
+      stream,
+      [](const void* span) { write_on_host(*static_cast<const Span*>(span)); },
+      [](void* span) { delete static_cast<Span*>(span); },
+      new Span{static_cast<std::byte*>(address), bytes, nullptr, static_cast<std::uint8_t>(byte)}};
+  launch(&request);
+}
+
+struct sigaction earlier_handler;
+
+const char* access_of([[maybe_unused]] const void* context) {
+#ifdef __x86_64__
+  return (static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0 ? "write" : "read";
+#else
+  return "access";
+#endif
+}
+
+void on_illegal_access(int signal, siginfo_t* info, void* context) {
+  if (Machine::instance().in_kernel()) Machine::instance().abort_on_access(info->si_addr, access_of(context));
+  sigaction(signal, &earlier_handler, nullptr);
+  if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+}
+
+}  // namespace
+
+Stream& Stream::instance() {
+  static Stream stream;
+  return stream;
+}
+
+const ConformanceEmulator& services() {
+  static Machine& machine = Machine::instance();
+  static const ConformanceEmulator table{
+      sizeof(ConformanceEmulator),
+      machine.thread(),
+      4,
+      launch,
+      memset_async,
+      [](const char* file, int line, int predicate) { return machine.barrier(file, line, predicate != 0); },
+      [](std::uint32_t mask, std::uint64_t value, std::uint32_t source) {
+        return machine.exchange(mask, value, source);
+      },
+      [](const void* key, const char* name, std::size_t bytes, std::size_t alignment) {
+        return machine.shared(key, name, bytes, alignment);
+      },
+      [](const void* address, std::size_t alignment) {
+        machine.abort_launch(DeviceFault::Kind::misaligned,
+                             "misaligned access of " + std::to_string(alignment) + " bytes", address);
+      },
+      [] { machine.abort_launch(DeviceFault::Kind::other, "the kernel trapped"); }};
+  return table;
+}
+
+void catch_kernel_faults() {
+  static std::once_flag installed;
+  std::call_once(installed, [] {
+    // A stack of its own, since the fault may be a kernel's stack running out.
+    const Region region = map_host_pages(std::size_t{256} << 10, Memory::host, Populate::on_first_use);
+    const stack_t stack{region.base, 0, region.bytes};
+    sigaltstack(&stack, nullptr);
+    struct sigaction action{};
+    action.sa_sigaction = on_illegal_access;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+    sigaction(SIGSEGV, &action, &earlier_handler);
+  });
+}
+
+}  // namespace conformance::emulator

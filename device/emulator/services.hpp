@@ -1,0 +1,31 @@
+// The table that emulated kernels call, and the one stream behind it.
+#pragma once
+
+#include <conformance/emulator.h>
+
+#include <functional>
+#include <vector>
+
+#include "device/runtime.hpp"
+
+namespace conformance::emulator {
+
+const ConformanceEmulator& services();
+
+using Work = std::vector<std::function<void()>>;
+
+/// Work on this stream waits until it is synchronised, while work on any other runs at once. That is the
+/// worst order that CUDA allows for a kernel launched on the wrong stream.
+struct Stream {
+  static Stream& instance();
+
+  Work pending;
+  Conditions conditions;
+  /// Met by work on another stream, and reported at the next synchronisation as CUDA would.
+  std::optional<DeviceFault> fault;
+};
+
+/// Turns an illegal access inside a kernel into a DeviceFault. Any other is left to the earlier handler.
+void catch_kernel_faults();
+
+}  // namespace conformance::emulator

@@ -1,0 +1,58 @@
+// add and mul.
+#include "device/kernels/broadcast.cuh"
+#include "device/kernels/elementwise.cuh"
+#include "device/kernels/registry.cuh"
+
+namespace conformance::inline CONFORMANCE_BUILD {
+namespace {
+
+template <class T, bool Multiply>
+struct Binary {
+  const T* a;
+  const T* b;
+  T* c;
+  Broadcast a_layout;
+  Broadcast b_layout;
+
+  template <int Width>
+  __device__ __forceinline__ void apply(std::int64_t index) const {
+    const Pack<T, Width> left = a_layout.load<Width>(a, index);
+    const Pack<T, Width> right = b_layout.load<Width>(b, index);
+    float result[Width];
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      result[i] = Multiply ? __fmul_rn(left[i], right[i]) : __fadd_rn(left[i], right[i]);
+    }
+    store_pack(c + index, round_pack<T>(result));
+  }
+};
+
+template <bool Multiply>
+void run(const CallView& call) {
+  const TensorView a = call.input("A");
+  const TensorView b = call.input("B");
+  const TensorView c = call.output("C");
+  require(b.dtype() == a.dtype() && c.dtype() == a.dtype(), "A, B and C must have one type");
+  require(c.rank() == std::max(a.rank(), b.rank()), "C must have the broadcast shape");
+  for (int back = 1; back <= c.rank(); ++back) {
+    const auto spans = [&](const TensorView& x) {
+      return back <= x.rank() && x.extent(-back) == c.extent(-back);
+    };
+    require(spans(a) || spans(b), "C must have the broadcast shape");
+  }
+  const Broadcast a_layout(a.shape(), c.shape());
+  const Broadcast b_layout(b.shape(), c.shape());
+
+  dispatch_float(a.dtype(), [&]<class T>(T) {
+    const Binary<T, Multiply> body{a.data<T>(), b.data<T>(), c.data<T>(), a_layout, b_layout};
+    const bool vectorisable = a_layout.keeps_runs_of(vector_width) && b_layout.keeps_runs_of(vector_width) &&
+                              vector_aligned(body.a, body.b, body.c);
+    launch_elementwise(body, c.size(), vectorisable, call.stream());
+  });
+}
+
+const Builtin<run<false>> add_registration("add");
+const Builtin<run<true>> mul_registration("mul");
+
+}  // namespace
+}  // namespace conformance::inline CONFORMANCE_BUILD

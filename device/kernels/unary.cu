@@ -1,0 +1,59 @@
+// cast, sigmoid and softplus.
+#include "device/kernels/activations.cuh"
+#include "device/kernels/elementwise.cuh"
+#include "device/kernels/registry.cuh"
+
+namespace conformance::inline CONFORMANCE_BUILD {
+namespace {
+
+enum class Function : std::uint8_t { identity, sigmoid, softplus };
+
+template <Function F, class From, class To>
+struct Unary {
+  const From* input;
+  To* output;
+
+  template <int Width>
+  __device__ __forceinline__ void apply(std::int64_t index) const {
+    const Pack<From, Width> x = load_pack<Width>(input + index);
+    float result[Width];
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      result[i] = F == Function::sigmoid ? sigmoid(x[i]) : F == Function::softplus ? softplus(x[i]) : x[i];
+    }
+    store_pack(output + index, round_pack<To>(result));
+  }
+};
+
+template <Function F, class From, class To>
+void launch_unary(const TensorView& input, const TensorView& output, void* stream) {
+  const Unary<F, From, To> body{input.data<From>(), output.data<To>()};
+  launch_elementwise(body, input.size(), vector_aligned(body.input, body.output), stream);
+}
+
+template <Function F>
+void run_activation(const CallView& call) {
+  const TensorView x = call.input("X");
+  const TensorView y = call.output("Y");
+  require(y.is_like(x), "Y must be like X");
+  dispatch_float(x.dtype(), [&]<class T>(T) { launch_unary<F, T, T>(x, y, call.stream()); });
+}
+
+void run_cast(const CallView& call) {
+  const TensorView input = call.input("input");
+  const TensorView output = call.output("output");
+  require(name_of(output.dtype()) == call.string_attribute("to") && output.shape() == input.shape(),
+          "output must have the shape of input and the type named by to");
+  dispatch_float(input.dtype(), [&]<class From>(From) {
+    dispatch_float(output.dtype(), [&]<class To>(To) {
+      launch_unary<Function::identity, From, To>(input, output, call.stream());
+    });
+  });
+}
+
+const Builtin<run_cast> cast_registration("cast");
+const Builtin<run_activation<Function::sigmoid>> sigmoid_registration("sigmoid");
+const Builtin<run_activation<Function::softplus>> softplus_registration("softplus");
+
+}  // namespace
+}  // namespace conformance::inline CONFORMANCE_BUILD

@@ -1,0 +1,125 @@
+// What the harness needs from a backend: guarded memory, one stream and graphs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <conformance/memory_kind.hpp>
+
+namespace conformance {
+
+/// Mapped memory with at least `guard_bytes` of unmapped addresses on either side.
+struct Region {
+  static constexpr std::size_t guard_bytes = std::size_t{2} << 20;
+  std::byte* base = nullptr;
+  std::size_t bytes = 0;
+  Memory memory = Memory::device;
+};
+
+/// A stretch of memory and its contents, wanted or expected: a copy of `source`, or else `fill` repeated.
+struct Span {
+  std::byte* address;
+  std::size_t bytes;
+  const std::byte* source = nullptr;
+  std::uint8_t fill = 0;
+};
+
+struct OutOfMemory : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// After one of these the runtime is unusable, and its process must be replaced.
+struct DeviceFault : std::runtime_error {
+  enum class Kind : std::uint8_t { illegal_address, misaligned, barrier, shared_memory, other };
+
+  DeviceFault(Kind fault_kind, const std::string& message, std::optional<std::uintptr_t> fault_address = {})
+      : std::runtime_error(message), kind(fault_kind), address(fault_address) {}
+
+  Kind kind;
+  std::optional<std::uintptr_t> address;
+};
+
+/// The work given to `Runtime::capture` could not be captured. The runtime stays usable.
+struct CaptureError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual std::size_t node_count() const = 0;
+  /// Enqueues the graph on the runtime's stream.
+  virtual void replay() = 0;
+};
+
+/// The conditions under which the next launches run, where a backend can choose them.
+struct Conditions {
+  int schedule = 0;  ///< Below `Runtime::schedule_count()`.
+  std::uint8_t shared_poison = 0xFF;
+  bool shared_against_start = false;  ///< Which end of a shared array meets its guard page.
+};
+
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  virtual std::string device_name() const = 0;
+  virtual std::string version() const = 0;
+  virtual bool is_emulated() const = 0;
+
+  /// The multiple of which a region's size is.
+  virtual std::size_t granule(Memory memory) const = 0;
+  virtual Region map(std::size_t bytes, Memory memory) = 0;
+  virtual void unmap(const Region& region) noexcept = 0;
+
+  /// Both are synchronous, need an idle stream, and may be called from several threads.
+  virtual void upload(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  virtual void download(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+
+  /// Enqueues writes to spans that do not overlap.
+  virtual void write(std::span<const Span> spans) = 0;
+  /// For each span, the offset of the first byte that is not as expected.
+  virtual std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) = 0;
+
+  /// Never the default stream, and not ordered against it.
+  virtual void* stream() = 0;
+  /// Waits for all streams.
+  virtual void synchronize() = 0;
+  /// Runs `enqueue` while the stream is stalled, and lets the default stream finish first.
+  virtual void with_stalled_stream(const std::function<void()>& enqueue) = 0;
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
+
+  virtual int schedule_count() const { return 1; }
+  virtual void set_conditions(const Conditions& /*conditions*/) {}
+};
+
+/// A backend that can also be timed.
+class TimedRuntime : public Runtime {
+ public:
+  /// Device time of what `enqueue` puts on the stream.
+  virtual double seconds_of(const std::function<void()>& enqueue) = 0;
+  virtual std::size_t cache_bytes() const = 0;
+  /// The yardsticks. Addresses and size are multiples of 16; `variant` is below `copy_variants`.
+  virtual void enqueue_copy_kernel(std::byte* to, const std::byte* from, std::size_t bytes, int variant) = 0;
+  virtual void enqueue_empty_kernel(bool early_start) = 0;
+  static constexpr int copy_variants = 3;
+};
+
+struct BackendUnavailable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+std::unique_ptr<Runtime> make_emulator_runtime();
+
+/// Defined only in builds with the CUDA Toolkit. With `exact_allocations`, regions come from cudaMalloc at
+/// their exact size and have no guard pages, which is what compute-sanitizer needs to see their edges.
+std::unique_ptr<TimedRuntime> make_cuda_runtime(bool exact_allocations);
+
+}  // namespace conformance

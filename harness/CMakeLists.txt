@@ -1,0 +1,21 @@
+file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
+add_library(conformance_cases STATIC ${case_sources})
+target_link_libraries(conformance_cases PUBLIC conformance::headers fmt::fmt PRIVATE Boost::boost nlohmann_json::nlohmann_json)
+
+file(GLOB sources CONFIGURE_DEPENDS check/*.cpp run/*.cpp bench/*.cpp)
+add_library(conformance_harness STATIC ${sources})
+target_link_libraries(conformance_harness
+  PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads
+  PRIVATE CLI11::CLI11 ${CMAKE_DL_LIBS})
+target_compile_definitions(conformance_harness PUBLIC
+  CONFORMANCE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${CONFORMANCE_HAS_CUDA}>:CONFORMANCE_HAS_CUDA>)
+
+add_executable(conformance-run main/run.cpp)
+target_link_libraries(conformance-run PRIVATE conformance_harness conformance_reference conformance_device)
+target_compile_definitions(conformance-run PRIVATE CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_executable(conformance-report main/report.cpp)
+target_link_libraries(conformance-report PRIVATE conformance_reports CLI11::CLI11)
+target_compile_definitions(conformance-report PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
+
+set_target_properties(conformance-run conformance-report PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -1,0 +1,132 @@
+#include "harness/bench/bench.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/bench/workload.hpp"
+#include "harness/check/parallel.hpp"
+#include "harness/usage_error.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+struct Timing {
+  double seconds;
+  std::size_t nodes;
+
+  std::string text() const {
+    return fmt::format("{:9.1f} us  {:4} nodes  {:8.2f} us per node", seconds * 1e6, nodes,
+                       seconds * 1e6 / static_cast<double>(nodes));
+  }
+};
+
+class Bench {
+ public:
+  Bench(Session& session, TimedRuntime& runtime) : session_(session), runtime_(runtime) {}
+
+  void run(const Case& item) {
+    const BenchSpec spec = item.bench.value_or(BenchSpec{});
+    fmt::print("\n{}\n", printable(item.id));
+    Workload fused(session_, item, spec.layers, false);
+    const Timing timing = time([&] { fused.enqueue(); });
+    fmt::print("  kernels         {}\n", timing.text());
+    if (spec.min_chain_speedup) {
+      Workload unfused(session_, item, spec.layers, true);
+      const Timing chain = time([&] { unfused.enqueue(); });
+      fmt::print("  exported chain  {}\n", chain.text());
+      print_ratio("speed-up over the chain", chain.seconds / timing.seconds, spec.min_chain_speedup, true);
+    }
+    if (spec.max_empty_ratio) against_empty_nodes(timing, *spec.max_empty_ratio);
+    if (spec.min_copy_share || (!spec.min_chain_speedup && !spec.max_empty_ratio)) {
+      against_copy(timing, spec.bytes ? static_cast<std::size_t>(*spec.bytes * spec.layers) : fused.bytes(),
+                   spec.min_copy_share);
+    }
+    std::fflush(stdout);
+  }
+
+ private:
+  /// The median of 15 samples, each of enough replays to take about 3 ms.
+  Timing time(const std::function<void()>& enqueue) {
+    enqueue();  // Loads the code, which a capture must not have to do.
+    runtime_.synchronize();
+    const std::unique_ptr<Graph> graph = runtime_.capture(enqueue);
+    const auto sample = [&](int replays) {
+      return runtime_.seconds_of([&] {
+        for (int i = 0; i < replays; ++i) graph->replay();
+      }) / replays;
+    };
+    sample(3);
+    const int replays = static_cast<int>(std::clamp(3e-3 / sample(3), 3.0, 200.0));
+    std::vector<double> samples(15);
+    for (double& seconds : samples) seconds = sample(replays);
+    std::ranges::sort(samples);
+    return {samples[samples.size() / 2], graph->node_count()};
+  }
+
+  void against_empty_nodes(const Timing& timing, double target) {
+    const auto empty_nodes = [&](bool early_start) {
+      return time([&] {
+        for (std::size_t i = 0; i < timing.nodes; ++i) runtime_.enqueue_empty_kernel(early_start);
+      });
+    };
+    const Timing plain = empty_nodes(false);
+    fmt::print("  empty kernels   {}\n  started early   {}\n", plain.text(), empty_nodes(true).text());
+    print_ratio("time over the empty kernels'", timing.seconds / plain.seconds, target, false);
+  }
+
+  /// The fastest of the copy kernels, moving as many bytes in all as the work does.
+  void against_copy(const Timing& timing, std::size_t bytes, std::optional<double> target) {
+    const std::size_t half = std::max<std::size_t>(bytes / 32 * 16, 16);
+    const TensorDefinition noise = parse_tensor(
+        "noise",
+        parse_json(fmt::format(
+            R"({{"dtype": "int64", "shape": [{}], "fill": {{"uniform": ["min", "max"]}}}})", half / 8)),
+        {});
+    const Tensor from = session_.memory.resident(noise.generate(0));
+    const Tensor to = session_.memory.allocate(from.spec());
+    double best = std::numeric_limits<double>::infinity();
+    for (int variant = 0; variant < TimedRuntime::copy_variants; ++variant) {
+      best = std::min(best, time([&] {
+                              runtime_.enqueue_copy_kernel(DeviceMemory::address_of(to),
+                                                           DeviceMemory::address_of(from), half, variant);
+                            }).seconds);
+    }
+    const double rate = static_cast<double>(bytes) / timing.seconds;
+    const double copy_rate = 2 * static_cast<double>(half) / best;
+    fmt::print("  bandwidth       {:9.0f} GB/s against {:.0f} for the copy kernel{}\n", rate / 1e9,
+               copy_rate / 1e9,
+               bytes < 4 * runtime_.cache_bytes() ? " (small enough for the L2 cache to help)" : "");
+    print_ratio("share of the copy's bandwidth", rate / copy_rate, target, true);
+  }
+
+  static void print_ratio(const char* name, double ratio, std::optional<double> target, bool at_least) {
+    fmt::print("  => {}: {:.3f}", name, ratio);
+    if (target)
+      fmt::print("  (target {} {}: {})", at_least ? ">=" : "<=", *target,
+                 (at_least ? ratio >= *target : ratio <= *target) ? "met" : "MISSED");
+    fmt::print("\n");
+  }
+
+  Session& session_;
+  TimedRuntime& runtime_;
+};
+
+}  // namespace
+
+int run_benchmarks(const Options& options, const std::vector<Case>& cases) {
+  if (options.backend == "emulator")
+    throw UsageError("--bench needs a GPU: the emulator's times say nothing about a kernel");
+  Heartbeat unwatched;
+  Session session(load_implementation(options.impl, "cuda"), {options.grade, options.seed, processor_count()},
+                  unwatched);
+  auto& runtime = dynamic_cast<TimedRuntime&>(session.runtime());
+  fmt::print("Timing {} on {} ({}). Values are not checked here.\n", printable(options.impl),
+             runtime.device_name(), runtime.version());
+  Bench bench(session, runtime);
+  for (const Case& item : cases) bench.run(item);
+  return 0;
+}
+
+}  // namespace conformance

@@ -1,0 +1,23 @@
+// From a case file to its cases: defaults merged, matrices multiplied out, variables replaced.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/case/json.hpp"
+
+namespace conformance {
+
+inline constexpr int case_format = 1;
+inline constexpr std::size_t max_matrix_cases = 10'000;
+inline constexpr std::size_t max_file_cases = 100'000;
+
+struct ExpandedCase {
+  std::string id;
+  /// A case with an `op` and without `matrix` or `let`.
+  Json body;
+};
+
+std::vector<ExpandedCase> expand_case_file(const Json& file);
+
+}  // namespace conformance

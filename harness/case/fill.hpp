@@ -1,0 +1,35 @@
+// Tensor contents as functions of a key and an index, so that any tile can be made alone. They use no libm
+// and no contracted arithmetic, and so have the same bits on every machine.
+#pragma once
+
+#include <conformance/dtype.hpp>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/case/json.hpp"
+
+namespace conformance {
+
+/// Writes the bits of the elements from index `first` on.
+using Fill = std::function<void(std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits)>;
+
+/// A Fill from `element(key, index)`.
+template <class Element>
+Fill fill_from(Element element) {
+  return [element](std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) {
+    for (std::uint64_t& item : bits) item = element(key, static_cast<std::uint64_t>(first++));
+  };
+}
+
+std::uint64_t fill_key(std::uint64_t parent, std::string_view name);
+
+const std::vector<std::string>& fill_keys();
+Fill parse_fill(const Json& fill, DType dtype);
+/// Exactly `count` elements, in a flat or nested list.
+Fill parse_values(const Json& values, DType dtype, std::int64_t count);
+/// A number, a name such as "nan" or "-max", or raw bits such as "0x7C01".
+std::uint64_t parse_element(const Json& value, DType dtype);
+
+}  // namespace conformance

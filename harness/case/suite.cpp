@@ -1,0 +1,94 @@
+#include "harness/case/suite.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+#include "harness/case/names.hpp"
+
+namespace conformance {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string read_text(const fs::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw UsageError(fmt::format("{}: cannot read it: {}", file.string(), std::strerror(errno)));
+  std::string text;
+  std::array<char, 1 << 14> block{};
+  while (stream.read(block.data(), block.size()).gcount() > 0) {
+    text.append(block.data(), static_cast<std::size_t>(stream.gcount()));
+    if (text.size() > max_case_file_bytes) {
+      throw UsageError(fmt::format(
+          "{}: a case file may have at most 16 MiB; keep large tensors in .safetensors or .npy files",
+          file.string()));
+    }
+  }
+  return text;
+}
+
+std::vector<fs::path> files_at(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return {path};
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator entry(path, fs::directory_options::follow_directory_symlink), end;
+       entry != end; ++entry) {
+    const std::string name = lower_case(entry->path().filename().string());
+    if (name.starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory() && (name.ends_with(".json") || name.ends_with(".jsonc")) &&
+               !name.ends_with(".schema.json")) {
+      files.push_back(entry->path());
+    }
+  }
+  if (files.empty()) throw UsageError(fmt::format("{}: this folder has no .json case files", path.string()));
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
+  std::string context;
+  try {
+    std::vector<Case> cases;
+    for (const ExpandedCase& expanded : expand_case_file(parse_json(text))) {
+      context = expanded.id;
+      cases.push_back(parse_case(expanded, file));
+    }
+    return cases;
+  } catch (const InputError& error) {
+    throw UsageError(fmt::format("{}:{}: {}{}", file.string(), error.line, error.what(),
+                                 context.empty() ? "" : " (in case " + context + ")"));
+  }
+}
+
+std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
+  std::vector<Case> cases;
+  std::set<fs::path> loaded;
+  std::map<std::string, std::size_t> positions;
+  for (const fs::path& path : paths) {
+    for (const fs::path& file : files_at(path)) {
+      std::error_code no_real_path;
+      const fs::path real_path = fs::canonical(file, no_real_path);
+      if (!loaded.insert(no_real_path ? file : real_path).second) continue;
+      for (Case& item : load_case_text(read_text(file), file)) {
+        if (const auto [first, is_new] = positions.emplace(item.id, cases.size()); !is_new) {
+          const Case& other = cases[first->second];
+          throw UsageError(fmt::format("{}:{}: duplicate case id \"{}\", first defined at {}:{}",
+                                       file.string(), item.body.line(), item.id, other.file.string(),
+                                       other.body.line()));
+        }
+        cases.push_back(std::move(item));
+      }
+    }
+  }
+  return cases;
+}
+
+}  // namespace conformance

@@ -1,0 +1,19 @@
+// Finds and loads case files.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "harness/case/case.hpp"
+#include "harness/usage_error.hpp"
+
+namespace conformance {
+
+inline constexpr std::size_t max_case_file_bytes = std::size_t{16} << 20;
+
+/// These throw UsageError, naming file, line and cause.
+std::vector<Case> load_case_text(std::string_view text, const std::filesystem::path& file);
+/// A folder gives every .json and .jsonc file below it, in name order, but for hidden ones and *.schema.json.
+std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
+
+}  // namespace conformance

@@ -1,0 +1,72 @@
+#include "harness/check/abi_call.hpp"
+
+#include <array>
+
+namespace conformance {
+namespace {
+
+ConformanceTensor named_tensor(const std::string& name, TensorSpec& spec, Memory memory) {
+  const DLDeviceType device = memory == Memory::host     ? kDLCPU
+                              : memory == Memory::mapped ? kDLCUDAHost
+                                                         : kDLCUDA;
+  return {name.c_str(),
+          {nullptr, {device, 0}, spec.rank(), to_dlpack(spec.dtype), spec.shape.data(), nullptr, 0}};
+}
+
+}  // namespace
+
+AbiCall::AbiCall(const ConformanceOperator& op, const Call& call) : op_(op), call_(call) {
+  for (const auto& [name, value] : call_.attributes) {
+    ConformanceAttribute attribute{name.c_str(), CONFORMANCE_ATTRIBUTE_INT, 0, 0, ""};
+    if (const auto* text = std::get_if<std::string>(&value)) {
+      attribute.kind = CONFORMANCE_ATTRIBUTE_STRING;
+      attribute.string_value = text->c_str();
+    } else if (const auto* real = std::get_if<double>(&value)) {
+      attribute.kind = CONFORMANCE_ATTRIBUTE_FLOAT;
+      attribute.float_value = *real;
+    } else {
+      attribute.int_value = std::get<std::int64_t>(value);
+    }
+    attributes_.push_back(attribute);
+  }
+  for (auto& [name, tensor] : call_.inputs) tensors_.push_back(named_tensor(name, tensor, tensor.memory));
+  for (auto& [name, spec] : call_.outputs) tensors_.push_back(named_tensor(name, spec, Memory::device));
+}
+
+void AbiCall::set_address(const std::string& parameter, void* address) {
+  for (ConformanceTensor& tensor : tensors_) {
+    if (parameter == tensor.name) tensor.tensor.data = address;
+  }
+}
+
+ConformanceCall AbiCall::describe() const {
+  ConformanceCall call{};
+  call.struct_size = sizeof(ConformanceCall);
+  call.op = op_.id;
+  call.attributes = attributes_.data();
+  call.attribute_count = attributes_.size();
+  call.inputs = tensors_.data();
+  call.input_count = call_.inputs.size();
+  call.outputs = tensors_.data() + call_.inputs.size();
+  call.output_count = call_.outputs.size();
+  return call;
+}
+
+std::size_t AbiCall::workspace_bytes() {
+  const ConformanceCall call = describe();
+  return op_.workspace_bytes != nullptr ? op_.workspace_bytes(&call) : 0;
+}
+
+Answer AbiCall::run(void* workspace, std::size_t workspace_size, void* stream) {
+  std::array<char, 4096> message{};
+  ConformanceCall call = describe();
+  call.workspace = workspace;
+  call.workspace_bytes = workspace_size;
+  call.stream = stream;
+  call.message = message.data();
+  call.message_capacity = message.size() - 1;
+  const std::int32_t status = op_.run(&call);
+  return {status, status == CONFORMANCE_OK ? "" : message.data()};
+}
+
+}  // namespace conformance

@@ -1,0 +1,40 @@
+// A call in the form of the C ABI.
+#pragma once
+
+#include <conformance/plugin.h>
+
+#include <string>
+#include <vector>
+
+#include "reference/call.hpp"
+
+namespace conformance {
+
+struct Answer {
+  std::int32_t status = CONFORMANCE_OK;
+  std::string message;
+
+  bool ok() const { return status == CONFORMANCE_OK; }
+  bool refused() const { return status == CONFORMANCE_REJECTED || status == CONFORMANCE_UNSUPPORTED; }
+};
+
+class AbiCall {
+ public:
+  AbiCall(const ConformanceOperator& op, const Call& call);
+  AbiCall(const AbiCall&) = delete;
+  AbiCall& operator=(const AbiCall&) = delete;
+
+  void set_address(const std::string& parameter, void* address);
+  std::size_t workspace_bytes();
+  Answer run(void* workspace, std::size_t workspace_size, void* stream);
+
+ private:
+  ConformanceCall describe() const;
+
+  const ConformanceOperator& op_;
+  Call call_;  // Owns the names and shapes that the rest point into.
+  std::vector<ConformanceAttribute> attributes_;
+  std::vector<ConformanceTensor> tensors_;  // Inputs, then outputs.
+};
+
+}  // namespace conformance

@@ -1,0 +1,96 @@
+#include "harness/check/chains.hpp"
+
+#include <fmt/core.h>
+
+#include "harness/check/identity.hpp"
+
+namespace conformance {
+namespace {
+
+/// A chain's intermediates are float32, so a huge call goes through it a part at a time.
+constexpr std::int64_t part_elements = std::int64_t{1} << 28;
+
+struct CannotRun {
+  std::string reason;
+};
+
+struct ChainRun {
+  Tensors scope;
+  std::optional<std::int64_t> launches = 0;
+};
+
+ChainRun run_chain(const CallContext& context, const std::string& check, const Chain& chain,
+                   const Call& call) {
+  Session& session = context.session;
+  ChainRun run{call.inputs};
+  for (auto& [name, tensor] : run.scope) tensor = session.memory.resident(tensor);
+  for (const Node& node : chain.nodes) {
+    const BoundCall bound = bind_node(node, run.scope);
+    const ConformanceOperator* op = session.implementation.find(node.op);
+    if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
+    Rig rig(session, context.findings, *op, bound);
+    const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
+    if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
+    publish(node, rig.copy_results(), run.scope);
+    const std::optional<std::int64_t> launches = rig.count_launches();
+    run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
+  }
+  return run;
+}
+
+Identity compare_with_chain(const CallContext& context, const std::string& check, std::size_t which,
+                            const Tensors& fused) {
+  const RowSplit split = context.op().rows(context.call());
+  const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(context.call()), 1);
+  const bool whole = part_rows >= split.rows;
+  Identity total;
+  for (std::int64_t first = 0; first == 0 || first < split.rows; first += part_rows) {
+    const std::int64_t rows = std::min(part_rows, split.rows - first);
+    const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
+    const ChainRun run = run_chain(context, check, context.op().chains(call).at(which), call);
+    const Identity part =
+        compare_bits(context.session, whole ? fused : split.slice(fused, first, rows), run.scope);
+    total.elements += part.elements;
+    total.differing += part.differing;
+    total.other_launches = run.launches;
+    if (total.difference || !part.difference) continue;
+    total.difference = part.difference;
+    if (whole) continue;
+    const std::string& name = part.difference->tensor;
+    const Shape& shape = call.outputs.at(name).shape;
+    std::int64_t flat = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      flat = flat * shape[axis] + part.difference->index[axis];
+    total.difference->index = unflatten(split.locate(name, flat, first, rows), fused.at(name).shape);
+  }
+  return total;
+}
+
+}  // namespace
+
+void check_chains(const CallContext& context, const Tensors& fused, std::optional<std::int64_t> launches) {
+  const std::vector<Chain> chains = context.op().chains(context.call());
+  for (std::size_t which = 0; which < chains.size(); ++which) {
+    const bool exact = chains[which].kind == Chain::Kind::float32;
+    const std::string name = exact ? "float32_chain" : "exported_chain";
+    try {
+      Identity identity = compare_with_chain(context, name, which, fused);
+      identity.launches = launches;
+      std::string message = describe(identity);
+      if (launches && identity.other_launches)
+        message += fmt::format("; launches: {} fused, {} unfused", *launches, *identity.other_launches);
+      const bool failed =
+          exact && identity.differing > 0 && context.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED);
+      context.findings.record({.name = name,
+                               .status = failed ? Status::fail : Status::pass,
+                               .message = message,
+                               .identity = identity});
+    } catch (const CannotRun& obstacle) {
+      context.findings.not_checked(name, obstacle.reason);
+    } catch (const OutOfMemory& error) {
+      context.findings.not_checked(name, error.what());
+    }
+  }
+}
+
+}  // namespace conformance

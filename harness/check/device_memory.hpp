@@ -1,0 +1,41 @@
+// Guarded regions, pooled since mapping one costs more than a small case, and tensors that rest in them.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "device/runtime.hpp"
+#include "reference/tensor.hpp"
+
+namespace conformance {
+
+/// Must outlive what it hands out.
+class DeviceMemory {
+ public:
+  DeviceMemory(Runtime& runtime, int threads) : runtime_(runtime), threads_(threads) {}
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory() { release_idle(); }
+
+  /// At least `bytes`. It returns to the pool with its last owner.
+  std::shared_ptr<const Region> allocate(std::size_t bytes, Memory memory);
+
+  /// An uninitialised tensor in device memory.
+  Tensor allocate(const TensorSpec& spec);
+  /// `tensor` itself if it is in device memory already, or else a copy there.
+  Tensor resident(const Tensor& tensor);
+  /// A tensor over memory that something else owns.
+  Tensor borrowed(const TensorSpec& spec, std::byte* address) const;
+  /// Null for a tensor that is not in device memory.
+  static std::byte* address_of(const Tensor& tensor);
+
+ private:
+  void release_idle();
+
+  Runtime& runtime_;
+  int threads_;
+  std::multimap<std::pair<Memory, std::size_t>, Region> idle_;
+  std::size_t idle_bytes_ = 0;
+};
+
+}  // namespace conformance

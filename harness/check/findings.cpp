@@ -1,0 +1,29 @@
+#include "harness/check/findings.hpp"
+
+namespace conformance {
+
+void Findings::record(Check check) {
+  check.node = node_;
+  const auto same = std::ranges::find_if(checks_, [&](const Check& other) {
+    const bool per_tensor = check.name == "values" || check.name == "expected";
+    return other.name == check.name && other.node == check.node &&
+           (!per_tensor || other.tensor == check.tensor);
+  });
+  if (same == checks_.end()) return checks_.push_back(std::move(check));
+  if (same->status == Status::fail || check.status == Status::skip) return;
+
+  if (same->status == Status::pass && check.status == Status::pass) {
+    if (same->errors && check.errors) check.errors->add(*same->errors);
+    if (same->identity && check.identity) {
+      if (same->identity->differing > 0) {
+        check.identity->difference = same->identity->difference;
+        check.message = same->message;
+      }
+      check.identity->elements += same->identity->elements;
+      check.identity->differing += same->identity->differing;
+    }
+  }
+  *same = std::move(check);
+}
+
+}  // namespace conformance

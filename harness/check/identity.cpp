@@ -1,0 +1,77 @@
+#include "harness/check/identity.hpp"
+
+#include <fmt/core.h>
+
+#include <mutex>
+
+#include "harness/check/parallel.hpp"
+#include "reference/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+struct Differences {
+  std::int64_t count = 0;
+  std::int64_t first = std::numeric_limits<std::int64_t>::max();
+};
+
+Differences differences_in(const Tensor& a, const Tensor& b, std::int64_t first, std::int64_t count) {
+  const std::vector<std::byte> left = a.read(first, count);
+  const std::vector<std::byte> right = b.read(first, count);
+  const std::size_t size = size_of(a.dtype);
+  const FloatFormat format(a.dtype);
+  const auto is_nan = [&](std::uint64_t bits) {
+    return is_kernel_float(a.dtype) && format.is_nan(static_cast<std::uint32_t>(bits));
+  };
+  Differences found;
+  for (std::int64_t i = count; i-- > 0;) {
+    const std::uint64_t x = load_bits(left.data(), static_cast<std::size_t>(i), size);
+    const std::uint64_t y = load_bits(right.data(), static_cast<std::size_t>(i), size);
+    if (x != y && !(is_nan(x) && is_nan(y))) found = {found.count + 1, first + i};
+  }
+  return found;
+}
+
+bool same_bytes_on_device(Runtime& runtime, const Tensor& a, const Tensor& b) {
+  const Span span{DeviceMemory::address_of(a), a.bytes(), DeviceMemory::address_of(b)};
+  return span.address != nullptr && span.source != nullptr && !runtime.compare(std::array{span}).front();
+}
+
+}  // namespace
+
+Identity compare_bits(Session& session, const Tensors& first, const Tensors& second) {
+  constexpr std::int64_t piece = 1 << 19;
+  Identity identity;
+  for (const auto& entry : first) {
+    const Tensor& a = entry.second;
+    const Tensor& b = second.at(entry.first);
+    if (a.dtype != b.dtype || a.size() != b.size())
+      throw std::logic_error(entry.first + " has two types or sizes");
+    identity.elements += a.size();
+    if (a.size() == 0 || same_bytes_on_device(session.runtime(), a, b)) continue;
+
+    Differences total;
+    std::mutex mutex;
+    parallel_for((a.size() + piece - 1) / piece, session.options.threads, [&](std::int64_t i) {
+      const Differences found = differences_in(a, b, i * piece, std::min(piece, a.size() - i * piece));
+      const std::scoped_lock lock(mutex);
+      total = {total.count + found.count, std::min(total.first, found.first)};
+    });
+    identity.differing += total.count;
+    if (total.count == 0 || identity.difference) continue;
+    const std::uint64_t x = a.bits_at(total.first);
+    const std::uint64_t y = b.bits_at(total.first);
+    identity.difference = {entry.first,           unflatten(total.first, a.shape), element_text(a.dtype, x),
+                           bits_text(a.dtype, x), element_text(a.dtype, y),        bits_text(a.dtype, y)};
+  }
+  return identity;
+}
+
+std::string describe(const Identity& identity) {
+  if (identity.differing == 0) return "bit-identical";
+  return fmt::format(
+      "{} of {} elements ({:.3g}%) differ", identity.differing, identity.elements,
+      100.0 * static_cast<double>(identity.differing) / static_cast<double>(identity.elements));
+}
+
+}  // namespace conformance

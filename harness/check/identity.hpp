@@ -1,0 +1,15 @@
+#pragma once
+
+#include "harness/check/session.hpp"
+#include "reports/result.hpp"
+
+namespace conformance {
+
+/// Compares each tensor of `first` with the one of its name in `second`, element by element in row-major
+/// order.
+Identity compare_bits(Session& session, const Tensors& first, const Tensors& second);
+
+/// Such as "12 of 4096 elements (0.29%) differ".
+std::string describe(const Identity& identity);
+
+}  // namespace conformance

@@ -1,0 +1,102 @@
+#include "harness/check/implementation.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <bit>
+#include <cstring>
+#include <filesystem>
+
+#include "device/builtin.hpp"
+#include "device/emulator/services.hpp"
+#include "harness/case/names.hpp"
+#include "harness/usage_error.hpp"
+#include "reference/operator.hpp"
+
+namespace conformance {
+namespace {
+
+const ConformanceHost* host() {
+  static const ConformanceHost description{CONFORMANCE_ABI_VERSION, sizeof(ConformanceHost),
+                                           &emulator::services()};
+  return &description;
+}
+
+const ConformancePlugin* open_plugin(const std::string& path) {
+  // Never closed: its kernels may be in use until the process ends.
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw UsageError(fmt::format("cannot load the plugin {}", dlerror()));
+  const auto entry = reinterpret_cast<decltype(&conformance_plugin)>(dlsym(library, "conformance_plugin"));
+  if (entry == nullptr) throw UsageError(fmt::format("{} does not export conformance_plugin", path));
+  const ConformancePlugin* plugin = entry(host());
+  if (plugin == nullptr) throw UsageError(fmt::format("{}: conformance_plugin returned null", path));
+  if (plugin->abi_version != CONFORMANCE_ABI_VERSION) {
+    throw UsageError(fmt::format("{} has ABI version {}, and this release takes {}", path,
+                                 plugin->abi_version, CONFORMANCE_ABI_VERSION));
+  }
+  if (plugin->target != CONFORMANCE_TARGET_CUDA && plugin->target != CONFORMANCE_TARGET_EMULATOR) {
+    throw UsageError(fmt::format("{} has the unknown target {}", path, plugin->target));
+  }
+  return plugin;
+}
+
+/// A plugin built against an older header has a shorter structure; its missing fields are zero.
+ConformanceOperator checked_copy(const ConformanceOperator* given, const std::string& impl) {
+  ConformanceOperator op{};
+  if (given != nullptr) std::memcpy(&op, given, std::min(given->struct_size, sizeof(op)));
+  if (op.id == nullptr || op.run == nullptr)
+    throw UsageError(fmt::format("{}: an operator lacks its struct_size, id or run", impl));
+  // A misspelt id would otherwise turn all of that operator's cases into skips.
+  if (find_operator(op.id) == nullptr)
+    throw UsageError(fmt::format("{}: {}", impl, unknown_name("operator", op.id, operator_ids())));
+  if (op.alignment > 256 || (op.alignment != 0 && !std::has_single_bit(op.alignment))) {
+    throw UsageError(fmt::format("{}: the alignment of {} is {}, not a power of two up to 256", impl, op.id,
+                                 op.alignment));
+  }
+  return op;
+}
+
+std::unique_ptr<Runtime> gpu_runtime([[maybe_unused]] bool exact_allocations) {
+#ifdef CONFORMANCE_HAS_CUDA
+  return make_cuda_runtime(exact_allocations);
+#else
+  throw BackendUnavailable("no usable CUDA device: this build has no CUDA backend");
+#endif
+}
+
+const ConformancePlugin* builtin_plugin([[maybe_unused]] const Runtime& runtime) {
+#ifdef CONFORMANCE_HAS_CUDA
+  if (!runtime.is_emulated()) return builtin_cuda_plugin(host());
+#endif
+  return builtin_emulator_plugin(host());
+}
+
+}  // namespace
+
+Implementation load_implementation(const std::string& impl, const std::string& backend,
+                                   bool exact_allocations) {
+  const ConformancePlugin* plugin = impl == "builtin" ? nullptr : open_plugin(impl);
+  std::string chosen = backend;
+  if (plugin != nullptr) {
+    chosen = plugin->target == CONFORMANCE_TARGET_CUDA ? "cuda" : "emulator";
+    if (backend != "auto" && backend != chosen)
+      throw UsageError(fmt::format("{} is built for the backend {}, not {}", impl, chosen, backend));
+  }
+
+  Implementation result{impl, {}, nullptr};
+  try {
+    if (chosen != "emulator") result.runtime = gpu_runtime(exact_allocations);
+  } catch (const BackendUnavailable& error) {
+    if (chosen == "cuda") throw UsageError(error.what());
+  }
+  if (!result.runtime) result.runtime = make_emulator_runtime();
+  if (plugin == nullptr) plugin = builtin_plugin(*result.runtime);
+  for (std::size_t i = 0; i < plugin->operator_count; ++i) {
+    const ConformanceOperator op = checked_copy(plugin->operators[i], impl);
+    if (!result.operators.emplace(op.id, op).second)
+      throw UsageError(fmt::format("{} lists {} twice", impl, op.id));
+  }
+  return result;
+}
+
+}  // namespace conformance

@@ -1,0 +1,165 @@
+#include "harness/check/judge.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "device/runtime.hpp"
+#include "harness/check/parallel.hpp"
+#include "harness/check/verdict.hpp"
+#include "reference/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+// A slab is one thread's transfer from the device. A tile is what the reference sees at once, sized for the
+// cache.
+constexpr std::int64_t slab_elements = 1 << 19;
+constexpr std::int64_t tile_elements = 1 << 11;
+constexpr std::int64_t max_row_elements = 1 << 26;
+constexpr int grade_count = grade_names.size();
+
+using Tallies = std::map<std::string, Tally>;
+
+bool all_pass(const Tallies& tallies) {
+  return std::ranges::all_of(tallies, [](const auto& entry) { return entry.second.stats.failed == 0; });
+}
+
+class Judge {
+ public:
+  Judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade)
+      : op_(op),
+        call_(call),
+        observed_(observed),
+        grade_(grade),
+        split_(op.rows(call)),
+        widest_row_(split_.widest_row(call)),
+        type_(op.type_parameter(call).value_or(DType::float32)) {}
+
+  Judgement run(int threads) {
+    if (widest_row_ > max_row_elements) {
+      throw OutOfMemory(
+          fmt::format("a row of {} elements is above the 2^26 that the reference can hold", widest_row_));
+    }
+    const bool empty =
+        std::ranges::all_of(observed_, [](const auto& entry) { return entry.second.size() == 0; });
+    const std::int64_t rows = empty ? 0 : split_.rows;
+    const std::int64_t shared_out = std::max(rows / threads, 4 * tile_elements / widest_row_);
+    const std::int64_t slab_rows =
+        std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out), 1);
+    const auto affordable =
+        static_cast<int>(std::clamp<std::int64_t>(max_row_elements / 8 / widest_row_, 1, threads));
+    parallel_for((rows + slab_rows - 1) / slab_rows, affordable, [&](std::int64_t slab) {
+      judge_slab(slab * slab_rows, std::min(slab_rows, rows - slab * slab_rows));
+    });
+
+    Judgement judgement;
+    for (const auto& [name, tensor] : observed_) {
+      judgement.outputs.emplace(name, finish(name, tensor));
+      judgement.zeros_pass = judgement.zeros_pass && tallies_[name].zeros_pass;
+    }
+    if (tightest_ < grade_count) judgement.tightest = static_cast<Grade>(tightest_.load());
+    return judgement;
+  }
+
+ private:
+  void judge_slab(std::int64_t first, std::int64_t count) {
+    Call call = split_.slice(call_, first, count);
+    for (auto& [name, tensor] : call.inputs) {
+      if (tensor.size() <= slab_elements) tensor = tensor.fetched();
+    }
+    Tensors observed = split_.slice(observed_, first, count);
+    for (auto& [name, tensor] : observed) tensor = tensor.fetched();
+
+    const RowSplit slab{count, split_.axes};
+    const std::int64_t tile_rows = std::max<std::int64_t>(tile_elements / widest_row_, 1);
+    Tallies total;
+    for (std::int64_t row = 0; row < count; row += tile_rows) {
+      const std::int64_t rows = std::min(tile_rows, count - row);
+      for (auto& [name, part] : judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows))) {
+        if (part.stats.worst)
+          part.worst_position = split_.locate(name, part.worst_position, first + row, rows);
+        total[name].add(part);
+      }
+    }
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, part] : total) tallies_[name].add(part);
+  }
+
+  /// At the run's grade. Other grades are tried only while they could still be the tightest one met.
+  Tallies judge_tile(const Call& call, const Tensors& observed) {
+    Tallies tallies = tally_at(grade_, call, observed);
+    const int required = static_cast<int>(grade_);
+    const bool passed = all_pass(tallies);
+    int met = std::max(tightest_.load(), passed ? 0 : required + 1);
+    while (met < (passed ? required : grade_count) &&
+           !all_pass(tally_at(static_cast<Grade>(met), call, observed)))
+      ++met;
+    for (int seen = tightest_; seen < met && !tightest_.compare_exchange_weak(seen, met);) {
+    }
+    return tallies;
+  }
+
+  Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {
+    Evaluation evaluation(Arithmetic(grade, type_));
+    op_.evaluate(call, evaluation);
+    Tallies tallies;
+    for (const Expectation& expectation : evaluation.expectations()) {
+      const auto found = observed.find(expectation.output);
+      if (found == observed.end()) continue;
+      const Tensor& tensor = found->second;
+      if (expectation.bounds.size() != tensor.size())
+        throw std::logic_error("the reference misjudged the size of " + expectation.output);
+      tallies[expectation.output].add(tally(expectation, tensor.dtype, tensor.read(0, tensor.size())));
+    }
+    return tallies;
+  }
+
+  ErrorStats finish(const std::string& name, const Tensor& tensor) {
+    const Tally& total = tallies_[name];
+    ErrorStats stats = total.stats;
+    if (stats.elements != tensor.size()) throw std::logic_error("the reference did not cover all of " + name);
+    stats.dtype = name_of(tensor.dtype);
+    stats.shape = tensor.shape;
+    if (!stats.worst) return stats;
+    stats.worst->index = unflatten(total.worst_position, tensor.shape);
+    for (const InputElement& source : op_.sources(call_, name, total.worst_position)) {
+      const Tensor& input = call_.input(source.input);
+      stats.worst->inputs.push_back({source.input, unflatten(source.index, input.shape),
+                                     element_text(input.dtype, input.bits_at(source.index))});
+    }
+    return stats;
+  }
+
+  const Operator& op_;
+  const Call& call_;
+  const Tensors& observed_;
+  Grade grade_;
+  RowSplit split_;
+  std::int64_t widest_row_;
+  DType type_;
+
+  std::mutex mutex_;
+  Tallies tallies_;
+  std::atomic<int> tightest_ = 0;
+};
+
+}  // namespace
+
+Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads) {
+  return Judge(op, call, observed, grade).run(threads);
+}
+
+Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
+  const bool failed = stats.failed > 0;
+  return {.name = name,
+          .status = failed ? Status::fail : Status::pass,
+          .message = failed ? fmt::format("{} of {} elements of {} are outside their {} bounds", stats.failed,
+                                          stats.elements, output, name_of(grade))
+                            : fmt::format("{} is within its {} bounds", output, name_of(grade)),
+          .tensor = output,
+          .errors = stats};
+}
+
+}  // namespace conformance

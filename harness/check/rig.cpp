@@ -1,0 +1,192 @@
+// Staging and running. What is found afterwards is in rig_findings.cpp.
+#include "harness/check/rig.hpp"
+
+#include <fmt/core.h>
+
+#include "device/host_pages.hpp"
+
+namespace conformance {
+
+Rig::Rig(Session& session, Findings& findings, const ConformanceOperator& op, const BoundCall& bound)
+    : session_(session), findings_(findings), op_(op), bound_(bound), abi_(op, bound.call) {
+  const bool unbacked = std::ranges::any_of(
+      bound.call.inputs, [](const auto& input) { return input.second.memory == Memory::none; });
+  for (const auto& [name, tensor] : bound.call.inputs) add_slot({name, Slot::Role::input, tensor});
+  for (const auto& [name, spec] : bound.call.outputs) {
+    add_slot({name, Slot::Role::output, {spec, nullptr, 0, unbacked ? Memory::none : Memory::device}});
+  }
+  std::size_t workspace = 0;
+  {
+    const InImplementation inside(session_.heartbeat, fmt::format("sizing the workspace of {}", op.id));
+    workspace = std::min(abi_.workspace_bytes(), std::size_t{1} << 50);
+  }
+  if (workspace > 0) {
+    const TensorSpec spec{DType::uint8, {static_cast<std::int64_t>(workspace)}};
+    add_slot(
+        {"workspace", Slot::Role::workspace, {spec, nullptr, 0, unbacked ? Memory::none : Memory::device}});
+  }
+}
+
+void Rig::add_slot(Slot slot) {
+  slot.alignment = slot.role == Slot::Role::workspace
+                       ? 256
+                       : std::max<std::size_t>(op_.alignment, size_of(slot.tensor.dtype));
+  const Memory memory = slot.tensor.memory == Memory::none ? Memory::device : slot.tensor.memory;
+  if (!bound_.aliases.contains(slot.name)) {
+    slot.region = session_.memory.allocate(
+        slot.bytes() + (session_.options.sanitizing ? 0 : 2 * Slot::padding), memory);
+  }
+  if (slot.on_host()) slot.host_copy = slot.tensor.read(0, slot.tensor.size());
+  slots_.push_back(std::move(slot));
+}
+
+const Slot& Rig::slot(const std::string& name) const { return *std::ranges::find(slots_, name, &Slot::name); }
+
+void Rig::arrange(const Trial& trial) {
+  std::map<std::string, Alias> aliases = trial.aliases;
+  aliases.insert(bound_.aliases.begin(), bound_.aliases.end());
+  std::uint8_t canary = trial.poison == Poison::nan ? 0x90 : 0xC0;
+  for (Slot& item : slots_) {
+    item.lends =
+        std::ranges::any_of(aliases, [&](const auto& alias) { return alias.second.input == item.name; });
+    item.borrows = aliases.contains(item.name);
+    // NaN around inputs spoils any result that uses it. Other canaries differ, so that copying one shows too.
+    item.canary = item.role == Slot::Role::input && trial.poison == Poison::nan ? 0xFF : canary++;
+    if (item.borrows) {
+      const Alias& alias = aliases.at(item.name);
+      const Slot& lender = slot(alias.input);
+      item.data = lender.data + alias.offset * static_cast<std::int64_t>(size_of(lender.tensor.dtype));
+    } else {
+      item.place(trial.only.empty() || trial.only == item.name ? trial.placement : Placement::padded);
+    }
+    abi_.set_address(item.name, item.data);
+  }
+  session_.runtime().set_conditions(
+      {trial.schedule, static_cast<std::uint8_t>(trial.poison), trial.placement == Placement::against_start});
+}
+
+void Rig::write(const std::vector<Span>& spans, bool on_host) const {
+  if (on_host) {
+    for (const Span& span : spans) write_on_host(span);
+  } else {
+    session_.runtime().write(spans);
+  }
+}
+
+/// Enqueues the contents of every buffer. Decoys are harmless stand-ins for the inputs.
+void Rig::stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const {
+  std::array<std::vector<Span>, 2> spans;
+  for (const Slot& item : slots_) {
+    if (item.borrows || (keep_workspace && item.role == Slot::Role::workspace)) continue;
+    std::vector<Span>& batch = spans[item.on_host() ? 1 : 0];
+    batch.push_back(item.contents(poison));
+    const bool floats = is_float(item.tensor.dtype);
+    // Host tensors may be read during the call itself, so they are always real.
+    if (item.role == Slot::Role::input && !item.on_host() && (floats ? decoy_floats : decoy_integers)) {
+      batch.back() = {item.data, item.bytes(), nullptr, static_cast<std::uint8_t>(floats ? 0x3C : 0)};
+    }
+    // Canaries are set once, with the workspace, so that a later staging cannot hide an overrun.
+    if (!keep_workspace) std::ranges::copy(item.canaries(), std::back_inserter(batch));
+  }
+  write(spans[0], false);
+  write(spans[1], true);
+}
+
+Answer Rig::call() {
+  const bool has_workspace = !slots_.empty() && slots_.back().role == Slot::Role::workspace;
+  return abi_.run(has_workspace ? slots_.back().data : nullptr,
+                  has_workspace ? slots_.back().tensor.bytes() : 0, session_.runtime().stream());
+}
+
+Answer Rig::deliver(const Trial& trial) {
+  Runtime& runtime = session_.runtime();
+  const bool direct = trial.delivery == Delivery::direct;
+  stage(trial.poison, !direct, !direct, false);
+  runtime.synchronize();
+
+  Answer answer;
+  if (direct) {
+    answer = call();
+  } else if (trial.delivery == Delivery::late_inputs) {
+    runtime.with_stalled_stream([&] {
+      stage(trial.poison, false, false, true);
+      answer = call();
+    });
+  } else {
+    try {
+      const std::unique_ptr<Graph> graph = runtime.capture([&] { answer = call(); });
+      // Two replays on one workspace, so that what the first leaves there is stale for the second.
+      for (const bool decoy : {true, false}) {
+        runtime.synchronize();
+        stage(trial.poison, decoy, false, true);
+        graph->replay();
+      }
+      runtime.synchronize();
+    } catch (const CaptureError& error) {
+      answer = {CONFORMANCE_ERROR, std::string("the capture failed: ") + error.what()};
+    }
+  }
+  runtime.synchronize();
+  return answer;
+}
+
+Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
+  arrange(trial);
+  Outcome outcome;
+  try {
+    const InImplementation inside(session_.heartbeat,
+                                  fmt::format("the run of {} {}", op_.id, trial.description));
+    outcome.answer = deliver(trial);
+  } catch (const DeviceFault& fault) {
+    session_.faulted = true;
+    record_fault(trial, fault);
+    throw CaseEnded{};
+  }
+  outcome.differs = inspect(trial, outcome.answer, baseline);
+  return outcome;
+}
+
+Tensors Rig::results() const {
+  Tensors tensors;
+  for (const Slot& item : slots_) {
+    if (item.role == Slot::Role::output)
+      tensors.emplace(item.name, session_.memory.borrowed(item.tensor, item.data));
+  }
+  return tensors;
+}
+
+Tensors Rig::copy_results() const {
+  Tensors copies;
+  std::vector<Span> spans;
+  for (const auto& [name, tensor] : results()) {
+    const Tensor& copy = copies.emplace(name, session_.memory.allocate(tensor.spec())).first->second;
+    spans.push_back({DeviceMemory::address_of(copy), tensor.bytes(), DeviceMemory::address_of(tensor)});
+  }
+  write(spans, false);
+  session_.runtime().synchronize();
+  return copies;
+}
+
+std::optional<std::int64_t> Rig::count_launches() {
+  if ((op_.promises & CONFORMANCE_PROMISE_GRAPH_CAPTURE) == 0) return std::nullopt;
+  const InImplementation inside(session_.heartbeat, fmt::format("the capture of {}", op_.id));
+  std::optional<std::int64_t> count;
+  try {
+    count = static_cast<std::int64_t>(session_.runtime().capture([&] { call(); })->node_count());
+  } catch (const CaptureError&) {
+    count = std::nullopt;  // The operator's own graph_replay check reports it.
+  }
+  session_.runtime().synchronize();
+  return count;
+}
+
+void Rig::retire(const std::string& output) {
+  write({slot(output).contents(Poison::finite)}, false);
+  session_.runtime().synchronize();
+}
+
+bool Rig::still_retired(const std::string& output) const {
+  return !session_.runtime().compare(std::array{slot(output).contents(Poison::finite)}).front();
+}
+
+}  // namespace conformance

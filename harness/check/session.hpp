@@ -1,0 +1,66 @@
+// What all the cases of one worker share.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+
+#include "harness/check/device_memory.hpp"
+#include "harness/check/implementation.hpp"
+#include "reference/grade.hpp"
+
+namespace conformance {
+
+/// What a worker is doing, in memory that its supervisor can read after a crash or during a hang.
+struct Heartbeat {
+  /// Steady-clock ticks at which the implementation was entered; 0 while the harness itself is at work.
+  std::atomic<std::int64_t> entered = 0;
+  char activity[400] = {};
+};
+
+/// Marks the time spent in the implementation, which is what a time-out counts.
+class InImplementation {
+ public:
+  InImplementation(Heartbeat& heartbeat, const std::string& activity) : heartbeat_(heartbeat) {
+    std::snprintf(heartbeat_.activity, sizeof(heartbeat_.activity), "%s", activity.c_str());
+    heartbeat_.entered = std::chrono::steady_clock::now().time_since_epoch().count();
+  }
+  InImplementation(const InImplementation&) = delete;
+  InImplementation& operator=(const InImplementation&) = delete;
+  ~InImplementation() { heartbeat_.entered = 0; }
+
+ private:
+  Heartbeat& heartbeat_;
+};
+
+struct CheckOptions {
+  Grade grade = Grade::standard;
+  std::uint64_t seed = 0;
+  int threads = 1;
+  /// Under compute-sanitizer: one run per call, in allocations without slack.
+  bool sanitizing = false;
+};
+
+struct Session {
+  Session(Implementation loaded, const CheckOptions& check_options, Heartbeat& shared_heartbeat)
+      : implementation(std::move(loaded)),
+        options(check_options),
+        heartbeat(shared_heartbeat),
+        memory(runtime(), options.threads) {}
+
+  Runtime& runtime() const { return *implementation.runtime; }
+
+  Implementation implementation;
+  CheckOptions options;
+  Heartbeat& heartbeat;
+  DeviceMemory memory;
+
+  /// Guard one tensor at a time, to find which one a fault without an address belongs to.
+  bool locating = false;
+  /// The case should be run again that way.
+  bool wants_locating = false;
+  /// The runtime has faulted, so this process can run no more cases.
+  bool faulted = false;
+};
+
+}  // namespace conformance

@@ -1,0 +1,176 @@
+#include "harness/check/variations.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "harness/check/identity.hpp"
+#include "harness/check/judge.hpp"
+
+namespace conformance {
+namespace {
+
+bool failed_before(const Findings& findings, std::string_view name) {
+  return std::ranges::any_of(findings.checks(), [&](const Check& check) {
+    return check.name == name && check.status == Status::fail;
+  });
+}
+
+bool is_all(const std::string& bits, Poison poison) {
+  const std::string byte = fmt::format("{:02X}", static_cast<int>(poison));
+  std::string filled = "0x";
+  while (filled.size() < bits.size()) filled += byte;
+  return bits == filled;
+}
+
+/// Where bits may differ from the first run's, they must still be right.
+void judge_difference(const CallContext& context, const Tensors& results, Check& check) {
+  // That would only repeat what is known already.
+  if (failed_before(context.findings, "values")) {
+    check.status = Status::skip;
+    return;
+  }
+  const CheckOptions& options = context.session.options;
+  for (const auto& [output, stats] :
+       judge(context.op(), context.call(), results, options.grade, options.threads).outputs) {
+    if (stats.failed == 0) continue;
+    check.status = Status::fail;
+    check.message += "; " + values_check(check.name, output, stats, options.grade).message;
+    check.tensor = output;
+    check.errors = stats;
+    return;
+  }
+  check.message += ", within their bounds";
+}
+
+/// Runs a trial and records it. `must_match` says whether other bits are a failure in themselves.
+void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensors& baseline,
+          bool must_match) {
+  const Outcome outcome = rig.run(trial, baseline);
+  if (!outcome.answer.ok()) {
+    return context.findings.fail(trial.check, fmt::format("the run {} was not answered: {}",
+                                                          trial.description, outcome.answer.message));
+  }
+  Identity identity;
+  for (const auto& [name, tensor] : baseline) identity.elements += tensor.size();
+  if (outcome.differs) identity = compare_bits(context.session, baseline, rig.results());
+  Check check{.name = trial.check, .message = describe(identity), .identity = identity};
+  if (const std::optional<Difference>& first = identity.difference) {
+    check.tensor = first->tensor;
+    check.message += " in the run " + trial.description;
+    const bool unwritten =
+        is_all(first->first_bits, Poison::nan) && is_all(first->second_bits, Poison::finite);
+    if (unwritten) check.message += fmt::format("; {} is not fully written", first->tensor);
+    // Once repeats disagree, every other run will too, and that says nothing about its own conditions.
+    if (unwritten || (must_match && !failed_before(context.findings, "repeat"))) {
+      check.status = Status::fail;
+    } else {
+      judge_difference(context, rig.results(), check);
+    }
+  }
+  context.findings.record(std::move(check));
+}
+
+std::vector<Trial> in_place_trials(const CallContext& context) {
+  std::vector<Trial> trials;
+  for (const OutputParameter& output : context.op().signature().outputs) {
+    for (const std::string& input : output.in_place_over) {
+      if (context.call().wants(output.name) && context.call().has(input) &&
+          context.call().input(input).memory == Memory::device &&
+          context.call().input(input).spec() == context.call().outputs.at(output.name)) {
+        trials.push_back({.check = "in_place",
+                          .description = fmt::format("with {} in the buffer of {}", output.name, input),
+                          .aliases = {{output.name, {input}}}});
+      }
+    }
+  }
+  return trials;
+}
+
+void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline) {
+  if (!context.bound.aliases.empty()) return;
+  for (Trial& trial : in_place_trials(context)) {
+    if (!context.promises(CONFORMANCE_PROMISE_IN_PLACE))
+      return context.findings.not_checked("in_place", "the implementation does not promise it");
+    if (failed_before(context.findings, "schedule") || failed_before(context.findings, "outputs_written")) {
+      return context.findings.not_checked("in_place", "its result would only repeat an earlier failure");
+    }
+    // Both directions, since either one hides half of the ways to overwrite an input too early.
+    for (trial.schedule = 0; trial.schedule < std::min(context.session.runtime().schedule_count(), 2);
+         ++trial.schedule) {
+      vary(context, rig, trial, baseline, true);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Trial> guard_trials(const Session& session, const Rig& rig) {
+  std::vector<Trial> trials;
+  for (const Placement placement : {Placement::against_end, Placement::against_start}) {
+    const char* side = placement == Placement::against_end ? "end" : "start";
+    for (const Slot& slot : rig.slots()) {
+      if (session.locating && slot.region)
+        trials.push_back({"guard_pages", fmt::format("with a guard page at the {} of {}", side, slot.name),
+                          placement, slot.name});
+    }
+    trials.push_back(
+        {"guard_pages", fmt::format("with a guard page at the {} of every tensor", side), placement});
+  }
+  return trials;
+}
+
+void check_variations(const CallContext& context, Rig& rig, const Tensors& baseline) {
+  const bool anywhere = context.promises(CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT);
+  vary(context, rig, {"repeat", "that repeats the first"}, baseline, true);
+  vary(context, rig,
+       {.check = "outputs_written",
+        .description = "with another poison in outputs, workspace and shared memory",
+        .poison = Poison::finite},
+       baseline, true);
+  for (int schedule = 1; schedule < context.session.runtime().schedule_count(); ++schedule) {
+    const char* order = schedule == 1 ? "with blocks and threads in descending order"
+                                      : "with blocks and threads in scattered order";
+    vary(context, rig, {.check = "schedule", .description = order, .schedule = schedule}, baseline, true);
+  }
+  for (const Slot& slot : rig.slots()) {
+    if (slot.role == Slot::Role::workspace || slot.bytes() == 0 || !slot.region) continue;
+    vary(context, rig,
+         {"alignment", fmt::format("with {} aligned to {} bytes only", slot.name, slot.alignment),
+          Placement::misaligned, slot.name},
+         baseline, anywhere);
+  }
+  for (const Trial& trial : guard_trials(context.session, rig)) vary(context, rig, trial, baseline, anywhere);
+  check_in_place(context, rig, baseline);
+  vary(context, rig,
+       {.check = "stream_order",
+        .description = "whose inputs arrive late on its stream",
+        .delivery = Delivery::late_inputs},
+       baseline, true);
+  if (context.promises(CONFORMANCE_PROMISE_GRAPH_CAPTURE)) {
+    vary(context, rig,
+         {.check = "graph_replay",
+          .description = "that replays a graph on fresh inputs",
+          .delivery = Delivery::graph},
+         baseline, true);
+  } else {
+    context.findings.not_checked("graph_replay", "the implementation does not promise it");
+  }
+}
+
+void check_rows_alone(const CallContext& context, const Tensors& baseline) {
+  const RowSplit split = context.op().rows(context.call());
+  if (split.rows < 2) return;
+  for (const std::int64_t row : std::set<std::int64_t>{0, split.rows / 2, split.rows - 1}) {
+    BoundCall alone{context.bound.op, split.slice(context.call(), row, 1)};
+    Tensors in_batch = split.slice(baseline, row, 1);
+    for (auto& [name, tensor] : alone.call.inputs) tensor = context.session.memory.resident(tensor);
+    for (auto& [name, tensor] : in_batch) tensor = context.session.memory.resident(tensor);
+    Rig rig(context.session, context.findings, context.implementation, alone);
+    vary({context.session, context.findings, context.implementation, alone}, rig,
+         {"row_alone", fmt::format("of row {} alone", row)}, in_batch,
+         context.promises(CONFORMANCE_PROMISE_BATCH_INVARIANT));
+  }
+}
+
+}  // namespace conformance

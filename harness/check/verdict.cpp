@@ -1,0 +1,137 @@
+#include "harness/check/verdict.hpp"
+
+#include "reference/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+/// The values of the output's type that one bound allows.
+class Allowed {
+ public:
+  Allowed(const FloatFormat& format, Bound bound, ZeroSign zero_sign)
+      : format_(format),
+        low_(format.encode(bound.low())),
+        high_(format.encode(bound.high())),
+        is_nan_(std::isnan(bound.value)),
+        first_(format.order(low_)),
+        last_(format.order(high_)) {
+    if (zero_sign == ZeroSign::free && first_ == 0) first_ = -1;
+    if (zero_sign == ZeroSign::free && last_ == -1) last_ = 0;
+  }
+
+  std::uint32_t low() const { return low_; }
+  std::uint32_t high() const { return high_; }
+  bool is_single() const { return is_nan_ || first_ == last_ || (first_ == -1 && last_ == 0); }
+
+  bool holds(std::uint32_t bits) const {
+    if (is_nan_ || format_.is_nan(bits)) return is_nan_ && format_.is_nan(bits);
+    return format_.order(bits) >= first_ && format_.order(bits) <= last_;
+  }
+  bool holds_a_zero() const { return !is_nan_ && first_ <= 0 && last_ >= -1; }
+
+  /// Steps to the nearer end. A NaN on one side only is further than any number.
+  double distance(std::uint32_t bits) const {
+    if (is_nan_ || format_.is_nan(bits)) return 0x1p40;
+    return static_cast<double>(std::min(format_.ulps_between(bits, low_), format_.ulps_between(bits, high_)));
+  }
+
+ private:
+  const FloatFormat& format_;
+  std::uint32_t low_;
+  std::uint32_t high_;
+  bool is_nan_;
+  std::int64_t first_;
+  std::int64_t last_;
+};
+
+/// The least error, as a share of the radius, that rounds to `bits` and not to the nearest value.
+double share_of_bound(const FloatFormat& format, Bound bound, std::uint32_t bits) {
+  const double actual = format.decode(bits);
+  const bool towards_zero = std::signbit(actual) ? bound.value > actual : bound.value < actual;
+  if (bound.radius == 0 || !std::isfinite(actual) || (actual == 0 && towards_zero)) return 0;
+  const double boundary = (actual + format.decode(towards_zero ? bits - 1 : bits + 1)) / 2;
+  return std::min(std::fabs(boundary - bound.value) / bound.radius, 1.0);
+}
+
+Element describe(DType dtype, Bound bound, ZeroSign zero_sign, std::uint32_t bits) {
+  const FloatFormat format(dtype);
+  const Allowed allowed(format, bound, zero_sign);
+  const std::uint32_t nearest = format.encode(bound.value);
+  const bool numbers = !format.is_nan(bits) && !format.is_nan(nearest);
+  return {{},
+          {},
+          number_text(bound.value),
+          element_text(dtype, allowed.low()),
+          element_text(dtype, allowed.high()),
+          element_text(dtype, bits),
+          bits_text(dtype, nearest),
+          bits_text(dtype, bits),
+          numbers ? std::optional(format.ulps_between(bits, nearest)) : std::nullopt};
+}
+
+}  // namespace
+
+void Tally::add(const Tally& other) {
+  stats.add(other.stats);
+  zeros_pass = zeros_pass && other.zeros_pass;
+  if (other.worst_score > worst_score ||
+      (other.worst_score == worst_score && other.worst_position < worst_position)) {
+    stats.worst = other.stats.worst;
+    worst_score = other.worst_score;
+    worst_position = other.worst_position;
+  }
+}
+
+Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed) {
+  const FloatFormat format(dtype);
+  const auto bits_at = [&, size = size_of(dtype)](Eigen::Index i) {
+    return static_cast<std::uint32_t>(load_bits(observed.data(), static_cast<std::size_t>(i), size));
+  };
+  Tally result;
+  ErrorStats& stats = result.stats;
+  stats.elements = expectation.bounds.size();
+  for (Eigen::Index i = 0; i < stats.elements; ++i) {
+    const Bound bound = expectation.bounds[i];
+    const Bound second = expectation.alternative ? (*expectation.alternative)[i] : bound;
+    if (bound.is_unconstrained() || second.is_unconstrained()) {
+      ++stats.unconstrained;
+      continue;
+    }
+    const std::uint32_t bits = bits_at(i);
+    const Allowed allowed(format, bound, expectation.zero_sign);
+    bool single = allowed.is_single();
+    bool holds_zero = allowed.holds_a_zero();
+    bool excused = false;
+    if (expectation.alternative) {
+      const Allowed other(format, second, expectation.zero_sign);
+      single = single && other.is_single() && allowed.holds(other.low());
+      holds_zero = holds_zero || other.holds_a_zero();
+      excused = other.holds(bits);
+    }
+    stats.single_valued += single ? 1 : 0;
+    result.zeros_pass = result.zeros_pass && holds_zero;
+
+    const bool inside = allowed.holds(bits);
+    if (!inside && excused) continue;
+    const std::uint32_t nearest = format.encode(bound.value);
+    if (inside && (bits == nearest || format.is_nan(bits))) {
+      ++stats.correctly_rounded;
+      continue;
+    }
+    if (!format.is_nan(bits) && !format.is_nan(nearest))
+      stats.max_ulps = std::max(stats.max_ulps, format.ulps_between(bits, nearest));
+    if (inside) {
+      stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, bits));
+    } else if (++stats.failed; allowed.distance(bits) > result.worst_score) {
+      result.worst_score = allowed.distance(bits);
+      result.worst_position = i;
+    }
+  }
+  if (stats.failed > 0) {
+    stats.worst = describe(dtype, expectation.bounds[result.worst_position], expectation.zero_sign,
+                           bits_at(result.worst_position));
+  }
+  return result;
+}
+
+}  // namespace conformance

@@ -1,0 +1,116 @@
+#include "harness/run/options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "reference/number_format.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+void add_filters(CLI::App& app, Selection& selection) {
+  const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* type,
+                              const char* help) {
+    // Taken as they are: CLI11 would split a value in brackets, which a glob may be.
+    app.add_option_function<std::string>(
+           name, [&values](const std::string& value) { values.push_back(value); }, help)
+        ->type_name(type)
+        ->trigger_on_parse()
+        ->group("Selection (each can be repeated)");
+  };
+  repeatable("--case", selection.patterns, "GLOB", "Cases by id, id prefix or glob");
+  repeatable("--exclude", selection.excluded_patterns, "GLOB", "Leave these cases out");
+  repeatable("--tag", selection.tags, "TAG", "Only cases with one of these tags");
+  repeatable("--skip-tag", selection.skipped_tags, "TAG", "Leave out cases with this tag");
+}
+
+std::uint64_t parse_seed(const std::string& text) {
+  std::uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || end != text.data() + text.size())
+    throw CLI::ValidationError("--seed", "must be a whole number from 0 to 2^64 - 1");
+  return seed;
+}
+
+}  // namespace
+
+std::vector<std::string> Options::check_flags() const {
+  std::vector<std::string> flags{
+      "--backend", backend, "--precision", std::string(name_of(grade)), "--seed", std::to_string(seed)};
+  if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
+  return flags;
+}
+
+std::string Options::reproduce_command(const Case& item) const {
+  std::vector<std::string> words{program};
+  if (!paths.empty()) words.push_back((item.file.string().starts_with('-') ? "./" : "") + item.file.string());
+  words.insert(words.end(), {"--case", item.id});
+  std::ranges::copy(check_flags(), std::back_inserter(words));
+  if (item.has_tag("huge")) words.insert(words.end(), {"--tag", "huge"});
+  if (timeout != default_timeout) words.insert(words.end(), {"--timeout", number_text(timeout)});
+  if (sanitize) words.emplace_back("--sanitize");
+  if (fail_on_weak) words.emplace_back("--fail-on-weak");
+  return shell_command(words);
+}
+
+Options parse_options(int argc, char** argv) {
+  Options options;
+  options.program = argv[0];
+  CLI::App app("Checks GPU kernels against float64 references with proven error bounds.", "conformance-run");
+  app.footer("Exit code: 0 all conformed, 1 a case failed, 2 the run could not be done.");
+  app.set_version_flag("--version", CONFORMANCE_VERSION);
+  const auto add_path = [&](const char* name, std::optional<std::filesystem::path>& path, const char* help) {
+    return app
+        .add_option_function<std::string>(
+            name, [&path](const std::string& value) { path = value; }, help)
+        ->type_name("FILE");
+  };
+
+  std::vector<std::string> paths;
+  std::string grade = "standard";
+  app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
+  add_filters(app, options.selection);
+  app.add_flag("--list", options.list, "Print the selected ids, one a line");
+  app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
+      ->check(CLI::IsMember({"auto", "cuda", "emulator"}))
+      ->capture_default_str();
+  app.add_option("--impl", options.impl, "The implementation to test")
+      ->type_name("builtin|FILE.so")
+      ->capture_default_str();
+  app.add_option("--precision", grade, "The grade that values must meet")
+      ->check(CLI::IsMember(std::vector<std::string>(grade_names.begin(), grade_names.end())))
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
+         "Changes every random fill (default: 0)")
+      ->type_name("N");
+  app.add_option("--jobs", options.jobs,
+                 "Worker processes (default: one on a GPU, one per core on the emulator)")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--timeout", options.timeout, "Seconds that one call of the implementation may take")
+      ->check(CLI::Range(0.001, 1e6))
+      ->capture_default_str();
+  CLI::Option* json = add_path("--json", options.json, "Write a JSON report");
+  CLI::Option* html = add_path("--html", options.html, "Write an HTML report");
+  CLI::Option* sanitize =
+      app.add_flag("--sanitize", options.sanitize, "Rerun the selection under compute-sanitizer");
+  app.add_flag("--fail-on-weak", options.fail_on_weak, "Fail a case whose pass would say little");
+  app.add_flag("-v,--verbose", options.verbose, "Print every case and check");
+  app.add_flag("--bench", options.bench, "Time kernels on a GPU (default PATH: the bundled benchmarks)")
+      ->excludes(json, html, sanitize);
+  app.add_option("--worker-threads", options.worker_threads)->group("");
+  add_path("--sanitizer-batch", options.sanitizer_batch, "")->group("");
+
+  try {
+    app.parse(argc, argv);
+    if (std::isnan(options.timeout)) throw CLI::ValidationError("--timeout", "must be a number");
+  } catch (const CLI::ParseError& error) {
+    throw EarlyExit{app.exit(error) == 0 ? 0 : 2};
+  }
+  options.paths.assign(paths.begin(), paths.end());
+  options.grade = grade_named(grade).value_or(Grade::standard);
+  return options;
+}
+
+}  // namespace conformance

@@ -1,0 +1,51 @@
+// The command line of conformance-run.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/case/selection.hpp"
+#include "reference/grade.hpp"
+
+namespace conformance {
+
+struct Options {
+  std::string program;  ///< As it was invoked.
+  std::vector<std::filesystem::path> paths;
+  Selection selection;
+  bool list = false;
+  bool bench = false;
+  bool sanitize = false;
+  bool verbose = false;
+  bool fail_on_weak = false;
+  std::string backend = "auto";
+  std::string impl = "builtin";
+  Grade grade = Grade::standard;
+  std::uint64_t seed = 0;
+  int jobs = 0;  ///< 0 leaves it to the backend.
+  double timeout = default_timeout;
+  std::optional<std::filesystem::path> json;
+  std::optional<std::filesystem::path> html;
+
+  // How the program starts copies of itself.
+  int worker_threads = 0;
+  std::optional<std::filesystem::path> sanitizer_batch;
+
+  static constexpr double default_timeout = 60;
+
+  /// The flags that decide a case's result.
+  std::vector<std::string> check_flags() const;
+  /// Runs just this case, in the same way.
+  std::string reproduce_command(const Case& item) const;
+};
+
+/// Holds the exit code when there is nothing to run: after --help, or a usage error.
+struct EarlyExit {
+  int code;
+};
+
+Options parse_options(int argc, char** argv);
+
+}  // namespace conformance

@@ -1,0 +1,66 @@
+// Child processes. They are spawned, never forked, since a fork would inherit CUDA's state.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace conformance {
+
+class Descriptor {
+ public:
+  /// Throws if `descriptor` is an error. Moves it above the numbers that a child is given.
+  explicit Descriptor(int descriptor);
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor();
+
+  int get() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+/// A file in memory that collects a child's output.
+class Log {
+ public:
+  Log();
+  int descriptor() const { return file_.get(); }
+  /// What was written since the last call, without its middle if it is long.
+  std::string take();
+
+ private:
+  Descriptor file_;
+};
+
+/// Runs in a process group of its own, so that Ctrl-C reaches only its parent, and dies with this object.
+class Process {
+ public:
+  /// Each pair is a descriptor of this process and its number in the child. Throws UsageError.
+  Process(const std::vector<std::string>& command, const std::vector<std::pair<int, int>>& descriptors);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process() { stop(); }
+
+  bool has_ended();
+  /// Kills what is left of it.
+  void stop();
+  // Once it has ended.
+  bool succeeded() const { return status_ == 0; }
+  std::string describe_end() const;
+
+ private:
+  pid_t id_ = 0;
+  int status_ = 0;
+};
+
+std::filesystem::path own_executable();
+
+/// From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE only make `interrupted()` true.
+void defer_interrupts();
+bool interrupted();
+
+}  // namespace conformance

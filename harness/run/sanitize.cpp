@@ -1,0 +1,143 @@
+#include "harness/run/sanitize.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <mutex>
+#include <thread>
+
+#include "harness/check/parallel.hpp"
+#include "harness/run/process.hpp"
+#include "harness/run/protocol.hpp"
+#include "harness/usage_error.hpp"
+
+namespace conformance {
+namespace {
+
+constexpr std::array<const char*, 3> tools{"memcheck", "racecheck", "synccheck"};
+
+class TemporaryFile {
+ public:
+  TemporaryFile() : path_((std::filesystem::temp_directory_path() / "conformance-XXXXXX").string()) {
+    const Descriptor created(mkstemp(path_.data()));
+  }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { unlink(path_.c_str()); }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+std::optional<std::string> run_tool(const Options& options, const std::vector<Case>& cases,
+                                    const std::string& tool, std::span<const std::size_t> indices) {
+  const TemporaryFile batch;
+  std::ofstream requests(batch.path());
+  for (const std::size_t index : indices) requests << encode_request(cases[index], false) << '\n';
+  if (!requests.flush()) throw UsageError("cannot write " + batch.path());
+
+  // Failed API calls are the implementation's to handle, and the launch check has seen them.
+  std::vector<std::string> command{"compute-sanitizer",
+                                   "--tool",
+                                   tool,
+                                   "--error-exitcode",
+                                   "1",
+                                   "--print-limit",
+                                   "2",
+                                   "--report-api-errors",
+                                   "no",
+                                   "--show-backtrace",
+                                   "no",
+                                   own_executable().string(),
+                                   "--sanitizer-batch",
+                                   batch.path()};
+  std::ranges::copy(options.check_flags(), std::back_inserter(command));
+  Log log;
+  Process process(command, {{log.descriptor(), STDOUT_FILENO}, {log.descriptor(), STDERR_FILENO}});
+  // These cases have already finished once, so only the tool's slowdown is in question.
+  const std::chrono::duration<double> limit(10 * options.timeout + static_cast<double>(indices.size()));
+  const auto started = std::chrono::steady_clock::now();
+  while (!process.has_ended() && !interrupted() && std::chrono::steady_clock::now() - started < limit) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  process.stop();
+  if (process.succeeded()) return std::nullopt;
+  return log.take() + "compute-sanitizer " + process.describe_end();
+}
+
+class Bisection {
+ public:
+  Bisection(const SanitizerRun& run, std::vector<CaseResult>& results) : run_(run), results_(results) {}
+
+  /// Returns whether there was a finding.
+  bool search(const std::string& tool, std::span<const std::size_t> indices) {
+    if (indices.empty() || interrupted()) return false;
+    const std::optional<std::string> finding = run_(tool, indices);
+    if (interrupted()) return false;
+    if (finding && indices.size() > 1) {
+      const bool in_first_half = search(tool, indices.first(indices.size() / 2));
+      // What shows only in company is charged to the whole batch, not dropped.
+      if (search(tool, indices.subspan(indices.size() / 2)) || in_first_half || interrupted()) return true;
+    }
+    record(tool, indices, finding);
+    return finding.has_value();
+  }
+
+ private:
+  void record(const std::string& tool, std::span<const std::size_t> indices,
+              const std::optional<std::string>& finding) {
+    const std::scoped_lock lock(mutex_);
+    for (const std::size_t index : indices) {
+      CaseResult& result = results_[index];
+      std::erase_if(result.checks, [&](const Check& check) { return check.name == tool; });
+      if (!finding) {
+        result.checks.push_back({tool, Status::pass, "compute-sanitizer found nothing"});
+        continue;
+      }
+      result.checks.push_back(
+          {tool, Status::fail,
+           indices.size() == 1 ? "compute-sanitizer has findings; see the log"
+                               : "compute-sanitizer has findings in a batch with this case; see the log"});
+      result.status = Status::fail;
+      result.log += *finding + '\n';
+    }
+  }
+
+  const SanitizerRun& run_;
+  std::vector<CaseResult>& results_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+SanitizerRun make_sanitizer_run(const Options& options, const std::vector<Case>& cases) {
+  if (options.backend != "cuda") throw UsageError("--sanitize needs the cuda backend");
+  if (const std::optional<std::string> problem = run_tool(options, cases, tools.front(), {});
+      problem && !interrupted()) {
+    throw UsageError("compute-sanitizer does not work here: " + *problem);
+  }
+  return [&options, &cases](const std::string& tool, std::span<const std::size_t> indices) {
+    return run_tool(options, cases, tool, indices);
+  };
+}
+
+void sanitize(const SanitizerRun& run, std::span<const std::size_t> indices, int jobs,
+              std::vector<CaseResult>& results) {
+  Bisection bisection(run, results);
+  parallel_for(std::ssize(tools), jobs,
+               [&](std::int64_t tool) { bisection.search(tools[static_cast<std::size_t>(tool)], indices); });
+  for (const std::size_t index : indices) {
+    std::vector<Check>& checks = results[index].checks;
+    const auto rank = [](const Check& check) {
+      return (std::ranges::find(tools, check.name) - tools.begin() + 1) % (std::ssize(tools) + 1);
+    };
+    std::ranges::stable_sort(checks, {}, rank);
+  }
+}
+
+}  // namespace conformance

@@ -1,0 +1,185 @@
+#include "harness/run/suite_run.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "harness/check/case_check.hpp"
+#include "harness/run/sanitize.hpp"
+#include "harness/run/supervisor.hpp"
+#include "harness/usage_error.hpp"
+#include "reports/json_report.hpp"
+#include "reports/printer.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm fields{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &fields));
+  return text.data();
+}
+
+void refuse_to_overwrite(const fs::path& report, const Options& options, const std::vector<Case>& cases) {
+  std::error_code absent;
+  if (!fs::is_regular_file(report, absent)) return;
+  const auto is_report = [&](const fs::path& file) { return fs::equivalent(report, file, absent); };
+  if (is_report(options.impl) || std::ranges::any_of(cases, is_report, &Case::file)) {
+    throw UsageError(
+        fmt::format("the report would overwrite {}, which is an input of this run", report.string()));
+  }
+}
+
+std::vector<std::unique_ptr<Printer>> make_printers(const Options& options, const std::vector<Case>& cases) {
+  std::vector<std::unique_ptr<Printer>> printers;
+  printers.push_back(make_console_printer(options.verbose));
+  if (options.json) {
+    refuse_to_overwrite(*options.json, options, cases);
+    printers.push_back(
+        make_file_printer("JSON", *options.json, [](const Report& report) { return to_json_text(report); }));
+  }
+  if (options.html) {
+    refuse_to_overwrite(*options.html, options, cases);
+    printers.push_back(make_file_printer("HTML", *options.html, to_html));
+  }
+  if (options.json && options.html &&
+      fs::absolute(*options.json).lexically_normal() == fs::absolute(*options.html).lexically_normal()) {
+    throw UsageError("--json and --html name the same file");
+  }
+  return printers;
+}
+
+class SuiteRun {
+ public:
+  SuiteRun(Options options, const std::vector<Case>& cases)
+      : options_(std::move(options)), cases_(cases), printers_(make_printers(options_, cases)) {
+    for (const Case& item : cases)
+      report_.cases.emplace_back(blank_result(item)).message = "the run ended before this case did";
+  }
+
+  int run() {
+    defer_interrupts();
+    const auto started = std::chrono::steady_clock::now();
+    Supervisor supervisor(options_);
+    describe_run(supervisor.start());
+    const SanitizerRun sanitizer =
+        options_.sanitize && !interrupted() ? make_sanitizer_run(options_, cases_) : nullptr;
+    for (const auto& printer : printers_) printer->begin(report_.run, cases_.size());
+    try {
+      supervisor.run(cases_, runnable_cases(),
+                     [&](std::size_t index, CaseResult result) { accept(index, std::move(result)); });
+      if (sanitizer) rerun_under(sanitizer);
+      report_.run.complete = !interrupted();
+    } catch (const std::runtime_error& error) {
+      // What has been found so far is still worth its reports.
+      fmt::print(stderr, "conformance-run: {}\n", printable(error.what()));
+      report_.run.complete = false;
+    }
+    report_.run.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    return write_reports() ? report_.exit_code() : 2;
+  }
+
+ private:
+  void describe_run(const std::optional<RunInfo>& from_worker) {
+    RunInfo& run = report_.run;
+    run.backend = options_.backend;
+    run.device = "no device";
+    run = from_worker.value_or(run);
+    options_.backend = run.backend;
+    run.impl = options_.impl;
+    run.seed = options_.seed;
+    run.precision = name_of(options_.grade);
+    run.versions["conformance"] = CONFORMANCE_VERSION;
+    run.started = utc_now();
+  }
+
+  /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.
+  bool too_slow(const Case& item) const {
+    return item.has_tag("huge") && std::ranges::count(options_.selection.tags, "huge") == 0;
+  }
+
+  std::vector<std::size_t> runnable_cases() {
+    std::vector<std::size_t> indices;
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (report_.run.emulated() && too_slow(cases_[index])) {
+        CaseResult skipped = blank_result(cases_[index]);
+        skipped.message = "huge cases run on the emulator only with --tag huge";
+        accept(index, std::move(skipped));
+      } else {
+        indices.push_back(index);
+      }
+    }
+    return indices;
+  }
+
+  void accept(std::size_t index, CaseResult result) {
+    if (options_.fail_on_weak && !result.weak.empty()) {
+      result.status = Status::fail;
+      result.checks.push_back({"strength", Status::fail, "the case is weak: " + result.weak});
+    }
+    if (result.status == Status::fail) result.reproduce = options_.reproduce_command(cases_[index]);
+    report_.cases[index] = std::move(result);
+    if (!options_.sanitize || !wants_sanitizer(index)) announce(index);
+  }
+
+  void announce(std::size_t index) const {
+    for (const auto& printer : printers_) printer->add(report_.cases[index]);
+  }
+
+  // A case that has failed already is left out: it might hang.
+  bool wants_sanitizer(std::size_t index) const {
+    return report_.cases[index].status == Status::pass && !too_slow(cases_[index]);
+  }
+
+  void rerun_under(const SanitizerRun& sanitizer) {
+    std::vector<std::size_t> indices;
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (wants_sanitizer(index)) {
+        indices.push_back(index);
+      } else if (report_.cases[index].status == Status::pass) {
+        report_.cases[index].checks.push_back(
+            {"memcheck", Status::skip, "huge cases are sanitized only with --tag huge"});
+      }
+    }
+    fmt::print(stderr, "Rerunning {} cases under compute-sanitizer.\n", indices.size());
+    sanitize(sanitizer, indices, options_.jobs > 0 ? options_.jobs : 3, report_.cases);
+    for (const std::size_t index : indices) {
+      if (report_.cases[index].status == Status::fail)
+        report_.cases[index].reproduce = options_.reproduce_command(cases_[index]);
+      announce(index);
+    }
+  }
+
+  bool write_reports() const {
+    bool written = true;
+    for (const auto& printer : printers_) {
+      try {
+        printer->end(report_);
+      } catch (const std::runtime_error& error) {
+        fmt::print(stderr, "conformance-run: {}\n", printable(error.what()));
+        written = false;
+      }
+    }
+    return written;
+  }
+
+  Options options_;
+  const std::vector<Case>& cases_;
+  std::vector<std::unique_ptr<Printer>> printers_;
+  Report report_;
+};
+
+}  // namespace
+
+int run_suite(Options options, const std::vector<Case>& cases) {
+  return SuiteRun(std::move(options), cases).run();
+}
+
+}  // namespace conformance

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "harness/run/options.hpp"
+
+namespace conformance {
+
+/// Runs the cases, writes the reports and returns the exit code.
+int run_suite(Options options, const std::vector<Case>& cases);
+
+}  // namespace conformance

@@ -1,0 +1,129 @@
+#include "harness/run/supervisor.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <algorithm>
+
+#include "harness/check/case_check.hpp"
+#include "harness/check/parallel.hpp"
+#include "harness/usage_error.hpp"
+#include "reports/json_report.hpp"
+
+namespace conformance {
+
+std::optional<RunInfo> Supervisor::start() {
+  threads_ = processor_count();
+  seats_.push_back({std::make_unique<WorkerHandle>(options_, threads_)});
+  while (!info_ && !interrupted()) wait_for_news();
+  if (info_) options_.backend = info_->backend;
+  return info_;
+}
+
+void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size_t>& indices,
+                     const Callback& on_result) {
+  cases_ = &cases;
+  on_result_ = &on_result;
+  for (const std::size_t index : indices) queue_.push_back({index});
+  // Processes on one GPU only take turns.
+  const int jobs = options_.jobs > 0 ? options_.jobs : options_.backend == "emulator" ? processor_count() : 1;
+  seats_.resize(std::clamp<std::size_t>(indices.size(), 1, static_cast<std::size_t>(jobs)));
+  threads_ = std::clamp(2 * processor_count() / static_cast<int>(seats_.size()), 1, processor_count());
+
+  const auto busy = [](const Seat& seat) { return seat.job.has_value(); };
+  while (!interrupted() && (!queue_.empty() || std::ranges::any_of(seats_, busy))) {
+    for (Seat& seat : seats_) dispatch(seat);
+    wait_for_news();
+  }
+  seats_.clear();
+}
+
+void Supervisor::dispatch(Seat& seat) {
+  if (queue_.empty() || seat.job) return;
+  if (!seat.worker) seat = {std::make_unique<WorkerHandle>(options_, threads_)};
+  if (!seat.ready) return;
+  const Job& job = seat.job.emplace(std::move(queue_.front()));
+  queue_.pop_front();
+  seat.started = std::chrono::steady_clock::now();
+  // If the worker is gone, its channel says so next.
+  send_line(seat.worker->channel(), encode_request((*cases_)[job.index], job.unlocated.has_value()));
+}
+
+void Supervisor::wait_for_news() {
+  std::vector<pollfd> channels;
+  channels.reserve(seats_.size());
+  for (const Seat& seat : seats_) channels.push_back({seat.worker ? seat.worker->channel() : -1, POLLIN, 0});
+  poll(channels.data(), channels.size(), 20);
+  for (std::size_t i = 0; i < seats_.size() && !interrupted(); ++i) {
+    if (seats_[i].worker) attend(seats_[i], channels[i].revents != 0);
+  }
+}
+
+void Supervisor::attend(Seat& seat, bool readable) {
+  WorkerHandle& worker = *seat.worker;
+  if (readable && !worker.reader().receive(worker.channel())) {
+    worker.process().stop();
+    return lose_worker(seat, "crash", "the process " + worker.process().describe_end());
+  }
+  if (const std::optional<std::string> line = worker.reader().next_line()) return receive(seat, *line);
+  // Creating a CUDA context may take longer than any kernel should.
+  const double limit = seat.ready ? options_.timeout : std::max(options_.timeout, Options::default_timeout);
+  if (worker.seconds_in_call() > limit) {
+    worker.process().stop();
+    lose_worker(seat, "timeout", fmt::format("no answer within {} s", limit));
+  }
+}
+
+void Supervisor::receive(Seat& seat, const std::string& line) {
+  const auto kind = static_cast<Reply>(line[0]);
+  const std::string_view text = std::string_view(line).substr(std::min<std::size_t>(line.size(), 1));
+  if (kind == Reply::ready && !seat.ready) {
+    seat.ready = true;
+    info_ = run_info_from_json(text);
+    seat.worker->take_log();
+    return;
+  }
+  if (kind == Reply::unusable) {
+    if (!seat.job) throw UsageError(std::string(text));
+    return lose_worker(seat, "crash", std::string(text));
+  }
+
+  CaseResult result;
+  try {
+    result = case_result_from_json(text);
+  } catch (const std::runtime_error&) {
+    return lose_worker(seat, "crash", "the process sent a garbled reply");
+  }
+  if (kind == Reply::locate && seat.job && !seat.job->unlocated) {
+    queue_.push_front({seat.job->index, std::move(result)});
+  } else {
+    finish(seat, std::move(result));
+  }
+  if (kind != Reply::result) seat = {};
+}
+
+void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& what) {
+  const std::string message = fmt::format("{}, {}", what, seat.worker->activity());
+  if (!seat.ready)
+    throw UsageError(fmt::format("cannot start {}: {}. {}", options_.impl, message, seat.worker->take_log()));
+  if (seat.job) {
+    CaseResult result = blank_result((*cases_)[seat.job->index]);
+    result.status = Status::fail;
+    result.checks.push_back({check, Status::fail, message});
+    finish(seat, std::move(result));
+  }
+  seat = {};
+}
+
+void Supervisor::finish(Seat& seat, CaseResult result) {
+  std::optional<Job> job = std::exchange(seat.job, std::nullopt);
+  if (!job) return;
+  // A fault that does not come again was still a fault.
+  if (job->unlocated && result.status != Status::fail) result = std::move(*job->unlocated);
+  std::string log = seat.worker->take_log();
+  if (result.status == Status::fail || options_.verbose) result.log = std::move(log);
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - seat.started).count();
+  (*on_result_)(job->index, std::move(result));
+}
+
+}  // namespace conformance

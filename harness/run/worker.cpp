@@ -1,0 +1,97 @@
+#include "harness/run/worker.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "harness/check/case_check.hpp"
+#include "harness/run/protocol.hpp"
+#include "reports/json_report.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+void prepare_process() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core_files{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_files);
+  fcntl(channel_descriptor, F_SETFD, FD_CLOEXEC);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  // The references' temporaries would otherwise be unmapped and faulted in again for every tile.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
+void reply(Reply kind, const std::string& text) {
+  send_line(channel_descriptor, static_cast<char>(kind) + text);
+}
+
+Implementation load_watched(const Options& options, Heartbeat& heartbeat) {
+  const InImplementation inside(heartbeat, "loading");
+  return load_implementation(options.impl, options.backend);
+}
+
+void serve(const Options& options, Heartbeat& heartbeat) {
+  Session session(load_watched(options, heartbeat), {options.grade, options.seed, options.worker_threads},
+                  heartbeat);
+  RunInfo info;
+  info.backend = session.runtime().is_emulated() ? "emulator" : "cuda";
+  info.device = session.runtime().device_name();
+  info.versions["backend"] = session.runtime().version();
+  reply(Reply::ready, to_json_text(info));
+
+  LineReader reader;
+  while (reader.receive(channel_descriptor)) {
+    while (const std::optional<std::string> line = reader.next_line()) {
+      const Request request = decode_request(*line);
+      session.locating = request.locating;
+      const CaseResult result = check_case(session, request.item);
+      std::fflush(stdout);
+      reply(!session.faulted         ? Reply::result
+            : session.wants_locating ? Reply::locate
+                                     : Reply::last_result,
+            to_json_text(result));
+      if (session.faulted) std::_Exit(0);
+    }
+  }
+}
+
+}  // namespace
+
+int serve_as_worker(const Options& options) {
+  prepare_process();
+  void* shared =
+      mmap(nullptr, sizeof(Heartbeat), PROT_READ | PROT_WRITE, MAP_SHARED, heartbeat_descriptor, 0);
+  if (shared == MAP_FAILED) return 2;
+  try {
+    serve(options, *static_cast<Heartbeat*>(shared));
+    return 0;
+  } catch (const InputError& error) {
+    reply(Reply::unusable, printable(fmt::format("a case's files changed during the run: {}", error.what())));
+  } catch (const std::exception& error) {
+    reply(Reply::unusable, printable(error.what()));
+  }
+  return 2;
+}
+
+int run_sanitizer_batch(const Options& options, const std::filesystem::path& requests) {
+  Heartbeat unwatched;
+  Session session(load_implementation(options.impl, options.backend, true),
+                  {options.grade, options.seed, 1, true}, unwatched);
+  std::ifstream file(requests);
+  for (std::string line; std::getline(file, line);) {
+    const CaseResult result = check_case(session, decode_request(line).item);
+    if (result.status == Status::skip) fmt::print("not run: {}\n", result.message);
+    if (result.status == Status::skip || session.faulted) return 1;
+  }
+  return file.eof() ? 0 : 2;
+}
+
+}  // namespace conformance

@@ -1,0 +1,13 @@
+// The process that fills, runs and checks cases. It lives until the implementation faults, crashes or hangs.
+#pragma once
+
+#include "harness/run/options.hpp"
+
+namespace conformance {
+
+int serve_as_worker(const Options& options);
+
+/// Runs each case of a file of requests once, for compute-sanitizer to watch.
+int run_sanitizer_batch(const Options& options, const std::filesystem::path& requests);
+
+}  // namespace conformance

@@ -1,0 +1,81 @@
+// The emulator side of kernel.cuh. cuda.cuh documents the functions that both sides have.
+#pragma once
+
+#include <conformance/plugin.h>
+
+#include <conformance/kernel/emulated_float.hpp>
+#include <conformance/kernel/emulated_threads.hpp>
+#include <stdexcept>
+
+// CUDA declares these names globally.
+using namespace conformance::emulator_build::intrinsics;
+
+#include <conformance/kernel/launch_shape.hpp>
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+// A static array would keep the last block's data and hide a missing write, so arrays come from an arena.
+#define CONFORMANCE_SHARED(type, name, count) \
+  static char name##_key;                     \
+  auto* const name = static_cast<type*>(      \
+      ::conformance::emulator_services->shared(&name##_key, #name, sizeof(type) * (count), alignof(type)))
+
+namespace conformance::inline emulator_build {
+
+inline std::uint32_t attach_to(const ConformanceHost& host) {
+  emulator_services = host.emulator;
+  return CONFORMANCE_TARGET_EMULATOR;
+}
+
+inline int multiprocessor_count() { return static_cast<int>(emulator_services->multiprocessors); }
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments... arguments) {
+  const auto body = [=] { kernel(arguments...); };
+  using Body = std::remove_const_t<decltype(body)>;
+  const ConformanceLaunch request{sizeof(ConformanceLaunch),
+                                  {shape.grid.x, shape.grid.y, shape.grid.z},
+                                  {shape.block.x, shape.block.y, shape.block.z},
+                                  shape.shared_bytes,
+                                  shape.stream,
+                                  [](const void* copy) { (*static_cast<const Body*>(copy))(); },
+                                  [](void* copy) { delete static_cast<Body*>(copy); },
+                                  new Body(body)};
+  if (const char* broken_limit = emulator_services->launch(&request)) throw std::runtime_error(broken_limit);
+}
+
+inline void memset_async(void* address, int byte, std::size_t bytes, void* stream) {
+  emulator_services->memset_async(address, byte, bytes, stream);
+}
+
+inline void await_predecessor() {}
+
+template <class T>
+T* dynamic_shared() {
+  return static_cast<T*>(emulator_services->shared(nullptr, "dynamic shared memory", 0, 16));
+}
+
+inline float approximate_reciprocal(float x) { return 1.0F / x; }
+
+template <std::size_t Bytes>
+void copy_aligned(void* to, const void* from) {
+  // x86 would let a misaligned access through.
+  if (reinterpret_cast<std::uintptr_t>(from) % Bytes != 0) emulator_services->misaligned(from, Bytes);
+  if (reinterpret_cast<std::uintptr_t>(to) % Bytes != 0) emulator_services->misaligned(to, Bytes);
+  std::memcpy(to, from, Bytes);
+}
+
+inline void round_pair(__half* to, float low, float high) {
+  to[0] = __float2half_rn(low);
+  to[1] = __float2half_rn(high);
+}
+inline void round_pair(__nv_bfloat16* to, float low, float high) {
+  to[0] = __float2bfloat16_rn(low);
+  to[1] = __float2bfloat16_rn(high);
+}
+
+}  // namespace conformance::inline emulator_build

@@ -1,0 +1,74 @@
+// CUDA's 16-bit float types and arithmetic intrinsics for the emulator. Build with -ffp-contract=off.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace conformance::inline emulator_build::intrinsics {
+
+struct __half {
+  std::uint16_t bits;
+};
+struct __nv_bfloat16 {
+  std::uint16_t bits;
+};
+
+inline std::uint32_t __float_as_uint(float x) { return std::bit_cast<std::uint32_t>(x); }
+inline std::int32_t __float_as_int(float x) { return std::bit_cast<std::int32_t>(x); }
+inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+inline float __int_as_float(std::int32_t bits) { return std::bit_cast<float>(bits); }
+inline __half __ushort_as_half(std::uint16_t bits) { return {bits}; }
+inline __nv_bfloat16 __ushort_as_bfloat16(std::uint16_t bits) { return {bits}; }
+inline std::uint16_t __half_as_ushort(__half x) { return x.bits; }
+inline std::uint16_t __bfloat16_as_ushort(__nv_bfloat16 x) { return x.bits; }
+
+inline float __bfloat162float(__nv_bfloat16 x) { return __uint_as_float(std::uint32_t{x.bits} << 16); }
+
+inline __nv_bfloat16 __float2bfloat16_rn(float x) {
+  if (std::isnan(x)) return {0x7FFF};
+  const std::uint32_t bits = __float_as_uint(x);
+  return {static_cast<std::uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)};
+}
+
+inline float __half2float(__half x) {
+  const std::uint32_t sign = (x.bits & 0x8000U) << 16;
+  const std::uint32_t magnitude = x.bits & 0x7FFFU;
+  if (magnitude < 0x0400)
+    return __uint_as_float(sign | __float_as_uint(static_cast<float>(magnitude) * 0x1p-24F));
+  const std::uint32_t rebias = magnitude >= 0x7C00 ? 224 : 112;
+  return __uint_as_float(sign | ((magnitude << 13) + (rebias << 23)));
+}
+
+inline __half __float2half_rn(float x) {
+  if (std::isnan(x)) return {0x7FFF};
+  const float size = std::fabs(x);
+  const std::uint32_t bits = __float_as_uint(size);
+  std::uint32_t magnitude = 0x7C00;
+  if (size < 0x1p-14F) {
+    // Floats in [0.5, 1) are spaced like float16 subnormals, so the addition does the rounding.
+    magnitude = __float_as_uint(size + 0.5F) - __float_as_uint(0.5F);
+  } else if (size < 65520.0F) {
+    magnitude = (bits - (112U << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13;
+  }
+  return {static_cast<std::uint16_t>(((__float_as_uint(x) >> 16) & 0x8000U) | magnitude)};
+}
+
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
+inline float __frcp_rn(float x) { return 1.0F / x; }
+inline float __fdividef(float a, float b) { return a * (1.0F / b); }
+inline float rsqrtf(float x) { return static_cast<float>(1.0 / std::sqrt(static_cast<double>(x))); }
+
+inline int __popc(std::uint32_t x) { return std::popcount(x); }
+inline int __ffs(int x) { return x == 0 ? 0 : std::countr_zero(static_cast<std::uint32_t>(x)) + 1; }
+inline int __clz(int x) { return std::countl_zero(static_cast<std::uint32_t>(x)); }
+
+using std::isfinite;
+using std::isinf;
+using std::isnan;
+
+}  // namespace conformance::inline emulator_build::intrinsics

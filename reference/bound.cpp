@@ -1,0 +1,241 @@
+// Errors are counted in units of u = 2^-24. One ulp is at most 2u of a value. CUDA documents 2 ulp for expf,
+// rsqrtf and division (in its less exact mode), and 1 ulp for logf, log1pf and sqrtf.
+#include "reference/bound.hpp"
+
+#include <bit>
+
+#include "reference/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+constexpr double division_units = 4;
+constexpr double exp_units = 4;
+constexpr Bound certain_nan{std::numeric_limits<double>::quiet_NaN(), 0};
+
+/// What __expf adds to expf: it is documented at 2 + floor(|1.173 x|) ulp.
+double fast_exp_units(double x) { return 2 * std::floor(1.173 * std::min(std::fabs(x), 128.0)); }
+
+Bound spanning(double low, double high) {
+  if (std::bit_cast<std::uint64_t>(low) == std::bit_cast<std::uint64_t>(high)) return {low, 0};
+  if (!std::isfinite(low) || !std::isfinite(high)) return Bound::unconstrained();
+  // Widened by float64's error in the midpoint, which also lets in both zeros at an end that is zero.
+  return {(low + high) / 2, (high - low) / 2 * (1 + 0x1p-50) + 0x1p-200};
+}
+
+/// The product's exact range. Non-finite factors make it certain, or leave it open.
+Bound exact_product(Bound a, Bound b) {
+  if (std::isnan(a.value) || std::isnan(b.value)) return certain_nan;
+  if (a.is_unconstrained() || b.is_unconstrained()) return Bound::unconstrained();
+  if (std::isinf(a.value) || std::isinf(b.value)) {
+    const Bound other = std::isinf(a.value) ? b : a;
+    return other.holds_zero() && other.radius > 0 ? Bound::unconstrained() : Bound{a.value * b.value, 0};
+  }
+  return {a.value * b.value, std::fabs(a.value) * b.radius + a.radius * b.reach()};
+}
+
+Bound exact_sum(Bound a, Bound b) {
+  if (std::isnan(a.value) || std::isnan(b.value)) return certain_nan;
+  if (a.is_unconstrained() || b.is_unconstrained()) return Bound::unconstrained();
+  const double value = a.value + b.value;
+  return {value, std::isfinite(value) ? a.radius + b.radius : 0};
+}
+
+}  // namespace
+
+Arithmetic::Arithmetic(Grade grade, DType storage)
+    : grade_(grade),
+      flushes_(grade != Grade::strict),
+      underflow_error_(flushes_ ? 0x1p-126 : 0x1p-150),
+      overflow_limit_(FloatFormat(DType::float32).largest() * (1 + 0x1p-25)) {
+  if (grade == Grade::storage && (storage == DType::float16 || storage == DType::bfloat16)) {
+    const FloatFormat format(storage);
+    storage_unit_ = format.unit_roundoff() * (1 + 0x1p-20);
+    underflow_limit_ = format.smallest_normal();
+    underflow_error_ = std::max(underflow_error_, format.smallest_subnormal() / 2);
+    overflow_limit_ = format.largest() * (1 + format.unit_roundoff() / 2);
+  }
+}
+
+Arithmetic Arithmetic::without_overflow() const {
+  Arithmetic wide = *this;
+  wide.overflow_limit_ = 0x1p500;
+  return wide;
+}
+
+Bound Arithmetic::rounded(Bound exact, double units) const {
+  if (!std::isfinite(exact.reach())) return exact;
+  exact.radius += (units * unit + storage_unit_) * exact.reach();
+  if (exact.floor() < underflow_limit_) {
+    // Among subnormals an error of n units is n half steps, and a flush loses no more than the value.
+    exact.radius += std::min(exact.reach(), underflow_error_ + (units - 1) * 0x1p-150);
+  }
+  return exact;
+}
+
+Bound Arithmetic::add(Bound a, Bound b) const {
+  const Bound exact = exact_sum(a, b);
+  return !std::isnan(a.value) && !std::isnan(b.value) && (is_lost(a) || is_lost(b)) ? Bound::unconstrained()
+                                                                                    : rounded(exact, 1);
+}
+
+Bound Arithmetic::product(std::span<const Bound> factors) const {
+  const double growth = 1 + unit + storage_unit_;
+  double value = 1;
+  double reach = 1;
+  // No partial product can lie outside these two.
+  double largest = 1;
+  double smallest = 1;
+  double roundings = 1;
+  for (const Bound& factor : factors) {
+    value *= factor.value;
+    reach *= factor.reach();
+    largest *= std::max(factor.reach(), 1.0);
+    smallest *= std::min(factor.floor(), 1.0);
+    roundings *= growth;
+  }
+  const Bound plain{value, reach * (roundings / growth) - std::fabs(value)};
+  const bool ordinary = largest * roundings < overflow_limit_ && smallest > underflow_limit_ * roundings;
+  return ordinary ? plain : edge_product(factors, plain);
+}
+
+Bound Arithmetic::edge_product(std::span<const Bound> factors, Bound plain) const {
+  const auto any = [&](auto predicate) { return std::ranges::any_of(factors, predicate); };
+  if (any([](Bound x) { return std::isnan(x.value); })) return certain_nan;
+  const bool infinite = any([](Bound x) { return std::isinf(x.value); });
+  if (infinite && any([](Bound x) { return x.is_exact_zero(); })) return certain_nan;
+  if (any([&](Bound x) { return is_lost(x) || (infinite && x.holds_zero()); })) return Bound::unconstrained();
+
+  // Every subset of the factors is a partial product in some association.
+  const double slack = 1 + static_cast<double>(factors.size()) * (unit + storage_unit_);
+  const unsigned whole = (1U << factors.size()) - 1;
+  double underflow = 0;
+  double worst_underflow = 0;
+  for (unsigned subset = 3; subset <= whole; ++subset) {
+    if (std::has_single_bit(subset)) continue;
+    double reach = slack;
+    double floor = 1 / slack;
+    double rest = slack;
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      const bool inside = (subset >> i & 1U) != 0;
+      (inside ? reach : rest) *= factors[i].reach();
+      if (inside) floor *= factors[i].floor();
+    }
+    if (infinite) {
+      if (floor <= underflow_error_) return Bound::unconstrained();
+    } else if (subset != whole && reach >= overflow_limit_) {
+      return Bound::unconstrained();
+    } else if (floor < underflow_limit_) {
+      const double error = std::min(reach, underflow_error_) * rest;
+      underflow += error;
+      worst_underflow = std::max(worst_underflow, error);
+    }
+  }
+  if (infinite) return {plain.value, 0};
+  // One association has only n - 1 partial products.
+  return {plain.value,
+          plain.radius + std::min(underflow, worst_underflow * static_cast<double>(factors.size() - 1))};
+}
+
+Bound Arithmetic::sum(double values, double radii, double magnitudes, std::int64_t terms) const {
+  if (radii == infinity) return Bound::unconstrained();
+  if (!std::isfinite(values)) return {values, 0};
+  if (terms <= 1) return {values, radii};
+  // Any order errs by at most (n - 1) u times the magnitudes, whatever n (Jeannerod and Rump, 2013). Constant
+  // rows do approach this, so a bound that grows as the root of n would reject correct kernels.
+  const double reach = magnitudes + radii;
+  const auto additions = static_cast<double>(terms - 1);
+  const double error = additions * unit * reach + (flushes_ ? std::min(additions * 0x1p-126, reach) : 0);
+  if (reach + error >= overflow_limit_) return Bound::unconstrained();
+  // Eager libraries accumulate in float32 and store only the total.
+  const Bound total{values, radii + error};
+  return storage_unit_ > 0 ? rounded(total, 1) : total;
+}
+
+Bound Arithmetic::divide(Bound a, Bound b) const {
+  if (std::isnan(a.value) || std::isnan(b.value)) return certain_nan;
+  if (is_lost(a) || is_lost(b)) return Bound::unconstrained();
+  if (b.holds_zero() && (b.radius > 0 || (a.holds_zero() && a.radius > 0))) return Bound::unconstrained();
+  const double value = a.value / b.value;
+  if (!std::isfinite(value) || std::isinf(b.value)) return {value, 0};
+  return rounded({value, (a.radius + std::fabs(value) * b.radius) / b.floor()}, division_units);
+}
+
+Bound Arithmetic::rsqrt(Bound x) const {
+  if (is_lost(x) || (x.holds_zero() && x.radius > 0)) return Bound::unconstrained();
+  const double value = 1 / std::sqrt(x.value);
+  if (!std::isfinite(value) || value == 0) return {value, 0};
+  // The looser of its two spellings: a root (1 ulp, stored at the storage grade) and then a division.
+  const double radius = 1 / std::sqrt(x.low()) - value;
+  return rounded({value, radius + storage_unit_ * (value + radius)}, 2 + division_units);
+}
+
+/// Widens the bound of a formula that is `accurate` in the lower tail by what the grade allows there.
+Bound Arithmetic::in_tail(Bound x, Bound exact, Bound accurate, double absolute_error) const {
+  // From zero to twice the true value. Formulas that form 1 + exp(x) give zero from about -17 down.
+  const double zero_or_twice = exact.reach() + exact.radius;
+  double radius = accurate.radius;
+  if (exact.floor() < 0x1p-126) radius = std::max(radius, zero_or_twice);
+  // Two ulp of a subnormal exponential. Far below them every library returns zero.
+  if (exact.floor() < 0x1p-126 && exact.reach() > 0x1p-155) radius += 0x1p-148;
+  if (grade_ != Grade::strict)
+    radius = x.high() < -18 ? std::max(radius, zero_or_twice) : radius + absolute_error;
+  return {exact.value, radius};
+}
+
+Bound Arithmetic::sigmoid(Bound x) const {
+  if (is_lost(x)) return Bound::unconstrained();
+  const double decayed = std::exp(-std::fabs(x.value));
+  const double upper = 1 / (1 + decayed);
+  const double value = x.value >= 0 ? upper : decayed * upper;
+  if (!std::isfinite(x.value)) return {value, 0};
+
+  // The slope changes by at most a factor exp(r) <= 1 + 2r over a distance r < 1.
+  const double slope = x.radius < 1 ? decayed * upper * upper * (1 + 2 * x.radius) : std::exp(-x.floor());
+  const Bound exact{value, slope * x.radius};
+  // In 1 / (1 + exp(-x)) and in exp(x) / (1 + exp(x)), the exponential's error arrives times 1 - sigmoid.
+  // Then come an addition, a division and, where that is a reciprocal, a multiplication.
+  const double exponential = exp_units + (grade_ == Grade::strict ? 0 : fast_exp_units(x.value));
+  const double units = exponential * (1 - value) + 2 + division_units;
+  const Bound accurate{value, exact.radius + units * unit * exact.reach()};
+  // With every step stored, 1 - 1 / (1 + exp(x)) loses u/4, u and u/2, and the difference is rounded too.
+  return in_tail(x, exact, accurate, 3 * (unit + storage_unit_));
+}
+
+Bound Arithmetic::softplus(Bound x) const {
+  if (is_lost(x)) return Bound::unconstrained();
+  const double decayed = std::exp(-std::fabs(x.value));
+  const double value = std::max(x.value, 0.0) + std::log1p(decayed);
+  if (!std::isfinite(x.value)) return {value, 0};
+
+  const double centre_slope = (x.value >= 0 ? 1 : decayed) / (1 + decayed);
+  const double slope = x.radius < 1 ? centre_slope * (1 + 2 * x.radius) : std::exp(std::min(x.high(), 0.0));
+  const Bound exact{value, slope * x.radius};
+  // The worst accurate formula is x + log(exp(-x) + 1) just above 0: the exponential's 2u, the sum's u and
+  // the logarithm's 1.39u against a result of 0.69, and one more rounding, make 7.3u. log1p(exp(x)) makes 6u.
+  // __logf adds 2 ulp outside [0.5, 2], and __expf its excess times the slope.
+  const double units = grade_ == Grade::strict ? 8 : 8 + 4;
+  const double fast_exp = grade_ == Grade::strict ? 0 : fast_exp_units(x.value) * unit * slope;
+  const Bound accurate{value, exact.radius + fast_exp + (units * unit + 2 * storage_unit_) * exact.reach()};
+  // The rounding of 1 + exp(x), and __logf's documented 2^-21.41 on [0.5, 2].
+  return in_tail(x, exact, accurate, unit + 3.589e-7 + 2 * storage_unit_);
+}
+
+Bound Arithmetic::round_to(DType dtype, Bound x) const {
+  if (x.is_unconstrained() || !std::isfinite(x.value)) return x;
+  const FloatFormat format(dtype);
+  const double low = format.round(x.low());
+  const double high = x.radius == 0 ? low : format.round(x.high());
+  const bool flushed_down = flushes_ && x.low() > 0 && x.low() < 0x1p-126;
+  const bool flushed_up = flushes_ && x.high() < 0 && x.high() > -0x1p-126;
+  return spanning(flushed_down ? 0.0 : low, flushed_up ? -0.0 : high);
+}
+
+// float64 holds a product of two float32 values exactly, and has enough bits that rounding a sum twice is
+// harmless.
+Bound Arithmetic::add_in(DType dtype, Bound a, Bound b) const { return round_to(dtype, exact_sum(a, b)); }
+Bound Arithmetic::multiply_in(DType dtype, Bound a, Bound b) const {
+  return round_to(dtype, exact_product(a, b));
+}
+
+}  // namespace conformance

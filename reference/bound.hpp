@@ -1,0 +1,83 @@
+// The bound arithmetic on one number: what any correct float32 evaluation can make of each operation.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <conformance/dtype.hpp>
+#include <limits>
+#include <span>
+
+#include "reference/grade.hpp"
+
+namespace conformance {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// The true value, and how far from it an evaluation may be. NaN and the infinities are certain, with radius
+/// 0.
+struct Bound {
+  double value = 0;
+  double radius = 0;
+
+  static constexpr Bound unconstrained() { return {0, infinity}; }
+  bool is_unconstrained() const { return radius == infinity; }
+  bool is_exact_zero() const { return value == 0 && radius == 0; }
+  bool holds_zero() const { return std::fabs(value) <= radius; }
+  /// The largest and the smallest magnitude in the interval.
+  double reach() const { return std::fabs(value) + radius; }
+  double floor() const { return std::max(std::fabs(value) - radius, 0.0); }
+  // Adding a zero radius would lose the sign of -0.
+  double low() const { return radius == 0 ? value : value - radius; }
+  double high() const { return radius == 0 ? value : value + radius; }
+};
+
+/// The rules at one grade, for an operator whose tensors have the type `storage`.
+class Arithmetic {
+ public:
+  /// float32's unit roundoff. The margin covers the reference's own float64 errors, which are 2^-29 of it.
+  static constexpr double unit = 0x1p-24 * (1 + 0x1p-20);
+
+  Arithmetic(Grade grade, DType storage);
+
+  Grade grade() const { return grade_; }
+  /// Intermediates from this magnitude up may be infinite.
+  double overflow_limit() const { return overflow_limit_; }
+  /// The same rules for an evaluation that rescales or widens, and so never overflows.
+  Arithmetic without_overflow() const;
+
+  /// A stored value, as an evaluation reads it.
+  Bound load(double x) const { return {x, flushes_ && std::fabs(x) < 0x1p-126 ? std::fabs(x) : 0}; }
+
+  Bound add(Bound a, Bound b) const;
+  /// In any association, with or without fused multiply-add.
+  Bound product(std::span<const Bound> factors) const;
+  /// In any order, given the sums of the terms' values, radii and magnitudes.
+  Bound sum(double values, double radii, double magnitudes, std::int64_t terms) const;
+  Bound divide(Bound a, Bound b) const;
+  Bound rsqrt(Bound x) const;
+  Bound sigmoid(Bound x) const;
+  Bound softplus(Bound x) const;
+
+  // For contracts that fix a rounding. Exact operands give an exact result.
+  Bound round_to(DType dtype, Bound x) const;
+  Bound add_in(DType dtype, Bound a, Bound b) const;
+  Bound multiply_in(DType dtype, Bound a, Bound b) const;
+
+ private:
+  bool in_range(Bound x) const { return x.reach() < overflow_limit_; }
+  /// A finite intermediate beyond the range is infinite in one evaluation and finite in another.
+  bool is_lost(Bound x) const { return std::isfinite(x.value) && !in_range(x); }
+  /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
+  Bound rounded(Bound exact, double units) const;
+  Bound edge_product(std::span<const Bound> factors, Bound plain) const;
+  Bound in_tail(Bound x, Bound exact, Bound accurate, double absolute_error) const;
+
+  Grade grade_;
+  bool flushes_;
+  double storage_unit_ = 0;
+  double underflow_limit_ = 0x1p-126;
+  double underflow_error_;
+  double overflow_limit_;
+};
+
+}  // namespace conformance

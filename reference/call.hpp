@@ -1,0 +1,53 @@
+// One use of an operator: its attributes, its inputs and the outputs that are asked for.
+#pragma once
+
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <variant>
+
+#include "reference/tensor.hpp"
+
+namespace conformance {
+
+/// Floats are float32 values, as in ONNX.
+using Attribute = std::variant<std::int64_t, double, std::string>;
+using Attributes = std::map<std::string, Attribute>;
+
+/// The contract refuses the call.
+struct Rejection : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void reject_if(bool condition, const char* reason) {
+  if (condition) throw Rejection(reason);
+}
+
+struct Call {
+  Attributes attributes;
+  Tensors inputs;
+  std::map<std::string, TensorSpec> outputs;
+
+  bool has(const std::string& input_name) const { return inputs.contains(input_name); }
+  bool wants(const std::string& output_name) const { return outputs.contains(output_name); }
+
+  // A missing input or attribute rejects the call.
+  const Tensor& input(const std::string& name) const { return find(inputs, name); }
+  std::int64_t integer(const std::string& name) const {
+    return std::get<std::int64_t>(find(attributes, name));
+  }
+  double real(const std::string& name) const { return std::get<double>(find(attributes, name)); }
+  const std::string& text(const std::string& name) const {
+    return std::get<std::string>(find(attributes, name));
+  }
+
+ private:
+  template <class Value>
+  static const Value& find(const std::map<std::string, Value>& items, const std::string& name) {
+    const auto found = items.find(name);
+    if (found == items.end()) throw Rejection(name + " is missing");
+    return found->second;
+  }
+};
+
+}  // namespace conformance

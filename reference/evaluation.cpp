@@ -1,0 +1,19 @@
+#include "reference/evaluation.hpp"
+
+#include "reference/number_format.hpp"
+
+namespace conformance {
+
+Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
+  const std::vector<std::byte> bytes = tensor.read(0, tensor.size());
+  const FloatFormat format(tensor.dtype);
+  const std::size_t size = size_of(tensor.dtype);
+  Bounded loaded(rules_, columns == 0 ? 0 : tensor.size() / columns, columns);
+  for (Eigen::Index i = 0; i < loaded.size(); ++i) {
+    const std::uint64_t bits = load_bits(bytes.data(), static_cast<std::size_t>(i), size);
+    loaded.set(i, rules_.load(format.decode(static_cast<std::uint32_t>(bits))));
+  }
+  return loaded;
+}
+
+}  // namespace conformance

@@ -1,0 +1,44 @@
+// A reference's workbench: it loads a call's inputs as bounds and collects what the outputs must be.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reference/bounded.hpp"
+#include "reference/tensor.hpp"
+
+namespace conformance {
+
+/// The sign of a zero is fixed by a product or a single sum, but not by a sum in any order.
+enum class ZeroSign : std::uint8_t { checked, free };
+
+struct Expectation {
+  std::string output;
+  Bounded bounds;  ///< In the output's row-major order.
+  ZeroSign zero_sign;
+  /// A second outcome that the contract also allows.
+  std::optional<Bounded> alternative;
+};
+
+class Evaluation {
+ public:
+  explicit Evaluation(const Arithmetic& rules) : rules_(rules) {}
+
+  const Arithmetic& rules() const { return rules_; }
+  /// A float tensor as a matrix of that many columns.
+  Bounded load(const Tensor& tensor, std::int64_t columns) const;
+  Bounded constant(double value) const { return {rules_, rules_.load(value)}; }
+
+  void expect(std::string output, Bounded bounds, ZeroSign zero_sign,
+              std::optional<Bounded> alternative = {}) {
+    expectations_.push_back({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
+  }
+  const std::vector<Expectation>& expectations() const { return expectations_; }
+
+ private:
+  Arithmetic rules_;
+  std::vector<Expectation> expectations_;
+};
+
+}  // namespace conformance

@@ -1,0 +1,127 @@
+// Element encodings. Rounding goes from float64 straight to the target, so nothing is rounded twice.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <conformance/dtype.hpp>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string>
+
+namespace conformance {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
+/// float32, float16 or bfloat16.
+class FloatFormat {
+ public:
+  constexpr explicit FloatFormat(DType dtype)
+      : fraction_bits_(dtype == DType::float16    ? 10
+                       : dtype == DType::bfloat16 ? 7
+                                                  : 23),
+        bias_(dtype == DType::float16 ? 15 : 127),
+        sign_(dtype == DType::float32 ? 0x80000000U : 0x8000U),
+        infinity_(static_cast<std::uint32_t>(2 * bias_ + 1) << fraction_bits_) {}
+
+  constexpr double unit_roundoff() const { return power_of_two(-fraction_bits_ - 1); }
+  constexpr double smallest_normal() const { return power_of_two(1 - bias_); }
+  constexpr double smallest_subnormal() const { return power_of_two(1 - bias_ - fraction_bits_); }
+  constexpr double largest() const { return power_of_two(bias_ + 1) * (1 - unit_roundoff()); }
+  constexpr bool is_nan(std::uint32_t bits) const { return (bits & ~sign_) > infinity_; }
+
+  /// To nearest with ties to even, keeping subnormals and overflowing to infinity.
+  std::uint32_t encode(double x) const {
+    const double size = std::fabs(x);
+    const auto bits = std::bit_cast<std::uint64_t>(size);
+    const std::uint32_t sign = std::signbit(x) ? sign_ : 0;
+    const int dropped = 52 - fraction_bits_;
+    if (size >= smallest_normal()) {
+      const std::uint64_t rounded =
+          (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+      return sign | static_cast<std::uint32_t>(std::min<std::uint64_t>(rounded - rebias(), infinity_));
+    }
+    if (std::isnan(x)) return infinity_ | 1U << (fraction_bits_ - 1);
+    // Doubles from this one up are spaced like the subnormals, so the addition does the rounding.
+    return sign |
+           static_cast<std::uint32_t>(std::bit_cast<std::uint64_t>(size + smallest_subnormal() * 0x1p52));
+  }
+
+  double decode(std::uint32_t bits) const {
+    const std::uint32_t magnitude = bits & ~sign_;
+    auto size = std::bit_cast<double>((magnitude + rebias()) << (52 - fraction_bits_));
+    if (magnitude >> fraction_bits_ == 0) size = magnitude * smallest_subnormal();
+    if (magnitude == infinity_) size = std::numeric_limits<double>::infinity();
+    if (magnitude > infinity_) return std::numeric_limits<double>::quiet_NaN();
+    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) |
+                                 static_cast<std::uint64_t>(bits != magnitude) << 63);
+  }
+
+  double round(double x) const { return decode(encode(x)); }
+
+  /// The position among the format's values, with -0 at -1 and +0 at 0.
+  constexpr std::int64_t order(std::uint32_t bits) const {
+    return static_cast<std::int64_t>(bits & ~sign_) ^ -static_cast<std::int64_t>((bits & sign_) != 0);
+  }
+
+  /// Steps from one value to another. The zeros count as one value.
+  constexpr std::int64_t ulps_between(std::uint32_t a, std::uint32_t b) const {
+    const std::int64_t first = a & ~sign_;
+    const std::int64_t second = b & ~sign_;
+    return ((a ^ b) & sign_) != 0 ? first + second : std::max(first, second) - std::min(first, second);
+  }
+
+ private:
+  constexpr std::uint64_t rebias() const {
+    return static_cast<std::uint64_t>(1023 - bias_) << fraction_bits_;
+  }
+
+  int fraction_bits_;
+  int bias_;
+  std::uint32_t sign_;
+  std::uint32_t infinity_;
+};
+
+/// Element `index` of an array of `size`-byte elements, zero-extended.
+inline std::uint64_t load_bits(const std::byte* data, std::size_t index, std::size_t size) {
+  const auto load = [&]<class Word>(Word word) -> std::uint64_t {
+    std::memcpy(&word, data + index * sizeof(Word), sizeof(Word));
+    return word;
+  };
+  if (size == 2) return load(std::uint16_t{});
+  if (size == 4) return load(std::uint32_t{});
+  return size == 1 ? load(std::uint8_t{}) : load(std::uint64_t{});
+}
+
+inline void store_bits(std::byte* data, std::size_t index, std::size_t size, std::uint64_t bits) {
+  const auto store = [&]<class Word>(Word) { std::memcpy(data + index * sizeof(Word), &bits, sizeof(Word)); };
+  if (size == 2) return store(std::uint16_t{});
+  if (size == 4) return store(std::uint32_t{});
+  return size == 1 ? store(std::uint8_t{}) : store(std::uint64_t{});
+}
+
+/// For any float type.
+inline std::uint64_t encode_float(DType dtype, double x) {
+  return dtype == DType::float64 ? std::bit_cast<std::uint64_t>(x) : FloatFormat(dtype).encode(x);
+}
+inline double decode_float(DType dtype, std::uint64_t bits) {
+  return dtype == DType::float64 ? std::bit_cast<double>(bits)
+                                 : FloatFormat(dtype).decode(static_cast<std::uint32_t>(bits));
+}
+
+inline std::int64_t decode_integer(DType dtype, std::uint64_t bits) {
+  const int unused = dtype == DType::uint8 ? 0 : 64 - info_of(dtype).bits;
+  return static_cast<std::int64_t>(bits << unused) >> unused;
+}
+
+/// The shortest text that identifies the number.
+std::string number_text(double x);
+std::string element_text(DType dtype, std::uint64_t bits);
+std::string bits_text(DType dtype, std::uint64_t bits);
+
+}  // namespace conformance

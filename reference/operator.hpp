@@ -1,0 +1,86 @@
+// What is right: an operator's signature, shape rules and reference.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reference/call.hpp"
+#include "reference/program.hpp"
+#include "reference/rows.hpp"
+
+namespace conformance {
+
+class Evaluation;
+
+inline constexpr std::int64_t largest_int32 = 0x7FFFFFFF;
+
+struct InputParameter {
+  std::string name;
+  std::optional<DType> dtype{};  ///< Without one it is T: float32, float16 or bfloat16, the same throughout.
+  bool optional = false;
+};
+
+struct OutputParameter {
+  std::string name;
+  /// Inputs whose buffer this output can take when the two are alike and the implementation promises it.
+  std::vector<std::string> in_place_over{};
+  bool optional = false;
+};
+
+struct AttributeParameter {
+  std::string name;
+  Attribute value;  ///< The default. Of a required attribute, only its kind counts.
+  bool required = false;
+};
+
+struct Signature {
+  std::string id;
+  std::vector<InputParameter> inputs;
+  std::vector<OutputParameter> outputs;
+  std::vector<AttributeParameter> attributes{};
+};
+
+struct InputElement {
+  std::string input;
+  std::int64_t index;
+};
+
+class Operator {
+ public:
+  explicit Operator(Signature signature) : signature_(std::move(signature)) {}
+  virtual ~Operator() = default;
+
+  const Signature& signature() const { return signature_; }
+  /// The type that T stands for in this call, if the operator has one.
+  std::optional<DType> type_parameter(const Call& call) const;
+  /// Throws Rejection for a call that breaks the signature or the contract.
+  void validate(const Call& call) const;
+
+  /// Also asked of invalid calls, so that their outputs are as plausible as can be. May throw Rejection.
+  virtual TensorSpec output_spec(const Call& call, const std::string& output) const = 0;
+
+  // The rest see valid calls only.
+  virtual void evaluate(const Call& call, Evaluation& evaluation) const = 0;
+  virtual RowSplit rows(const Call& /*call*/) const { return {}; }
+  virtual std::vector<Chain> chains(const Call& /*call*/) const { return {}; }
+  /// The input elements worth showing beside a wrong output element.
+  virtual std::vector<InputElement> sources(const Call& /*call*/, const std::string& /*output*/,
+                                            std::int64_t /*index*/) const {
+    return {};
+  }
+
+ private:
+  /// The contract's rules beyond presence and element types.
+  virtual void check_rules(const Call& call) const = 0;
+
+  Signature signature_;
+};
+
+/// Returns true, so that a constant at namespace scope can register an operator.
+bool register_operator(std::unique_ptr<const Operator> op);
+const Operator* find_operator(const std::string& id);
+std::vector<std::string> operator_ids();
+
+}  // namespace conformance

@@ -1,0 +1,49 @@
+// Short programs over named tensors: what a case runs, and what a fused operator replaces.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reference/call.hpp"
+
+namespace conformance {
+
+struct NodeInput {
+  std::string parameter;
+  std::string tensor;
+  std::optional<Shape> shape{};  ///< Another view of the same elements.
+};
+
+struct NodeOutput {
+  std::string parameter;
+  std::string tensor;
+  // The operator says what these are. A call that must be refused may state others.
+  std::optional<DType> dtype{};
+  std::optional<Shape> shape{};
+  /// The input parameter whose buffer this output shares, and from which element on.
+  std::string alias{};
+  std::int64_t alias_offset = 0;
+};
+
+struct Node {
+  std::string op;
+  std::vector<NodeInput> inputs;
+  std::vector<NodeOutput> outputs;
+  Attributes attributes{};
+  std::string label{};  ///< Empty in a program of one node.
+};
+
+using Program = std::vector<Node>;
+
+/// An unfused form of a call. It reads the call's inputs and writes its outputs, by their parameter names.
+struct Chain {
+  enum class Kind : std::uint8_t {
+    float32,   ///< Has the operator's own roundings, so a fused kernel can equal it bit for bit.
+    exported,  ///< As model exporters emit it. Its differences are only reported.
+  };
+  Kind kind;
+  Program nodes;
+};
+
+}  // namespace conformance

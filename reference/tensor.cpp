@@ -1,0 +1,71 @@
+#include "reference/tensor.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "reference/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+class HostBytes final : public ByteSource {
+ public:
+  explicit HostBytes(std::vector<std::byte> bytes) : bytes_(std::move(bytes)) {}
+  void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
+    std::memcpy(to, bytes_.data() + offset, bytes);
+  }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace
+
+std::int64_t element_count(const Shape& shape) {
+  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  std::int64_t count = 1;
+  for (const std::int64_t extent : shape) {
+    if (__builtin_mul_overflow(count, extent, &count)) return std::numeric_limits<std::int64_t>::max();
+  }
+  return count;
+}
+
+Shape unflatten(std::int64_t flat_index, const Shape& shape) {
+  Shape index(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    index[axis] = flat_index % shape[axis];
+    flat_index /= shape[axis];
+  }
+  return index;
+}
+
+std::string to_text(const Shape& shape) {
+  std::string text;
+  for (const std::int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + "]";
+}
+
+Tensor Tensor::holding(const TensorSpec& spec, std::vector<std::byte> bytes) {
+  return {spec, std::make_shared<HostBytes>(std::move(bytes))};
+}
+
+std::vector<std::byte> Tensor::read(std::int64_t first, std::int64_t count) const {
+  std::vector<std::byte> data(static_cast<std::size_t>(count) * size_of(dtype));
+  if (count > 0)
+    source->read(offset + static_cast<std::size_t>(first) * size_of(dtype), data.size(), data.data());
+  return data;
+}
+
+std::uint64_t Tensor::bits_at(std::int64_t index) const {
+  return load_bits(read(index, 1).data(), 0, size_of(dtype));
+}
+
+Tensor Tensor::view(Shape view_shape, std::int64_t first) const {
+  return {{dtype, std::move(view_shape)},
+          source,
+          offset + static_cast<std::size_t>(first) * size_of(dtype),
+          memory};
+}
+
+}  // namespace conformance

@@ -1,0 +1,11 @@
+foreach(asset page.html style.css script.js)
+  get_filename_component(name ${asset} NAME_WE)
+  file(READ html/${asset} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS html/${asset})
+endforeach()
+configure_file(html/assets.hpp.in html_assets.hpp @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(conformance_reports STATIC ${sources})
+target_include_directories(conformance_reports PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(conformance_reports PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "reports/result.hpp"
+
+namespace conformance {
+
+/// A case's failed checks, or all of them, with their evidence and the command that reproduces them.
+std::string describe_case(const CaseResult& result, bool all_checks);
+
+/// A row per operator, then what was skipped or weak, then the verdict.
+std::string describe_run(const Report& report);
+
+}  // namespace conformance

@@ -1,0 +1,20 @@
+// The result model as JSON, both ways. Readers throw std::runtime_error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reports/result.hpp"
+
+namespace conformance {
+
+std::string to_json_text(const Report& report);
+Report report_from_json(std::string_view text);
+
+// Single lines, for the pipe from a worker.
+std::string to_json_text(const CaseResult& result);
+CaseResult case_result_from_json(std::string_view text);
+std::string to_json_text(const RunInfo& run);
+RunInfo run_info_from_json(std::string_view text);
+
+}  // namespace conformance

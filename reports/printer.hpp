@@ -1,0 +1,30 @@
+// The one interface through which a run reaches its reports.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "reports/result.hpp"
+
+namespace conformance {
+
+class Printer {
+ public:
+  virtual ~Printer() = default;
+  virtual void begin(const RunInfo& /*run*/, std::size_t /*case_count*/) {}
+  /// As each case finishes, in any order.
+  virtual void add(const CaseResult& /*result*/) {}
+  virtual void end(const Report& report) = 0;
+};
+
+/// Failures as they come and a summary on standard output, progress on standard error.
+std::unique_ptr<Printer> make_console_printer(bool verbose);
+
+/// Writes `render(report)` to `path` at the end, whole or not at all. Throws now if that could not be done.
+std::unique_ptr<Printer> make_file_printer(const std::string& kind, const std::filesystem::path& path,
+                                           std::function<std::string(const Report&)> render);
+
+std::string to_html(const Report& report);
+
+}  // namespace conformance

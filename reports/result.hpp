@@ -1,0 +1,132 @@
+// What a run found. Every report is written from this model alone.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace conformance {
+
+inline constexpr int report_format = 1;
+
+enum class Status : std::uint8_t { pass, fail, skip, xfail, xpass };
+inline constexpr std::array<std::string_view, 5> status_names{"pass", "fail", "skip", "xfail", "xpass"};
+constexpr std::string_view name_of(Status status) { return status_names[static_cast<std::size_t>(status)]; }
+
+// Element values are text, so that NaN, infinities and int64 survive any JSON reader.
+
+struct ShownInput {
+  std::string tensor;
+  std::vector<std::int64_t> index;
+  std::string value;
+};
+
+struct Element {
+  std::vector<std::int64_t> index;
+  std::vector<ShownInput> inputs;
+  std::string expected;  ///< Before rounding to the output's type.
+  std::string low;
+  std::string high;
+  std::string actual;
+  std::string expected_bits;
+  std::string actual_bits;
+  std::optional<std::int64_t> ulps;  ///< From the correctly rounded value. NaN has no distance.
+};
+
+/// One output against its reference.
+struct ErrorStats {
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::int64_t elements = 0;
+  std::int64_t failed = 0;
+  std::int64_t unconstrained = 0;
+  std::int64_t single_valued = 0;
+  std::int64_t correctly_rounded = 0;
+  std::int64_t max_ulps = 0;
+  /// The largest error before the last rounding, as a share of its bound, among passing elements.
+  double bound_share = 0;
+  std::optional<Element> worst;
+
+  /// Adds the counts of another part of the same output, or of another step.
+  void add(const ErrorStats& other);
+};
+
+struct Difference {
+  std::string tensor;
+  std::vector<std::int64_t> index;
+  std::string first;
+  std::string first_bits;
+  std::string second;
+  std::string second_bits;
+};
+
+/// Two sets of outputs, bit for bit. Any NaN equals any other.
+struct Identity {
+  std::int64_t elements = 0;
+  std::int64_t differing = 0;
+  std::optional<Difference> difference;
+  std::optional<std::int64_t> launches;
+  std::optional<std::int64_t> other_launches;
+};
+
+struct MemoryFinding {
+  std::string side;                    ///< "start", "end" or "inside".
+  std::optional<std::int64_t> offset;  ///< In bytes from the tensor's first.
+};
+
+struct Check {
+  std::string name;
+  Status status = Status::pass;  ///< A skip is "not checked".
+  std::string message{};
+  std::string tensor{};
+  std::string node{};
+  std::optional<ErrorStats> errors{};
+  std::optional<Identity> identity{};
+  std::optional<MemoryFinding> memory{};
+};
+
+struct CaseResult {
+  std::string id;
+  std::string op;
+  std::string dtype;
+  std::string description;
+  std::vector<std::string> tags;
+  Status status = Status::skip;
+  std::string message;  ///< Why it was skipped.
+  /// The tightest grade that its values meet.
+  std::optional<std::string> precision;
+  std::string weak;  ///< Why a pass says little, if so.
+  double seconds = 0;
+  std::vector<Check> checks;
+  std::string log;  ///< What the implementation printed during a failed case.
+  std::string reproduce;
+};
+
+struct RunInfo {
+  std::string backend;
+  std::string device;
+  std::string impl;
+  std::uint64_t seed = 0;
+  std::string precision;
+  std::map<std::string, std::string> versions;
+  std::string started;
+  double seconds = 0;
+  bool complete = true;
+
+  bool emulated() const { return backend == "emulator"; }
+};
+
+struct Report {
+  RunInfo run;
+  std::vector<CaseResult> cases;
+
+  std::int64_t count(Status status) const;
+  /// 0: something ran and all conformed. 1: a failure. 2: the run was cut short, or nothing ran.
+  int exit_code() const;
+};
+
+}  // namespace conformance

@@ -1,0 +1,98 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "reports/case_text.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+struct Share {
+  std::int64_t part = 0;
+  std::int64_t whole = 0;
+
+  std::string text() const {
+    return whole == 0
+               ? "-"
+               : fmt::format("{:.1f}%", 100.0 * static_cast<double>(part) / static_cast<double>(whole));
+  }
+};
+
+struct Row {
+  std::array<std::int64_t, status_names.size()> counts{};
+  int loosest_grade = -1;
+  Share single_valued;
+  Share correctly_rounded;
+  Share float32_chain;
+  Share exported_chain;
+
+  static constexpr std::array<std::string_view, 4> grades{"strict", "standard", "storage", "none"};
+
+  void add(const CaseResult& result) {
+    ++counts[static_cast<std::size_t>(result.status)];
+    for (const Check& check : result.checks) {
+      if (check.name == "values" && check.errors) {
+        const auto* grade = std::ranges::find(grades, result.precision.value_or("none"));
+        loosest_grade =
+            std::max(loosest_grade, static_cast<int>(std::min(grade, &grades.back()) - grades.begin()));
+        single_valued = {single_valued.part + check.errors->single_valued,
+                         single_valued.whole + check.errors->elements};
+        correctly_rounded = {correctly_rounded.part + check.errors->correctly_rounded, single_valued.whole};
+      }
+      if (check.identity && (check.name == "float32_chain" || check.name == "exported_chain")) {
+        Share& share = check.name == "float32_chain" ? float32_chain : exported_chain;
+        share = {share.part + check.identity->differing, share.whole + check.identity->elements};
+      }
+    }
+  }
+};
+
+std::string table_of(const Report& report) {
+  std::map<std::pair<std::string, std::string>, Row> rows;
+  for (const CaseResult& result : report.cases) rows[{result.op, result.dtype}].add(result);
+  constexpr std::string_view layout = "{:23} {:9}{:>6}{:>6}{:>6}  {:9}{:>9}{:>11}{:>9}{:>12}\n";
+  std::string text =
+      fmt::format(layout, "", "", "", "", "", "", "one valid", "correctly", "off f32", "off export");
+  text += fmt::format(layout, "operator", "dtype", "pass", "fail", "skip", "grade", "value", "rounded",
+                      "chain", "chain");
+  for (const auto& [key, row] : rows) {
+    const auto count = [&counts = row.counts](Status status) {
+      return counts[static_cast<std::size_t>(status)];
+    };
+    text +=
+        fmt::format(layout, printable(key.first), key.second, count(Status::pass), count(Status::fail),
+                    count(Status::skip),
+                    row.loosest_grade < 0 ? "-" : Row::grades[static_cast<std::size_t>(row.loosest_grade)],
+                    row.single_valued.text(), row.correctly_rounded.text(), row.float32_chain.text(),
+                    row.exported_chain.text());
+  }
+  return text;
+}
+
+std::string caveats_of(const Report& report) {
+  std::map<std::string, int> reasons;
+  std::string text;
+  for (const CaseResult& result : report.cases) {
+    if (result.status == Status::skip) ++reasons[result.message];
+    if (!result.weak.empty()) text += fmt::format("weak: {}: {}\n", printable(result.id), result.weak);
+  }
+  for (const auto& [reason, count] : reasons)
+    text += fmt::format("skipped {}: {}\n", count, printable(reason));
+  return text;
+}
+
+}  // namespace
+
+std::string describe_run(const Report& report) {
+  const char* verdict =
+      !report.run.complete
+          ? "INCOMPLETE"
+          : std::array{"PASS", "FAIL", "NOTHING RAN"}[static_cast<std::size_t>(report.exit_code())];
+  return fmt::format(
+      "\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped\n", table_of(report),
+      caveats_of(report), verdict, report.run.emulated() ? "the EMULATOR, not on a GPU" : report.run.device,
+      report.run.seconds, report.count(Status::pass), report.count(Status::fail), report.count(Status::skip));
+}
+
+}  // namespace conformance

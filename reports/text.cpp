@@ -1,0 +1,50 @@
+#include "reports/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+namespace conformance {
+namespace {
+
+std::string replaced(std::string_view text, char character, std::string_view replacement) {
+  std::string result;
+  for (const char c : text) result += c == character ? replacement : std::string_view(&c, 1);
+  return result;
+}
+
+std::string shell_word(std::string_view word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./=,:+@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  if (printable(word) == word) return "'" + replaced(word, '\'', R"('\'')") + "'";
+  return "$'" + printable(replaced(replaced(word, '\\', R"(\\)"), '\'', R"(\')")) + "'";
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto c = static_cast<unsigned char>(text[i]);
+    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
+    if (c == 0xC2 && next >= 0x80 && next < 0xA0) {  // Terminals obey these too.
+      result += fmt::format("\\xc2\\x{:02x}", next);
+      ++i;
+    } else {
+      result += c < 0x20 || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, text[i]);
+    }
+  }
+  return result;
+}
+
+std::string shell_command(const std::vector<std::string>& words) {
+  std::string command;
+  for (const std::string& word : words) command += (command.empty() ? "" : " ") + shell_word(word);
+  return command;
+}
+
+}  // namespace conformance

@@ -1,0 +1,15 @@
+// Keeps users' text as text, in a terminal and in a shell.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace conformance {
+
+/// With control characters spelt out.
+std::string printable(std::string_view text);
+/// One line that a shell splits back into exactly these words.
+std::string shell_command(const std::vector<std::string>& words);
+
+}  // namespace conformance

@@ -1,0 +1,61 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+set(backends emulator cuda)
+set(no_gpu "no usable CUDA device")
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+find_library(MPFR_LIBRARY mpfr REQUIRED)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE
+  conformance_harness conformance_reference conformance_device GTest::gtest_main ${MPFR_LIBRARY})
+set_source_files_properties(unit/emulator_test.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+set_source_files_properties(unit/case_file_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
+
+# The bundled suite: a test per operator and backend. Its kernels must meet the tightest grade.
+file(GLOB case_folders LIST_DIRECTORIES true CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cases/*")
+list(FILTER case_folders EXCLUDE REGEX "\\.json$")
+foreach(folder IN LISTS case_folders)
+  get_filename_component(op "${folder}" NAME)
+  foreach(backend IN LISTS backends)
+    add_test(NAME suite.${op}.${backend}
+             COMMAND conformance-run "${folder}" --backend ${backend} --precision strict --fail-on-weak)
+    set_tests_properties(suite.${op}.${backend} PROPERTIES LABELS "suite;${backend};${op}")
+  endforeach()
+  set_tests_properties(suite.${op}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
+endforeach()
+
+file(GLOB variant_sources CONFIGURE_DEPENDS faults/*.cu)
+conformance_add_plugin(variants ${variant_sources})
+
+# The first Python that has the test packages, which need not be the first on PATH.
+find_program(first_python python3 NO_CACHE)
+foreach(candidate IN ITEMS "${first_python}" /usr/bin/python3)
+  execute_process(COMMAND "${candidate}" -c "import jsonschema, numpy, pytest" RESULT_VARIABLE missing ERROR_QUIET)
+  if(NOT missing AND NOT python)
+    set(python "${candidate}")
+  endif()
+endforeach()
+
+file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
+foreach(file IN LISTS cli_tests)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")
+  foreach(backend IN LISTS backends)
+    if(backend STREQUAL "cuda" AND NOT topic MATCHES "faults|controls|isolation")
+      continue()
+    endif()
+    set(name cli.${topic}.${backend})
+    if(python)
+      add_test(NAME ${name} COMMAND "${python}" -B -m pytest -q -rs -p no:cacheprovider "${file}")
+    else()
+      add_test(NAME ${name} COMMAND sh -c "echo 'needs Python 3 with pytest, jsonschema and numpy'; exit 77")
+    endif()
+    set_tests_properties(${name} PROPERTIES LABELS "cli;${backend}" SKIP_RETURN_CODE 77
+      ENVIRONMENT "CONFORMANCE_BUILD_DIR=${PROJECT_BINARY_DIR};CONFORMANCE_TEST_BACKEND=${backend};PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+    if(backend STREQUAL "cuda")
+      set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+    endif()
+  endforeach()
+endforeach()

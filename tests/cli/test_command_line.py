@@ -1,0 +1,127 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+from conftest import BUILD, ROOT, RUN, emulator_only, gated_add_case, variant_environment
+
+pytestmark = emulator_only
+
+
+def listed(*arguments):
+    return subprocess.run([RUN, "--list", *arguments], capture_output=True, text=True, check=True).stdout.splitlines()
+
+
+def test_filters():
+    exact = "gated_add/narrow/T=float16,C=1"
+    assert listed("--case", exact) == [exact]
+    assert len(listed("--case", "gated_add/narrow/T=float16")) == 25
+    assert listed("--case", "gated_add/narrow/*16,C=[12]", "--exclude", "*bfloat*") == [exact, exact[:-1] + "2"]
+    assert listed("--case", "gated_ad") == listed("--case", "gated_add")
+    tagged = set(listed("--tag", "empty", "--tag", "huge"))
+    assert tagged == set(listed()) - set(listed("--skip-tag", "empty", "--skip-tag", "huge"))
+    assert len(listed()) >= 600
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--case", "add", "--case", "gated_rms_nrom"], 'did you mean "gated_rms_norm"'),
+        (["--tag", "rejections"], 'did you mean "rejection"'),
+        (["--case", "add", "--exclude", "add"], "no case selected"),
+        (["--backend", "metal"], "metal"),
+        (["--precision", "loose"], "loose"),
+        (["--seed", "-1"], "--seed"),
+        (["--frobnicate"], "--frobnicate"),
+        (["no/such.json"], "no/such.json: cannot read it"),
+        (["--impl", "no/such.so"], "no/such.so"),
+        (["--sanitize", "--case", "add"], "needs the cuda backend"),
+    ],
+)
+def test_usage_errors_exit_2(run, arguments, cause):
+    result = run(*arguments)
+    assert result.code == 2
+    assert cause in result.err
+
+
+def test_everything_skipped_exits_2(run):
+    result = run("--case", "softplus", variant="plain")
+    assert result.code == 2
+    assert "the implementation lacks softplus" in result.out
+    assert run("--case", "gated_add/past_2_32_elements").code == 2
+
+
+def test_emulated_pass_says_so(run):
+    result = run("--case", "add/sizes")
+    assert "PASS on the EMULATOR" in result.out
+    assert result.report["run"]["backend"] == "emulator"
+
+
+def test_failure_shows_the_element_and_reproduces(run, case_file):
+    name = "it's $HOME; `x` \"<b>\" [a]* é\n\x1b"
+    path = case_file(gated_add_case(name, 64), gated_add_case(name + "2", 64), name="my cases é.json")
+    first = run(path, "--seed", "7", variant="fused_multiply_add")
+    case = first.report["cases"][0]
+    worst = next(check for check in case["checks"] if check["name"] == "values")["errors"]["worst"]
+    assert [shown["tensor"] for shown in worst["inputs"]] == ["X", "Y", "gate"]
+    assert worst["low"] == worst["high"] != worst["actual"]
+    shown = f"{worst['actual']}  ({worst['actual_bits']}), {worst['ulps']} ULP away"
+    assert shown in first.out
+
+    again = subprocess.run(
+        ["bash", "-c", case["reproduce"]], capture_output=True, text=True, env=variant_environment("fused_multiply_add"), check=False
+    )
+    assert again.returncode == 1
+    assert shown in again.stdout
+    assert "0 passed, 1 failed" in again.stdout
+
+
+def test_wrong_expected_value_fails_the_reference(run, case_file):
+    case = gated_add_case(expected={"output": {"fill": {"constant": 1}}})
+    assert run(case_file(case)).failed_names == {"expected"}
+
+
+def test_weak_case_is_named(run, case_file):
+    zeros = {"dtype": "float16", "shape": [9], "fill": {"constant": -1000}}
+    cases = [{"name": "blind", "inputs": {"X": zeros}}, {"name": "meant", "inputs": {"X": zeros}, "weak": "the tail"}]
+    path = case_file(*cases, op="sigmoid")
+    assert "weak: sigmoid/blind: all-zero outputs would pass" in run(path).out
+    assert [case["status"] for case in run(path, "--fail-on-weak").report["cases"]] == ["fail", "pass"]
+
+
+def test_program_failure_names_the_first_wrong_node(run, case_file):
+    nodes = [
+        {"op": "add", "inputs": {"A": "X", "B": "Y"}, "outputs": {"C": "sum"}},
+        {"name": "residual", "op": "gated_add", "inputs": {"X": "sum", "Y": "Y", "gate": "gate"}},
+        {"op": "gated_add", "inputs": {"X": "output", "Y": "Y", "gate": "gate"}, "outputs": {"output": "last"}},
+    ]
+    result = run(case_file(gated_add_case(width=64, nodes=nodes)), variant="fused_multiply_add")
+    assert {check["node"] for check in result.failed_checks} == {"residual"}
+
+
+def test_bundled_cases_follow_the_schema():
+    jsonschema = pytest.importorskip("jsonschema")
+    validator = jsonschema.Draft202012Validator(json.loads((ROOT / "cases/case.schema.json").read_text()))
+    files = [*ROOT.glob("cases/*/*.json"), *ROOT.glob("benchmarks/kernels/*.json")]
+    assert len(files) > 10
+    for file in files:
+        validator.validate(json.loads(file.read_text()))
+    assert not validator.is_valid({"format": 1, "cases": [gated_add_case(expcet="reject")]})
+
+
+def test_stored_report_renders_with_markup_as_text(tmp_path):
+    page = tmp_path / "page.html"
+    subprocess.run([BUILD / "conformance-report", "html", ROOT / "tests/stored/report_format_1.json", "-o", page], check=True)
+    assert "<img src=x" not in page.read_text()
+    browser = shutil.which("chromium")
+    if browser is None:
+        pytest.skip("chromium is not installed, so the page was not drawn")
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
+    drawn = subprocess.run([browser, *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120, check=True).stdout
+    assert '<h1 class="fail">Fail: 1 pass, 1 fail</h1>' in drawn
+    assert "&lt;/script&gt;&lt;img src=x" in drawn
+    assert "ULP away</td>" in drawn
+
+
+def test_stored_case_file_still_passes(run):
+    assert run(ROOT / "tests/stored/case_format_1.json").report["summary"]["pass"] == 4

@@ -1,0 +1,57 @@
+"""Kernels that compute differently, but soundly, raise no alarm."""
+
+import pytest
+
+NORM = "gated_rms_norm"
+GATE = "linear_attention_gate"
+# The controls check no shapes, and their one block per row is slow to emulate.
+SOUND_CASES = ["--skip-tag", "rejection", "--skip-tag", "huge", "--exclude", "*/many_*", "--exclude", "*/narrow/*"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "op", "grade"),
+    [
+        ("plain", "gated_add", "strict"),
+        ("plain", GATE, "strict"),
+        ("float64", GATE, "strict"),
+        ("contract_formulas", GATE, "standard"),
+        ("backward_sum", NORM, "strict"),
+        ("serial_sum", NORM, "strict"),
+        ("other_association", NORM, "strict"),
+        ("float64", NORM, "strict"),
+        ("contract_formulas", NORM, "standard"),
+        ("rounds_twice", NORM, "storage"),
+    ],
+)
+def test_control_meets_its_grade_and_no_tighter(run, variant, op, grade):
+    result = run("--case", op, *SOUND_CASES, "--precision", grade, variant=variant)
+    assert result.code == 0, result.out
+    assert grade in {case["precision"] for case in result.report["cases"]}
+
+
+def test_failure_says_which_grade_would_pass(run):
+    result = run("--case", f"{GATE}/tails/T=float32,range=-20x-4", "--precision", "strict", variant="contract_formulas")
+    assert result.code == 1
+    assert "its values meet the standard grade" in result.out
+
+
+def test_unpromised_identity_is_reported_and_not_failed(run):
+    result = run("--case", f"{NORM}/model/T=float32", variant="promises_nothing")
+    assert result.code == 0, result.out
+    checks = [check for case in result.report["cases"] for check in case["checks"]]
+    assert any(check["name"] == "row_alone" and check["identity"]["differing"] > 0 for check in checks)
+    assert {check["status"] for check in checks if check["name"] in ("graph_replay", "in_place", "float32_chain")} == {"skip"}
+
+
+def test_declared_alignment_is_honoured(run):
+    result = run("--case", "gated_add/narrow/T=float32,C=64", variant="declares_alignment")
+    assert result.code == 0, result.out
+
+
+def test_builtin_norm_equals_its_float32_chain_but_not_the_exported_one(run):
+    (case,) = run("--case", f"{NORM}/model/T=float16,model=35b,tokens=34").report["cases"]
+    identity = {check["name"]: check.get("identity") for check in case["checks"]}
+    assert identity["float32_chain"]["differing"] == 0
+    exported = identity["exported_chain"]
+    assert 0.24 < exported["differing"] / exported["elements"] < 0.28
+    assert (exported["launches"], exported["other_launches"]) == (1, 7)

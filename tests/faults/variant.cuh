@@ -1,0 +1,67 @@
+// Test kernels that are plain and right until the variable CONFORMANCE_VARIANT names one change to them.
+// Most changes are faults; the rest are controls, which compute differently and must pass.
+#pragma once
+
+#include <conformance/kernel.cuh>
+#include <cstdlib>
+#include <string_view>
+#include <vector>
+
+namespace variants {
+
+using namespace conformance;
+
+/// A name as a number, so that a kernel can take it and compare it.
+using Variant = std::uint32_t;
+
+__host__ __device__ constexpr Variant operator""_v(const char* name, std::size_t length) {
+  Variant hash = 2166136261U;
+  for (std::size_t i = 0; i < length; ++i) hash = (hash ^ static_cast<unsigned char>(name[i])) * 16777619U;
+  return hash;
+}
+
+inline Variant chosen() {
+  const char* given = std::getenv("CONFORMANCE_VARIANT");
+  const std::string_view name = given != nullptr ? given : "";
+  return operator""_v(name.data(), name.size());
+}
+
+inline std::vector<const ConformanceOperator*>& operators() {
+  static std::vector<const ConformanceOperator*> all;
+  return all;
+}
+
+inline constexpr std::uint32_t usual_promises =
+    CONFORMANCE_PROMISE_BATCH_INVARIANT | CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT |
+    CONFORMANCE_PROMISE_IN_PLACE | CONFORMANCE_PROMISE_GRAPH_CAPTURE | CONFORMANCE_PROMISE_MATCHES_UNFUSED;
+
+struct Registration {
+  explicit Registration(const ConformanceOperator& op) : description(op) {
+    operators().push_back(&description);
+  }
+  ConformanceOperator description;
+};
+
+inline constexpr unsigned block_size = 128;
+
+inline LaunchShape thread_per_item(std::int64_t count, void* stream) {
+  return {.grid = static_cast<unsigned>((count + block_size - 1) / block_size),
+          .block = block_size,
+          .stream = stream};
+}
+
+__device__ inline std::int64_t global_thread() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+/// A load that the compiler keeps although its value is dropped.
+template <class T>
+__device__ void touch(const T* address) {
+  const std::uint16_t dropped = *reinterpret_cast<const volatile std::uint16_t*>(address);
+  static_cast<void>(dropped);
+}
+
+template <class T>
+__device__ float rounded_as(float x) {
+  return to_float(from_float<T>(x));
+}
+
+}  // namespace variants
