@@ -2,6 +2,7 @@
 // rsqrtf and division (in its less exact mode), and 1 ulp for logf, log1pf and sqrtf.
 #include "reference/bound.hpp"
 
+#include <array>
 #include <bit>
 
 #include "reference/number_format.hpp"
@@ -83,19 +84,23 @@ Bound Arithmetic::product(std::span<const Bound> factors) const {
   const double growth = 1 + unit + storage_unit_;
   double value = 1;
   double reach = 1;
-  // No partial product can lie outside these two.
-  double largest = 1;
-  double smallest = 1;
   double roundings = 1;
   for (const Bound& factor : factors) {
     value *= factor.value;
     reach *= factor.reach();
-    largest *= std::max(factor.reach(), 1.0);
-    smallest *= std::min(factor.floor(), 1.0);
     roundings *= growth;
   }
   const Bound plain{value, reach * (roundings / growth) - std::fabs(value)};
-  const bool ordinary = largest * roundings < overflow_limit_ && smallest > underflow_limit_ * roundings;
+  // No partial product can lie outside these two. Written without comparisons, which would be mispredicted:
+  // 1 + x is at least max(x, 1), and x / (1 + x) at most min(x, 1).
+  double largest = 1;
+  double floors = 1;
+  for (const Bound& factor : factors) {
+    largest *= 1 + factor.reach();
+    floors *= factor.floor();
+  }
+  const bool ordinary =
+      largest * roundings < overflow_limit_ && floors > underflow_limit_ * roundings * largest;
   return ordinary ? plain : edge_product(factors, plain);
 }
 
@@ -175,7 +180,8 @@ Bound Arithmetic::in_tail(Bound x, Bound exact, Bound accurate, double absolute_
   // From zero to twice the true value. Formulas that form 1 + exp(x) give zero from about -17 down.
   const double zero_or_twice = exact.reach() + exact.radius;
   double radius = accurate.radius;
-  if (exact.floor() < 0x1p-126) radius = std::max(radius, zero_or_twice);
+  // An evaluation decides what is subnormal from its own result, which may be as low as the accurate bound.
+  if (accurate.floor() < 0x1p-126) radius = std::max(radius, zero_or_twice);
   // Two ulp of a subnormal exponential. Far below them every library returns zero.
   if (exact.floor() < 0x1p-126 && exact.reach() > 0x1p-155) radius += 0x1p-148;
   if (grade_ != Grade::strict)
@@ -187,7 +193,7 @@ Bound Arithmetic::sigmoid(Bound x) const {
   if (is_lost(x)) return Bound::unconstrained();
   const double decayed = std::exp(-std::fabs(x.value));
   const double upper = 1 / (1 + decayed);
-  const double value = x.value >= 0 ? upper : decayed * upper;
+  const double value = std::array{upper, decayed * upper}[x.value < 0 ? 1 : 0];
   if (!std::isfinite(x.value)) return {value, 0};
 
   // The slope changes by at most a factor exp(r) <= 1 + 2r over a distance r < 1.
@@ -205,10 +211,10 @@ Bound Arithmetic::sigmoid(Bound x) const {
 Bound Arithmetic::softplus(Bound x) const {
   if (is_lost(x)) return Bound::unconstrained();
   const double decayed = std::exp(-std::fabs(x.value));
-  const double value = std::max(x.value, 0.0) + std::log1p(decayed);
+  const double value = std::array{x.value, 0.0}[x.value < 0 ? 1 : 0] + std::log1p(decayed);
   if (!std::isfinite(x.value)) return {value, 0};
 
-  const double centre_slope = (x.value >= 0 ? 1 : decayed) / (1 + decayed);
+  const double centre_slope = std::array{1.0, decayed}[x.value < 0 ? 1 : 0] / (1 + decayed);
   const double slope = x.radius < 1 ? centre_slope * (1 + 2 * x.radius) : std::exp(std::min(x.high(), 0.0));
   const Bound exact{value, slope * x.radius};
   // The worst accurate formula is x + log(exp(-x) + 1) just above 0: the exponential's 2u, the sum's u and

@@ -39,9 +39,10 @@ class FloatFormat {
   std::uint32_t encode(double x) const {
     const double size = std::fabs(x);
     const auto bits = std::bit_cast<std::uint64_t>(size);
-    const std::uint32_t sign = std::signbit(x) ? sign_ : 0;
+    // A mask rather than a branch, since signs are as good as random.
+    const std::uint32_t sign = sign_ & static_cast<std::uint32_t>(std::bit_cast<std::int64_t>(x) >> 63);
     const int dropped = 52 - fraction_bits_;
-    if (size >= smallest_normal()) {
+    if (size >= smallest_normal()) [[likely]] {
       const std::uint64_t rounded =
           (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
       return sign | static_cast<std::uint32_t>(std::min<std::uint64_t>(rounded - rebias(), infinity_));
@@ -55,11 +56,14 @@ class FloatFormat {
   double decode(std::uint32_t bits) const {
     const std::uint32_t magnitude = bits & ~sign_;
     auto size = std::bit_cast<double>((magnitude + rebias()) << (52 - fraction_bits_));
-    if (magnitude >> fraction_bits_ == 0) size = magnitude * smallest_subnormal();
-    if (magnitude == infinity_) size = std::numeric_limits<double>::infinity();
-    if (magnitude > infinity_) return std::numeric_limits<double>::quiet_NaN();
-    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) |
-                                 static_cast<std::uint64_t>(bits != magnitude) << 63);
+    if (magnitude >> fraction_bits_ == 0) [[unlikely]]
+      size = magnitude * smallest_subnormal();
+    if (magnitude >= infinity_) [[unlikely]] {
+      if (magnitude > infinity_) return std::numeric_limits<double>::quiet_NaN();
+      size = std::numeric_limits<double>::infinity();
+    }
+    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) | std::uint64_t{bits & sign_}
+                                                                          << 32 << std::countl_zero(sign_));
   }
 
   double round(double x) const { return decode(encode(x)); }

@@ -73,23 +73,26 @@ void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) 
       batch.spans[i] = spans[first + i];
       longest = std::max(longest, spans[first + i].bytes);
     }
-    const auto blocks = static_cast<unsigned>(std::min<std::size_t>(longest / (threads * 64) + 1, 4096));
+    const auto blocks =
+        static_cast<unsigned>(std::min<std::size_t>(longest / (std::size_t{threads} * 64) + 1, 4096));
     launch_batch(LaunchShape{.grid = dim3(blocks, count), .block = threads, .stream = stream}, batch, first);
   }
 }
 
+using Vector = Pack<std::uint32_t, 4>;
+
 template <int Depth>
-__global__ void __launch_bounds__(threads) copy_kernel(uint4* to, const uint4* from, std::size_t count) {
+__global__ void __launch_bounds__(threads) copy_kernel(Vector* to, const Vector* from, std::size_t count) {
   const std::size_t first = std::size_t{blockIdx.x} * threads * Depth + threadIdx.x;
   await_predecessor();
-  uint4 held[Depth];
+  Vector held[Depth];
   CONFORMANCE_UNROLL
-  for (int i = 0; i < Depth; ++i) {
-    if (first + i * threads < count) held[i] = from[first + i * threads];
+  for (std::size_t i = 0; i < Depth; ++i) {
+    if (first + i * threads < count) held[i] = load_pack<4>(from[first + i * threads].items);
   }
   CONFORMANCE_UNROLL
-  for (int i = 0; i < Depth; ++i) {
-    if (first + i * threads < count) to[first + i * threads] = held[i];
+  for (std::size_t i = 0; i < Depth; ++i) {
+    if (first + i * threads < count) store_pack(to[first + i * threads].items, held[i]);
   }
 }
 
@@ -111,7 +114,7 @@ void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_
 }
 
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream) {
-  const std::size_t count = bytes / sizeof(uint4);
+  const std::size_t count = bytes / sizeof(Vector);
   const std::size_t per_block = std::size_t{threads} << variant;
   launch(variant == 0   ? copy_kernel<1>
          : variant == 1 ? copy_kernel<2>
@@ -120,7 +123,7 @@ void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int v
           .block = threads,
           .stream = stream,
           .early_start = true},
-         reinterpret_cast<uint4*>(to), reinterpret_cast<const uint4*>(from), count);
+         reinterpret_cast<Vector*>(to), reinterpret_cast<const Vector*>(from), count);
 }
 
 void enqueue_empty(bool early_start, void* stream) {

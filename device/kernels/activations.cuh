@@ -6,10 +6,9 @@
 
 namespace conformance::inline CONFORMANCE_BUILD {
 
+/// Zero where the result would be subnormal, which is also where the exponential overflows.
 __device__ __forceinline__ float sigmoid(float x) {
-  const float decayed = expf(-fabsf(x));
-  const float upper = approximate_reciprocal(__fadd_rn(1.0F, decayed));
-  return x >= 0.0F ? upper : __fmul_rn(decayed, upper);
+  return approximate_reciprocal(__fadd_rn(1.0F, expf(-x)));
 }
 
 __device__ __forceinline__ float silu(float x) { return __fmul_rn(x, sigmoid(x)); }

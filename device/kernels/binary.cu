@@ -15,13 +15,24 @@ struct Binary {
   Broadcast b_layout;
 
   template <int Width>
-  __device__ __forceinline__ void apply(std::int64_t index) const {
-    const Pack<T, Width> left = a_layout.load<Width>(a, index);
-    const Pack<T, Width> right = b_layout.load<Width>(b, index);
+  struct Operands {
+    Pack<T, Width> a, b;
+  };
+
+  template <int Width>
+  __device__ __forceinline__ Operands<Width> load(std::int64_t index) const {
+    const T* left = a + a_layout.locate(index);
+    const T* right = b + b_layout.locate(index);
+    await_predecessor(left, right);
+    return {a_layout.load<Width>(left), b_layout.load<Width>(right)};
+  }
+
+  template <int Width>
+  __device__ __forceinline__ void finish(std::int64_t index, const Operands<Width>& in) const {
     float result[Width];
     CONFORMANCE_UNROLL
     for (int i = 0; i < Width; ++i) {
-      result[i] = Multiply ? __fmul_rn(left[i], right[i]) : __fadd_rn(left[i], right[i]);
+      result[i] = Multiply ? __fmul_rn(in.a[i], in.b[i]) : __fadd_rn(in.a[i], in.b[i]);
     }
     store_pack(c + index, round_pack<T>(result));
   }

@@ -48,8 +48,7 @@ struct Broadcast {
   }
 
   template <int Width, class T>
-  __device__ __forceinline__ Pack<T, Width> load(const T* operand, std::int64_t index) const {
-    const T* first = operand + locate(static_cast<std::uint64_t>(index));
+  __device__ __forceinline__ Pack<T, Width> load(const T* first) const {
     if (strides[0] != 0) return load_pack<Width>(first);
     Pack<T, Width> repeated;
     CONFORMANCE_UNROLL

@@ -4,43 +4,49 @@
 #include <algorithm>
 #include <conformance/kernel.cuh>
 
+#include "device/kernels/indexing.cuh"
+
 namespace conformance::inline CONFORMANCE_BUILD {
 
-inline constexpr int vector_width = 8;
-inline constexpr std::int64_t int32_limit = 0x7FFFFFFF;
-inline constexpr unsigned full_warp = 0xFFFFFFFFU;
 inline constexpr int elementwise_threads = 256;
-/// One element per thread of the largest grid.
-inline constexpr std::int64_t elementwise_limit = elementwise_threads * int32_limit;
+inline constexpr int elementwise_depth = 2;
+/// The gate contracts' limit on elements.
+inline constexpr std::int64_t elementwise_limit = 256 * int32_limit;
 
-__host__ __device__ constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
-  return (a + b - 1) / b;
-}
-
-template <int Width, class Body>
+/// A thread issues the loads of all its packs before it stores any, to keep enough bytes in flight. `load`
+/// calls `await_predecessor` itself, after its index arithmetic, so that only the loads have to wait.
+template <int Width, int Depth, class Body>
 __global__ void __launch_bounds__(elementwise_threads)
     elementwise_kernel(Body body, std::int64_t first, std::int64_t end) {
-  const std::int64_t index = first + (std::int64_t{blockIdx.x} * elementwise_threads + threadIdx.x) * Width;
-  await_predecessor();
-  if (index + Width <= end) {
-    body.template apply<Width>(index);
-  } else {
-    for (std::int64_t tail = index; tail < end; ++tail) body.template apply<1>(tail);
+  const std::int64_t stride = std::int64_t{blockDim.x} * Width;
+  const std::int64_t index = first + blockIdx.x * stride * Depth + threadIdx.x * Width;
+  const bool whole = index + (Depth - 1) * stride + Width <= end;
+  if (whole) {
+    typename Body::template Operands<Width> operands[Depth];
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < Depth; ++k) operands[k] = body.template load<Width>(index + k * stride);
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < Depth; ++k) body.finish(index + k * stride, operands[k]);
+  } else if constexpr (Width * Depth > 1) {
+    for (std::int64_t pack = index; pack < end; pack += stride) {
+      for (std::int64_t i = pack; i < pack + Width && i < end; ++i) body.finish(i, body.template load<1>(i));
+    }
   }
 }
 
-/// Runs `body.apply<Width>(index)` over `count` elements, `vector_width` at a time if `vectorisable`.
+/// Runs `body.finish(index, body.load<Width>(index))` over `count` elements, in packs if `vectorisable`.
 template <class Body>
 void launch_elementwise(const Body& body, std::int64_t count, bool vectorisable, void* stream) {
   // A small tensor finishes sooner with one element per thread than with a few busy threads.
   constexpr std::int64_t smallest_vectorised = 2048;
   const bool vectorise = vectorisable && count >= smallest_vectorised;
-  const std::int64_t per_block = std::int64_t{elementwise_threads} * (vectorise ? vector_width : 1);
+  const unsigned threads = count >= smallest_vectorised ? elementwise_threads : 32;
+  const std::int64_t per_block = std::int64_t{threads} * (vectorise ? vector_width * elementwise_depth : 1);
   for (std::int64_t first = 0; first < count; first += per_block * int32_limit) {
     const auto blocks = static_cast<unsigned>(std::min(ceil_div(count - first, per_block), int32_limit));
-    launch(vectorise ? elementwise_kernel<vector_width, Body> : elementwise_kernel<1, Body>,
-           {.grid = blocks, .block = elementwise_threads, .stream = stream, .early_start = true}, body, first,
-           count);
+    launch(vectorise ? elementwise_kernel<vector_width, elementwise_depth, Body>
+                     : elementwise_kernel<1, 1, Body>,
+           {.grid = blocks, .block = threads, .stream = stream, .early_start = true}, body, first, count);
   }
 }
 

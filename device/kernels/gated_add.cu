@@ -10,21 +10,30 @@ struct GatedAdd {
   const T* y;
   const T* gate;
   T* output;
-  std::uint64_t width;
+  Divisor width;
 
   template <int Width>
-  __device__ __forceinline__ void apply(std::int64_t index) const {
-    const Pack<T, Width> x_pack = load_pack<Width>(x + index);
-    const Pack<T, Width> y_pack = load_pack<Width>(y + index);
-    const float factor = to_float(gate[static_cast<std::uint64_t>(index) / width]);
+  struct Operands {
+    Pack<T, Width> x, y;
+    T gate;
+  };
 
+  template <int Width>
+  __device__ __forceinline__ Operands<Width> load(std::int64_t index) const {
+    const T* row_gate = gate + width.quotient(index);
+    await_predecessor(x + index, y + index, row_gate);
+    return {load_pack<Width>(x + index), load_pack<Width>(y + index), *row_gate};
+  }
+
+  template <int Width>
+  __device__ __forceinline__ void finish(std::int64_t index, const Operands<Width>& in) const {
     // The contract rounds twice, in float32 too: the intrinsics keep nvcc from fusing the two steps.
     float result[Width];
     CONFORMANCE_UNROLL
-    for (int i = 0; i < Width; ++i) result[i] = __fmul_rn(y_pack[i], factor);
+    for (int i = 0; i < Width; ++i) result[i] = __fmul_rn(in.y[i], to_float(in.gate));
     const Pack<T, Width> product = round_pack<T>(result);
     CONFORMANCE_UNROLL
-    for (int i = 0; i < Width; ++i) result[i] = __fadd_rn(x_pack[i], product[i]);
+    for (int i = 0; i < Width; ++i) result[i] = __fadd_rn(in.x[i], product[i]);
     store_pack(output + index, round_pack<T>(result));
   }
 };
@@ -42,10 +51,9 @@ void run(const CallView& call) {
   require(gate.is(x.dtype(), gate_shape), "gate must be like X with a last axis of 1");
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
-    const GatedAdd<T> body{x.data<T>(), y.data<T>(), gate.data<T>(), output.data<T>(),
-                           static_cast<std::uint64_t>(x.extent(-1))};
+    const GatedAdd<T> body{x.data<T>(), y.data<T>(), gate.data<T>(), output.data<T>(), Divisor(x.extent(-1))};
     launch_elementwise(body, x.size(),
-                       body.width % vector_width == 0 && vector_aligned(body.x, body.y, body.output),
+                       x.extent(-1) % vector_width == 0 && vector_aligned(body.x, body.y, body.output),
                        call.stream());
   });
 }

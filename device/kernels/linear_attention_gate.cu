@@ -13,24 +13,33 @@ struct Gate {
   const T* b;
   T* decay;
   T* beta;
-  std::uint64_t heads;
+  Divisor heads;
 
   template <int Width>
-  __device__ __forceinline__ void apply(std::int64_t index) const {
-    const Pack<T, Width> a_pack = load_pack<Width>(a + index);
-    Pack<T, Width> b_pack;
-    if constexpr (WithBeta) b_pack = load_pack<Width>(b + index);
-    const std::uint64_t head = static_cast<std::uint64_t>(index) % heads;
-    const Pack<float, Width> bias = load_pack<Width>(dt_bias + head);
-    const Pack<float, Width> scale = load_pack<Width>(decay_scale + head);
+  struct Operands {
+    Pack<T, Width> a, b;
+    Pack<float, Width> bias, scale;
+  };
 
+  template <int Width>
+  __device__ __forceinline__ Operands<Width> load(std::int64_t index) const {
+    const std::int64_t head = heads.remainder(index);
+    await_predecessor(a + index, b + (WithBeta ? index : 0), dt_bias + head, decay_scale + head,
+                      decay + index);
+    return {load_pack<Width>(a + index), WithBeta ? load_pack<Width>(b + index) : Pack<T, Width>{},
+            load_pack<Width>(dt_bias + head), load_pack<Width>(decay_scale + head)};
+  }
+
+  template <int Width>
+  __device__ __forceinline__ void finish(std::int64_t index, const Operands<Width>& in) const {
     float result[Width];
     CONFORMANCE_UNROLL
-    for (int i = 0; i < Width; ++i) result[i] = __fmul_rn(scale[i], softplus(__fadd_rn(a_pack[i], bias[i])));
+    for (int i = 0; i < Width; ++i)
+      result[i] = __fmul_rn(in.scale[i], softplus(__fadd_rn(in.a[i], in.bias[i])));
     store_pack(decay + index, round_pack<T>(result));
     if constexpr (WithBeta) {
       CONFORMANCE_UNROLL
-      for (int i = 0; i < Width; ++i) result[i] = sigmoid(b_pack[i]);
+      for (int i = 0; i < Width; ++i) result[i] = sigmoid(in.b[i]);
       store_pack(beta + index, round_pack<T>(result));
     }
   }
@@ -45,9 +54,9 @@ void launch_gate(const CallView& call) {
                                WithBeta ? call.input("b").data<T>() : nullptr,
                                call.output("decay").data<T>(),
                                call.optional_output("beta").data<T>(),
-                               static_cast<std::uint64_t>(a.extent(-1))};
+                               Divisor(a.extent(-1))};
   const bool vectorisable =
-      gate.heads % vector_width == 0 &&
+      a.extent(-1) % vector_width == 0 &&
       vector_aligned(gate.a, gate.dt_bias, gate.decay_scale, gate.b, gate.decay, gate.beta);
   launch_elementwise(gate, a.size(), vectorisable, call.stream());
 }

@@ -5,10 +5,12 @@
 // bit-identical to its float32 chain.
 #pragma once
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "device/kernels/activations.cuh"
-#include "device/kernels/elementwise.cuh"
+#include "device/kernels/indexing.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
 
@@ -23,58 +25,76 @@ struct NormProblem {
   std::int64_t groups;
   std::int64_t width;
   float epsilon;
+  float inverse_width = 1.0F / static_cast<float>(width);
 };
+
+template <NormGate Gate>
+__device__ __forceinline__ float open_gate(float gate) {
+  return Gate == NormGate::silu ? silu(gate) : sigmoid(gate);
+}
 
 /// Up to eight neighbouring elements of one group.
 template <class T, NormGate Gate, bool Vector>
 class NormChunk {
  public:
   /// `count` may be anything; a chunk past the group's end is empty.
-  __device__ __forceinline__ void load(const NormProblem<T>& problem, std::int64_t offset,
-                                       std::int64_t count) {
+  template <class Count>
+  __device__ __forceinline__ void load(const NormProblem<T>& problem, std::int64_t offset, Count count) {
     count_ = count <= 0 ? 0 : count < vector_width ? static_cast<int>(count) : vector_width;
-    if (count_ == 0) return;
     x_ = read(problem.x + offset);
     if constexpr (Gate != NormGate::none) gate_ = read(problem.gate + offset);
   }
 
-  __device__ __forceinline__ float add_squares(float sum) const {
-    if (count_ == 0) return sum;
-    CONFORMANCE_UNROLL
-    for (int i = 0; i < vector_width; ++i) {
-      if (holds(i)) sum = __fmaf_rn(x_[i], x_[i], sum);
-    }
-    return sum;
-  }
-
-  __device__ __forceinline__ void finish(const T* scale, T* y, float inverse_rms) const {
-    if (count_ == 0) return;
-    const Pack<T, vector_width> weights = read(scale);
-    float result[vector_width];
-    CONFORMANCE_UNROLL
-    for (int i = 0; i < vector_width; ++i) {
-      if (!holds(i)) break;
-      result[i] = __fmul_rn(__fmul_rn(x_[i], inverse_rms), weights[i]);
-      if constexpr (Gate == NormGate::silu) result[i] = __fmul_rn(result[i], silu(gate_[i]));
-      if constexpr (Gate == NormGate::sigmoid) result[i] = __fmul_rn(result[i], sigmoid(gate_[i]));
-      if constexpr (!Vector) y[i] = from_float<T>(result[i]);
-    }
-    if constexpr (Vector) store_pack(y, round_pack<T>(result));
-  }
-
- private:
-  __device__ __forceinline__ bool holds(int i) const { return Vector || i < count_; }
-
+  /// As many elements as the chunk has, and zeros for the rest.
   __device__ __forceinline__ Pack<T, vector_width> read(const T* from) const {
-    if constexpr (Vector) return load_pack<vector_width>(from);
     Pack<T, vector_width> pack{};
-    CONFORMANCE_UNROLL
-    for (int i = 0; i < vector_width; ++i) {
-      if (holds(i)) pack.items[i] = from[i];
+    if constexpr (Vector) {
+      // As words, or nvcc would merge the two outcomes element by element.
+      constexpr int word_count = sizeof(pack) / sizeof(std::uint32_t);
+      Pack<std::uint32_t, word_count> words{};
+      if (count_ > 0) words = load_pack<word_count>(reinterpret_cast<const std::uint32_t*>(from));
+      memcpy(&pack, &words, sizeof(pack));
+    } else {
+      CONFORMANCE_UNROLL
+      for (int i = 0; i < vector_width; ++i) {
+        if (i < count_) pack.items[i] = from[i];
+      }
     }
     return pack;
   }
 
+  __device__ __forceinline__ float add_squares(float sum) const {
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < vector_width; ++i) {
+      if (Vector || i < count_) sum = __fmaf_rn(x_[i], x_[i], sum);
+    }
+    return sum;
+  }
+
+  /// `inverse_rms()` may be a reduction, whose latency the gate's arithmetic then hides.
+  template <class InverseRms>
+  __device__ __forceinline__ void finish(const Pack<T, vector_width>& weights, T* y,
+                                         InverseRms inverse_rms) const {
+    float result[vector_width] = {};
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < vector_width && Gate != NormGate::none; ++i) {
+      if (Vector || i < count_) result[i] = open_gate<Gate>(gate_[i]);
+    }
+    const float factor = inverse_rms();
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < vector_width; ++i) {
+      if (!Vector && i >= count_) break;
+      const float normalised = __fmul_rn(__fmul_rn(x_[i], factor), weights[i]);
+      result[i] = Gate == NormGate::none ? normalised : __fmul_rn(normalised, result[i]);
+      if constexpr (!Vector) y[i] = from_float<T>(result[i]);
+    }
+    if constexpr (Vector) {
+      const Pack<T, vector_width> rounded = round_pack<T>(result);
+      if (count_ > 0) store_pack(y, rounded);
+    }
+  }
+
+ private:
   Pack<T, vector_width> x_{};
   Pack<T, vector_width> gate_{};
   int count_ = 0;
@@ -84,33 +104,69 @@ class NormChunk {
 __device__ __forceinline__ float sum_over_lanes(float value, int lanes) {
   CONFORMANCE_UNROLL
   for (int step = 16; step > 0; step /= 2) {
-    if (step < lanes) value = __fadd_rn(value, __shfl_xor_sync(full_warp, value, step));
+    const float other = __shfl_xor_sync(full_warp, value, step);
+    value = step < lanes ? __fadd_rn(value, other) : value;
   }
   return value;
 }
 
 template <class T>
 __device__ __forceinline__ float inverse_rms(const NormProblem<T>& problem, float sum_of_squares) {
-  return rsqrtf(__fadd_rn(__fdiv_rn(sum_of_squares, static_cast<float>(problem.width)), problem.epsilon));
+  return rsqrtf(__fmaf_rn(sum_of_squares, problem.inverse_width, problem.epsilon));
 }
 
 inline constexpr int narrow_norm_threads = 128;
+inline constexpr int narrow_norm_depth = 2;
 
-/// Groups of up to 256 elements: 2^`lane_bits` lanes of a warp each.
-template <class T, NormGate Gate, bool Vector>
+/// Groups of up to 256 elements: 2^`lane_bits` lanes of a warp each. A thread works on `Depth` groups at
+/// once.
+template <class T, NormGate Gate, bool Vector, int Depth>
 __global__ void __launch_bounds__(narrow_norm_threads)
     narrow_norm_kernel(NormProblem<T> problem, std::int64_t first_group, int lane_bits) {
+  const int groups_per_pass = static_cast<int>(blockDim.x >> lane_bits);
   const std::int64_t group =
-      first_group + ((std::int64_t{blockIdx.x} * narrow_norm_threads + threadIdx.x) >> lane_bits);
+      first_group + std::int64_t{blockIdx.x} * (groups_per_pass * Depth) + (threadIdx.x >> lane_bits);
   const int lanes = 1 << lane_bits;
+  const int width = static_cast<int>(problem.width);
   const int column = static_cast<int>(threadIdx.x & (lanes - 1)) * vector_width;
-  const std::int64_t offset = group * problem.width + column;
-  await_predecessor();
+  const std::int64_t offset = group * width + column;
+  await_predecessor(problem.x + offset, problem.gate + offset, problem.scale + column, problem.y + offset);
 
-  NormChunk<T, Gate, Vector> chunk;
-  chunk.load(problem, offset, group < problem.groups ? problem.width - column : 0);
-  const float sum = sum_over_lanes(chunk.add_squares(0.0F), lanes);
-  chunk.finish(problem.scale + column, problem.y + offset, inverse_rms(problem, sum));
+  NormChunk<T, Gate, Vector> chunks[Depth];
+  CONFORMANCE_UNROLL
+  for (int k = 0; k < Depth; ++k) {
+    chunks[k].load(problem, offset + std::int64_t{k} * groups_per_pass * width,
+                   group + std::int64_t{k} * groups_per_pass < problem.groups ? width - column : 0);
+  }
+  const Pack<T, vector_width> weights = chunks[0].read(problem.scale + column);
+  CONFORMANCE_UNROLL
+  for (int k = 0; k < Depth; ++k) {
+    chunks[k].finish(weights, problem.y + offset + std::int64_t{k} * groups_per_pass * width, [&] {
+      return inverse_rms(problem, sum_over_lanes(chunks[k].add_squares(0.0F), lanes));
+    });
+  }
+}
+
+/// A few such groups, where only latency counts: a block each, with a thread per element. Every warp forms
+/// the whole sum for itself, in the same order as above.
+template <class T, NormGate Gate>
+__global__ void few_norm_kernel(NormProblem<T> problem, int lanes) {
+  const int width = static_cast<int>(problem.width);
+  const int column = static_cast<int>(threadIdx.x & (lanes - 1)) * vector_width;
+  const int own = static_cast<int>(threadIdx.x) < width ? static_cast<int>(threadIdx.x) : 0;
+  const int first = static_cast<int>(blockIdx.x) * width;
+  T* const y = problem.y + first + own;
+  await_predecessor(problem.x + first + column, problem.x + first + own, problem.scale + own, y);
+
+  NormChunk<T, NormGate::none, true> chunk;
+  chunk.load(problem, first + column, width - column);
+  const float x = to_float(problem.x[first + own]);
+  const float weight = to_float(problem.scale[own]);
+  const float opening = Gate == NormGate::none ? 1.0F : open_gate<Gate>(to_float(problem.gate[first + own]));
+  const float factor = inverse_rms(problem, sum_over_lanes(chunk.add_squares(0.0F), lanes));
+  if (problem.y == problem.x || problem.y == problem.gate) __syncthreads();
+  if (static_cast<int>(threadIdx.x) < width)
+    *y = from_float<T>(__fmul_rn(__fmul_rn(__fmul_rn(x, factor), weight), opening));
 }
 
 inline constexpr int wide_norm_held_chunks = 2;
@@ -146,16 +202,17 @@ __global__ void __launch_bounds__(wide_norm_max_threads)
   __syncthreads();
   sum = 0.0F;
   for (unsigned warp = 0; warp < blockDim.x / 32; ++warp) sum = __fadd_rn(sum, warp_sums[warp]);
-  const float factor = inverse_rms(problem, sum);
+  const auto factor = [value = inverse_rms(problem, sum)] { return value; };
 
   CONFORMANCE_UNROLL
   for (int k = 0; k < wide_norm_held_chunks; ++k) {
-    held[k].finish(problem.scale + first + k * stride, problem.y + base + first + k * stride, factor);
+    held[k].finish(held[k].read(problem.scale + first + k * stride), problem.y + base + first + k * stride,
+                   factor);
   }
   for (std::int64_t column = first_unheld; column < problem.width; column += stride) {
     NormChunk<T, Gate, Vector> chunk;
     chunk.load(problem, base + column, problem.width - column);
-    chunk.finish(problem.scale + column, problem.y + base + column, factor);
+    chunk.finish(chunk.read(problem.scale + column), problem.y + base + column, factor);
   }
 }
 
@@ -166,11 +223,21 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
   const std::int64_t chunks = ceil_div(problem.width, vector_width);
   const bool narrow = chunks <= 32;
   const int lane_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(chunks - 1)));
-  const std::int64_t groups_per_block = narrow ? narrow_norm_threads >> lane_bits : 1;
+  if (narrow && vector && problem.groups > 0 && problem.groups <= 256) {
+    const auto threads = static_cast<unsigned>(ceil_div(problem.width, 32) * 32);
+    return launch(few_norm_kernel<T, Gate>,
+                  {.grid = static_cast<unsigned>(problem.groups),
+                   .block = threads,
+                   .stream = stream,
+                   .early_start = true},
+                  problem, 1 << lane_bits);
+  }
   const std::int64_t threads =
       narrow ? narrow_norm_threads
              : std::min<std::int64_t>(ceil_div(chunks, std::int64_t{32} * wide_norm_held_chunks) * 32,
                                       wide_norm_max_threads);
+  const std::int64_t groups_per_block =
+      narrow ? (threads >> lane_bits) * (vector ? narrow_norm_depth : 1) : 1;
 
   for (std::int64_t first = 0; first < problem.groups; first += groups_per_block * int32_limit) {
     const std::int64_t blocks = std::min(ceil_div(problem.groups - first, groups_per_block), int32_limit);
@@ -179,8 +246,9 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
                             .stream = stream,
                             .early_start = true};
     if (narrow) {
-      launch(vector ? narrow_norm_kernel<T, Gate, true> : narrow_norm_kernel<T, Gate, false>, shape, problem,
-             first, lane_bits);
+      launch(vector ? narrow_norm_kernel<T, Gate, true, narrow_norm_depth>
+                    : narrow_norm_kernel<T, Gate, false, 1>,
+             shape, problem, first, lane_bits);
     } else {
       launch(vector ? wide_norm_kernel<T, Gate, true> : wide_norm_kernel<T, Gate, false>, shape, problem,
              first);

@@ -14,8 +14,16 @@ struct Unary {
   To* output;
 
   template <int Width>
-  __device__ __forceinline__ void apply(std::int64_t index) const {
-    const Pack<From, Width> x = load_pack<Width>(input + index);
+  using Operands = Pack<From, Width>;
+
+  template <int Width>
+  __device__ __forceinline__ Operands<Width> load(std::int64_t index) const {
+    await_predecessor(input + index);
+    return load_pack<Width>(input + index);
+  }
+
+  template <int Width>
+  __device__ __forceinline__ void finish(std::int64_t index, const Operands<Width>& x) const {
     float result[Width];
     CONFORMANCE_UNROLL
     for (int i = 0; i < Width; ++i) {

@@ -106,8 +106,8 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
 
   CheckedCall checked;
   std::optional<std::int64_t> launches;
+  const AbsentOutputs absent(context);
   {
-    const AbsentOutputs absent(context);
     Rig rig(context.session, context.findings, context.implementation, context.bound);
     const Trial first = absent.watching() ? Trial{"absent_outputs", "without its optional outputs"}
                                           : Trial{"crash", "in padded buffers"};
@@ -120,9 +120,9 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
       context.findings.record(values_check("values", output, stats, options.grade));
     check_variations(context, rig, checked.results);
     launches = rig.count_launches();
-    absent.record();
   }
   check_rows_alone(context, checked.results);
+  absent.record();
   check_chains(context, checked.results, launches);
   return checked;
 }

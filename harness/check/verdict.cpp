@@ -98,6 +98,13 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       continue;
     }
     const std::uint32_t bits = bits_at(i);
+    // The commonest outcome, with nothing else to note about it.
+    if (!expectation.alternative && !result.zeros_pass && format.encode(bound.low()) == bits &&
+        format.encode(bound.high()) == bits) {
+      ++stats.single_valued;
+      ++stats.correctly_rounded;
+      continue;
+    }
     const Allowed allowed(format, bound, expectation.zero_sign);
     bool single = allowed.is_single();
     bool holds_zero = allowed.holds_a_zero();

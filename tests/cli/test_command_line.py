@@ -9,14 +9,19 @@ pytestmark = emulator_only
 
 
 def listed(*arguments):
-    return subprocess.run([RUN, "--list", *arguments], capture_output=True, text=True, check=True).stdout.splitlines()
+    return subprocess.run(
+        [RUN, "--list", *arguments], capture_output=True, text=True, check=True
+    ).stdout.splitlines()
 
 
 def test_filters():
     exact = "gated_add/narrow/T=float16,C=1"
     assert listed("--case", exact) == [exact]
     assert len(listed("--case", "gated_add/narrow/T=float16")) == 25
-    assert listed("--case", "gated_add/narrow/*16,C=[12]", "--exclude", "*bfloat*") == [exact, exact[:-1] + "2"]
+    assert listed("--case", "gated_add/narrow/*16,C=[12]", "--exclude", "*bfloat*") == [
+        exact,
+        exact[:-1] + "2",
+    ]
     assert listed("--case", "gated_ad") == listed("--case", "gated_add")
     tagged = set(listed("--tag", "empty", "--tag", "huge"))
     assert tagged == set(listed()) - set(listed("--skip-tag", "empty", "--skip-tag", "huge"))
@@ -58,7 +63,7 @@ def test_emulated_pass_says_so(run):
 
 
 def test_failure_shows_the_element_and_reproduces(run, case_file):
-    name = "it's $HOME; `x` \"<b>\" [a]* é\n\x1b"
+    name = 'it\'s $HOME; `x` "<b>" [a]* é\n\x1b'
     path = case_file(gated_add_case(name, 64), gated_add_case(name + "2", 64), name="my cases é.json")
     first = run(path, "--seed", "7", variant="fused_multiply_add")
     case = first.report["cases"][0]
@@ -69,7 +74,11 @@ def test_failure_shows_the_element_and_reproduces(run, case_file):
     assert shown in first.out
 
     again = subprocess.run(
-        ["bash", "-c", case["reproduce"]], capture_output=True, text=True, env=variant_environment("fused_multiply_add"), check=False
+        ["bash", "-c", case["reproduce"]],
+        capture_output=True,
+        text=True,
+        env=variant_environment("fused_multiply_add"),
+        check=False,
     )
     assert again.returncode == 1
     assert shown in again.stdout
@@ -83,7 +92,10 @@ def test_wrong_expected_value_fails_the_reference(run, case_file):
 
 def test_weak_case_is_named(run, case_file):
     zeros = {"dtype": "float16", "shape": [9], "fill": {"constant": -1000}}
-    cases = [{"name": "blind", "inputs": {"X": zeros}}, {"name": "meant", "inputs": {"X": zeros}, "weak": "the tail"}]
+    cases = [
+        {"name": "blind", "inputs": {"X": zeros}},
+        {"name": "meant", "inputs": {"X": zeros}, "weak": "the tail"},
+    ]
     path = case_file(*cases, op="sigmoid")
     assert "weak: sigmoid/blind: all-zero outputs would pass" in run(path).out
     assert [case["status"] for case in run(path, "--fail-on-weak").report["cases"]] == ["fail", "pass"]
@@ -93,7 +105,11 @@ def test_program_failure_names_the_first_wrong_node(run, case_file):
     nodes = [
         {"op": "add", "inputs": {"A": "X", "B": "Y"}, "outputs": {"C": "sum"}},
         {"name": "residual", "op": "gated_add", "inputs": {"X": "sum", "Y": "Y", "gate": "gate"}},
-        {"op": "gated_add", "inputs": {"X": "output", "Y": "Y", "gate": "gate"}, "outputs": {"output": "last"}},
+        {
+            "op": "gated_add",
+            "inputs": {"X": "output", "Y": "Y", "gate": "gate"},
+            "outputs": {"output": "last"},
+        },
     ]
     result = run(case_file(gated_add_case(width=64, nodes=nodes)), variant="fused_multiply_add")
     assert {check["node"] for check in result.failed_checks} == {"residual"}
@@ -111,13 +127,27 @@ def test_bundled_cases_follow_the_schema():
 
 def test_stored_report_renders_with_markup_as_text(tmp_path):
     page = tmp_path / "page.html"
-    subprocess.run([BUILD / "conformance-report", "html", ROOT / "tests/stored/report_format_1.json", "-o", page], check=True)
+    subprocess.run(
+        [BUILD / "conformance-report", "html", ROOT / "tests/stored/report_format_1.json", "-o", page],
+        check=True,
+    )
     assert "<img src=x" not in page.read_text()
     browser = shutil.which("chromium")
     if browser is None:
         pytest.skip("chromium is not installed, so the page was not drawn")
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
-    drawn = subprocess.run([browser, *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120, check=True).stdout
+    flags = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        f"--user-data-dir={tmp_path}/profile",
+    ]
+    drawn = subprocess.run(
+        [browser, *flags, "--dump-dom", page.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    ).stdout
     assert '<h1 class="fail">Fail: 1 pass, 1 fail</h1>' in drawn
     assert "&lt;/script&gt;&lt;img src=x" in drawn
     assert "ULP away</td>" in drawn

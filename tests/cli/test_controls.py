@@ -5,7 +5,16 @@ import pytest
 NORM = "gated_rms_norm"
 GATE = "linear_attention_gate"
 # The controls check no shapes, and their one block per row is slow to emulate.
-SOUND_CASES = ["--skip-tag", "rejection", "--skip-tag", "huge", "--exclude", "*/many_*", "--exclude", "*/narrow/*"]
+SOUND_CASES = [
+    "--skip-tag",
+    "rejection",
+    "--skip-tag",
+    "huge",
+    "--exclude",
+    "*/many_*",
+    "--exclude",
+    "*/narrow/*",
+]
 
 
 @pytest.mark.parametrize(
@@ -30,7 +39,9 @@ def test_control_meets_its_grade_and_no_tighter(run, variant, op, grade):
 
 
 def test_failure_says_which_grade_would_pass(run):
-    result = run("--case", f"{GATE}/tails/T=float32,range=-20x-4", "--precision", "strict", variant="contract_formulas")
+    result = run(
+        "--case", f"{GATE}/tails/T=float32,range=-20x-4", "--precision", "strict", variant="contract_formulas"
+    )
     assert result.code == 1
     assert "its values meet the standard grade" in result.out
 
@@ -40,7 +51,9 @@ def test_unpromised_identity_is_reported_and_not_failed(run):
     assert result.code == 0, result.out
     checks = [check for case in result.report["cases"] for check in case["checks"]]
     assert any(check["name"] == "row_alone" and check["identity"]["differing"] > 0 for check in checks)
-    assert {check["status"] for check in checks if check["name"] in ("graph_replay", "in_place", "float32_chain")} == {"skip"}
+    assert {
+        check["status"] for check in checks if check["name"] in ("graph_replay", "in_place", "float32_chain")
+    } == {"skip"}
 
 
 def test_declared_alignment_is_honoured(run):

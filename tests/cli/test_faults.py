@@ -32,8 +32,18 @@ FAULTS = [
     fault("too_much_shared_memory", ADD, "launch"),
     fault("fused_multiply_add", "gated_add/two_roundings", "values", "float32_chain"),
     fault("loses_negative_zero", SPECIALS, "values", "float32_chain"),
-    fault("wraps_at_2_32", "gated_add/past_2_32_elements", "values", "row_alone", "float32_chain", "in_place", marks=gpu_only),
-    fault("remembers_beta", f"{GATE}/b_without_beta/T=float32,b=70x32", "absent_outputs", says="without beta"),
+    fault(
+        "wraps_at_2_32",
+        "gated_add/past_2_32_elements",
+        "values",
+        "row_alone",
+        "float32_chain",
+        "in_place",
+        marks=gpu_only,
+    ),
+    fault(
+        "remembers_beta", f"{GATE}/b_without_beta/T=float32,b=70x32", "absent_outputs", says="without beta"
+    ),
     fault("beta_follows_b", f"{GATE}/b_without_beta/T=float32,b=70x32", "absent_outputs"),
     fault("exp_overflows", f"{GATE}/tails/T=float32,range=80x110", "values"),
     fault("order_changes_by_call", NORM, "repeat"),
@@ -46,7 +56,9 @@ FAULTS = [
     fault("overruns_shared", NORM, "shared_memory", says="of partials, which has 256", marks=emulator_only),
     fault("underruns_shared", NORM, "shared_memory", says="byte -4 of partials", marks=emulator_only),
     fault("missing_barrier", NORM, "schedule", says="descending order", marks=emulator_only),
-    fault("divergent_barrier", NORM, "barrier", says="__syncthreads at gated_rms_norm.cu:", marks=emulator_only),
+    fault(
+        "divergent_barrier", NORM, "barrier", says="__syncthreads at gated_rms_norm.cu:", marks=emulator_only
+    ),
     fault("divergent_shuffle", NORM, "barrier", says="warp exchange", marks=emulator_only),
 ]
 

@@ -37,7 +37,9 @@ def test_signal_leaves_an_incomplete_report(case_file, tmp_path, signal_number):
     path = case_file(gated_add_case("before"), gated_add_case("hangs", 2), gated_add_case("after"))
     report, page = tmp_path / "report.json", tmp_path / "report.html"
     command = [RUN, path, "--impl", PLUGIN, "--jobs", "1", "-v", "--json", report, "--html", page]
-    with subprocess.Popen(command, env=variant_environment("hangs"), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, env=variant_environment("hangs"), stdout=subprocess.PIPE, text=True
+    ) as process:
         assert any(line.startswith("pass gated_add/before") for line in process.stdout)
         process.send_signal(signal_number)
         assert "INCOMPLETE" in process.stdout.read()
@@ -76,7 +78,11 @@ def test_case_beyond_memory_is_a_skip(run, case_file):
 
 @pytest.mark.parametrize(
     ("variant", "cause"),
-    [("future_abi", "ABI version 2"), ("aborts_on_load", "signal 6"), ("misspelt_id", 'did you mean "gated_add"')],
+    [
+        ("future_abi", "ABI version 2"),
+        ("aborts_on_load", "signal 6"),
+        ("misspelt_id", 'did you mean "gated_add"'),
+    ],
 )
 def test_unusable_plugin_stops_the_run(run, variant, cause):
     result = run("--case", "gated_add/empty", variant=variant)

@@ -58,10 +58,12 @@ inline void memset_async(void* address, int byte, std::size_t bytes, void* strea
   throw_on_error(cudaMemsetAsync(address, byte, bytes, static_cast<cudaStream_t>(stream)));
 }
 
-/// See `LaunchShape::early_start`.
-__device__ __forceinline__ void await_predecessor() {
+/// See `LaunchShape::early_start`. Arguments are addresses worth computing before the wait rather than after.
+template <class... T>
+__device__ __forceinline__ void await_predecessor([[maybe_unused]] const T*... addresses) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+  ([&] { asm volatile("" ::"l"(addresses)); }(), ...);
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -72,7 +74,7 @@ __device__ __forceinline__ T* dynamic_shared() {
   return reinterpret_cast<T*>(conformance_dynamic_shared);
 }
 
-/// 1 / x within one ulp, for x and 1 / x both normal.
+/// 1 / x within one ulp, for a normal x. A subnormal result becomes zero.
 __device__ __forceinline__ float approximate_reciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));

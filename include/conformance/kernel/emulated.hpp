@@ -52,14 +52,17 @@ inline void memset_async(void* address, int byte, std::size_t bytes, void* strea
   emulator_services->memset_async(address, byte, bytes, stream);
 }
 
-inline void await_predecessor() {}
+template <class... T>
+void await_predecessor(const T*... /*addresses*/) {}
 
 template <class T>
 T* dynamic_shared() {
   return static_cast<T*>(emulator_services->shared(nullptr, "dynamic shared memory", 0, 16));
 }
 
-inline float approximate_reciprocal(float x) { return 1.0F / x; }
+inline float approximate_reciprocal(float x) {
+  return std::fabs(x) > 0x1p126F ? std::copysign(0.0F, x) : 1.0F / x;
+}
 
 template <std::size_t Bytes>
 void copy_aligned(void* to, const void* from) {

@@ -63,8 +63,12 @@ inline float __frcp_rn(float x) { return 1.0F / x; }
 inline float __fdividef(float a, float b) { return a * (1.0F / b); }
 inline float rsqrtf(float x) { return static_cast<float>(1.0 / std::sqrt(static_cast<double>(x))); }
 
+inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
+  return static_cast<std::uint64_t>(__uint128_t{a} * b >> 64);
+}
 inline int __popc(std::uint32_t x) { return std::popcount(x); }
 inline int __ffs(int x) { return x == 0 ? 0 : std::countr_zero(static_cast<std::uint32_t>(x)) + 1; }
+inline int __ffsll(long long x) { return x == 0 ? 0 : std::countr_zero(static_cast<std::uint64_t>(x)) + 1; }
 inline int __clz(int x) { return std::countl_zero(static_cast<std::uint32_t>(x)); }
 
 using std::isfinite;

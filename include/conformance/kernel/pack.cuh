@@ -33,7 +33,16 @@ template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T items[N];
 
-  __device__ __forceinline__ float operator[](int i) const { return to_float(items[i]); }
+  __device__ __forceinline__ float operator[](int i) const {
+#ifdef __CUDA_ARCH__
+    // One instruction, where nvcc's own conversion takes two.
+    if constexpr (std::is_same_v<T, __nv_bfloat16> && N > 1) {
+      const std::uint32_t pair = reinterpret_cast<const std::uint32_t*>(items)[i / 2];
+      return __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
+    }
+#endif
+    return to_float(items[i]);
+  }
 };
 
 /// Whether every address suits the widest access. Null addresses do.

@@ -1,0 +1,46 @@
+"""Runs clang-tidy over the named sources, with the flags of a configured build.
+
+Kernels are checked as the emulator builds them, since Clang cannot parse current CUDA headers.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def preprocessor_flags(command: str) -> list[str]:
+    """Leaves out the flags that only GCC knows."""
+    words = shlex.split(command)
+    flags = [word for word in words if re.match(r"-[DI]|-std=", word)]
+    return flags + [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
+
+
+def check(file: Path, flags: list[str]) -> bool:
+    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(file), "--", "-xc++", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout + done.stderr, flush=True)
+    return done.returncode == 0
+
+
+def main(build: Path, sources: list[Path]) -> int:
+    entries = json.loads((build / "compile_commands.json").read_text())
+    known = {Path(e["file"]): preprocessor_flags(e["command"]) for e in entries if e["file"].endswith(".cpp")}
+    fallback = known[Path("harness/main/run.cpp").resolve()]
+    # Without the toolkit these have no headers to be checked against.
+    sources = [
+        file for file in sources if file in known or file.suffix == ".cu" or file.parent.name != "cuda"
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        clean = list(pool.map(lambda file: check(file, known.get(file, fallback)), sources))
+    print(f"clang-tidy: {sum(clean)} of {len(clean)} files are clean")
+    return 0 if all(clean) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), [Path(name).resolve() for name in sys.argv[2:]]))

@@ -1,0 +1,29 @@
+# Shortcuts over CMake. ARGS goes to conformance-run or to ctest.
+PRESET ?= default
+BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
+JOBS ?= $(shell nproc)
+
+.PHONY: run test bench programs configure lint clean
+
+run: programs
+	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
+
+test: configure
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure $(ARGS)
+
+bench: programs
+	$(BUILD)/conformance-run --bench $(ARGS)
+
+programs: configure
+	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report
+
+configure:
+	@cmake/install-packages
+	cmake --preset $(PRESET) $(CMAKE_ARGS)
+
+lint: configure
+	.ci/lint
+
+clean:
+	rm -rf build build-sanitize build-fuzz

@@ -1,0 +1,8 @@
+add_executable(fuzz_case_loader case_loader.cpp "${PROJECT_SOURCE_DIR}/harness/run/protocol.cpp")
+add_executable(fuzz_npy tensor_reader.cpp)
+add_executable(fuzz_safetensors tensor_reader.cpp)
+target_compile_definitions(fuzz_npy PRIVATE FUZZ_NPY)
+foreach(target fuzz_case_loader fuzz_npy fuzz_safetensors)
+  target_link_libraries(${target} PRIVATE conformance_cases conformance_reference Boost::boost)
+  target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+endforeach()

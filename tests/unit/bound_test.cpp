@@ -1,0 +1,117 @@
+// Real float32 evaluations, in random orders, must stay inside the bounds; and the bounds must not be slack.
+#include "reference/bound.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace conformance {
+namespace {
+
+const Arithmetic strict(Grade::strict, DType::float32);
+const Arithmetic standard(Grade::standard, DType::float32);
+
+bool allows(Bound bound, float x) {
+  if (bound.is_unconstrained() || (std::isnan(bound.value) && std::isnan(x))) return true;
+  return static_cast<float>(bound.low()) <= x && x <= static_cast<float>(bound.high());
+}
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
+
+/// Combines random pairs until one value is left.
+template <class Combine>
+float in_random_order(std::vector<float> items, std::mt19937& random, Combine combine) {
+  for (; items.size() > 1; items.pop_back()) {
+    std::swap(items[random() % items.size()], items.back());
+    float& other = items[random() % (items.size() - 1)];
+    other = combine(other, items.back());
+  }
+  return items.front();
+}
+
+TEST(Bound, ProductHoldsInEveryAssociation) {
+  std::mt19937 random(2);
+  const std::vector<float> specials{0.0F, -0.0F, INFINITY, -INFINITY, NAN};
+  int constrained = 0;
+  for (int trial = 0; trial < 60000; ++trial) {
+    std::vector<float> factors(2 + random() % 4);
+    const unsigned spread = trial % 3 == 0 ? 276 : trial % 3 == 1 ? 120 : 10;
+    std::vector<Bound> exact;
+    std::vector<Bound> flushable;
+    for (float& x : factors) {
+      x = std::ldexp(std::uniform_real_distribution<float>(-1, 1)(random),
+                     static_cast<int>(random() % spread) - static_cast<int>(spread * 54 / 100));
+      if (random() % 30 == 0) x = specials[random() % specials.size()];
+      exact.push_back(strict.load(x));
+      flushable.push_back(standard.load(x));
+    }
+    constrained += strict.product(exact).is_unconstrained() ? 0 : 1;
+    ASSERT_TRUE(allows(strict.product(exact), in_random_order(factors, random, std::multiplies()))) << trial;
+    ASSERT_TRUE(allows(
+        standard.product(flushable),
+        in_random_order(factors, random, [](float a, float b) { return flushed(flushed(a) * flushed(b)); })))
+        << trial;
+  }
+  EXPECT_GT(constrained, 50000);
+}
+
+TEST(Bound, SumHoldsInEveryOrder) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<float> terms(1 + random() % 300);
+    double values = 0;
+    double magnitudes = 0;
+    for (float& x : terms) {
+      x = trial % 2 == 0 ? 0.1F : std::normal_distribution<float>()(random);
+      values += x;
+      magnitudes += std::fabs(x);
+    }
+    ASSERT_TRUE(allows(strict.sum(values, 0, magnitudes, std::ssize(terms)),
+                       in_random_order(terms, random, std::plus())));
+  }
+}
+
+TEST(Bound, SumBoundIsNearlyReached) {
+  // Each small term is just under half a step, and is lost.
+  const double term = 0x1p-24 * (1 - 0x1p-10);
+  const Bound sum = strict.sum(1 + 999 * term, 0, 1 + 999 * term, 1000);
+  EXPECT_TRUE(allows(sum, 1.0F));
+  EXPECT_FALSE(allows(sum, 1.0F - 0x1p-22F));
+}
+
+TEST(Bound, ActivationsAllowTheUsualFormulasAtTheirGrades) {
+  for (std::uint64_t bits = 0; bits < 1ULL << 32; bits += 8191) {
+    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    const float e = std::exp(-std::fabs(x));
+    ASSERT_TRUE(allows(strict.sigmoid(strict.load(x)), 1 / (1 + std::exp(-x)))) << x;
+    ASSERT_TRUE(allows(strict.sigmoid(strict.load(x)), (x > 0 ? 1 : e) / (1 + e))) << x;
+    ASSERT_TRUE(allows(strict.softplus(strict.load(x)), std::fmax(x, 0.0F) + std::log1p(e))) << x;
+    ASSERT_TRUE(allows(standard.sigmoid(standard.load(x)), x > 0 ? 1 / (1 + e) : 1 - 1 / (1 + e))) << x;
+    ASSERT_TRUE(allows(standard.sigmoid(standard.load(x)), 0.5F * std::tanh(0.5F * x) + 0.5F)) << x;
+    ASSERT_TRUE(allows(standard.softplus(standard.load(x)), std::fmax(x, 0.0F) + std::log(1 + e))) << x;
+  }
+}
+
+TEST(Bound, TailsAreHeldAsTheGradesSay) {
+  EXPECT_FALSE(allows(strict.sigmoid({-17}), 0));
+  EXPECT_FALSE(allows(strict.softplus({-87}), 0));
+  EXPECT_TRUE(allows(strict.softplus({-88}), 0));
+  EXPECT_TRUE(allows(standard.sigmoid({-17}), 0));
+  EXPECT_FALSE(allows(standard.sigmoid({-30}), 3 * std::exp(-30.0F)));
+  EXPECT_FALSE(allows(standard.softplus({100}), INFINITY));
+  EXPECT_FALSE(allows(standard.sigmoid({100}), NAN));
+}
+
+TEST(Bound, OpenOutcomesAreUnconstrainedAndCertainOnesAreNot) {
+  const Bound near_zero{1e-9, 1e-8};
+  EXPECT_TRUE(strict.product(std::vector<Bound>{near_zero, {infinity}}).is_unconstrained());
+  EXPECT_TRUE(strict.product(std::vector<Bound>{{1e30}, {1e30}, {1e-30}}).is_unconstrained());
+  EXPECT_TRUE(strict.divide({1}, near_zero).is_unconstrained());
+  EXPECT_TRUE(strict.rsqrt(near_zero).is_unconstrained());
+  EXPECT_TRUE(std::isnan(strict.product(std::vector<Bound>{{0}, {infinity}}).value));
+  EXPECT_TRUE(std::isnan(strict.add(Bound::unconstrained(), {NAN}).value));
+  EXPECT_FALSE(allows(strict.product(std::vector<Bound>{{1e30}, {1e30}}), 3e38F));
+}
+
+}  // namespace
+}  // namespace conformance
