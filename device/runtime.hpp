@@ -96,6 +96,13 @@ class Runtime {
   virtual void with_stalled_stream(const std::function<void()>& enqueue) = 0;
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
 
+  /// Calls `look` as often as it can, from any thread, while `work` runs and the device writes to `region`.
+  /// `look` must neither allocate nor throw. Returns false, having done nothing, if the backend cannot.
+  virtual bool observe(const Region& region, const std::function<void()>& look,
+                       const std::function<void()>& work) = 0;
+  /// Makes sure that enqueued work gets done, without waiting for a device that runs by itself.
+  virtual void let_run() {}
+
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const Conditions& /*conditions*/) {}
 };

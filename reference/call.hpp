@@ -27,6 +27,8 @@ struct Call {
   Attributes attributes;
   Tensors inputs;
   std::map<std::string, TensorSpec> outputs;
+  /// The tensors whose addresses the inputs hold, by their names in the program. The call may change them.
+  Tensors reachable{};
 
   bool has(const std::string& input_name) const { return inputs.contains(input_name); }
   bool wants(const std::string& output_name) const { return outputs.contains(output_name); }

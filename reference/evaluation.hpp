@@ -34,11 +34,18 @@ class Evaluation {
               std::optional<Bounded> alternative = {}) {
     expectations_.push_back({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
   }
+  /// For integers and copies: every bit is fixed, in a NaN too.
+  void expect_exactly(const std::string& result, Tensor tensor) {
+    exact_.insert_or_assign(result, std::move(tensor));
+  }
+
   const std::vector<Expectation>& expectations() const { return expectations_; }
+  const Tensors& exact() const { return exact_; }
 
  private:
   Arithmetic rules_;
   std::vector<Expectation> expectations_;
+  Tensors exact_;
 };
 
 }  // namespace conformance

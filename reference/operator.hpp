@@ -20,6 +20,8 @@ struct InputParameter {
   std::string name;
   std::optional<DType> dtype{};  ///< Without one it is T: float32, float16 or bfloat16, the same throughout.
   bool optional = false;
+  /// An optional output. Without it, this input is updated in place.
+  std::string updated_without{};
 };
 
 struct OutputParameter {
@@ -27,6 +29,8 @@ struct OutputParameter {
   /// Inputs whose buffer this output can take when the two are alike and the implementation promises it.
   std::vector<std::string> in_place_over{};
   bool optional = false;
+  /// The contract demands that, promised or not.
+  bool in_place_required = false;
 };
 
 struct AttributeParameter {
@@ -45,6 +49,16 @@ struct Signature {
 struct InputElement {
   std::string input;
   std::int64_t index;
+};
+
+/// An input element that the operator takes for an address, and what this call does with it.
+struct AddressUse {
+  InputElement element;
+  /// Whether a plain number there would pass the contract's own test of an address.
+  bool looks_valid;
+  /// The bytes from that address on that the call may touch.
+  std::int64_t first_byte = 0;
+  std::int64_t bytes = 0;
 };
 
 class Operator {
@@ -70,6 +84,13 @@ class Operator {
                                             std::int64_t /*index*/) const {
     return {};
   }
+
+  /// What an element of a result is called, if it has a name.
+  virtual std::string field_name(const Call& /*call*/, const std::string& /*result*/,
+                                 std::int64_t /*index*/) const {
+    return {};
+  }
+  virtual std::vector<AddressUse> address_uses(const Call& /*call*/) const { return {}; }
 
  private:
   /// The contract's rules beyond presence and element types.

@@ -12,7 +12,8 @@ namespace conformance {
 struct NodeInput {
   std::string parameter;
   std::string tensor;
-  std::optional<Shape> shape{};  ///< Another view of the same elements.
+  std::optional<Shape> shape{};         ///< Another view of its elements.
+  std::optional<std::int64_t> first{};  ///< With this, the view may be of a part.
 };
 
 struct NodeOutput {
@@ -36,14 +37,22 @@ struct Node {
 
 using Program = std::vector<Node>;
 
-/// An unfused form of a call. It reads the call's inputs and writes its outputs, by their parameter names.
+/// Another way to compute a call. It reads the call's inputs and writes its results, by their parameter
+/// names.
 struct Chain {
   enum class Kind : std::uint8_t {
-    float32,   ///< Has the operator's own roundings, so a fused kernel can equal it bit for bit.
-    exported,  ///< As model exporters emit it. Its differences are only reported.
+    float32,     ///< Unfused, with the operator's own roundings, so a fused kernel can equal it bit for bit.
+    exported,    ///< Unfused, as model exporters emit it. Its differences are only reported.
+    equivalent,  ///< The contract says that it gives the same bits.
   };
   Kind kind;
   Program nodes;
+  /// The name of its check.
+  std::string name = kind == Kind::float32 ? "float32_chain" : "exported_chain";
+  /// Further tensors that it reads.
+  Tensors constants{};
+  /// If any results are listed, only those elements of them are compared.
+  std::map<std::string, std::vector<std::int64_t>> compared{};
 };
 
 }  // namespace conformance

@@ -61,11 +61,40 @@ std::uint64_t Tensor::bits_at(std::int64_t index) const {
   return load_bits(read(index, 1).data(), 0, size_of(dtype));
 }
 
+Tensor Tensor::of_integers(const TensorSpec& spec, const std::vector<std::int64_t>& values) {
+  std::vector<std::byte> bytes(values.size() * size_of(spec.dtype));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    store_bits(bytes.data(), i, size_of(spec.dtype), static_cast<std::uint64_t>(values[i]));
+  return holding(spec, std::move(bytes));
+}
+
+std::vector<std::int64_t> Tensor::integers(std::int64_t first, std::int64_t count) const {
+  const std::vector<std::byte> data = read(first, count);
+  std::vector<std::int64_t> values(static_cast<std::size_t>(count));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = decode_integer(dtype, load_bits(data.data(), i, size_of(dtype)));
+  return values;
+}
+
+const Address* Tensor::address_at(std::int64_t index) const {
+  const auto found = std::ranges::find(addresses, index, &Address::index);
+  return found == addresses.end() ? nullptr : &*found;
+}
+
+Tensor Tensor::with_bytes(std::vector<std::byte> bytes) const {
+  return {spec(), std::make_shared<HostBytes>(std::move(bytes)), 0, memory, addresses};
+}
+
 Tensor Tensor::view(Shape view_shape, std::int64_t first) const {
-  return {{dtype, std::move(view_shape)},
-          source,
-          offset + static_cast<std::size_t>(first) * size_of(dtype),
-          memory};
+  Tensor part{{dtype, std::move(view_shape)},
+              source,
+              offset + static_cast<std::size_t>(first) * size_of(dtype),
+              memory};
+  for (const Address& address : addresses) {
+    if (address.index >= first && address.index - first < part.size())
+      part.addresses.push_back({address.index - first, address.tensor, address.offset});
+  }
+  return part;
 }
 
 }  // namespace conformance

@@ -36,21 +36,37 @@ class ByteSource {
   virtual void read(std::size_t offset, std::size_t bytes, std::byte* to) const = 0;
 };
 
+/// An int64 element that is the address of a program's tensor, which differs from run to run.
+struct Address {
+  std::int64_t index;
+  std::string tensor;
+  std::int64_t offset;  ///< In bytes.
+};
+
 struct Tensor : TensorSpec {
   std::shared_ptr<const ByteSource> source;
   std::size_t offset = 0;  ///< In bytes, within `source`.
   Memory memory = Memory::device;
+  /// The bytes of these elements hold only their offsets.
+  std::vector<Address> addresses{};
 
   static Tensor holding(const TensorSpec& spec, std::vector<std::byte> bytes);
+  static Tensor of_integers(const TensorSpec& spec, const std::vector<std::int64_t>& values);
 
   const TensorSpec& spec() const { return *this; }
   std::vector<std::byte> read(std::int64_t first, std::int64_t count) const;
   /// The bits of one element, zero-extended.
   std::uint64_t bits_at(std::int64_t index) const;
+  std::vector<std::int64_t> integers(std::int64_t first, std::int64_t count) const;
+  std::int64_t integer_at(std::int64_t index) const { return integers(index, 1).front(); }
+  /// Null unless that element is an address.
+  const Address* address_at(std::int64_t index) const;
   /// The elements from `first` on, seen with another shape.
   Tensor view(Shape view_shape, std::int64_t first = 0) const;
   /// A copy in host memory.
-  Tensor fetched() const { return holding(*this, read(0, size())); }
+  Tensor fetched() const { return with_bytes(read(0, size())); }
+  /// The same tensor with other contents.
+  Tensor with_bytes(std::vector<std::byte> bytes) const;
 };
 
 using Tensors = std::map<std::string, Tensor>;

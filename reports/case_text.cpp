@@ -16,12 +16,15 @@ std::string place(const std::string& tensor, const std::vector<std::int64_t>& in
 }
 
 std::string describe_element(const std::string& tensor, const Element& element) {
-  std::string text = fmt::format("    worst     {}\n", place(tensor, element.index));
+  std::string text = fmt::format("    worst     {}{}{}\n", place(tensor, element.index),
+                                 element.field.empty() ? "" : ": ", printable(element.field));
   for (const ShownInput& input : element.inputs) {
     text += fmt::format("    {:9} {} = {}\n", &input == element.inputs.data() ? "inputs" : "",
                         place(input.tensor, input.index), input.value);
   }
-  text += fmt::format("    expected  [{}, {}]  around {}  ({})\n", element.low, element.high,
+  const bool exact = element.low == element.expected && element.high == element.expected;
+  text += fmt::format("    expected  {}{}  ({})\n",
+                      exact ? "" : fmt::format("[{}, {}]  around ", element.low, element.high),
                       element.expected, element.expected_bits);
   return text + fmt::format("    actual    {}  ({}){}\n", element.actual, element.actual_bits,
                             element.ulps ? fmt::format(", {} ULP away", *element.ulps) : "");
@@ -29,8 +32,9 @@ std::string describe_element(const std::string& tensor, const Element& element) 
 
 std::string describe_check(const Check& check) {
   const std::string_view status = check.status == Status::skip ? "not checked" : name_of(check.status);
-  std::string text = fmt::format("  {} {}{}{}{}\n", status, check.name,
-                                 check.node.empty() ? "" : " at node " + printable(check.node),
+  const std::string where = (check.node.empty() ? "" : " at node " + printable(check.node)) +
+                            (check.step ? fmt::format(" in step {}", *check.step) : "");
+  std::string text = fmt::format("  {} {}{}{}{}\n", status, check.name, where,
                                  check.message.empty() ? "" : ": ", printable(check.message));
   if (check.status != Status::fail) return text;
   if (check.errors && check.errors->worst) text += describe_element(check.tensor, *check.errors->worst);

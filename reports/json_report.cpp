@@ -18,7 +18,7 @@ concept Is = std::same_as<std::remove_const_t<Value>, Model>;
 void fields(Is<ShownInput> auto& value, auto field) { FIELD(tensor), FIELD(index), FIELD(value); }
 
 void fields(Is<Element> auto& value, auto field) {
-  FIELD(index), OMISSIBLE(inputs), FIELD(expected), FIELD(low), FIELD(high), FIELD(actual);
+  FIELD(index), OMISSIBLE(field), OMISSIBLE(inputs), FIELD(expected), FIELD(low), FIELD(high), FIELD(actual);
   FIELD(expected_bits), FIELD(actual_bits), OMISSIBLE(ulps);
 }
 
@@ -38,7 +38,7 @@ void fields(Is<Identity> auto& value, auto field) {
 void fields(Is<MemoryFinding> auto& value, auto field) { FIELD(side), OMISSIBLE(offset); }
 
 void fields(Is<Check> auto& value, auto field) {
-  FIELD(name), FIELD(status), OMISSIBLE(message), OMISSIBLE(tensor), OMISSIBLE(node);
+  FIELD(name), FIELD(status), OMISSIBLE(message), OMISSIBLE(tensor), OMISSIBLE(node), OMISSIBLE(step);
   OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory);
 }
 

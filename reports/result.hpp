@@ -35,6 +35,7 @@ struct Element {
   std::string expected_bits;
   std::string actual_bits;
   std::optional<std::int64_t> ulps;  ///< From the correctly rounded value. NaN has no distance.
+  std::string field{};
 };
 
 /// One output against its reference.
@@ -84,6 +85,7 @@ struct Check {
   std::string message{};
   std::string tensor{};
   std::string node{};
+  std::optional<std::int64_t> step{};  ///< Of a failure, from 0.
   std::optional<ErrorStats> errors{};
   std::optional<Identity> identity{};
   std::optional<MemoryFinding> memory{};

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 
 #include "device/cuda/errors.hpp"
 #include "device/cuda/service_kernels.hpp"
@@ -163,6 +164,15 @@ class CudaRuntime final : public TimedRuntime {
       throw CaptureError(describe(error));
     }
     return std::make_unique<CudaGraph>(graph, stream_);
+  }
+
+  bool observe(const Region& /*region*/, const std::function<void()>& look,
+               const std::function<void()>& work) override {
+    const std::jthread poller([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) look();
+    });
+    work();
+    return true;
   }
 
   double seconds_of(const std::function<void()>& enqueue) override {

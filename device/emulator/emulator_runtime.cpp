@@ -3,6 +3,7 @@
 
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/services.hpp"
+#include "device/emulator/store_watch.hpp"
 #include "device/host_pages.hpp"
 #include "device/runtime.hpp"
 
@@ -71,6 +72,15 @@ class EmulatorRuntime final : public Runtime {
     enqueue();
     return std::make_unique<RecordedGraph>(std::exchange(stream_.pending, {}));
   }
+
+  bool observe(const Region& region, const std::function<void()>& look,
+               const std::function<void()>& work) override {
+    if (!StoreWatch::is_possible) return false;
+    const StoreWatch watch(region, look);
+    work();
+    return true;
+  }
+  void let_run() override { synchronize(); }
 
   int schedule_count() const override { return emulator::schedule_count; }
   void set_conditions(const Conditions& conditions) override { stream_.conditions = conditions; }

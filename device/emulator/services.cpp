@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "device/emulator/machine.hpp"
+#include "device/emulator/store_watch.hpp"
 #include "device/host_pages.hpp"
 
 namespace conformance::emulator {
@@ -81,6 +82,7 @@ const char* access_of([[maybe_unused]] const void* context) {
 }
 
 void on_illegal_access(int signal, siginfo_t* info, void* context) {
+  if (StoreWatch::let_store_through(info->si_addr, context)) return;
   if (Machine::instance().in_kernel()) Machine::instance().abort_on_access(info->si_addr, access_of(context));
   sigaction(signal, &earlier_handler, nullptr);
   if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.

@@ -4,13 +4,17 @@
 
 #include <algorithm>
 
-#include "harness/bench/workload.hpp"
 #include "harness/check/parallel.hpp"
+#include "harness/check/rehearsal.hpp"
+#include "harness/check/workload.hpp"
 #include "harness/usage_error.hpp"
 #include "reports/text.hpp"
 
 namespace conformance {
 namespace {
+
+constexpr int sample_count = 15;
+constexpr int max_replays = 100;
 
 struct Timing {
   double seconds;
@@ -29,12 +33,13 @@ class Bench {
   void run(const Case& item) {
     const BenchSpec spec = item.bench.value_or(BenchSpec{});
     fmt::print("\n{}\n", printable(item.id));
+    check_addresses_of(item);
     Workload fused(session_, item, spec.layers, false);
-    const Timing timing = time([&] { fused.enqueue(); });
+    const Timing timing = time(fused);
     fmt::print("  kernels         {}\n", timing.text());
     if (spec.min_chain_speedup) {
       Workload unfused(session_, item, spec.layers, true);
-      const Timing chain = time([&] { unfused.enqueue(); });
+      const Timing chain = time(unfused);
       fmt::print("  exported chain  {}\n", chain.text());
       print_ratio("speed-up over the chain", chain.seconds / timing.seconds, spec.min_chain_speedup, true);
     }
@@ -47,7 +52,24 @@ class Bench {
   }
 
  private:
-  /// The median of 15 samples, each of enough replays to take about 3 ms.
+  /// State moves on with every replay, so the references must go through as many as there can be.
+  void check_addresses_of(const Case& item) const {
+    const auto points = [](const auto& input) { return !input.second.addresses.empty(); };
+    for (std::int64_t layer = 0; layer < item.bench.value_or(BenchSpec{}).layers; ++layer) {
+      const std::uint64_t seed = session_.options.seed + static_cast<std::uint64_t>(layer);
+      if (std::ranges::any_of(item.generate_inputs(seed), points))
+        rehearse(item, seed, 7 + sample_count * max_replays, [](std::int64_t, const Tensors&) {});
+    }
+  }
+
+  Timing time(Workload& workload) {
+    return time([&] {
+      if (const Answer answer = workload.enqueue(); !answer.ok())
+        throw UsageError("a call was not answered: " + answer.message);
+    });
+  }
+
+  /// The median of the samples, each of enough replays to take about 3 ms.
   Timing time(const std::function<void()>& enqueue) {
     enqueue();  // Loads the code, which a capture must not have to do.
     runtime_.synchronize();
@@ -58,8 +80,8 @@ class Bench {
       }) / replays;
     };
     sample(3);
-    const int replays = static_cast<int>(std::clamp(3e-3 / sample(3), 3.0, 200.0));
-    std::vector<double> samples(15);
+    const int replays = static_cast<int>(std::clamp(3e-3 / sample(3), 3.0, double{max_replays}));
+    std::vector<double> samples(sample_count);
     for (double& seconds : samples) seconds = sample(replays);
     std::ranges::sort(samples);
     return {samples[samples.size() / 2], graph->node_count()};

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
+
+#include "harness/case/names.hpp"
 
 namespace conformance {
 namespace {
@@ -31,7 +34,53 @@ void check_aliases(const BoundCall& bound) {
   }
 }
 
+Tensor view_of(const NodeInput& input, const Tensor& tensor) {
+  if (input.shape && !input.first && element_count(*input.shape) != tensor.size()) {
+    throw InvalidCase(fmt::format("{} has the shape {} and cannot be seen as {}", input.tensor,
+                                  to_text(tensor.shape), to_text(*input.shape)));
+  }
+  return tensor.view(input.shape.value_or(tensor.shape), input.first.value_or(0));
+}
+
+void add_reachable(BoundCall& bound, const Node& node, const Address& address, const Tensors& scope) {
+  const std::string& name = address.tensor;
+  if (!scope.contains(name)) throw InvalidCase(unknown_name("tensor in address_of", name, keys_of(scope)));
+  const Tensor& target = scope.at(name);
+  const Signature& signature = bound.op->signature();
+  if (name == "workspace" || std::ranges::count(signature.inputs, name, &InputParameter::name) > 0 ||
+      std::ranges::count(signature.outputs, name, &OutputParameter::name) > 0 ||
+      std::ranges::count(node.inputs, name, &NodeInput::tensor) > 0 ||
+      std::ranges::count(node.outputs, name, &NodeOutput::tensor) > 0) {
+    throw InvalidCase(fmt::format(
+        "{} is pointed at, so it cannot also be, or be named like, a parameter of {}", name, node.op));
+  }
+  if (target.dtype != DType::int64 || !target.addresses.empty() ||
+      (target.memory != Memory::mapped && target.memory != Memory::device)) {
+    throw InvalidCase(fmt::format(
+        "{} is pointed at, so it must be int64, in mapped or device memory, and hold no addresses", name));
+  }
+  if (address.offset < 0 || std::cmp_greater(address.offset, target.bytes())) {
+    throw InvalidCase(
+        fmt::format("the offset {} is outside the {} bytes of {}", address.offset, target.bytes(), name));
+  }
+  bound.call.reachable.emplace(name, target);
+  bound.destinations.emplace(name, name);
+}
+
 }  // namespace
+
+bool BoundCall::updates(const std::string& input) const {
+  const std::vector<InputParameter>& parameters = op->signature().inputs;
+  const auto found = std::ranges::find(parameters, input, &InputParameter::name);
+  return found == parameters.end() ? call.reachable.contains(input)
+                                   : !found->updated_without.empty() && !call.wants(found->updated_without);
+}
+
+const TensorSpec& BoundCall::result_spec(const std::string& result) const {
+  return call.wants(result) ? call.outputs.at(result)
+         : call.has(result) ? call.input(result)
+                            : call.reachable.at(result);
+}
 
 BoundCall bind_node(const Node& node, const Tensors& scope) {
   BoundCall bound{find_operator(node.op), {node.attributes, {}, {}}};
@@ -40,17 +89,18 @@ BoundCall bind_node(const Node& node, const Tensors& scope) {
     if (!parameter.required) call.attributes.emplace(parameter.name, parameter.value);
   }
   for (const NodeInput& input : node.inputs) {
-    const Tensor& tensor = scope.at(input.tensor);
-    if (input.shape && element_count(*input.shape) != tensor.size()) {
-      throw std::invalid_argument(fmt::format("{} has the shape {} and cannot be seen as {}", input.tensor,
-                                              to_text(tensor.shape), to_text(*input.shape)));
-    }
-    call.inputs.emplace(input.parameter, tensor.view(input.shape.value_or(tensor.shape)));
+    const Tensor& tensor =
+        call.inputs.emplace(input.parameter, view_of(input, scope.at(input.tensor))).first->second;
+    for (const Address& address : tensor.addresses) add_reachable(bound, node, address, scope);
   }
   for (const NodeOutput& output : node.outputs) {
     call.outputs.emplace(output.parameter, plausible_spec(bound, output));
+    bound.destinations.emplace(output.parameter, output.tensor);
     if (!output.alias.empty())
       bound.aliases.emplace(output.parameter, Alias{output.alias, output.alias_offset});
+  }
+  for (const NodeInput& input : node.inputs) {
+    if (bound.updates(input.parameter)) bound.destinations.emplace(input.parameter, input.tensor);
   }
   try {
     bound.op->validate(call);
@@ -61,9 +111,45 @@ BoundCall bind_node(const Node& node, const Tensors& scope) {
   return bound;
 }
 
-void publish(const Node& node, const Tensors& results, Tensors& scope) {
-  for (const NodeOutput& output : node.outputs)
-    scope.insert_or_assign(output.tensor, results.at(output.parameter));
+void check_addresses(const BoundCall& bound) {
+  const std::vector<AddressUse> uses = bound.op->address_uses(bound.call);
+  for (const auto& input : bound.call.inputs) {
+    for (const Address& address : input.second.addresses) {
+      const auto is_this = [&](const AddressUse& use) {
+        return use.element.input == input.first && use.element.index == address.index;
+      };
+      if (std::ranges::none_of(uses, is_this))
+        throw InvalidCase(fmt::format("element {} of {} is not an address", address.index, input.first));
+    }
+  }
+  for (const AddressUse& use : uses) {
+    const Address* address = bound.call.input(use.element.input).address_at(use.element.index);
+    if (address == nullptr && use.looks_valid) {
+      throw InvalidCase(fmt::format(
+          "element {} of {} looks like a valid address but is not one of the case's own; use address_of",
+          use.element.index, use.element.input));
+    }
+    if (address == nullptr || use.bytes == 0) continue;
+    const auto room =
+        static_cast<std::int64_t>(bound.call.reachable.at(address->tensor).bytes()) - address->offset;
+    if (use.first_byte > room - use.bytes) {
+      throw InvalidCase(fmt::format(
+          "the call would use {} bytes at byte {} from its address in {}, which has only {} from there",
+          use.bytes, use.first_byte, address->tensor, room));
+    }
+  }
+}
+
+void publish(const BoundCall& bound, const Tensors& results, Tensors& scope) {
+  for (const auto& [result, name] : bound.destinations) {
+    Tensor tensor = results.at(result);
+    // Updating a tensor through a view, or in a copy, changes neither its shape nor where it lives.
+    if (!bound.call.wants(result)) {
+      tensor.shape = scope.at(name).shape;
+      tensor.memory = scope.at(name).memory;
+    }
+    scope.insert_or_assign(name, std::move(tensor));
+  }
 }
 
 }  // namespace conformance

@@ -20,13 +20,26 @@ struct BoundCall {
   std::map<std::string, Alias> aliases{};
   /// Why the contract refuses the call, if it does.
   std::optional<std::string> rejection{};
+  /// The program's name for each result. Results are the outputs, the inputs that are updated in place, and
+  /// the reachable tensors.
+  std::map<std::string, std::string> destinations{};
+
+  bool updates(const std::string& input) const;
+  const TensorSpec& result_spec(const std::string& result) const;
 };
 
-/// `scope` must hold every tensor that the node reads. Throws std::invalid_argument for a view of another
-/// size.
+/// The case itself is wrong, in a way that may show only once its earlier nodes have run.
+struct InvalidCase : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// `scope` must hold every tensor that the node reads. Throws InvalidCase.
 BoundCall bind_node(const Node& node, const Tensors& scope);
 
+/// Throws InvalidCase unless every address that a valid call may use lies in a tensor of the case.
+void check_addresses(const BoundCall& bound);
+
 /// Gives a call's `results` their names in the program.
-void publish(const Node& node, const Tensors& results, Tensors& scope);
+void publish(const BoundCall& bound, const Tensors& results, Tensors& scope);
 
 }  // namespace conformance

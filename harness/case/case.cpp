@@ -3,22 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
-#include "harness/case/binding.hpp"
 #include "harness/case/names.hpp"
 #include "harness/case/node_parser.hpp"
+#include "harness/case/program_reader.hpp"
 
 namespace conformance {
 namespace {
 
-constexpr std::size_t max_nodes = 1000;
-
-std::vector<std::string> names_in(const Tensors& scope) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : scope) names.push_back(name);
-  return names;
-}
+constexpr std::int64_t max_steps = 1'000'000;
 
 /// The position of the string `value` among `names`.
 std::size_t choice_of(const Json& value, const char* what, const std::vector<std::string>& names) {
@@ -41,120 +34,123 @@ BenchSpec parse_bench(const Json& json) {
   return bench;
 }
 
-/// Reads a case's tensors and program, and runs the shape rules over them.
-class CaseReader {
- public:
-  explicit CaseReader(Case& result) : case_(result), body_(result.body) {}
+std::int64_t count_of(const Json& value, const char* what, std::int64_t least, std::int64_t most) {
+  const std::int64_t count = value.as_integer(what);
+  if (count < least || count > most) value.fail(fmt::format("{} must be from {} to {}", what, least, most));
+  return count;
+}
 
-  void read() {
-    const Json* nodes = body_.find("nodes");
-    if (nodes == nullptr) case_.nodes.push_back(parse_shorthand_node(body_));
-    read_inputs();
-    if (nodes == nullptr) {
-      follow(case_.nodes.front(), body_, true);
-    } else {
-      read_nodes(*nodes);
-    }
-    if (const Json* expected = body_.find("expected")) {
-      if (case_.expect == Expect::reject)
-        expected->fail("a case that must be refused has no expected values");
-      for (const auto& [name, json] : expected->as_object("expected")) {
-        if (!json.is(Json::Kind::null)) read_expected(name, json);
-      }
+void read_inputs(Case& item) {
+  const Json& inputs = item.body.at("inputs");
+  if (inputs.as_object("inputs").size() > max_nodes) inputs.fail("a case may have at most 1000 inputs");
+  for (const auto& [name, json] : inputs.members()) {
+    if (json.is(Json::Kind::null)) continue;
+    json.allow_keys("a tensor", input_keys());
+    item.inputs.push_back(parse_tensor(name, json, item.file.parent_path(), std::nullopt, item.steps));
+    if (item.inputs.back().memory == Memory::none &&
+        (item.expect != Expect::reject || item.body.find("nodes") != nullptr)) {
+      json.fail("memory none is only for a case of one node that must be refused");
     }
   }
+}
 
- private:
-  void read_inputs() {
-    if (body_.at("inputs").as_object("inputs").size() > max_nodes)
-      body_.at("inputs").fail("a case may have at most 1000 inputs");
-    for (const auto& [name, json] : body_.at("inputs").members()) {
-      if (json.is(Json::Kind::null)) continue;
-      json.allow_keys("a tensor", input_keys());
-      case_.inputs.push_back(parse_tensor(name, json, case_.file.parent_path()));
-      if (case_.inputs.back().memory == Memory::none &&
-          (case_.expect != Expect::reject || body_.find("nodes") != nullptr)) {
-        json.fail("memory none is only for a case of one node that must be refused");
-      }
-      unread_.insert(name);
-    }
-    if (!case_.inputs.empty()) case_.dtype = case_.inputs.front().spec.dtype;
-    scope_ = case_.generate_inputs(0);
+ExpectedValues parse_expected(const Case& item, const ProgramReader& program, const std::string& name,
+                              const Json& json) {
+  json.allow_keys("expected values", {"dtype", "shape", "fill", "values", "file", "key", "patches", "grade"});
+  const TensorSpec& spec = program.written(name, json);
+  const ProgramReader::Writer& writer = program.writers().at(name);
+  ExpectedValues expected{parse_tensor(name, json, item.file.parent_path(), spec), Grade::strict, writer.node,
+                          writer.result};
+  if (expected.tensor.spec != spec)
+    json.fail(fmt::format("{} is {}{}", name, name_of(spec.dtype), to_text(spec.shape)));
+  if (const Json* grade = json.find("grade")) {
+    expected.grade = static_cast<Grade>(choice_of(*grade, "grade", {grade_names.begin(), grade_names.end()}));
   }
+  return expected;
+}
 
-  void read_nodes(const Json& nodes) {
-    const Json::Members& entries = nodes.as_array("nodes");
-    if (entries.empty() || entries.size() > max_nodes)
-      nodes.fail(fmt::format("nodes must list 1 to {} nodes", max_nodes));
-    if (const Json* attrs = body_.find("attrs")) attrs->fail("with nodes, attrs belong to each node");
-    for (const Json::Member& entry : entries) {
-      case_.nodes.push_back(parse_node(entry.value, case_.nodes.size()));
-      if (std::ranges::count(case_.nodes, case_.nodes.back().label, &Node::label) > 1)
-        entry.value.fail("two nodes have this name");
-      follow(case_.nodes.back(), entry.value, case_.nodes.size() == entries.size());
+Comparison parse_comparison(const Json& json, const ProgramReader& first, ProgramReader& second) {
+  json.allow_keys("compare", {"nodes", "tensors"});
+  second.add_nodes(json.at("nodes"));
+  Comparison comparison{second.nodes(), {}};
+  if (const Json* tensors = json.find("tensors")) {
+    for (const Json::Member& name : tensors->as_array("tensors"))
+      comparison.tensors.push_back(name.value.as_string("a tensor's name"));
+  } else {
+    for (const auto& [name, writer] : first.writers()) {
+      if (second.writers().contains(name)) comparison.tensors.push_back(name);
     }
-    if (!unread_.empty())
-      body_.at("inputs").at(*unread_.begin()).fail(fmt::format("no node reads {}", *unread_.begin()));
-    if (const Json* outputs = body_.find("outputs")) {
+  }
+  if (comparison.tensors.empty()) json.fail("the two programs have no tensor to compare");
+  for (const std::string& name : comparison.tensors) {
+    const TensorSpec& a = first.written(name, json);
+    const TensorSpec& b = second.written(name, json);
+    if (a.dtype != b.dtype || a.size() != b.size())
+      json.fail(fmt::format("{} differs in type or size between the two programs", name));
+  }
+  return comparison;
+}
+
+ObserverSpec parse_observer(const Case& item, const ProgramReader& program, const Json& json) {
+  json.allow_keys("observer", {"tensor", "record_words", "sequence_word", "replays"});
+  ObserverSpec observer{json.at("tensor").as_string("tensor")};
+  const TensorSpec& spec = program.written(observer.tensor, json.at("tensor"));
+  observer.record_words = count_of(json.at("record_words"), "record_words", 2, 1024);
+  observer.sequence_word = count_of(json.at("sequence_word"), "sequence_word", 0, observer.record_words - 1);
+  observer.replays = count_of(json.at("replays"), "replays", 1, max_steps / item.steps);
+  const auto input = std::ranges::find(item.inputs, observer.tensor, &TensorDefinition::name);
+  if (input == item.inputs.end() || input->memory != Memory::mapped || spec.dtype != DType::int64 ||
+      spec.size() % observer.record_words != 0) {
+    json.fail("the observer needs a mapped int64 input of whole records");
+  }
+  if (std::ranges::any_of(item.inputs,
+                          [](const TensorDefinition& tensor) { return !tensor.edits.empty(); })) {
+    json.fail("a graph has no place for the host's edits, so an observer cannot go with before_step");
+  }
+  return observer;
+}
+
+void read_programs(Case& item) {
+  const Json& body = item.body;
+  const Json* nodes = body.find("nodes");
+  // First, so that a misspelt input is called that, and not a tensor that nothing reads.
+  std::optional<Node> shorthand = nodes == nullptr ? std::optional(parse_shorthand_node(body)) : std::nullopt;
+  read_inputs(item);
+  ProgramReader program(item, item.expect);
+  if (shorthand) {
+    program.add(std::move(*shorthand), body, true);
+  } else if (nodes != nullptr) {
+    if (const Json* attrs = body.find("attrs")) attrs->fail("with nodes, attrs belong to each node");
+    program.add_nodes(*nodes);
+    if (const Json* outputs = body.find("outputs")) {
       for (const Json::Member& name : outputs->as_array("outputs"))
-        written_spec(name.value.as_string("an output"), name.value);
+        program.written(name.value.as_string("an output"), name.value);
     }
   }
+  item.nodes = program.nodes();
+  item.dtype = program.type_parameter().value_or(item.inputs.empty() ? DType::float32
+                                                                     : item.inputs.front().spec.dtype);
 
-  void follow(const Node& node, const Json& place, bool is_last) {
-    for (const NodeInput& input : node.inputs) {
-      if (!scope_.contains(input.tensor)) place.fail(unknown_name("tensor", input.tensor, names_in(scope_)));
-      unread_.erase(input.tensor);
-    }
-    BoundCall bound;
-    try {
-      bound = bind_node(node, scope_);
-    } catch (const std::invalid_argument& error) {
-      place.fail(error.what());
-    }
-    const bool must_reject = is_last && case_.expect == Expect::reject;
-    if (bound.rejection && !must_reject) {
-      place.fail(fmt::format("{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"",
-                             node.op, *bound.rejection));
-    }
-    if (must_reject && !bound.rejection)
-      place.fail(fmt::format("the case expects a refusal, but {} accepts this call", node.op));
-    if (node.op == case_.op) case_.dtype = bound.op->type_parameter(bound.call).value_or(case_.dtype);
-
-    Tensors results;
-    for (const auto& [name, spec] : bound.call.outputs) {
-      if (spec.size() > max_tensor_elements) place.fail(name + " would be beyond the limit of 2^40 elements");
-      results.emplace(name, Tensor{spec, nullptr});
-    }
-    publish(node, results, scope_);
-    publish(node, results, written_);
+  for (const char* key : {"expected", "compare", "observer", "steps"}) {
+    if (item.expect == Expect::reject && body.find(key) != nullptr)
+      body.at(key).fail(fmt::format("a case that must be refused has no {}", key));
   }
-
-  const TensorSpec& written_spec(const std::string& name, const Json& place) const {
-    if (!written_.contains(name)) place.fail(unknown_name("output", name, names_in(written_)));
-    return written_.at(name);
-  }
-
-  void read_expected(const std::string& name, const Json& json) {
-    json.allow_keys("expected values",
-                    {"dtype", "shape", "fill", "values", "file", "key", "patches", "grade"});
-    const TensorSpec& spec = written_spec(name, json);
-    ExpectedValues expected{parse_tensor(name, json, case_.file.parent_path(), spec)};
-    if (expected.tensor.spec != spec)
-      json.fail(fmt::format("{} is {}{}", name, name_of(spec.dtype), to_text(spec.shape)));
-    if (const Json* grade = json.find("grade")) {
-      expected.grade =
-          static_cast<Grade>(choice_of(*grade, "grade", {grade_names.begin(), grade_names.end()}));
+  if (const Json* expected = body.find("expected")) {
+    for (const auto& [name, json] : expected->as_object("expected")) {
+      if (!json.is(Json::Kind::null)) item.expected.push_back(parse_expected(item, program, name, json));
     }
-    case_.expected.push_back(std::move(expected));
   }
-
-  Case& case_;
-  const Json& body_;
-  Tensors scope_;
-  Tensors written_;
-  std::set<std::string> unread_;
-};
+  ProgramReader second(item, Expect::accept);
+  if (const Json* compare = body.find("compare"))
+    item.comparison = parse_comparison(*compare, program, second);
+  if (const Json* observer = body.find("observer")) item.observer = parse_observer(item, program, *observer);
+  for (const TensorDefinition& input : item.inputs) {
+    if (nodes != nullptr && input.memory != Memory::mapped && !program.reads(input.name) &&
+        !second.reads(input.name)) {
+      body.at("inputs").at(input.name).fail(fmt::format("no node reads {}", input.name));
+    }
+  }
+}
 
 }  // namespace
 
@@ -166,9 +162,29 @@ Tensors Case::generate_inputs(std::uint64_t seed) const {
   return tensors;
 }
 
+void Case::take_step_inputs(std::int64_t step, const Tensors& all_inputs, Tensors& scope) const {
+  for (const TensorDefinition& input : inputs) {
+    if (!input.per_step) continue;
+    const Tensor& whole = all_inputs.at(input.name);
+    scope.at(input.name) =
+        whole.view({whole.shape.begin() + 1, whole.shape.end()}, whole.size() / steps * step);
+  }
+}
+
+void Case::begin_step(std::int64_t step, const Tensors& all_inputs, std::uint64_t seed,
+                      Tensors& scope) const {
+  if (step == 0) scope = all_inputs;
+  for (const TensorDefinition& input : inputs) {
+    if (input.edits.contains(step))
+      scope.at(input.name) = input.edited(scope.at(input.name), step, key(seed));
+  }
+  take_step_inputs(step, all_inputs, scope);
+}
+
 const std::vector<std::string>& case_keys() {
-  static const std::vector<std::string> keys{"name",    "op",     "description", "tags",  "attrs", "inputs",
-                                             "outputs", "expect", "expected",    "nodes", "weak",  "bench"};
+  static const std::vector<std::string> keys{"name",   "op",      "description", "tags",     "attrs",
+                                             "inputs", "outputs", "expect",      "expected", "nodes",
+                                             "weak",   "bench",   "steps",       "compare",  "observer"};
   return keys;
 }
 
@@ -192,7 +208,8 @@ Case parse_case(const ExpandedCase& expanded, const std::filesystem::path& file)
   if (const Json* weak = body.find("weak"))
     result.weak_on_purpose = !weak->as_string("weak (the reason)").empty();
   if (const Json* bench = body.find("bench")) result.bench = parse_bench(*bench);
-  CaseReader(result).read();
+  if (const Json* steps = body.find("steps")) result.steps = count_of(*steps, "steps", 1, max_steps);
+  read_programs(result);
   return result;
 }
 

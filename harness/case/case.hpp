@@ -20,6 +20,24 @@ enum class Expect : std::uint8_t { accept, reject, may_reject };
 struct ExpectedValues {
   TensorDefinition tensor;
   Grade grade = Grade::strict;
+  /// The last node to write the tensor, and its name for it.
+  std::size_t node = 0;
+  std::string result{};
+};
+
+/// A second program over the same inputs, which must give the same bits.
+struct Comparison {
+  Program nodes;
+  std::vector<std::string> tensors;
+};
+
+/// A host thread that reads each record of a mapped tensor as soon as its sequence word changes.
+struct ObserverSpec {
+  std::string tensor;
+  std::int64_t record_words = 0;
+  std::int64_t sequence_word = 0;
+  /// Of a graph that holds all the case's steps.
+  std::int64_t replays = 1;
 };
 
 /// What `--bench` measures. Each target is a ratio within the run.
@@ -45,12 +63,21 @@ struct Case {
   DType dtype = DType::float32;
   std::vector<TensorDefinition> inputs;
   Program nodes;
+  /// How often the program runs. Each step sees the tensors that the one before it left.
+  std::int64_t steps = 1;
   std::vector<ExpectedValues> expected;
+  std::optional<Comparison> comparison;
+  std::optional<ObserverSpec> observer;
   std::optional<BenchSpec> bench;
 
   bool has_tag(std::string_view tag) const;
   std::uint64_t key(std::uint64_t seed) const { return fill_key(seed, id); }
+  /// Those that change by step have a leading axis of steps.
   Tensors generate_inputs(std::uint64_t seed) const;
+  /// Puts this step's part of the inputs that change by step in `scope`.
+  void take_step_inputs(std::int64_t step, const Tensors& all_inputs, Tensors& scope) const;
+  /// That, after the other inputs at step 0, or after the host's edits at a later one.
+  void begin_step(std::int64_t step, const Tensors& all_inputs, std::uint64_t seed, Tensors& scope) const;
 };
 
 /// The keys of an expanded case.

@@ -50,9 +50,18 @@ double parse_float(const Json& value, std::string_view word, DType dtype) {
   }
 }
 
-void flatten(const Json& values, DType dtype, std::vector<std::uint64_t>& bits) {
+void flatten(const Json& values, DType dtype, std::vector<std::uint64_t>& bits,
+             std::vector<Address>& addresses) {
+  if (values.is(Json::Kind::object)) {
+    values.allow_keys("an address", {"address_of", "offset"});
+    if (dtype != DType::int64) values.fail("an address needs an int64 tensor");
+    const std::int64_t offset =
+        values.find("offset") != nullptr ? values.at("offset").as_integer("offset") : 0;
+    addresses.push_back({std::ssize(bits), values.at("address_of").as_string("address_of"), offset});
+    return bits.push_back(static_cast<std::uint64_t>(offset));
+  }
   if (!values.is(Json::Kind::array)) return bits.push_back(parse_element(values, dtype));
-  for (const Json::Member& item : values.members()) flatten(item.value, dtype, bits);
+  for (const Json::Member& item : values.members()) flatten(item.value, dtype, bits, addresses);
 }
 
 }  // namespace
@@ -64,9 +73,9 @@ std::uint64_t parse_element(const Json& value, DType dtype) {
                          : parse_integer(value, word, dtype);
 }
 
-Fill parse_values(const Json& values, DType dtype, std::int64_t count) {
+Fill parse_values(const Json& values, DType dtype, std::int64_t count, std::vector<Address>& addresses) {
   const auto bits = std::make_shared<std::vector<std::uint64_t>>();
-  flatten(values, dtype, *bits);
+  flatten(values, dtype, *bits, addresses);
   if (std::ssize(*bits) != count)
     values.fail(fmt::format("values lists {} elements, but the shape has {}", bits->size(), count));
   return fill_from([bits](std::uint64_t, std::uint64_t index) { return (*bits)[index]; });

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "harness/case/json.hpp"
+#include "reference/tensor.hpp"
 
 namespace conformance {
 
@@ -27,8 +28,8 @@ std::uint64_t fill_key(std::uint64_t parent, std::string_view name);
 
 const std::vector<std::string>& fill_keys();
 Fill parse_fill(const Json& fill, DType dtype);
-/// Exactly `count` elements, in a flat or nested list.
-Fill parse_values(const Json& values, DType dtype, std::int64_t count);
+/// Exactly `count` elements, in a flat or nested list. Those that are addresses are added to `addresses`.
+Fill parse_values(const Json& values, DType dtype, std::int64_t count, std::vector<Address>& addresses);
 /// A number, a name such as "nan" or "-max", or raw bits such as "0x7C01".
 std::uint64_t parse_element(const Json& value, DType dtype);
 

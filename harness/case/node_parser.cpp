@@ -89,6 +89,17 @@ NodeOutput parse_output(const std::string& parameter, const Json& operand, const
   return output;
 }
 
+bool is_mapped(const Json& tensor) {
+  return tensor.find("memory") != nullptr && tensor.at("memory").as_string("memory") == "mapped";
+}
+
+bool is_pointed_at(const Json& json, const std::string& name) {
+  return std::ranges::any_of(json.members(), [&](const Json::Member& member) {
+    return member.key == "address_of" ? member.value.as_string("address_of") == name
+                                      : is_pointed_at(member.value, name);
+  });
+}
+
 void add_outputs(Node& node, const Json* outputs, const Signature& signature) {
   if (outputs == nullptr) {
     for (const OutputParameter& parameter : signature.outputs) {
@@ -135,6 +146,10 @@ Node parse_shorthand_node(const Json& body) {
   const Signature& signature = operator_named(body.at("op")).signature();
   Node node{signature.id, {}, {}, parse_attributes(body.find("attrs"), signature)};
   for (const auto& [name, tensor] : body.at("inputs").as_object("inputs")) {
+    // A tensor that is there to be pointed at is no parameter. A mapped one may be spare, beside a null
+    // address.
+    const bool is_parameter = std::ranges::count(signature.inputs, name, &InputParameter::name) > 0;
+    if (!is_parameter && (is_mapped(tensor) || is_pointed_at(body.at("inputs"), name))) continue;
     parameter_named(signature.inputs, name, tensor, "input", signature.id);
     if (!tensor.is(Json::Kind::null)) node.inputs.push_back({name, name});
   }

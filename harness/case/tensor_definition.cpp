@@ -16,8 +16,8 @@ using Patch = TensorDefinition::Patch;
 
 class GeneratedBytes final : public ByteSource {
  public:
-  GeneratedBytes(const TensorDefinition& definition, std::uint64_t key)
-      : patches_(definition.patches), size_(size_of(definition.spec.dtype)), key_(key) {}
+  GeneratedBytes(std::vector<Patch> patches, DType dtype, std::uint64_t key)
+      : patches_(std::move(patches)), size_(size_of(dtype)), key_(key) {}
 
   void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
     const auto begin = static_cast<std::int64_t>(offset / size_);
@@ -62,7 +62,7 @@ std::int64_t parse_index(const Json& value, std::int64_t extent) {
 }
 
 Patch parse_patch(const Json& json, const TensorSpec& spec) {
-  json.allow_keys("a patch", {"at", "row", "value", "values", "fill"});
+  json.allow_keys("a patch", {"at", "row", "value", "values", "fill", "before_step"});
   if (spec.size() == 0) json.fail("an empty tensor has nothing to patch");
   const std::string place = sole_key(json, {"at", "row"}, "a patch");
   const Json& where = json.at(place);
@@ -80,14 +80,35 @@ Patch parse_patch(const Json& json, const TensorSpec& spec) {
     }
   }
   const std::string content = sole_key(json, {"value", "values", "fill"}, "a patch");
-  if (content == "value") {
+  if (content == "fill") {
+    patch.fill = parse_fill(json.at("fill"), spec.dtype);
+  } else if (content == "values" || json.at("value").is(Json::Kind::object)) {
+    patch.fill = parse_values(json.at(content), spec.dtype, patch.count, patch.addresses);
+  } else {
     patch.fill = fill_from(
         [bits = parse_element(json.at("value"), spec.dtype)](std::uint64_t, std::uint64_t) { return bits; });
-  } else {
-    patch.fill = content == "fill" ? parse_fill(json.at("fill"), spec.dtype)
-                                   : parse_values(json.at("values"), spec.dtype, patch.count);
   }
   return patch;
+}
+
+void apply_addresses(const Patch& patch, std::vector<Address>& addresses) {
+  std::erase_if(addresses, [&](const Address& old) {
+    return old.index >= patch.first && old.index < patch.first + patch.count;
+  });
+  for (const Address& address : patch.addresses)
+    addresses.push_back({patch.first + address.index, address.tensor, address.offset});
+}
+
+void add_patch(TensorDefinition& definition, const Json& json, std::int64_t steps) {
+  Patch patch = parse_patch(json, definition.spec);
+  const Json* before = json.find("before_step");
+  if (before == nullptr) return definition.patches.push_back(std::move(patch));
+  const std::int64_t step = before->as_integer("before_step");
+  if (step < 1 || step >= steps || definition.per_step) {
+    before->fail(
+        fmt::format("before_step must be from 1 to {}, on a tensor that is not per_step", steps - 1));
+  }
+  definition.edits.emplace(step, std::move(patch));
 }
 
 Memory parse_memory(const Json* memory) {
@@ -115,7 +136,21 @@ FileFill open_file(const std::string& name, const Json& tensor, const std::files
 }  // namespace
 
 Tensor TensorDefinition::generate(std::uint64_t case_key) const {
-  return {spec, std::make_shared<GeneratedBytes>(*this, fill_key(case_key, name)), 0, memory};
+  Tensor tensor{spec, std::make_shared<GeneratedBytes>(patches, spec.dtype, fill_key(case_key, name)), 0,
+                memory};
+  for (const Patch& patch : patches) apply_addresses(patch, tensor.addresses);
+  return tensor;
+}
+
+Tensor TensorDefinition::edited(Tensor current, std::int64_t step, std::uint64_t case_key) const {
+  for (auto [edit, end] = edits.equal_range(step); edit != end; ++edit) {
+    std::vector<std::byte> bytes = current.read(0, current.size());
+    GeneratedBytes({edit->second}, spec.dtype, fill_key(case_key, fmt::format("{} {}", name, step)))
+        .read(0, bytes.size(), bytes.data());
+    current = current.with_bytes(std::move(bytes));
+    apply_addresses(edit->second, current.addresses);
+  }
+  return current;
 }
 
 DType parse_dtype(const Json& dtype) {
@@ -140,13 +175,14 @@ Shape parse_shape(const Json& json) {
 }
 
 const std::vector<std::string>& input_keys() {
-  static const std::vector<std::string> keys{"dtype", "shape", "fill",    "values",
-                                             "file",  "key",   "patches", "memory"};
+  static const std::vector<std::string> keys{"dtype", "shape",   "fill",   "values",  "file",
+                                             "key",   "patches", "memory", "per_step"};
   return keys;
 }
 
 TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
-                              const std::filesystem::path& folder, const std::optional<TensorSpec>& known) {
+                              const std::filesystem::path& folder, const std::optional<TensorSpec>& known,
+                              std::int64_t steps) {
   TensorDefinition definition{name, {}, parse_memory(tensor.find("memory")), {}};
   TensorSpec& spec = definition.spec;
   const Json* dtype = tensor.find("dtype");
@@ -164,6 +200,13 @@ TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
   }
   spec.dtype = dtype == nullptr && implied ? implied->dtype : parse_dtype(tensor.at("dtype"));
   spec.shape = shape == nullptr && implied ? implied->shape : parse_shape(tensor.at("shape"));
+  definition.per_step = tensor.find("per_step") != nullptr && tensor.at("per_step").as_bool("per_step");
+  if (definition.per_step) {
+    if (shape == nullptr) tensor.fail("a per_step tensor must state the shape of one step");
+    spec.shape.insert(spec.shape.begin(), steps);
+    if (spec.size() > max_tensor_elements)
+      tensor.fail("all its steps together are beyond the limit of 2^40 elements");
+  }
   if (content && implied && spec.size() != implied->size()) {
     tensor.fail(fmt::format("{} has the shape {}, but its file holds {}", name, to_text(spec.shape),
                             to_text(implied->shape)));
@@ -173,12 +216,12 @@ TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
   if (has_content || (spec.size() > 0 && definition.memory != Memory::none)) {
     const std::string kind = sole_key(tensor, {"fill", "values", "file"}, "the tensor " + name);
     if (kind == "fill") content = parse_fill(tensor.at("fill"), spec.dtype);
-    if (kind == "values") content = parse_values(tensor.at("values"), spec.dtype, spec.size());
-    definition.patches.push_back({0, spec.size(), std::move(content)});
+    std::vector<Address> addresses;
+    if (kind == "values") content = parse_values(tensor.at("values"), spec.dtype, spec.size(), addresses);
+    definition.patches.push_back({0, spec.size(), std::move(content), std::move(addresses)});
   }
   if (const Json* patches = tensor.find("patches")) {
-    for (const Json::Member& patch : patches->as_array("patches"))
-      definition.patches.push_back(parse_patch(patch.value, spec));
+    for (const Json::Member& patch : patches->as_array("patches")) add_patch(definition, patch.value, steps);
   }
   return definition;
 }

@@ -16,6 +16,7 @@ struct TensorDefinition {
     std::int64_t first;
     std::int64_t count;
     Fill fill;
+    std::vector<Address> addresses{};  ///< Their indices count from `first`.
   };
 
   std::string name;
@@ -24,8 +25,15 @@ struct TensorDefinition {
   /// The first covers the whole tensor, and later ones overwrite earlier ones.
   std::vector<Patch> patches;
 
+  /// What the host writes before a step, by step.
+  std::multimap<std::int64_t, Patch> edits{};
+  /// Then `spec` has a leading axis of steps.
+  bool per_step = false;
+
   /// Its bytes are made when they are read.
   Tensor generate(std::uint64_t case_key) const;
+  /// `current` with the edits that come before `step`.
+  Tensor edited(Tensor current, std::int64_t step, std::uint64_t case_key) const;
 };
 
 DType parse_dtype(const Json& dtype);
@@ -35,6 +43,6 @@ const std::vector<std::string>& input_keys();
 /// `folder` is where relative file names start. With `known`, type and shape need not be stated.
 TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
                               const std::filesystem::path& folder,
-                              const std::optional<TensorSpec>& known = {});
+                              const std::optional<TensorSpec>& known = {}, std::int64_t steps = 1);
 
 }  // namespace conformance

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "reference/number_format.hpp"
+
 namespace conformance {
 namespace {
 
@@ -14,6 +16,16 @@ ConformanceTensor named_tensor(const std::string& name, TensorSpec& spec, Memory
 }
 
 }  // namespace
+
+std::vector<std::byte> with_addresses(const Tensor& tensor,
+                                      const std::function<std::byte*(const std::string&)>& address_of) {
+  std::vector<std::byte> bytes = tensor.read(0, tensor.size());
+  for (const Address& address : tensor.addresses) {
+    store_bits(bytes.data(), static_cast<std::size_t>(address.index), sizeof(std::int64_t),
+               reinterpret_cast<std::uintptr_t>(address_of(address.tensor) + address.offset));
+  }
+  return bytes;
+}
 
 AbiCall::AbiCall(const ConformanceOperator& op, const Call& call) : op_(op), call_(call) {
   for (const auto& [name, value] : call_.attributes) {

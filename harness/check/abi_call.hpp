@@ -3,6 +3,7 @@
 
 #include <conformance/plugin.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,10 @@ struct Answer {
   bool ok() const { return status == CONFORMANCE_OK; }
   bool refused() const { return status == CONFORMANCE_REJECTED || status == CONFORMANCE_UNSUPPORTED; }
 };
+
+/// A tensor's bytes, with its address elements made real.
+std::vector<std::byte> with_addresses(const Tensor& tensor,
+                                      const std::function<std::byte*(const std::string&)>& address_of);
 
 class AbiCall {
  public:

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "harness/check/call_check.hpp"
+#include "harness/check/identity.hpp"
+#include "harness/check/observer.hpp"
 
 namespace conformance {
 namespace {
@@ -13,17 +15,18 @@ class CaseCheck {
 
   CaseResult run() {
     CaseResult result = blank_result(case_);
-    for (const Node& node : case_.nodes) {
-      if (session_.implementation.find(node.op) != nullptr) continue;
-      result.message = "the implementation lacks " + node.op;
+    if (const Node* node = first_lacking(case_.nodes)) {
+      result.message = "the implementation lacks " + node->op;
       return result;
     }
     result.status = Status::pass;
     try {
-      run_program();
+      run_programs();
       if (!findings_.any_failed()) result.weak = weakness();
     } catch (const CaseEnded&) {
       result.status = Status::fail;
+    } catch (const InvalidCase& error) {
+      findings_.fail("case", fmt::format("the case is at fault, not the implementation: {}", error.what()));
     } catch (const OutOfMemory& error) {
       result.status = Status::skip;
       result.message = fmt::format("the case does not fit in memory: {}", error.what());
@@ -38,39 +41,72 @@ class CaseCheck {
   }
 
  private:
-  void run_program() {
-    Tensors scope = case_.generate_inputs(session_.options.seed);
-    for (auto& [name, tensor] : scope) tensor = session_.memory.resident(tensor);
-    for (const Node& node : case_.nodes) {
-      findings_.enter(node.label);
-      const BoundCall bound = bind_node(node, scope);
-      check_expected(node, bound);
-      const Expect expect = &node == &case_.nodes.back() ? case_.expect : Expect::accept;
-      const std::optional<CheckedCall> checked =
-          check_call({session_, findings_, *session_.implementation.find(node.op), bound}, expect);
-      if (!checked) return;
-      note(checked->judgement);
-      // Later nodes would only be shown wrong inputs.
-      if (findings_.any_failed()) return;
-      publish(node, checked->results, scope);
+  const Node* first_lacking(const Program& nodes) const {
+    const auto found = std::ranges::find_if(
+        nodes, [&](const Node& node) { return session_.implementation.find(node.op) == nullptr; });
+    return found == nodes.end() ? nullptr : &*found;
+  }
+
+  void run_programs() {
+    Tensors inputs = case_.generate_inputs(session_.options.seed);
+    session_.memory.make_resident(inputs);
+    const std::optional<Tensors> first = run_program(case_.nodes, inputs, true);
+    if (!first) return;
+    if (case_.comparison) compare(*case_.comparison, inputs, *first);
+    findings_.enter("");
+    if (case_.observer && !findings_.any_failed())
+      check_observer(session_, findings_, case_, *case_.observer);
+  }
+
+  /// The tensors that it leaves, unless it was refused or went wrong.
+  std::optional<Tensors> run_program(const Program& nodes, const Tensors& inputs, bool is_main) {
+    Tensors scope;
+    for (std::int64_t step = 0; step < case_.steps; ++step) {
+      case_.begin_step(step, inputs, session_.options.seed, scope);
+      session_.memory.make_resident(scope);
+      for (std::size_t i = 0; i < nodes.size(); ++i) {
+        findings_.enter((is_main ? "" : "compare/") + nodes[i].label,
+                        case_.steps > 1 ? std::optional(step) : std::nullopt);
+        const BoundCall bound = bind_node(nodes[i], scope);
+        if (!bound.rejection) check_addresses(bound);
+        if (is_main && step + 1 == case_.steps) check_expected(i, bound);
+        const Expect expect = is_main && i + 1 == nodes.size() ? case_.expect : Expect::accept;
+        const std::optional<CheckedCall> checked =
+            check_call({session_, findings_, *session_.implementation.find(nodes[i].op), bound}, expect);
+        if (checked) note(checked->judgement);
+        // Later nodes would only be shown wrong inputs.
+        if (!checked || findings_.any_failed()) return std::nullopt;
+        publish(bound, checked->results, scope);
+      }
     }
+    return scope;
   }
 
-  bool is_last_to_write(const Node& node, const std::string& tensor) const {
-    return std::none_of(&node + 1, case_.nodes.data() + case_.nodes.size(), [&](const Node& later) {
-      return std::ranges::count(later.outputs, tensor, &NodeOutput::tensor) > 0;
-    });
+  void compare(const Comparison& comparison, const Tensors& inputs, const Tensors& first) {
+    findings_.enter("");
+    if (const Node* node = first_lacking(comparison.nodes))
+      return findings_.not_checked("compare", "the implementation lacks " + node->op);
+    const std::optional<Tensors> second = run_program(comparison.nodes, inputs, false);
+    if (!second) return;
+    Tensors compared;
+    for (const std::string& name : comparison.tensors) compared.emplace(name, first.at(name));
+    const Identity identity = compare_bits(session_, compared, *second);
+    findings_.enter("");
+    findings_.record({.name = "compare",
+                      .status = identity.differing == 0 ? Status::pass : Status::fail,
+                      .message = "the two programs: " + describe(identity),
+                      .identity = identity});
   }
 
-  void check_expected(const Node& node, const BoundCall& bound) {
+  void check_expected(std::size_t node, const BoundCall& bound) {
     for (const ExpectedValues& expected : case_.expected) {
-      const auto output = std::ranges::find(node.outputs, expected.tensor.name, &NodeOutput::tensor);
-      if (output == node.outputs.end() || !is_last_to_write(node, output->tensor)) continue;
-      const Tensors stated{{output->parameter, expected.tensor.generate(case_.key(session_.options.seed))}};
+      if (expected.node != node) continue;
+      const Tensor stated = expected.tensor.generate(case_.key(session_.options.seed))
+                                .view(bound.result_spec(expected.result).shape);
       const Judgement judgement =
-          judge(*bound.op, bound.call, stated, expected.grade, session_.options.threads);
-      Check check = values_check("expected", output->parameter, judgement.outputs.at(output->parameter),
-                                 expected.grade);
+          judge(*bound.op, bound.call, {{expected.result, stated}}, expected.grade, session_.options.threads);
+      Check check =
+          values_check("expected", expected.result, judgement.outputs.at(expected.result), expected.grade);
       check.message = "the case's expected values against the reference: " + check.message;
       findings_.record(std::move(check));
     }

@@ -1,5 +1,5 @@
-// Runs a case's program node by node. Each node is judged from the inputs that the device really gave it, so
-// a failure names the first node that went wrong and errors never add up.
+// Runs a case's programs step by step and node by node. Each node is judged from the inputs that the device
+// really gave it, so a failure names the first node that went wrong and errors never add up.
 #pragma once
 
 #include "harness/case/case.hpp"

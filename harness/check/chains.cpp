@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/check/identity.hpp"
+#include "reference/number_format.hpp"
 
 namespace conformance {
 namespace {
@@ -22,20 +23,39 @@ struct ChainRun {
 ChainRun run_chain(const CallContext& context, const std::string& check, const Chain& chain,
                    const Call& call) {
   Session& session = context.session;
-  ChainRun run{call.inputs};
-  for (auto& [name, tensor] : run.scope) tensor = session.memory.resident(tensor);
+  ChainRun run{chain.constants};
+  run.scope.insert(call.inputs.begin(), call.inputs.end());
+  session.memory.make_resident(run.scope);
   for (const Node& node : chain.nodes) {
     const BoundCall bound = bind_node(node, run.scope);
     const ConformanceOperator* op = session.implementation.find(node.op);
+    if (bound.rejection)
+      throw std::logic_error(fmt::format("the {} is invalid: {}", check, *bound.rejection));
+    check_addresses(bound);
     if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
     Rig rig(session, context.findings, *op, bound);
     const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
-    publish(node, rig.copy_results(), run.scope);
+    publish(bound, rig.copy_results(), run.scope);
     const std::optional<std::int64_t> launches = rig.count_launches();
     run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
   }
   return run;
+}
+
+/// `chain`'s results, with the elements that are not to be compared taken from `own`.
+Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
+  if (chain.compared.empty()) return results;
+  Tensors merged = own;
+  for (const auto& [name, indices] : chain.compared) {
+    Tensor& tensor = merged.at(name);
+    std::vector<std::byte> bytes = tensor.read(0, tensor.size());
+    for (const std::int64_t i : indices)
+      store_bits(bytes.data(), static_cast<std::size_t>(i), size_of(tensor.dtype),
+                 results.at(name).bits_at(i));
+    tensor = tensor.with_bytes(std::move(bytes));
+  }
+  return merged;
 }
 
 Identity compare_with_chain(const CallContext& context, const std::string& check, std::size_t which,
@@ -47,9 +67,12 @@ Identity compare_with_chain(const CallContext& context, const std::string& check
   for (std::int64_t first = 0; first == 0 || first < split.rows; first += part_rows) {
     const std::int64_t rows = std::min(part_rows, split.rows - first);
     const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
-    const ChainRun run = run_chain(context, check, context.op().chains(call).at(which), call);
-    const Identity part =
-        compare_bits(context.session, whole ? fused : split.slice(fused, first, rows), run.scope);
+    const Chain chain = context.op().chains(call).at(which);
+    const ChainRun run = run_chain(context, check, chain, call);
+    const Tensors own = whole ? fused : split.slice(fused, first, rows);
+    Identity part = compare_bits(context.session, own, comparable(chain, own, run.scope));
+    if (!chain.compared.empty()) part.elements = 0;
+    for (const auto& [name, indices] : chain.compared) part.elements += std::ssize(indices);
     total.elements += part.elements;
     total.differing += part.differing;
     total.other_launches = run.launches;
@@ -71,16 +94,18 @@ Identity compare_with_chain(const CallContext& context, const std::string& check
 void check_chains(const CallContext& context, const Tensors& fused, std::optional<std::int64_t> launches) {
   const std::vector<Chain> chains = context.op().chains(context.call());
   for (std::size_t which = 0; which < chains.size(); ++which) {
-    const bool exact = chains[which].kind == Chain::Kind::float32;
-    const std::string name = exact ? "float32_chain" : "exported_chain";
+    const Chain::Kind kind = chains[which].kind;
+    const std::string& name = chains[which].name;
     try {
       Identity identity = compare_with_chain(context, name, which, fused);
       identity.launches = launches;
       std::string message = describe(identity);
-      if (launches && identity.other_launches)
+      if (launches && identity.other_launches && kind != Chain::Kind::equivalent)
         message += fmt::format("; launches: {} fused, {} unfused", *launches, *identity.other_launches);
-      const bool failed =
-          exact && identity.differing > 0 && context.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED);
+      const bool must_match =
+          kind == Chain::Kind::equivalent ||
+          (kind == Chain::Kind::float32 && context.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED));
+      const bool failed = must_match && identity.differing > 0;
       context.findings.record({.name = name,
                                .status = failed ? Status::fail : Status::pass,
                                .message = message,

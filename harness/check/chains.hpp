@@ -1,4 +1,4 @@
-// A fused operator against the implementation's own unfused chains, on the device.
+// A call against the other ways to compute it, such as its unfused chains, with the same implementation.
 #pragma once
 
 #include "harness/check/call_context.hpp"

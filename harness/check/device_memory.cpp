@@ -8,7 +8,7 @@
 namespace conformance {
 namespace {
 
-constexpr std::size_t max_idle_bytes = std::size_t{256} << 20;
+constexpr std::size_t max_idle_bytes = std::size_t{512} << 20;
 constexpr std::size_t max_idle_regions = 512;
 constexpr std::size_t upload_piece = std::size_t{1} << 18;
 
@@ -67,19 +67,22 @@ Tensor DeviceMemory::allocate(const TensorSpec& spec) {
   return {spec, std::make_shared<DeviceBytes>(runtime_, region->base, region)};
 }
 
+void DeviceMemory::upload(const Tensor& tensor, std::byte* to) {
+  const auto piece = static_cast<std::int64_t>(upload_piece / size_of(tensor.dtype));
+  parallel_for((tensor.size() + piece - 1) / piece, threads_, [&](std::int64_t i) {
+    const std::vector<std::byte> bytes = tensor.read(i * piece, std::min(piece, tensor.size() - i * piece));
+    runtime_.upload(to + static_cast<std::size_t>(i) * upload_piece, bytes.data(), bytes.size());
+  });
+}
+
 Tensor DeviceMemory::resident(const Tensor& tensor) {
   if (tensor.memory == Memory::none || address_of(tensor) != nullptr) return tensor;
   const auto region = allocate(tensor.bytes(), Memory::device);
-  const auto piece = static_cast<std::int64_t>(upload_piece / size_of(tensor.dtype));
-  const std::int64_t pieces = (tensor.size() + piece - 1) / piece;
-  std::vector<std::byte> mirror;
-  parallel_for(pieces, threads_, [&](std::int64_t i) {
-    std::vector<std::byte> bytes = tensor.read(i * piece, std::min(piece, tensor.size() - i * piece));
-    runtime_.upload(region->base + static_cast<std::size_t>(i) * upload_piece, bytes.data(), bytes.size());
-    if (pieces == 1) mirror = std::move(bytes);
-  });
+  std::vector<std::byte> mirror =
+      tensor.bytes() <= upload_piece ? tensor.read(0, tensor.size()) : std::vector<std::byte>();
+  upload(mirror.empty() ? tensor : tensor.with_bytes(mirror), region->base);
   return {tensor.spec(), std::make_shared<DeviceBytes>(runtime_, region->base, region, std::move(mirror)), 0,
-          tensor.memory};
+          tensor.memory, tensor.addresses};
 }
 
 Tensor DeviceMemory::borrowed(const TensorSpec& spec, std::byte* address) const {

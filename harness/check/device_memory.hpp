@@ -22,8 +22,12 @@ class DeviceMemory {
 
   /// An uninitialised tensor in device memory.
   Tensor allocate(const TensorSpec& spec);
+  void upload(const Tensor& tensor, std::byte* to);
   /// `tensor` itself if it is in device memory already, or else a copy there.
   Tensor resident(const Tensor& tensor);
+  void make_resident(Tensors& tensors) {
+    for (auto& [name, tensor] : tensors) tensor = resident(tensor);
+  }
   /// A tensor over memory that something else owns.
   Tensor borrowed(const TensorSpec& spec, std::byte* address) const;
   /// Null for a tensor that is not in device memory.

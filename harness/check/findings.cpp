@@ -4,6 +4,7 @@ namespace conformance {
 
 void Findings::record(Check check) {
   check.node = node_;
+  if (check.status == Status::fail && !check.step) check.step = step_;
   const auto same = std::ranges::find_if(checks_, [&](const Check& other) {
     const bool per_tensor = check.name == "values" || check.name == "expected";
     return other.name == check.name && other.node == check.node &&

@@ -14,8 +14,11 @@ struct CaseEnded {};
 
 class Findings {
  public:
-  /// Later checks belong to this node.
-  void enter(const std::string& node) { node_ = node; }
+  /// Later checks belong to this node, and to this step of a case that has several.
+  void enter(const std::string& node, std::optional<std::int64_t> step = {}) {
+    node_ = node;
+    step_ = step;
+  }
 
   void record(Check check);
   void pass(const std::string& name, const std::string& message = {}) {
@@ -29,6 +32,7 @@ class Findings {
 
  private:
   std::string node_;
+  std::optional<std::int64_t> step_;
   std::vector<Check> checks_;
 };
 

@@ -113,6 +113,13 @@ class Judge {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
       tallies[expectation.output].add(tally(expectation, tensor.dtype, tensor.read(0, tensor.size())));
     }
+    for (const auto& [name, expected] : evaluation.exact()) {
+      const auto found = observed.find(name);
+      if (found == observed.end()) continue;
+      if (expected.bytes() != found->second.bytes())
+        throw std::logic_error("the reference misjudged the size of " + name);
+      tallies[name].add(tally_exactly(expected, found->second.read(0, found->second.size())));
+    }
     return tallies;
   }
 
@@ -124,6 +131,7 @@ class Judge {
     stats.shape = tensor.shape;
     if (!stats.worst) return stats;
     stats.worst->index = unflatten(total.worst_position, tensor.shape);
+    stats.worst->field = op_.field_name(call_, name, total.worst_position);
     for (const InputElement& source : op_.sources(call_, name, total.worst_position)) {
       const Tensor& input = call_.input(source.input);
       stats.worst->inputs.push_back({source.input, unflatten(source.index, input.shape),
@@ -153,11 +161,15 @@ Judgement judge(const Operator& op, const Call& call, const Tensors& observed, G
 
 Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
   const bool failed = stats.failed > 0;
+  const bool is_integer = stats.dtype.find("int") != std::string::npos;
   return {.name = name,
           .status = failed ? Status::fail : Status::pass,
-          .message = failed ? fmt::format("{} of {} elements of {} are outside their {} bounds", stats.failed,
-                                          stats.elements, output, name_of(grade))
-                            : fmt::format("{} is within its {} bounds", output, name_of(grade)),
+          .message =
+              failed
+                  ? fmt::format("{} of {} elements of {} are {}", stats.failed, stats.elements, output,
+                                is_integer ? "wrong" : fmt::format("outside their {} bounds", name_of(grade)))
+              : is_integer ? output + " is exact"
+                           : fmt::format("{} is within its {} bounds", output, name_of(grade)),
           .tensor = output,
           .errors = stats};
 }

@@ -11,7 +11,9 @@ Rig::Rig(Session& session, Findings& findings, const ConformanceOperator& op, co
     : session_(session), findings_(findings), op_(op), bound_(bound), abi_(op, bound.call) {
   const bool unbacked = std::ranges::any_of(
       bound.call.inputs, [](const auto& input) { return input.second.memory == Memory::none; });
-  for (const auto& [name, tensor] : bound.call.inputs) add_slot({name, Slot::Role::input, tensor});
+  for (const Tensors* inputs : {&bound.call.inputs, &bound.call.reachable}) {
+    for (const auto& [name, tensor] : *inputs) add_slot({name, Slot::Role::input, tensor});
+  }
   for (const auto& [name, spec] : bound.call.outputs) {
     add_slot({name, Slot::Role::output, {spec, nullptr, 0, unbacked ? Memory::none : Memory::device}});
   }
@@ -36,6 +38,7 @@ void Rig::add_slot(Slot slot) {
     slot.region = session_.memory.allocate(
         slot.bytes() + (session_.options.sanitizing ? 0 : 2 * Slot::padding), memory);
   }
+  slot.updated = slot.role == Slot::Role::input && bound_.updates(slot.name);
   if (slot.on_host()) slot.host_copy = slot.tensor.read(0, slot.tensor.size());
   slots_.push_back(std::move(slot));
 }
@@ -60,6 +63,11 @@ void Rig::arrange(const Trial& trial) {
       item.place(trial.only.empty() || trial.only == item.name ? trial.placement : Placement::padded);
     }
     abi_.set_address(item.name, item.data);
+  }
+  for (Slot& item : slots_) {
+    if (item.tensor.addresses.empty()) continue;
+    item.host_copy = with_addresses(item.tensor, [&](const std::string& name) { return slot(name).data; });
+    item.tensor = session_.memory.resident(item.tensor.with_bytes(item.host_copy));
   }
   session_.runtime().set_conditions(
       {trial.schedule, static_cast<std::uint8_t>(trial.poison), trial.placement == Placement::against_start});
@@ -149,8 +157,10 @@ Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
 Tensors Rig::results() const {
   Tensors tensors;
   for (const Slot& item : slots_) {
-    if (item.role == Slot::Role::output)
-      tensors.emplace(item.name, session_.memory.borrowed(item.tensor, item.data));
+    if (!item.is_result()) continue;
+    tensors.emplace(item.name, item.on_host()
+                                   ? Tensor::holding(item.tensor, {item.data, item.data + item.bytes()})
+                                   : session_.memory.borrowed(item.tensor, item.data));
   }
   return tensors;
 }
@@ -159,6 +169,10 @@ Tensors Rig::copy_results() const {
   Tensors copies;
   std::vector<Span> spans;
   for (const auto& [name, tensor] : results()) {
+    if (slot(name).on_host()) {
+      copies.emplace(name, session_.memory.resident(tensor));
+      continue;
+    }
     const Tensor& copy = copies.emplace(name, session_.memory.allocate(tensor.spec())).first->second;
     spans.push_back({DeviceMemory::address_of(copy), tensor.bytes(), DeviceMemory::address_of(tensor)});
   }

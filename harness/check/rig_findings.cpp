@@ -48,25 +48,25 @@ const char* check_for(DeviceFault::Kind kind) {
 }  // namespace
 
 bool Rig::inspect(const Trial& trial, const Answer& answer, const Tensors& baseline) {
+  bool differs = false;
   std::vector<Probe> probes;
   for (const Slot& item : slots_) {
     if (answer.ok() && baseline.contains(item.name)) {
-      probes.push_back({{item.data, item.bytes(), DeviceMemory::address_of(baseline.at(item.name))},
-                        &item,
-                        nullptr,
-                        nullptr});
+      // The device cannot compare host memory, so that is left to the slower comparison.
+      differs = differs || item.on_host();
+      const Span span{item.data, item.bytes(), DeviceMemory::address_of(baseline.at(item.name))};
+      if (!item.on_host()) probes.push_back({span, &item, nullptr, nullptr});
     }
     if (item.borrows) continue;
     for (const Span& span : item.canaries()) probes.push_back({span, &item, "canaries", "a write"});
     if (answer.refused() && item.role != Slot::Role::workspace) {
       probes.push_back({item.contents(trial.poison), &item, "refusal_writes_nothing",
                         "the call was refused after a write"});
-    } else if (item.role == Slot::Role::input && !item.lends) {
+    } else if (item.role == Slot::Role::input && !item.lends && !item.updated) {
       probes.push_back({item.contents(trial.poison), &item, "inputs_unchanged", "an input was changed"});
     }
   }
 
-  bool differs = false;
   const std::vector<std::optional<std::size_t>> offsets = first_differences(session_.runtime(), probes);
   for (std::size_t i = 0; i < probes.size(); ++i) {
     const Probe& probe = probes[i];

@@ -29,9 +29,10 @@ struct Slot {
 
   std::string name;
   Role role;
-  /// Of an input, its contents too, in device memory.
+  /// Of an input, its contents too, in device memory. A tensor that is reached by address counts as an input.
   Tensor tensor;
   std::size_t alignment = 1;
+  bool updated = false;  ///< An input that is a result too.
   std::shared_ptr<const Region> region{};
   std::vector<std::byte> host_copy{};  ///< Of an input that the device cannot reach.
 
@@ -43,6 +44,7 @@ struct Slot {
   bool lends = false;    ///< That input.
 
   std::size_t bytes() const { return tensor.memory == Memory::none ? 0 : tensor.bytes(); }
+  bool is_result() const { return role == Role::output || updated; }
   bool on_host() const { return tensor.memory == Memory::host; }
 
   void place(Placement where);

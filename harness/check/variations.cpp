@@ -71,36 +71,26 @@ void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensor
   context.findings.record(std::move(check));
 }
 
-std::vector<Trial> in_place_trials(const CallContext& context) {
-  std::vector<Trial> trials;
-  for (const OutputParameter& output : context.op().signature().outputs) {
-    for (const std::string& input : output.in_place_over) {
-      if (context.call().wants(output.name) && context.call().has(input) &&
-          context.call().input(input).memory == Memory::device &&
-          context.call().input(input).spec() == context.call().outputs.at(output.name)) {
-        trials.push_back({.check = "in_place",
-                          .description = fmt::format("with {} in the buffer of {}", output.name, input),
-                          .aliases = {{output.name, {input}}}});
-      }
-    }
+void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline,
+                    const OutputParameter& output, const std::string& input) {
+  const Call& call = context.call();
+  if (!context.bound.aliases.empty() || !call.wants(output.name) || !call.has(input) ||
+      call.input(input).memory != Memory::device ||
+      call.input(input).spec() != call.outputs.at(output.name)) {
+    return;
   }
-  return trials;
-}
-
-void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline) {
-  if (!context.bound.aliases.empty()) return;
-  for (Trial& trial : in_place_trials(context)) {
-    if (!context.promises(CONFORMANCE_PROMISE_IN_PLACE))
-      return context.findings.not_checked("in_place", "the implementation does not promise it");
-    if (failed_before(context.findings, "schedule") || failed_before(context.findings, "outputs_written")) {
-      return context.findings.not_checked("in_place", "its result would only repeat an earlier failure");
-    }
-    // Both directions, since either one hides half of the ways to overwrite an input too early.
-    for (trial.schedule = 0; trial.schedule < std::min(context.session.runtime().schedule_count(), 2);
-         ++trial.schedule) {
-      vary(context, rig, trial, baseline, true);
-    }
+  if (!output.in_place_required && !context.promises(CONFORMANCE_PROMISE_IN_PLACE)) {
+    return context.findings.not_checked("in_place", "the implementation does not promise it");
   }
+  if (failed_before(context.findings, "schedule") || failed_before(context.findings, "outputs_written")) {
+    return context.findings.not_checked("in_place", "its result would only repeat an earlier failure");
+  }
+  Trial trial{.check = "in_place",
+              .description = fmt::format("with {} in the buffer of {}", output.name, input),
+              .aliases = {{output.name, {input}}}};
+  // Both directions, since either one hides half of the ways to overwrite an input too early.
+  for (; trial.schedule < std::min(context.session.runtime().schedule_count(), 2); ++trial.schedule)
+    vary(context, rig, trial, baseline, true);
 }
 
 }  // namespace
@@ -141,7 +131,10 @@ void check_variations(const CallContext& context, Rig& rig, const Tensors& basel
          baseline, anywhere);
   }
   for (const Trial& trial : guard_trials(context.session, rig)) vary(context, rig, trial, baseline, anywhere);
-  check_in_place(context, rig, baseline);
+  for (const OutputParameter& output : context.op().signature().outputs) {
+    for (const std::string& input : output.in_place_over)
+      check_in_place(context, rig, baseline, output, input);
+  }
   vary(context, rig,
        {.check = "stream_order",
         .description = "whose inputs arrive late on its stream",
@@ -164,8 +157,8 @@ void check_rows_alone(const CallContext& context, const Tensors& baseline) {
   for (const std::int64_t row : std::set<std::int64_t>{0, split.rows / 2, split.rows - 1}) {
     BoundCall alone{context.bound.op, split.slice(context.call(), row, 1)};
     Tensors in_batch = split.slice(baseline, row, 1);
-    for (auto& [name, tensor] : alone.call.inputs) tensor = context.session.memory.resident(tensor);
-    for (auto& [name, tensor] : in_batch) tensor = context.session.memory.resident(tensor);
+    context.session.memory.make_resident(alone.call.inputs);
+    context.session.memory.make_resident(in_batch);
     Rig rig(context.session, context.findings, context.implementation, alone);
     vary({context.session, context.findings, context.implementation, alone}, rig,
          {"row_alone", fmt::format("of row {} alone", row)}, in_batch,

@@ -82,6 +82,34 @@ void Tally::add(const Tally& other) {
   }
 }
 
+Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed) {
+  const std::vector<std::byte> wanted = expected.read(0, expected.size());
+  const DType dtype = expected.dtype;
+  Tally result;
+  ErrorStats& stats = result.stats;
+  stats.elements = stats.single_valued = expected.size();
+  for (std::int64_t i = 0; i < stats.elements; ++i) {
+    const std::uint64_t bits = load_bits(wanted.data(), static_cast<std::size_t>(i), size_of(dtype));
+    const std::uint64_t actual = load_bits(observed.data(), static_cast<std::size_t>(i), size_of(dtype));
+    result.zeros_pass = result.zeros_pass && bits == 0;
+    if (actual == bits || ++stats.failed > 1) continue;
+    const std::string text = element_text(dtype, bits);
+    stats.worst = {{},
+                   {},
+                   text,
+                   text,
+                   text,
+                   element_text(dtype, actual),
+                   bits_text(dtype, bits),
+                   bits_text(dtype, actual),
+                   std::nullopt};
+    result.worst_position = i;
+    result.worst_score = 0;
+  }
+  stats.correctly_rounded = stats.elements - stats.failed;
+  return result;
+}
+
 Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed) {
   const FloatFormat format(dtype);
   const auto bits_at = [&, size = size_of(dtype)](Eigen::Index i) {

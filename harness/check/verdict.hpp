@@ -20,6 +20,8 @@ struct Tally {
   void add(const Tally& other);
 };
 
+/// Its worst element is the first that differs.
+Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed);
 Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed);
 
 }  // namespace conformance

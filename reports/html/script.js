@@ -72,7 +72,7 @@ function evidence(check) {
   }
   if (errors?.worst) {
     const worst = errors.worst;
-    pairs.push(["worst", place(check.tensor, worst.index)],
+    pairs.push(["worst", place(check.tensor, worst.index)], ["field", worst.field],
       ["inputs", worst.inputs?.map((input) => `${place(input.tensor, input.index)} = ${input.value}`).join(";  ")],
       ["expected", `[${worst.low}, ${worst.high}] around ${worst.expected} (${worst.expected_bits})`],
       ["actual", `${worst.actual} (${worst.actual_bits})${"ulps" in worst ? `, ${worst.ulps} ULP away` : ""}`]);
@@ -88,7 +88,7 @@ function caseBody(item) {
   const checks = [...failedChecks(item), ...item.checks.filter((check) => check.status !== "fail")];
   const rows = checks.map((check) => [
     make("span", check.status, check.status === "skip" ? "not checked" : check.status),
-    make("code", "", check.name, check.node && ` at ${check.node}`), evidence(check)]);
+    make("code", "", check.name, check.node && ` at ${check.node}`, "step" in check && ` in step ${check.step}`), evidence(check)]);
   return make("div", "",
     ...[item.description, item.message, item.weak && `Weak: ${item.weak}`, item.precision && `Its values meet the ${item.precision} grade.`]
       .filter(Boolean).map((text) => make("p", "", text)),

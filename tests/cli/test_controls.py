@@ -14,6 +14,8 @@ SOUND_CASES = [
     "*/many_*",
     "--exclude",
     "*/narrow/*",
+    "--exclude",
+    "fold_*/*decode*",
 ]
 
 
@@ -21,6 +23,8 @@ SOUND_CASES = [
     ("variant", "op", "grade"),
     [
         ("plain", "gated_add", "strict"),
+        ("plain", "fold_mid2", "strict"),
+        ("plain", "fold_tail", "strict"),
         ("plain", GATE, "strict"),
         ("float64", GATE, "strict"),
         ("contract_formulas", GATE, "standard"),

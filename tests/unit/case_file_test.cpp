@@ -177,6 +177,7 @@ TEST(CaseFile, SchemaListsExactlyTheLoadersKeys) {
   EXPECT_EQ(schema_keys("fill"), loader_keys("\"uniform\"", "\"?\""));
   EXPECT_EQ(schema_keys("patch"), loader_keys("\"fill\"", R"("patches": [{"?": 1}], "fill")"));
   EXPECT_EQ(schema_keys("expected"), loader_keys("\"outputs\"", R"("expected": {"Y": {"?": 1}}, "outputs")"));
+  EXPECT_EQ(schema_keys("address"), loader_keys("\"nan\"", R"({"?": 1})"));
   EXPECT_EQ(schema_keys("node"), loader_keys(R"("attrs": {"epsilon": 1e-6})", R"("nodes": [{"?": 1}])"));
 }
 

@@ -1,0 +1,80 @@
+#include "harness/case/program_reader.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/case/names.hpp"
+#include "harness/case/node_parser.hpp"
+
+namespace conformance {
+
+ProgramReader::ProgramReader(const Case& item, Expect expect) : case_(item), expect_(expect) {
+  item.begin_step(0, item.generate_inputs(0), 0, scope_);
+}
+
+void ProgramReader::add_nodes(const Json& nodes) {
+  const Json::Members& entries = nodes.as_array("nodes");
+  if (entries.empty() || entries.size() > max_nodes)
+    nodes.fail(fmt::format("nodes must list 1 to {} nodes", max_nodes));
+  for (const Json::Member& entry : entries) {
+    Node node = parse_node(entry.value, nodes_.size());
+    if (std::ranges::count(nodes_, node.label, &Node::label) > 0)
+      entry.value.fail("two nodes have this name");
+    add(std::move(node), entry.value, &entry == &entries.back());
+  }
+}
+
+void ProgramReader::add(Node node, const Json& place, bool is_last) {
+  for (const NodeInput& input : node.inputs) {
+    if (!scope_.contains(input.tensor)) place.fail(unknown_name("tensor", input.tensor, keys_of(scope_)));
+    read_.insert(input.tensor);
+  }
+  BoundCall bound;
+  try {
+    bound = bind_node(node, scope_);
+    check_expectation(bound, place, is_last);
+    // What earlier nodes write is not known yet. Such calls are checked again before they run.
+    const auto is_known = [](const auto& input) { return input.second.source != nullptr; };
+    if (!bound.rejection && std::ranges::all_of(bound.call.inputs, is_known)) check_addresses(bound);
+  } catch (const InvalidCase& error) {
+    place.fail(error.what());
+  }
+  if (node.op == case_.op) type_parameter_ = bound.op->type_parameter(bound.call);
+
+  Tensors results;
+  for (const auto& [result, tensor] : bound.destinations) {
+    const TensorSpec& spec = bound.result_spec(result);
+    if (spec.size() > max_tensor_elements) place.fail(result + " would be beyond the limit of 2^40 elements");
+    const auto input = std::ranges::find(case_.inputs, tensor, &TensorDefinition::name);
+    if (input != case_.inputs.end() && case_.steps > 1 &&
+        (input->per_step || (bound.call.wants(result) && input->spec != spec))) {
+      place.fail(fmt::format(
+          "{} is carried from step to step, so it must keep its type and shape and cannot be per_step",
+          tensor));
+    }
+    results.emplace(result, Tensor{spec, nullptr});
+    writers_.insert_or_assign(tensor, Writer{nodes_.size(), result});
+    if (bound.call.reachable.contains(result)) read_.insert(tensor);
+  }
+  publish(bound, results, scope_);
+  nodes_.push_back(std::move(node));
+}
+
+void ProgramReader::check_expectation(const BoundCall& bound, const Json& place, bool is_last) const {
+  const std::string& op = bound.op->signature().id;
+  const bool must_reject = is_last && expect_ == Expect::reject;
+  if (bound.rejection && !must_reject) {
+    place.fail(fmt::format("{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"", op,
+                           *bound.rejection));
+  }
+  if (must_reject && !bound.rejection)
+    place.fail(fmt::format("the case expects a refusal, but {} accepts this call", op));
+}
+
+const TensorSpec& ProgramReader::written(const std::string& tensor, const Json& place) const {
+  if (!writers_.contains(tensor)) place.fail(unknown_name("output", tensor, keys_of(writers_)));
+  return scope_.at(tensor);
+}
+
+}  // namespace conformance

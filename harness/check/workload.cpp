@@ -1,0 +1,94 @@
+#include "harness/check/workload.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace conformance {
+
+Workload::Workload(Session& session, const Case& item, std::int64_t layers, bool unfused)
+    : session_(session) {
+  if (std::ranges::any_of(item.inputs, [](const TensorDefinition& input) { return !input.edits.empty(); })) {
+    throw InvalidCase("a graph has no place for before_step");
+  }
+  for (std::int64_t layer = 0; layer < layers; ++layer) {
+    const std::uint64_t seed = session.options.seed + static_cast<std::uint64_t>(layer);
+    const Tensors inputs = place(item.generate_inputs(seed));
+    scope_.clear();
+    for (std::int64_t step = 0; step < item.steps; ++step) {
+      item.begin_step(step, inputs, seed, scope_);
+      for (const Node& node : item.nodes) add(node, scope_, unfused);
+    }
+  }
+}
+
+Tensors Workload::place(Tensors inputs) {
+  for (const auto& [name, tensor] : inputs) {
+    if (tensor.memory == Memory::none) throw InvalidCase(name + " has no memory");
+    regions_[name] = all_regions_.emplace_back(session_.memory.allocate(tensor.bytes(), tensor.memory));
+  }
+  for (auto& [name, tensor] : inputs) {
+    const auto base_of = [&](const std::string& target) {
+      if (!regions_.contains(target))
+        throw InvalidCase("in a graph, only an input can be pointed at, and " + target + " is none");
+      return regions_.at(target)->base;
+    };
+    session_.memory.upload(
+        tensor.addresses.empty() ? tensor : tensor.with_bytes(with_addresses(tensor, base_of)),
+        base_of(name));
+    tensor.source = session_.memory.borrowed(tensor, base_of(name)).source;
+  }
+  return inputs;
+}
+
+Tensor Workload::buffer_for(const BoundCall& bound, const Node& node, const NodeOutput& output) {
+  const auto input = std::ranges::find(node.inputs, output.tensor, &NodeInput::tensor);
+  if (input == node.inputs.end()) return session_.memory.allocate(bound.call.outputs.at(output.parameter));
+  const OutputParameter& parameter =
+      *std::ranges::find(bound.op->signature().outputs, output.parameter, &OutputParameter::name);
+  if (std::ranges::count(parameter.in_place_over, input->parameter) == 0) {
+    throw InvalidCase(fmt::format("in a graph {} would be rewritten in place, which {} does not allow",
+                                  output.tensor, node.op));
+  }
+  return bound.call.input(input->parameter);
+}
+
+void Workload::add(const Node& node, Tensors& scope, bool unfused) {
+  const BoundCall bound = bind_node(node, scope);
+  if (bound.rejection) throw InvalidCase("a graph cannot hold a refusal: " + *bound.rejection);
+  for (const Chain& chain : unfused ? bound.op->chains(bound.call) : std::vector<Chain>()) {
+    if (chain.kind != Chain::Kind::exported) continue;
+    Tensors inner = bound.call.inputs;
+    for (const Node& link : chain.nodes) add(link, inner, false);
+    for (const auto& [name, spec] : bound.call.outputs) inner.at(name).shape = spec.shape;
+    return publish(bound, inner, scope);
+  }
+
+  const ConformanceOperator* op = session_.implementation.find(node.op);
+  if (op == nullptr) throw InvalidCase("the implementation lacks " + node.op);
+  Step& step = steps_.emplace_back(*op, bound.call);
+  step.results = bound.call.inputs;
+  for (const NodeOutput& output : node.outputs)
+    step.results.emplace(output.parameter, buffer_for(bound, node, output));
+  for (const auto& [name, tensor] : step.results) {
+    step.abi.set_address(name, DeviceMemory::address_of(tensor));
+    bytes_ += tensor.bytes();
+  }
+  step.results.insert(bound.call.reachable.begin(), bound.call.reachable.end());
+  if (const std::size_t bytes = step.abi.workspace_bytes(); bytes > 0) {
+    step.workspace = session_.memory.allocate({DType::uint8, {static_cast<std::int64_t>(bytes)}});
+  }
+  publish(bound, step.results, scope);
+}
+
+Answer Workload::enqueue() {
+  for (Step& step : steps_) {
+    std::byte* const workspace = DeviceMemory::address_of(step.workspace);
+    Answer answer = step.abi.run(workspace, workspace != nullptr ? step.workspace.bytes() : 0,
+                                 session_.runtime().stream());
+    if (!answer.ok()) return answer;
+  }
+  return {};
+}
+
+}  // namespace conformance
