@@ -68,8 +68,9 @@ Bound Arithmetic::rounded(Bound exact, double units) const {
   if (!std::isfinite(exact.reach())) return exact;
   exact.radius += (units * unit + storage_unit_) * exact.reach();
   if (exact.floor() < underflow_limit_) {
-    // Among subnormals an error of n units is n half steps, and a flush loses no more than the value.
-    exact.radius += std::min(exact.reach(), underflow_error_ + (units - 1) * 0x1p-150);
+    // Rounding or flushing loses no more than the value. Among subnormals each further unit is half a step.
+    exact.radius +=
+        std::min(exact.reach(), underflow_error_) + (exact.reach() > 0x1p-155 ? (units - 1) * 0x1p-150 : 0);
   }
   return exact;
 }
@@ -155,6 +156,28 @@ Bound Arithmetic::sum(double values, double radii, double magnitudes, std::int64
   // Eager libraries accumulate in float32 and store only the total.
   const Bound total{values, radii + error};
   return storage_unit_ > 0 ? rounded(total, 1) : total;
+}
+
+// One more rounding than the sum has, and what each product can lose to underflow.
+Bound Arithmetic::dot(double values, double radii, double magnitudes, std::int64_t terms) const {
+  return sum(values, radii + std::min(magnitudes, static_cast<double>(terms) * underflow_error_), magnitudes,
+             terms + 1);
+}
+
+// Every partial sum is then a multiple of the granule that has at most 24 bits, and is zero or normal.
+bool Arithmetic::sums_exactly(double magnitudes, double granule) const {
+  return storage_unit_ == 0 && granule >= 0x1p-126 && magnitudes <= granule * 0x1p24 &&
+         magnitudes < overflow_limit_;
+}
+
+Bound Arithmetic::exp(Bound x) const {
+  // That is below 2^-155, where every library returns zero.
+  if (x.high() < -107.5) return {0, 0};
+  if (is_lost(x)) return Bound::unconstrained();
+  const double value = std::exp(x.value);
+  if (!std::isfinite(value)) return {value, 0};
+  return rounded({value, value * std::expm1(x.radius)},
+                 exp_units + (grade_ == Grade::strict ? 0 : fast_exp_units(x.value)));
 }
 
 Bound Arithmetic::divide(Bound a, Bound b) const {

@@ -53,6 +53,11 @@ class Arithmetic {
   Bound product(std::span<const Bound> factors) const;
   /// In any order, given the sums of the terms' values, radii and magnitudes.
   Bound sum(double values, double radii, double magnitudes, std::int64_t terms) const;
+  /// The same for a sum of products, each rounded or fused.
+  Bound dot(double values, double radii, double magnitudes, std::int64_t terms) const;
+  /// Whether terms that are all multiples of `granule` add up without any rounding, in every order.
+  bool sums_exactly(double magnitudes, double granule) const;
+  Bound exp(Bound x) const;
   Bound divide(Bound a, Bound b) const;
   Bound rsqrt(Bound x) const;
   Bound sigmoid(Bound x) const;

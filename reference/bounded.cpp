@@ -1,6 +1,7 @@
 #include "reference/bounded.hpp"
 
 #include <array>
+#include <bit>
 #include <stdexcept>
 
 namespace conformance {
@@ -45,12 +46,36 @@ Bounded elementwise(Operands operands, Rule rule) {
   return result;
 }
 
+/// The largest power of two that divides every element of the row; infinity for a row of zeros.
+double granule_of(const Array& x, Eigen::Index row) {
+  int lowest = 4096;
+  for (const double item : x.row(row)) {
+    const auto bits = std::bit_cast<std::uint64_t>(item);
+    const int last_bit =
+        static_cast<int>(bits >> 52 & 0x7FF) - 1075 + std::countr_zero(bits | std::uint64_t{1} << 52);
+    lowest = std::min(lowest, last_bit + (item == 0 ? 8192 : 0));
+  }
+  return std::ldexp(1.0, lowest);
+}
+
 }  // namespace
 
 Bounded::Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns)
     : rules(arithmetic), value(rows, columns), radius(rows, columns) {}
 
 Bounded::Bounded(const Arithmetic& arithmetic, Bound scalar) : Bounded(arithmetic, 1, 1) { set(0, scalar); }
+
+Bounded Bounded::block(Eigen::Index row, Eigen::Index column, Eigen::Index rows, Eigen::Index columns) const {
+  Bounded part(rules, rows, columns);
+  part.value = value.block(row, column, rows, columns);
+  part.radius = radius.block(row, column, rows, columns);
+  return part;
+}
+
+void Bounded::set_block(Eigen::Index row, Eigen::Index column, const Bounded& part) {
+  value.block(row, column, part.rows(), part.columns()) = part.value;
+  radius.block(row, column, part.rows(), part.columns()) = part.radius;
+}
 
 Bounded Bounded::under(const Arithmetic& other) const {
   Bounded copy = *this;
@@ -75,10 +100,41 @@ Bounded product(Operands factors) {
 Bounded row_sums(const Bounded& x) {
   Bounded sums(x.rules, x.rows(), 1);
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
-    sums.set(row, x.rules.sum(x.value.row(row).sum(), x.radius.row(row).sum(), x.value.row(row).abs().sum(),
-                              x.columns()));
+    const double total = x.value.row(row).sum();
+    const double radii = x.radius.row(row).sum();
+    const double magnitudes = x.value.row(row).abs().sum();
+    const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule_of(x.value, row));
+    sums.set(row, exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns()));
   }
   return sums;
+}
+
+Bounded dot_rows(const Bounded& x, const Array& weights) {
+  const Array sizes = weights.abs();
+  const auto dot = [](const auto& a, const auto& b) { return (a * b).sum(); };
+  Eigen::ArrayXd weight_granules(weights.rows());
+  for (Eigen::Index j = 0; j < weights.rows(); ++j) weight_granules[j] = granule_of(weights, j);
+
+  Bounded dots(x.rules, x.rows(), weights.rows());
+  for (Eigen::Index i = 0; i < x.rows(); ++i) {
+    const double widest = x.radius.row(i).maxCoeff();
+    const double granule = granule_of(x.value, i);
+    // A value that may have been flushed makes either NaN or infinity of an infinite weight.
+    const bool open = widest == infinity || (widest > 0 && weights.isInf().any());
+    for (Eigen::Index j = 0; j < weights.rows(); ++j) {
+      const double total = dot(x.value.row(i), weights.row(j));
+      const double magnitudes = dot(x.value.row(i).abs(), sizes.row(j));
+      const double radii = open ? infinity : widest == 0 ? 0 : dot(x.radius.row(i), sizes.row(j));
+      const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule * weight_granules[j]);
+      dots.set(i * weights.rows() + j,
+               exact ? Bound{total, 0} : x.rules.dot(total, radii, magnitudes, x.columns()));
+    }
+  }
+  return dots;
+}
+
+Bounded exp(const Bounded& x) {
+  return elementwise({x}, [](const Arithmetic& rules, auto in) { return rules.exp(in[0]); });
 }
 
 Bounded rsqrt(const Bounded& x) {

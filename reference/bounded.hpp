@@ -26,6 +26,9 @@ struct Bounded {
     radius.data()[i] = bound.radius;
   }
 
+  Bounded block(Eigen::Index row, Eigen::Index column, Eigen::Index rows, Eigen::Index columns) const;
+  void set_block(Eigen::Index row, Eigen::Index column, const Bounded& part);
+
   /// The same numbers, with later operations following other rules.
   Bounded under(const Arithmetic& other) const;
 
@@ -39,8 +42,12 @@ Bounded operator*(const Bounded& a, const Bounded& b);
 Bounded operator/(const Bounded& a, const Bounded& b);
 /// Up to eight factors, in any association.
 Bounded product(std::initializer_list<std::reference_wrapper<const Bounded>> factors);
-/// One column: each row summed in any order.
+// Both are in any order, and have no radius where every order is provably exact.
+/// One column.
 Bounded row_sums(const Bounded& x);
+/// Each row of `x` with each row of `weights`, which are exact.
+Bounded dot_rows(const Bounded& x, const Array& weights);
+Bounded exp(const Bounded& x);
 Bounded rsqrt(const Bounded& x);
 Bounded sigmoid(const Bounded& x);
 Bounded softplus(const Bounded& x);

@@ -23,7 +23,13 @@ struct Expectation {
 
 class Evaluation {
  public:
-  explicit Evaluation(const Arithmetic& rules) : rules_(rules) {}
+  explicit Evaluation(const Arithmetic& rules, Tensors observed = {})
+      : rules_(rules), observed_(std::move(observed)) {}
+
+  /// A result under judgement, or null. A later stage may start from it, so that errors do not add up.
+  const Tensor* observed(const std::string& result) const {
+    return observed_.contains(result) ? &observed_.at(result) : nullptr;
+  }
 
   const Arithmetic& rules() const { return rules_; }
   /// A float tensor as a matrix of that many columns.
@@ -44,6 +50,7 @@ class Evaluation {
 
  private:
   Arithmetic rules_;
+  Tensors observed_;
   std::vector<Expectation> expectations_;
   Tensors exact_;
 };

@@ -61,6 +61,13 @@ struct AddressUse {
   std::int64_t bytes = 0;
 };
 
+/// A part of each row of an output that packs several types. It is judged under the name OUTPUT.NAME.
+struct Field {
+  std::string name;
+  DType dtype;
+  std::int64_t count;
+};
+
 class Operator {
  public:
   explicit Operator(Signature signature) : signature_(std::move(signature)) {}
@@ -90,6 +97,8 @@ class Operator {
                                  std::int64_t /*index*/) const {
     return {};
   }
+  /// In order, and filling the last axis. An output without fields is judged whole.
+  virtual std::vector<Field> fields(const Call& /*call*/, const std::string& /*output*/) const { return {}; }
   virtual std::vector<AddressUse> address_uses(const Call& /*call*/) const { return {}; }
 
  private:

@@ -74,7 +74,8 @@ Json write(const T& value) {
     Json object = Json::object();
     fields(value, [&](const char* name, const auto& member, bool omissible) {
       Json json = write(member);
-      if (!omissible || !(json.empty() || json == "")) object[name] = std::move(json);
+      if (!omissible || !(json.empty() || (json.is_string() && json.get_ref<const std::string&>().empty())))
+        object[name] = std::move(json);
     });
     return object;
   } else {

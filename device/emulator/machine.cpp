@@ -111,9 +111,10 @@ void Machine::retire_thread() {
 
 void Machine::wait() {
   if (ready_.empty()) {
-    abort_launch(DeviceFault::Kind::barrier,
-                 "divergent barrier: lanes wait at a warp exchange that others in its mask never reach" +
-                     (barrier_.arrived > 0 ? "; those wait at " + place(barrier_.file, barrier_.line) : ""));
+    abort_launch(DeviceFault::Kind::barrier, [&] {
+      return "divergent barrier: lanes wait at a warp exchange that others in its mask never reach" +
+             (barrier_.arrived > 0 ? "; those wait at " + place(barrier_.file, barrier_.line) : "");
+    });
   }
   Fiber* const next = threads_[ready_.back()].fiber;
   if (next != nullptr) enter(ready_.back());
@@ -132,9 +133,10 @@ Fiber& Machine::idle_fiber() {
 std::uint32_t Machine::barrier(const char* file, int line, bool predicate) {
   if (barrier_.arrived > 0 &&
       (line != barrier_.line || (file != barrier_.file && std::strcmp(file, barrier_.file) != 0))) {
-    abort_launch(DeviceFault::Kind::barrier, "divergent barrier: __syncthreads at " + place(file, line) +
-                                                 " while other threads wait at " +
-                                                 place(barrier_.file, barrier_.line));
+    abort_launch(DeviceFault::Kind::barrier, [&] {
+      return "divergent barrier: __syncthreads at " + place(file, line) + " while other threads wait at " +
+             place(barrier_.file, barrier_.line);
+    });
   }
   barrier_ = {file, line, barrier_.arrived + 1, barrier_.votes + (predicate ? 1U : 0U)};
   complete_barrier();
@@ -154,7 +156,8 @@ void Machine::complete_barrier() {
 ConformanceExchange Machine::exchange(std::uint32_t mask, std::uint64_t value, std::uint32_t source_lane) {
   const std::uint32_t own_bit = 1U << (current_ % 32U);
   if ((mask & own_bit) == 0) {
-    abort_launch(DeviceFault::Kind::barrier, "a lane calls a warp exchange whose mask leaves it out");
+    abort_launch(DeviceFault::Kind::barrier,
+                 [&] { return "a lane calls a warp exchange whose mask leaves it out"; });
   }
   Thread& thread = threads_[current_];
   thread.mask = mask;
@@ -191,25 +194,30 @@ void Machine::complete_exchange(std::uint32_t warp, std::uint32_t mask) {
 void* Machine::shared(const void* key, const char* name, std::size_t bytes, std::size_t alignment) {
   void* array = shared_.array(key, name, bytes, alignment);
   if (array == nullptr) {
-    abort_launch(DeviceFault::Kind::shared_memory,
-                 std::string(name) + " exceeds CUDA's limit on shared memory: 48 KiB static, 227 KiB in all");
+    abort_launch(DeviceFault::Kind::shared_memory, [&] {
+      return std::string(name) + " exceeds CUDA's limit on shared memory: 48 KiB static, 227 KiB in all";
+    });
   }
   return array;
 }
 
 void Machine::abort_on_access(const void* address, const char* access) {
-  if (const auto overrun = shared_.describe_overrun(static_cast<const std::byte*>(address))) {
-    abort_launch(DeviceFault::Kind::shared_memory, *overrun);
-  }
-  abort_launch(DeviceFault::Kind::illegal_address, std::string("illegal ") + access, address);
+  const auto overrun = [&] {
+    return shared_.describe_overrun(static_cast<const std::byte*>(address)).value_or("");
+  };
+  if (!overrun().empty()) abort_launch(DeviceFault::Kind::shared_memory, overrun);
+  abort_launch(DeviceFault::Kind::illegal_address, [&] { return std::string("illegal ") + access; }, address);
 }
 
-void Machine::abort_launch(DeviceFault::Kind kind, const std::string& what, const void* address) {
+void Machine::note_fault(DeviceFault::Kind kind, const std::string& what, const void* address) {
   fault_.emplace(kind, what + ", by thread " + to_text(visible_.thread_index) + " of block " +
                            to_text(visible_.block_index));
   if (kind == DeviceFault::Kind::illegal_address || kind == DeviceFault::Kind::misaligned) {
     fault_->address = reinterpret_cast<std::uintptr_t>(address);
   }
+}
+
+void Machine::abandon_fiber() {
   switch_to(host_);
   std::abort();  // An abandoned fiber is never resumed.
 }

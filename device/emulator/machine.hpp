@@ -33,8 +33,12 @@ class Machine {
   std::uint32_t barrier(const char* file, int line, bool predicate);
   ConformanceExchange exchange(std::uint32_t mask, std::uint64_t value, std::uint32_t source_lane);
   void* shared(const void* key, const char* name, std::size_t bytes, std::size_t alignment);
-  [[noreturn]] void abort_launch(DeviceFault::Kind kind, const std::string& what,
-                                 const void* address = nullptr);
+  /// The message comes from a function, so that no string is left behind on the abandoned stack.
+  template <class Describe>
+  [[noreturn]] void abort_launch(DeviceFault::Kind kind, Describe describe, const void* address = nullptr) {
+    note_fault(kind, describe(), address);
+    abandon_fiber();
+  }
   [[noreturn]] void abort_on_access(const void* address, const char* access);
 
  private:
@@ -58,6 +62,8 @@ class Machine {
   };
 
   static void fiber_body();
+  void note_fault(DeviceFault::Kind kind, const std::string& what, const void* address);
+  [[noreturn]] void abandon_fiber();
   void begin_block();
   void enter(std::uint16_t thread);
   void retire_thread();

@@ -111,10 +111,11 @@ const ConformanceEmulator& services() {
         return machine.shared(key, name, bytes, alignment);
       },
       [](const void* address, std::size_t alignment) {
-        machine.abort_launch(DeviceFault::Kind::misaligned,
-                             "misaligned access of " + std::to_string(alignment) + " bytes", address);
+        machine.abort_launch(
+            DeviceFault::Kind::misaligned,
+            [&] { return "misaligned access of " + std::to_string(alignment) + " bytes"; }, address);
       },
-      [] { machine.abort_launch(DeviceFault::Kind::other, "the kernel trapped"); }};
+      [] { machine.abort_launch(DeviceFault::Kind::other, [&] { return "the kernel trapped"; }); }};
   return table;
 }
 

@@ -19,7 +19,7 @@ template <int Width, int Depth, class Body>
 __global__ void __launch_bounds__(elementwise_threads)
     elementwise_kernel(Body body, std::int64_t first, std::int64_t end) {
   const std::int64_t stride = std::int64_t{blockDim.x} * Width;
-  const std::int64_t index = first + blockIdx.x * stride * Depth + threadIdx.x * Width;
+  const std::int64_t index = first + blockIdx.x * stride * Depth + std::int64_t{threadIdx.x} * Width;
   const bool whole = index + (Depth - 1) * stride + Width <= end;
   if (whole) {
     typename Body::template Operands<Width> operands[Depth];

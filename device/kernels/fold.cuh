@@ -1,8 +1,9 @@
-// What fold_mid2 and fold_tail share. Each is one warp, in which every lane decides the same from the same
-// words.
+// What fold_mid2 and fold_tail share. Each is one block, and its time is the length of its longest chain of
+// instructions, so every warp has a job of its own.
 #pragma once
 
 #include "device/kernels/indexing.cuh"
+#include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::fold {
 
@@ -35,16 +36,15 @@ struct Common {
       for (int i = 0; i < 4; ++i) bits |= i < status_count ? status[i] : 0;
       return bits;
     }
-    for (std::int64_t i = threadIdx.x; i < status_count; i += 32) bits |= status[i];
+    for (std::int64_t i = threadIdx.x % 32; i < status_count; i += 32) bits |= status[i];
     for (int step = 16; step > 0; step /= 2) bits |= __shfl_xor_sync(full_warp, bits, step);
     return bits;
   }
 
-  /// To be called after the last read of `ctl`. Lane 0 may then write the words that change.
+  /// By one warp, after the last read of `ctl`. Its lane 0 may then write the words that change.
   __device__ __forceinline__ void carry_state_over() const {
-    if (new_ctl != ctl) {
-      for (std::int64_t i = threadIdx.x; i < ctl_count; i += 32) new_ctl[i] = ctl[i];
-    }
+    if (new_ctl == ctl) return;
+    for (std::int64_t i = threadIdx.x % 32; i < ctl_count; i += 32) new_ctl[i] = ctl[i];
     __syncwarp();
   }
 };
@@ -95,8 +95,8 @@ inline Common common_of(const CallView& call, std::int64_t least_words) {
           ptrs.data<std::int64_t>()};
 }
 
-inline LaunchShape one_warp(const CallView& call) {
-  return {.grid = 1, .block = 32, .stream = call.stream(), .early_start = true};
+inline LaunchShape one_block(const CallView& call, unsigned warps) {
+  return {.grid = 1, .block = 32 * warps, .stream = call.stream(), .early_start = true};
 }
 
 }  // namespace conformance::inline CONFORMANCE_BUILD::fold

@@ -10,8 +10,8 @@ struct Mid {
   Common common;
   int rows;
   int token_count;
-  std::int64_t head_capacity;
-  std::int64_t positions;
+  std::uint64_t last_head;  ///< The largest valid c.
+  std::uint64_t lengths;    ///< How many values of L are valid.
   std::int64_t width;
   const std::int64_t *next_tokens, *input_ids, *ctx_commit, *ctx_a, *ctx_b;
   const std::uint16_t *cos_cache, *sin_cache;  // As bits, so that NaN payloads survive.
@@ -20,116 +20,141 @@ struct Mid {
   std::uint16_t *cos_out, *sin_out;
 };
 
-/// Up to four elements of both caches per lane, from element `first` of the head's rows on.
-struct RotaryPiece {
-  static constexpr int depth = 4;
-  static constexpr int elements = 32 * depth;
-  std::uint16_t cos[depth] = {};
-  std::uint16_t sin[depth] = {};
+enum Job : std::uint8_t { record_job, state_job, head_job, first_rotary_job, jobs = first_rotary_job + 4 };
+constexpr int rotary_threads = (jobs - first_rotary_job) * 32;
 
-  __device__ __forceinline__ void load(const Mid& p, std::int64_t row, std::int64_t first) {
-    CONFORMANCE_UNROLL
-    for (int k = 0; k < depth; ++k) {
-      const std::int64_t i = first + threadIdx.x + std::int64_t{32} * k;
-      if (i >= p.rows * p.width) continue;
-      cos[k] = p.cos_cache[row * p.width + i];
-      sin[k] = p.sin_cache[row * p.width + i];
-    }
+/// What every warp needs to know of the state on entry.
+struct Entry {
+  __device__ __forceinline__ explicit Entry(const Mid& p) {
+    const std::int64_t* const ctl = p.common.ctl;
+    const std::int64_t stored_length = ctl[committed_length];
+    const std::int64_t stored_head = ctl[head_length];
+    step = ctl[step_counter];
+    errors = ctl[error_bits];
+    live = ctl[mute] == 0;
+    length = live ? stored_length : 0;
+    head = live ? stored_head : 0;
   }
 
-  __device__ __forceinline__ void store(const Mid& p, std::int64_t first, bool valid) const {
-    CONFORMANCE_UNROLL
-    for (int k = 0; k < depth; ++k) {
-      const std::int64_t i = first + threadIdx.x + std::int64_t{32} * k;
-      if (i >= p.rows * p.width) continue;
-      p.cos_out[i] = valid ? cos[k] : 0;
-      p.sin_out[i] = valid ? sin[k] : 0;
-    }
+  // As unsigned, a negative value is beyond every limit.
+  __device__ __forceinline__ bool has_rows(const Mid& p) const {
+    return static_cast<std::uint64_t>(length) < p.lengths;
   }
+  __device__ __forceinline__ int raised(const Mid& p) const {
+    return (static_cast<std::uint64_t>(head) > p.last_head || (live && p.token_count > p.rows) ? head_error
+                                                                                               : 0) |
+           (has_rows(p) ? 0 : length_error) |
+           (live && (!ring.is_valid() || static_cast<std::uint64_t>(step) >= INT64_MAX) ? ring_error : 0);
+  }
+
+  bool live;
+  std::int64_t length, head, step, errors;
+  Ring ring{};
 };
 
-/// Without indexing, which would move the array out of registers.
-__device__ __forceinline__ std::int64_t pick(const std::int64_t (&t)[max_rows], int j) {
-  return j == 0 ? t[0] : j == 1 ? t[1] : j == 2 ? t[2] : t[3];
+/// Lane j holds token j, or the last one, and the draft that it must match.
+struct Tokens {
+  __device__ __forceinline__ Tokens(const Mid& p, int lane)
+      : has_draft(lane + 1 < p.token_count && lane + 1 < p.rows),
+        own(p.next_tokens[lane < p.token_count ? lane : p.token_count - 1]),
+        draft(p.input_ids[has_draft ? lane + 1 : 0]) {}
+
+  __device__ __forceinline__ int accepted() const {
+    return __ffs(static_cast<int>(~__ballot_sync(full_warp, has_draft && own == draft ? 1 : 0))) - 1;
+  }
+  __device__ __forceinline__ std::int64_t at(int j) const { return __shfl_sync(full_warp, own, j); }
+
+  bool has_draft;
+  std::int64_t own, draft;
+};
+
+__device__ __forceinline__ void write_record(const Mid& p, const Entry& in, const Tokens& tokens,
+                                             std::int64_t status, int lane) {
+  const int a = tokens.accepted();
+  const std::int64_t token = tokens.at(lane == 5 ? a : lane == 7 ? 2 : lane - 1);
+  const std::int64_t fourth = tokens.at(3);
+  const std::uint64_t halves = (p.token_count > 2 ? static_cast<std::uint32_t>(token) : 0U) |
+                               (p.token_count > 3 ? static_cast<std::uint64_t>(fourth) << 32 : 0U);
+  const std::int64_t word = lane == 3   ? a
+                            : lane == 4 ? status
+                            : lane == 6 ? in.length + a + 1
+                            : lane == 7 ? static_cast<std::int64_t>(halves)
+                                        : token;
+  if (lane >= 1 && lane < 8) in.ring.record_of(in.step)[lane] = word;
+}
+
+__device__ __forceinline__ void write_state(const Mid& p, const Entry& in, const Tokens& tokens,
+                                            std::int64_t status, int raised, int lane) {
+  const int a = tokens.accepted();
+  const std::int64_t pending = tokens.at(a);
+  p.common.carry_state_over();
+  if (lane != 0) return;
+  std::int64_t* const out = p.common.new_ctl;
+  if (raised != 0) {
+    out[mute] = 1;
+    out[error_bits] = in.errors | raised;
+  } else if (in.live) {
+    out[pending_token] = pending;
+    out[committed_length] = in.length + a + 1;
+    out[step_counter] = in.step + 1;
+    out[error_bits] = in.errors | (status != 0 ? status_error : 0);
+    out[accepted_count] = a;
+    out[head_length] = in.head + a + 1;
+  }
+}
+
+/// Lanes 2a and 2a + 1 bring the context for each a, and lanes 8 and 9 the old one.
+__device__ __forceinline__ const std::int64_t* context_of(const Mid& p, int lane) {
+  return lane >= 8       ? p.ctx_commit + lane % 2
+         : lane / 2 == 1 ? p.ctx_b + lane % 2
+                         : p.ctx_a + (lane / 2 < p.rows ? lane : 0);
+}
+
+__device__ __forceinline__ void write_head(const Mid& p, const Entry& in, const Tokens& tokens,
+                                           std::int64_t contexts, bool valid, int lane) {
+  const int a = in.live ? tokens.accepted() : 0;
+  const std::int64_t context = __shfl_sync(full_warp, contexts, (valid && in.live ? 2 * a : 8) + lane % 2);
+  if (lane < 2) p.new_ctx_commit[lane] = context;
+  if (lane < p.rows) {
+    p.head_ids[lane] = valid ? tokens.own : 0;
+    p.slot_ids[lane] = valid ? in.head + lane : 0;
+  }
+  if (lane != 0) return;
+  *p.head_c = valid ? static_cast<std::int32_t>(in.head) : 0;
+  *p.seqlens = valid ? static_cast<std::int32_t>(in.head) + p.rows - 1 : 0;
+  *p.sel = valid ? a : -1;
 }
 
 __global__ void fold_mid2_kernel(Mid p) {
-  const auto lane = static_cast<int>(threadIdx.x);
-  const std::int64_t* const ctl = p.common.ctl;
-  await_predecessor();
+  const auto lane = static_cast<int>(threadIdx.x % 32);
+  const auto job = static_cast<int>(threadIdx.x / 32);
+  const std::int64_t first = std::int64_t{threadIdx.x} - first_rotary_job * 32L;
+  const std::int64_t count = p.rows * p.width;
+  const std::int64_t* const context = context_of(p, lane);
+  await_predecessor(context);
 
-  // First everything that depends on nothing else, so that these loads overlap.
-  const bool live = ctl[mute] == 0;
-  const std::int64_t stored_length = ctl[committed_length];
-  const std::int64_t stored_head = ctl[head_length];
-  const std::int64_t step = ctl[step_counter];
-  const std::int64_t old_errors = ctl[error_bits];
-  std::int64_t t[max_rows];
-  std::int64_t drafts[max_rows];
-  CONFORMANCE_UNROLL
-  for (int j = 0; j < max_rows; ++j) {
-    t[j] = p.next_tokens[j < p.token_count ? j : p.token_count - 1];
-    drafts[j] = p.input_ids[j < p.token_count ? j : 0];
-  }
+  // Two round trips to memory: first all that depends on nothing, then what depends on the control words.
+  const Tokens tokens(p, lane);
+  const std::int64_t contexts = *context;
+  Entry in(p);
   const std::int64_t status = p.common.combined_status();
-
-  int a = 0;
-  CONFORMANCE_UNROLL
-  for (int j = 1; j < max_rows; ++j)
-    a += live && a == j - 1 && j < p.token_count && j < p.rows && t[j - 1] == drafts[j] ? 1 : 0;
-  const std::int64_t length = live ? stored_length : 0;
-  const std::int64_t head = live ? stored_head : 0;
-  const bool rows_exist = length >= 0 && length < p.positions - p.rows;
-  const Ring ring = live ? Ring{p.common.ptrs[0], p.common.ptrs[1]} : Ring{};
-  const std::int64_t old_context = p.ctx_commit[lane & 1];
-  const std::int64_t context = a == 1 ? p.ctx_b[lane & 1] : p.ctx_a[2 * a + (lane & 1)];
-  RotaryPiece piece;
-  if (rows_exist) piece.load(p, length + 1, 0);
-
-  const int raised =
-      (head < 0 || head > p.head_capacity - p.rows || (live && p.token_count > p.rows) ? head_error : 0) |
-      (rows_exist ? 0 : length_error) |
-      (live && (!ring.is_valid() || step < 0 || step == INT64_MAX) ? ring_error : 0);
+  if (in.live) in.ring = {p.common.ptrs[0], p.common.ptrs[1]};
+  const bool copies = first >= 0 && first < count && in.has_rows(p);
+  const std::uint16_t cos = copies ? p.cos_cache[(in.length + 1) * p.width + first] : 0;
+  const std::uint16_t sin = copies ? p.sin_cache[(in.length + 1) * p.width + first] : 0;
+  __syncthreads();  // The state may now be overwritten.
+  const int raised = in.raised(p);
   const bool valid = raised == 0;
-  const bool commits = valid && live;
-  p.common.carry_state_over();
 
-  if (commits && lane >= 1 && lane < 8) {
-    const auto low_half = [&](int j) {
-      return j < p.token_count ? static_cast<std::uint64_t>(t[j]) & 0xFFFFFFFF : 0;
-    };
-    ring.record_of(step)[lane] = lane == 1   ? t[0]
-                                 : lane == 2 ? t[1]
-                                 : lane == 3 ? a
-                                 : lane == 4 ? status
-                                 : lane == 5 ? pick(t, a)
-                                 : lane == 6 ? length + a + 1
-                                             : static_cast<std::int64_t>(low_half(2) | low_half(3) << 32);
-  }
-  if (lane < 2) p.new_ctx_commit[lane] = commits ? context : old_context;
-  if (lane < p.rows) {
-    p.head_ids[lane] = valid ? pick(t, lane) : 0;
-    p.slot_ids[lane] = valid ? head + lane : 0;
-  }
-  if (lane == 0) {
-    std::int64_t* const out = p.common.new_ctl;
-    *p.head_c = valid ? static_cast<std::int32_t>(head) : 0;
-    *p.seqlens = valid ? static_cast<std::int32_t>(head + p.rows - 1) : 0;
-    *p.sel = valid ? a : -1;
-    if (!valid) out[mute] = 1;
-    if (!valid || live) out[error_bits] = old_errors | (!valid ? raised : status != 0 ? status_error : 0);
-    if (commits) {
-      out[pending_token] = pick(t, a);
-      out[committed_length] = length + a + 1;
-      out[step_counter] = step + 1;
-      out[accepted_count] = a;
-      out[head_length] = head + a + 1;
-    }
-  }
-  piece.store(p, 0, valid);
-  for (std::int64_t first = RotaryPiece::elements; first < p.rows * p.width; first += RotaryPiece::elements) {
-    if (valid) piece.load(p, length + 1, first);
-    piece.store(p, first, valid);
+  if (job == record_job && valid && in.live) write_record(p, in, tokens, status, lane);
+  if (job == state_job) write_state(p, in, tokens, status, raised, lane);
+  if (job == head_job) write_head(p, in, tokens, contexts, valid, lane);
+  if (first < 0 || first >= count) return;
+  p.cos_out[first] = valid ? cos : 0;
+  p.sin_out[first] = valid ? sin : 0;
+  for (std::int64_t i = first + rotary_threads; i < count; i += rotary_threads) {
+    p.cos_out[i] = valid ? p.cos_cache[(in.length + 1) * p.width + i] : 0;
+    p.sin_out[i] = valid ? p.sin_cache[(in.length + 1) * p.width + i] : 0;
   }
 }
 
@@ -164,12 +189,12 @@ void run(const CallView& call) {
   };
   const std::vector<std::int64_t> head_shape{1, rows, cos.extent(1)};
   using Word = std::int64_t;
-  launch(fold_mid2_kernel, one_warp(call),
+  launch(fold_mid2_kernel, one_block(call, jobs),
          Mid{common,
              static_cast<int>(rows),
              static_cast<int>(tokens.size()),
-             capacity,
-             cos.extent(0),
+             static_cast<std::uint64_t>(capacity - rows),
+             static_cast<std::uint64_t>(cos.extent(0) > rows ? cos.extent(0) - rows : 0),
              cos.extent(1),
              tokens.data<Word>(),
              ids.data<Word>(),

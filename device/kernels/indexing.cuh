@@ -7,7 +7,6 @@ namespace conformance::inline CONFORMANCE_BUILD {
 
 inline constexpr int vector_width = 8;
 inline constexpr std::int64_t int32_limit = 0x7FFFFFFF;
-inline constexpr unsigned full_warp = 0xFFFFFFFFU;
 
 __host__ __device__ constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
   return (a + b - 1) / b;

@@ -11,6 +11,7 @@
 
 #include "device/kernels/activations.cuh"
 #include "device/kernels/indexing.cuh"
+#include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
 
@@ -100,16 +101,6 @@ class NormChunk {
   int count_ = 0;
 };
 
-/// The sum over each aligned run of `lanes` lanes, with the same bits in all of them.
-__device__ __forceinline__ float sum_over_lanes(float value, int lanes) {
-  CONFORMANCE_UNROLL
-  for (int step = 16; step > 0; step /= 2) {
-    const float other = __shfl_xor_sync(full_warp, value, step);
-    value = step < lanes ? __fadd_rn(value, other) : value;
-  }
-  return value;
-}
-
 template <class T>
 __device__ __forceinline__ float inverse_rms(const NormProblem<T>& problem, float sum_of_squares) {
   return rsqrtf(__fmaf_rn(sum_of_squares, problem.inverse_width, problem.epsilon));
@@ -125,7 +116,7 @@ __global__ void __launch_bounds__(narrow_norm_threads)
     narrow_norm_kernel(NormProblem<T> problem, std::int64_t first_group, int lane_bits) {
   const int groups_per_pass = static_cast<int>(blockDim.x >> lane_bits);
   const std::int64_t group =
-      first_group + std::int64_t{blockIdx.x} * (groups_per_pass * Depth) + (threadIdx.x >> lane_bits);
+      first_group + std::int64_t{blockIdx.x} * groups_per_pass * Depth + (threadIdx.x >> lane_bits);
   const int lanes = 1 << lane_bits;
   const int width = static_cast<int>(problem.width);
   const int column = static_cast<int>(threadIdx.x & (lanes - 1)) * vector_width;

@@ -48,6 +48,7 @@ class FillReader {
       if (bits.empty()) argument.fail(kind + " is empty");
       return listed(bits, kind == "choice");
     }
+    if (kind == "segments") return segments(argument);
     if (kind == "bit_patterns") return bit_patterns(argument);
     const Json::Members& ends = pair(argument, kind);
     return is_float(dtype_) ? real_range(kind, ends[0].value, ends[1].value)
@@ -72,7 +73,7 @@ class FillReader {
 
   /// Each value of `element` is repeated `every` times, and the sequence restarts after `period` values.
   template <class Element>
-  auto repeated(Element element) const {
+  auto repeated(const Element& element) const {
     return [element, every = every_, period = period_](std::uint64_t key, std::uint64_t index) {
       if (every > 1) index /= every;
       return element(key, period > 0 ? index % period : index);
@@ -80,13 +81,13 @@ class FillReader {
   }
 
   template <class Element>
-  Fill of_bits(Element element) const {
+  Fill of_bits(const Element& element) const {
     if (exponents_ > 0) fill_.fail("sweep goes with uniform, normal, log_uniform or ramp, on a float tensor");
     return fill_from(repeated(element));
   }
 
   template <class Element>
-  Fill of_reals(Element element) const {
+  Fill of_reals(const Element& element) const {
     return fill_from([real = repeated(element), dtype = dtype_, format = FloatFormat(dtype_),
                       first = first_exponent_, count = exponents_,
                       every = sweep_every_](std::uint64_t key, std::uint64_t index) -> std::uint64_t {
@@ -101,6 +102,37 @@ class FillReader {
     return of_bits([bits, at_random](std::uint64_t key, std::uint64_t index) {
       return bits[(at_random ? random_bits(key, index) : index) % bits.size()];
     });
+  }
+
+  // Each segment's fill counts only that segment's own elements, row after row.
+  Fill segments(const Json& argument) const {
+    struct Segment {
+      std::int64_t width;
+      Fill fill;
+    };
+    if (fill_.members().size() > 1 || argument.as_array("segments").empty())
+      fill_.fail("segments takes a list that is not empty, and no options");
+    std::vector<Segment> parts;
+    std::int64_t row = 0;
+    for (const Json::Member& item : argument.members()) {
+      item.value.allow_keys("a segment", {"width", "fill"});
+      const std::int64_t width = item.value.at("width").as_integer("width");
+      if (width < 1 || width > std::int64_t{1} << 40) item.value.fail("a segment's width must be 1 to 2^40");
+      parts.push_back({width, parse_fill(item.value.at("fill"), dtype_)});
+      row += width;
+    }
+    return [parts, row](std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) {
+      while (!bits.empty()) {
+        std::size_t k = 0;
+        std::int64_t column = first % row;
+        for (; column >= parts[k].width; ++k) column -= parts[k].width;
+        const std::int64_t count = std::min<std::int64_t>(parts[k].width - column, std::ssize(bits));
+        parts[k].fill(random_bits(key, k), first / row * parts[k].width + column,
+                      bits.first(static_cast<std::size_t>(count)));
+        bits = bits.subspan(static_cast<std::size_t>(count));
+        first += count;
+      }
+    };
   }
 
   // Wider types get every pattern of their upper 16 bits, and random lower ones.
@@ -201,9 +233,9 @@ std::uint64_t fill_key(std::uint64_t parent, std::string_view name) {
 }
 
 const std::vector<std::string>& fill_keys() {
-  static const std::vector<std::string> keys{"uniform", "normal", "log_uniform", "constant",
-                                             "choice",  "cycle",  "ramp",        "bit_patterns",
-                                             "every",   "period", "sign",        "sweep"};
+  static const std::vector<std::string> keys{"uniform", "normal", "log_uniform",  "constant", "choice",
+                                             "cycle",   "ramp",   "bit_patterns", "segments", "every",
+                                             "period",  "sign",   "sweep"};
   return keys;
 }
 

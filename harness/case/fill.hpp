@@ -18,7 +18,7 @@ using Fill = std::function<void(std::uint64_t key, std::int64_t first, std::span
 
 /// A Fill from `element(key, index)`.
 template <class Element>
-Fill fill_from(Element element) {
+Fill fill_from(const Element& element) {
   return [element](std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) {
     for (std::uint64_t& item : bits) item = element(key, static_cast<std::uint64_t>(first++));
   };

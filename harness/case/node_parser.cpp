@@ -82,6 +82,7 @@ NodeOutput parse_output(const std::string& parameter, const Json& operand, const
   if (const Json* alias = operand.find("alias")) {
     output.alias = alias->as_string("alias");
     std::vector<std::string> inputs;
+    inputs.reserve(node.inputs.size());
     for (const NodeInput& input : node.inputs) inputs.push_back(input.parameter);
     if (std::ranges::count(inputs, output.alias) == 0)
       alias->fail(unknown_name("input", output.alias, inputs));

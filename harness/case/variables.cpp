@@ -133,6 +133,7 @@ Json Variables::value_of(const std::string& path, const Json& place) {
   const auto definition = definitions_.find(path);
   if (definition == definitions_.end()) {
     std::vector<std::string> names;
+    names.reserve(definitions_.size());
     for (const auto& [name, value] : definitions_) names.push_back("$" + name);
     place.fail(unknown_name("variable", "$" + path, names));
   }

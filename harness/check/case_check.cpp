@@ -105,10 +105,11 @@ class CaseCheck {
                                 .view(bound.result_spec(expected.result).shape);
       const Judgement judgement =
           judge(*bound.op, bound.call, {{expected.result, stated}}, expected.grade, session_.options.threads);
-      Check check =
-          values_check("expected", expected.result, judgement.outputs.at(expected.result), expected.grade);
-      check.message = "the case's expected values against the reference: " + check.message;
-      findings_.record(std::move(check));
+      for (const auto& [name, stats] : judgement.outputs) {
+        Check check = values_check("expected", name, stats, expected.grade);
+        check.message = "the case's expected values against the reference: " + check.message;
+        findings_.record(std::move(check));
+      }
     }
   }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "device/runtime.hpp"
+#include "harness/check/fields.hpp"
 #include "harness/check/parallel.hpp"
 #include "harness/check/verdict.hpp"
 #include "reference/number_format.hpp"
@@ -28,14 +29,16 @@ bool all_pass(const Tallies& tallies) {
 
 class Judge {
  public:
-  Judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade)
+  Judge(const Operator& op, const Call& call, Tensors observed, Grade grade)
       : op_(op),
         call_(call),
-        observed_(observed),
+        observed_(std::move(observed)),
         grade_(grade),
         split_(op.rows(call)),
         widest_row_(split_.widest_row(call)),
-        type_(op.type_parameter(call).value_or(DType::float32)) {}
+        type_(op.type_parameter(call).value_or(DType::float32)) {
+    split_into_fields(op, call, observed_, split_);
+  }
 
   Judgement run(int threads) {
     if (widest_row_ > max_row_elements) {
@@ -102,7 +105,7 @@ class Judge {
   }
 
   Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {
-    Evaluation evaluation(Arithmetic(grade, type_));
+    Evaluation evaluation(Arithmetic(grade, type_), observed);
     op_.evaluate(call, evaluation);
     Tallies tallies;
     for (const Expectation& expectation : evaluation.expectations()) {
@@ -142,7 +145,7 @@ class Judge {
 
   const Operator& op_;
   const Call& call_;
-  const Tensors& observed_;
+  Tensors observed_;
   Grade grade_;
   RowSplit split_;
   std::int64_t widest_row_;

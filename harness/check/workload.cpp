@@ -22,16 +22,28 @@ Workload::Workload(Session& session, const Case& item, std::int64_t layers, bool
   }
 }
 
+Region Workload::carve(std::size_t bytes, Memory memory) {
+  constexpr std::size_t shared_page = std::size_t{2} << 20;
+  if (memory != Memory::device || bytes > shared_page / 2)
+    return *all_regions_.emplace_back(session_.memory.allocate(bytes, memory));
+  bytes = (bytes / 512 + 1) * 512;
+  if (spare_.bytes < bytes)
+    spare_ = *all_regions_.emplace_back(session_.memory.allocate(shared_page, memory));
+  const Region part{spare_.base, bytes, memory};
+  spare_ = {spare_.base + bytes, spare_.bytes - bytes, memory};
+  return part;
+}
+
 Tensors Workload::place(Tensors inputs) {
   for (const auto& [name, tensor] : inputs) {
     if (tensor.memory == Memory::none) throw InvalidCase(name + " has no memory");
-    regions_[name] = all_regions_.emplace_back(session_.memory.allocate(tensor.bytes(), tensor.memory));
+    regions_[name] = carve(tensor.bytes(), tensor.memory);
   }
   for (auto& [name, tensor] : inputs) {
     const auto base_of = [&](const std::string& target) {
       if (!regions_.contains(target))
         throw InvalidCase("in a graph, only an input can be pointed at, and " + target + " is none");
-      return regions_.at(target)->base;
+      return regions_.at(target).base;
     };
     session_.memory.upload(
         tensor.addresses.empty() ? tensor : tensor.with_bytes(with_addresses(tensor, base_of)),
@@ -43,7 +55,7 @@ Tensors Workload::place(Tensors inputs) {
 
 Tensor Workload::buffer_for(const BoundCall& bound, const Node& node, const NodeOutput& output) {
   const auto input = std::ranges::find(node.inputs, output.tensor, &NodeInput::tensor);
-  if (input == node.inputs.end()) return session_.memory.allocate(bound.call.outputs.at(output.parameter));
+  if (input == node.inputs.end()) return allocate(bound.call.outputs.at(output.parameter));
   const OutputParameter& parameter =
       *std::ranges::find(bound.op->signature().outputs, output.parameter, &OutputParameter::name);
   if (std::ranges::count(parameter.in_place_over, input->parameter) == 0) {
@@ -76,7 +88,7 @@ void Workload::add(const Node& node, Tensors& scope, bool unfused) {
   }
   step.results.insert(bound.call.reachable.begin(), bound.call.reachable.end());
   if (const std::size_t bytes = step.abi.workspace_bytes(); bytes > 0) {
-    step.workspace = session_.memory.allocate({DType::uint8, {static_cast<std::int64_t>(bytes)}});
+    step.workspace = allocate({DType::uint8, {static_cast<std::int64_t>(bytes)}});
   }
   publish(bound, step.results, scope);
 }

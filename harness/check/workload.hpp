@@ -24,7 +24,7 @@ class Workload {
   std::size_t bytes() const { return bytes_; }
   /// The last layer's tensors, where they lie.
   const Tensors& tensors() const { return scope_; }
-  const Region& region_of(const std::string& input) const { return *regions_.at(input); }
+  const Region& region_of(const std::string& input) const { return regions_.at(input); }
 
  private:
   struct Step {
@@ -34,12 +34,18 @@ class Workload {
     Tensor workspace;
   };
 
+  /// Small device buffers share pages, as they do under any framework's allocator.
+  Region carve(std::size_t bytes, Memory memory);
+  Tensor allocate(const TensorSpec& spec) {
+    return session_.memory.borrowed(spec, carve(spec.bytes(), Memory::device).base);
+  }
   Tensors place(Tensors inputs);
   void add(const Node& node, Tensors& scope, bool unfused);
   Tensor buffer_for(const BoundCall& bound, const Node& node, const NodeOutput& output);
 
   Session& session_;
-  std::map<std::string, std::shared_ptr<const Region>> regions_;
+  std::map<std::string, Region> regions_;
+  Region spare_;
   std::vector<std::shared_ptr<const Region>> all_regions_;
   Tensors scope_;
   std::list<Step> steps_;

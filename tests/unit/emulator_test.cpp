@@ -39,9 +39,9 @@ INSTANTIATE_TEST_SUITE_P(Schedules, Emulator, testing::Range(0, emulator::schedu
 TEST_P(Emulator, EveryThreadOfEveryBlockRunsOnce) {
   const auto kernel = [](int* counts) {
     const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    atomicAdd(
-        counts + ((block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x,
-        1);
+    const unsigned thread =
+        ((block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+    atomicAdd(counts + thread, 1);
   };
   EXPECT_EQ(run(kernel, {2, 3, 4}, {5, 7, 3}, 2520), std::vector(2520, 1));
 }

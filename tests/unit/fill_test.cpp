@@ -24,6 +24,7 @@ TEST(Fill, AnyTileEqualsThatPartOfTheWhole) {
       const char* fill :
       {R"({"uniform": [-1, 1], "sweep": {"exponents": [-3, 3], "every": 5}})",
        R"({"normal": [0, 1], "every": 3})", R"({"choice": [1, 2, "nan"]})",
+       R"({"segments": [{"width": 700, "fill": {"normal": [0, 1]}}, {"width": 3, "fill": {"ramp": [0, 1]}}]})",
        R"({"bit_patterns": true}, "patches": [{"row": 0, "fill": {"uniform": [0, 1]}}, {"at": 777, "value": 1}])"}) {
     const Tensor tensor = floats(fill);
     const std::vector<std::byte> whole = tensor.read(0, tensor.size());
@@ -81,6 +82,10 @@ TEST(Fill, SequencesAndPatchesLandWhereTheySay) {
   EXPECT_EQ(numbers(R"("dtype": "u8", "fill": {"cycle": [1, "max"]},
                        "patches": [{"at": [1], "value": 7}, {"row": -2, "values": [8, 9]}, {"at": [0, -1, 0], "value": 4}, {"at": -1, "value": 0}])"),
             (Numbers{1, 255, 4, 255, 8, 9, 7, 0}));
+  EXPECT_EQ(
+      numbers(
+          R"("dtype": "u8", "fill": {"segments": [{"width": 2, "fill": {"ramp": [0, 1]}}, {"width": 1, "fill": {"ramp": [10, 10]}}]})"),
+      (Numbers{0, 1, 10, 2, 3, 20, 4, 5}));
   EXPECT_EQ(error_of([&] { numbers(R"("dtype": "i8", "fill": {"constant": 128})"); }),
             "128 does not fit int8");
 }
