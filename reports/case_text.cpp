@@ -22,10 +22,10 @@ std::string describe_element(const std::string& tensor, const Element& element) 
     text += fmt::format("    {:9} {} = {}\n", &input == element.inputs.data() ? "inputs" : "",
                         place(input.tensor, input.index), input.value);
   }
-  const bool exact = element.low == element.expected && element.high == element.expected;
+  const bool exact = element.low == element.high;
   text += fmt::format("    expected  {}{}  ({})\n",
                       exact ? "" : fmt::format("[{}, {}]  around ", element.low, element.high),
-                      element.expected, element.expected_bits);
+                      exact ? element.low : element.expected, element.expected_bits);
   return text + fmt::format("    actual    {}  ({}){}\n", element.actual, element.actual_bits,
                             element.ulps ? fmt::format(", {} ULP away", *element.ulps) : "");
 }

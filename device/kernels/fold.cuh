@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/kernels/indexing.cuh"
+#include "device/kernels/overlap.cuh"
 #include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::fold {
@@ -28,23 +29,21 @@ struct Common {
   std::int64_t ctl_count;
   const std::int64_t* ptrs;
 
-  __device__ __forceinline__ std::int64_t combined_status() const {
-    std::int32_t bits = 0;
-    // The usual few values need no exchange.
-    if (status_count <= 4) {
-      CONFORMANCE_UNROLL
-      for (int i = 0; i < 4; ++i) bits |= i < status_count ? status[i] : 0;
-      return bits;
-    }
-    for (std::int64_t i = threadIdx.x % 32; i < status_count; i += 32) bits |= status[i];
-    for (int step = 16; step > 0; step /= 2) bits |= __shfl_xor_sync(full_warp, bits, step);
-    return bits;
+  /// This lane's first status value, so that its load can go out with the others.
+  __device__ __forceinline__ std::int32_t own_status() const {
+    return static_cast<int>(threadIdx.x % 32) < status_count ? status[threadIdx.x % 32] : 0;
+  }
+
+  __device__ __forceinline__ std::int64_t combined_status(std::int32_t own) const {
+    CONFORMANCE_KEEP_LOOP
+    for (std::int64_t i = threadIdx.x % 32 + 32; i < status_count; i += 32) own |= status[i];
+    return warp_or(own);
   }
 
   /// By one warp, after the last read of `ctl`. Its lane 0 may then write the words that change.
   __device__ __forceinline__ void carry_state_over() const {
-    if (new_ctl == ctl) return;
-    for (std::int64_t i = threadIdx.x % 32; i < ctl_count; i += 32) new_ctl[i] = ctl[i];
+    CONFORMANCE_KEEP_LOOP
+    for (std::int64_t i = threadIdx.x % 32; i < ctl_count && new_ctl != ctl; i += 32) new_ctl[i] = ctl[i];
     __syncwarp();
   }
 };

@@ -31,6 +31,7 @@ struct Entry {
     const std::int64_t stored_head = ctl[head_length];
     step = ctl[step_counter];
     errors = ctl[error_bits];
+    ring = {p.common.ptrs[0], p.common.ptrs[1]};
     live = ctl[mute] == 0;
     length = live ? stored_length : 0;
     head = live ? stored_head : 0;
@@ -128,33 +129,45 @@ __device__ __forceinline__ void write_head(const Mid& p, const Entry& in, const 
 __global__ void fold_mid2_kernel(Mid p) {
   const auto lane = static_cast<int>(threadIdx.x % 32);
   const auto job = static_cast<int>(threadIdx.x / 32);
-  const std::int64_t first = std::int64_t{threadIdx.x} - first_rotary_job * 32L;
+  const int first = static_cast<int>(threadIdx.x) - first_rotary_job * 32;
   const std::int64_t count = p.rows * p.width;
   const std::int64_t* const context = context_of(p, lane);
+  if (lane == 0) {
+    prefetch(p.common.ctl, p.common.ptrs, p.next_tokens, p.input_ids, context, p.cos_cache, p.sin_cache);
+    prefetch(p.head_ids, p.slot_ids, p.sel, p.head_c, p.seqlens, p.cos_out, p.sin_out);
+  }
   await_predecessor(context);
 
-  // Two round trips to memory: first all that depends on nothing, then what depends on the control words.
   const Tokens tokens(p, lane);
   const std::int64_t contexts = *context;
-  Entry in(p);
-  const std::int64_t status = p.common.combined_status();
-  if (in.live) in.ring = {p.common.ptrs[0], p.common.ptrs[1]};
+  const std::int32_t own_status = p.common.own_status();
+  const Entry in(p);
+  __syncwarp();  // Keeps nvcc from moving any of those loads behind the next ones.
+                 // The only loads that depend on others. They need not wait for the other errors to be known.
+  const std::uint64_t source =
+      std::uint64_t{static_cast<std::uint32_t>(in.length) + 1} * static_cast<std::uint32_t>(p.width);
   const bool copies = first >= 0 && first < count && in.has_rows(p);
-  const std::uint16_t cos = copies ? p.cos_cache[(in.length + 1) * p.width + first] : 0;
-  const std::uint16_t sin = copies ? p.sin_cache[(in.length + 1) * p.width + first] : 0;
-  __syncthreads();  // The state may now be overwritten.
+  const std::uint16_t cos = copies ? p.cos_cache[source + first] : 0;
+  const std::uint16_t sin = copies ? p.sin_cache[source + first] : 0;
   const int raised = in.raised(p);
   const bool valid = raised == 0;
+  __syncthreads();  // The state may now be overwritten.
 
-  if (job == record_job && valid && in.live) write_record(p, in, tokens, status, lane);
-  if (job == state_job) write_state(p, in, tokens, status, raised, lane);
-  if (job == head_job) write_head(p, in, tokens, contexts, valid, lane);
-  if (first < 0 || first >= count) return;
-  p.cos_out[first] = valid ? cos : 0;
-  p.sin_out[first] = valid ? sin : 0;
-  for (std::int64_t i = first + rotary_threads; i < count; i += rotary_threads) {
-    p.cos_out[i] = valid ? p.cos_cache[(in.length + 1) * p.width + i] : 0;
-    p.sin_out[i] = valid ? p.sin_cache[(in.length + 1) * p.width + i] : 0;
+  if (job == record_job) {
+    if (valid && in.live) write_record(p, in, tokens, p.common.combined_status(own_status), lane);
+
+  } else if (job == state_job) {
+    write_state(p, in, tokens, p.common.combined_status(own_status), raised, lane);
+  } else if (job == head_job) {
+    write_head(p, in, tokens, contexts, valid, lane);
+  } else if (first < count) {
+    p.cos_out[first] = valid ? cos : 0;
+    p.sin_out[first] = valid ? sin : 0;
+    CONFORMANCE_KEEP_LOOP
+    for (std::int64_t i = std::int64_t{first} + rotary_threads; i < count; i += rotary_threads) {
+      p.cos_out[i] = valid ? p.cos_cache[source + i] : 0;
+      p.sin_out[i] = valid ? p.sin_cache[source + i] : 0;
+    }
   }
 }
 

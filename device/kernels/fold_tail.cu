@@ -4,57 +4,63 @@
 namespace conformance::inline CONFORMANCE_BUILD::fold {
 namespace {
 
-struct Announcement {
-  std::int64_t* record;  // Null if there is none.
+struct alignas(16) Announcement {
+  volatile std::int64_t* record;  // Null if there is none.
   std::int64_t sequence;
-  std::int64_t new_bits;
+
+  __device__ __forceinline__ void publish() const {
+#ifdef __CUDA_ARCH__
+    // Naming the address space spares the GPU from finding it out.
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(record), "l"(sequence) : "memory");
+#else
+    record[0] = sequence;
+#endif
+  }
 };
 
-/// The caller has already fenced the payload that earlier kernels wrote.
-__device__ __forceinline__ void publish(const Announcement& news) {
-  if (news.record == nullptr) return;
-  volatile std::int64_t* const record = news.record;
+/// Returns what the host has yet to be told.
+__device__ __forceinline__ Announcement update_state(const Common& common, const std::int64_t* next_token,
+                                                     int slot, std::int32_t* done) {
+  const bool live = common.ctl[mute] == 0;
+  const std::int64_t old_errors = common.ctl[error_bits];
+  const std::int64_t steps = common.ctl[step_counter];
+  const std::int64_t token = *next_token;
+  const Ring ring{common.ptrs[0], common.ptrs[1]};
+  const std::int64_t status = common.combined_status(common.own_status());
+  const std::int64_t errors = old_errors | (status != 0 ? status_error : 0);
+  const bool publishes = live && ring.is_valid() && steps > 0;
+  common.carry_state_over();
+  if (threadIdx.x % 32 != 0) return {};
+  *done = publishes ? 1 : 0;
+  if (live) common.new_ctl[error_bits] = publishes ? errors : old_errors | ring_error;
+  if (live && !publishes) common.new_ctl[mute] = 1;
+  if (!publishes) return {};
+  if (slot >= 0) common.new_ctl[slot] = token;
+
+  volatile std::int64_t* const record = ring.record_of(steps - 1);
   // Reading host memory is a round trip over the bus, and without errors there is nothing to add.
-  if (news.new_bits != 0) {
-    record[4] = record[4] | news.new_bits;
-    __threadfence_system();
-  }
-  record[0] = news.sequence;
+  if (errors == 0) return {record, steps};
+  record[4] = record[4] | status | errors;
+  __threadfence_system();
+  Announcement{record, steps}.publish();
+  return {};
 }
 
 /// The fence takes longer than all the rest, so warp 0 starts it at once, while warp 1 decides.
 __global__ void fold_tail_kernel(Common common, const std::int64_t* next_token, int slot,
                                  std::int32_t* done) {
   CONFORMANCE_SHARED(Announcement, news, 1);
-  const bool decides = threadIdx.x >= 32;
-  bool live = false;
-  std::int64_t old_errors = 0;
-  std::int64_t errors = 0;
-  std::int64_t token = 0;
+  prefetch(common.ctl, common.ptrs, common.status, next_token, done);
   await_predecessor();
-  if (decides) {
-    live = common.ctl[mute] == 0;
-    old_errors = common.ctl[error_bits];
-    token = *next_token;
-    const std::int64_t steps = common.ctl[step_counter];
-    const std::int64_t status = common.combined_status();
-    const Ring ring = live ? Ring{common.ptrs[0], common.ptrs[1]} : Ring{};
-    errors = old_errors | (status != 0 ? status_error : 0);
-    if (threadIdx.x == 32)
-      news[0] = {ring.is_valid() && steps > 0 ? ring.record_of(steps - 1) : nullptr, steps, status | errors};
+  if (threadIdx.x >= 32) {
+    const Announcement decided = update_state(common, next_token, slot, done);
+    if (threadIdx.x == 32) news[0] = decided;
   } else if (threadIdx.x == 0) {
     __threadfence_system();
   }
   __syncthreads();
-
-  if (threadIdx.x == 0) publish(news[0]);
-  if (decides) common.carry_state_over();
-  if (threadIdx.x != 32) return;
-  const bool publishes = news[0].record != nullptr;
-  *done = publishes ? 1 : 0;
-  if (live) common.new_ctl[error_bits] = publishes ? errors : old_errors | ring_error;
-  if (live && !publishes) common.new_ctl[mute] = 1;
-  if (publishes && slot >= 0) common.new_ctl[slot] = token;
+  const Announcement told = news[0];
+  if (threadIdx.x == 0 && told.record != nullptr) told.publish();
 }
 
 void run(const CallView& call) {

@@ -1,6 +1,8 @@
 // Softmax and top-k of one row, by a warp or by one thread.
 #pragma once
 
+#include <cfloat>
+
 #include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::moe {
@@ -9,6 +11,16 @@ inline constexpr int max_top_k = 16;
 inline constexpr int header_floats = 32;
 
 __device__ __forceinline__ float round_to_bfloat16(float x) { return to_float(from_float<__nv_bfloat16>(x)); }
+
+struct Candidate {
+  int bits = -1;
+  int expert = 0;
+
+  __device__ __forceinline__ void consider(Candidate later) {
+    expert = later.bits > bits ? later.expert : expert;
+    bits = later.bits > bits ? later.bits : bits;
+  }
+};
 
 /// Writes a scratch row's header: the experts, their weights, and zeros. `Lanes` is 32 or 1.
 template <int Lanes>
@@ -20,22 +32,25 @@ class Router {
   __device__ __forceinline__ void route(int top_k, float* header) {
     const bool finite = softmax();
     // Probabilities are not negative, so their bits order them.
-    int last_bits = INT32_MAX;
+    int last_bits = INT32_MAX - 1;
     int last_expert = -1;
     float total = 0.0F;
     for (int slot = 0; slot < top_k && finite; ++slot) {
-      int best_bits = -1;
-      int best_expert = 0;
+      // Visiting in ascending order, only a larger value replaces the best. Four separate runs overlap in
+      // time.
+      Candidate runs[4];
       visit(
-          [&](int expert, float p) {
+          [&](int k, int expert, float p) {
             const int bits = __float_as_int(p);
-            const bool free = bits < last_bits || (bits == last_bits && expert > last_expert);
-            if (free && bits > best_bits) {
-              best_bits = bits;
-              best_expert = expert;
-            }
+            runs[k / (held_count / 4)].consider(
+                {bits < last_bits + (expert > last_expert ? 1 : 0) ? bits : -1, expert});
           },
           [&](int expert) { return probability(expert); });
+      runs[0].consider(runs[1]);
+      runs[2].consider(runs[3]);
+      runs[0].consider(runs[2]);
+      const int best_bits = runs[0].bits;
+      const int best_expert = runs[0].expert;
       last_bits = largest(best_bits);
       last_expert = -largest(best_bits == last_bits ? -best_expert : -INT32_MAX);
       total = __fadd_rn(total, __int_as_float(last_bits));
@@ -65,34 +80,41 @@ class Router {
     return expf(__fsub_rn(logit(expert), maximum_));
   }
   __device__ __forceinline__ float probability(int expert) const {
-    return __fdiv_rn(exponential(expert), sum_);
+    return __fmul_rn(exponential(expert), inverse_sum_);
   }
 
-  /// Calls `use(expert, value)` for this lane's experts in ascending order.
+  /// A warp treats absent experts like the others, with `absent` for their values, since branches cost more.
+  __device__ __forceinline__ bool holds(int k) const { return Lanes > 1 || k < experts_; }
+
+  /// Calls `use(register, expert, value)` for this lane's experts in ascending order.
   template <class Use, class Recompute>
   __device__ __forceinline__ void visit(Use use, Recompute recompute) const {
     CONFORMANCE_UNROLL
     for (int k = 0; k < held_count; ++k) {
-      if (lane_ + k * Lanes < experts_) use(lane_ + k * Lanes, held_[k]);
+      if (holds(k)) use(k, lane_ + k * Lanes, held_[k]);
     }
+    CONFORMANCE_KEEP_LOOP
     for (int expert = lane_ + held_count * Lanes; expert < experts_; expert += Lanes)
-      use(expert, recompute(expert));
+      use(held_count - 1, expert, recompute(expert));
   }
 
   template <class Change>
-  __device__ __forceinline__ void update_held(Change change) {
+  __device__ __forceinline__ void update_held(float absent, Change change) {
     CONFORMANCE_UNROLL
     for (int k = 0; k < held_count; ++k) {
-      if (lane_ + k * Lanes < experts_) held_[k] = change(lane_ + k * Lanes, held_[k]);
+      if (!holds(k)) continue;
+      const int expert = lane_ + k * Lanes;
+      const float value = change(expert < experts_ ? expert : 0, held_[k]);
+      held_[k] = expert < experts_ ? value : absent;
     }
   }
 
   /// Returns false, with nothing computed, if any logit is not finite.
   __device__ __forceinline__ bool softmax() {
-    update_held([&](int expert, float) { return logit(expert); });
+    update_held(-FLT_MAX, [&](int expert, float) { return logit(expert); });
     int top = INT32_MIN;
     visit(
-        [&](int, float x) {
+        [&](int, int, float x) {
           const int key = isfinite(x) ? ordered(__float_as_int(x)) : INT32_MAX;
           top = key > top ? key : top;
         },
@@ -101,11 +123,12 @@ class Router {
     if (top == INT32_MAX) return false;
 
     maximum_ = __int_as_float(ordered(top));
-    update_held([&](int, float x) { return expf(__fsub_rn(x, maximum_)); });
+    update_held(0.0F, [&](int, float x) { return expf(__fsub_rn(x, maximum_)); });
     float sum = 0.0F;
-    visit([&](int, float x) { sum = __fadd_rn(sum, x); }, [&](int expert) { return exponential(expert); });
-    sum_ = sum_over_lanes<Lanes>(sum);
-    update_held([&](int, float x) { return __fdiv_rn(x, sum_); });
+    visit([&](int, int, float x) { sum = __fadd_rn(sum, x); },
+          [&](int expert) { return exponential(expert); });
+    inverse_sum_ = approximate_reciprocal(sum_over_lanes<Lanes>(sum));
+    update_held(-1.0F, [&](int, float x) { return __fmul_rn(x, inverse_sum_); });
     return true;
   }
 
@@ -113,7 +136,7 @@ class Router {
   int experts_;
   int lane_;
   float maximum_ = 0.0F;
-  float sum_ = 0.0F;
+  float inverse_sum_ = 0.0F;
   float held_[held_count] = {};
   int chosen_[Lanes == 1 ? max_top_k : 1] = {};
   float chosen_p_[Lanes == 1 ? max_top_k : 1] = {};

@@ -1,120 +1,111 @@
-// Three launches: routing, gate and up, down. Rows lie along a grid's x axis, in as many launches as that
-// takes.
+// Three launches: routing, gate and up, down. More rows than a grid's z axis holds take further rounds.
 #include <algorithm>
 
-#include "device/kernels/activations.cuh"
 #include "device/kernels/indexing.cuh"
-#include "device/kernels/moe_routing.cuh"
-#include "device/kernels/nvfp4.cuh"
+#include "device/kernels/moe_layer.cuh"
+#include "device/kernels/nvfp4_stream.cuh"
+#include "device/kernels/overlap.cuh"
 #include "device/kernels/registry.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::moe {
 namespace {
 
-struct Layer {
-  const std::uint16_t* input;  // bfloat16, as bits.
-  const __nv_bfloat16* logits;
-  const std::uint8_t* gate_up;
-  const std::uint8_t* down;
-  __nv_bfloat16* output;
-  float* scratch;
-  std::int64_t rows;
-  int hidden, width, experts, top_k;
-  float gate_up_scale, down_scale;
-
-  __host__ __device__ int hidden_blocks() const { return hidden / nvfp4::block_weights; }
-  __host__ __device__ int width_blocks() const { return width / nvfp4::block_weights; }
-  __host__ __device__ float* header(std::int64_t row) const {
-    return scratch + row * (header_floats + std::int64_t{top_k} * width);
-  }
-  __device__ std::int64_t expert(std::int64_t row, int slot) const {
-    return __float_as_int(header(row)[slot]);
-  }
-  __device__ std::uint16_t* hidden_values(std::int64_t row, int slot) const {
-    return reinterpret_cast<std::uint16_t*>(header(row) + header_floats) + std::int64_t{slot} * width;
-  }
-  /// `half` is 0 for the gate and 1 for up.
-  __device__ const std::uint8_t* gate_up_row(std::int64_t expert, int half, int feature) const {
-    return gate_up + ((2 * expert + half) * width + feature) * hidden_blocks() * nvfp4::block_bytes;
-  }
-  __device__ const std::uint8_t* down_row(std::int64_t expert, int feature) const {
-    return down + (expert * hidden + feature) * width_blocks() * nvfp4::block_bytes;
-  }
-
-  /// Also writes this element's share of the zeros that follow the hidden values.
-  __device__ __forceinline__ void store_hidden(std::int64_t row, int slot, int feature, float gate_sum,
-                                               float up_sum) const {
-    const float gate = round_to_bfloat16(__fmul_rn(gate_sum, gate_up_scale));
-    const float up = round_to_bfloat16(__fmul_rn(up_sum, gate_up_scale));
-    hidden_values(row, slot)[feature] =
-        __bfloat16_as_ushort(from_float<__nv_bfloat16>(__fmul_rn(round_to_bfloat16(silu(gate)), up)));
-    hidden_values(row, top_k + slot)[feature] = 0;
-  }
-  __device__ __forceinline__ float weighted(float down_sum, float weight) const {
-    return round_to_bfloat16(__fmul_rn(round_to_bfloat16(__fmul_rn(down_sum, down_scale)), weight));
-  }
-
-  Layer part(std::int64_t first, std::int64_t count) const {
-    Layer layer = *this;
-    layer.input += first * hidden;
-    layer.logits += first * experts;
-    layer.output += first * hidden;
-    layer.scratch = header(first);
-    layer.rows = count;
-    return layer;
-  }
-};
-
 __global__ void route_kernel(Layer p) {
   const std::int64_t row = blockIdx.x;
+  prefetch(p.logits + row * p.experts + threadIdx.x * 16L, p.header(row));
   await_predecessor();
   Router<32>(p.logits + row * p.experts, p.experts).route(p.top_k, p.header(row));
 }
 
-constexpr int gate_up_features = 16;
-constexpr int gate_up_threads = gate_up_features * nvfp4::row_lanes;
+/// How weights are read. The model's row lengths are compiled in, so that their loops unroll.
+enum class Path : std::uint8_t { direct, streamed, model };
+constexpr int model_hidden_blocks = 2560 / nvfp4::block_weights;
+constexpr int model_width_blocks = 640 / nvfp4::block_weights;
 
-/// A block has 16 features of one slot.
-template <bool Aligned>
-__global__ void __launch_bounds__(gate_up_threads) gate_up_kernel(Layer p) {
-  const unsigned tiles = static_cast<unsigned>(p.width) / gate_up_features;
-  const auto feature =
-      static_cast<int>(blockIdx.x % tiles * gate_up_features + threadIdx.x / nvfp4::row_lanes);
-  const auto slot = static_cast<int>(blockIdx.x / tiles % p.top_k);
-  const std::int64_t row = blockIdx.x / tiles / p.top_k;
-  await_predecessor(p.header(row) + slot);
+constexpr int gate_up_warps = 4;
+
+/// A warp has up to `warp_tiles` runs of features of one slot: one feature each if the rows are long, and
+/// otherwise four.
+template <int Lanes, Path P>
+__global__ void __launch_bounds__(32 * gate_up_warps) gate_up_kernel(Layer p, int warp_tiles) {
+  using Stream = nvfp4::TileStream<Lanes, P == Path::model ? model_hidden_blocks : 0>;
+  constexpr int run = 32 / Lanes;
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int start = (static_cast<int>(blockIdx.x) * gate_up_warps + thread / 32) * warp_tiles * run;
+  const int first = start < p.width ? start : 0;
+  const int tiles_left = start < p.width ? (p.width - start) / run : 0;
+  const int count = tiles_left < warp_tiles ? tiles_left : warp_tiles;
+  const auto slot = static_cast<int>(blockIdx.y);
+  const std::int64_t row = blockIdx.z;
+  await_predecessor_for_successor();
   const std::int64_t expert = p.expert(row, slot);
-  const nvfp4::RowSums sums =
-      nvfp4::dot_two_rows<Aligned>(p.gate_up_row(expert, 0, feature), p.gate_up_row(expert, 1, feature),
-                                   p.input + row * p.hidden, p.hidden_blocks());
-  if (threadIdx.x % nvfp4::row_lanes == 0) p.store_hidden(row, slot, feature, sums.first, sums.second);
+  const nvfp4::Tiles tiles{p.gate_up_row(expert, 0, first), p.gate_up_row(expert, 1, first), count, run,
+                           p.hidden_blocks()};
+
+  // Each tile's sums go to a lane of their own, so that the activation is computed once for all.
+  nvfp4::RowSums kept{};
+  const auto keep = [&](int tile, nvfp4::RowSums sums) { kept = thread % Lanes == tile ? sums : kept; };
+  if constexpr (P == Path::direct) {
+    nvfp4::dot_tiles_directly<Lanes>(tiles, p.input + row * p.hidden, keep);
+  } else {
+    auto* const inputs = dynamic_shared<nvfp4::Inputs>();
+    const Stream stream(tiles, dynamic_shared<std::uint8_t>() + Stream::input_bytes(tiles.blocks) +
+                                   std::int64_t{thread / 32} * Stream::buffer_bytes(tiles.blocks));
+    stream.stage_inputs(p.input + row * p.hidden, inputs, thread, 32 * gate_up_warps);
+    __syncthreads();
+    stream.dot(inputs, keep);
+  }
+  if (thread % Lanes < count)
+    p.store_hidden(row, slot, first + thread % Lanes * run + thread % 32 / Lanes, kept.first, kept.second);
 }
 
-constexpr int down_features = 2 * 32 / nvfp4::row_lanes;
+constexpr int down_lanes = 8;
+constexpr int tile_features = 2 * 32 / down_lanes;
+constexpr int max_tiles = 8;
 
-/// A block has 8 output features of one row, with a warp for each slot.
-template <bool Aligned>
-__global__ void __launch_bounds__(32 * max_top_k) down_kernel(Layer p) {
-  CONFORMANCE_SHARED(float, terms, std::size_t{max_top_k} * down_features);
-  const unsigned tiles = static_cast<unsigned>(p.hidden) / down_features;
-  const std::int64_t row = blockIdx.x / tiles;
-  const auto first = static_cast<int>(blockIdx.x % tiles * down_features);
-  const auto slot = static_cast<int>(threadIdx.x / 32);
-  const auto own = static_cast<int>(threadIdx.x % 32 / nvfp4::row_lanes * 2);
-  await_predecessor(p.header(row) + slot);
-  const std::int64_t expert = p.expert(row, slot);
-  const float weight = p.header(row)[p.top_k + slot];
-  const nvfp4::RowSums sums =
-      nvfp4::dot_two_rows<Aligned>(p.down_row(expert, first + own), p.down_row(expert, first + own + 1),
-                                   p.hidden_values(row, slot), p.width_blocks());
-  if (const auto lane = static_cast<int>(threadIdx.x % nvfp4::row_lanes); lane < 2) {
-    terms[slot * down_features + own + lane] = p.weighted(lane == 0 ? sums.first : sums.second, weight);
+/// A block has up to `block_tiles` runs of 8 output features of one row, with a warp for each slot.
+template <Path P>
+__global__ void __launch_bounds__(32 * max_top_k, 2) down_kernel(Layer p, int block_tiles) {
+  using Stream = nvfp4::TileStream<down_lanes, P == Path::model ? model_width_blocks : 0>;
+  constexpr int slot_terms = max_tiles * tile_features;
+  CONFORMANCE_SHARED(float, terms, std::size_t{max_top_k} * slot_terms);
+  const std::int64_t row = blockIdx.z;
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int slot = thread / 32;
+  const int first = static_cast<int>(blockIdx.x) * block_tiles * tile_features;
+  const int tiles_left = (p.hidden - first) / tile_features;
+  // Routing is done, so the first weights can be on their way before the hidden values are. Volatile loads
+  // pass the L1 cache, which only the wait would refresh.
+  const volatile float* const header = p.header(row);
+  const std::int64_t expert = __float_as_int(header[slot]);
+  const float weight = header[p.top_k + slot];
+  const nvfp4::Tiles tiles{p.down_row(expert, first), p.down_row(expert, first + tile_features / 2),
+                           tiles_left < block_tiles ? tiles_left : block_tiles, tile_features,
+                           p.width_blocks()};
+
+  const auto keep = [&](int tile, nvfp4::RowSums sums) {
+    const int run = thread % down_lanes;
+    const int feature = tile * tile_features + run * (tile_features / 2) + thread % 32 / down_lanes;
+    if (run < 2) terms[slot * slot_terms + feature] = p.weighted(run == 0 ? sums.first : sums.second, weight);
+  };
+  if constexpr (P == Path::direct) {
+    await_predecessor();
+    nvfp4::dot_tiles_directly<down_lanes>(tiles, p.hidden_values(row, slot), keep);
+  } else {
+    const int input_bytes = Stream::input_bytes(tiles.blocks);
+    std::uint8_t* const own = dynamic_shared<std::uint8_t>() +
+                              std::int64_t{slot} * (input_bytes + Stream::buffer_bytes(tiles.blocks));
+    const Stream stream(tiles, own + input_bytes);
+    await_predecessor();
+    stream.stage_inputs(p.hidden_values(row, slot), reinterpret_cast<nvfp4::Inputs*>(own), thread % 32, 32);
+    stream.dot(reinterpret_cast<const nvfp4::Inputs*>(own), keep);
   }
   __syncthreads();
-  if (threadIdx.x >= down_features) return;
-  float sum = 0.0F;
-  for (int j = 0; j < p.top_k; ++j) sum = __fadd_rn(sum, terms[j * down_features + threadIdx.x]);
-  p.output[row * p.hidden + first + threadIdx.x] = from_float<__nv_bfloat16>(sum);
+  for (int i = thread; i < tiles.count * tile_features; i += static_cast<int>(blockDim.x)) {
+    float sum = 0.0F;
+    for (int j = 0; j < p.top_k; ++j) sum = __fadd_rn(sum, terms[j * slot_terms + i]);
+    p.output[row * p.hidden + first + i] = from_float<__nv_bfloat16>(sum);
+  }
 }
 
 constexpr int tiny_threads = 128;
@@ -143,32 +134,69 @@ __global__ void tiny_layer_kernel(Layer p) {
     p.output[row * p.hidden + i] = from_float<__nv_bfloat16>(sums[i]);
 }
 
+LaunchShape shape_of(std::int64_t x, int y, std::int64_t z, int threads, void* stream) {
+  return {.grid = dim3(static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)),
+          .block = static_cast<unsigned>(threads),
+          .stream = stream,
+          .early_start = true};
+}
+
+/// Blocks on each multiprocessor, as measured to be fastest at the model's size.
+constexpr int gate_up_residents = 7;
+constexpr int down_residents = 2;
+/// What every GPU from Ampere on offers a block, less the static arrays.
+constexpr std::size_t most_shared_bytes = 94 << 10;
+
+/// As few as lets all the workers, blocks or warps, run at once.
+int tiles_per_worker(std::int64_t tiles, int workers_per_multiprocessor, int most) {
+  return static_cast<int>(std::min<std::int64_t>(
+      ceil_div(tiles, std::int64_t{workers_per_multiprocessor} * multiprocessor_count()), most));
+}
+
+template <int Lanes>
+void launch_gate_up(const Layer& p, void* stream) {
+  using Stream = nvfp4::TileStream<Lanes, 0>;
+  const int tiles = p.width / (32 / Lanes);
+  const int warp_tiles = tiles_per_worker(p.rows * p.top_k * tiles, gate_up_residents * gate_up_warps, Lanes);
+  const int blocks = p.hidden_blocks();
+  const std::size_t shared_bytes =
+      Stream::input_bytes(blocks) + std::size_t{gate_up_warps} * Stream::buffer_bytes(blocks);
+  LaunchShape shape = shape_of(ceil_div(tiles, std::int64_t{gate_up_warps} * warp_tiles), p.top_k, p.rows,
+                               32 * gate_up_warps, stream);
+  if (!Stream::suits(p.gate_up, p.input, blocks) || shared_bytes > most_shared_bytes)
+    return launch(gate_up_kernel<Lanes, Path::direct>, shape, p, warp_tiles);
+  shape.shared_bytes = spreading_shared_bytes(shared_bytes, gate_up_residents);
+  launch(
+      blocks == model_hidden_blocks ? gate_up_kernel<32, Path::model> : gate_up_kernel<Lanes, Path::streamed>,
+      shape, p, warp_tiles);
+}
+
+void launch_down(const Layer& p, void* stream) {
+  using Stream = nvfp4::TileStream<down_lanes, 0>;
+  const int tiles = p.hidden / tile_features;
+  const int block_tiles = tiles_per_worker(p.rows * tiles, down_residents, max_tiles);
+  const int blocks = p.width_blocks();
+  const std::size_t shared_bytes =
+      static_cast<std::size_t>(p.top_k) * (Stream::input_bytes(blocks) + Stream::buffer_bytes(blocks));
+  LaunchShape shape = shape_of(ceil_div(tiles, block_tiles), 1, p.rows, 32 * p.top_k, stream);
+  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > most_shared_bytes)
+    return launch(down_kernel<Path::direct>, shape, p, block_tiles);
+  shape.shared_bytes = spreading_shared_bytes(shared_bytes, down_residents);
+  launch(blocks == model_width_blocks ? down_kernel<Path::model> : down_kernel<Path::streamed>, shape, p,
+         block_tiles);
+}
+
 void launch_layer(const Layer& whole, void* stream) {
-  const auto shape = [&](std::int64_t blocks, int threads) {
-    return LaunchShape{.grid = static_cast<unsigned>(blocks),
-                       .block = static_cast<unsigned>(threads),
-                       .stream = stream,
-                       .early_start = true};
-  };
-  const auto rows_aligned = [](const std::uint8_t* weights, int blocks) {
-    return blocks % 8 == 0 && reinterpret_cast<std::uintptr_t>(weights) % 8 == 0;
-  };
-  const std::int64_t gate_up_blocks = std::int64_t{whole.top_k} * whole.width / gate_up_features;
-  const std::int64_t down_blocks = whole.hidden / down_features;
-  const std::int64_t most_rows = int32_limit / std::max(gate_up_blocks, down_blocks);
+  constexpr std::int64_t most_rows = 65535;
   for (std::int64_t first = 0; first < whole.rows; first += most_rows) {
     const Layer p = whole.part(first, std::min(most_rows, whole.rows - first));
     if (p.hidden_blocks() == 1 && p.width_blocks() == 1 && p.experts <= 16) {
-      launch(tiny_layer_kernel, shape(ceil_div(p.rows, tiny_threads), tiny_threads), p);
+      launch(tiny_layer_kernel, shape_of(ceil_div(p.rows, tiny_threads), 1, 1, tiny_threads, stream), p);
       continue;
     }
-    launch(route_kernel, shape(p.rows, 32), p);
-    launch(rows_aligned(p.gate_up, p.hidden_blocks()) && vector_aligned(p.input) ? gate_up_kernel<true>
-                                                                                 : gate_up_kernel<false>,
-           shape(p.rows * gate_up_blocks, gate_up_threads), p);
-    launch(rows_aligned(p.down, p.width_blocks()) && vector_aligned(p.scratch) ? down_kernel<true>
-                                                                               : down_kernel<false>,
-           shape(p.rows * down_blocks, 32 * p.top_k), p);
+    launch(route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
+    (p.hidden_blocks() >= 64 ? launch_gate_up<32> : launch_gate_up<8>)(p, stream);
+    launch_down(p, stream);
   }
 }
 

@@ -1,4 +1,4 @@
-// Dot products of NVFP4 rows with a bfloat16 vector, at the speed of memory.
+// The arithmetic of NVFP4 rows times a bfloat16 vector.
 //
 // A weight is 4.5 bits, so the GPU has time for only a few instructions on each. They are therefore decoded
 // two at a time, as pairs of bfloat16, which hold any code times any scale exactly, and multiplied on the
@@ -11,20 +11,40 @@ namespace conformance::inline CONFORMANCE_BUILD::nvfp4 {
 
 inline constexpr int block_weights = 16;
 inline constexpr int block_bytes = 9;
-/// This many neighbouring lanes share two rows.
-inline constexpr int row_lanes = 8;
 
 using Pair = std::uint32_t;
 
 __device__ __forceinline__ float low_of(Pair pair) { return __uint_as_float(pair << 16); }
 __device__ __forceinline__ float high_of(Pair pair) { return __uint_as_float(pair & 0xFFFF0000U); }
 
+/// The low or the high halves of two pairs, as a pair.
+template <bool High>
+__device__ __forceinline__ Pair halves(Pair a, Pair b) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(a, b, High ? 0x7632 : 0x5410);
+#else
+  return High ? a >> 16 | (b & 0xFFFF0000U) : (a & 0xFFFFU) | b << 16;
+#endif
+}
+
+/// One half of a pair twice, which costs no instruction as an operand of `multiply`.
+template <bool High>
+__device__ __forceinline__ Pair both_of(Pair pair) {
+#ifdef __CUDA_ARCH__
+  const __nv_bfloat162 typed = reinterpret_cast<const __nv_bfloat162&>(pair);
+  const __nv_bfloat162 doubled = High ? __high2bfloat162(typed) : __low2bfloat162(typed);
+  return reinterpret_cast<const Pair&>(doubled);
+#else
+  return halves<High>(pair, pair);
+#endif
+}
+
 /// For products that bfloat16 holds exactly.
 __device__ __forceinline__ Pair multiply(Pair a, Pair b) {
 #if __CUDA_ARCH__ >= 800
-  Pair product;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000U));
-  return product;
+  const __nv_bfloat162 product =
+      __hmul2_rn(reinterpret_cast<const __nv_bfloat162&>(a), reinterpret_cast<const __nv_bfloat162&>(b));
+  return reinterpret_cast<const Pair&>(product);
 #else
   return __float_as_uint(low_of(a) * low_of(b)) >> 16 |
          (__float_as_uint(high_of(a) * high_of(b)) & 0xFFFF0000U);
@@ -34,9 +54,20 @@ __device__ __forceinline__ Pair multiply(Pair a, Pair b) {
 // Both formats become bfloat16 by moving their exponent and mantissa to the bottom of its exponent, where
 // their subnormals are its subnormals, and then multiplying away the difference in bias.
 
-__device__ __forceinline__ Pair scale_pair(std::int8_t byte) {
-  const Pair bits = static_cast<Pair>(byte * 16) & 0x87F0U;
-  return multiply((byte & 0x7F) == 0x7F ? 0x7FC07FC0U : bits * 0x10001U, 0x7B807B80U);
+/// Two scales, each from a sign-extended byte.
+__device__ __forceinline__ Pair decode_scales(int low, int high) {
+  const Pair scales = multiply(
+      halves<false>(static_cast<Pair>(low), static_cast<Pair>(high)) << 4 & 0x87F087F0U, 0x7B807B80U);
+#if __CUDA_ARCH__ >= 800
+  // The NaN code has become 480, the one value that overflows times 1.125 * 2^119. Infinity times 0 is NaN.
+  Pair checked;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+      : "=r"(checked)
+      : "r"(multiply(scales, 0x7B107B10U)), "r"(0U), "r"(scales));
+  return checked;
+#else
+  return scales | ((low & 0x7F) == 0x7F ? 0x7FC0U : 0U) | ((high & 0x7F) == 0x7F ? 0x7FC00000U : 0U);
+#endif
 }
 
 /// Weights `i` and `i + 4` of the eight in `codes`.
@@ -55,6 +86,12 @@ struct RowSums {
 /// Sums of products for two rows, over the lanes that share them.
 class Accumulator {
  public:
+#if __CUDA_ARCH__ >= 800
+  static constexpr bool needs_every_lane = true;
+#else
+  static constexpr bool needs_every_lane = false;
+#endif
+
   __device__ __forceinline__ void add(const Pair (&first)[2], const Pair (&second)[2], const Pair (&x)[2]) {
 #if __CUDA_ARCH__ >= 800
     // Each four lanes bring a row of the first matrix and the matching column of the second, so the diagonal
@@ -71,6 +108,7 @@ class Accumulator {
 #endif
   }
 
+  template <int Lanes>
   __device__ __forceinline__ RowSums total() const {
     RowSums own{sums_[0], sums_[2]};
 #if __CUDA_ARCH__ >= 800
@@ -78,7 +116,7 @@ class Accumulator {
     if (quad % 2 == 1) own = {sums_[1], sums_[3]};
     if (threadIdx.x % 4 != quad / 2) own = {};
 #endif
-    return {sum_over_lanes<row_lanes>(own.first), sum_over_lanes<row_lanes>(own.second)};
+    return {sum_over_lanes<Lanes>(own.first), sum_over_lanes<Lanes>(own.second)};
   }
 
  private:
@@ -99,7 +137,7 @@ __device__ __forceinline__ Pack<std::uint32_t, Words> load_words(const T* from) 
 /// Sixteen weights of a row, still packed.
 struct Block {
   Pack<std::uint32_t, 2> codes;
-  std::int8_t scale;
+  int scale;  ///< Sign-extended.
 };
 
 template <bool Aligned>
@@ -107,55 +145,38 @@ __device__ __forceinline__ Block load_block(const std::uint8_t* row, int blocks,
   return {load_words<2, Aligned>(row + index * 8L), static_cast<std::int8_t>(row[blocks * 8L + index])};
 }
 
-/// ⟨first, x⟩ and ⟨second, x⟩ for rows of `blocks` blocks. The whole warp calls it. `Aligned` needs rows
-/// aligned to 8 bytes and `x` to 16, and changes no bit of the result.
+/// Eight inputs, paired as `weight_pair` pairs their weights.
+using Inputs = Pack<Pair, 4>;
+
 template <bool Aligned>
-__device__ __forceinline__ RowSums dot_two_rows(const std::uint8_t* first, const std::uint8_t* second,
-                                                const std::uint16_t* x, int blocks) {
-  // Blocks that a lane has in flight. The model's rows have 40 and 160.
-  constexpr int depth = 5;
-  Accumulator sums;
-  for (int start = 0; start < blocks; start += depth * row_lanes) {
-    const int own = start + static_cast<int>(threadIdx.x % row_lanes);
-    Block held[depth][2] = {};
-    CONFORMANCE_UNROLL
-    for (int k = 0; k < depth; ++k) {
-      if (own + k * row_lanes >= blocks) continue;
-      held[k][0] = load_block<Aligned>(first, blocks, own + k * row_lanes);
-      held[k][1] = load_block<Aligned>(second, blocks, own + k * row_lanes);
-    }
-    CONFORMANCE_UNROLL
-    for (int k = 0; k < depth; ++k) {
-#ifndef __CUDA_ARCH__  // Zeros add nothing, and only the tensor cores need every lane.
-      if (own + k * row_lanes >= blocks) break;
-#endif
-      Pack<std::uint32_t, 8> inputs{};
-      if (own + k * row_lanes < blocks)
-        inputs = load_words<8, Aligned>(x + std::int64_t{own + k * row_lanes} * block_weights);
-      const Pair scales[2] = {scale_pair(held[k][0].scale), scale_pair(held[k][1].scale)};
-      CONFORMANCE_UNROLL
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const int word = quarter / 2;
-        const int i = quarter % 2 * 2;
-        const std::uint32_t near = inputs.items[word * 4 + i / 2];
-        const std::uint32_t far = inputs.items[word * 4 + i / 2 + 2];
-        const auto pair = [&](int row, int at) {
-          return weight_pair(held[k][row].codes.items[word], at, scales[row]);
-        };
-        sums.add({pair(0, i), pair(0, i + 1)}, {pair(1, i), pair(1, i + 1)},
-                 {(near & 0xFFFFU) | far << 16, near >> 16 | (far & 0xFFFF0000U)});
-      }
-    }
-  }
-  return sums.total();
+__device__ __forceinline__ Inputs load_inputs(const std::uint16_t* x) {
+  const Inputs in_order = load_words<4, Aligned>(x);
+  const Pair(&w)[4] = in_order.items;
+  return {{halves<false>(w[0], w[2]), halves<true>(w[0], w[2]), halves<false>(w[1], w[3]),
+           halves<true>(w[1], w[3])}};
 }
 
-/// The same for one thread alone, on a row too short to share.
+template <class InputsOf>
+__device__ __forceinline__ void add_block(Accumulator& sums, const Block (&rows)[2], InputsOf inputs_of) {
+  const Pair both = decode_scales(rows[0].scale, rows[1].scale);
+  const Pair scales[2] = {both_of<false>(both), both_of<true>(both)};
+  CONFORMANCE_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const Inputs x = inputs_of(half);
+    const auto pair = [&](int row, int i) {
+      return weight_pair(rows[row].codes.items[half], i, scales[row]);
+    };
+    sums.add({pair(0, 0), pair(0, 1)}, {pair(1, 0), pair(1, 1)}, {x.items[0], x.items[1]});
+    sums.add({pair(0, 2), pair(0, 3)}, {pair(1, 2), pair(1, 3)}, {x.items[2], x.items[3]});
+  }
+}
+
+/// By one thread alone, for a row too short to share.
 __device__ __forceinline__ float dot_short_row(const std::uint8_t* row, const std::uint16_t* x, int blocks) {
   float sum = 0.0F;
   for (int index = 0; index < blocks; ++index, x += block_weights) {
     const Block block = load_block<false>(row, blocks, index);
-    const Pair scale = scale_pair(block.scale);
+    const Pair scale = decode_scales(block.scale, block.scale);
     CONFORMANCE_UNROLL
     for (int i = 0; i < 8; ++i) {
       const Pair weights = weight_pair(block.codes.items[i / 4], i % 4, scale);

@@ -18,6 +18,15 @@ __device__ __forceinline__ float sum_over_lanes(float value, int lanes = MostLan
   return value;
 }
 
+__device__ __forceinline__ int warp_or(int value) {
+#if __CUDA_ARCH__ >= 800
+  return static_cast<int>(__reduce_or_sync(full_warp, static_cast<unsigned>(value)));
+#else
+  for (int step = 16; step > 0; step /= 2) value |= __shfl_xor_sync(full_warp, value, step);
+  return value;
+#endif
+}
+
 __device__ __forceinline__ int warp_max(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(full_warp, value);

@@ -155,3 +155,13 @@ def test_stored_report_renders_with_markup_as_text(tmp_path):
 
 def test_stored_case_file_still_passes(run):
     assert run(ROOT / "tests/stored/case_format_1.json").report["summary"]["pass"] == 4
+
+
+def test_plugin_in_the_manual_builds_and_passes(run, tmp_path):
+    page = (ROOT / "docs/kernels.md").read_text()
+    (tmp_path / "mine.cu").write_text(page.split("```cpp")[1].split("```")[0])
+    (tmp_path / "include").symlink_to(ROOT / "include")
+    command = next(line for line in page.splitlines() if line.startswith("g++ "))
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    result = run("--impl", tmp_path / "mine.so", "--case", "sigmoid", "--precision", "strict")
+    assert result.code == 0, result.out

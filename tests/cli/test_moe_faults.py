@@ -8,12 +8,20 @@ EXACT = "mtp_moe/exact_sums/sizes=middle,signs=positive,top_k=4"
 @pytest.mark.parametrize(
     ("variant", "case", "tensors"),
     [
-        ("nan_defeats_top_k", "mtp_moe/special_logit/value=nan,at=0,E=24", {"scratch.experts", "scratch.hidden"}),
+        (
+            "nan_defeats_top_k",
+            "mtp_moe/special_logit/value=nan,at=0,E=24",
+            {"scratch.experts", "scratch.hidden"},
+        ),
         ("scratch_not_cleared", EXACT, {"scratch.header_padding", "scratch.padding", "scratch"}),
         ("swapped_nibbles", EXACT, {"scratch.hidden", "output"}),
         ("subnormal_scales_as_normal", "mtp_moe/every_gate_scale/H=16", {"scratch.hidden"}),
         ("subnormal_scales_as_normal", "mtp_moe/every_down_scale/I=16", {"output"}),
-        ("ties_to_higher_index", "mtp_moe/tie_at_the_cut/top_k=2,E=24", {"scratch.experts", "scratch.hidden", "output"}),
+        (
+            "ties_to_higher_index",
+            "mtp_moe/tie_at_the_cut/top_k=2,E=24",
+            {"scratch.experts", "scratch.hidden", "output"},
+        ),
         ("ranks_by_logit", "mtp_moe/underflow_ties/E=24", {"scratch.experts", "scratch.hidden"}),
         ("skips_rounding_w", EXACT, {"scratch.weights"}),
         *[(f"skips_rounding_{point}", EXACT, {"scratch.hidden"}) for point in "gus"],
@@ -33,6 +41,26 @@ def test_rows_beyond_the_grid_may_be_refused_but_not_lost(run):
 
 
 def test_plain_serial_sums_raise_no_alarm(run):
-    slow = ["--exclude", "*/*grid*", "--exclude", "*/wide_*", "--exclude", "*/model_*", "--exclude", "*/worked_example"]
-    result = run("--case", "mtp_moe", "--skip-tag", "rejection", "--skip-tag", "huge", *slow, "--precision", "strict", variant="plain")
+    slow = [
+        "--exclude",
+        "*/*grid*",
+        "--exclude",
+        "*/wide_*",
+        "--exclude",
+        "*/model_*",
+        "--exclude",
+        "*/worked_example",
+    ]
+    result = run(
+        "--case",
+        "mtp_moe",
+        "--skip-tag",
+        "rejection",
+        "--skip-tag",
+        "huge",
+        *slow,
+        "--precision",
+        "strict",
+        variant="plain",
+    )
     assert result.code == 0, result.out

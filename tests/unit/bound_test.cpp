@@ -5,6 +5,8 @@
 
 #include <random>
 
+#include "reference/operators/moe_routing.hpp"
+
 namespace conformance {
 namespace {
 
@@ -69,6 +71,60 @@ TEST(Bound, SumHoldsInEveryOrder) {
     ASSERT_TRUE(allows(strict.sum(values, 0, magnitudes, std::ssize(terms)),
                        in_random_order(terms, random, std::plus())));
   }
+}
+
+TEST(Bound, DotHoldsInEveryOrderAndIsExactOnlyWhenItMustBe) {
+  std::mt19937 random(6);
+  int exact = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    // From few bits to too many for an exact sum, and from ordinary sizes to subnormal products.
+    const auto count = static_cast<Eigen::Index>(1 + random() % 64);
+    const int range = 2 << trial % 14;
+    Bounded x(strict, 1, count);
+    Array weights(1, count);
+    std::vector<float> products;
+    for (Eigen::Index i = 0; i < count; ++i) {
+      const auto draw = [&] {
+        return static_cast<float>(static_cast<int>(random() % 65536) % range - range / 3);
+      };
+      x.set(i, {std::ldexp(draw(), trial % 5 == 0 ? -145 : -3)});
+      weights(0, i) = draw() / 1024;
+      products.push_back(static_cast<float>(x[i].value) * static_cast<float>(weights(0, i)));
+    }
+    const Bound dot = dot_rows(x, weights)[0];
+    exact += dot.radius == 0 ? 1 : 0;
+    ASSERT_TRUE(allows(dot, in_random_order(products, random, std::plus()))) << trial;
+  }
+  EXPECT_GT(exact, 1000);
+  EXPECT_LT(exact, 2400);
+}
+
+TEST(Bound, ExpHoldsDownToItsCertainZero) {
+  for (int i = 0; i < 120000; ++i) {
+    const float x = static_cast<float>(-i) / 1000;
+    ASSERT_TRUE(allows(strict.exp({x}), std::exp(x))) << x;
+  }
+  EXPECT_TRUE(strict.exp({-108}).is_exact_zero());
+  EXPECT_FALSE(allows(strict.exp({-90}), 0));
+  EXPECT_TRUE(allows(standard.exp({-90}), 0));
+}
+
+TEST(Routing, TakesAnyChoiceWithinTheBoundsAndNoOther) {
+  const auto accepts = [](const std::vector<double>& logits, const std::vector<std::int64_t>& experts) {
+    Bounded row(strict, 1, std::ssize(logits));
+    for (Eigen::Index i = 0; i < row.size(); ++i) row.set(i, {logits[static_cast<std::size_t>(i)]});
+    return moe::route(row, std::ssize(experts), experts).experts == experts;
+  };
+  EXPECT_TRUE(accepts({1e-9, 2e-9, -1}, {0, 1}));
+  EXPECT_TRUE(accepts({1e-9, 2e-9, -1}, {1, 0}));
+  EXPECT_FALSE(accepts({1e-5, 2e-5, -1}, {0, 1}));
+  EXPECT_FALSE(accepts({1, 1, -1}, {1, 0}));
+  EXPECT_TRUE(accepts({-300, -200, 0}, {2, 0}));
+  EXPECT_FALSE(accepts({-300, -200, 0}, {2, 1}));
+  EXPECT_FALSE(accepts({1, 0, -1}, {0, 0}));
+  EXPECT_FALSE(accepts({1, 0, -1}, {0, 3}));
+  EXPECT_FALSE(accepts({1, 0, -1}, {-1, 0}));
+  EXPECT_FALSE(accepts({0, 5, -infinity}, {1, 0}));
 }
 
 TEST(Bound, SumBoundIsNearlyReached) {

@@ -37,20 +37,18 @@ template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments... arguments) {
   cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes,
                             static_cast<cudaStream_t>(shape.stream)};
-  if (shape.shared_bytes > 48 * 1024) {
+  cudaFuncAttributes compiled{};
+  throw_on_error(cudaFuncGetAttributes(&compiled, kernel));
+  if (shape.shared_bytes > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {
     throw_on_error(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                         static_cast<int>(shape.shared_bytes)));
   }
   cudaLaunchAttribute early{};
-  if (shape.early_start) {
-    // Code compiled for an older architecture has no wait in it, even when it runs on a newer GPU.
-    cudaFuncAttributes compiled{};
-    throw_on_error(cudaFuncGetAttributes(&compiled, kernel));
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &early;
-    config.numAttrs = compiled.ptxVersion >= 90 ? 1 : 0;
-  }
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  // Code compiled for an older architecture has no wait in it, even when it runs on a newer GPU.
+  config.numAttrs = shape.early_start && compiled.ptxVersion >= 90 ? 1 : 0;
   throw_on_error(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -6,8 +6,10 @@
 
 #ifdef __CUDACC__
 #define CONFORMANCE_UNROLL _Pragma("unroll")
+#define CONFORMANCE_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define CONFORMANCE_UNROLL
+#define CONFORMANCE_KEEP_LOOP
 #endif
 
 namespace conformance::inline CONFORMANCE_BUILD {
