@@ -101,12 +101,12 @@ void Rig::record_fault(const Trial& trial, const DeviceFault& fault) {
 
   // A GPU does not say where it faulted, but the one tensor that was moved does.
   const bool at_guard =
-      trial.placement == Placement::against_end || trial.placement == Placement::against_start;
+      trial.placement != Placement::padded && trial.placement != Placement::misaligned;
   if (!fault.address && ((illegal && at_guard) || (misaligned && trial.placement != Placement::padded))) {
     const char* name = illegal ? "guard_pages" : "alignment";
     session_.wants_locating = trial.only.empty();
     if (trial.only.empty()) return findings_.fail(name, message);
-    const char* side = !illegal ? "inside" : trial.placement == Placement::against_end ? "end" : "start";
+    const char* side = !illegal ? "inside" : trial.placement == Placement::against_start ? "start" : "end";
     return findings_.record(memory_failure(name, message, slot(trial.only), {side, std::nullopt}));
   }
   findings_.fail(illegal && trial.check == "absent_outputs" ? "absent_outputs" : check_for(fault.kind),

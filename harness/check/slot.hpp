@@ -15,6 +15,7 @@ enum class Placement : std::uint8_t {
   padded,      ///< Aligned as cudaMalloc would, with canaries on both sides.
   misaligned,  ///< Aligned no further than the implementation asks.
   against_end,
+  aligned_against_end,  ///< As near to it as 16-byte alignment allows.
   against_start,
 };
 
@@ -27,8 +28,10 @@ struct Slot {
   /// Canaries on each side of a padded tensor, at least.
   static constexpr std::size_t padding = 4096;
 
+  static constexpr std::size_t vector_bytes = 16;
+
   std::string name;
-  Role role;
+ Role role;
   /// Of an input, its contents too, in device memory. A tensor that is reached by address counts as an input.
   Tensor tensor;
   std::size_t alignment = 1;

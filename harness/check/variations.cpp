@@ -97,15 +97,16 @@ void check_in_place(const CallContext& context, Rig& rig, const Tensors& baselin
 
 std::vector<Trial> guard_trials(const Session& session, const Rig& rig) {
   std::vector<Trial> trials;
-  for (const Placement placement : {Placement::against_end, Placement::against_start}) {
-    const char* side = placement == Placement::against_end ? "end" : "start";
+  // Flush against its end, such a tensor is misaligned, and a kernel then leaves its vector path.
+  const bool ragged = std::ranges::any_of(rig.slots(), [](const Slot& slot) { return slot.bytes() % Slot::vector_bytes != 0; });
+  for (const auto& [placement, side] : {std::pair{Placement::against_end, "at the end"}, {Placement::aligned_against_end, "just past the end"},
+                                        {Placement::against_start, "at the start"}}) {
+    if (placement == Placement::aligned_against_end && !ragged) continue;
     for (const Slot& slot : rig.slots()) {
-      if (session.locating && slot.region)
-        trials.push_back({"guard_pages", fmt::format("with a guard page at the {} of {}", side, slot.name),
-                          placement, slot.name});
+      if (!session.locating || !slot.region) continue;
+      trials.push_back({"guard_pages", fmt::format("with a guard page {} of {}", side, slot.name), placement, slot.name});
     }
-    trials.push_back(
-        {"guard_pages", fmt::format("with a guard page at the {} of every tensor", side), placement});
+    trials.push_back({"guard_pages", fmt::format("with a guard page {} of every tensor", side), placement});
   }
   return trials;
 }

@@ -25,7 +25,8 @@ template <class T>
 __device__ void stray(const Problem<T>& p) {
   const T junk = from_float<T>(1.0F);
   if (p.variant == "reads_past_end"_v) touch(p.y + p.count);
-  if (p.variant == "reads_before_start"_v) touch(p.x - 1);
+  if (p.variant == "vector_path_reads_past_end"_v && reinterpret_cast<std::uintptr_t>(p.y) % 16 == 0) touch(p.y + p.count + 3);
+ if (p.variant == "reads_before_start"_v) touch(p.x - 1);
   if (p.variant == "writes_past_end"_v) p.output[p.count] = junk;
   if (p.variant == "writes_before_start"_v) p.output[-1] = junk;
   if (p.variant == "changes_input"_v) const_cast<T*>(p.gate)[0] = junk;
