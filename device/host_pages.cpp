@@ -15,8 +15,9 @@ std::size_t available_host_bytes() {
   std::size_t available = std::numeric_limits<std::size_t>::max();
   std::ifstream meminfo("/proc/meminfo");
   for (std::string key; meminfo >> key; meminfo.ignore(256, '\n')) {
-    if (std::size_t kibibytes = 0; key == "MemAvailable:" && meminfo >> kibibytes)
+    if (std::size_t kibibytes = 0; key == "MemAvailable:" && meminfo >> kibibytes) {
       available = kibibytes * 1024;
+    }
   }
   // A container's limit may be far below the machine's memory.
   std::size_t limit = 0;

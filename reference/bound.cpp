@@ -207,8 +207,9 @@ Bound Arithmetic::in_tail(Bound x, Bound exact, Bound accurate, double absolute_
   if (accurate.floor() < 0x1p-126) radius = std::max(radius, zero_or_twice);
   // Two ulp of a subnormal exponential. Far below them every library returns zero.
   if (exact.floor() < 0x1p-126 && exact.reach() > 0x1p-155) radius += 0x1p-148;
-  if (grade_ != Grade::strict)
+  if (grade_ != Grade::strict) {
     radius = x.high() < -18 ? std::max(radius, zero_or_twice) : radius + absolute_error;
+  }
   return {exact.value, radius};
 }
 

@@ -52,8 +52,9 @@ Tensor Tensor::holding(const TensorSpec& spec, std::vector<std::byte> bytes) {
 
 std::vector<std::byte> Tensor::read(std::int64_t first, std::int64_t count) const {
   std::vector<std::byte> data(static_cast<std::size_t>(count) * size_of(dtype));
-  if (count > 0)
+  if (count > 0) {
     source->read(offset + static_cast<std::size_t>(first) * size_of(dtype), data.size(), data.data());
+  }
   return data;
 }
 
@@ -63,16 +64,18 @@ std::uint64_t Tensor::bits_at(std::int64_t index) const {
 
 Tensor Tensor::of_integers(const TensorSpec& spec, const std::vector<std::int64_t>& values) {
   std::vector<std::byte> bytes(values.size() * size_of(spec.dtype));
-  for (std::size_t i = 0; i < values.size(); ++i)
+  for (std::size_t i = 0; i < values.size(); ++i) {
     store_bits(bytes.data(), i, size_of(spec.dtype), static_cast<std::uint64_t>(values[i]));
+  }
   return holding(spec, std::move(bytes));
 }
 
 std::vector<std::int64_t> Tensor::integers(std::int64_t first, std::int64_t count) const {
   const std::vector<std::byte> data = read(first, count);
   std::vector<std::int64_t> values(static_cast<std::size_t>(count));
-  for (std::size_t i = 0; i < values.size(); ++i)
+  for (std::size_t i = 0; i < values.size(); ++i) {
     values[i] = decode_integer(dtype, load_bits(data.data(), i, size_of(dtype)));
+  }
   return values;
 }
 
@@ -91,8 +94,9 @@ Tensor Tensor::view(Shape view_shape, std::int64_t first) const {
               offset + static_cast<std::size_t>(first) * size_of(dtype),
               memory};
   for (const Address& address : addresses) {
-    if (address.index >= first && address.index - first < part.size())
+    if (address.index >= first && address.index - first < part.size()) {
       part.addresses.push_back({address.index - first, address.tensor, address.offset});
+    }
   }
   return part;
 }

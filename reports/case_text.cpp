@@ -55,8 +55,9 @@ std::string describe_case(const CaseResult& result, bool all_checks) {
   for (const Check& check : result.checks) {
     if (all_checks || check.status == Status::fail) text += describe_check(check);
   }
-  if (result.status == Status::fail && result.precision)
+  if (result.status == Status::fail && result.precision) {
     text += fmt::format("  its values meet the {} grade\n", *result.precision);
+  }
   std::istringstream log(result.log);
   for (std::string line; std::getline(log, line);) text += "  | " + printable(line) + "\n";
   if (!result.reproduce.empty()) text += "  reproduce: " + result.reproduce + "\n";

@@ -31,8 +31,9 @@ class ConsolePrinter final : public Printer {
     if (verbose_ || (failed && failed_ <= most_shown)) {
       print(describe_case(result, verbose_));
     } else if (failed) {
-      if (failed_ == most_shown + 1)
+      if (failed_ == most_shown + 1) {
         print("Further failures by id only; --verbose and the reports have their details.\n");
+      }
       print("FAIL " + printable(result.id) + "\n");
     }
     show_progress(result.id);

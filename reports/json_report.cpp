@@ -74,8 +74,9 @@ Json write(const T& value) {
     Json object = Json::object();
     fields(value, [&](const char* name, const auto& member, bool omissible) {
       Json json = write(member);
-      if (!omissible || !(json.empty() || (json.is_string() && json.get_ref<const std::string&>().empty())))
+      if (!omissible || !(json.empty() || (json.is_string() && json.get_ref<const std::string&>().empty()))) {
         object[name] = std::move(json);
+      }
     });
     return object;
   } else {
@@ -128,13 +129,15 @@ RunInfo run_info_from_json(std::string_view text) { return parse<RunInfo>(text, 
 // One case a line, so that grep and diff are of use.
 std::string to_json_text(const Report& report) {
   Json summary;
-  for (std::size_t i = 0; i < status_names.size(); ++i)
+  for (std::size_t i = 0; i < status_names.size(); ++i) {
     summary[std::string(status_names[i])] = report.count(static_cast<Status>(i));
+  }
   std::string text = "{\"format\":" + std::to_string(report_format) +
                      ",\n\"run\":" + to_json_text(report.run) + ",\n\"summary\":" + one_line(summary) +
                      ",\n\"cases\":[";
-  for (const CaseResult& result : report.cases)
+  for (const CaseResult& result : report.cases) {
     text += (text.back() == '[' ? "\n" : ",\n") + to_json_text(result);
+  }
   return text + "\n]}\n";
 }
 

@@ -77,8 +77,9 @@ std::string caveats_of(const Report& report) {
     if (result.status == Status::skip) ++reasons[result.message];
     if (!result.weak.empty()) text += fmt::format("weak: {}: {}\n", printable(result.id), result.weak);
   }
-  for (const auto& [reason, count] : reasons)
+  for (const auto& [reason, count] : reasons) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
+  }
   return text;
 }
 

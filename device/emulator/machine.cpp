@@ -52,8 +52,9 @@ void Machine::run(const ConformanceLaunch& launch, const Conditions& conditions)
   begin_block();
   switch_to(idle_fiber());
   if (const auto fault = std::exchange(fault_, std::nullopt)) throw DeviceFault(*fault);
-  if (const auto overrun = shared_.find_overrun())
+  if (const auto overrun = shared_.find_overrun()) {
     throw DeviceFault(DeviceFault::Kind::shared_memory, *overrun);
+  }
 }
 
 void Machine::begin_block() {

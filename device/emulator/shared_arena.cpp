@@ -31,8 +31,9 @@ void* SharedArena::array(const void* key, const char* name, std::size_t bytes, s
   } else {
     static_bytes_ += bytes;
   }
-  if (static_bytes_ > static_shared_limit || static_bytes_ + dynamic_bytes_ > total_shared_limit)
+  if (static_bytes_ > static_shared_limit || static_bytes_ + dynamic_bytes_ > total_shared_limit) {
     return nullptr;
+  }
 
   const std::size_t mapped = (bytes / host_page_bytes() + 1) * host_page_bytes();
   const auto spare = std::ranges::find(spare_regions_, mapped, &Region::bytes);

@@ -40,8 +40,9 @@ void StoreWatch::set_writable(bool writable) const {
 
 bool StoreWatch::let_store_through(const void* address, void* context) {
   if (active == nullptr || address < active->region_.base ||
-      address >= active->region_.base + active->region_.bytes)
+      address >= active->region_.base + active->region_.bytes) {
     return false;
+  }
   active->set_writable(true);
   set_single_step(context, true);
   return true;

@@ -196,8 +196,9 @@ void run(const CallView& call) {
   require(!new_commit == !call.optional_output("updated_ctl"), "the state outputs come together");
 
   const auto output = [&](const char* name, DType dtype, const std::vector<std::int64_t>& shape) {
-    if (!call.output(name).is(dtype, shape))
+    if (!call.output(name).is(dtype, shape)) {
       throw Rejected(std::string(name) + " has the wrong type or shape");
+    }
     return call.output(name);
   };
   const std::vector<std::int64_t> head_shape{1, rows, cos.extent(1)};

@@ -34,8 +34,9 @@ struct Gate {
   __device__ __forceinline__ void finish(std::int64_t index, const Operands<Width>& in) const {
     float result[Width];
     CONFORMANCE_UNROLL
-    for (int i = 0; i < Width; ++i)
+    for (int i = 0; i < Width; ++i) {
       result[i] = __fmul_rn(in.scale[i], softplus(__fadd_rn(in.a[i], in.bias[i])));
+    }
     store_pack(decay + index, round_pack<T>(result));
     if constexpr (WithBeta) {
       CONFORMANCE_UNROLL

@@ -94,8 +94,9 @@ class Router {
       if (holds(k)) use(k, lane_ + k * Lanes, held_[k]);
     }
     CONFORMANCE_KEEP_LOOP
-    for (int expert = lane_ + held_count * Lanes; expert < experts_; expert += Lanes)
+    for (int expert = lane_ + held_count * Lanes; expert < experts_; expert += Lanes) {
       use(held_count - 1, expert, recompute(expert));
+    }
   }
 
   template <class Change>

@@ -55,8 +55,9 @@ __global__ void __launch_bounds__(32 * gate_up_warps) gate_up_kernel(Layer p, in
     __syncthreads();
     stream.dot(inputs, keep);
   }
-  if (thread % Lanes < count)
+  if (thread % Lanes < count) {
     p.store_hidden(row, slot, first + thread % Lanes * run + thread % 32 / Lanes, kept.first, kept.second);
+  }
 }
 
 constexpr int down_lanes = 8;
@@ -130,8 +131,9 @@ __global__ void tiny_layer_kernel(Layer p) {
       sums[i] = __fadd_rn(sums[i], p.weighted(down, p.header(row)[p.top_k + slot]));
     }
   }
-  for (int i = 0; i < nvfp4::block_weights; ++i)
+  for (int i = 0; i < nvfp4::block_weights; ++i) {
     p.output[row * p.hidden + i] = from_float<__nv_bfloat16>(sums[i]);
+  }
 }
 
 LaunchShape shape_of(std::int64_t x, int y, std::int64_t z, int threads, void* stream) {
@@ -163,8 +165,9 @@ void launch_gate_up(const Layer& p, void* stream) {
       Stream::input_bytes(blocks) + std::size_t{gate_up_warps} * Stream::buffer_bytes(blocks);
   LaunchShape shape = shape_of(ceil_div(tiles, std::int64_t{gate_up_warps} * warp_tiles), p.top_k, p.rows,
                                32 * gate_up_warps, stream);
-  if (!Stream::suits(p.gate_up, p.input, blocks) || shared_bytes > most_shared_bytes)
+  if (!Stream::suits(p.gate_up, p.input, blocks) || shared_bytes > most_shared_bytes) {
     return launch(gate_up_kernel<Lanes, Path::direct>, shape, p, warp_tiles);
+  }
   shape.shared_bytes = spreading_shared_bytes(shared_bytes, gate_up_residents);
   launch(
       blocks == model_hidden_blocks ? gate_up_kernel<32, Path::model> : gate_up_kernel<Lanes, Path::streamed>,
@@ -179,8 +182,9 @@ void launch_down(const Layer& p, void* stream) {
   const std::size_t shared_bytes =
       static_cast<std::size_t>(p.top_k) * (Stream::input_bytes(blocks) + Stream::buffer_bytes(blocks));
   LaunchShape shape = shape_of(ceil_div(tiles, block_tiles), 1, p.rows, 32 * p.top_k, stream);
-  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > most_shared_bytes)
+  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > most_shared_bytes) {
     return launch(down_kernel<Path::direct>, shape, p, block_tiles);
+  }
   shape.shared_bytes = spreading_shared_bytes(shared_bytes, down_residents);
   launch(blocks == model_width_blocks ? down_kernel<Path::model> : down_kernel<Path::streamed>, shape, p,
          block_tiles);

@@ -156,8 +156,9 @@ __global__ void few_norm_kernel(NormProblem<T> problem, int lanes) {
   const float opening = Gate == NormGate::none ? 1.0F : open_gate<Gate>(to_float(problem.gate[first + own]));
   const float factor = inverse_rms(problem, sum_over_lanes(chunk.add_squares(0.0F), lanes));
   if (problem.y == problem.x || problem.y == problem.gate) __syncthreads();
-  if (static_cast<int>(threadIdx.x) < width)
+  if (static_cast<int>(threadIdx.x) < width) {
     *y = from_float<T>(__fmul_rn(__fmul_rn(__fmul_rn(x, factor), weight), opening));
+  }
 }
 
 inline constexpr int wide_norm_held_chunks = 2;

@@ -129,8 +129,9 @@ __device__ __forceinline__ Pack<std::uint32_t, Words> load_words(const T* from) 
   constexpr int per_word = sizeof(std::uint32_t) / sizeof(T);
   Pack<std::uint32_t, Words> words{};
   CONFORMANCE_UNROLL
-  for (int i = 0; i < Words * per_word; ++i)
+  for (int i = 0; i < Words * per_word; ++i) {
     words.items[i / per_word] |= std::uint32_t{from[i]} << (i % per_word * (32 / per_word));
+  }
   return words;
 }
 

@@ -95,8 +95,9 @@ class TileStream {
   /// By `threads` threads, of which this is `thread`. A barrier between them must follow.
   __device__ __forceinline__ void stage_inputs(const std::uint16_t* x, Inputs* staged, int thread,
                                                int threads) const {
-    for (int i = thread; i < 2 * blocks(); i += threads)
+    for (int i = thread; i < 2 * blocks(); i += threads) {
       staged[i % 2 * blocks() + i / 2] = load_inputs<true>(x + i * 8L);
+    }
   }
 
   template <class Finish>

@@ -57,15 +57,17 @@ class Bench {
     const auto points = [](const auto& input) { return !input.second.addresses.empty(); };
     for (std::int64_t layer = 0; layer < item.bench.value_or(BenchSpec{}).layers; ++layer) {
       const std::uint64_t seed = session_.options.seed + static_cast<std::uint64_t>(layer);
-      if (std::ranges::any_of(item.generate_inputs(seed), points))
+      if (std::ranges::any_of(item.generate_inputs(seed), points)) {
         rehearse(item, seed, 7 + sample_count * max_replays, [](std::int64_t, const Tensors&) {});
+      }
     }
   }
 
   Timing time(Workload& workload) {
     return time([&] {
-      if (const Answer answer = workload.enqueue(); !answer.ok())
+      if (const Answer answer = workload.enqueue(); !answer.ok()) {
         throw UsageError("a call was not answered: " + answer.message);
+      }
     });
   }
 
@@ -125,9 +127,10 @@ class Bench {
 
   static void print_ratio(const char* name, double ratio, std::optional<double> target, bool at_least) {
     fmt::print("  => {}: {:.3f}", name, ratio);
-    if (target)
+    if (target) {
       fmt::print("  (target {} {}: {})", at_least ? ">=" : "<=", *target,
                  (at_least ? ratio >= *target : ratio <= *target) ? "met" : "MISSED");
+    }
     fmt::print("\n");
   }
 
@@ -138,8 +141,9 @@ class Bench {
 }  // namespace
 
 int run_benchmarks(const Options& options, const std::vector<Case>& cases) {
-  if (options.backend == "emulator")
+  if (options.backend == "emulator") {
     throw UsageError("--bench needs a GPU: the emulator's times say nothing about a kernel");
+  }
   Heartbeat unwatched;
   Session session(load_implementation(options.impl, "cuda"), {options.grade, options.seed, processor_count()},
                   unwatched);

@@ -96,8 +96,9 @@ BoundCall bind_node(const Node& node, const Tensors& scope) {
   for (const NodeOutput& output : node.outputs) {
     call.outputs.emplace(output.parameter, plausible_spec(bound, output));
     bound.destinations.emplace(output.parameter, output.tensor);
-    if (!output.alias.empty())
+    if (!output.alias.empty()) {
       bound.aliases.emplace(output.parameter, Alias{output.alias, output.alias_offset});
+    }
   }
   for (const NodeInput& input : node.inputs) {
     if (bound.updates(input.parameter)) bound.destinations.emplace(input.parameter, input.tensor);
@@ -118,8 +119,9 @@ void check_addresses(const BoundCall& bound) {
       const auto is_this = [&](const AddressUse& use) {
         return use.element.input == input.first && use.element.index == address.index;
       };
-      if (std::ranges::none_of(uses, is_this))
+      if (std::ranges::none_of(uses, is_this)) {
         throw InvalidCase(fmt::format("element {} of {} is not an address", address.index, input.first));
+      }
     }
   }
   for (const AddressUse& use : uses) {

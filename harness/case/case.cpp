@@ -29,8 +29,9 @@ BenchSpec parse_bench(const Json& json) {
                   target("max_empty_ratio")};
   if (const Json* layers = json.find("layers")) bench.layers = layers->as_integer("layers");
   if (const Json* bytes = json.find("bytes")) bench.bytes = bytes->as_integer("bytes");
-  if (bench.layers < 1 || bench.layers > 1000 || bench.bytes.value_or(1) < 1)
+  if (bench.layers < 1 || bench.layers > 1000 || bench.bytes.value_or(1) < 1) {
     json.fail("layers must be 1 to 1000, and bytes positive");
+  }
   return bench;
 }
 
@@ -61,8 +62,9 @@ ExpectedValues parse_expected(const Case& item, const ProgramReader& program, co
   const ProgramReader::Writer& writer = program.writers().at(name);
   ExpectedValues expected{parse_tensor(name, json, item.file.parent_path(), spec), Grade::strict, writer.node,
                           writer.result};
-  if (expected.tensor.spec != spec)
+  if (expected.tensor.spec != spec) {
     json.fail(fmt::format("{} is {}{}", name, name_of(spec.dtype), to_text(spec.shape)));
+  }
   if (const Json* grade = json.find("grade")) {
     expected.grade = static_cast<Grade>(choice_of(*grade, "grade", {grade_names.begin(), grade_names.end()}));
   }
@@ -74,8 +76,9 @@ Comparison parse_comparison(const Json& json, const ProgramReader& first, Progra
   second.add_nodes(json.at("nodes"));
   Comparison comparison{second.nodes(), {}};
   if (const Json* tensors = json.find("tensors")) {
-    for (const Json::Member& name : tensors->as_array("tensors"))
+    for (const Json::Member& name : tensors->as_array("tensors")) {
       comparison.tensors.push_back(name.value.as_string("a tensor's name"));
+    }
   } else {
     for (const auto& [name, writer] : first.writers()) {
       if (second.writers().contains(name)) comparison.tensors.push_back(name);
@@ -85,8 +88,9 @@ Comparison parse_comparison(const Json& json, const ProgramReader& first, Progra
   for (const std::string& name : comparison.tensors) {
     const TensorSpec& a = first.written(name, json);
     const TensorSpec& b = second.written(name, json);
-    if (a.dtype != b.dtype || a.size() != b.size())
+    if (a.dtype != b.dtype || a.size() != b.size()) {
       json.fail(fmt::format("{} differs in type or size between the two programs", name));
+    }
   }
   return comparison;
 }
@@ -123,8 +127,9 @@ void read_programs(Case& item) {
     if (const Json* attrs = body.find("attrs")) attrs->fail("with nodes, attrs belong to each node");
     program.add_nodes(*nodes);
     if (const Json* outputs = body.find("outputs")) {
-      for (const Json::Member& name : outputs->as_array("outputs"))
+      for (const Json::Member& name : outputs->as_array("outputs")) {
         program.written(name.value.as_string("an output"), name.value);
+      }
     }
   }
   item.nodes = program.nodes();
@@ -132,8 +137,9 @@ void read_programs(Case& item) {
                                                                      : item.inputs.front().spec.dtype);
 
   for (const char* key : {"expected", "compare", "observer", "steps"}) {
-    if (item.expect == Expect::reject && body.find(key) != nullptr)
+    if (item.expect == Expect::reject && body.find(key) != nullptr) {
       body.at(key).fail(fmt::format("a case that must be refused has no {}", key));
+    }
   }
   if (const Json* expected = body.find("expected")) {
     for (const auto& [name, json] : expected->as_object("expected")) {
@@ -141,8 +147,9 @@ void read_programs(Case& item) {
     }
   }
   ProgramReader second(item, Expect::accept);
-  if (const Json* compare = body.find("compare"))
+  if (const Json* compare = body.find("compare")) {
     item.comparison = parse_comparison(*compare, program, second);
+  }
   if (const Json* observer = body.find("observer")) item.observer = parse_observer(item, program, *observer);
   for (const TensorDefinition& input : item.inputs) {
     if (nodes != nullptr && input.memory != Memory::mapped && !program.reads(input.name) &&
@@ -175,8 +182,9 @@ void Case::begin_step(std::int64_t step, const Tensors& all_inputs, std::uint64_
                       Tensors& scope) const {
   if (step == 0) scope = all_inputs;
   for (const TensorDefinition& input : inputs) {
-    if (input.edits.contains(step))
+    if (input.edits.contains(step)) {
       scope.at(input.name) = input.edited(scope.at(input.name), step, key(seed));
+    }
   }
   take_step_inputs(step, all_inputs, scope);
 }
@@ -195,18 +203,21 @@ Case parse_case(const ExpandedCase& expanded, const std::filesystem::path& file)
   result.op = operator_named(body.at("op")).signature().id;
   result.file = file;
   result.body = body;
-  if (const Json* description = body.find("description"))
+  if (const Json* description = body.find("description")) {
     result.description = description->as_string("description");
+  }
   if (const Json* tags = body.find("tags")) {
-    for (const Json::Member& tag : tags->as_array("tags"))
+    for (const Json::Member& tag : tags->as_array("tags")) {
       result.tags.push_back(tag.value.as_string("a tag"));
+    }
   }
   if (const Json* expect = body.find("expect")) {
     result.expect = static_cast<Expect>(choice_of(*expect, "expect", {"accept", "reject", "may_reject"}));
   }
   if (result.expect == Expect::reject && !result.has_tag("rejection")) result.tags.emplace_back("rejection");
-  if (const Json* weak = body.find("weak"))
+  if (const Json* weak = body.find("weak")) {
     result.weak_on_purpose = !weak->as_string("weak (the reason)").empty();
+  }
   if (const Json* bench = body.find("bench")) result.bench = parse_bench(*bench);
   if (const Json* steps = body.find("steps")) result.steps = count_of(*steps, "steps", 1, max_steps);
   read_programs(result);

@@ -28,8 +28,9 @@ std::uint64_t parse_integer(const Json& value, std::string_view word, DType dtyp
   if (word == "min") return (largest + 1) & mask;
   const std::int64_t number = value.as_integer(fmt::format("an element of {}", name_of(dtype)));
   const std::uint64_t bits = static_cast<std::uint64_t>(number) & mask;
-  if (decode_integer(dtype, bits) != number)
+  if (decode_integer(dtype, bits) != number) {
     value.fail(fmt::format("{} does not fit {}", number, name_of(dtype)));
+  }
   return bits;
 }
 
@@ -76,8 +77,9 @@ std::uint64_t parse_element(const Json& value, DType dtype) {
 Fill parse_values(const Json& values, DType dtype, std::int64_t count, std::vector<Address>& addresses) {
   const auto bits = std::make_shared<std::vector<std::uint64_t>>();
   flatten(values, dtype, *bits, addresses);
-  if (std::ssize(*bits) != count)
+  if (std::ssize(*bits) != count) {
     values.fail(fmt::format("values lists {} elements, but the shape has {}", bits->size(), count));
+  }
   return fill_from([bits](std::uint64_t, std::uint64_t index) { return (*bits)[index]; });
 }
 

@@ -44,8 +44,9 @@ Json merged_tensor(const std::string& /*name*/, const Json& base, const Json& ov
   const auto is_content = [](const Json::Member& member) {
     return is_one_of(member.key, {"fill", "values", "file"});
   };
-  if (!base.is(Json::Kind::object) || std::ranges::none_of(over.members(), is_content))
+  if (!base.is(Json::Kind::object) || std::ranges::none_of(over.members(), is_content)) {
     return overridden(base, over);
+  }
   Json::Members kept = base.members();
   std::erase_if(kept, is_content);
   return overridden(Json::container(Json::Kind::object, std::move(kept), base.line()), over);
@@ -61,8 +62,9 @@ Json merged_case(const Json& base, const Json& over) {
 std::string label_of(const Json& value) {
   if (value.is(Json::Kind::string)) return value.as_string("a matrix value");
   if (value.is(Json::Kind::real)) return number_text(value.as_real("a matrix value"));
-  if (value.is(Json::Kind::object))
+  if (value.is(Json::Kind::object)) {
     value.fail("objects in a matrix need names: write the axis as {\"name\": {...}, ...}");
+  }
   if (!value.is(Json::Kind::array)) return value.dump();
   std::string label;
   for (const Json::Member& item : value.members()) label += (label.empty() ? "" : "x") + label_of(item.value);
@@ -77,11 +79,13 @@ Json::Members axes_of(const Json& entry) {
   std::erase_if(axes, [](const Json::Member& axis) { return axis.value.is(Json::Kind::null); });
   std::size_t count = 1;
   for (const auto& [name, values] : axes) {
-    if (values.members().empty())
+    if (values.members().empty()) {
       values.fail(fmt::format("the matrix axis \"{}\" must list at least one value", name));
+    }
     count *= values.members().size();
-    if (count > max_matrix_cases)
+    if (count > max_matrix_cases) {
       matrix->fail(fmt::format("a matrix may expand to at most {} cases", max_matrix_cases));
+    }
   }
   return axes;
 }
@@ -126,8 +130,9 @@ class Expansion {
       Json body = substituted(entry, variables);
       std::erase_if(unused, [&](const std::string& key) { return variables.was_used(key); });
       std::string id = fmt::format("{}/{}{}", body.at("op").as_string("op"), name, labels);
-      if (id.size() > 1000 || id.find('\0') != std::string::npos)
+      if (id.size() > 1000 || id.find('\0') != std::string::npos) {
         entry.fail("a case id may have at most 1000 bytes, and no NUL");
+      }
       weight_ += body.weight() + (constants != nullptr ? constants->weight() : 0);
       if (weight_ > max_file_weight || cases.size() == max_file_cases) {
         entry.fail(fmt::format("a file may expand to at most {} cases and {} values", max_file_cases,
@@ -136,8 +141,9 @@ class Expansion {
       cases.push_back({std::move(id), std::move(body)});
     } while (advance(choice, axes));
     // A misspelt override would otherwise leave the default in force.
-    if (!unused.empty())
+    if (!unused.empty()) {
       own.at("let").fail(fmt::format("let defines \"{}\", which the case never uses", *unused.begin()));
+    }
   }
 
  private:

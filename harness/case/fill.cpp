@@ -32,8 +32,9 @@ class FillReader {
       const Json::Members& ends = pair(sweep->at("exponents"), "exponents");
       first_exponent_ = ends[0].value.as_integer("an exponent");
       const std::int64_t last = ends[1].value.as_integer("an exponent");
-      if (first_exponent_ < -200 || last > 200 || first_exponent_ > last)
+      if (first_exponent_ < -200 || last > 200 || first_exponent_ > last) {
         sweep->fail("exponents must rise, within -200 to 200");
+      }
       exponents_ = static_cast<std::uint64_t>(last - first_exponent_ + 1);
       sweep_every_ = positive_in(*sweep, "every", 1);
     }
@@ -43,8 +44,9 @@ class FillReader {
     if (kind == "constant") return listed({parse_element(argument, dtype_)}, false);
     if (kind == "cycle" || kind == "choice") {
       std::vector<std::uint64_t> bits;
-      for (const Json::Member& item : argument.as_array(kind))
+      for (const Json::Member& item : argument.as_array(kind)) {
         bits.push_back(parse_element(item.value, dtype_));
+      }
       if (bits.empty()) argument.fail(kind + " is empty");
       return listed(bits, kind == "choice");
     }
@@ -92,8 +94,9 @@ class FillReader {
                       first = first_exponent_, count = exponents_,
                       every = sweep_every_](std::uint64_t key, std::uint64_t index) -> std::uint64_t {
       double x = real(key, index);
-      if (count > 0)
+      if (count > 0) {
         x *= power_of_two(static_cast<int>(first + static_cast<std::int64_t>(index / every % count)));
+      }
       return dtype == DType::float64 ? encode_float(dtype, x) : format.encode(x);
     });
   }
@@ -110,8 +113,9 @@ class FillReader {
       std::int64_t width;
       Fill fill;
     };
-    if (fill_.members().size() > 1 || argument.as_array("segments").empty())
+    if (fill_.members().size() > 1 || argument.as_array("segments").empty()) {
       fill_.fail("segments takes a list that is not empty, and no options");
+    }
     std::vector<Segment> parts;
     std::int64_t row = 0;
     for (const Json::Member& item : argument.members()) {
@@ -164,16 +168,18 @@ class FillReader {
   double finite(const Json& value) const {
     const double x =
         value.is_number() ? value.as_real("a limit") : decode_float(dtype_, parse_element(value, dtype_));
-    if (!(std::fabs(x) < 1e300))
+    if (!(std::fabs(x) < 1e300)) {
       value.fail("a fill's parameters must be finite; use patches or choice for other values");
+    }
     return x;
   }
 
   Fill real_range(const std::string& kind, const Json& first, const Json& second) const {
     const double a = finite(first);
     const double b = finite(second);
-    if (kind == "ramp")
+    if (kind == "ramp") {
       return of_reals([=](std::uint64_t, std::uint64_t index) { return a + b * static_cast<double>(index); });
+    }
     if (kind == "normal") {
       if (b < 0) second.fail("normal takes [mean, deviation] with a deviation of 0 or more");
       // Twelve uniform numbers add up to variance 1, and need no logarithm.
@@ -181,8 +187,9 @@ class FillReader {
         std::int64_t total = 0;
         for (std::uint64_t word = 0; word < 3; ++word) {
           const std::uint64_t bits = random_bits(key, index * 3 + word);
-          for (int shift = 0; shift < 64; shift += 16)
+          for (int shift = 0; shift < 64; shift += 16) {
             total += static_cast<std::int64_t>(bits >> shift & 0xFFFF);
+          }
         }
         return a + b * (static_cast<double>(total + 6) * 0x1p-16 - 6);
       });
@@ -201,8 +208,9 @@ class FillReader {
   Fill log_uniform(double low, double high) const {
     const Json* given = fill_.find("sign");
     const std::string sign = given != nullptr ? given->as_string("sign") : "positive";
-    if (sign != "positive" && sign != "negative" && sign != "both")
+    if (sign != "positive" && sign != "negative" && sign != "both") {
       fill_.fail("sign must be positive, negative or both");
+    }
     const auto first = std::bit_cast<std::uint64_t>(low);
     const auto span = static_cast<double>(std::bit_cast<std::uint64_t>(high) - first);
     return of_reals([=, both = sign == "both", negative = sign == "negative"](std::uint64_t key,
@@ -244,13 +252,15 @@ Fill parse_fill(const Json& fill, DType dtype) {
   const Json::Member* kind = nullptr;
   for (const Json::Member& member : fill.members()) {
     if (std::ranges::find(option_keys, member.key) != option_keys.end()) continue;
-    if (kind != nullptr)
+    if (kind != nullptr) {
       member.value.fail(fmt::format("a fill is either {} or {}, not both", kind->key, member.key));
+    }
     kind = &member;
   }
   if (kind == nullptr) fill.fail("a fill needs a kind, such as {\"uniform\": [-1, 1]}");
-  if (fill.find("sign") != nullptr && kind->key != "log_uniform")
+  if (fill.find("sign") != nullptr && kind->key != "log_uniform") {
     fill.fail("sign goes with log_uniform only");
+  }
   return FillReader(fill, dtype).read(kind->key, kind->value);
 }
 

@@ -83,8 +83,9 @@ std::int64_t Json::as_integer(std::string_view what) const {
   if (is(Kind::integer)) return integer_;
   if (!is(Kind::real) || real_ != std::floor(real_)) fail_kind(what, "a whole number");
   // Beyond this a float no longer says which integer was meant.
-  if (std::fabs(real_) > 0x1p53)
+  if (std::fabs(real_) > 0x1p53) {
     fail_kind(what, "a whole number in the range of int64, written without a point or exponent");
+  }
   return static_cast<std::int64_t>(real_);
 }
 

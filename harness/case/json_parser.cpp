@@ -75,8 +75,9 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
                    const nlohmann::json::exception& error) override {
     std::string_view cause = error.what();
     for (const std::string_view marker : {"] ", " - "}) {
-      if (const std::size_t at = cause.find(marker); at != std::string_view::npos)
+      if (const std::size_t at = cause.find(marker); at != std::string_view::npos) {
         cause.remove_prefix(at + marker.size());
+      }
     }
     throw InputError(line(), "not valid JSON: " + abbreviated(cause));
   }
@@ -102,8 +103,9 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool open(Json::Kind kind) {
-    if (std::ssize(open_) == max_json_depth)
+    if (std::ssize(open_) == max_json_depth) {
       throw InputError(line(), fmt::format("nested more than {} levels deep", max_json_depth));
+    }
     open_.push_back({kind, line()});
     return true;
   }

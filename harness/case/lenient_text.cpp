@@ -13,8 +13,9 @@ namespace {
 /// Windows PowerShell and Notepad's "Unicode" write UTF-16 with a byte-order mark.
 std::string to_utf8(std::string_view text) {
   const bool little = text.starts_with("\xFF\xFE");
-  if (!little && !text.starts_with("\xFE\xFF"))
+  if (!little && !text.starts_with("\xFE\xFF")) {
     return std::string(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  }
   std::u16string units;
   for (std::size_t i = 2; i + 1 < text.size(); i += 2) {
     const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(text[at]); };
@@ -65,8 +66,9 @@ std::string to_strict_json(std::string_view saved) {
       end = std::min(text.find('\n', i), text.size());
     } else if (text.compare(i, 2, "/*") == 0) {
       end = text.find("*/", i + 2);
-      if (end == std::string::npos)
+      if (end == std::string::npos) {
         throw InputError(static_cast<int>(newlines(0, i)) + 1, "this comment never ends");
+      }
       end += 2;
       strict += ' ' + std::string(static_cast<std::size_t>(newlines(i, end)), '\n');
     } else if (std::isspace(static_cast<unsigned char>(c)) != 0) {

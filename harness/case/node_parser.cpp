@@ -49,8 +49,9 @@ Json::Members operands_of(const Json& operands, const char* what) {
   for (const auto& [key, value] : operands.members()) {
     if (value.is(Json::Kind::null)) continue;
     const std::string& parameter = operands.is(Json::Kind::array) ? value.as_string("a tensor's name") : key;
-    if (std::ranges::count(result, parameter, &Json::Member::key) > 0)
+    if (std::ranges::count(result, parameter, &Json::Member::key) > 0) {
       value.fail(parameter + " is listed twice");
+    }
     const bool bare = value.is(Json::Kind::string);
     result.push_back(
         {parameter, bare ? Json::container(Json::Kind::object, {{"tensor", value}}, value.line()) : value});
@@ -75,8 +76,9 @@ NodeOutput parse_output(const std::string& parameter, const Json& operand, const
   if (const Json* dtype = operand.find("dtype")) output.dtype = parse_dtype(*dtype);
   if (const Json* offset = operand.find("offset")) {
     output.alias_offset = offset->as_integer("offset");
-    if (output.alias_offset < -64 || output.alias_offset > 64)
+    if (output.alias_offset < -64 || output.alias_offset > 64) {
       offset->fail("offset must be within -64 to 64 elements");
+    }
     operand.at("alias");
   }
   if (const Json* alias = operand.find("alias")) {
@@ -84,8 +86,9 @@ NodeOutput parse_output(const std::string& parameter, const Json& operand, const
     std::vector<std::string> inputs;
     inputs.reserve(node.inputs.size());
     for (const NodeInput& input : node.inputs) inputs.push_back(input.parameter);
-    if (std::ranges::count(inputs, output.alias) == 0)
+    if (std::ranges::count(inputs, output.alias) == 0) {
       alias->fail(unknown_name("input", output.alias, inputs));
+    }
   }
   return output;
 }
@@ -111,8 +114,9 @@ void add_outputs(Node& node, const Json* outputs, const Signature& signature) {
   for (const auto& [parameter, operand] : operands_of(*outputs, "outputs")) {
     parameter_named(signature.outputs, parameter, operand, "output", signature.id);
     NodeOutput output = parse_output(parameter, operand, node);
-    if (std::ranges::count(node.outputs, output.tensor, &NodeOutput::tensor) > 0)
+    if (std::ranges::count(node.outputs, output.tensor, &NodeOutput::tensor) > 0) {
       operand.fail(output.tensor + " is written twice");
+    }
     node.outputs.push_back(std::move(output));
   }
 }

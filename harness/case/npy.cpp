@@ -55,8 +55,9 @@ DType parse_type(std::string_view description) {
 StoredTensor read_npy(std::string_view file) {
   if (file.size() < 12 || !file.starts_with("\x93NUMPY")) throw TensorFileError("it is not a .npy file");
   const int version = static_cast<unsigned char>(file[6]);
-  if (version < 1 || version > 3)
+  if (version < 1 || version > 3) {
     throw TensorFileError(fmt::format(".npy version {} is not supported", version));
+  }
   const std::size_t length_bytes = version == 1 ? 2 : 4;
   const std::size_t length = load_bits(reinterpret_cast<const std::byte*>(file.data() + 8), 0, length_bytes);
   file.remove_prefix(8 + length_bytes);

@@ -15,12 +15,14 @@ ProgramReader::ProgramReader(const Case& item, Expect expect) : case_(item), exp
 
 void ProgramReader::add_nodes(const Json& nodes) {
   const Json::Members& entries = nodes.as_array("nodes");
-  if (entries.empty() || entries.size() > max_nodes)
+  if (entries.empty() || entries.size() > max_nodes) {
     nodes.fail(fmt::format("nodes must list 1 to {} nodes", max_nodes));
+  }
   for (const Json::Member& entry : entries) {
     Node node = parse_node(entry.value, nodes_.size());
-    if (std::ranges::count(nodes_, node.label, &Node::label) > 0)
+    if (std::ranges::count(nodes_, node.label, &Node::label) > 0) {
       entry.value.fail("two nodes have this name");
+    }
     add(std::move(node), entry.value, &entry == &entries.back());
   }
 }
@@ -68,8 +70,9 @@ void ProgramReader::check_expectation(const BoundCall& bound, const Json& place,
     place.fail(fmt::format("{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"", op,
                            *bound.rejection));
   }
-  if (must_reject && !bound.rejection)
+  if (must_reject && !bound.rejection) {
     place.fail(fmt::format("the case expects a refusal, but {} accepts this call", op));
+  }
 }
 
 const TensorSpec& ProgramReader::written(const std::string& tensor, const Json& place) const {

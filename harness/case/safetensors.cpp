@@ -29,11 +29,13 @@ StoredTensor locate(const Json& entry, std::string_view data) {
 StoredTensor read_safetensors(std::string_view file, const std::optional<std::string>& key,
                               const std::string& fallback_key) {
   constexpr std::uint64_t longest_header = 16 << 20;
-  if (file.size() < 10 || file[8] != '{')
+  if (file.size() < 10 || file[8] != '{') {
     throw TensorFileError("it is neither a .npy nor a .safetensors file");
+  }
   const std::uint64_t length = load_bits(reinterpret_cast<const std::byte*>(file.data()), 0, 8);
-  if (length > file.size() - 8 || length > longest_header)
+  if (length > file.size() - 8 || length > longest_header) {
     throw TensorFileError("its header is cut short or above 16 MiB");
+  }
   try {
     const Json header = parse_json(file.substr(8, length));
     std::vector<std::string> names;

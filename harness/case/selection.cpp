@@ -35,8 +35,9 @@ std::vector<std::string> comparable_ids(const std::vector<Case>& cases, const st
   std::set<std::string> ids;
   for (const Case& item : cases) {
     std::size_t end = item.id.find('/');
-    for (auto parts = std::ranges::count(pattern, '/'); parts > 0 && end != std::string::npos; --parts)
+    for (auto parts = std::ranges::count(pattern, '/'); parts > 0 && end != std::string::npos; --parts) {
       end = item.id.find('/', end + 1);
+    }
     ids.insert(item.id.substr(0, end));
   }
   return {ids.begin(), ids.end()};
@@ -57,9 +58,10 @@ std::vector<Case> select_cases(std::vector<Case> cases, const Selection& selecti
   std::set<std::string> known_tags;
   for (const Case& item : cases) known_tags.insert(item.tags.begin(), item.tags.end());
   for (const std::string& tag : selection.tags) {
-    if (!known_tags.contains(tag))
+    if (!known_tags.contains(tag)) {
       throw UsageError("no case selected: " +
                        unknown_name("tag", tag, {known_tags.begin(), known_tags.end()}));
+    }
   }
 
   std::vector<Case> selected;

@@ -30,8 +30,9 @@ class GeneratedBytes final : public ByteSource {
       for (std::int64_t first = std::max(begin, patch.first); first < last; first += std::ssize(bits)) {
         const auto count = static_cast<std::size_t>(std::min<std::int64_t>(std::ssize(bits), last - first));
         patch.fill(key, first - patch.first, std::span(bits).first(count));
-        for (std::size_t i = 0; i < count; ++i)
+        for (std::size_t i = 0; i < count; ++i) {
           store_bits(to, static_cast<std::size_t>(first - begin) + i, size_, bits[i]);
+        }
       }
     }
   }
@@ -47,8 +48,9 @@ std::string sole_key(const Json& object, const std::vector<std::string>& keys, c
   const auto present = [&](const std::string& key) { return object.find(key) != nullptr; };
   if (std::ranges::count_if(keys, present) != 1) {
     std::string list;
-    for (const std::string& key : keys)
+    for (const std::string& key : keys) {
       list += (list.empty() ? "" : key == keys.back() ? " or " : ", ") + key;
+    }
     object.fail(fmt::format("{} needs exactly one of {}", what, list));
   }
   return *std::ranges::find_if(keys, present);
@@ -56,8 +58,9 @@ std::string sole_key(const Json& object, const std::vector<std::string>& keys, c
 
 std::int64_t parse_index(const Json& value, std::int64_t extent) {
   const std::int64_t index = value.as_integer("an index");
-  if (index < -extent || index >= extent)
+  if (index < -extent || index >= extent) {
     value.fail(fmt::format("index {} is outside an extent of {}", index, extent));
+  }
   return index < 0 ? index + extent : index;
 }
 
@@ -71,8 +74,9 @@ Patch parse_patch(const Json& json, const TensorSpec& spec) {
     patch.count = place == "row" && spec.rank() > 0 ? spec.shape.back() : 1;
     patch.first = parse_index(where, spec.size() / patch.count) * patch.count;
   } else {
-    if (where.members().size() > spec.shape.size())
+    if (where.members().size() > spec.shape.size()) {
       where.fail("at has more indices than the tensor has axes");
+    }
     patch.count = spec.size();
     for (std::size_t axis = 0; axis < where.members().size(); ++axis) {
       patch.count /= spec.shape[axis];
@@ -95,8 +99,9 @@ void apply_addresses(const Patch& patch, std::vector<Address>& addresses) {
   std::erase_if(addresses, [&](const Address& old) {
     return old.index >= patch.first && old.index < patch.first + patch.count;
   });
-  for (const Address& address : patch.addresses)
+  for (const Address& address : patch.addresses) {
     addresses.push_back({patch.first + address.index, address.tensor, address.offset});
+  }
 }
 
 void add_patch(TensorDefinition& definition, const Json& json, std::int64_t steps) {
@@ -160,8 +165,9 @@ DType parse_dtype(const Json& dtype) {
 }
 
 Shape parse_shape(const Json& json) {
-  if (json.as_array("shape").size() > max_rank)
+  if (json.as_array("shape").size() > max_rank) {
     json.fail(fmt::format("a shape may have at most {} axes", max_rank));
+  }
   Shape shape;
   Shape nonzero;
   for (const Json::Member& item : json.members()) {
@@ -169,8 +175,9 @@ Shape parse_shape(const Json& json) {
     if (shape.back() < 0) item.value.fail(fmt::format("an extent cannot be {}", shape.back()));
     if (shape.back() > 0) nonzero.push_back(shape.back());
   }
-  if (element_count(nonzero) > max_tensor_elements)
+  if (element_count(nonzero) > max_tensor_elements) {
     json.fail(fmt::format("{} is beyond the limit of 2^40 elements", to_text(shape)));
+  }
   return shape;
 }
 
@@ -204,8 +211,9 @@ TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
   if (definition.per_step) {
     if (shape == nullptr) tensor.fail("a per_step tensor must state the shape of one step");
     spec.shape.insert(spec.shape.begin(), steps);
-    if (spec.size() > max_tensor_elements)
+    if (spec.size() > max_tensor_elements) {
       tensor.fail("all its steps together are beyond the limit of 2^40 elements");
+    }
   }
   if (content && implied && spec.size() != implied->size()) {
     tensor.fail(fmt::format("{} has the shape {}, but its file holds {}", name, to_text(spec.shape),

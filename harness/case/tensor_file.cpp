@@ -45,18 +45,21 @@ FileFill open_tensor_file(const std::filesystem::path& path, const std::optional
                           const std::string& fallback_key, std::optional<DType> dtype) {
   const auto region = map_file(path);
   const std::string_view file(static_cast<const char*>(region->get_address()), region->get_size());
-  if (file.starts_with("version https://git-lfs"))
+  if (file.starts_with("version https://git-lfs")) {
     throw TensorFileError("it is a Git LFS pointer; run git lfs pull");
-  if (file.starts_with("PK\x03\x04"))
+  }
+  if (file.starts_with("PK\x03\x04")) {
     throw TensorFileError("it is a zip archive (.npz or .pt); save it as .npy or .safetensors");
+  }
   const bool is_npy = file.starts_with("\x93NUMPY");
   if (is_npy && key) throw TensorFileError("a .npy file has no keys");
   const StoredTensor stored = is_npy ? read_npy(file) : read_safetensors(file, key, fallback_key);
 
   const DType from = stored.spec.dtype;
   const DType to = dtype.value_or(from);
-  if (is_float(from) != is_float(to))
+  if (is_float(from) != is_float(to)) {
     throw TensorFileError(fmt::format("it holds {}, which cannot become {}", name_of(from), name_of(to)));
+  }
   for (std::int64_t i = 0; !is_float(to) && from != to && i < stored.spec.size(); ++i) {
     const std::int64_t value = decode_integer(from, stored.bits_at(i));
     if (decode_integer(to, static_cast<std::uint64_t>(value) &

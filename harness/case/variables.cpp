@@ -63,8 +63,9 @@ class Expression {
         fail_if_overflowed(__builtin_mul_overflow(value, operand(), &value));
       } else if (take('/')) {
         const std::int64_t divisor = operand();
-        if (divisor <= 0 || value % divisor != 0)
+        if (divisor <= 0 || value % divisor != 0) {
           fail(fmt::format("{} / {} is not an exact division by a positive number", value, divisor));
+        }
         value /= divisor;
       } else {
         return value;
@@ -103,16 +104,18 @@ Json Variables::substitute(const Json& value) {
   if (value.is(Json::Kind::string)) {
     const std::string& text = value.as_string("a reference");
     if (text.starts_with("$$")) return Json::string(text.substr(1), value.line());
-    if (text.starts_with('$') && std::all_of(text.begin() + 1, text.end(), is_path_character))
+    if (text.starts_with('$') && std::all_of(text.begin() + 1, text.end(), is_path_character)) {
       return value_of(text.substr(1), value);
+    }
     const bool arithmetic = text.find_first_not_of("0123456789+-*/( ") == text.find('$');
     return arithmetic ? Json::integer(Expression(value, *this).evaluate(), value.line()) : value;
   }
   Json::Members members = value.members();
   for (Json::Member& member : members) member.value = substitute(member.value);
   Json result = Json::container(value.kind(), std::move(members), value.line());
-  if (result.weight() > max_case_weight)
+  if (result.weight() > max_case_weight) {
     value.fail(fmt::format("a case may hold at most {} values", max_case_weight));
+  }
   if (result.depth() > max_json_depth / 2) value.fail("references nest too deeply");
   return result;
 }

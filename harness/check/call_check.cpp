@@ -67,8 +67,9 @@ void check_refusal(const CallContext& context, Rig& rig, const Answer& first) {
     trial.poison = Poison::finite;
     // Overlapping tensors would themselves reach into the guard page.
     if (!context.bound.aliases.empty()) trial.placement = Placement::padded;
-    if (!rig.run(trial).answer.refused())
+    if (!rig.run(trial).answer.refused()) {
       end_with(context, "acceptance", "the call was refused, but not in the run " + trial.description);
+    }
     context.findings.pass("guard_pages");
   }
 }
@@ -77,9 +78,10 @@ void check_refusal(const CallContext& context, Rig& rig, const Answer& first) {
 bool check_answer(const CallContext& context, Rig& rig, const Answer& answer, Expect expect) {
   if (!answer.ok() && !answer.refused()) end_with(context, "launch", "the call failed: " + answer.message);
   if (answer.ok()) {
-    if (context.bound.rejection)
+    if (context.bound.rejection) {
       end_with(context, "acceptance",
                "the call was accepted, but must be refused: " + *context.bound.rejection);
+    }
     context.findings.pass("acceptance", "accepted");
     return true;
   }
@@ -116,8 +118,9 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
     if (options.sanitizing) return checked;
 
     checked.judgement = judge(context.op(), context.call(), checked.results, options.grade, options.threads);
-    for (const auto& [output, stats] : checked.judgement.outputs)
+    for (const auto& [output, stats] : checked.judgement.outputs) {
       context.findings.record(values_check("values", output, stats, options.grade));
+    }
     check_variations(context, rig, checked.results);
     launches = rig.count_launches();
   }

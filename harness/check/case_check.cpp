@@ -54,8 +54,9 @@ class CaseCheck {
     if (!first) return;
     if (case_.comparison) compare(*case_.comparison, inputs, *first);
     findings_.enter("");
-    if (case_.observer && !findings_.any_failed())
+    if (case_.observer && !findings_.any_failed()) {
       check_observer(session_, findings_, case_, *case_.observer);
+    }
   }
 
   /// The tensors that it leaves, unless it was refused or went wrong.
@@ -84,8 +85,9 @@ class CaseCheck {
 
   void compare(const Comparison& comparison, const Tensors& inputs, const Tensors& first) {
     findings_.enter("");
-    if (const Node* node = first_lacking(comparison.nodes))
+    if (const Node* node = first_lacking(comparison.nodes)) {
       return findings_.not_checked("compare", "the implementation lacks " + node->op);
+    }
     const std::optional<Tensors> second = run_program(comparison.nodes, inputs, false);
     if (!second) return;
     Tensors compared;

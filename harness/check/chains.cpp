@@ -29,8 +29,9 @@ ChainRun run_chain(const CallContext& context, const std::string& check, const C
   for (const Node& node : chain.nodes) {
     const BoundCall bound = bind_node(node, run.scope);
     const ConformanceOperator* op = session.implementation.find(node.op);
-    if (bound.rejection)
+    if (bound.rejection) {
       throw std::logic_error(fmt::format("the {} is invalid: {}", check, *bound.rejection));
+    }
     check_addresses(bound);
     if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
     Rig rig(session, context.findings, *op, bound);
@@ -50,9 +51,10 @@ Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
   for (const auto& [name, indices] : chain.compared) {
     Tensor& tensor = merged.at(name);
     std::vector<std::byte> bytes = tensor.read(0, tensor.size());
-    for (const std::int64_t i : indices)
+    for (const std::int64_t i : indices) {
       store_bits(bytes.data(), static_cast<std::size_t>(i), size_of(tensor.dtype),
                  results.at(name).bits_at(i));
+    }
     tensor = tensor.with_bytes(std::move(bytes));
   }
   return merged;
@@ -82,8 +84,9 @@ Identity compare_with_chain(const CallContext& context, const std::string& check
     const std::string& name = part.difference->tensor;
     const Shape& shape = call.outputs.at(name).shape;
     std::int64_t flat = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       flat = flat * shape[axis] + part.difference->index[axis];
+    }
     total.difference->index = unflatten(split.locate(name, flat, first, rows), fused.at(name).shape);
   }
   return total;
@@ -100,8 +103,9 @@ void check_chains(const CallContext& context, const Tensors& fused, std::optiona
       Identity identity = compare_with_chain(context, name, which, fused);
       identity.launches = launches;
       std::string message = describe(identity);
-      if (launches && identity.other_launches && kind != Chain::Kind::equivalent)
+      if (launches && identity.other_launches && kind != Chain::Kind::equivalent) {
         message += fmt::format("; launches: {} fused, {} unfused", *launches, *identity.other_launches);
+      }
       const bool must_match =
           kind == Chain::Kind::equivalent ||
           (kind == Chain::Kind::float32 && context.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED));

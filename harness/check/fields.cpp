@@ -49,8 +49,9 @@ void split_into_fields(const Operator& op, const Call& call, Tensors& results, R
       if (split.axes.contains(name)) (split.axes[full_name] = split.axes.at(name)).after.back() = field.count;
       start += width;
     }
-    if (start != static_cast<std::size_t>(whole.shape.back()) * size_of(whole.dtype))
+    if (start != static_cast<std::size_t>(whole.shape.back()) * size_of(whole.dtype)) {
       throw std::logic_error("the fields do not fill " + name);
+    }
   }
 }
 

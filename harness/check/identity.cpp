@@ -45,8 +45,9 @@ Identity compare_bits(Session& session, const Tensors& first, const Tensors& sec
   for (const auto& entry : first) {
     const Tensor& a = entry.second;
     const Tensor& b = second.at(entry.first);
-    if (a.dtype != b.dtype || a.size() != b.size())
+    if (a.dtype != b.dtype || a.size() != b.size()) {
       throw std::logic_error(entry.first + " has two types or sizes");
+    }
     identity.elements += a.size();
     if (a.size() == 0 || same_bytes_on_device(session.runtime(), a, b)) continue;
 

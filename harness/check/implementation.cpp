@@ -44,11 +44,13 @@ const ConformancePlugin* open_plugin(const std::string& path) {
 ConformanceOperator checked_copy(const ConformanceOperator* given, const std::string& impl) {
   ConformanceOperator op{};
   if (given != nullptr) std::memcpy(&op, given, std::min(given->struct_size, sizeof(op)));
-  if (op.id == nullptr || op.run == nullptr)
+  if (op.id == nullptr || op.run == nullptr) {
     throw UsageError(fmt::format("{}: an operator lacks its struct_size, id or run", impl));
+  }
   // A misspelt id would otherwise turn all of that operator's cases into skips.
-  if (find_operator(op.id) == nullptr)
+  if (find_operator(op.id) == nullptr) {
     throw UsageError(fmt::format("{}: {}", impl, unknown_name("operator", op.id, operator_ids())));
+  }
   if (op.alignment > 256 || (op.alignment != 0 && !std::has_single_bit(op.alignment))) {
     throw UsageError(fmt::format("{}: the alignment of {} is {}, not a power of two up to 256", impl, op.id,
                                  op.alignment));
@@ -79,8 +81,9 @@ Implementation load_implementation(const std::string& impl, const std::string& b
   std::string chosen = backend;
   if (plugin != nullptr) {
     chosen = plugin->target == CONFORMANCE_TARGET_CUDA ? "cuda" : "emulator";
-    if (backend != "auto" && backend != chosen)
+    if (backend != "auto" && backend != chosen) {
       throw UsageError(fmt::format("{} is built for the backend {}, not {}", impl, chosen, backend));
+    }
   }
 
   Implementation result{impl, {}, nullptr};
@@ -93,8 +96,9 @@ Implementation load_implementation(const std::string& impl, const std::string& b
   if (plugin == nullptr) plugin = builtin_plugin(*result.runtime);
   for (std::size_t i = 0; i < plugin->operator_count; ++i) {
     const ConformanceOperator op = checked_copy(plugin->operators[i], impl);
-    if (!result.operators.emplace(op.id, op).second)
+    if (!result.operators.emplace(op.id, op).second) {
       throw UsageError(fmt::format("{} lists {} twice", impl, op.id));
+    }
   }
   return result;
 }

@@ -81,8 +81,9 @@ class Judge {
     for (std::int64_t row = 0; row < count; row += tile_rows) {
       const std::int64_t rows = std::min(tile_rows, count - row);
       for (auto& [name, part] : judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows))) {
-        if (part.stats.worst)
+        if (part.stats.worst) {
           part.worst_position = split_.locate(name, part.worst_position, first + row, rows);
+        }
         total[name].add(part);
       }
     }
@@ -97,8 +98,9 @@ class Judge {
     const bool passed = all_pass(tallies);
     int met = std::max(tightest_.load(), passed ? 0 : required + 1);
     while (met < (passed ? required : grade_count) &&
-           !all_pass(tally_at(static_cast<Grade>(met), call, observed)))
+           !all_pass(tally_at(static_cast<Grade>(met), call, observed))) {
       ++met;
+    }
     for (int seen = tightest_; seen < met && !tightest_.compare_exchange_weak(seen, met);) {
     }
     return tallies;
@@ -112,15 +114,17 @@ class Judge {
       const auto found = observed.find(expectation.output);
       if (found == observed.end()) continue;
       const Tensor& tensor = found->second;
-      if (expectation.bounds.size() != tensor.size())
+      if (expectation.bounds.size() != tensor.size()) {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
+      }
       tallies[expectation.output].add(tally(expectation, tensor.dtype, tensor.read(0, tensor.size())));
     }
     for (const auto& [name, expected] : evaluation.exact()) {
       const auto found = observed.find(name);
       if (found == observed.end()) continue;
-      if (expected.bytes() != found->second.bytes())
+      if (expected.bytes() != found->second.bytes()) {
         throw std::logic_error("the reference misjudged the size of " + name);
+      }
       tallies[name].add(tally_exactly(expected, found->second.read(0, found->second.size())));
     }
     return tallies;

@@ -55,8 +55,9 @@ Forecast forecast(const Case& item, const ObserverSpec& spec, std::uint64_t seed
     }
     words = std::move(now);
   });
-  if (result.publications.empty())
+  if (result.publications.empty()) {
     throw InvalidCase("no step publishes a record, so there is nothing to observe");
+  }
   return result;
 }
 
@@ -76,8 +77,9 @@ class Reader {
       const Publication& wanted = publications_[next];
       const std::int64_t* record = words_ + wanted.record * spec_.record_words;
       if (__atomic_load_n(record + spec_.sequence_word, __ATOMIC_ACQUIRE) !=
-          wanted.words[static_cast<std::size_t>(spec_.sequence_word)])
+          wanted.words[static_cast<std::size_t>(spec_.sequence_word)]) {
         return;
+      }
       for (std::int64_t word = 0; word < spec_.record_words; ++word) {
         const std::int64_t seen = __atomic_load_n(record + word, __ATOMIC_RELAXED);
         if (seen == wanted.words[static_cast<std::size_t>(word)]) continue;
@@ -166,8 +168,9 @@ void check_observer(Session& session, Findings& findings, const Case& item, cons
   } catch (const CaptureError& error) {
     answer = {CONFORMANCE_ERROR, error.what()};
   }
-  if (!answer.ok())
+  if (!answer.ok()) {
     return findings.fail("host_observer", "the steps could not be captured: " + answer.message);
+  }
 
   const bool observed = runtime.observe(
       region, [&] { reader.look(); },
@@ -180,8 +183,9 @@ void check_observer(Session& session, Findings& findings, const Case& item, cons
         const InImplementation inside(session.heartbeat, activity);
         reader.wait_for(expected.publications.size(), runtime);
       });
-  if (!observed)
+  if (!observed) {
     return findings.not_checked("host_observer", "the emulator can watch single stores only on x86-64");
+  }
   {
     const InImplementation inside(session.heartbeat, activity);
     runtime.synchronize();

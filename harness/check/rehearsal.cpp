@@ -17,8 +17,9 @@ Tensors rehearse(const Case& item, std::uint64_t seed, std::int64_t replays,
       check_addresses(bound);
       Evaluation evaluation(Arithmetic(Grade::strict, DType::float32));
       bound.op->evaluate(bound.call, evaluation);
-      if (!evaluation.expectations().empty())
+      if (!evaluation.expectations().empty()) {
         throw InvalidCase(node.op + " has results that are not exact, so a graph of it cannot be foreseen");
+      }
       publish(bound, evaluation.exact(), scope);
       after_node(step, scope);
     }

@@ -100,8 +100,7 @@ void Rig::record_fault(const Trial& trial, const DeviceFault& fault) {
   }
 
   // A GPU does not say where it faulted, but the one tensor that was moved does.
-  const bool at_guard =
-      trial.placement != Placement::padded && trial.placement != Placement::misaligned;
+  const bool at_guard = trial.placement != Placement::padded && trial.placement != Placement::misaligned;
   if (!fault.address && ((illegal && at_guard) || (misaligned && trial.placement != Placement::padded))) {
     const char* name = illegal ? "guard_pages" : "alignment";
     session_.wants_locating = trial.only.empty();

@@ -14,8 +14,10 @@ void Slot::place(Placement where) {
   std::size_t offset = slack / 2 / 512 * 512;
   if (where == Placement::misaligned) offset += alignment;
   if (where == Placement::against_end) offset = slack / alignment * alignment;
-  if (where == Placement::aligned_against_end) offset = slack / std::max(alignment, vector_bytes) * std::max(alignment, vector_bytes);
- if (where == Placement::against_start) offset = 0;
+  if (where == Placement::aligned_against_end) {
+    offset = slack / std::max(alignment, vector_bytes) * std::max(alignment, vector_bytes);
+  }
+  if (where == Placement::against_start) offset = 0;
   // A tensor without memory starts at the guard page, so that any access to it faults.
   data = region->base + (tensor.memory == Memory::none ? region->bytes : offset);
 }

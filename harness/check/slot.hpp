@@ -31,7 +31,7 @@ struct Slot {
   static constexpr std::size_t vector_bytes = 16;
 
   std::string name;
- Role role;
+  Role role;
   /// Of an input, its contents too, in device memory. A tensor that is reached by address counts as an input.
   Tensor tensor;
   std::size_t alignment = 1;

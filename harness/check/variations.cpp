@@ -89,8 +89,9 @@ void check_in_place(const CallContext& context, Rig& rig, const Tensors& baselin
               .description = fmt::format("with {} in the buffer of {}", output.name, input),
               .aliases = {{output.name, {input}}}};
   // Both directions, since either one hides half of the ways to overwrite an input too early.
-  for (; trial.schedule < std::min(context.session.runtime().schedule_count(), 2); ++trial.schedule)
+  for (; trial.schedule < std::min(context.session.runtime().schedule_count(), 2); ++trial.schedule) {
     vary(context, rig, trial, baseline, true);
+  }
 }
 
 }  // namespace
@@ -98,13 +99,16 @@ void check_in_place(const CallContext& context, Rig& rig, const Tensors& baselin
 std::vector<Trial> guard_trials(const Session& session, const Rig& rig) {
   std::vector<Trial> trials;
   // Flush against its end, such a tensor is misaligned, and a kernel then leaves its vector path.
-  const bool ragged = std::ranges::any_of(rig.slots(), [](const Slot& slot) { return slot.bytes() % Slot::vector_bytes != 0; });
-  for (const auto& [placement, side] : {std::pair{Placement::against_end, "at the end"}, {Placement::aligned_against_end, "just past the end"},
+  const bool ragged = std::ranges::any_of(
+      rig.slots(), [](const Slot& slot) { return slot.bytes() % Slot::vector_bytes != 0; });
+  for (const auto& [placement, side] : {std::pair{Placement::against_end, "at the end"},
+                                        {Placement::aligned_against_end, "just past the end"},
                                         {Placement::against_start, "at the start"}}) {
     if (placement == Placement::aligned_against_end && !ragged) continue;
     for (const Slot& slot : rig.slots()) {
       if (!session.locating || !slot.region) continue;
-      trials.push_back({"guard_pages", fmt::format("with a guard page {} of {}", side, slot.name), placement, slot.name});
+      trials.push_back(
+          {"guard_pages", fmt::format("with a guard page {} of {}", side, slot.name), placement, slot.name});
     }
     trials.push_back({"guard_pages", fmt::format("with a guard page {} of every tensor", side), placement});
   }
@@ -133,8 +137,9 @@ void check_variations(const CallContext& context, Rig& rig, const Tensors& basel
   }
   for (const Trial& trial : guard_trials(context.session, rig)) vary(context, rig, trial, baseline, anywhere);
   for (const OutputParameter& output : context.op().signature().outputs) {
-    for (const std::string& input : output.in_place_over)
+    for (const std::string& input : output.in_place_over) {
       check_in_place(context, rig, baseline, output, input);
+    }
   }
   vary(context, rig,
        {.check = "stream_order",

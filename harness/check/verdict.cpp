@@ -153,8 +153,9 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       ++stats.correctly_rounded;
       continue;
     }
-    if (!format.is_nan(bits) && !format.is_nan(nearest))
+    if (!format.is_nan(bits) && !format.is_nan(nearest)) {
       stats.max_ulps = std::max(stats.max_ulps, format.ulps_between(bits, nearest));
+    }
     if (inside) {
       stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, bits));
     } else if (++stats.failed; allowed.distance(bits) > result.worst_score) {

@@ -24,11 +24,13 @@ Workload::Workload(Session& session, const Case& item, std::int64_t layers, bool
 
 Region Workload::carve(std::size_t bytes, Memory memory) {
   constexpr std::size_t shared_page = std::size_t{2} << 20;
-  if (memory != Memory::device || bytes > shared_page / 2)
+  if (memory != Memory::device || bytes > shared_page / 2) {
     return *all_regions_.emplace_back(session_.memory.allocate(bytes, memory));
+  }
   bytes = (bytes / 512 + 1) * 512;
-  if (spare_.bytes < bytes)
+  if (spare_.bytes < bytes) {
     spare_ = *all_regions_.emplace_back(session_.memory.allocate(shared_page, memory));
+  }
   const Region part{spare_.base, bytes, memory};
   spare_ = {spare_.base + bytes, spare_.bytes - bytes, memory};
   return part;
@@ -41,8 +43,9 @@ Tensors Workload::place(Tensors inputs) {
   }
   for (auto& [name, tensor] : inputs) {
     const auto base_of = [&](const std::string& target) {
-      if (!regions_.contains(target))
+      if (!regions_.contains(target)) {
         throw InvalidCase("in a graph, only an input can be pointed at, and " + target + " is none");
+      }
       return regions_.at(target).base;
     };
     session_.memory.upload(
@@ -80,8 +83,9 @@ void Workload::add(const Node& node, Tensors& scope, bool unfused) {
   if (op == nullptr) throw InvalidCase("the implementation lacks " + node.op);
   Step& step = steps_.emplace_back(*op, bound.call);
   step.results = bound.call.inputs;
-  for (const NodeOutput& output : node.outputs)
+  for (const NodeOutput& output : node.outputs) {
     step.results.emplace(output.parameter, buffer_for(bound, node, output));
+  }
   for (const auto& [name, tensor] : step.results) {
     step.abi.set_address(name, DeviceMemory::address_of(tensor));
     bytes_ += tensor.bytes();

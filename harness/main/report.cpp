@@ -35,8 +35,9 @@ int run(int argc, char** argv) {
   }
 
   if (output.empty()) output = std::filesystem::path(input).replace_extension(".html").string();
-  if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
+  if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
     throw std::runtime_error("the page would overwrite " + input);
+  }
   make_file_printer("HTML", output, to_html)->end(read_report(input));
   return 0;
 }

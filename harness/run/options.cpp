@@ -28,8 +28,9 @@ void add_filters(CLI::App& app, Selection& selection) {
 std::uint64_t parse_seed(const std::string& text) {
   std::uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
-  if (error != std::errc() || end != text.data() + text.size())
+  if (error != std::errc() || end != text.data() + text.size()) {
     throw CLI::ValidationError("--seed", "must be a whole number from 0 to 2^64 - 1");
+  }
   return seed;
 }
 

@@ -22,8 +22,9 @@ Descriptor::Descriptor(int descriptor)
     : descriptor_(descriptor < 0 ? -1 : fcntl(descriptor, F_DUPFD_CLOEXEC, 10)) {
   const int error = errno;
   if (descriptor >= 0) close(descriptor);
-  if (descriptor_ < 0)
+  if (descriptor_ < 0) {
     throw std::system_error(error, std::generic_category(), "cannot open a channel to a child process");
+  }
 }
 
 Descriptor::~Descriptor() { close(descriptor_); }
@@ -84,8 +85,9 @@ void Process::stop() {
 }
 
 std::string Process::describe_end() const {
-  if (WIFSIGNALED(status_))
+  if (WIFSIGNALED(status_)) {
     return fmt::format("was killed by signal {} ({})", WTERMSIG(status_), strsignal(WTERMSIG(status_)));
+  }
   return fmt::format("exited with code {}", WEXITSTATUS(status_));
 }
 
@@ -101,8 +103,9 @@ void defer_interrupts() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
     struct sigaction inherited{};
     sigaction(signal, nullptr, &inherited);
-    if (signal != SIGHUP || inherited.sa_handler != SIG_IGN)
+    if (signal != SIGHUP || inherited.sa_handler != SIG_IGN) {
       sigaction(signal, &action, nullptr);  // nohup's wish stands.
+    }
   }
 }
 

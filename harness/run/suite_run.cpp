@@ -60,8 +60,9 @@ class SuiteRun {
  public:
   SuiteRun(Options options, const std::vector<Case>& cases)
       : options_(std::move(options)), cases_(cases), printers_(make_printers(options_, cases)) {
-    for (const Case& item : cases)
+    for (const Case& item : cases) {
       report_.cases.emplace_back(blank_result(item)).message = "the run ended before this case did";
+    }
   }
 
   int run() {
@@ -151,8 +152,9 @@ class SuiteRun {
     fmt::print(stderr, "Rerunning {} cases under compute-sanitizer.\n", indices.size());
     sanitize(sanitizer, indices, options_.jobs > 0 ? options_.jobs : 3, report_.cases);
     for (const std::size_t index : indices) {
-      if (report_.cases[index].status == Status::fail)
+      if (report_.cases[index].status == Status::fail) {
         report_.cases[index].reproduce = options_.reproduce_command(cases_[index]);
+      }
       announce(index);
     }
   }

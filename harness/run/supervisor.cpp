@@ -104,8 +104,9 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
 
 void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& what) {
   const std::string message = fmt::format("{}, {}", what, seat.worker->activity());
-  if (!seat.ready)
+  if (!seat.ready) {
     throw UsageError(fmt::format("cannot start {}: {}. {}", options_.impl, message, seat.worker->take_log()));
+  }
   if (seat.job) {
     CaseResult result = blank_result((*cases_)[seat.job->index]);
     result.status = Status::fail;

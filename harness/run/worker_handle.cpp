@@ -19,8 +19,9 @@ WorkerHandle::WorkerHandle(const Options& options, int threads)
       ftruncate(heartbeat_file_.get(), sizeof(Heartbeat)) != 0
           ? MAP_FAILED
           : mmap(nullptr, sizeof(Heartbeat), PROT_READ | PROT_WRITE, MAP_SHARED, heartbeat_file_.get(), 0);
-  if (shared == MAP_FAILED)
+  if (shared == MAP_FAILED) {
     throw std::system_error(errno, std::generic_category(), "cannot share memory with a worker");
+  }
   heartbeat_ = new (shared) Heartbeat;
 
   std::vector<std::string> command{own_executable().string(), "--worker-threads", std::to_string(threads)};

@@ -46,8 +46,9 @@ class Binary final : public Operator {
       Bounded stored = evaluation.load(operand, operand.size());
       if (operand.size() == output.size()) return stored;
       Bounded result(evaluation.rules(), 1, output.size());
-      for (Eigen::Index i = 0; i < result.size(); ++i)
+      for (Eigen::Index i = 0; i < result.size(); ++i) {
         result.set(i, stored[source_index(operand.shape, output.shape, i)]);
+      }
       return result;
     };
     evaluation.expect("C", function_(output.dtype, expanded(call.input("A")), expanded(call.input("B"))),

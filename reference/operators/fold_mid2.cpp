@@ -19,14 +19,17 @@ struct Step {
         length(live ? ctl[committed] : 0),
         cached(live ? ctl[cache_length] : 0) {
     // The limits are moved to the side where they cannot overflow.
-    if (cached < 0 || cached > call.integer("head_capacity") - rows || (live && std::ssize(tokens) > rows))
+    if (cached < 0 || cached > call.integer("head_capacity") - rows || (live && std::ssize(tokens) > rows)) {
       raised |= bad_cache_length;
+    }
     if (length < 0 || length >= call.input("cos_cache").shape[0] - rows) raised |= bad_committed_length;
-    if (live && (!Ring(call).is_valid() || ctl[counter] < 0 || ctl[counter] == largest_int64))
+    if (live && (!Ring(call).is_valid() || ctl[counter] < 0 || ctl[counter] == largest_int64)) {
       raised |= bad_ring;
+    }
     while (commits() && matches + 1 < std::ssize(tokens) &&
-           token(matches) == call.input("input_ids").integer_at(matches + 1))
+           token(matches) == call.input("input_ids").integer_at(matches + 1)) {
       ++matches;
+    }
   }
 
   bool commits() const { return live && raised == 0; }
@@ -166,8 +169,9 @@ class FoldMid2 final : public FoldOperator {
                  {"ptrs", "spare_ptrs"}},
                 {},
                 call.attributes};
-      for (const char* name : {"status", "ctx_b", "cos_cache", "sin_cache"})
+      for (const char* name : {"status", "ctx_b", "cos_cache", "sin_cache"}) {
         node.inputs.push_back({name, name});
+      }
       for (const OutputParameter& output : signature().outputs) {
         if (!output.optional) node.outputs.push_back({output.name, output.name});
       }

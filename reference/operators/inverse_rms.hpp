@@ -21,8 +21,9 @@ void expect_normalised(Evaluation& evaluation, const std::string& output, const 
   std::optional<Bounded> overflowed;
   for (Eigen::Index row = 0; row < r.rows(); ++row) {
     const double reach = std::max(sum[row].reach(), shifted_mean[row].high());
-    if (std::isnan(r[row].value) || !std::isfinite(reach) || reach < evaluation.rules().overflow_limit())
+    if (std::isnan(r[row].value) || !std::isfinite(reach) || reach < evaluation.rules().overflow_limit()) {
       continue;
+    }
     if (!overflowed) overflowed = r;
     overflowed->set(row, {0, 0});
   }

@@ -24,8 +24,9 @@ bool is_valid(const Bounded& logits, const Bounded& p, std::span<const std::int6
       // index.
       const bool wins_tie =
           other < chosen && (logits[other].value == logits[chosen].value || p[chosen].is_exact_zero());
-      if (!taken[static_cast<std::size_t>(other)] && (wins_tie || p[other].low() > p[chosen].high()))
+      if (!taken[static_cast<std::size_t>(other)] && (wins_tie || p[other].low() > p[chosen].high())) {
         return false;
+      }
     }
   }
   return true;
@@ -39,8 +40,9 @@ Route route(const Bounded& logits, std::int64_t top_k, std::span<const std::int6
   std::iota(result.experts.begin(), result.experts.end(), 0);
   if (!logits.value.allFinite()) {
     result.experts.resize(static_cast<std::size_t>(top_k));
-    for (Eigen::Index j = 0; j < top_k; ++j)
+    for (Eigen::Index j = 0; j < top_k; ++j) {
       result.weights.set(j, {std::numeric_limits<double>::quiet_NaN(), 0});
+    }
     return result;
   }
 
@@ -52,8 +54,9 @@ Route route(const Bounded& logits, std::int64_t top_k, std::span<const std::int6
                              [&](std::int64_t expert) { return p[expert].value; });
     result.experts.resize(static_cast<std::size_t>(top_k));
   }
-  for (Eigen::Index j = 0; j < top_k; ++j)
+  for (Eigen::Index j = 0; j < top_k; ++j) {
     result.weights.set(j, p[result.experts[static_cast<std::size_t>(j)]]);
+  }
   result.weights = round_to(DType::bfloat16, result.weights / row_sums(result.weights));
   return result;
 }

@@ -42,15 +42,17 @@ Bounded by_expert(const std::vector<std::int64_t>& slots, const Bounded& inputs,
                   Layer layer) {
   const Eigen::Index slots_per_input = std::ssize(slots) / inputs.rows();
   std::map<std::int64_t, std::vector<Eigen::Index>> users;
-  for (Eigen::Index slot = 0; slot < std::ssize(slots); ++slot)
+  for (Eigen::Index slot = 0; slot < std::ssize(slots); ++slot) {
     users[slots[static_cast<std::size_t>(slot)]].push_back(slot);
+  }
 
   Bounded results(inputs.rules, std::ssize(slots), columns);
   for (const auto& [expert, its_slots] : users) {
     Bounded gathered(inputs.rules, std::ssize(its_slots), inputs.columns());
     Eigen::Index i = 0;
-    for (const Eigen::Index slot : its_slots)
+    for (const Eigen::Index slot : its_slots) {
       gathered.set_block(i++, 0, inputs.block(slot / slots_per_input, 0, 1, inputs.columns()));
+    }
     const Bounded computed = layer(expert, gathered);
     i = 0;
     for (const Eigen::Index slot : its_slots) results.set_block(slot, 0, computed.block(i++, 0, 1, columns));
@@ -105,8 +107,9 @@ class MtpMoe final : public Operator {
 
   std::string field_name(const Call& call, const std::string& result, std::int64_t index) const override {
     const Sizes n(call);
-    if (result == "scratch.experts" || result == "scratch.weights")
+    if (result == "scratch.experts" || result == "scratch.weights") {
       return "slot " + std::to_string(index % n.top_k);
+    }
     if (result != "scratch.hidden") return {};
     return "slot " + std::to_string(index / n.width % n.top_k) + ", feature " +
            std::to_string(index % n.width);
@@ -133,9 +136,10 @@ class MtpMoe final : public Operator {
     evaluation.expect("scratch.hidden", hidden, ZeroSign::free);
     for (const Field& field : fields(call, "scratch")) {
       const TensorSpec spec{field.dtype, {n.rows, field.count}};
-      if (field.name.ends_with("padding"))
+      if (field.name.ends_with("padding")) {
         evaluation.expect_exactly("scratch." + field.name,
                                   Tensor::holding(spec, std::vector<std::byte>(spec.bytes())));
+      }
     }
     const auto staged = [&](const char* name, const Bounded& own) {
       return evaluation.observed(name) != nullptr ? evaluation.load(*evaluation.observed(name), own.columns())

@@ -31,8 +31,9 @@ Array decode_rows(const Tensor& packed, std::int64_t first_row, std::int64_t row
     };
     for (std::int64_t b = 0; b < blocks; ++b) {
       const double scale = scale_value(static_cast<int>(byte(blocks * block / 2 + b)));
-      for (std::int64_t k = b * block; k < (b + 1) * block; ++k)
+      for (std::int64_t k = b * block; k < (b + 1) * block; ++k) {
         weights(row, k) = code_values[byte(k / 2) >> k % 2 * 4 & 15] * scale;
+      }
     }
   }
   return weights;

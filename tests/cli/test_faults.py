@@ -22,7 +22,12 @@ FAULTS = [
     fault("unsupported", ADD, "support", says="not yet"),
     fault("lacks_bfloat16", "gated_add/narrow/T=bfloat16,C=8", "support", says="lacks bfloat16"),
     fault("assumes_alignment", ADD, "alignment", says="with Y aligned to 4 bytes only"),
-    fault("vector_path_reads_past_end", "gated_add/narrow/T=float32,C=7", "guard_pages", says="just past the end"),
+    fault(
+        "vector_path_reads_past_end",
+        "gated_add/narrow/T=float32,C=7",
+        "guard_pages",
+        says="just past the end",
+    ),
     fault("product_through_output", ADD, "in_place", says="with output in the buffer of X"),
     fault("default_stream", ADD, "stream_order", "graph_replay"),
     fault("trusts_workspace", ADD, "graph_replay"),

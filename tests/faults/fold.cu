@@ -68,8 +68,9 @@ __device__ void commit(const State& s, const Mid& p, Word a) {
                           p.token(a),
                           s.out[1] + a + 1,
                           static_cast<Word>(p.low_half(2) | p.low_half(3) << 32)};
-  for (int i = 0; i < (s.variant == "stale_word_7"_v && p.tokens < 3 ? 6 : 7); ++i)
+  for (int i = 0; i < (s.variant == "stale_word_7"_v && p.tokens < 3 ? 6 : 7); ++i) {
     record[i + 1] = payload[i];
+  }
   s.out[0] = p.token(a);
   s.out[1] += a + 1;
   s.out[4] += 1;

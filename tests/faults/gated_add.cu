@@ -25,8 +25,10 @@ template <class T>
 __device__ void stray(const Problem<T>& p) {
   const T junk = from_float<T>(1.0F);
   if (p.variant == "reads_past_end"_v) touch(p.y + p.count);
-  if (p.variant == "vector_path_reads_past_end"_v && reinterpret_cast<std::uintptr_t>(p.y) % 16 == 0) touch(p.y + p.count + 3);
- if (p.variant == "reads_before_start"_v) touch(p.x - 1);
+  if (p.variant == "vector_path_reads_past_end"_v && reinterpret_cast<std::uintptr_t>(p.y) % 16 == 0) {
+    touch(p.y + p.count + 3);
+  }
+  if (p.variant == "reads_before_start"_v) touch(p.x - 1);
   if (p.variant == "writes_past_end"_v) p.output[p.count] = junk;
   if (p.variant == "writes_before_start"_v) p.output[-1] = junk;
   if (p.variant == "changes_input"_v) const_cast<T*>(p.gate)[0] = junk;
@@ -40,8 +42,9 @@ __device__ float sum_at(const Problem<T>& p, std::int64_t i) {
   const std::int64_t source = p.variant == "wraps_at_2_32"_v ? static_cast<std::uint32_t>(i) : i;
   const float gate = to_float(p.gate[source / p.width]);
   float y = to_float(p.y[source]);
-  if (p.variant == "assumes_alignment"_v || p.variant == "declares_alignment"_v)
+  if (p.variant == "assumes_alignment"_v || p.variant == "declares_alignment"_v) {
     y = load_pack<4>(p.y + i / 4 * 4)[static_cast<int>(i % 4)];
+  }
   if (p.variant == "flushes_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 0.0F;
   if (p.variant == "fused_multiply_add"_v) return __fmaf_rn(y, gate, to_float(p.x[i]));
   if (p.variant == "product_through_output"_v) {
@@ -92,8 +95,9 @@ void run(const CallView& call) {
   if (variant == "unsupported"_v) throw Unsupported("not yet");
   if (variant == "crashes_by_width"_v) crash_on_host(x.extent(-1));
 #ifndef __CUDACC__
-  if (variant == "hangs"_v && x.extent(-1) == 2)
+  if (variant == "hangs"_v && x.extent(-1) == 2) {
     launch(spin_kernel, thread_per_item(1, call.stream()), call.workspace<int>());
+  }
 #endif
   if (x.size() == 0 && variant != "launches_empty_grid"_v) return;
 

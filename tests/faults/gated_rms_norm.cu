@@ -38,8 +38,9 @@ __device__ float inverse_rms(const Problem<T>& p, const T* x, const float* parti
     return static_cast<float>(1 / sqrt(sum / static_cast<double>(p.width) + p.epsilon));
   }
   float sum = 0.0F;
-  for (unsigned i = 0; i < norm_threads; ++i)
+  for (unsigned i = 0; i < norm_threads; ++i) {
     sum = __fadd_rn(sum, partials[p.backwards ? norm_threads - 1 - i : i]);
+  }
   const float mean = sum / static_cast<float>(p.width);
   return p.variant == "epsilon_outside_root"_v ? 1.0F / (sqrtf(mean) + p.epsilon)
                                                : 1.0F / sqrtf(mean + p.epsilon);

@@ -35,8 +35,9 @@ struct Layer {
   __device__ float dot(const std::uint8_t* matrix, std::int64_t row, std::int64_t count,
                        const Input* x) const {
     float sum = 0;
-    for (std::int64_t k = 0; k < count; ++k)
+    for (std::int64_t k = 0; k < count; ++k) {
       sum = __fadd_rn(sum, __fmul_rn(weight(matrix + row * (count / 16 * 9), count, k), to_float(x[k])));
+    }
     return sum;
   }
 
@@ -65,8 +66,9 @@ struct Layer {
       weights[slot] = finite ? p(best) : __uint_as_float(0x7FC00000U);
       sum += weights[slot];
     }
-    for (int slot = 0; slot < top_k; ++slot)
+    for (int slot = 0; slot < top_k; ++slot) {
       weights[slot] = rounded("skips_rounding_w"_v, weights[slot] / sum);
+    }
   }
 };
 
@@ -128,8 +130,9 @@ void run(const CallView& call) {
   if (layer.width > most_width) throw Unsupported("the expert is too wide");
   require(layer.variant != "refuses_many_rows"_v || layer.rows <= 65535, "R must be at most 65535");
   LaunchShape shape = thread_per_item(layer.rows, call.stream());
-  if (layer.variant == "rows_on_grid_y"_v)
+  if (layer.variant == "rows_on_grid_y"_v) {
     shape = {.grid = dim3(1, static_cast<unsigned>(layer.rows)), .block = 1, .stream = call.stream()};
+  }
   launch(moe_kernel, shape, layer);
 }
 

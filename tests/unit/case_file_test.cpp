@@ -25,8 +25,9 @@ constexpr std::string_view valid = R"({
 })";
 
 std::string edited(std::string_view from, std::string_view to, std::string text = std::string(valid)) {
-  for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+  for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
     text.replace(at, from.size(), to);
+  }
   return text;
 }
 

@@ -135,8 +135,9 @@ TEST(Builds, ShareNoCode) {
   EXPECT_EQ(cuda.target, CONFORMANCE_TARGET_CUDA);
   ASSERT_EQ(emulated.operator_count, cuda.operator_count);
   std::set<decltype(ConformanceOperator::run)> entries;
-  for (std::size_t i = 0; i < cuda.operator_count; ++i)
+  for (std::size_t i = 0; i < cuda.operator_count; ++i) {
     entries.insert({emulated.operators[i]->run, cuda.operators[i]->run});
+  }
   EXPECT_EQ(entries.size(), 2 * cuda.operator_count);
 }
 #endif

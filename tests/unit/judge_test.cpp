@@ -77,8 +77,9 @@ TEST_F(NormVerdict, PassesEverySummationOrder) {
     for (const char* fill :
          {R"("fill": {"uniform": [-3, 3]})", R"("fill": {"uniform": [0.5, 3], "every": 1000})"}) {
       prepare(type, 1000, fill);
-      for (const Sum sum : {forwards, backwards_fused, pairwise})
+      for (const Sum sum : {forwards, backwards_fused, pairwise}) {
         EXPECT_EQ(verdict(compute(sum)).tightest, Grade::strict);
+      }
     }
   }
 }
@@ -101,8 +102,9 @@ TEST_F(NormVerdict, FailsOneWrongLastBit) {
 TEST_F(NormVerdict, FailsTruncation) {
   prepare(DType::bfloat16);
   std::vector<double> y = compute();
-  for (double& x : y)
+  for (double& x : y) {
     x = std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(x)) & 0xFFFF0000U);
+  }
   EXPECT_GT(failures(y), std::ssize(y) * 4 / 10);
 }
 

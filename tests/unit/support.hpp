@@ -35,8 +35,9 @@ inline std::vector<double> numbers_in(const Tensor& tensor) {
 
 inline Tensor tensor_of(const TensorSpec& spec, const std::vector<double>& numbers) {
   std::vector<std::byte> bytes(spec.bytes());
-  for (std::size_t i = 0; i < numbers.size(); ++i)
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
     store_bits(bytes.data(), i, size_of(spec.dtype), encode_float(spec.dtype, numbers[i]));
+  }
   return Tensor::holding(spec, bytes);
 }
 

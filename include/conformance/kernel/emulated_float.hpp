@@ -34,8 +34,9 @@ inline __nv_bfloat16 __float2bfloat16_rn(float x) {
 inline float __half2float(__half x) {
   const std::uint32_t sign = (x.bits & 0x8000U) << 16;
   const std::uint32_t magnitude = x.bits & 0x7FFFU;
-  if (magnitude < 0x0400)
+  if (magnitude < 0x0400) {
     return __uint_as_float(sign | __float_as_uint(static_cast<float>(magnitude) * 0x1p-24F));
+  }
   const std::uint32_t rebias = magnitude >= 0x7C00 ? 224 : 112;
   return __uint_as_float(sign | ((magnitude << 13) + (rebias << 23)));
 }
