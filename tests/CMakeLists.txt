@@ -27,6 +27,10 @@ foreach(folder IN LISTS case_folders)
   set_tests_properties(suite.${op}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endforeach()
 
+# A case can be weak at the default grade though it is not at the tightest.
+add_test(NAME suite.none_weak.emulator COMMAND conformance-run --backend emulator --fail-on-weak)
+set_tests_properties(suite.none_weak.emulator PROPERTIES LABELS "strength;emulator")
+
 file(GLOB variant_sources CONFIGURE_DEPENDS faults/*.cu)
 conformance_add_plugin(variants ${variant_sources})
 

@@ -115,8 +115,9 @@ template <class T, NormGate Gate, bool Vector, int Depth>
 __global__ void __launch_bounds__(narrow_norm_threads)
     narrow_norm_kernel(NormProblem<T> problem, std::int64_t first_group, int lane_bits) {
   const int groups_per_pass = static_cast<int>(blockDim.x >> lane_bits);
+  const int groups_per_block = groups_per_pass * Depth;
   const std::int64_t group =
-      first_group + std::int64_t{blockIdx.x} * groups_per_pass * Depth + (threadIdx.x >> lane_bits);
+      first_group + std::int64_t{blockIdx.x} * groups_per_block + (threadIdx.x >> lane_bits);
   const int lanes = 1 << lane_bits;
   const int width = static_cast<int>(problem.width);
   const int column = static_cast<int>(threadIdx.x & (lanes - 1)) * vector_width;
@@ -130,6 +131,7 @@ __global__ void __launch_bounds__(narrow_norm_threads)
                    group + std::int64_t{k} * groups_per_pass < problem.groups ? width - column : 0);
   }
   const Pack<T, vector_width> weights = chunks[0].read(problem.scale + column);
+
   CONFORMANCE_UNROLL
   for (int k = 0; k < Depth; ++k) {
     chunks[k].finish(weights, problem.y + offset + std::int64_t{k} * groups_per_pass * width, [&] {

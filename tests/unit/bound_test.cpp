@@ -85,7 +85,8 @@ TEST(Bound, DotHoldsInEveryOrderAndIsExactOnlyWhenItMustBe) {
     std::vector<float> products;
     for (Eigen::Index i = 0; i < count; ++i) {
       const auto draw = [&] {
-        return static_cast<float>(static_cast<int>(random() % 65536) % range - range / 3);
+        const int value = static_cast<int>(random() % 65536) % range - range / 3;
+        return static_cast<float>(value);
       };
       x.set(i, {std::ldexp(draw(), trial % 5 == 0 ? -145 : -3)});
       weights(0, i) = draw() / 1024;

@@ -19,10 +19,12 @@ using namespace conformance::emulator_build::intrinsics;
 #define __launch_bounds__(...)
 
 // A static array would keep the last block's data and hide a missing write, so arrays come from an arena.
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be bracketed.
 #define CONFORMANCE_SHARED(type, name, count)               \
   static char name##_key;                                   \
   auto* const name = static_cast<std::add_pointer_t<type>>( \
       ::conformance::emulator_services->shared(&name##_key, #name, sizeof(type) * (count), alignof(type)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace conformance::inline emulator_build {
 
