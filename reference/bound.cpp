@@ -217,6 +217,7 @@ Bound Arithmetic::sigmoid(Bound x) const {
   if (is_lost(x)) return Bound::unconstrained();
   const double decayed = std::exp(-std::fabs(x.value));
   const double upper = 1 / (1 + decayed);
+  // Indexed here and in softplus, since a branch on the sign would be mispredicted half the time.
   const double value = std::array{upper, decayed * upper}[x.value < 0 ? 1 : 0];
   if (!std::isfinite(x.value)) return {value, 0};
 

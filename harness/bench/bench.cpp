@@ -14,7 +14,10 @@ namespace conformance {
 namespace {
 
 constexpr int sample_count = 15;
+constexpr int min_replays = 3;
 constexpr int max_replays = 100;
+/// One direct run, a warm-up, a trial that sizes the samples, and the samples.
+constexpr int most_runs = 1 + 2 * min_replays + sample_count * max_replays;
 
 struct Timing {
   double seconds;
@@ -58,7 +61,7 @@ class Bench {
     for (std::int64_t layer = 0; layer < item.bench.value_or(BenchSpec{}).layers; ++layer) {
       const std::uint64_t seed = session_.options.seed + static_cast<std::uint64_t>(layer);
       if (std::ranges::any_of(item.generate_inputs(seed), points)) {
-        rehearse(item, seed, 7 + sample_count * max_replays, [](std::int64_t, const Tensors&) {});
+        rehearse(item, seed, most_runs, [](std::int64_t, const Tensors&) {});
       }
     }
   }
@@ -81,8 +84,9 @@ class Bench {
         for (int i = 0; i < replays; ++i) graph->replay();
       }) / replays;
     };
-    sample(3);
-    const int replays = static_cast<int>(std::clamp(3e-3 / sample(3), 3.0, double{max_replays}));
+    sample(min_replays);
+    const int replays =
+        static_cast<int>(std::clamp(3e-3 / sample(min_replays), double{min_replays}, double{max_replays}));
     std::vector<double> samples(sample_count);
     for (double& seconds : samples) seconds = sample(replays);
     std::ranges::sort(samples);
