@@ -46,6 +46,7 @@ Bound exact_sum(Bound a, Bound b) {
 
 Arithmetic::Arithmetic(Grade grade, DType storage)
     : grade_(grade),
+      storage_(storage),
       flushes_(grade != Grade::strict),
       underflow_error_(flushes_ ? 0x1p-126 : 0x1p-150),
       overflow_limit_(FloatFormat(DType::float32).largest() * (1 + 0x1p-25)) {

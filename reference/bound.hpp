@@ -40,6 +40,11 @@ class Arithmetic {
   Arithmetic(Grade grade, DType storage);
 
   Grade grade() const { return grade_; }
+  DType storage() const { return storage_; }
+  /// What storing an intermediate adds to its relative error. Zero below the storage grade.
+  double storage_unit() const { return storage_unit_; }
+  /// The most that an intermediate loses to underflow.
+  double underflow_error() const { return underflow_error_; }
   /// Intermediates from this magnitude up may be infinite.
   double overflow_limit() const { return overflow_limit_; }
   /// The same rules for an evaluation that rescales or widens, and so never overflows.
@@ -78,6 +83,7 @@ class Arithmetic {
   Bound in_tail(Bound x, Bound exact, Bound accurate, double absolute_error) const;
 
   Grade grade_;
+  DType storage_;
   bool flushes_;
   double storage_unit_ = 0;
   double underflow_limit_ = 0x1p-126;

@@ -83,6 +83,12 @@ Bounded Bounded::under(const Arithmetic& other) const {
   return copy;
 }
 
+Bounded as_operand(Bounded stored) {
+  if (stored.rules.grade() == Grade::strict) return stored;
+  stored.radius = stored.radius.max((stored.value.abs() < 0x1p-126).select(stored.value.abs(), 0.0));
+  return stored;
+}
+
 Bounded operator+(const Bounded& a, const Bounded& b) {
   return elementwise({a, b}, [](const Arithmetic& rules, auto x) { return rules.add(x[0], x[1]); });
 }

@@ -37,6 +37,9 @@ struct Bounded {
   Array radius;
 };
 
+/// Stored values as arithmetic reads them, which may flush subnormals.
+Bounded as_operand(Bounded stored);
+
 Bounded operator+(const Bounded& a, const Bounded& b);
 Bounded operator*(const Bounded& a, const Bounded& b);
 Bounded operator/(const Bounded& a, const Bounded& b);

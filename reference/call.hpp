@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <variant>
@@ -29,9 +30,13 @@ struct Call {
   std::map<std::string, TensorSpec> outputs;
   /// The tensors whose addresses the inputs hold, by their names in the program. The call may change them.
   Tensors reachable{};
+  /// Outputs that lie in an input's buffer, where the contract makes that matter.
+  std::set<std::string> shared{};
 
   bool has(const std::string& input_name) const { return inputs.contains(input_name); }
   bool wants(const std::string& output_name) const { return outputs.contains(output_name); }
+  /// Whether an integer attribute is 1. ONNX Runtime takes any other value for 0.
+  bool flag(const std::string& name) const { return integer(name) == 1; }
 
   // A missing input or attribute rejects the call.
   const Tensor& input(const std::string& name) const { return find(inputs, name); }

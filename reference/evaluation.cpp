@@ -4,16 +4,20 @@
 
 namespace conformance {
 
-Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
+Bounded Evaluation::copy(const Tensor& tensor, std::int64_t columns) const {
   const std::vector<std::byte> bytes = tensor.read(0, tensor.size());
   const FloatFormat format(tensor.dtype);
   const std::size_t size = size_of(tensor.dtype);
-  Bounded loaded(rules_, columns == 0 ? 0 : tensor.size() / columns, columns);
-  for (Eigen::Index i = 0; i < loaded.size(); ++i) {
+  Bounded copied(rules_, columns == 0 ? 0 : tensor.size() / columns, columns);
+  for (Eigen::Index i = 0; i < copied.size(); ++i) {
     const std::uint64_t bits = load_bits(bytes.data(), static_cast<std::size_t>(i), size);
-    loaded.set(i, rules_.load(format.decode(static_cast<std::uint32_t>(bits))));
+    copied.set(i, {format.decode(static_cast<std::uint32_t>(bits)), 0});
   }
-  return loaded;
+  return copied;
+}
+
+Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
+  return as_operand(copy(tensor, columns));
 }
 
 }  // namespace conformance

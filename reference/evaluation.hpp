@@ -34,6 +34,8 @@ class Evaluation {
   const Arithmetic& rules() const { return rules_; }
   /// A float tensor as a matrix of that many columns.
   Bounded load(const Tensor& tensor, std::int64_t columns) const;
+  /// The same for elements that are only moved, and so are never flushed.
+  Bounded copy(const Tensor& tensor, std::int64_t columns) const;
   Bounded constant(double value) const { return {rules_, rules_.load(value)}; }
 
   void expect(std::string output, Bounded bounds, ZeroSign zero_sign,

@@ -22,6 +22,8 @@ struct InputParameter {
   bool optional = false;
   /// An optional output. Without it, this input is updated in place.
   std::string updated_without{};
+  /// It is read during the call itself, so a case need not say that it is in host memory.
+  bool on_host = false;
 };
 
 struct OutputParameter {
@@ -31,6 +33,8 @@ struct OutputParameter {
   bool optional = false;
   /// The contract demands that, promised or not.
   bool in_place_required = false;
+  /// Its contents then differ, so it is run in place only where a case says so. See `Call::shared`.
+  bool keeps_input_when_shared = false;
 };
 
 struct AttributeParameter {
@@ -86,6 +90,12 @@ class Operator {
   virtual void evaluate(const Call& call, Evaluation& evaluation) const = 0;
   virtual RowSplit rows(const Call& /*call*/) const { return {}; }
   virtual std::vector<Chain> chains(const Call& /*call*/) const { return {}; }
+  /// Whether the contract allows a refusal as well as the right answer.
+  virtual bool may_be_refused(const Call& /*call*/) const { return false; }
+  /// The elements of an output that the contract leaves open. They need not be written, or be repeatable.
+  virtual std::vector<ElementRange> unspecified(const Call& /*call*/, const std::string& /*output*/) const {
+    return {};
+  }
   /// The input elements worth showing beside a wrong output element.
   virtual std::vector<InputElement> sources(const Call& /*call*/, const std::string& /*output*/,
                                             std::int64_t /*index*/) const {

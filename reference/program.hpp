@@ -14,6 +14,8 @@ struct NodeInput {
   std::string tensor;
   std::optional<Shape> shape{};         ///< Another view of its elements.
   std::optional<std::int64_t> first{};  ///< With this, the view may be of a part.
+  /// A copy of that stretch of the last axis, taken before any view.
+  std::optional<ElementRange> columns{};
 };
 
 struct NodeOutput {

@@ -41,7 +41,7 @@ Tensors RowSplit::slice(const Tensors& tensors, std::int64_t first, std::int64_t
 }
 
 Call RowSplit::slice(const Call& call, std::int64_t first, std::int64_t count) const {
-  Call part{call.attributes, slice(call.inputs, first, count), call.outputs, call.reachable};
+  Call part{call.attributes, slice(call.inputs, first, count), call.outputs, call.reachable, call.shared};
   for (auto& [name, spec] : part.outputs) {
     if (const auto found = axes.find(name); found != axes.end()) spec.shape = found->second.with_rows(count);
   }

@@ -20,6 +20,32 @@ class HostBytes final : public ByteSource {
   std::vector<std::byte> bytes_;
 };
 
+/// The same stretch of bytes from each row of a tensor, end to end.
+class ColumnBytes final : public ByteSource {
+ public:
+  ColumnBytes(Tensor whole, std::size_t start, std::size_t width)
+      : whole_(std::move(whole)), start_(start), width_(width) {}
+
+  void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
+    const std::int64_t columns = whole_.shape.back();
+    const auto first_row = static_cast<std::int64_t>(offset / width_);
+    const auto end_row = static_cast<std::int64_t>((offset + bytes + width_ - 1) / width_);
+    const std::vector<std::byte> rows = whole_.read(first_row * columns, (end_row - first_row) * columns);
+    const std::size_t pitch = static_cast<std::size_t>(columns) * size_of(whole_.dtype);
+    for (std::size_t row = 0, column = offset % width_; bytes > 0; ++row, column = 0) {
+      const std::size_t count = std::min(bytes, width_ - column);
+      std::memcpy(to, rows.data() + row * pitch + start_ + column, count);
+      to += count;
+      bytes -= count;
+    }
+  }
+
+ private:
+  Tensor whole_;
+  std::size_t start_;
+  std::size_t width_;
+};
+
 }  // namespace
 
 std::int64_t element_count(const Shape& shape) {
@@ -86,6 +112,16 @@ const Address* Tensor::address_at(std::int64_t index) const {
 
 Tensor Tensor::with_bytes(std::vector<std::byte> bytes) const {
   return {spec(), std::make_shared<HostBytes>(std::move(bytes)), 0, memory, addresses};
+}
+
+Tensor Tensor::columns(std::int64_t first, std::int64_t count) const {
+  Tensor part{spec(), nullptr, 0, memory};
+  part.shape.back() = count;
+  if (source != nullptr) {
+    part.source = std::make_shared<ColumnBytes>(*this, static_cast<std::size_t>(first) * size_of(dtype),
+                                                static_cast<std::size_t>(count) * size_of(dtype));
+  }
+  return part;
 }
 
 Tensor Tensor::view(Shape view_shape, std::int64_t first) const {

@@ -19,6 +19,11 @@ std::int64_t element_count(const Shape& shape);
 Shape unflatten(std::int64_t flat_index, const Shape& shape);
 std::string to_text(const Shape& shape);
 
+struct ElementRange {
+  std::int64_t first;
+  std::int64_t count;
+};
+
 struct TensorSpec {
   DType dtype = DType::float32;
   Shape shape;
@@ -63,6 +68,10 @@ struct Tensor : TensorSpec {
   const Address* address_at(std::int64_t index) const;
   /// The elements from `first` on, seen with another shape.
   Tensor view(Shape view_shape, std::int64_t first = 0) const;
+  /// That stretch of each run of the last axis.
+  Tensor columns(std::int64_t first, std::int64_t count) const;
+  /// Whether its elements can be read. Those of a program's later tensors cannot while it is being loaded.
+  bool has_contents() const { return source != nullptr && memory != Memory::none; }
   /// A copy in host memory.
   Tensor fetched() const { return with_bytes(read(0, size())); }
   /// The same tensor with other contents.

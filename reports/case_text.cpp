@@ -9,12 +9,6 @@
 namespace conformance {
 namespace {
 
-std::string place(const std::string& tensor, const std::vector<std::int64_t>& index) {
-  std::string text;
-  for (const std::int64_t i : index) text += (text.empty() ? "" : ", ") + std::to_string(i);
-  return fmt::format("{}[{}]", printable(tensor), text);
-}
-
 std::string describe_element(const std::string& tensor, const Element& element) {
   std::string text = fmt::format("    worst     {}{}{}\n", place(tensor, element.index),
                                  element.field.empty() ? "" : ": ", printable(element.field));
@@ -47,6 +41,12 @@ std::string describe_check(const Check& check) {
 }
 
 }  // namespace
+
+std::string place(const std::string& tensor, const std::vector<std::int64_t>& index) {
+  std::string text;
+  for (const std::int64_t i : index) text += (text.empty() ? "" : ", ") + std::to_string(i);
+  return fmt::format("{}[{}]", printable(tensor), text);
+}
 
 std::string describe_case(const CaseResult& result, bool all_checks) {
   std::string text =

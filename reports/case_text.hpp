@@ -12,4 +12,7 @@ std::string describe_case(const CaseResult& result, bool all_checks);
 /// A row per operator, then what was skipped or weak, then the verdict.
 std::string describe_run(const Report& report);
 
+/// Such as "Y[0, 17]".
+std::string place(const std::string& tensor, const std::vector<std::int64_t>& index);
+
 }  // namespace conformance

@@ -37,9 +37,11 @@ void fields(Is<Identity> auto& value, auto field) {
 
 void fields(Is<MemoryFinding> auto& value, auto field) { FIELD(side), OMISSIBLE(offset); }
 
+void fields(Is<Fusion> auto& value, auto field) { FIELD(condition), FIELD(expected), FIELD(observed); }
+
 void fields(Is<Check> auto& value, auto field) {
   FIELD(name), FIELD(status), OMISSIBLE(message), OMISSIBLE(tensor), OMISSIBLE(node), OMISSIBLE(step);
-  OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory);
+  OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory), OMISSIBLE(fusion);
 }
 
 void fields(Is<CaseResult> auto& value, auto field) {

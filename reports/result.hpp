@@ -79,6 +79,13 @@ struct MemoryFinding {
   std::optional<std::int64_t> offset;  ///< In bytes from the tensor's first.
 };
 
+/// A program against its rewritten form.
+struct Fusion {
+  std::string condition;
+  std::string expected;
+  std::string observed;
+};
+
 struct Check {
   std::string name;
   Status status = Status::pass;  ///< A skip is "not checked".
@@ -89,6 +96,7 @@ struct Check {
   std::optional<ErrorStats> errors{};
   std::optional<Identity> identity{};
   std::optional<MemoryFinding> memory{};
+  std::optional<Fusion> fusion{};
 };
 
 struct CaseResult {

@@ -70,6 +70,38 @@ std::string table_of(const Report& report) {
   return text;
 }
 
+/// A row for each condition and pair of outcomes, with the first difference of its first case.
+std::string fusions_of(const Report& report) {
+  struct Group {
+    int cases = 0;
+    const Check* first = nullptr;
+  };
+  std::vector<Group> groups;
+  std::map<std::string, std::size_t> positions;
+  for (const CaseResult& result : report.cases) {
+    for (const Check& check : result.checks) {
+      if (!check.fusion) continue;
+      const std::string key =
+          check.fusion->condition + '\0' + check.fusion->expected + check.fusion->observed;
+      if (positions.emplace(key, groups.size()).second) groups.push_back({0, &check});
+      ++groups[positions.at(key)].cases;
+    }
+  }
+  if (groups.empty()) return {};
+  constexpr std::string_view layout = "{:10} {:12}{:>5}  {:27} {}\n";
+  std::string text = fmt::format(layout, "expected", "observed", "cases", "first differing element",
+                                 "condition of the fusion");
+  for (const Group& group : groups) {
+    const Check& check = *group.first;
+    const Difference* first =
+        check.identity && check.identity->difference ? &*check.identity->difference : nullptr;
+    text += fmt::format(layout, check.fusion->expected, check.fusion->observed, group.cases,
+                        first != nullptr ? place(first->tensor, first->index) : "-",
+                        printable(check.fusion->condition));
+  }
+  return "\n" + text;
+}
+
 std::string caveats_of(const Report& report) {
   std::map<std::string, int> reasons;
   std::string text;
@@ -90,10 +122,11 @@ std::string describe_run(const Report& report) {
       !report.run.complete
           ? "INCOMPLETE"
           : std::array{"PASS", "FAIL", "NOTHING RAN"}[static_cast<std::size_t>(report.exit_code())];
-  return fmt::format(
-      "\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped\n", table_of(report),
-      caveats_of(report), verdict, report.run.emulated() ? "the EMULATOR, not on a GPU" : report.run.device,
-      report.run.seconds, report.count(Status::pass), report.count(Status::fail), report.count(Status::skip));
+  return fmt::format("\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped\n",
+                     table_of(report) + fusions_of(report), caveats_of(report), verdict,
+                     report.run.emulated() ? "the EMULATOR, not on a GPU" : report.run.device,
+                     report.run.seconds, report.count(Status::pass), report.count(Status::fail),
+                     report.count(Status::skip));
 }
 
 }  // namespace conformance

@@ -69,7 +69,9 @@ class EmulatorRuntime final : public Runtime {
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     synchronize();
+    stream_.capturing = true;
     enqueue();
+    stream_.capturing = false;
     return std::make_unique<RecordedGraph>(std::exchange(stream_.pending, {}));
   }
 

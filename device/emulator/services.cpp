@@ -71,6 +71,16 @@ void memset_async(void* address, int byte, std::size_t bytes, void* stream) {
   launch(&request);
 }
 
+int read_back(void* to, const void* from, std::size_t bytes, void* stream) {
+  Stream& own = Stream::instance();
+  if (stream == &own && own.capturing) return 0;
+  if (stream == &own) {
+    for (std::function<void()>& work : std::exchange(own.pending, {})) submit(nullptr, std::move(work));
+  }
+  std::memcpy(to, from, bytes);
+  return 1;
+}
+
 struct sigaction earlier_handler;
 
 const char* access_of([[maybe_unused]] const void* context) {
@@ -115,7 +125,8 @@ const ConformanceEmulator& services() {
             DeviceFault::Kind::misaligned,
             [&] { return "misaligned access of " + std::to_string(alignment) + " bytes"; }, address);
       },
-      [] { machine.abort_launch(DeviceFault::Kind::other, [&] { return "the kernel trapped"; }); }};
+      [] { machine.abort_launch(DeviceFault::Kind::other, [&] { return "the kernel trapped"; }); },
+      read_back};
   return table;
 }
 

@@ -20,6 +20,7 @@ struct Stream {
   static Stream& instance();
 
   Work pending;
+  bool capturing = false;
   Conditions conditions;
   /// Met by work on another stream, and reported at the next synchronisation as CUDA would.
   std::optional<DeviceFault> fault;

@@ -12,6 +12,34 @@ __host__ __device__ constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t
   return (a + b - 1) / b;
 }
 
+/// For a kernel with a thread per item, which calls `await_predecessor`.
+inline LaunchShape flat_launch(std::int64_t items, void* stream) {
+  const unsigned threads = items > 4096 ? 256 : 32;
+  if (ceil_div(items, threads) > int32_limit) throw Unsupported("the tensors are too large for one grid");
+  return {.grid = static_cast<unsigned>(ceil_div(items, threads)),
+          .block = threads,
+          .stream = stream,
+          .early_start = true};
+}
+
+__device__ __forceinline__ std::int64_t flat_index() {
+  return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+template <class Number>
+__host__ __device__ constexpr Number lesser(Number a, Number b) {
+  return b < a ? b : a;
+}
+
+/// A pack from an address that may be aligned to one element only.
+template <int N, bool Aligned, class T>
+__device__ __forceinline__ Pack<T, N> load_any(const T* from) {
+  Pack<T, N> pack;
+  CONFORMANCE_UNROLL
+  for (int i = 0; i < N; i += Aligned ? N : 1) copy_pack<T, Aligned ? N : 1>(pack.items + i, from + i);
+  return pack;
+}
+
 /// Divides any index that is not negative by a multiplication (Granlund and Montgomery, 1994). A GPU's 64-bit
 /// division is a subroutine, and the loads that depend on it would wait.
 class Divisor {

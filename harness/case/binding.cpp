@@ -34,12 +34,25 @@ void check_aliases(const BoundCall& bound) {
   }
 }
 
-Tensor view_of(const NodeInput& input, const Tensor& tensor) {
-  if (input.shape && !input.first && element_count(*input.shape) != tensor.size()) {
-    throw InvalidCase(fmt::format("{} has the shape {} and cannot be seen as {}", input.tensor,
-                                  to_text(tensor.shape), to_text(*input.shape)));
+Tensor view_of(const NodeInput& input, Tensor tensor) {
+  const auto fail = [&](const std::string& wish) {
+    throw InvalidCase(fmt::format("{} has the shape {} and {}", input.tensor, to_text(tensor.shape), wish));
+  };
+  if (input.columns) {
+    const auto [first, count] = *input.columns;
+    if (tensor.rank() == 0 || first > tensor.shape.back() - count) {
+      fail(fmt::format("has no {} columns from column {} on", count, first));
+    }
+    if (!tensor.addresses.empty()) fail("holds addresses, so its columns cannot be copied");
+    tensor = tensor.columns(first, count);
   }
-  return tensor.view(input.shape.value_or(tensor.shape), input.first.value_or(0));
+  const Shape shape = input.shape.value_or(tensor.shape);
+  if (input.first ? *input.first > tensor.size() - element_count(shape)
+                  : element_count(shape) != tensor.size()) {
+    fail("cannot be seen as " + to_text(shape) +
+         (input.first ? fmt::format(" from element {} on", *input.first) : ""));
+  }
+  return tensor.view(shape, input.first.value_or(0));
 }
 
 void add_reachable(BoundCall& bound, const Node& node, const Address& address, const Tensors& scope) {
@@ -98,10 +111,16 @@ BoundCall bind_node(const Node& node, const Tensors& scope) {
     bound.destinations.emplace(output.parameter, output.tensor);
     if (!output.alias.empty()) {
       bound.aliases.emplace(output.parameter, Alias{output.alias, output.alias_offset});
+      call.shared.insert(output.parameter);
     }
   }
   for (const NodeInput& input : node.inputs) {
-    if (bound.updates(input.parameter)) bound.destinations.emplace(input.parameter, input.tensor);
+    if (!bound.updates(input.parameter)) continue;
+    if (input.columns || element_count(call.input(input.parameter).shape) != scope.at(input.tensor).size()) {
+      throw InvalidCase(
+          fmt::format("{} is updated in place, so it cannot be a part of {}", input.parameter, input.tensor));
+    }
+    bound.destinations.emplace(input.parameter, input.tensor);
   }
   try {
     bound.op->validate(call);
@@ -110,6 +129,17 @@ BoundCall bind_node(const Node& node, const Tensors& scope) {
     bound.rejection = rejection.what();
   }
   return bound;
+}
+
+void check_expectation(const BoundCall& bound, bool expects_refusal) {
+  const std::string& op = bound.op->signature().id;
+  if (bound.rejection && !expects_refusal) {
+    throw InvalidCase(fmt::format(
+        "{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"", op, *bound.rejection));
+  }
+  if (expects_refusal && !bound.rejection) {
+    throw InvalidCase(fmt::format("the case expects a refusal, but {} accepts this call", op));
+  }
 }
 
 void check_addresses(const BoundCall& bound) {

@@ -36,6 +36,9 @@ struct InvalidCase : std::runtime_error {
 /// `scope` must hold every tensor that the node reads. Throws InvalidCase.
 BoundCall bind_node(const Node& node, const Tensors& scope);
 
+/// Throws InvalidCase unless the contract agrees with the case on whether the call is refused.
+void check_expectation(const BoundCall& bound, bool expects_refusal);
+
 /// Throws InvalidCase unless every address that a valid call may use lies in a tensor of the case.
 void check_addresses(const BoundCall& bound);
 

@@ -72,9 +72,19 @@ ExpectedValues parse_expected(const Case& item, const ProgramReader& program, co
 }
 
 Comparison parse_comparison(const Json& json, const ProgramReader& first, ProgramReader& second) {
-  json.allow_keys("compare", {"nodes", "tensors"});
-  second.add_nodes(json.at("nodes"));
-  Comparison comparison{second.nodes(), {}};
+  json.allow_keys("compare", {"nodes", "tensors", "outcome", "condition"});
+  Comparison comparison;
+  if (const Json* outcome = json.find("outcome")) {
+    const auto& names = Comparison::outcome_names;
+    comparison.outcome =
+        static_cast<Comparison::Outcome>(choice_of(*outcome, "outcome", {names.begin(), names.end()}));
+  }
+  if (const Json* condition = json.find("condition"))
+    comparison.condition = condition->as_string("condition");
+  const bool rejected = comparison.outcome == Comparison::Outcome::rejected;
+  second.add_nodes(json.at("nodes"), rejected ? Expect::reject : Expect::accept);
+  comparison.nodes = second.nodes();
+  if (rejected) return comparison;
   if (const Json* tensors = json.find("tensors")) {
     for (const Json::Member& name : tensors->as_array("tensors")) {
       comparison.tensors.push_back(name.value.as_string("a tensor's name"));
@@ -114,18 +124,29 @@ ObserverSpec parse_observer(const Case& item, const ProgramReader& program, cons
   return observer;
 }
 
+void move_to_host(std::vector<TensorDefinition>& inputs, const Program& nodes) {
+  for (const Node& node : nodes) {
+    const std::vector<InputParameter>& parameters = find_operator(node.op)->signature().inputs;
+    for (const NodeInput& operand : node.inputs) {
+      if (!std::ranges::find(parameters, operand.parameter, &InputParameter::name)->on_host) continue;
+      const auto input = std::ranges::find(inputs, operand.tensor, &TensorDefinition::name);
+      if (input != inputs.end() && input->memory == Memory::device) input->memory = Memory::host;
+    }
+  }
+}
+
 void read_programs(Case& item) {
   const Json& body = item.body;
   const Json* nodes = body.find("nodes");
   // First, so that a misspelt input is called that, and not a tensor that nothing reads.
   std::optional<Node> shorthand = nodes == nullptr ? std::optional(parse_shorthand_node(body)) : std::nullopt;
   read_inputs(item);
-  ProgramReader program(item, item.expect);
+  ProgramReader program(item);
   if (shorthand) {
-    program.add(std::move(*shorthand), body, true);
+    program.add(std::move(*shorthand), body, item.expect);
   } else if (nodes != nullptr) {
     if (const Json* attrs = body.find("attrs")) attrs->fail("with nodes, attrs belong to each node");
-    program.add_nodes(*nodes);
+    program.add_nodes(*nodes, item.expect);
     if (const Json* outputs = body.find("outputs")) {
       for (const Json::Member& name : outputs->as_array("outputs")) {
         program.written(name.value.as_string("an output"), name.value);
@@ -133,6 +154,7 @@ void read_programs(Case& item) {
     }
   }
   item.nodes = program.nodes();
+  move_to_host(item.inputs, item.nodes);
   item.dtype = program.type_parameter().value_or(item.inputs.empty() ? DType::float32
                                                                      : item.inputs.front().spec.dtype);
 
@@ -146,9 +168,13 @@ void read_programs(Case& item) {
       if (!json.is(Json::Kind::null)) item.expected.push_back(parse_expected(item, program, name, json));
     }
   }
-  ProgramReader second(item, Expect::accept);
+  ProgramReader second(item);
   if (const Json* compare = body.find("compare")) {
     item.comparison = parse_comparison(*compare, program, second);
+    move_to_host(item.inputs, item.comparison->nodes);
+    if (item.comparison->outcome == Comparison::Outcome::rejected && item.steps > 1) {
+      compare->fail("a program that must be refused has no steps");
+    }
   }
   if (const Json* observer = body.find("observer")) item.observer = parse_observer(item, program, *observer);
   for (const TensorDefinition& input : item.inputs) {

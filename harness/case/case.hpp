@@ -25,10 +25,22 @@ struct ExpectedValues {
   std::string result{};
 };
 
-/// A second program over the same inputs, which must give the same bits.
+/// A second program over the same inputs, such as the first after an optimiser's rewrite.
 struct Comparison {
+  enum class Outcome : std::uint8_t {
+    identical,  ///< It gives the same bits.
+    preserves,  ///< The references agree within their bounds.
+    differs,    ///< They do not.
+    rejected,   ///< Its last node must be refused.
+  };
+  static constexpr std::array<std::string_view, 4> outcome_names{"identical", "preserves", "differs",
+                                                                 "rejected"};
+
   Program nodes;
   std::vector<std::string> tensors;
+  Outcome outcome = Outcome::identical;
+  /// What sets this pair apart, for the report's table of fusions.
+  std::string condition{};
 };
 
 /// A host thread that reads each record of a mapped tensor as soon as its sequence word changes.

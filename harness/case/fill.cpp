@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/case/portable_math.hpp"
 #include "reference/number_format.hpp"
 
 namespace conformance {
@@ -51,6 +52,7 @@ class FillReader {
       return listed(bits, kind == "choice");
     }
     if (kind == "segments") return segments(argument);
+    if (kind == "rotary") return rotary(argument);
     if (kind == "bit_patterns") return bit_patterns(argument);
     const Json::Members& ends = pair(argument, kind);
     return is_float(dtype_) ? real_range(kind, ends[0].value, ends[1].value)
@@ -137,6 +139,26 @@ class FillReader {
         first += count;
       }
     };
+  }
+
+  Fill rotary(const Json& table) const {
+    table.allow_keys("a rotary table", {"part", "width", "base"});
+    const std::string& part = table.at("part").as_string("part");
+    const std::int64_t width = table.at("width").as_integer("width");
+    const double base = table.find("base") != nullptr ? table.at("base").as_real("base") : 10000;
+    if (part != "cos" && part != "sin") table.at("part").fail("part must be cos or sin");
+    if (width < 1 || width > 1 << 16) table.at("width").fail("a rotary table's width must be 1 to 65536");
+    if (!(base >= 1 && base < 1e30)) table.at("base").fail("base must be from 1 to 1e30");
+    if (!is_float(dtype_)) table.fail("a rotary table needs a float tensor");
+    std::vector<double> frequencies;
+    for (std::int64_t i = 0; i < width; ++i) {
+      frequencies.push_back(portable_power(base, -static_cast<double>(i) / static_cast<double>(width)));
+    }
+    return of_reals([frequencies, quarter_turns = part == "cos" ? 1 : 0](std::uint64_t, std::uint64_t index) {
+      const std::uint64_t position = index / frequencies.size();
+      return portable_sine(static_cast<double>(position) * frequencies[index % frequencies.size()],
+                           quarter_turns);
+    });
   }
 
   // Wider types get every pattern of their upper 16 bits, and random lower ones.
@@ -242,8 +264,8 @@ std::uint64_t fill_key(std::uint64_t parent, std::string_view name) {
 
 const std::vector<std::string>& fill_keys() {
   static const std::vector<std::string> keys{"uniform", "normal", "log_uniform",  "constant", "choice",
-                                             "cycle",   "ramp",   "bit_patterns", "segments", "every",
-                                             "period",  "sign",   "sweep"};
+                                             "cycle",   "ramp",   "bit_patterns", "segments", "rotary",
+                                             "every",   "period", "sign",         "sweep"};
   return keys;
 }
 

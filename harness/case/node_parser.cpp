@@ -70,6 +70,24 @@ std::optional<Shape> stated_shape(const Json& operand) {
   return shape != nullptr ? std::optional(parse_shape(*shape)) : std::nullopt;
 }
 
+std::int64_t position_of(const Json& value, const char* what) {
+  const std::int64_t position = value.as_integer(what);
+  if (position < 0) value.fail(fmt::format("{} cannot be {}", what, position));
+  return position;
+}
+
+NodeInput parse_input(const std::string& parameter, const Json& operand) {
+  operand.allow_keys("a node's input", {"tensor", "shape", "offset", "columns"});
+  NodeInput input{parameter, tensor_name(parameter, operand), stated_shape(operand)};
+  if (const Json* offset = operand.find("offset")) input.first = position_of(*offset, "offset");
+  if (const Json* columns = operand.find("columns")) {
+    const Json::Members& range = columns->as_array("columns");
+    if (range.size() != 2) columns->fail("columns takes [first, count]");
+    input.columns = {position_of(range[0].value, "a column"), position_of(range[1].value, "a count")};
+  }
+  return input;
+}
+
 NodeOutput parse_output(const std::string& parameter, const Json& operand, const Node& node) {
   operand.allow_keys("an output", {"tensor", "dtype", "shape", "alias", "offset"});
   NodeOutput output{parameter, tensor_name(parameter, operand), std::nullopt, stated_shape(operand)};
@@ -140,8 +158,7 @@ Node parse_node(const Json& json, std::size_t position) {
             name != nullptr ? name->as_string("name") : fmt::format("{}:{}", position, signature.id)};
   for (const auto& [parameter, operand] : operands_of(json.at("inputs"), "inputs")) {
     parameter_named(signature.inputs, parameter, operand, "input", signature.id);
-    operand.allow_keys("a node's input", {"tensor", "shape"});
-    node.inputs.push_back({parameter, tensor_name(parameter, operand), stated_shape(operand)});
+    node.inputs.push_back(parse_input(parameter, operand));
   }
   add_outputs(node, json.find("outputs"), signature);
   return node;

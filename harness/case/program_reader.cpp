@@ -9,11 +9,11 @@
 
 namespace conformance {
 
-ProgramReader::ProgramReader(const Case& item, Expect expect) : case_(item), expect_(expect) {
+ProgramReader::ProgramReader(const Case& item) : case_(item) {
   item.begin_step(0, item.generate_inputs(0), 0, scope_);
 }
 
-void ProgramReader::add_nodes(const Json& nodes) {
+void ProgramReader::add_nodes(const Json& nodes, Expect of_last) {
   const Json::Members& entries = nodes.as_array("nodes");
   if (entries.empty() || entries.size() > max_nodes) {
     nodes.fail(fmt::format("nodes must list 1 to {} nodes", max_nodes));
@@ -23,11 +23,11 @@ void ProgramReader::add_nodes(const Json& nodes) {
     if (std::ranges::count(nodes_, node.label, &Node::label) > 0) {
       entry.value.fail("two nodes have this name");
     }
-    add(std::move(node), entry.value, &entry == &entries.back());
+    add(std::move(node), entry.value, &entry == &entries.back() ? of_last : Expect::accept);
   }
 }
 
-void ProgramReader::add(Node node, const Json& place, bool is_last) {
+void ProgramReader::add(Node node, const Json& place, Expect expect) {
   for (const NodeInput& input : node.inputs) {
     if (!scope_.contains(input.tensor)) place.fail(unknown_name("tensor", input.tensor, keys_of(scope_)));
     read_.insert(input.tensor);
@@ -35,7 +35,7 @@ void ProgramReader::add(Node node, const Json& place, bool is_last) {
   BoundCall bound;
   try {
     bound = bind_node(node, scope_);
-    check_expectation(bound, place, is_last);
+    check_expectation(bound, expect == Expect::reject);
     // What earlier nodes write is not known yet. Such calls are checked again before they run.
     const auto is_known = [](const auto& input) { return input.second.source != nullptr; };
     if (!bound.rejection && std::ranges::all_of(bound.call.inputs, is_known)) check_addresses(bound);
@@ -61,18 +61,6 @@ void ProgramReader::add(Node node, const Json& place, bool is_last) {
   }
   publish(bound, results, scope_);
   nodes_.push_back(std::move(node));
-}
-
-void ProgramReader::check_expectation(const BoundCall& bound, const Json& place, bool is_last) const {
-  const std::string& op = bound.op->signature().id;
-  const bool must_reject = is_last && expect_ == Expect::reject;
-  if (bound.rejection && !must_reject) {
-    place.fail(fmt::format("{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"", op,
-                           *bound.rejection));
-  }
-  if (must_reject && !bound.rejection) {
-    place.fail(fmt::format("the case expects a refusal, but {} accepts this call", op));
-  }
 }
 
 const TensorSpec& ProgramReader::written(const std::string& tensor, const Json& place) const {

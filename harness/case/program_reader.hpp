@@ -18,10 +18,10 @@ class ProgramReader {
   };
 
   /// `item` has its inputs and steps already.
-  ProgramReader(const Case& item, Expect expect);
+  explicit ProgramReader(const Case& item);
 
-  void add_nodes(const Json& nodes);
-  void add(Node node, const Json& place, bool is_last);
+  void add_nodes(const Json& nodes, Expect of_last);
+  void add(Node node, const Json& place, Expect expect);
 
   const Program& nodes() const { return nodes_; }
   /// What T stands for in the case's own operator, if it has one.
@@ -32,10 +32,7 @@ class ProgramReader {
   const TensorSpec& written(const std::string& tensor, const Json& place) const;
 
  private:
-  void check_expectation(const BoundCall& bound, const Json& place, bool is_last) const;
-
   const Case& case_;
-  Expect expect_;
   Program nodes_;
   Tensors scope_;
   std::set<std::string> read_;

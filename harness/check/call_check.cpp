@@ -85,6 +85,7 @@ bool check_answer(const CallContext& context, Rig& rig, const Answer& answer, Ex
     context.findings.pass("acceptance", "accepted");
     return true;
   }
+  if (expect == Expect::accept && context.op().may_be_refused(context.call())) expect = Expect::may_reject;
   if (expect == Expect::accept ||
       (expect == Expect::may_reject && context.promises(CONFORMANCE_PROMISE_NO_OPTIONAL_REFUSAL))) {
     const bool unsupported = answer.status == CONFORMANCE_UNSUPPORTED;

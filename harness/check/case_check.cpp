@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/check/call_check.hpp"
-#include "harness/check/identity.hpp"
+#include "harness/check/comparison.hpp"
 #include "harness/check/observer.hpp"
 
 namespace conformance {
@@ -34,6 +34,10 @@ class CaseCheck {
       session_.faulted = true;
       findings_.fail("crash", fmt::format("{}, after {}", fault.what(), session_.heartbeat.activity));
     }
+    if (case_.comparison && !not_compared_.empty()) {
+      findings_.enter("");
+      findings_.record(not_compared(*case_.comparison, not_compared_));
+    }
     if (findings_.any_failed()) result.status = Status::fail;
     if (judged_ && tightest_ && result.status != Status::skip) result.precision = name_of(*tightest_);
     result.checks = findings_.checks();
@@ -50,8 +54,8 @@ class CaseCheck {
   void run_programs() {
     Tensors inputs = case_.generate_inputs(session_.options.seed);
     session_.memory.make_resident(inputs);
-    const std::optional<Tensors> first = run_program(case_.nodes, inputs, true);
-    if (!first) return;
+    const std::optional<ProgramRun> first = run_program(case_.nodes, inputs, case_.expect, true);
+    if (!first || first->refused) return;
     if (case_.comparison) compare(*case_.comparison, inputs, *first);
     findings_.enter("");
     if (case_.observer && !findings_.any_failed()) {
@@ -59,45 +63,48 @@ class CaseCheck {
     }
   }
 
-  /// The tensors that it leaves, unless it was refused or went wrong.
-  std::optional<Tensors> run_program(const Program& nodes, const Tensors& inputs, bool is_main) {
-    Tensors scope;
+  /// Empty if it went wrong.
+  std::optional<ProgramRun> run_program(const Program& nodes, const Tensors& inputs, Expect of_last,
+                                        bool is_main) {
+    ProgramRun run;
     for (std::int64_t step = 0; step < case_.steps; ++step) {
-      case_.begin_step(step, inputs, session_.options.seed, scope);
-      session_.memory.make_resident(scope);
+      case_.begin_step(step, inputs, session_.options.seed, run.scope);
+      session_.memory.make_resident(run.scope);
       for (std::size_t i = 0; i < nodes.size(); ++i) {
         findings_.enter((is_main ? "" : "compare/") + nodes[i].label,
                         case_.steps > 1 ? std::optional(step) : std::nullopt);
-        const BoundCall bound = bind_node(nodes[i], scope);
+        const Expect expect = i + 1 == nodes.size() ? of_last : Expect::accept;
+        BoundCall bound = bind_node(nodes[i], run.scope);
+        session_.memory.make_resident(bound.call.inputs);
+        check_expectation(bound, expect == Expect::reject);
         if (!bound.rejection) check_addresses(bound);
         if (is_main && step + 1 == case_.steps) check_expected(i, bound);
-        const Expect expect = is_main && i + 1 == nodes.size() ? case_.expect : Expect::accept;
         const std::optional<CheckedCall> checked =
             check_call({session_, findings_, *session_.implementation.find(nodes[i].op), bound}, expect);
         if (checked) note(checked->judgement);
         // Later nodes would only be shown wrong inputs.
-        if (!checked || findings_.any_failed()) return std::nullopt;
-        publish(bound, checked->results, scope);
+        if (findings_.any_failed()) return std::nullopt;
+        run.refused = !checked;
+        if (run.refused) return run;
+        publish(bound, checked->results, run.scope);
+        if (case_.comparison) run.note_writer(bound);
       }
     }
-    return scope;
+    return run;
   }
 
-  void compare(const Comparison& comparison, const Tensors& inputs, const Tensors& first) {
-    findings_.enter("");
+  void compare(const Comparison& comparison, const Tensors& inputs, const ProgramRun& first) {
     if (const Node* node = first_lacking(comparison.nodes)) {
-      return findings_.not_checked("compare", "the implementation lacks " + node->op);
+      not_compared_ = "the implementation lacks " + node->op;
+      return;
     }
-    const std::optional<Tensors> second = run_program(comparison.nodes, inputs, false);
-    if (!second) return;
-    Tensors compared;
-    for (const std::string& name : comparison.tensors) compared.emplace(name, first.at(name));
-    const Identity identity = compare_bits(session_, compared, *second);
+    const bool rejected = comparison.outcome == Comparison::Outcome::rejected;
+    const std::optional<ProgramRun> second =
+        run_program(comparison.nodes, inputs, rejected ? Expect::reject : Expect::accept, false);
+    if (!second || (second->refused && !rejected)) return;
     findings_.enter("");
-    findings_.record({.name = "compare",
-                      .status = identity.differing == 0 ? Status::pass : Status::fail,
-                      .message = "the two programs: " + describe(identity),
-                      .identity = identity});
+    findings_.record(compare_programs(session_, comparison, first, *second));
+    not_compared_.clear();
   }
 
   void check_expected(std::size_t node, const BoundCall& bound) {
@@ -131,6 +138,7 @@ class CaseCheck {
   Session& session_;
   const Case& case_;
   Findings findings_;
+  std::string not_compared_ = "a program stopped early";
   bool judged_ = false;
   std::optional<Grade> tightest_ = Grade::strict;
   bool zeros_pass_ = true;

@@ -39,6 +39,17 @@ bool same_bytes_on_device(Runtime& runtime, const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+Difference difference_at(const std::string& name, const Tensor& a, const Tensor& b, std::int64_t index) {
+  const std::uint64_t x = a.bits_at(index);
+  const std::uint64_t y = b.bits_at(index);
+  return {name,
+          unflatten(index, a.shape),
+          element_text(a.dtype, x),
+          bits_text(a.dtype, x),
+          element_text(a.dtype, y),
+          bits_text(a.dtype, y)};
+}
+
 Identity compare_bits(Session& session, const Tensors& first, const Tensors& second) {
   constexpr std::int64_t piece = 1 << 19;
   Identity identity;
@@ -60,10 +71,7 @@ Identity compare_bits(Session& session, const Tensors& first, const Tensors& sec
     });
     identity.differing += total.count;
     if (total.count == 0 || identity.difference) continue;
-    const std::uint64_t x = a.bits_at(total.first);
-    const std::uint64_t y = b.bits_at(total.first);
-    identity.difference = {entry.first,           unflatten(total.first, a.shape), element_text(a.dtype, x),
-                           bits_text(a.dtype, x), element_text(a.dtype, y),        bits_text(a.dtype, y)};
+    identity.difference = difference_at(entry.first, a, b, total.first);
   }
   return identity;
 }

@@ -9,6 +9,8 @@ namespace conformance {
 /// order.
 Identity compare_bits(Session& session, const Tensors& first, const Tensors& second);
 
+Difference difference_at(const std::string& name, const Tensor& a, const Tensor& b, std::int64_t index);
+
 /// Such as "12 of 4096 elements (0.29%) differ".
 std::string describe(const Identity& identity);
 

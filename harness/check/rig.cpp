@@ -138,6 +138,23 @@ Answer Rig::deliver(const Trial& trial) {
   return answer;
 }
 
+/// With NaN, so that runs compare equal there and a later node that reads those elements shows it.
+void Rig::blank_unspecified() const {
+  if (bound_.rejection) return;
+  std::vector<Span> spans;
+  for (const auto& [name, spec] : bound_.call.outputs) {
+    const std::size_t size = size_of(spec.dtype);
+    for (const ElementRange& range : bound_.op->unspecified(bound_.call, name)) {
+      spans.push_back({slot(name).data + static_cast<std::size_t>(range.first) * size,
+                       static_cast<std::size_t>(range.count) * size, nullptr,
+                       static_cast<std::uint8_t>(Poison::nan)});
+    }
+  }
+  if (spans.empty()) return;
+  write(spans, false);
+  session_.runtime().synchronize();
+}
+
 Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
   arrange(trial);
   Outcome outcome;
@@ -150,6 +167,7 @@ Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
     record_fault(trial, fault);
     throw CaseEnded{};
   }
+  if (outcome.answer.ok()) blank_unspecified();
   outcome.differs = inspect(trial, outcome.answer, baseline);
   return outcome;
 }

@@ -63,6 +63,7 @@ class Rig {
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
   Answer call();
   Answer deliver(const Trial& trial);
+  void blank_unspecified() const;
   bool inspect(const Trial& trial, const Answer& answer, const Tensors& baseline);
   void record_fault(const Trial& trial, const DeviceFault& fault);
 

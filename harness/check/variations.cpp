@@ -74,8 +74,8 @@ void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensor
 void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline,
                     const OutputParameter& output, const std::string& input) {
   const Call& call = context.call();
-  if (!context.bound.aliases.empty() || !call.wants(output.name) || !call.has(input) ||
-      call.input(input).memory != Memory::device ||
+  if (!context.bound.aliases.empty() || output.keeps_input_when_shared || !call.wants(output.name) ||
+      !call.has(input) || call.input(input).memory != Memory::device ||
       call.input(input).spec() != call.outputs.at(output.name)) {
     return;
   }
@@ -161,7 +161,7 @@ void check_rows_alone(const CallContext& context, const Tensors& baseline) {
   const RowSplit split = context.op().rows(context.call());
   if (split.rows < 2) return;
   for (const std::int64_t row : std::set<std::int64_t>{0, split.rows / 2, split.rows - 1}) {
-    BoundCall alone{context.bound.op, split.slice(context.call(), row, 1)};
+    BoundCall alone{context.bound.op, split.slice(context.call(), row, 1), context.bound.aliases};
     Tensors in_batch = split.slice(baseline, row, 1);
     context.session.memory.make_resident(alone.call.inputs);
     context.session.memory.make_resident(in_batch);

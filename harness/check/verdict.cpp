@@ -27,6 +27,10 @@ class Allowed {
     if (is_nan_ || format_.is_nan(bits)) return is_nan_ && format_.is_nan(bits);
     return format_.order(bits) >= first_ && format_.order(bits) <= last_;
   }
+  bool meets(const Allowed& other) const {
+    return is_nan_ || other.is_nan_ ? is_nan_ && other.is_nan_
+                                    : first_ <= other.last_ && other.first_ <= last_;
+  }
   bool holds_a_zero() const { return !is_nan_ && first_ <= 0 && last_ >= -1; }
 
   /// Steps to the nearer end. A NaN on one side only is further than any number.
@@ -80,6 +84,22 @@ void Tally::add(const Tally& other) {
     worst_score = other.worst_score;
     worst_position = other.worst_position;
   }
+}
+
+bool can_agree(const Expectation& a, const Expectation& b, DType dtype, std::int64_t index) {
+  const FloatFormat format(dtype);
+  const auto outcomes = [&](const Expectation& of) {
+    return std::array{of.bounds[index], (of.alternative ? *of.alternative : of.bounds)[index]};
+  };
+  for (const Bound first : outcomes(a)) {
+    for (const Bound second : outcomes(b)) {
+      if (first.is_unconstrained() || second.is_unconstrained() ||
+          Allowed(format, first, ZeroSign::free).meets({format, second, ZeroSign::free})) {
+        return true;
+      }
+    }
+  }
+  return false;
 }
 
 Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed) {

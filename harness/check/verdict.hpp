@@ -20,6 +20,9 @@ struct Tally {
   void add(const Tally& other);
 };
 
+/// Whether some value of the element would pass both.
+bool can_agree(const Expectation& a, const Expectation& b, DType dtype, std::int64_t index);
+
 /// Its worst element is the first that differs.
 Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed);
 Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed);

@@ -57,6 +57,7 @@ Tensors Workload::place(Tensors inputs) {
 }
 
 Tensor Workload::buffer_for(const BoundCall& bound, const Node& node, const NodeOutput& output) {
+  if (!output.alias.empty()) return bound.call.input(output.alias);
   const auto input = std::ranges::find(node.inputs, output.tensor, &NodeInput::tensor);
   if (input == node.inputs.end()) return allocate(bound.call.outputs.at(output.parameter));
   const OutputParameter& parameter =
@@ -69,6 +70,9 @@ Tensor Workload::buffer_for(const BoundCall& bound, const Node& node, const Node
 }
 
 void Workload::add(const Node& node, Tensors& scope, bool unfused) {
+  if (std::ranges::any_of(node.inputs, [](const NodeInput& input) { return input.columns.has_value(); })) {
+    throw InvalidCase("a graph has no place for a copy of columns");
+  }
   const BoundCall bound = bind_node(node, scope);
   if (bound.rejection) throw InvalidCase("a graph cannot hold a refusal: " + *bound.rejection);
   for (const Chain& chain : unfused ? bound.op->chains(bound.call) : std::vector<Chain>()) {

@@ -49,6 +49,8 @@ typedef struct ConformanceEmulator {
   /* These two end the launch and do not return. */
   void (*misaligned)(const void* address, size_t alignment);
   void (*trap)(void);
+  /* Waits for the stream, then copies to the host. Returns 0, having done neither, during a capture. */
+  int (*read_back)(void* to, const void* from, size_t bytes, void* stream);
 } ConformanceEmulator;
 
 #ifdef __cplusplus

@@ -63,6 +63,16 @@ function drawOperators() {
     "Correctly rounded", "Differs from float32 chain", "Differs from exported chain"], rows));
 }
 
+function drawFusions() {
+  const rows = report.cases.flatMap((item) => item.checks.filter((check) => check.fusion).map((check) => {
+    const first = check.identity?.difference;
+    return [check.fusion.condition, check.fusion.expected, make("span", check.status, check.fusion.observed),
+      first ? `${place(first.tensor, first.index)}: ${first.first} against ${first.second}` : "–", make("span", "id", item.id)];
+  }));
+  byId("fusions").hidden = rows.length === 0;
+  byId("fusions").append(table(["Condition", "Expected", "Observed", "First differing element", "Case"], rows));
+}
+
 function evidence(check) {
   const pairs = [];
   const { errors, identity } = check;
@@ -131,6 +141,7 @@ function filterCases() {
 
 drawVerdict();
 drawOperators();
+drawFusions();
 byId("status").append(...Object.keys(report.summary).map((status) => make("option", "", status)));
 byId("filters").addEventListener("input", filterCases);
 byId("filters").addEventListener("submit", (event) => event.preventDefault());

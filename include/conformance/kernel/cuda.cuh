@@ -56,6 +56,17 @@ inline void memset_async(void* address, int byte, std::size_t bytes, void* strea
   throw_on_error(cudaMemsetAsync(address, byte, bytes, static_cast<cudaStream_t>(stream)));
 }
 
+/// Waits for the stream, then copies to the host. Returns false, having done neither, during a capture.
+inline bool read_back(void* to, const void* from, std::size_t bytes, void* stream) {
+  auto* const own = static_cast<cudaStream_t>(stream);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  throw_on_error(cudaStreamIsCapturing(own, &capture));
+  if (capture != cudaStreamCaptureStatusNone) return false;
+  throw_on_error(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own));
+  throw_on_error(cudaStreamSynchronize(own));
+  return true;
+}
+
 /// See `LaunchShape::early_start`. Arguments are addresses worth computing before the wait rather than after.
 template <class... T>
 __device__ __forceinline__ void await_predecessor([[maybe_unused]] const T*... addresses) {

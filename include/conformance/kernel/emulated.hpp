@@ -54,6 +54,10 @@ inline void memset_async(void* address, int byte, std::size_t bytes, void* strea
   emulator_services->memset_async(address, byte, bytes, stream);
 }
 
+inline bool read_back(void* to, const void* from, std::size_t bytes, void* stream) {
+  return emulator_services->read_back(to, from, bytes, stream) != 0;
+}
+
 template <class... T>
 void await_predecessor(const T*... /*addresses*/) {}
 
