@@ -111,8 +111,9 @@ class AttentionBlock {
       prefetch(values + lesser(first + slice, count - 1) * width_ + column - std::int64_t{slice} * 8);
       CONFORMANCE_UNROLL
       for (int q = 0; q < queries; ++q) {
-        if (q >= query_count_) continue;
-        const Pack<float, 8> query = load_pack<8>(own_queries + q * width_ + column);
+        // Surplus queries repeat the last, since a branch here would have every key converted eight times.
+        const Pack<float, 8> query =
+            load_pack<8>(own_queries + lesser(q, query_count_ - 1) * width_ + column);
         CONFORMANCE_UNROLL
         for (int k = 0; k < depth; ++k) {
           CONFORMANCE_UNROLL
@@ -168,33 +169,35 @@ class AttentionBlock {
     const int pack_lanes = static_cast<int>(lesser<std::int64_t>(width_ / 8, layout_.threads));
     const int key_lanes = lesser(layout_.threads / pack_lanes, (count + depth - 1) / depth);
     const int key_lane = static_cast<int>(threadIdx.x) / pack_lanes;
-    int seen[queries];
-    CONFORMANCE_UNROLL
-    for (int q = 0; q < queries; ++q)
-      seen[q] = q < query_count_ ? lesser(visible()[q] - first_key, count) : 0;
+    const int seen_by_all = lesser(visible()[0] - first_key, count);
 
     for (std::int64_t first_column = 0; first_column < width_; first_column += std::int64_t{pack_lanes} * 8) {
       const std::int64_t column = first_column + std::int64_t{threadIdx.x % pack_lanes} * 8;
       const bool active = key_lane < key_lanes && column < width_;
       float sums[queries][8] = {};
-      for (int first = key_lane * depth; active && first < count; first += key_lanes * depth) {
+      const auto add = [&](int key, const Pack<T, 8>& value, bool masked) {
+        const Pack<float, queries> weights =
+            load_pack<queries>(shared_ + (layout_.weights() + key * queries));
+        CONFORMANCE_UNROLL
+        for (int q = 0; q < queries; ++q) {
+          // Skipped, since a weight of zero would let a later token's NaN through.
+          if (masked && first_key + key >= visible()[q]) continue;
+          CONFORMANCE_UNROLL
+          for (int i = 0; i < 8; ++i) sums[q][i] += weights[q] * value[i];
+        }
+      };
+      int key = active ? key_lane : count;
+      for (; key + (depth - 1) * key_lanes < seen_by_all; key += depth * key_lanes) {
         Pack<T, 8> value[depth];
         CONFORMANCE_UNROLL
         for (int k = 0; k < depth; ++k)
-          value[k] = load_any<8, Aligned>(values + lesser(first + k, count - 1) * width_ + column);
+          value[k] = load_any<8, Aligned>(values + (key + k * key_lanes) * width_ + column);
         CONFORMANCE_UNROLL
-        for (int k = 0; k < depth; ++k) {
-          const Pack<float, queries> weights =
-              load_pack<queries>(shared_ + (layout_.weights() + (first + k) * queries));
-          CONFORMANCE_UNROLL
-          for (int q = 0; q < queries; ++q) {
-            // Skipped, since a weight of zero would let a later token's NaN through.
-            if (first + k >= seen[q]) continue;
-            CONFORMANCE_UNROLL
-            for (int i = 0; i < 8; ++i) sums[q][i] += weights[q] * value[k][i];
-          }
-        }
+        for (int k = 0; k < depth; ++k) add(key + k * key_lanes, value[k], false);
       }
+      CONFORMANCE_KEEP_LOOP
+      for (; key < count; key += key_lanes)
+        add(key, load_any<8, Aligned>(values + key * width_ + column), true);
       // The scores' space holds half of these at a time.
       CONFORMANCE_UNROLL
       for (int half = 0; half < queries; half += queries / 2) {

@@ -8,9 +8,12 @@ namespace conformance::inline CONFORMANCE_BUILD {
 
 template <class T>
 struct NewTokens {
-  // Queries, keys and values, with the elements from one token to the next.
-  const T* first[3];
-  std::int64_t pitch[3];
+  const T* query;
+  const T* key;
+  const T* value;
+  // Elements from one token to the next.
+  std::int64_t query_pitch;
+  std::int64_t kv_pitch;
   const std::int32_t* last_rows;
   const std::int64_t* ids;
   Rotation<T> rotation;
@@ -34,7 +37,9 @@ __global__ void __launch_bounds__(256) append_kernel(const GqaShape shape, const
   if (row >= shape.batch) return;
 
   const auto columns = fresh.rotation.template columns_of<Width>(pair);
-  const T* source = fresh.first[kind] + token * fresh.pitch[kind] + head * shape.head_size;
+  const T* source = (kind == 0 ? fresh.query + token * fresh.query_pitch
+                               : (kind == 1 ? fresh.key : fresh.value) + token * fresh.kv_pitch) +
+                    head * shape.head_size;
   Pack<T, Width> first = load_pack<Width>(source + columns.first);
   Pack<T, Width> second = load_pack<Width>(source + columns.second);
   const std::int64_t past = shape.past_length(fresh.last_rows[row]);

@@ -49,8 +49,11 @@ void build_present(const CallView& call, const GqaShape& shape) {
   const T* key = packed ? query.data<T>() + shape.heads * shape.head_size : call.input("key").data<T>();
   const T* value = packed ? key + kv_width : call.input("value").data<T>();
   const std::int64_t kv_pitch = packed ? query.extent(2) : kv_width;
-  NewTokens<T> fresh{{query.data<T>(), key, value},
-                     {query.extent(2), kv_pitch, kv_pitch},
+  NewTokens<T> fresh{query.data<T>(),
+                     key,
+                     value,
+                     query.extent(2),
+                     kv_pitch,
                      last_rows,
                      nullptr,
                      {},
