@@ -83,6 +83,13 @@ Bounded Bounded::under(const Arithmetic& other) const {
   return copy;
 }
 
+Bounded zeros(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns) {
+  Bounded result(arithmetic, rows, columns);
+  result.value = 0;
+  result.radius = 0;
+  return result;
+}
+
 Bounded as_operand(Bounded stored) {
   if (stored.rules.grade() == Grade::strict) return stored;
   stored.radius = stored.radius.max((stored.value.abs() < 0x1p-126).select(stored.value.abs(), 0.0));

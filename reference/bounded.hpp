@@ -37,6 +37,7 @@ struct Bounded {
   Array radius;
 };
 
+Bounded zeros(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns);
 /// Stored values as arithmetic reads them, which may flush subnormals.
 Bounded as_operand(Bounded stored);
 

@@ -90,6 +90,8 @@ class Operator {
   virtual void evaluate(const Call& call, Evaluation& evaluation) const = 0;
   virtual RowSplit rows(const Call& /*call*/) const { return {}; }
   virtual std::vector<Chain> chains(const Call& /*call*/) const { return {}; }
+  /// False where this call's attributes rule out what `in_place_over` allows.
+  virtual bool allows_in_place(const Call& /*call*/) const { return true; }
   /// Whether the contract allows a refusal as well as the right answer.
   virtual bool may_be_refused(const Call& /*call*/) const { return false; }
   /// The elements of an output that the contract leaves open. They need not be written, or be repeatable.

@@ -26,7 +26,8 @@ void check_aliases(const BoundCall& bound) {
     const auto alias = bound.aliases.find(parameter.name);
     if (alias == bound.aliases.end()) continue;
     const auto& [input, offset] = alias->second;
-    if (offset != 0 || std::ranges::count(parameter.in_place_over, input) == 0 ||
+    if (offset != 0 || !bound.op->allows_in_place(bound.call) ||
+        std::ranges::count(parameter.in_place_over, input) == 0 ||
         bound.call.input(input).spec() != bound.call.outputs.at(parameter.name)) {
       throw Rejection(
           fmt::format("{} overlaps {} in a way that the contract does not allow", parameter.name, input));

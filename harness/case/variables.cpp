@@ -107,7 +107,7 @@ Json Variables::substitute(const Json& value) {
     if (text.starts_with('$') && std::all_of(text.begin() + 1, text.end(), is_path_character)) {
       return value_of(text.substr(1), value);
     }
-    const bool arithmetic = text.find_first_not_of("0123456789+-*/( ") == text.find('$');
+    const bool arithmetic = text.find_first_not_of("0123456789+-*/() ") == text.find('$');
     return arithmetic ? Json::integer(Expression(value, *this).evaluate(), value.line()) : value;
   }
   Json::Members members = value.members();

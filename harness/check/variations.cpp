@@ -74,8 +74,9 @@ void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensor
 void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline,
                     const OutputParameter& output, const std::string& input) {
   const Call& call = context.call();
-  if (!context.bound.aliases.empty() || output.keeps_input_when_shared || !call.wants(output.name) ||
-      !call.has(input) || call.input(input).memory != Memory::device ||
+  if (!context.bound.aliases.empty() || output.keeps_input_when_shared ||
+      !context.op().allows_in_place(call) || !call.wants(output.name) || !call.has(input) ||
+      call.input(input).memory != Memory::device ||
       call.input(input).spec() != call.outputs.at(output.name)) {
     return;
   }

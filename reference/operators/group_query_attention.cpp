@@ -161,9 +161,7 @@ class GroupQueryAttention final : public Operator {
   static Bounded present(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
                          const std::string& kind, const Bounded& fresh) {
     const std::int64_t width = layout.head_size;
-    Bounded cache(evaluation.rules(), layout.batch * layout.kv_heads * layout.present_rows(), width);
-    cache.value = 0;
-    cache.radius = 0;
+    Bounded cache = zeros(evaluation.rules(), layout.batch * layout.kv_heads * layout.present_rows(), width);
     for (std::int64_t plane = 0; plane < layout.batch * layout.kv_heads; ++plane) {
       const std::int64_t row = plane / layout.kv_heads;
       const std::int64_t start = plane * layout.present_rows();

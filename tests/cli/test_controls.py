@@ -55,9 +55,7 @@ def test_unpromised_identity_is_reported_and_not_failed(run):
     assert result.code == 0, result.out
     checks = [check for case in result.report["cases"] for check in case["checks"]]
     assert any(check["name"] == "row_alone" and check["identity"]["differing"] > 0 for check in checks)
-    assert {
-        check["status"] for check in checks if check["name"] in ("graph_replay", "in_place", "float32_chain")
-    } == {"skip"}
+    assert {check["status"] for check in checks if check["name"] in ("graph_replay", "in_place")} == {"skip"}
 
 
 def test_declared_alignment_is_honoured(run):

@@ -69,7 +69,12 @@ def test_other_bits_within_the_bounds_are_no_difference(run, case_file):
     after = [tripled, {**norm, "inputs": {"X": "C", "scale": "scale"}, "attrs": {"epsilon": 0}}]
     inputs = {"X": tensor(1, 2, 8, 64), "scale": tensor(1, 2, 64), "three": tensor(3, 3)}
     before = [{**norm, "attrs": {"epsilon": 0}}]
-    case = {"name": "scaled", "inputs": inputs, "nodes": before, "compare": {"nodes": after, "outcome": "differs"}}
+    case = {
+        "name": "scaled",
+        "inputs": inputs,
+        "nodes": before,
+        "compare": {"nodes": after, "outcome": "differs"},
+    }
     (check,) = run(case_file(case, op="rms_norm")).failed_checks
     assert check["fusion"]["observed"] == "preserves"
     assert "none beyond both bounds" in check["message"]

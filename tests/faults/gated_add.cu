@@ -134,28 +134,5 @@ ConformanceOperator description() {
 
 const Registration registration(description());
 
-// Just enough of add and mul for gated_add's chain: B is like A, or has one element per row.
-template <class T>
-__global__ void binary_kernel(const T* a, const T* b, T* c, std::int64_t count, std::int64_t per_b,
-                              bool multiply) {
-  const std::int64_t i = global_thread();
-  if (i >= count) return;
-  c[i] = from_float<T>(multiply ? __fmul_rn(to_float(a[i]), to_float(b[i / per_b]))
-                                : __fadd_rn(to_float(a[i]), to_float(b[i / per_b])));
-}
-
-template <bool Multiply>
-void run_binary(const CallView& call) {
-  const TensorView a = call.input("A");
-  if (a.size() == 0) return;
-  dispatch_float(a.dtype(), [&]<class T>(T) {
-    launch(binary_kernel<T>, thread_per_item(a.size(), call.stream()), a.data<T>(), call.input("B").data<T>(),
-           call.output("C").data<T>(), a.size(), a.size() / call.input("B").size(), Multiply);
-  });
-}
-
-const Registration add_registration(describe_operator<run_binary<false>>("add", usual_promises));
-const Registration mul_registration(describe_operator<run_binary<true>>("mul", usual_promises));
-
 }  // namespace
 }  // namespace variants

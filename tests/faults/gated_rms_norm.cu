@@ -103,7 +103,7 @@ void run(const CallView& call) {
 
 const Registration registration(describe_operator<run>("gated_rms_norm", chosen() == "promises_nothing"_v
                                                                              ? 0
-                                                                             : usual_promises));
+                                                                             : promises_of_its_own));
 
 }  // namespace
 }  // namespace variants

@@ -163,11 +163,8 @@ void run(const CallView& call) {
   });
 }
 
-const Registration registration([] {
-  ConformanceOperator op = describe_operator<run>("group_query_attention", usual_promises);
-  op.workspace_bytes = workspace_entry<workspace_bytes>;
-  return op;
-}());
+const Registration registration(
+    with_workspace<workspace_bytes>(describe_operator<run>("group_query_attention", usual_promises)));
 
 }  // namespace
 }  // namespace variants

@@ -37,7 +37,7 @@ void run(const CallView& call) {
   });
 }
 
-const Registration registration(describe_operator<run>("linear_attention_gate", usual_promises));
+const Registration registration(describe_operator<run>("linear_attention_gate", promises_of_its_own));
 
 }  // namespace
 }  // namespace variants

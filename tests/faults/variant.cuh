@@ -35,12 +35,21 @@ inline constexpr std::uint32_t usual_promises =
     CONFORMANCE_PROMISE_BATCH_INVARIANT | CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT |
     CONFORMANCE_PROMISE_IN_PLACE | CONFORMANCE_PROMISE_GRAPH_CAPTURE | CONFORMANCE_PROMISE_MATCHES_UNFUSED;
 
+/// For a fused kernel whose formulas are not those of the primitives here.
+inline constexpr std::uint32_t promises_of_its_own = usual_promises & ~CONFORMANCE_PROMISE_MATCHES_UNFUSED;
+
 struct Registration {
   explicit Registration(const ConformanceOperator& op) : description(op) {
     operators().push_back(&description);
   }
   ConformanceOperator description;
 };
+
+template <std::size_t (*Bytes)(const CallView&)>
+ConformanceOperator with_workspace(ConformanceOperator op) {
+  op.workspace_bytes = workspace_entry<Bytes>;
+  return op;
+}
 
 inline constexpr unsigned block_size = 128;
 

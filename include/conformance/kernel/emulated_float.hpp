@@ -5,6 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
+// Macros, since glibc declares these names for functions that it does not export.
+#define __expf(x) emulated_fast_exp(x)
+#define __logf(x) emulated_fast_log(x)
+
 namespace conformance::inline emulator_build::intrinsics {
 
 struct __half {
@@ -62,6 +66,8 @@ inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 inline float __frcp_rn(float x) { return 1.0F / x; }
 inline float __fdividef(float a, float b) { return a * (1.0F / b); }
+inline float emulated_fast_exp(float x) { return std::exp2(x * 1.44269504F); }
+inline float emulated_fast_log(float x) { return std::log2(x) * 0.693147181F; }
 inline float rsqrtf(float x) { return static_cast<float>(1.0 / std::sqrt(static_cast<double>(x))); }
 
 inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {

@@ -1,0 +1,295 @@
+// A state's columns are independent. A block keeps up to 64 of them in registers for the whole call, eight
+// rows by eight columns to a thread, and sums over the rows through shared memory.
+#include <cmath>
+
+#include "device/kernels/indexing.cuh"
+#include "device/kernels/registry.cuh"
+#include "device/kernels/state_window.cuh"
+
+namespace conformance::inline CONFORMANCE_BUILD {
+namespace {
+
+constexpr int side = 8;
+constexpr int most_threads = 256;
+
+template <class T>
+struct Recurrence {
+  const T *query, *key, *value;
+  const T *decay, *beta;  ///< Null unless the rule uses them.
+  T* output;
+  StateSlots<T> states;
+  std::int64_t tokens;
+  int query_heads, key_heads, value_heads, key_size, value_size;
+  bool decay_per_row, beta_per_head;
+  float scale;
+};
+
+template <class T, bool Vector>
+class StateTile {
+ public:
+  __device__ explicit StateTile(const Recurrence<T>& p)
+      : p_(p),
+        columns_(static_cast<int>(blockDim.x) * side),
+        first_row_(static_cast<int>(threadIdx.y) * side),
+        shared_(dynamic_shared<float>()) {
+    const auto blocks_per_state = static_cast<unsigned>((p.value_size - 1) / columns_ + 1);
+    plane_ = blockIdx.x / blocks_per_state;
+    head_ = static_cast<int>(plane_ % static_cast<unsigned>(p.value_heads));
+    block_column_ = static_cast<int>(blockIdx.x % blocks_per_state) * columns_;
+    first_column_ = block_column_ + static_cast<int>(threadIdx.x) * side;
+  }
+
+  __device__ __forceinline__ void run() {
+    const std::int64_t first_token = plane_ / static_cast<unsigned>(p_.value_heads) * p_.tokens;
+    const std::int64_t key_head = head_ / (p_.value_heads / p_.key_heads);
+    await_predecessor();
+    load_state();
+    CONFORMANCE_KEEP_LOOP
+    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) <= 0; ++slot) {
+      store_state(slot, p_.states.windowed);
+    }
+    CONFORMANCE_KEEP_LOOP
+    for (std::int64_t t = 0; t < p_.tokens; ++t) {
+      const std::int64_t token = first_token + t;
+      const Pack<T, side> key = own_rows(p_.key, token * p_.key_heads + key_head);
+      const Pack<T, side> value =
+          read(p_.value + (token * p_.value_heads + head_) * p_.value_size + first_column_,
+               p_.value_size - first_column_);
+      const Pack<T, side> query = query_of(token, 0);
+      const float beta = p_.beta == nullptr
+                             ? 0.0F
+                             : to_float(p_.beta[p_.beta_per_head ? token * p_.value_heads + head_ : token]);
+      if (p_.decay != nullptr) decay(token * p_.value_heads + head_);
+      update(key, value, beta);
+      if (const std::int64_t slot = p_.states.count - (p_.tokens - t); slot >= 0)
+        store_state(static_cast<int>(slot), false);
+      write_outputs(token, query);
+    }
+  }
+
+ private:
+  /// Zeros from `available` elements on.
+  static __device__ __forceinline__ Pack<T, side> read(const T* from, int available) {
+    if (Vector) return load_pack<side>(from);
+    Pack<T, side> pack{};
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      if (i < available) pack.items[i] = from[i];
+    }
+    return pack;
+  }
+
+  __device__ __forceinline__ Pack<T, side> own_rows(const T* heads, std::int64_t head) const {
+    return read(heads + head * p_.key_size + first_row_, p_.key_size - first_row_);
+  }
+  __device__ __forceinline__ std::int64_t offset_of(int row) const {
+    return (std::int64_t{plane_} * p_.key_size + first_row_ + row) * p_.value_size + first_column_;
+  }
+  __device__ __forceinline__ int columns_in(int row) const {
+    return first_row_ + row < p_.key_size ? p_.value_size - first_column_ : 0;
+  }
+  __device__ __forceinline__ int readers() const {
+    return p_.query_heads > p_.value_heads ? p_.query_heads / p_.value_heads : 1;
+  }
+
+  __device__ __forceinline__ Pack<T, side> query_of(std::int64_t token, int reader) const {
+    const int head = p_.query_heads > p_.value_heads ? head_ * readers() + reader
+                                                     : head_ / (p_.value_heads / p_.query_heads);
+    return own_rows(p_.query, token * p_.query_heads + head);
+  }
+
+  __device__ __forceinline__ void load_state() {
+    if (p_.states.incoming == nullptr) return;
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      const Pack<T, side> row = read(p_.states.incoming + offset_of(i), columns_in(i));
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) state_[i][j] = row[j];
+    }
+  }
+
+  __device__ __forceinline__ void store_state(int slot, bool as_zeros) const {
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      T* to = p_.states.present + slot * p_.states.slot_size + offset_of(i);
+      const Pack<T, side> row = as_zeros ? Pack<T, side>{} : round_pack<T>(state_[i]);
+      if (Vector) store_pack(to, row);
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) {
+        if (!Vector && j < columns_in(i)) to[j] = row.items[j];
+      }
+    }
+  }
+
+  __device__ __forceinline__ void decay(std::int64_t head) {
+    float factors[side];
+    if (p_.decay_per_row) {
+      const Pack<T, side> logarithms = own_rows(p_.decay, head);
+      CONFORMANCE_UNROLL
+      for (int i = 0; i < side; ++i) factors[i] = expf(logarithms[i]);
+    } else {
+      const float factor = expf(to_float(p_.decay[head]));
+      CONFORMANCE_UNROLL
+      for (float& own : factors) own = factor;
+    }
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) state_[i][j] = __fmul_rn(state_[i][j], factors[i]);
+    }
+  }
+
+  /// Calls `use(column, sum)` once for each of the block's columns, with its rows weighted and summed.
+  template <class Use>
+  __device__ __forceinline__ void sum_columns(const Pack<T, side>& weights, Use use) const {
+    float sums[side] = {};
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      if (!Vector && first_row_ + i >= p_.key_size) continue;
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) sums[j] = __fmaf_rn(weights[i], state_[i][j], sums[j]);
+    }
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+    float* const parts = shared_ + columns_;
+    store_pack(parts + std::size_t{thread} * side, round_pack<float>(sums));
+    __syncthreads();
+    CONFORMANCE_KEEP_LOOP
+    for (int column = static_cast<int>(thread); column < columns_;
+         column += static_cast<int>(blockDim.x * blockDim.y)) {
+      float sum = 0;
+      for (unsigned lane = 0; lane < blockDim.y; ++lane)
+        sum = __fadd_rn(sum, parts[lane * columns_ + column]);
+      use(column, sum);
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void update(const Pack<T, side>& key, const Pack<T, side>& value, float beta) {
+    float change[side];
+    CONFORMANCE_UNROLL
+    for (int j = 0; j < side; ++j) change[j] = value[j];
+    if (p_.beta != nullptr) {
+      sum_columns(key, [&](int column, float sum) { shared_[column] = sum; });
+      const Pack<float, side> recalled = load_pack<side>(shared_ + std::size_t{threadIdx.x} * side);
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) change[j] = __fmul_rn(beta, __fsub_rn(change[j], recalled[j]));
+    }
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < side; ++i) {
+      CONFORMANCE_UNROLL
+      for (int j = 0; j < side; ++j) state_[i][j] = __fmaf_rn(key[i], change[j], state_[i][j]);
+    }
+  }
+
+  __device__ __forceinline__ void write_outputs(std::int64_t token, Pack<T, side> query) const {
+    T* output = p_.output + (token * p_.value_heads + head_) * readers() * p_.value_size + block_column_;
+    CONFORMANCE_KEEP_LOOP
+    for (int reader = 0; reader < readers(); ++reader, output += p_.value_size) {
+      if (reader > 0) query = query_of(token, reader);
+      sum_columns(query, [&](int column, float sum) {
+        if (block_column_ + column < p_.value_size) output[column] = from_float<T>(__fmul_rn(sum, p_.scale));
+      });
+    }
+  }
+
+  const Recurrence<T>& p_;
+  int columns_;
+  int first_row_;
+  float* shared_;  ///< A sum for each column, then each thread's part of them.
+  unsigned plane_;
+  int head_;
+  int block_column_;
+  int first_column_;
+  float state_[side][side] = {};
+};
+
+template <class T, bool Vector>
+__global__ void __launch_bounds__(most_threads, Vector ? 2 : 1)
+    recurrence_kernel(const Recurrence<T> problem) {
+  StateTile<T, Vector>(problem).run();
+}
+
+template <class T>
+void launch_recurrence(const Recurrence<T>& p, std::int64_t batch, void* stream) {
+  const std::int64_t row_lanes = ceil_div(p.key_size, side);
+  const std::int64_t packs = ceil_div(p.value_size, side);
+  if (row_lanes > most_threads) throw Unsupported("key heads wider than 2048");
+  std::int64_t column_lanes = std::min<std::int64_t>(8, most_threads / row_lanes);
+  while (packs % column_lanes != 0) --column_lanes;
+  const std::int64_t blocks = batch * p.value_heads * (packs / column_lanes);
+  if (blocks > int32_limit) throw Unsupported("the states are too large for one grid");
+  const bool vector = p.key_size % side == 0 && p.value_size % side == 0 &&
+                      vector_aligned(p.query, p.key, p.value, p.decay_per_row ? p.decay : nullptr,
+                                     p.states.incoming, p.states.present);
+  launch(vector ? recurrence_kernel<T, true> : recurrence_kernel<T, false>,
+         {.grid = static_cast<unsigned>(blocks),
+          .block = dim3(static_cast<unsigned>(column_lanes), static_cast<unsigned>(row_lanes)),
+          .stream = stream,
+          .shared_bytes = static_cast<std::size_t>((row_lanes + 1) * column_lanes * side) * sizeof(float),
+          .early_start = true},
+         p);
+}
+
+void run(const CallView& call) {
+  const TensorView query = call.input("query");
+  const TensorView key = call.input("key");
+  const TensorView value = call.input("value");
+  const TensorView decay = call.optional_input("decay");
+  const TensorView beta = call.optional_input("beta");
+  const std::string_view rule = call.string_attribute("update_rule");
+  const bool gated = rule == "gated" || rule == "gated_delta";
+  const bool delta = rule == "delta" || rule == "gated_delta";
+  const std::int64_t query_heads = call.int_attribute("q_num_heads");
+  const std::int64_t value_heads = call.int_attribute("kv_num_heads");
+  require(gated || delta || rule == "linear", "update_rule must be linear, gated, delta or gated_delta");
+  require(query_heads > 0 && value_heads > 0 && std::max(query_heads, value_heads) <= int32_limit &&
+              (query_heads % value_heads == 0 || value_heads % query_heads == 0),
+          "one of q_num_heads and kv_num_heads must be a positive multiple of the other");
+  require(query.rank() == 3 && key.rank() == 3 && value.rank() == 3, "query, key and value must have rank 3");
+
+  const auto has_width = [&](const TensorView& tensor, std::int64_t width) {
+    return tensor.is(query.dtype(), {query.extent(0), query.extent(1), width});
+  };
+  const std::int64_t key_size = query.extent(2) / query_heads;
+  const std::int64_t value_size = value.extent(2) / value_heads;
+  require(key_size > 0 && has_width(query, query_heads * key_size),
+          "query must hold q_num_heads heads that are not empty");
+  const std::int64_t key_heads = key.extent(2) / key_size;
+  require(key_heads > 0 && has_width(key, key_heads * key_size) && value_heads % key_heads == 0,
+          "key must be (B, L, Hk * dk), with Hk dividing kv_num_heads");
+  require(has_width(value, value_heads * value_size), "value must be (B, L, Hv * dv)");
+  require(has_width(call.output("output"), std::max(query_heads, value_heads) * value_size),
+          "output must be (B, L, max(Hq, Hv) * dv)");
+  require(decay ? has_width(decay, value_heads) || has_width(decay, value_heads * key_size) : !gated,
+          "decay must be given per head or per state row");
+  require(beta ? has_width(beta, value_heads) || has_width(beta, 1) : !delta,
+          "beta must be given per head or per token");
+  if (std::max(key_size, value_size) > int32_limit - 64) throw Unsupported("heads beyond int32");
+
+  const float scale = call.float_attribute("scale");
+  dispatch_float(query.dtype(), [&]<class T>(T) {
+    const Recurrence<T> problem{
+        query.data<T>(),
+        key.data<T>(),
+        value.data<T>(),
+        gated ? decay.data<T>() : nullptr,
+        delta ? beta.data<T>() : nullptr,
+        call.output("output").data<T>(),
+        read_state_slots<T>(call, query.dtype(), {query.extent(0), value_heads, key_size, value_size}),
+        query.extent(1),
+        static_cast<int>(query_heads),
+        static_cast<int>(key_heads),
+        static_cast<int>(value_heads),
+        static_cast<int>(key_size),
+        static_cast<int>(value_size),
+        gated && decay.extent(2) != value_heads,
+        delta && beta.extent(2) != 1,
+        scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(key_size))};
+    if (problem.states.slot_size > 0) launch_recurrence(problem, query.extent(0), call.stream());
+  });
+}
+
+const Builtin<run> registration("linear_attention");
+
+}  // namespace
+}  // namespace conformance::inline CONFORMANCE_BUILD

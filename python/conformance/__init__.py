@@ -1,0 +1,1 @@
+"""The Python side of conformance: the ONNX importer, and the adapters that conformance-run starts."""

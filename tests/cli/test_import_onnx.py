@@ -1,0 +1,97 @@
+"""ONNX node tests become cases. ONNX_NODE_TESTS names a folder of ONNX's own."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT
+
+onnx = pytest.importorskip("onnx", reason="the importer needs the onnx package")
+SAMPLES = Path(os.environ.get("ONNX_NODE_TESTS", ROOT.parent / "shared" / "onnx-node-tests"))
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"ONNX's node tests are not in {SAMPLES}")
+
+
+def import_onnx(*folders, out):
+    command = [sys.executable, "-B", "-m", "conformance.import_onnx", *folders, "--out", out]
+    return subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
+
+
+def write_test(folder, op_type, inputs, outputs, **attributes):
+    helper = onnx.helper
+
+    def values(arrays):
+        return [helper.make_empty_tensor_value_info(name) for name in arrays]
+
+    node = helper.make_node(op_type, list(inputs), list(outputs), **attributes)
+    (folder / "test_data_set_0").mkdir(parents=True)
+    onnx.save(
+        helper.make_model(helper.make_graph([node], "g", values(inputs), values(outputs))),
+        folder / "model.onnx",
+    )
+    for kind, arrays in (("input", inputs), ("output", outputs)):
+        for i, array in enumerate(arrays.values()):
+            onnx.save_tensor(
+                onnx.numpy_helper.from_array(array), folder / "test_data_set_0" / f"{kind}_{i}.pb"
+            )
+
+
+@needs_samples
+def test_every_sample_imports_and_passes(run, tmp_path):
+    done = import_onnx(SAMPLES, out=tmp_path / "cases")
+    samples = {path.name for path in SAMPLES.glob("test_*") if not path.name.endswith("_expanded")}
+    assert "test_rotary_embedding_expanded: it has 30 nodes" in done.stdout
+    result = run(tmp_path / "cases", "--precision", "strict", "--fail-on-weak")
+    assert result.code == 0, result.out + result.err
+    assert {name.split("/")[1] for name in result.cases} == samples
+    assert all(any(check["name"] == "expected" for check in case["checks"]) for case in result.cases.values())
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    "sample", ["linear_attention_gated_delta", "causal_conv_with_state_fp16", "rotary_embedding"]
+)
+def test_one_corrupted_element_fails(run, tmp_path, sample):
+    folder = shutil.copytree(SAMPLES / f"test_{sample}", tmp_path / "sample", copy_function=shutil.copyfile)
+    file = folder / "test_data_set_0" / "output_0.pb"
+    output = onnx.numpy_helper.to_array(onnx.load_tensor(file)).copy()
+    worst = np.abs(output).argmax()
+    output.flat[worst] *= 1.0005 if output.dtype == np.float32 else 1.01
+    onnx.save_tensor(onnx.numpy_helper.from_array(output), file)
+    import_onnx(folder, out=tmp_path / "cases")
+    (check,) = run(tmp_path / "cases").failed_checks
+    assert (check["name"], check["errors"]["failed"]) == ("expected", 1)
+    assert check["errors"]["worst"]["index"] == list(np.unravel_index(worst, output.shape))
+
+
+def test_own_models_import_or_say_why_not(run, tmp_path):
+    x = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+    two = np.full((1, 1), 2, np.float32)
+    gate = x[:, :1].copy()
+    tests = tmp_path / "my $tests"
+    normalised = 2 * x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(1e-5))
+    write_test(tests / "$broadcast", "RMSNormalization", {"x": x, "s": two}, {"y": normalised})
+    write_test(
+        tests / "add", "GatedAdd", {"x": x, "y": -x, "g": gate}, {"o": x - x * gate}, domain="com.microsoft"
+    )
+    write_test(tests / "relu", "Relu", {"x": x}, {"y": x})
+    write_test(tests / "double", "Sigmoid", {"x": x.astype(np.float64)}, {"y": x.astype(np.float64)})
+    write_test(tests / "stash", "RMSNormalization", {"x": x, "s": two}, {"y": x}, stash_type=10)
+    write_test(tests / "cut", "Sigmoid", {"x": x}, {"y": x})
+    (tests / "cut" / "model.onnx").write_bytes(b"\x3a\xff\xff")
+
+    done = import_onnx(tests, tmp_path / "absent", out=tmp_path / "cases")
+    assert done.returncode == 0, done.stderr
+    for reason in (
+        "relu: no operator matches",
+        "double: sigmoid works on",
+        "stash_type = 10",
+        "cut: ",
+        "not exist",
+    ):
+        assert reason in done.stdout
+    assert run(tmp_path / "cases").report["summary"]["pass"] == 2
+    assert import_onnx(tests / "relu", out=tmp_path / "none").returncode == 2
