@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "device/kernels/indexing.cuh"
+#include "device/kernels/overlap.cuh"
 #include "device/kernels/registry.cuh"
 #include "device/kernels/state_window.cuh"
 
@@ -22,6 +23,12 @@ struct Recurrence {
   int query_heads, key_heads, value_heads, key_size, value_size;
   bool decay_per_row, beta_per_head;
   float scale;
+  int readers = std::max(query_heads / value_heads, 1);  ///< Query heads that read one state.
+  Divisor states_per_row{value_heads};
+  Divisor states_per_key{value_heads / key_heads};
+  Divisor states_per_query{std::max(value_heads / query_heads, 1)};
+  Divisor blocks_per_state{1};
+  int blocks_ahead = 2 * multiprocessor_count();
 };
 
 template <class T, bool Vector>
@@ -32,42 +39,54 @@ class StateTile {
         columns_(static_cast<int>(blockDim.x) * side),
         first_row_(static_cast<int>(threadIdx.y) * side),
         shared_(dynamic_shared<float>()) {
-    const auto blocks_per_state = static_cast<unsigned>((p.value_size - 1) / columns_ + 1);
-    plane_ = blockIdx.x / blocks_per_state;
-    head_ = static_cast<int>(plane_ % static_cast<unsigned>(p.value_heads));
-    block_column_ = static_cast<int>(blockIdx.x % blocks_per_state) * columns_;
+    plane_ = p.blocks_per_state.quotient(blockIdx.x);
+    const std::int64_t row = p.states_per_row.quotient(plane_);
+    first_token_ = row * p.tokens;
+    head_ = static_cast<int>(plane_ - row * p.value_heads);
+    key_head_ = static_cast<int>(p.states_per_key.quotient(head_));
+    first_query_head_ = static_cast<int>(p.states_per_query.quotient(head_)) * p.readers;
+    block_column_ = static_cast<int>(blockIdx.x - plane_ * p.blocks_per_state.value()) * columns_;
     first_column_ = block_column_ + static_cast<int>(threadIdx.x) * side;
   }
 
   __device__ __forceinline__ void run() {
-    const std::int64_t first_token = plane_ / static_cast<unsigned>(p_.value_heads) * p_.tokens;
-    const std::int64_t key_head = head_ / (p_.value_heads / p_.key_heads);
     await_predecessor();
-    load_state();
+    // Asked for ahead of the state, so that a decode step waits for memory once.
+    Token token = p_.tokens > 0 ? load_token(first_token_) : Token{};
     CONFORMANCE_KEEP_LOOP
-    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) <= 0; ++slot) {
-      store_state(slot, p_.states.windowed);
-    }
+    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) < 0; ++slot)
+      store_state(slot);
+    load_state();
+    if (p_.tokens == 0 && !p_.states.windowed) store_state(0);
     CONFORMANCE_KEEP_LOOP
     for (std::int64_t t = 0; t < p_.tokens; ++t) {
-      const std::int64_t token = first_token + t;
-      const Pack<T, side> key = own_rows(p_.key, token * p_.key_heads + key_head);
-      const Pack<T, side> value =
-          read(p_.value + (token * p_.value_heads + head_) * p_.value_size + first_column_,
-               p_.value_size - first_column_);
-      const Pack<T, side> query = query_of(token, 0);
-      const float beta = p_.beta == nullptr
-                             ? 0.0F
-                             : to_float(p_.beta[p_.beta_per_head ? token * p_.value_heads + head_ : token]);
-      if (p_.decay != nullptr) decay(token * p_.value_heads + head_);
-      update(key, value, beta);
+      if (p_.decay != nullptr) decay(token);
+      update(token.key, token.value, to_float(token.beta));
       if (const std::int64_t slot = p_.states.count - (p_.tokens - t); slot >= 0)
-        store_state(static_cast<int>(slot), false);
-      write_outputs(token, query);
+        store_state(static_cast<int>(slot));
+      const Pack<T, side> query = token.query;
+      if (t + 1 < p_.tokens) token = load_token(first_token_ + t + 1);
+      write_outputs(first_token_ + t, query);
     }
   }
 
  private:
+  /// This thread's part of a token's inputs.
+  struct Token {
+    Pack<T, side> query, key, value, row_decays;
+    T head_decay, beta;
+  };
+
+  __device__ __forceinline__ Token load_token(std::int64_t token) const {
+    const std::int64_t head = token * p_.value_heads + head_;
+    return {own_rows(p_.query, token * p_.query_heads + first_query_head_),
+            own_rows(p_.key, token * p_.key_heads + key_head_),
+            read(p_.value + head * p_.value_size + first_column_, p_.value_size - first_column_),
+            p_.decay_per_row ? own_rows(p_.decay, head) : Pack<T, side>{},
+            p_.decay != nullptr && !p_.decay_per_row ? p_.decay[head] : T{},
+            p_.beta != nullptr ? p_.beta[p_.beta_per_head ? head : token] : T{}};
+  }
+
   /// Zeros from `available` elements on.
   static __device__ __forceinline__ Pack<T, side> read(const T* from, int available) {
     if (Vector) return load_pack<side>(from);
@@ -83,19 +102,11 @@ class StateTile {
     return read(heads + head * p_.key_size + first_row_, p_.key_size - first_row_);
   }
   __device__ __forceinline__ std::int64_t offset_of(int row) const {
-    return (std::int64_t{plane_} * p_.key_size + first_row_ + row) * p_.value_size + first_column_;
+    return (plane_ * p_.key_size + first_row_) * p_.value_size + first_column_ +
+           std::int64_t{row} * p_.value_size;
   }
   __device__ __forceinline__ int columns_in(int row) const {
     return first_row_ + row < p_.key_size ? p_.value_size - first_column_ : 0;
-  }
-  __device__ __forceinline__ int readers() const {
-    return p_.query_heads > p_.value_heads ? p_.query_heads / p_.value_heads : 1;
-  }
-
-  __device__ __forceinline__ Pack<T, side> query_of(std::int64_t token, int reader) const {
-    const int head = p_.query_heads > p_.value_heads ? head_ * readers() + reader
-                                                     : head_ / (p_.value_heads / p_.query_heads);
-    return own_rows(p_.query, token * p_.query_heads + head);
   }
 
   __device__ __forceinline__ void load_state() {
@@ -106,13 +117,21 @@ class StateTile {
       CONFORMANCE_UNROLL
       for (int j = 0; j < side; ++j) state_[i][j] = row[j];
     }
+    // Too few blocks fit on the GPU to keep its memory busy while they compute, so each fetches for a later
+    // one.
+    const std::int64_t thread = (std::int64_t{blockIdx.x} + p_.blocks_ahead) * blockDim.x * blockDim.y +
+                                threadIdx.y * blockDim.x + threadIdx.x;
+    if (Vector && thread * side * side < p_.states.slot_size) {
+      prefetch(p_.states.incoming + thread * side * side,
+               p_.states.incoming + thread * side * side + side * side / 2);
+    }
   }
 
-  __device__ __forceinline__ void store_state(int slot, bool as_zeros) const {
+  __device__ __forceinline__ void store_state(int slot) const {
     CONFORMANCE_UNROLL
     for (int i = 0; i < side; ++i) {
       T* to = p_.states.present + slot * p_.states.slot_size + offset_of(i);
-      const Pack<T, side> row = as_zeros ? Pack<T, side>{} : round_pack<T>(state_[i]);
+      const Pack<T, side> row = round_pack<T>(state_[i]);
       if (Vector) store_pack(to, row);
       CONFORMANCE_UNROLL
       for (int j = 0; j < side; ++j) {
@@ -121,14 +140,13 @@ class StateTile {
     }
   }
 
-  __device__ __forceinline__ void decay(std::int64_t head) {
+  __device__ __forceinline__ void decay(const Token& token) {
     float factors[side];
     if (p_.decay_per_row) {
-      const Pack<T, side> logarithms = own_rows(p_.decay, head);
       CONFORMANCE_UNROLL
-      for (int i = 0; i < side; ++i) factors[i] = expf(logarithms[i]);
+      for (int i = 0; i < side; ++i) factors[i] = expf(token.row_decays[i]);
     } else {
-      const float factor = expf(to_float(p_.decay[head]));
+      const float factor = expf(to_float(token.head_decay));
       CONFORMANCE_UNROLL
       for (float& own : factors) own = factor;
     }
@@ -182,10 +200,10 @@ class StateTile {
   }
 
   __device__ __forceinline__ void write_outputs(std::int64_t token, Pack<T, side> query) const {
-    T* output = p_.output + (token * p_.value_heads + head_) * readers() * p_.value_size + block_column_;
+    T* output = p_.output + (token * p_.value_heads + head_) * p_.readers * p_.value_size + block_column_;
     CONFORMANCE_KEEP_LOOP
-    for (int reader = 0; reader < readers(); ++reader, output += p_.value_size) {
-      if (reader > 0) query = query_of(token, reader);
+    for (int reader = 0; reader < p_.readers; ++reader, output += p_.value_size) {
+      if (reader > 0) query = own_rows(p_.query, token * p_.query_heads + first_query_head_ + reader);
       sum_columns(query, [&](int column, float sum) {
         if (block_column_ + column < p_.value_size) output[column] = from_float<T>(__fmul_rn(sum, p_.scale));
       });
@@ -196,8 +214,11 @@ class StateTile {
   int columns_;
   int first_row_;
   float* shared_;  ///< A sum for each column, then each thread's part of them.
-  unsigned plane_;
+  std::int64_t plane_;
+  std::int64_t first_token_;
   int head_;
+  int key_head_;
+  int first_query_head_;
   int block_column_;
   int first_column_;
   float state_[side][side] = {};
@@ -210,12 +231,13 @@ __global__ void __launch_bounds__(most_threads, Vector ? 2 : 1)
 }
 
 template <class T>
-void launch_recurrence(const Recurrence<T>& p, std::int64_t batch, void* stream) {
+void launch_recurrence(Recurrence<T> p, std::int64_t batch, void* stream) {
   const std::int64_t row_lanes = ceil_div(p.key_size, side);
   const std::int64_t packs = ceil_div(p.value_size, side);
   if (row_lanes > most_threads) throw Unsupported("key heads wider than 2048");
   std::int64_t column_lanes = std::min<std::int64_t>(8, most_threads / row_lanes);
   while (packs % column_lanes != 0) --column_lanes;
+  p.blocks_per_state = Divisor(packs / column_lanes);
   const std::int64_t blocks = batch * p.value_heads * (packs / column_lanes);
   if (blocks > int32_limit) throw Unsupported("the states are too large for one grid");
   const bool vector = p.key_size % side == 0 && p.value_size % side == 0 &&
