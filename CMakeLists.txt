@@ -12,6 +12,11 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# The same objects make the program and the module that Python loads.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Fills and references must give the same bits on every machine, so nothing is contracted.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>")
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")  # Wrong about std::optional.
@@ -30,14 +35,19 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(conformance_headers INTERFACE)
 add_library(conformance::headers ALIAS conformance_headers)
-target_include_directories(conformance_headers INTERFACE "${PROJECT_SOURCE_DIR}/include")
-target_include_directories(conformance_headers SYSTEM INTERFACE "${DLPACK_INCLUDE_DIR}")
+target_compile_features(conformance_headers INTERFACE cxx_std_20)
+target_include_directories(conformance_headers INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:include>)
+target_include_directories(conformance_headers SYSTEM INTERFACE "$<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>")
 include_directories("${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(reference)
 add_subdirectory(device)
 add_subdirectory(reports)
 add_subdirectory(harness)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+endif()
 if(CONFORMANCE_TESTS)
   enable_testing()
   add_subdirectory(tests)

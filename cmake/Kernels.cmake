@@ -1,4 +1,4 @@
-# Builds one .cu source for the GPU and for the emulator.
+# Builds plugins from one .cu source for the GPU and for the emulator, and makes tests of them.
 
 # Adds SOURCES to TARGET as C++ for the emulator. Each is included from a generated file, since a source's
 # language is fixed for every target of a directory.
@@ -37,3 +37,44 @@ function(conformance_add_plugin name)
   endif()
   set_target_properties(${targets} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 endfunction()
+
+# Makes NAME.so, for --reference, from C++ sources that register operators.
+function(conformance_add_reference name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE conformance::reference)
+  target_compile_options(${name} PRIVATE -ffp-contract=off)
+  target_link_options(${name} PRIVATE LINKER:--undefined=conformance_reference LINKER:-Bsymbolic)
+  set_target_properties(${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
+function(_conformance_add_kernel_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "SOURCES;CASES;REFERENCES;ARGS")
+  if(given_UNPARSED_ARGUMENTS OR NOT given_SOURCES)
+    message(FATAL_ERROR "usage: conformance_add_kernel_test(NAME SOURCES ... [CASES ...] [REFERENCES ...] [ARGS ...])")
+  endif()
+  conformance_add_plugin(${name} ${given_SOURCES})
+  foreach(reference IN LISTS given_REFERENCES)
+    list(APPEND given_ARGS --reference "$<TARGET_FILE:${reference}>")
+  endforeach()
+  foreach(backend emulator cuda)
+    if(TARGET ${name}_${backend})
+      add_test(NAME ${name}.${backend} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+               COMMAND conformance::run ${given_CASES} --impl "$<TARGET_FILE:${name}_${backend}>" ${given_ARGS})
+      set_tests_properties(${name}.${backend} PROPERTIES LABELS "conformance;${backend}")
+    endif()
+  endforeach()
+  if(TARGET ${name}_cuda)
+    set_tests_properties(${name}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no usable CUDA device" RESOURCE_LOCK gpu)
+  endif()
+endfunction()
+
+set(CONFORMANCE_CMAKE_DIR "${CMAKE_CURRENT_LIST_DIR}" CACHE INTERNAL "")
+
+# The plugins of conformance_add_plugin, and the tests NAME.emulator and NAME.cuda. A macro, since CUDA must be
+# enabled in the caller's own folder.
+macro(conformance_add_kernel_test)
+  if(NOT DEFINED CONFORMANCE_HAS_CUDA)
+    include("${CONFORMANCE_CMAKE_DIR}/DetectCuda.cmake")
+  endif()
+  _conformance_add_kernel_test(${ARGV})
+endmacro()

@@ -72,7 +72,9 @@ class Runtime {
 
   virtual std::string device_name() const = 0;
   virtual std::string version() const = 0;
-  virtual bool is_emulated() const = 0;
+  /// "cuda", "emulator" or "cpu".
+  virtual std::string backend() const = 0;
+  bool has_streams() const { return backend() != "cpu"; }
 
   /// The multiple of which a region's size is.
   virtual std::size_t granule(Memory memory) const = 0;
@@ -124,6 +126,8 @@ struct BackendUnavailable : std::runtime_error {
 };
 
 std::unique_ptr<Runtime> make_emulator_runtime();
+/// For implementations that are ordinary code on the CPU.
+std::unique_ptr<Runtime> make_host_runtime();
 
 /// Defined only in builds with the CUDA Toolkit. With `exact_allocations`, regions come from cudaMalloc at
 /// their exact size and have no guard pages, which is what compute-sanitizer needs to see their edges.

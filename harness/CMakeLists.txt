@@ -1,18 +1,26 @@
 file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
 add_library(conformance_cases STATIC ${case_sources})
-target_link_libraries(conformance_cases PUBLIC conformance::headers fmt::fmt PRIVATE Boost::boost nlohmann_json::nlohmann_json)
+target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt PRIVATE Boost::boost nlohmann_json::nlohmann_json)
 
-file(GLOB sources CONFIGURE_DEPENDS check/*.cpp run/*.cpp bench/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp bench/*.cpp)
 add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads
-  PRIVATE CLI11::CLI11 ${CMAKE_DL_LIBS})
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(conformance_harness PUBLIC
   CONFORMANCE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${CONFORMANCE_HAS_CUDA}>:CONFORMANCE_HAS_CUDA>)
 
 add_executable(conformance-run main/run.cpp)
 target_link_libraries(conformance-run PRIVATE conformance_harness conformance_reference conformance_device)
-target_compile_definitions(conformance-run PRIVATE CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_executable(conformance::run ALIAS conformance-run)
+set_source_files_properties(run/bundled.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# Its CUDA runtime stays private, since the process may hold PyTorch's too.
+add_library(conformance-worker MODULE main/hosted_worker.cpp)
+target_link_libraries(conformance-worker PRIVATE conformance_harness conformance_reference conformance_device)
+target_link_options(conformance-worker PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
+set_target_properties(conformance-worker PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+add_dependencies(conformance-run conformance-worker)
 
 add_executable(conformance-report main/report.cpp)
 target_link_libraries(conformance-report PRIVATE conformance_reports CLI11::CLI11)

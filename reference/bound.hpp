@@ -53,6 +53,8 @@ class Arithmetic {
   /// A stored value, as an evaluation reads it.
   Bound load(double x) const { return {x, flushes_ && std::fabs(x) < 0x1p-126 ? std::fabs(x) : 0}; }
 
+  Bound load(Bound x) const { return {x.value, std::max(x.radius, load(x.value).radius)}; }
+
   Bound add(Bound a, Bound b) const;
   /// In any association, with or without fused multiply-add.
   Bound product(std::span<const Bound> factors) const;

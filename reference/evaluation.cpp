@@ -13,6 +13,9 @@ Bounded Evaluation::copy(const Tensor& tensor, std::int64_t columns) const {
     const std::uint64_t bits = load_bits(bytes.data(), static_cast<std::size_t>(i), size);
     copied.set(i, {format.decode(static_cast<std::uint32_t>(bits)), 0});
   }
+  for (Eigen::Index i = 0; i < copied.size() && tensor.source->is_uncertain(); ++i) {
+    copied.radius.data()[i] = tensor.source->radius_at(tensor.offset + static_cast<std::size_t>(i) * size);
+  }
   return copied;
 }
 

@@ -92,6 +92,8 @@ class Operator {
   virtual std::vector<Chain> chains(const Call& /*call*/) const { return {}; }
   /// False where this call's attributes rule out what `in_place_over` allows.
   virtual bool allows_in_place(const Call& /*call*/) const { return true; }
+  /// False if `evaluate` reads values without their radii, and so cannot follow another node's bounds.
+  virtual bool takes_uncertain_inputs() const { return true; }
   /// Whether the contract allows a refusal as well as the right answer.
   virtual bool may_be_refused(const Call& /*call*/) const { return false; }
   /// The elements of an output that the contract leaves open. They need not be written, or be repeatable.

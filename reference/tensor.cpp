@@ -40,6 +40,12 @@ class ColumnBytes final : public ByteSource {
     }
   }
 
+  double radius_at(std::size_t offset) const override {
+    const std::size_t pitch = static_cast<std::size_t>(whole_.shape.back()) * size_of(whole_.dtype);
+    return whole_.source->radius_at(whole_.offset + offset / width_ * pitch + start_ + offset % width_);
+  }
+  bool is_uncertain() const override { return whole_.source->is_uncertain(); }
+
  private:
   Tensor whole_;
   std::size_t start_;

@@ -39,6 +39,10 @@ class ByteSource {
  public:
   virtual ~ByteSource() = default;
   virtual void read(std::size_t offset, std::size_t bytes, std::byte* to) const = 0;
+  /// For a program's intermediate that is known only within bounds: how far that element may be from its
+  /// value.
+  virtual double radius_at(std::size_t /*offset*/) const { return 0; }
+  virtual bool is_uncertain() const { return false; }
 };
 
 /// An int64 element that is the address of a program's tensor, which differs from run to run.

@@ -19,14 +19,17 @@ class ConsolePrinter final : public Printer {
   void begin(const RunInfo& run, std::size_t case_count) override {
     total_ = case_count;
     print(fmt::format("{} {} of {} on {} [{}], precision {}, seed {}\n", case_count,
-                      case_count == 1 ? "case" : "cases", printable(run.impl), run.device, run.backend,
-                      run.precision, run.seed));
+                      case_count == 1 ? "case" : "cases",
+                      printable(run.impl + (run.versions.contains("implementation")
+                                                ? " (" + run.versions.at("implementation") + ")"
+                                                : "")),
+                      run.device, run.backend, run.precision, run.seed));
   }
 
   void add(const CaseResult& result) override {
     constexpr std::size_t most_shown = 25;
     ++done_;
-    const bool failed = result.status == Status::fail;
+    const bool failed = result.status == Status::fail || result.status == Status::xpass;
     if (failed) ++failed_;
     if (verbose_ || (failed && failed_ <= most_shown)) {
       print(describe_case(result, verbose_));
@@ -34,7 +37,7 @@ class ConsolePrinter final : public Printer {
       if (failed_ == most_shown + 1) {
         print("Further failures by id only; --verbose and the reports have their details.\n");
       }
-      print("FAIL " + printable(result.id) + "\n");
+      print((result.status == Status::fail ? "FAIL " : "xpass ") + printable(result.id) + "\n");
     }
     show_progress(result.id);
   }

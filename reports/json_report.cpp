@@ -52,7 +52,7 @@ void fields(Is<CaseResult> auto& value, auto field) {
 
 void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
-  FIELD(seconds), FIELD(complete);
+  FIELD(seconds), FIELD(complete), OMISSIBLE(stale_entries);
 }
 
 template <class T>

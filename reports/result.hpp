@@ -106,7 +106,7 @@ struct CaseResult {
   std::string description;
   std::vector<std::string> tags;
   Status status = Status::skip;
-  std::string message;  ///< Why it was skipped.
+  std::string message;  ///< Why it was skipped, or is expected to fail.
   /// The tightest grade that its values meet.
   std::optional<std::string> precision;
   std::string weak;  ///< Why a pass says little, if so.
@@ -126,6 +126,9 @@ struct RunInfo {
   std::string started;
   double seconds = 0;
   bool complete = true;
+
+  /// Where known failures were given: the entries that match no case.
+  std::vector<std::string> stale_entries{};
 
   bool emulated() const { return backend == "emulator"; }
 };

@@ -51,6 +51,11 @@ struct Row {
 std::string table_of(const Report& report) {
   std::map<std::pair<std::string, std::string>, Row> rows;
   for (const CaseResult& result : report.cases) rows[{result.op, result.dtype}].add(result);
+  // The lines about skips say all there is to say of these.
+  std::erase_if(rows, [](const auto& row) {
+    return std::ranges::count(row.second.counts, 0) == 4 &&
+           row.second.counts[static_cast<std::size_t>(Status::skip)] > 0;
+  });
   constexpr std::string_view layout = "{:23} {:9}{:>6}{:>6}{:>6}  {:9}{:>9}{:>11}{:>9}{:>12}\n";
   std::string text =
       fmt::format(layout, "", "", "", "", "", "", "one valid", "correctly", "off f32", "off export");
@@ -61,8 +66,8 @@ std::string table_of(const Report& report) {
       return counts[static_cast<std::size_t>(status)];
     };
     text +=
-        fmt::format(layout, printable(key.first), key.second, count(Status::pass), count(Status::fail),
-                    count(Status::skip),
+        fmt::format(layout, printable(key.first), key.second, count(Status::pass) + count(Status::xpass),
+                    count(Status::fail) + count(Status::xfail), count(Status::skip),
                     row.loosest_grade < 0 ? "-" : Row::grades[static_cast<std::size_t>(row.loosest_grade)],
                     row.single_valued.text(), row.correctly_rounded.text(), row.float32_chain.text(),
                     row.exported_chain.text());
@@ -112,6 +117,8 @@ std::string caveats_of(const Report& report) {
   for (const auto& [reason, count] : reasons) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
   }
+  for (const std::string& entry : report.run.stale_entries)
+    text += fmt::format("stale known failure, which matches no case: {}\n", printable(entry));
   return text;
 }
 
@@ -122,11 +129,15 @@ std::string describe_run(const Report& report) {
       !report.run.complete
           ? "INCOMPLETE"
           : std::array{"PASS", "FAIL", "NOTHING RAN"}[static_cast<std::size_t>(report.exit_code())];
-  return fmt::format("\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped\n",
+  const std::string known = report.count(Status::xfail) + report.count(Status::xpass) == 0
+                                ? ""
+                                : fmt::format(", {} failed as expected, {} passed unexpectedly",
+                                              report.count(Status::xfail), report.count(Status::xpass));
+  return fmt::format("\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped{}\n",
                      table_of(report) + fusions_of(report), caveats_of(report), verdict,
                      report.run.emulated() ? "the EMULATOR, not on a GPU" : report.run.device,
                      report.run.seconds, report.count(Status::pass), report.count(Status::fail),
-                     report.count(Status::skip));
+                     report.count(Status::skip), known);
 }
 
 }  // namespace conformance

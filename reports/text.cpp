@@ -41,6 +41,12 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string printable_lines(std::string_view text) {
+  const std::size_t end = text.find('\n');
+  return printable(text.substr(0, end)) +
+         (end == std::string_view::npos ? "" : "\n  " + printable_lines(text.substr(end + 1)));
+}
+
 std::string shell_command(const std::vector<std::string>& words) {
   std::string command;
   for (const std::string& word : words) command += (command.empty() ? "" : " ") + shell_word(word);

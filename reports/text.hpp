@@ -9,6 +9,8 @@ namespace conformance {
 
 /// With control characters spelt out.
 std::string printable(std::string_view text);
+/// The same, but for line breaks.
+std::string printable_lines(std::string_view text);
 /// One line that a shell splits back into exactly these words.
 std::string shell_command(const std::vector<std::string>& words);
 

@@ -88,7 +88,7 @@ class CudaRuntime final : public TimedRuntime {
     };
     return "CUDA " + text(CUDART_VERSION) + ", driver API " + text(driver);
   }
-  bool is_emulated() const override { return false; }
+  std::string backend() const override { return "cuda"; }
 
   std::size_t granule(Memory memory) const override {
     if (memory != Memory::device) return host_page_bytes();

@@ -1,11 +1,10 @@
-#include <cstring>
+
 #include <utility>
 
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/services.hpp"
 #include "device/emulator/store_watch.hpp"
-#include "device/host_pages.hpp"
-#include "device/runtime.hpp"
+#include "device/host_runtime.hpp"
 
 namespace conformance::emulator {
 namespace {
@@ -24,36 +23,18 @@ class RecordedGraph final : public Graph {
   Work work_;
 };
 
-class EmulatorRuntime final : public Runtime {
+class EmulatorRuntime final : public HostMemoryRuntime {
  public:
   EmulatorRuntime() { catch_kernel_faults(); }
 
   std::string device_name() const override { return "CPU emulator (no GPU)"; }
   std::string version() const override { return CONFORMANCE_VERSION; }
-  bool is_emulated() const override { return true; }
-
-  std::size_t granule(Memory /*memory*/) const override { return host_page_bytes(); }
-  Region map(std::size_t bytes, Memory memory) override { return map_host_pages(bytes, memory); }
-  void unmap(const Region& region) noexcept override { unmap_host_pages(region); }
-
-  void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
-    std::memcpy(to, from, bytes);
-  }
-  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
-    std::memcpy(to, from, bytes);
-  }
+  std::string backend() const override { return "emulator"; }
 
   void write(std::span<const Span> spans) override {
     stream_.pending.emplace_back([copy = std::vector(spans.begin(), spans.end())] {
       for (const Span& span : copy) write_on_host(span);
     });
-  }
-
-  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
-    synchronize();
-    std::vector<std::optional<std::size_t>> offsets;
-    for (const Span& span : spans) offsets.push_back(compare_on_host(span));
-    return offsets;
   }
 
   void* stream() override { return &stream_; }

@@ -16,22 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string read_text(const fs::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) throw UsageError(fmt::format("{}: cannot read it: {}", file.string(), std::strerror(errno)));
-  std::string text;
-  std::array<char, 1 << 14> block{};
-  while (stream.read(block.data(), block.size()).gcount() > 0) {
-    text.append(block.data(), static_cast<std::size_t>(stream.gcount()));
-    if (text.size() > max_case_file_bytes) {
-      throw UsageError(fmt::format(
-          "{}: a case file may have at most 16 MiB; keep large tensors in .safetensors or .npy files",
-          file.string()));
-    }
-  }
-  return text;
-}
-
 std::vector<fs::path> files_at(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return {path};
@@ -52,6 +36,22 @@ std::vector<fs::path> files_at(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string read_text(const fs::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw UsageError(fmt::format("{}: cannot read it: {}", file.string(), std::strerror(errno)));
+  std::string text;
+  std::array<char, 1 << 14> block{};
+  while (stream.read(block.data(), block.size()).gcount() > 0) {
+    text.append(block.data(), static_cast<std::size_t>(stream.gcount()));
+    if (text.size() > max_case_file_bytes) {
+      throw UsageError(fmt::format(
+          "{}: a case file may have at most 16 MiB; keep large tensors in .safetensors or .npy files",
+          file.string()));
+    }
+  }
+  return text;
+}
 
 std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
   std::string context;

@@ -16,4 +16,7 @@ std::vector<Case> load_case_text(std::string_view text, const std::filesystem::p
 /// A folder gives every .json and .jsonc file below it, in name order, but for hidden ones and *.schema.json.
 std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
 
+/// Of a case file, or another of its kind. Throws UsageError.
+std::string read_text(const std::filesystem::path& file);
+
 }  // namespace conformance

@@ -27,7 +27,7 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
   return bytes;
 }
 
-AbiCall::AbiCall(const ConformanceOperator& op, const Call& call) : op_(op), call_(call) {
+AbiCall::AbiCall(const ConformanceOperator& op, const Call& call, bool on_cpu) : op_(op), call_(call) {
   for (const auto& [name, value] : call_.attributes) {
     ConformanceAttribute attribute{name.c_str(), CONFORMANCE_ATTRIBUTE_INT, 0, 0, ""};
     if (const auto* text = std::get_if<std::string>(&value)) {
@@ -41,8 +41,10 @@ AbiCall::AbiCall(const ConformanceOperator& op, const Call& call) : op_(op), cal
     }
     attributes_.push_back(attribute);
   }
-  for (auto& [name, tensor] : call_.inputs) tensors_.push_back(named_tensor(name, tensor, tensor.memory));
-  for (auto& [name, spec] : call_.outputs) tensors_.push_back(named_tensor(name, spec, Memory::device));
+  for (auto& [name, tensor] : call_.inputs)
+    tensors_.push_back(named_tensor(name, tensor, on_cpu ? Memory::host : tensor.memory));
+  for (auto& [name, spec] : call_.outputs)
+    tensors_.push_back(named_tensor(name, spec, on_cpu ? Memory::host : Memory::device));
 }
 
 void AbiCall::set_address(const std::string& parameter, void* address) {
@@ -78,7 +80,7 @@ Answer AbiCall::run(void* workspace, std::size_t workspace_size, void* stream) {
   call.message = message.data();
   call.message_capacity = message.size() - 1;
   const std::int32_t status = op_.run(&call);
-  return {status, status == CONFORMANCE_OK ? "" : message.data()};
+  return {status, message.data()};
 }
 
 }  // namespace conformance

@@ -25,17 +25,18 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
 
 class AbiCall {
  public:
-  AbiCall(const ConformanceOperator& op, const Call& call);
+  /// With `on_cpu`, every tensor is described as host memory.
+  AbiCall(const ConformanceOperator& op, const Call& call, bool on_cpu = false);
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 
   void set_address(const std::string& parameter, void* address);
+
+  ConformanceCall describe() const;
   std::size_t workspace_bytes();
   Answer run(void* workspace, std::size_t workspace_size, void* stream);
 
  private:
-  ConformanceCall describe() const;
-
   const ConformanceOperator& op_;
   Call call_;  // Owns the names and shapes that the rest point into.
   std::vector<ConformanceAttribute> attributes_;

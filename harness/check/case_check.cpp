@@ -5,6 +5,7 @@
 #include "harness/check/call_check.hpp"
 #include "harness/check/comparison.hpp"
 #include "harness/check/observer.hpp"
+#include "harness/check/whole_program.hpp"
 
 namespace conformance {
 namespace {
@@ -88,6 +89,12 @@ class CaseCheck {
         if (run.refused) return run;
         publish(bound, checked->results, run.scope);
         if (case_.comparison) run.note_writer(bound);
+      }
+      if (step == 0 && nodes.size() > 1) {
+        Tensors initial;
+        case_.begin_step(0, inputs, session_.options.seed, initial);
+        findings_.enter(is_main ? "" : "compare/");
+        check_whole_program(session_, findings_, nodes, initial, "whole_program");
       }
     }
     return run;

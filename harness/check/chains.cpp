@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/check/identity.hpp"
+#include "harness/check/whole_program.hpp"
 #include "reference/number_format.hpp"
 
 namespace conformance {
@@ -99,6 +100,10 @@ void check_chains(const CallContext& context, const Tensors& fused, std::optiona
   for (std::size_t which = 0; which < chains.size(); ++which) {
     const Chain::Kind kind = chains[which].kind;
     const std::string& name = chains[which].name;
+    if (kind == Chain::Kind::exported) {
+      check_whole_program(context.session, context.findings, chains[which].nodes, context.call().inputs,
+                          "optimised_chain");
+    }
     try {
       Identity identity = compare_with_chain(context, name, which, fused);
       identity.launches = launches;

@@ -15,6 +15,11 @@ struct Implementation {
   std::string name;
   std::map<std::string, ConformanceOperator> operators;
   std::unique_ptr<Runtime> runtime;
+  std::string version{};
+  /// Runs whole programs, if the implementation can.
+  std::optional<ConformanceOperator> programs{};
+  /// Whether an operator's first call may compile it.
+  bool compiles = false;
 
   const ConformanceOperator* find(const std::string& id) const {
     const auto found = operators.find(id);
@@ -22,7 +27,15 @@ struct Implementation {
   }
 };
 
-/// `impl` is "builtin" or a plugin's file, and `backend` is "auto", "cuda" or "emulator". Throws UsageError.
+/// How the Python process that hosts a worker describes its implementation, given the operators' ids a line
+/// each. Returns null with a message if it cannot.
+using HostedLoader = const ConformancePlugin* (*)(const char* impl, const char* ids, char* message,
+                                                  std::size_t capacity);
+void set_hosted_loader(HostedLoader loader);
+
+bool is_hosted_by_python(const std::string& impl);
+
+/// `impl` is as for --impl, and `backend` as for --backend. Throws UsageError.
 Implementation load_implementation(const std::string& impl, const std::string& backend,
                                    bool exact_allocations = false);
 

@@ -8,7 +8,11 @@
 namespace conformance {
 
 Rig::Rig(Session& session, Findings& findings, const ConformanceOperator& op, const BoundCall& bound)
-    : session_(session), findings_(findings), op_(op), bound_(bound), abi_(op, bound.call) {
+    : session_(session),
+      findings_(findings),
+      op_(op),
+      bound_(bound),
+      abi_(op, bound.call, !session.runtime().has_streams()) {
   const bool unbacked = std::ranges::any_of(
       bound.call.inputs, [](const auto& input) { return input.second.memory == Memory::none; });
   for (const Tensors* inputs : {&bound.call.inputs, &bound.call.reachable}) {
@@ -160,7 +164,8 @@ Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
   Outcome outcome;
   try {
     const InImplementation inside(session_.heartbeat,
-                                  fmt::format("the run of {} {}", op_.id, trial.description));
+                                  fmt::format("the run of {} {}", op_.id, trial.description),
+                                  session_.may_compile(op_.id, bound_.op->type_parameter(bound_.call)));
     outcome.answer = deliver(trial);
   } catch (const DeviceFault& fault) {
     session_.faulted = true;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdio>
+#include <set>
 
 #include "harness/check/device_memory.hpp"
 #include "harness/check/implementation.hpp"
@@ -15,13 +16,17 @@ namespace conformance {
 struct Heartbeat {
   /// Steady-clock ticks at which the implementation was entered; 0 while the harness itself is at work.
   std::atomic<std::int64_t> entered = 0;
+  /// That call may have to compile its kernel first.
+  std::atomic<bool> compiling = false;
   char activity[400] = {};
 };
 
 /// Marks the time spent in the implementation, which is what a time-out counts.
 class InImplementation {
  public:
-  InImplementation(Heartbeat& heartbeat, const std::string& activity) : heartbeat_(heartbeat) {
+  InImplementation(Heartbeat& heartbeat, const std::string& activity, bool compiling = false)
+      : heartbeat_(heartbeat) {
+    heartbeat_.compiling = compiling;
     std::snprintf(heartbeat_.activity, sizeof(heartbeat_.activity), "%s", activity.c_str());
     heartbeat_.entered = std::chrono::steady_clock::now().time_since_epoch().count();
   }
@@ -50,10 +55,16 @@ struct Session {
 
   Runtime& runtime() const { return *implementation.runtime; }
 
+  /// True once for each operator and type, of an implementation that compiles on first use.
+  bool may_compile(const std::string& op, std::optional<DType> type) {
+    return implementation.compiles && called.emplace(op, type).second;
+  }
+
   Implementation implementation;
   CheckOptions options;
   Heartbeat& heartbeat;
   DeviceMemory memory;
+  std::set<std::pair<std::string, std::optional<DType>>> called;
 
   /// Guard one tensor at a time, to find which one a fault without an address belongs to.
   bool locating = false;

@@ -142,6 +142,7 @@ void check_variations(const CallContext& context, Rig& rig, const Tensors& basel
       check_in_place(context, rig, baseline, output, input);
     }
   }
+  if (!context.session.runtime().has_streams()) return;
   vary(context, rig,
        {.check = "stream_order",
         .description = "whose inputs arrive late on its stream",

@@ -40,6 +40,7 @@ std::vector<std::string> Options::check_flags() const {
   std::vector<std::string> flags{
       "--backend", backend, "--precision", std::string(name_of(grade)), "--seed", std::to_string(seed)};
   if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
+  for (const std::string& reference : references) flags.insert(flags.end(), {"--reference", reference});
   return flags;
 }
 
@@ -50,6 +51,7 @@ std::string Options::reproduce_command(const Case& item) const {
   std::ranges::copy(check_flags(), std::back_inserter(words));
   if (item.has_tag("huge")) words.insert(words.end(), {"--tag", "huge"});
   if (timeout != default_timeout) words.insert(words.end(), {"--timeout", number_text(timeout)});
+  if (compile_timeout) words.insert(words.end(), {"--compile-timeout", number_text(*compile_timeout)});
   if (sanitize) words.emplace_back("--sanitize");
   if (fail_on_weak) words.emplace_back("--fail-on-weak");
   return shell_command(words);
@@ -74,11 +76,16 @@ Options parse_options(int argc, char** argv) {
   add_filters(app, options.selection);
   app.add_flag("--list", options.list, "Print the selected ids, one a line");
   app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
-      ->check(CLI::IsMember({"auto", "cuda", "emulator"}))
+      ->check(CLI::IsMember({"auto", "cuda", "emulator", "cpu"}))
       ->capture_default_str();
   app.add_option("--impl", options.impl, "The implementation to test")
-      ->type_name("builtin|FILE.so")
+      ->type_name("builtin|FILE.so|FILE.py|onnxruntime")
       ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--reference", [&](const std::string& file) { options.references.push_back(file); },
+         "Operators defined outside the project (can be repeated)")
+      ->type_name("FILE.so")
+      ->trigger_on_parse();
   app.add_option("--precision", grade, "The grade that values must meet")
       ->check(CLI::IsMember(std::vector<std::string>(grade_names.begin(), grade_names.end())))
       ->capture_default_str();
@@ -92,6 +99,11 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--timeout", options.timeout, "Seconds that one call of the implementation may take")
       ->check(CLI::Range(0.001, 1e6))
       ->capture_default_str();
+  app.add_option_function<double>(
+         "--compile-timeout", [&](double seconds) { options.compile_timeout = seconds; },
+         "The same for a Python operator's first call (default: ten times --timeout)")
+      ->check(CLI::Range(0.001, 1e6));
+  add_path("--known-failures", options.known_failures, "Cases that are expected to fail, with reasons");
   CLI::Option* json = add_path("--json", options.json, "Write a JSON report");
   CLI::Option* html = add_path("--html", options.html, "Write an HTML report");
   CLI::Option* sanitize =
@@ -105,7 +117,8 @@ Options parse_options(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
-    if (std::isnan(options.timeout)) throw CLI::ValidationError("--timeout", "must be a number");
+    if (std::isnan(options.timeout + options.compile_timeout.value_or(0)))
+      throw CLI::ValidationError("--timeout", "must be a number");
   } catch (const CLI::ParseError& error) {
     throw EarlyExit{app.exit(error) == 0 ? 0 : 2};
   }

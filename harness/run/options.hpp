@@ -22,10 +22,13 @@ struct Options {
   bool fail_on_weak = false;
   std::string backend = "auto";
   std::string impl = "builtin";
+  std::vector<std::string> references;
   Grade grade = Grade::standard;
   std::uint64_t seed = 0;
   int jobs = 0;  ///< 0 leaves it to the backend.
   double timeout = default_timeout;
+  std::optional<double> compile_timeout;
+  std::optional<std::filesystem::path> known_failures;
   std::optional<std::filesystem::path> json;
   std::optional<std::filesystem::path> html;
 

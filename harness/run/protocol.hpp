@@ -13,7 +13,7 @@ namespace conformance {
 inline constexpr int channel_descriptor = 3;
 inline constexpr int heartbeat_descriptor = 4;
 
-/// The first character of a worker's line. The rest is JSON, or for `unusable` a message.
+/// The first character of a worker's line. The rest is JSON, or for `unusable` a message in hex.
 enum class Reply : char {
   ready = 'H',
   unusable = 'E',

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "harness/check/parallel.hpp"
+#include "harness/run/bundled.hpp"
 #include "harness/run/process.hpp"
 #include "harness/run/protocol.hpp"
 #include "harness/usage_error.hpp"
@@ -52,10 +53,9 @@ std::optional<std::string> run_tool(const Options& options, const std::vector<Ca
                                    "--report-api-errors",
                                    "no",
                                    "--show-backtrace",
-                                   "no",
-                                   own_executable().string(),
-                                   "--sanitizer-batch",
-                                   batch.path()};
+                                   "no"};
+  std::ranges::copy(host_command(options.impl), std::back_inserter(command));
+  command.insert(command.end(), {"--sanitizer-batch", batch.path()});
   std::ranges::copy(options.check_flags(), std::back_inserter(command));
   Log log;
   Process process(command, {{log.descriptor(), STDOUT_FILENO}, {log.descriptor(), STDERR_FILENO}});

@@ -31,7 +31,9 @@ void refuse_to_overwrite(const fs::path& report, const Options& options, const s
   std::error_code absent;
   if (!fs::is_regular_file(report, absent)) return;
   const auto is_report = [&](const fs::path& file) { return fs::equivalent(report, file, absent); };
-  if (is_report(options.impl) || std::ranges::any_of(cases, is_report, &Case::file)) {
+  if (is_report(options.impl) || is_report(options.known_failures.value_or("")) ||
+      std::ranges::any_of(options.references, is_report) ||
+      std::ranges::any_of(cases, is_report, &Case::file)) {
     throw UsageError(
         fmt::format("the report would overwrite {}, which is an input of this run", report.string()));
   }
@@ -58,8 +60,11 @@ std::vector<std::unique_ptr<Printer>> make_printers(const Options& options, cons
 
 class SuiteRun {
  public:
-  SuiteRun(Options options, const std::vector<Case>& cases)
-      : options_(std::move(options)), cases_(cases), printers_(make_printers(options_, cases)) {
+  SuiteRun(Options options, const std::vector<Case>& cases, const KnownFailures& known)
+      : options_(std::move(options)),
+        cases_(cases),
+        known_(known),
+        printers_(make_printers(options_, cases)) {
     for (const Case& item : cases) {
       report_.cases.emplace_back(blank_result(item)).message = "the run ended before this case did";
     }
@@ -99,6 +104,7 @@ class SuiteRun {
     run.precision = name_of(options_.grade);
     run.versions["conformance"] = CONFORMANCE_VERSION;
     run.started = utc_now();
+    run.stale_entries = known_.stale();
   }
 
   /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.
@@ -109,9 +115,9 @@ class SuiteRun {
   std::vector<std::size_t> runnable_cases() {
     std::vector<std::size_t> indices;
     for (std::size_t index = 0; index < cases_.size(); ++index) {
-      if (report_.run.emulated() && too_slow(cases_[index])) {
+      if (report_.run.backend != "cuda" && too_slow(cases_[index])) {
         CaseResult skipped = blank_result(cases_[index]);
-        skipped.message = "huge cases run on the emulator only with --tag huge";
+        skipped.message = "without a GPU, huge cases run only with --tag huge";
         accept(index, std::move(skipped));
       } else {
         indices.push_back(index);
@@ -130,7 +136,8 @@ class SuiteRun {
     if (!options_.sanitize || !wants_sanitizer(index)) announce(index);
   }
 
-  void announce(std::size_t index) const {
+  void announce(std::size_t index) {
+    known_.apply(report_.cases[index], report_.run.backend);
     for (const auto& printer : printers_) printer->add(report_.cases[index]);
   }
 
@@ -174,14 +181,15 @@ class SuiteRun {
 
   Options options_;
   const std::vector<Case>& cases_;
+  const KnownFailures& known_;
   std::vector<std::unique_ptr<Printer>> printers_;
   Report report_;
 };
 
 }  // namespace
 
-int run_suite(Options options, const std::vector<Case>& cases) {
-  return SuiteRun(std::move(options), cases).run();
+int run_suite(Options options, const std::vector<Case>& cases, const KnownFailures& known) {
+  return SuiteRun(std::move(options), cases, known).run();
 }
 
 }  // namespace conformance

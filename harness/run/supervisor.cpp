@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <boost/algorithm/hex.hpp>
 
 #include "harness/check/case_check.hpp"
 #include "harness/check/parallel.hpp"
@@ -26,7 +27,7 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
   on_result_ = &on_result;
   for (const std::size_t index : indices) queue_.push_back({index});
   // Processes on one GPU only take turns.
-  const int jobs = options_.jobs > 0 ? options_.jobs : options_.backend == "emulator" ? processor_count() : 1;
+  const int jobs = options_.jobs > 0 ? options_.jobs : options_.backend == "cuda" ? 1 : processor_count();
   seats_.resize(std::clamp<std::size_t>(indices.size(), 1, static_cast<std::size_t>(jobs)));
   threads_ = std::clamp(2 * processor_count() / static_cast<int>(seats_.size()), 1, processor_count());
 
@@ -67,7 +68,12 @@ void Supervisor::attend(Seat& seat, bool readable) {
   }
   if (const std::optional<std::string> line = worker.reader().next_line()) return receive(seat, *line);
   // Creating a CUDA context may take longer than any kernel should.
-  const double limit = seat.ready ? options_.timeout : std::max(options_.timeout, Options::default_timeout);
+  const double compile_limit = options_.compile_timeout.value_or(10 * options_.timeout);
+  const double limit = !seat.ready
+                           ? std::max(is_hosted_by_python(options_.impl) ? compile_limit : options_.timeout,
+                                      Options::default_timeout)
+                       : worker.may_be_compiling() ? compile_limit
+                                                   : options_.timeout;
   if (worker.seconds_in_call() > limit) {
     worker.process().stop();
     lose_worker(seat, "timeout", fmt::format("no answer within {} s", limit));
@@ -84,8 +90,9 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
     return;
   }
   if (kind == Reply::unusable) {
-    if (!seat.job) throw UsageError(std::string(text));
-    return lose_worker(seat, "crash", std::string(text));
+    const std::string message = boost::algorithm::unhex(std::string(text));
+    if (!seat.job) throw UsageError(message);
+    return lose_worker(seat, "crash", message);
   }
 
   CaseResult result;

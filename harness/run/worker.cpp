@@ -7,13 +7,13 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <boost/algorithm/hex.hpp>
 #include <csignal>
 #include <fstream>
 
 #include "harness/check/case_check.hpp"
 #include "harness/run/protocol.hpp"
 #include "reports/json_report.hpp"
-#include "reports/text.hpp"
 
 namespace conformance {
 namespace {
@@ -42,7 +42,9 @@ void serve(const Options& options, Heartbeat& heartbeat) {
   Session session(load_watched(options, heartbeat), {options.grade, options.seed, options.worker_threads},
                   heartbeat);
   RunInfo info;
-  info.backend = session.runtime().is_emulated() ? "emulator" : "cuda";
+  info.backend = session.runtime().backend();
+  if (!session.implementation.version.empty())
+    info.versions["implementation"] = session.implementation.version;
   info.device = session.runtime().device_name();
   info.versions["backend"] = session.runtime().version();
   reply(Reply::ready, to_json_text(info));
@@ -74,9 +76,10 @@ int serve_as_worker(const Options& options) {
     serve(options, *static_cast<Heartbeat*>(shared));
     return 0;
   } catch (const InputError& error) {
-    reply(Reply::unusable, printable(fmt::format("a case's files changed during the run: {}", error.what())));
+    reply(Reply::unusable,
+          boost::algorithm::hex(fmt::format("a case's files changed during the run: {}", error.what())));
   } catch (const std::exception& error) {
-    reply(Reply::unusable, printable(error.what()));
+    reply(Reply::unusable, boost::algorithm::hex(std::string(error.what())));
   }
   return 2;
 }

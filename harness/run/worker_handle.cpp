@@ -7,6 +7,8 @@
 #include <array>
 #include <cstring>
 
+#include "harness/run/bundled.hpp"
+
 namespace conformance {
 
 WorkerHandle::WorkerHandle(const Options& options, int threads)
@@ -24,7 +26,8 @@ WorkerHandle::WorkerHandle(const Options& options, int threads)
   }
   heartbeat_ = new (shared) Heartbeat;
 
-  std::vector<std::string> command{own_executable().string(), "--worker-threads", std::to_string(threads)};
+  std::vector<std::string> command = host_command(options.impl);
+  command.insert(command.end(), {"--worker-threads", std::to_string(threads)});
   std::ranges::copy(options.check_flags(), std::back_inserter(command));
   process_ = std::make_unique<Process>(
       command, std::vector<std::pair<int, int>>{{log_.descriptor(), STDOUT_FILENO},

@@ -24,6 +24,7 @@ class WorkerHandle {
 
   /// How long the implementation's present call has taken; 0 between calls.
   double seconds_in_call() const;
+  bool may_be_compiling() const { return heartbeat_->compiling; }
   /// Such as "during the run of add in padded buffers".
   std::string activity() const;
 

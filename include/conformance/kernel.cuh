@@ -35,8 +35,25 @@ void dispatch_float(DType dtype, Visitor visit) {
 /// What `conformance_plugin` returns. `operators` must outlive the process's use of the plugin.
 inline ConformancePlugin describe_plugin(const ConformanceHost* host, const char* name,
                                          const std::vector<const ConformanceOperator*>& operators) {
-  return {CONFORMANCE_ABI_VERSION, attach_to(*host), sizeof(ConformancePlugin), name,
-          operators.data(),        operators.size()};
+  return {CONFORMANCE_ABI_VERSION,
+          attach_to(*host),
+          sizeof(ConformancePlugin),
+          name,
+          operators.data(),
+          operators.size(),
+          nullptr,
+          nullptr};
 }
 
 }  // namespace conformance::inline CONFORMANCE_BUILD
+
+/// Defines `conformance_plugin` for a name and its operators, each a `ConformanceOperator`.
+#define CONFORMANCE_PLUGIN(name, ...)                                                           \
+  const ConformancePlugin* conformance_plugin(const ConformanceHost* host) {                    \
+    static const ConformanceOperator described[] = {__VA_ARGS__};                               \
+    static std::vector<const ConformanceOperator*> listed;                                      \
+    listed.clear();                                                                             \
+    for (const ConformanceOperator& op : described) listed.push_back(&op);                      \
+    static const ConformancePlugin plugin = ::conformance::describe_plugin(host, name, listed); \
+    return &plugin;                                                                             \
+  }

@@ -24,7 +24,11 @@ enum {
 };
 
 /* Where a plugin's kernels run. */
-enum { CONFORMANCE_TARGET_CUDA = 1, CONFORMANCE_TARGET_EMULATOR = 2 };
+enum {
+  CONFORMANCE_TARGET_CUDA = 1,
+  CONFORMANCE_TARGET_EMULATOR = 2,
+  CONFORMANCE_TARGET_CPU = 3 /* Ordinary code on host memory, which is done when its call returns. */
+};
 
 /* Bits of ConformanceOperator.dtypes: the types taken for the contract's T. */
 enum {
@@ -95,6 +99,10 @@ typedef struct ConformancePlugin {
   const char* name;
   const ConformanceOperator* const* operators;
   size_t operator_count;
+  const char* version; /* May be null. Shown in reports. */
+  /* May be null. Runs a whole program, with the attributes "nodes" (JSON) and "optimise" (0 or 1), and leaves
+   * in the message what its optimiser changed. docs/plugins.md has the form. */
+  const ConformanceOperator* programs;
 } ConformancePlugin;
 
 typedef struct ConformanceHost {

@@ -114,7 +114,7 @@ class CausalConvWithState final : public Operator {
       for (std::int64_t t = 0; t < sizes.tokens; ++t) {
         TapSum sum(bias[channel]);
         for (std::int64_t k = 0; k < sizes.taps; ++k) {
-          sum.add(weight[channel * sizes.taps + k], rules.load(history(t + k * sizes.dilation).value));
+          sum.add(weight[channel * sizes.taps + k], rules.load(history(t + k * sizes.dilation)));
         }
         sums.set(of_input.at(row, channel, t), sum.bound(rules, sizes.taps));
       }

@@ -79,10 +79,10 @@ class GroupQueryAttention final : public Operator {
     return split;
   }
 
-  // ONNX Runtime's CUDA rotation also stops at heads of 256.
+  // No new tokens is none of the phases. ONNX Runtime's CUDA rotation also stops at heads of 256.
   bool may_be_refused(const Call& call) const override {
-    if (!call.flag("do_rotary")) return false;
     const GqaLayout layout(call);
+    if (layout.tokens == 0 || !call.flag("do_rotary")) return layout.tokens == 0;
     const RotaryTables tables = tables_of(call);
     return layout.head_size > 256 ||
            !std::ranges::all_of(positions(call, layout), [&](std::int64_t row) { return tables.holds(row); });

@@ -145,6 +145,8 @@ class LinearAttention final : public Operator {
     evaluation.expect("present_state", std::move(recurrence.present), ZeroSign::free);
   }
 
+  bool takes_uncertain_inputs() const override { return false; }
+
   RowSplit rows(const Call& call) const override {
     const Sizes sizes(call);
     const RowAxis of_state{StateWindow(call).before({}), {sizes.states, sizes.key_size, sizes.value_size}};

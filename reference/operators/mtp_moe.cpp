@@ -84,6 +84,8 @@ class MtpMoe final : public Operator {
              header_floats + top_k * (weights.shape[weights.shape.size() - 2] / 2)}};
   }
 
+  bool takes_uncertain_inputs() const override { return false; }
+
   RowSplit rows(const Call& call) const override {
     const Sizes n(call);
     const RowAxis activations{{1}, {n.hidden}};

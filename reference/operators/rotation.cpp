@@ -24,15 +24,15 @@ void RotaryTables::rotate(const Evaluation& evaluation, std::int64_t position, B
   const Arithmetic& rules = evaluation.rules();
   const Bounded cos = evaluation.load(cos_.view({pairs_}, position * pairs_), pairs_);
   const Bounded sin = evaluation.load(sin_.view({pairs_}, position * pairs_), pairs_);
-  const auto times = [&](double x, Bound factor) { return rules.product(std::array{rules.load(x), factor}); };
+  const auto times = [&](Bound x, Bound factor) { return rules.product(std::array{rules.load(x), factor}); };
   for (std::int64_t head = 0; head < heads.count; ++head) {
     const std::int64_t start = (heads.first + head * heads.stride) * vectors.columns();
     for (std::int64_t i = 0; i < pairs_; ++i) {
       const std::int64_t u = start + (interleaved_ ? 2 * i : i);
       const std::int64_t v = u + (interleaved_ ? 1 : pairs_);
-      const double x_u = vectors[u].value;
-      const double x_v = vectors[v].value;
-      vectors.set(u, rules.add(times(x_u, cos[i]), times(-x_v, sin[i])));
+      const Bound x_u = vectors[u];
+      const Bound x_v = vectors[v];
+      vectors.set(u, rules.add(times(x_u, cos[i]), times({-x_v.value, x_v.radius}, sin[i])));
       vectors.set(v, rules.add(times(x_v, cos[i]), times(x_u, sin[i])));
     }
   }

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,13 +48,22 @@ class Run:
         return {check["name"] for check in self.failed_checks}
 
 
+def python_with(package):
+    """The first interpreter that has the package. Skips the test if none has."""
+    probe = f"import importlib.util as u; exit(u.find_spec({package!r}) is None)"
+    for python in (sys.executable, "/usr/bin/python3"):
+        if Path(python).exists() and subprocess.run([python, "-c", probe], check=False).returncode == 0:
+            return python
+    return pytest.skip(f"no python3 has {package}")
+
+
 def variant_environment(variant):
     return {**os.environ, "CONFORMANCE_VARIANT": variant or ""}
 
 
 @pytest.fixture
 def run(tmp_path):
-    def invoke(*arguments, variant=None):
+    def invoke(*arguments, variant=None, python=sys.executable):
         report = tmp_path / "out" / "report.json"
         report.parent.mkdir(exist_ok=True)
         report.unlink(missing_ok=True)
@@ -64,9 +74,9 @@ def run(tmp_path):
             command += ["--json", report]
         if variant is not None:
             command += ["--impl", PLUGIN]
-        done = subprocess.run(
-            command, capture_output=True, env=variant_environment(variant), timeout=600, check=False
-        )
+        environment = variant_environment(variant)
+        environment["PATH"] = f"{Path(python).parent}:{environment['PATH']}"
+        done = subprocess.run(command, capture_output=True, env=environment, timeout=600, check=False)
         parsed = json.loads(report.read_text()) if report.exists() else None
         return Run(done.returncode, done.stdout.decode(), done.stderr.decode(errors="replace"), parsed)
 

@@ -17,6 +17,7 @@ using namespace conformance::emulator_build::intrinsics;
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __shared__ _Pragma("GCC error \"for the emulator, use CONFORMANCE_SHARED or dynamic_shared\"")
 
 // A static array would keep the last block's data and hide a missing write, so arrays come from an arena.
 // NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be bracketed.

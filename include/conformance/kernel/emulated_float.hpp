@@ -59,6 +59,9 @@ inline __half __float2half_rn(float x) {
   return {static_cast<std::uint16_t>(((__float_as_uint(x) >> 16) & 0x8000U) | magnitude)};
 }
 
+inline __half __float2half(float x) { return __float2half_rn(x); }
+inline __nv_bfloat16 __float2bfloat16(float x) { return __float2bfloat16_rn(x); }
+
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }

@@ -1,0 +1,15 @@
+option(CONFORMANCE_CUDA "Build plugins for CUDA too if the toolkit is found" ON)
+# Only conformance::reference needs Eigen, and says so if it is used without.
+find_package(Eigen3 QUIET NO_MODULE)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+if(NOT DLPACK_INCLUDE_DIR)
+  set(conformance_FOUND FALSE)
+  set(conformance_NOT_FOUND_MESSAGE "dlpack/dlpack.h is not found: install libdlpack-dev or set DLPACK_INCLUDE_DIR")
+  return()
+endif()
+
+if(NOT TARGET conformance::headers)
+  include("${CMAKE_CURRENT_LIST_DIR}/conformanceTargets.cmake")
+  target_include_directories(conformance::headers INTERFACE "${DLPACK_INCLUDE_DIR}")
+endif()
+include("${CMAKE_CURRENT_LIST_DIR}/Kernels.cmake")

@@ -1,0 +1,32 @@
+// What the backends that live in host memory have in common.
+#pragma once
+
+#include <cstring>
+
+#include "device/host_pages.hpp"
+#include "device/runtime.hpp"
+
+namespace conformance {
+
+class HostMemoryRuntime : public Runtime {
+ public:
+  std::size_t granule(Memory /*memory*/) const override { return host_page_bytes(); }
+  Region map(std::size_t bytes, Memory memory) override { return map_host_pages(bytes, memory); }
+  void unmap(const Region& region) noexcept override { unmap_host_pages(region); }
+
+  void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
+    synchronize();
+    std::vector<std::optional<std::size_t>> offsets;
+    for (const Span& span : spans) offsets.push_back(compare_on_host(span));
+    return offsets;
+  }
+};
+
+}  // namespace conformance

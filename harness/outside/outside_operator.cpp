@@ -1,0 +1,197 @@
+#include "harness/outside/outside_operator.hpp"
+
+#include <conformance/reference.h>
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <utility>
+
+#include "harness/case/names.hpp"
+#include "harness/check/abi_call.hpp"
+#include "harness/usage_error.hpp"
+#include "reference/evaluation.hpp"
+#include "reference/number_format.hpp"
+#include "reference/operator.hpp"
+
+namespace conformance {
+namespace {
+
+struct Record {
+  std::string kind, name, text;
+  std::vector<std::int64_t> integers;
+  std::vector<double> reals;
+};
+
+struct Library {
+  std::string path;
+  decltype(&conformance_reference) entry;
+
+  /// No records if the library is too old for the question. Throws Rejection, or UsageError.
+  std::vector<Record> ask(const char* what, const ConformanceCall* call = nullptr,
+                          const std::string& output = {}, std::int64_t number = 0) const {
+    const auto read = [](const void* handle, std::size_t offset, std::size_t bytes, void* to) {
+      const auto& tensor = *static_cast<const Tensor*>(handle);
+      tensor.source->read(tensor.offset + offset, bytes, static_cast<std::byte*>(to));
+    };
+    const auto emit = [](void* context, const ConformanceRecord* r) {
+      static_cast<std::vector<Record>*>(context)->push_back({r->kind,
+                                                             r->name,
+                                                             r->text,
+                                                             {r->integers, r->integers + r->integer_count},
+                                                             {r->reals, r->reals + r->real_count}});
+    };
+    std::vector<Record> records;
+    const ConformanceQuestion question{sizeof(ConformanceQuestion),
+                                       CONFORMANCE_REFERENCE_ABI_VERSION,
+                                       what,
+                                       call,
+                                       output.c_str(),
+                                       number,
+                                       read,
+                                       emit,
+                                       &records};
+    const std::int32_t status = entry(&question);
+    if (status == CONFORMANCE_OK || status == CONFORMANCE_UNSUPPORTED) return records;
+    const std::string message = records.empty() ? "it gives no reason" : records.back().text;
+    if (status == CONFORMANCE_REJECTED) throw Rejection(message);
+    throw UsageError(fmt::format("the reference {} failed: {}", path, message));
+  }
+};
+
+class OutsideOperator final : public Operator {
+ public:
+  OutsideOperator(Signature signature, Library library)
+      : Operator(std::move(signature)), library_(std::move(library)) {}
+
+  TensorSpec output_spec(const Call& call, const std::string& output) const override {
+    const Record spec = ask("output_spec", call, output).at(0);
+    return {dtype_named(spec.text).value(), spec.integers};
+  }
+
+  void evaluate(const Call& call, Evaluation& evaluation) const override {
+    std::optional<Bounded> alternative;
+    for (const Record& record : ask("evaluate", call, "", static_cast<int>(evaluation.rules().grade()))) {
+      if (record.kind == "exact") {
+        evaluation.expect_exactly(record.name, Tensor::of_integers({dtype_named(record.text).value(),
+                                                                    {std::ssize(record.integers)}},
+                                                                   record.integers));
+        continue;
+      }
+      Bounded bounds(evaluation.rules(), 1, std::ssize(record.reals) / 2);
+      std::copy_n(record.reals.begin(), bounds.size(), bounds.value.data());
+      std::copy_n(record.reals.begin() + bounds.size(), bounds.size(), bounds.radius.data());
+      if (record.kind == "alternative") {
+        alternative = std::move(bounds);
+      } else {
+        evaluation.expect(record.name, std::move(bounds),
+                          record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
+                          std::exchange(alternative, std::nullopt));
+      }
+    }
+  }
+
+  RowSplit rows(const Call& call) const override {
+    RowSplit split;
+    for (const Record& record : ask("rows", call)) {
+      if (record.kind == "rows") split.rows = record.integers.at(0);
+      if (record.kind == "before") split.axes[record.name].before = record.integers;
+      if (record.kind == "after") split.axes[record.name].after = record.integers;
+    }
+    return split;
+  }
+
+  bool takes_uncertain_inputs() const override { return false; }
+  bool may_be_refused(const Call& call) const override {
+    return ask("may_be_refused", call).at(0).integers.at(0) != 0;
+  }
+  bool allows_in_place(const Call& call) const override {
+    return ask("allows_in_place", call).at(0).integers.at(0) != 0;
+  }
+
+  std::vector<ElementRange> unspecified(const Call& call, const std::string& output) const override {
+    std::vector<ElementRange> ranges;
+    for (const Record& record : ask("unspecified", call, output))
+      ranges.push_back({record.integers.at(0), record.integers.at(1)});
+    return ranges;
+  }
+
+  std::vector<InputElement> sources(const Call& call, const std::string& output,
+                                    std::int64_t index) const override {
+    std::vector<InputElement> elements;
+    for (const Record& record : ask("sources", call, output, index))
+      elements.push_back({record.name, record.integers.at(0)});
+    return elements;
+  }
+
+ private:
+  void check_rules(const Call& call) const override { ask("check", call); }
+
+  std::vector<Record> ask(const char* what, const Call& call, const std::string& output = {},
+                          std::int64_t number = 0) const {
+    ConformanceOperator named{};
+    named.id = signature().id.c_str();
+    AbiCall abi(named, call);
+    for (const auto& [name, tensor] : call.inputs) {
+      if (tensor.has_contents()) abi.set_address(name, const_cast<Tensor*>(&tensor));
+    }
+    const ConformanceCall described = abi.describe();
+    return library_.ask(what, &described, output, number);
+  }
+
+  Library library_;
+};
+
+void add_to_signature(Signature& signature, const Record& record) {
+  const auto flag = [&](std::size_t i) { return record.integers.at(i) != 0; };
+  if (record.kind == "input")
+    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1)});
+  if (record.kind == "updated_without") signature.inputs.back().updated_without = record.name;
+  if (record.kind == "output") signature.outputs.push_back({record.name, {}, flag(0), flag(1)});
+  if (record.kind == "in_place_over") signature.outputs.back().in_place_over.push_back(record.name);
+  if (record.kind == "int_attribute")
+    signature.attributes.push_back({record.name, record.integers.at(1), flag(0)});
+  if (record.kind == "float_attribute")
+    signature.attributes.push_back(
+        {record.name, FloatFormat(DType::float32).round(record.reals.at(0)), flag(0)});
+  if (record.kind == "string_attribute") signature.attributes.push_back({record.name, record.text, flag(0)});
+}
+
+// A tensor's name finds its buffer.
+void check_names(const Signature& signature, const std::string& path) {
+  std::set<std::string> names{"workspace"};
+  const auto is_new = [&](const auto& parameter) { return names.insert(parameter.name).second; };
+  if (!std::ranges::all_of(signature.inputs, is_new) || !std::ranges::all_of(signature.outputs, is_new)) {
+    throw UsageError(
+        fmt::format("{}: two tensors of {} have one name, or one is named workspace", path, signature.id));
+  }
+  if (find_operator(signature.id) != nullptr) {
+    throw UsageError(fmt::format("{}: there is an operator named {} already", path, signature.id));
+  }
+}
+
+}  // namespace
+
+void load_outside_operators(const std::string& path) {
+  // Never closed: its operators are in use until the process ends.
+  void* handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) throw UsageError(fmt::format("cannot load the reference {}", dlerror()));
+  const Library library{
+      path, reinterpret_cast<decltype(&conformance_reference)>(dlsym(handle, "conformance_reference"))};
+  if (library.entry == nullptr) {
+    throw UsageError(fmt::format(
+        "{} does not export conformance_reference; build it with conformance_add_reference", path));
+  }
+  std::vector<Signature> signatures;
+  for (const Record& record : library.ask("describe")) {
+    if (record.kind == "operator") signatures.push_back({record.name, {}, {}});
+    if (!signatures.empty()) add_to_signature(signatures.back(), record);
+  }
+  if (signatures.empty()) throw UsageError(path + " registers no operator");
+  for (Signature& signature : signatures) {
+    check_names(signature, path);
+    register_operator(std::make_unique<OutsideOperator>(std::move(signature), library));
+  }
+}
+
+}  // namespace conformance

@@ -1,0 +1,49 @@
+#include "harness/run/command.hpp"
+
+#include <fmt/core.h>
+
+#include "harness/bench/bench.hpp"
+#include "harness/case/suite.hpp"
+#include "harness/check/implementation.hpp"
+#include "harness/outside/outside_operator.hpp"
+#include "harness/run/bundled.hpp"
+#include "harness/run/suite_run.hpp"
+#include "harness/run/worker.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+int run(const Options& options) {
+  for (const std::string& reference : options.references) load_outside_operators(reference);
+  if (options.worker_threads > 0) return serve_as_worker(options);
+  if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
+
+  if (options.bench && is_hosted_by_python(options.impl))
+    throw UsageError("--bench times the built-in kernels and plugins only");
+
+  std::vector<Case> all =
+      load_cases(options.paths.empty() ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
+                                       : options.paths);
+  const KnownFailures known =
+      options.known_failures ? KnownFailures(*options.known_failures, all) : KnownFailures();
+  const std::vector<Case> cases = select_cases(std::move(all), options.selection);
+  if (!options.list) return options.bench ? run_benchmarks(options, cases) : run_suite(options, cases, known);
+  for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
+  return 0;
+}
+
+}  // namespace
+
+int run_command(int argc, char** argv) {
+  try {
+    return run(parse_options(argc, argv));
+  } catch (const EarlyExit& early) {
+    return early.code;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "conformance-run: %s\n", printable_lines(error.what()).c_str());
+    return 2;
+  }
+}
+
+}  // namespace conformance

@@ -1,0 +1,36 @@
+// The cases that an implementation is known to fail, each with the reason.
+#pragma once
+
+#include "harness/case/case.hpp"
+#include "reports/result.hpp"
+
+namespace conformance {
+
+class KnownFailures {
+ public:
+  KnownFailures() = default;
+  /// `cases` are all that were loaded, before any selection. Throws UsageError.
+  KnownFailures(const std::filesystem::path& file, const std::vector<Case>& cases);
+
+  /// Turns an expected failure into xfail, and a pass that should have failed into xpass.
+  void apply(CaseResult& result, const std::string& backend) const;
+  /// The patterns that match no case, each with its place.
+  const std::vector<std::string>& stale() const { return stale_; }
+
+ private:
+  struct Entry {
+    std::vector<std::string> patterns;
+    std::vector<std::string> exceptions;
+    std::vector<std::string> checks;
+    std::string reason;
+    std::string backend;
+    bool sometimes;
+
+    bool covers(const std::string& id) const;
+  };
+
+  std::vector<Entry> entries_;
+  std::vector<std::string> stale_;
+};
+
+}  // namespace conformance

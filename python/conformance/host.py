@@ -1,0 +1,149 @@
+"""Presents a Python implementation to the harness as a plugin, and runs the harness's worker."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from conformance import abi
+from conformance.implementation import Function, Implementation, Operator, Tensors, UnusableError, load_file
+from conformance.tensor import Tensor
+
+
+def _write(text: str, address: int, capacity: int) -> None:
+    data = text.replace("\0", " ").encode(errors="backslashreplace")[: capacity - 1] + b"\0"
+    ctypes.memmove(address, data, len(data))
+
+
+def _describe(error: BaseException) -> str:
+    """The traceback from the user's own code on."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals.get("__package__") == "conformance":
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _arguments(call: abi.Call) -> tuple[Tensors, Tensors, dict[str, Any]]:
+    def tensors(items: Any) -> Tensors:
+        return {item.name.decode(): Tensor.of(item.tensor, call.stream or 0) for item in items}
+
+    attributes = {
+        item.name.decode(): (item.integer, item.real, item.text.decode())[item.kind]
+        for item in call.attributes[: call.attribute_count]
+    }
+    return tensors(call.inputs[: call.input_count]), tensors(call.outputs[: call.output_count]), attributes
+
+
+def _make_current(stream: int, scopes: contextlib.ExitStack) -> None:
+    """Triton follows PyTorch's current stream."""
+    if torch := sys.modules.get("torch"):
+        scopes.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream)))
+    if cupy := sys.modules.get("cupy"):
+        scopes.enter_context(cupy.cuda.ExternalStream(stream))
+
+
+def _run(function: Function, call: abi.Call, device: str) -> tuple[int, str]:
+    try:
+        inputs, outputs, attributes = _arguments(call)
+        if call.workspace_bytes:
+            outputs["workspace"] = Tensor(
+                call.workspace, "uint8", (call.workspace_bytes,), device, call.stream or 0
+            )
+        with contextlib.ExitStack() as scopes:
+            if device == "cuda":
+                _make_current(call.stream, scopes)
+            note = function(inputs, outputs, attributes)
+        return abi.OK, note if isinstance(note, str) else ""
+    except BaseException as error:
+        # The harness shows this only if the case fails.
+        print(_describe(error), file=sys.stderr)
+        refusals = {ValueError: abi.REJECTED, NotImplementedError: abi.UNSUPPORTED}
+        status = next((status for kind, status in refusals.items() if isinstance(error, kind)), abi.ERROR)
+        return status, f"{type(error).__name__}: {error}"
+
+
+def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operator:
+    sizing_errors: list[BaseException] = []
+
+    def workspace_bytes(call: Any) -> int:
+        sizing_errors.clear()
+        try:
+            size: Any = operator.workspace
+            return max(int(size(*_arguments(call.contents)) if callable(size) else size), 0)
+        except BaseException as error:
+            sizing_errors.append(error)
+            return 0
+
+    def function(inputs: Tensors, outputs: Tensors, attributes: dict[str, Any]) -> object:
+        if sizing_errors:
+            raise sizing_errors[0]
+        return operator.run(inputs, outputs, attributes)
+
+    def run(call: Any) -> int:
+        status, message = _run(function, call.contents, device)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        _write(message, call.contents.message, call.contents.message_capacity)
+        return status
+
+    return abi.Operator(
+        ctypes.sizeof(abi.Operator),
+        name.encode(),
+        operator.dtypes,
+        operator.alignment,
+        operator.promises,
+        abi.RunFunction(run),
+        abi.WorkspaceFunction(workspace_bytes),
+    )
+
+
+def _describe_plugin(implementation: Implementation) -> abi.Plugin:
+    device = implementation.device
+    operators = [
+        ctypes.pointer(_describe_operator(*item, device)) for item in implementation.operators.items()
+    ]
+    plugin = abi.Plugin(abi.VERSION, abi.TARGETS[device], ctypes.sizeof(abi.Plugin), b"python")
+    plugin.operators = (ctypes.POINTER(abi.Operator) * len(operators))(*operators)
+    plugin.operator_count = len(operators)
+    plugin.version = implementation.version.encode()
+    if implementation.programs is not None:
+        plugin.programs = ctypes.pointer(
+            _describe_operator("the program", Operator(implementation.programs), device)
+        )
+    return plugin
+
+
+def _load(impl: str, operator_ids: list[str]) -> Implementation:
+    if impl != "onnxruntime":
+        return load_file(Path(impl), operator_ids)
+    from conformance import onnxruntime_adapter
+
+    return onnxruntime_adapter.load()
+
+
+def main(module: str, arguments: list[str]) -> NoReturn:
+    plugins = []
+
+    def loader(impl: bytes, ids: bytes, message: int, capacity: int) -> int | None:
+        name = os.fsdecode(impl)
+        try:
+            plugins.append(_describe_plugin(_load(name, ids.decode().split("\n")[:-1])))
+            return ctypes.addressof(plugins[-1])
+        except UnusableError as error:
+            _write(f"cannot load {name}: {error}", message, capacity)
+        except BaseException as error:
+            _write(f"cannot load {name} with {sys.executable}:\n{_describe(error)}", message, capacity)
+        return None
+
+    words = [os.fsencode(word) for word in ("conformance-run", *arguments)]
+    code = ctypes.CDLL(module).conformance_hosted_main(
+        len(words), (ctypes.c_char_p * len(words))(*words), abi.Loader(loader)
+    )
+    # Libraries' exit handlers could touch memory that the harness has unmapped.
+    ctypes.CDLL(None).fflush(None)
+    os._exit(code)

@@ -1,0 +1,107 @@
+"""An installed copy works wherever it is put, and another project can test its kernels with it."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, python_with
+
+
+def shell(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    shell("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture(scope="module")
+def examples(prefix):
+    source = shutil.copytree(prefix / "share/conformance/examples", prefix.parent / "mine")
+    shell("cmake", "-G", "Ninja", "-S", source, "-B", source / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell("cmake", "--build", source / "build")
+    return source
+
+
+def test_it_uses_its_own_cases_and_python_files(prefix):
+    case = {"name": "only_here", "inputs": {"X": {"dtype": "float32", "shape": [1], "values": [1]}}}
+    (prefix / "share/conformance/cases/extra.json").write_text(
+        json.dumps({"format": 1, "op": "sigmoid", "cases": [case]})
+    )
+    impl = prefix.parent / "where.py"
+    impl.write_text("DEVICE = 'cpu'\nimport conformance\nraise RuntimeError(conformance.__file__)")
+    command = [prefix / "bin/conformance-run", "--case", "sigmoid/only_here"]
+    assert "1 passed" in shell(*command)
+    assert (
+        str(prefix)
+        in subprocess.run([*command, "--impl", impl], capture_output=True, text=True, check=False).stderr
+    )
+
+
+def test_pytorch_example_runs(prefix):
+    impl = prefix / "share/conformance/examples/pytorch_operators.py"
+    path = {"PATH": str(Path(python_with("torch")).parent)}
+    assert "0 failed" in shell(
+        prefix / "bin/conformance-run", "--impl", impl, "--case", "gated_add/model", env=path
+    )
+
+
+def test_examples_pass_under_ctest(examples):
+    output = shell("ctest", "--test-dir", examples / "build", "--output-on-failure")
+    assert all(f"{name}.emulator ..." in output for name in ("gated_add", "swiglu"))
+
+
+def test_outside_operator_fails_a_wrong_python_kernel(run, examples, tmp_path):
+    impl = tmp_path / "no_alpha.py"
+    impl.write_text(
+        "import numpy as np\nDEVICE = 'cpu'\ndef swiglu(inputs, outputs, attrs):\n"
+        "    gate, up = np.asarray(inputs['gate']), np.asarray(inputs['up'])\n"
+        "    np.asarray(outputs['Y'])[...] = gate / (1 + np.exp(-gate)) * up\n"
+    )
+    reference = ["--reference", examples / "build/swiglu_reference.so"]
+    result = run(
+        examples / "swiglu/cases.json",
+        *reference,
+        "--impl",
+        impl,
+        "--case",
+        "*/random/T=float32*",
+        python=sys.executable,
+    )
+    assert [case["status"] for case in result.report["cases"]] == ["pass", "fail"]
+    assert "--reference" in result.report["cases"][1]["reproduce"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "library", "cause"),
+    [
+        ("--reference", "absent.so", "No such file"),
+        ("--reference", "swiglu_emulator.so", "does not export conformance_reference"),
+        ("--impl", "swiglu_reference.so", "does not export conformance_plugin"),
+        ("--impl", "swiglu_emulator.so", 'unknown operator: "swiglu"'),
+    ],
+)
+def test_wrong_library_stops_the_run(run, examples, flag, library, cause):
+    result = run("--case", "add/empty", flag, examples / "build" / library)
+    assert result.code == 2
+    assert cause in result.err
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="a .deb needs dpkg-dev")
+def test_packages_hold_a_working_copy(tmp_path):
+    shell("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    (deb,), (tarball,) = tmp_path.glob("*.deb"), tmp_path.glob("*.tar.gz")
+    assert "libfmt" in shell("dpkg-deb", "--field", deb, "Depends")
+    shell("dpkg-deb", "--extract", deb, tmp_path / "deb")
+    assert "0 failed" in shell(tmp_path / "deb/usr/bin/conformance-run", "--case", "add/empty")
+    with tarfile.open(tarball) as archive:
+        assert any(name.endswith("lib/conformance/conformance-worker.so") for name in archive.getnames())
