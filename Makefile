@@ -3,7 +3,7 @@ PRESET ?= default
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 JOBS ?= $(shell nproc)
 
-.PHONY: run test bench programs configure lint clean
+.PHONY: run test bench strength programs configure lint clean
 
 run: programs
 	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
@@ -14,6 +14,10 @@ test: configure
 
 bench: programs
 	$(BUILD)/conformance-run --bench $(ARGS)
+
+strength: configure
+	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report variants
+	python3 tests/faults/strength.py $(BUILD) $(ARGS)
 
 programs: configure
 	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report

@@ -2,7 +2,7 @@ file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
 add_library(conformance_cases STATIC ${case_sources})
 target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt PRIVATE Boost::boost nlohmann_json::nlohmann_json)
 
-file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp bench/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp shrink/*.cpp bench/*.cpp)
 add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads

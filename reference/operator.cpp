@@ -46,6 +46,42 @@ void Operator::validate(const Call& call) const {
   }
 }
 
+Draft Operator::draw(Dice& dice) const {
+  Draft draft;
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    const DType type = dice.float_type();
+    const Shape full = dice.shape(20000, dice.one_in(10) ? Shape{} : Shape{dice.count(3000)});
+    draft = {};
+    Call call;
+    for (const AttributeParameter& parameter : signature_.attributes) {
+      Attribute value = parameter.value;
+      if (parameter.required || dice.one_in(3)) {
+        if (std::holds_alternative<std::int64_t>(value)) value = dice.between(0, 4);
+        if (std::holds_alternative<double>(value)) value = dice.pick({0.0, 0.5, 1.0, 3.0});
+      }
+      call.attributes[parameter.name] = draft.attributes[parameter.name] = value;
+    }
+    for (const InputParameter& parameter : signature_.inputs) {
+      if (parameter.optional && dice.one_in(2)) continue;
+      Shape shape = full;
+      const std::int64_t kind = full.empty() ? 0 : dice.between(0, 5);
+      if (kind == 3) shape.erase(shape.begin(), shape.begin() + dice.between(1, std::ssize(shape)));
+      if (kind == 4) shape.pop_back();
+      if (kind == 5) shape[static_cast<std::size_t>(dice.between(0, std::ssize(shape) - 1))] = 1;
+      const TensorSpec spec{parameter.dtype.value_or(type), shape};
+      draft.inputs[parameter.name] = {spec};
+      call.inputs.emplace(parameter.name, Tensor{spec, nullptr});
+    }
+    try {
+      check_rules(call);
+      break;
+    } catch (const Rejection&) {
+      continue;
+    }
+  }
+  return draft;
+}
+
 bool register_operator(std::unique_ptr<const Operator> op) {
   const std::string id = op->signature().id;
   if (!registry().emplace(id, std::move(op)).second) throw std::logic_error("two operators are named " + id);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "reference/call.hpp"
+#include "reference/draft.hpp"
 #include "reference/program.hpp"
 #include "reference/rows.hpp"
 
@@ -85,6 +86,10 @@ class Operator {
 
   /// Also asked of invalid calls, so that their outputs are as plausible as can be. May throw Rejection.
   virtual TensorSpec output_spec(const Call& call, const std::string& output) const = 0;
+
+  /// A random call for --explore, which should be valid more often than not. By default its inputs take one
+  /// shape or parts of it, until the rules accept them.
+  virtual Draft draw(Dice& dice) const;
 
   // The rest see valid calls only.
   virtual void evaluate(const Call& call, Evaluation& evaluation) const = 0;

@@ -70,6 +70,8 @@ class Answerer {
       emit("spec", "", spec.shape, std::string(name_of(spec.dtype)));
     } else if (what == "evaluate") {
       evaluate(op, call);
+    } else if (what == "draw") {
+      draw(op);
     } else if (what == "rows") {
       const RowSplit split = op.rows(call);
       emit("rows", "", {split.rows});
@@ -107,14 +109,27 @@ class Answerer {
       emit("output", output.name, {output.optional ? 1 : 0, output.in_place_required ? 1 : 0});
       for (const std::string& input : output.in_place_over) emit("in_place_over", input);
     }
-    for (const auto& [name, value, required] : signature.attributes) {
-      const std::int64_t flag = required ? 1 : 0;
-      if (const auto* integer = std::get_if<std::int64_t>(&value))
-        emit("int_attribute", name, {flag, *integer});
-      if (const auto* real = std::get_if<double>(&value))
-        emit("float_attribute", name, {flag}, "", {real, 1});
-      if (const auto* text = std::get_if<std::string>(&value)) emit("string_attribute", name, {flag}, *text);
+    for (const auto& [name, value, required] : signature.attributes) emit_attribute(name, value, required);
+  }
+
+  void emit_attribute(const std::string& name, const Attribute& value, bool required) const {
+    const std::int64_t flag = required ? 1 : 0;
+    if (const auto* integer = std::get_if<std::int64_t>(&value))
+      emit("int_attribute", name, {flag, *integer});
+    if (const auto* real = std::get_if<double>(&value)) emit("float_attribute", name, {flag}, "", {real, 1});
+    if (const auto* text = std::get_if<std::string>(&value)) emit("string_attribute", name, {flag}, *text);
+  }
+
+  void draw(const Operator& op) const {
+    Dice dice(static_cast<std::uint64_t>(question_.number));
+    const Draft draft = op.draw(dice);
+    for (const auto& [name, value] : draft.attributes) emit_attribute(name, value, false);
+    for (const auto& [name, input] : draft.inputs) {
+      emit("tensor", name, input.shape, std::string(name_of(input.dtype)));
+      emit("contents", name, {}, input.contents);
     }
+    for (const std::string& name : draft.optional_outputs) emit("optional_output", name);
+    for (const auto& [output, input] : draft.aliases) emit("alias", output, {}, input);
   }
 
   void evaluate(const Operator& op, const Call& call) const {

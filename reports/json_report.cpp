@@ -24,7 +24,8 @@ void fields(Is<Element> auto& value, auto field) {
 
 void fields(Is<ErrorStats> auto& value, auto field) {
   FIELD(dtype), FIELD(shape), FIELD(elements), FIELD(failed), FIELD(unconstrained), FIELD(single_valued);
-  FIELD(correctly_rounded), FIELD(max_ulps), FIELD(bound_share), OMISSIBLE(worst);
+  FIELD(correctly_rounded), FIELD(max_ulps), FIELD(bound_share), OMISSIBLE(beyond_usual_tolerance),
+      OMISSIBLE(worst);
 }
 
 void fields(Is<Difference> auto& value, auto field) {
@@ -44,15 +45,21 @@ void fields(Is<Check> auto& value, auto field) {
   OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory), OMISSIBLE(fusion);
 }
 
+void fields(Is<Strength> auto& value, auto field) {
+  FIELD(kind), FIELD(fault_class), FIELD(cases), FIELD(failed_cases), FIELD(checks), FIELD(examples),
+      OMISSIBLE(ordinary_test_fails);
+}
+
 void fields(Is<CaseResult> auto& value, auto field) {
   FIELD(id), FIELD(op), FIELD(dtype), OMISSIBLE(description), OMISSIBLE(tags), FIELD(status),
       OMISSIBLE(message);
   FIELD(precision), OMISSIBLE(weak), FIELD(seconds), FIELD(checks), OMISSIBLE(log), OMISSIBLE(reproduce);
+  OMISSIBLE(shrunk), OMISSIBLE(strength);
 }
 
 void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
-  FIELD(seconds), FIELD(complete), OMISSIBLE(stale_entries);
+  FIELD(seconds), FIELD(complete), OMISSIBLE(operators), OMISSIBLE(stale_entries);
 }
 
 template <class T>
@@ -76,7 +83,9 @@ Json write(const T& value) {
     Json object = Json::object();
     fields(value, [&](const char* name, const auto& member, bool omissible) {
       Json json = write(member);
-      if (!omissible || !(json.empty() || (json.is_string() && json.get_ref<const std::string&>().empty()))) {
+      if (!omissible ||
+          !(json.empty() || (std::same_as<decltype(member), const std::int64_t&> && json == 0) ||
+            (json.is_string() && json.get_ref<const std::string&>().empty()))) {
         object[name] = std::move(json);
       }
     });

@@ -10,6 +10,7 @@ void ErrorStats::add(const ErrorStats& other) {
   unconstrained += other.unconstrained;
   single_valued += other.single_valued;
   correctly_rounded += other.correctly_rounded;
+  beyond_usual_tolerance += other.beyond_usual_tolerance;
   max_ulps = std::max(max_ulps, other.max_ulps);
   bound_share = std::max(bound_share, other.bound_share);
 }

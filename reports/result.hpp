@@ -47,6 +47,8 @@ struct ErrorStats {
   std::int64_t unconstrained = 0;
   std::int64_t single_valued = 0;
   std::int64_t correctly_rounded = 0;
+  /// Failed or not, the elements that torch.testing.assert_close would flag with its default tolerances.
+  std::int64_t beyond_usual_tolerance = 0;
   std::int64_t max_ulps = 0;
   /// The largest error before the last rounding, as a share of its bound, among passing elements.
   double bound_share = 0;
@@ -99,6 +101,18 @@ struct Check {
   std::optional<Fusion> fusion{};
 };
 
+/// In a report on the suite's own strength, what became of one faulty or sound kernel.
+struct Strength {
+  std::string kind;  ///< "fault" or "control".
+  std::string fault_class;
+  std::int64_t cases = 0;
+  std::int64_t failed_cases = 0;
+  std::map<std::string, std::int64_t> checks;  ///< The cases that each one failed.
+  std::vector<std::string> examples;
+  /// Whether random inputs at model shapes, with the usual tolerances, would fail.
+  std::optional<bool> ordinary_test_fails;
+};
+
 struct CaseResult {
   std::string id;
   std::string op;
@@ -114,6 +128,8 @@ struct CaseResult {
   std::vector<Check> checks;
   std::string log;  ///< What the implementation printed during a failed case.
   std::string reproduce;
+  std::string shrunk;  ///< The file that --shrink wrote.
+  std::optional<Strength> strength;
 };
 
 struct RunInfo {
@@ -127,6 +143,7 @@ struct RunInfo {
   double seconds = 0;
   bool complete = true;
 
+  std::vector<std::string> operators{};  ///< Those that the implementation has.
   /// Where known failures were given: the entries that match no case.
   std::vector<std::string> stale_entries{};
 

@@ -34,6 +34,11 @@ set_tests_properties(suite.none_weak.emulator PROPERTIES LABELS "strength;emulat
 file(GLOB variant_sources CONFIGURE_DEPENDS faults/*.cu)
 conformance_add_plugin(variants ${variant_sources})
 
+add_custom_target(variants DEPENDS variants_emulator)
+if(CONFORMANCE_HAS_CUDA)
+  add_dependencies(variants variants_cuda)
+endif()
+
 # The first Python that has the test packages, which need not be the first on PATH.
 find_program(first_python python3 NO_CACHE)
 foreach(candidate IN ITEMS "${first_python}" /usr/bin/python3)
@@ -42,6 +47,14 @@ foreach(candidate IN ITEMS "${first_python}" /usr/bin/python3)
     set(python "${candidate}")
   endif()
 endforeach()
+
+foreach(backend IN LISTS backends)
+  add_test(NAME strength.${backend} COMMAND "${first_python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
+                                            "${PROJECT_BINARY_DIR}" --backend ${backend} --first-catch)
+  add_test(NAME explore.${backend} COMMAND conformance-run --explore 2000 --backend ${backend} --precision strict)
+  set_tests_properties(strength.${backend} explore.${backend} PROPERTIES LABELS "strength;${backend}")
+endforeach()
+set_tests_properties(strength.cuda explore.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 
 file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)

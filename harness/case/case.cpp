@@ -240,13 +240,16 @@ Case parse_case(const ExpandedCase& expanded, const std::filesystem::path& file)
   if (const Json* expect = body.find("expect")) {
     result.expect = static_cast<Expect>(choice_of(*expect, "expect", {"accept", "reject", "may_reject"}));
   }
-  if (result.expect == Expect::reject && !result.has_tag("rejection")) result.tags.emplace_back("rejection");
+
   if (const Json* weak = body.find("weak")) {
     result.weak_on_purpose = !weak->as_string("weak (the reason)").empty();
   }
   if (const Json* bench = body.find("bench")) result.bench = parse_bench(*bench);
   if (const Json* steps = body.find("steps")) result.steps = count_of(*steps, "steps", 1, max_steps);
   read_programs(result);
+  const bool refusal = result.expect == Expect::reject ||
+                       (result.comparison && result.comparison->outcome == Comparison::Outcome::rejected);
+  if (refusal && !result.has_tag("rejection")) result.tags.emplace_back("rejection");
   return result;
 }
 

@@ -147,6 +147,18 @@ const Operator& operator_named(const Json& id) {
   return *op;
 }
 
+Json attributes_json(const Attributes& attributes) {
+  Json::Members members;
+  for (const auto& [name, value] : attributes) {
+    if (const auto* integer = std::get_if<std::int64_t>(&value))
+      members.push_back({name, Json::integer(*integer, 0)});
+    if (const auto* real = std::get_if<double>(&value)) members.push_back({name, Json::real(*real, 0)});
+    if (const auto* text = std::get_if<std::string>(&value))
+      members.push_back({name, Json::string(*text, 0)});
+  }
+  return Json::container(Json::Kind::object, std::move(members), 0);
+}
+
 Node parse_node(const Json& json, std::size_t position) {
   json.allow_keys("a node", {"name", "op", "attrs", "inputs", "outputs"});
   const Signature& signature = operator_named(json.at("op")).signature();

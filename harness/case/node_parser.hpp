@@ -13,4 +13,7 @@ Node parse_shorthand_node(const Json& body);
 
 const Operator& operator_named(const Json& id);
 
+/// As a case file has them.
+Json attributes_json(const Attributes& attributes);
+
 }  // namespace conformance

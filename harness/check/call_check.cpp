@@ -122,6 +122,7 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
     for (const auto& [output, stats] : checked.judgement.outputs) {
       context.findings.record(values_check("values", output, stats, options.grade));
     }
+    if (context.session.first_run_only) return checked;
     check_variations(context, rig, checked.results);
     launches = rig.count_launches();
   }

@@ -66,6 +66,8 @@ struct Session {
   DeviceMemory memory;
   std::set<std::pair<std::string, std::optional<DType>>> called;
 
+  /// Judge each call's first run and no other, to tell quickly whether a failure is still there.
+  bool first_run_only = false;
   /// Guard one tensor at a time, to find which one a fault without an address belongs to.
   bool locating = false;
   /// The case should be run again that way.

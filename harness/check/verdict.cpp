@@ -57,6 +57,12 @@ double share_of_bound(const FloatFormat& format, Bound bound, std::uint32_t bits
   return std::min(std::fabs(boundary - bound.value) / bound.radius, 1.0);
 }
 
+/// By the defaults of torch.testing.assert_close, with NaN equal to NaN. It decides no verdict.
+bool is_beyond_usual_tolerance(DType dtype, double actual, double expected) {
+  const double relative = dtype == DType::float32 ? 1.3e-6 : dtype == DType::float16 ? 1e-3 : 1.6e-2;
+  return !std::isfinite(expected) || !(std::fabs(actual - expected) <= 1e-5 + relative * std::fabs(expected));
+}
+
 Element describe(DType dtype, Bound bound, ZeroSign zero_sign, std::uint32_t bits) {
   const FloatFormat format(dtype);
   const Allowed allowed(format, bound, zero_sign);
@@ -127,6 +133,7 @@ Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed)
     result.worst_score = 0;
   }
   stats.correctly_rounded = stats.elements - stats.failed;
+  stats.beyond_usual_tolerance = stats.failed;
   return result;
 }
 
@@ -173,6 +180,8 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       ++stats.correctly_rounded;
       continue;
     }
+    if (is_beyond_usual_tolerance(dtype, format.decode(bits), format.decode(nearest)))
+      ++stats.beyond_usual_tolerance;
     if (!format.is_nan(bits) && !format.is_nan(nearest)) {
       stats.max_ulps = std::max(stats.max_ulps, format.ulps_between(bits, nearest));
     }

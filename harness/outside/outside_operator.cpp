@@ -59,6 +59,21 @@ struct Library {
   }
 };
 
+void add_to_signature(Signature& signature, const Record& record) {
+  const auto flag = [&](std::size_t i) { return record.integers.at(i) != 0; };
+  if (record.kind == "input")
+    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1)});
+  if (record.kind == "updated_without") signature.inputs.back().updated_without = record.name;
+  if (record.kind == "output") signature.outputs.push_back({record.name, {}, flag(0), flag(1)});
+  if (record.kind == "in_place_over") signature.outputs.back().in_place_over.push_back(record.name);
+  if (record.kind == "int_attribute")
+    signature.attributes.push_back({record.name, record.integers.at(1), flag(0)});
+  if (record.kind == "float_attribute")
+    signature.attributes.push_back(
+        {record.name, FloatFormat(DType::float32).round(record.reals.at(0)), flag(0)});
+  if (record.kind == "string_attribute") signature.attributes.push_back({record.name, record.text, flag(0)});
+}
+
 class OutsideOperator final : public Operator {
  public:
   OutsideOperator(Signature signature, Library library)
@@ -89,6 +104,22 @@ class OutsideOperator final : public Operator {
                           std::exchange(alternative, std::nullopt));
       }
     }
+  }
+
+  Draft draw(Dice& dice) const override {
+    Draft draft;
+    Signature drawn;
+    for (const Record& record : ask("draw", {}, "", static_cast<std::int64_t>(dice.bits()))) {
+      add_to_signature(drawn, record);
+      if (record.kind == "tensor")
+        draft.inputs[record.name] = {{dtype_named(record.text).value(), record.integers}};
+      if (record.kind == "contents") draft.inputs[record.name].contents = record.text;
+      if (record.kind == "optional_output") draft.optional_outputs.push_back(record.name);
+      if (record.kind == "alias") draft.aliases[record.name] = record.text;
+    }
+    for (const AttributeParameter& attribute : drawn.attributes)
+      draft.attributes[attribute.name] = attribute.value;
+    return draft;
   }
 
   RowSplit rows(const Call& call) const override {
@@ -142,21 +173,6 @@ class OutsideOperator final : public Operator {
   Library library_;
 };
 
-void add_to_signature(Signature& signature, const Record& record) {
-  const auto flag = [&](std::size_t i) { return record.integers.at(i) != 0; };
-  if (record.kind == "input")
-    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1)});
-  if (record.kind == "updated_without") signature.inputs.back().updated_without = record.name;
-  if (record.kind == "output") signature.outputs.push_back({record.name, {}, flag(0), flag(1)});
-  if (record.kind == "in_place_over") signature.outputs.back().in_place_over.push_back(record.name);
-  if (record.kind == "int_attribute")
-    signature.attributes.push_back({record.name, record.integers.at(1), flag(0)});
-  if (record.kind == "float_attribute")
-    signature.attributes.push_back(
-        {record.name, FloatFormat(DType::float32).round(record.reals.at(0)), flag(0)});
-  if (record.kind == "string_attribute") signature.attributes.push_back({record.name, record.text, flag(0)});
-}
-
 // A tensor's name finds its buffer.
 void check_names(const Signature& signature, const std::string& path) {
   std::set<std::string> names{"workspace"};
@@ -171,6 +187,10 @@ void check_names(const Signature& signature, const std::string& path) {
 }
 
 }  // namespace
+
+bool is_outside_operator(const std::string& id) {
+  return dynamic_cast<const OutsideOperator*>(find_operator(id)) != nullptr;
+}
 
 void load_outside_operators(const std::string& path) {
   // Never closed: its operators are in use until the process ends.

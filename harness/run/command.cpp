@@ -3,16 +3,32 @@
 #include <fmt/core.h>
 
 #include "harness/bench/bench.hpp"
+#include "harness/case/explore.hpp"
 #include "harness/case/suite.hpp"
 #include "harness/check/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
 #include "harness/run/bundled.hpp"
 #include "harness/run/suite_run.hpp"
+#include "harness/run/supervisor.hpp"
 #include "harness/run/worker.hpp"
+#include "reference/operator.hpp"
 #include "reports/text.hpp"
 
 namespace conformance {
 namespace {
+
+std::vector<Case> gather_cases(const Options& options) {
+  if (options.explore > 0) {
+    std::vector<std::string> operators = operator_ids();
+    if (options.impl != "builtin") operators = Supervisor(options).start().value_or(RunInfo()).operators;
+    // The built-in kernels have none for an outside operator.
+    if (options.impl == "builtin") std::erase_if(operators, is_outside_operator);
+    return explore(operators, options.selection, options.explore, options.seed);
+  }
+  return load_cases(options.paths.empty()
+                        ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
+                        : options.paths);
+}
 
 int run(const Options& options) {
   for (const std::string& reference : options.references) load_outside_operators(reference);
@@ -22,9 +38,7 @@ int run(const Options& options) {
   if (options.bench && is_hosted_by_python(options.impl))
     throw UsageError("--bench times the built-in kernels and plugins only");
 
-  std::vector<Case> all =
-      load_cases(options.paths.empty() ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
-                                       : options.paths);
+  std::vector<Case> all = gather_cases(options);
   const KnownFailures known =
       options.known_failures ? KnownFailures(*options.known_failures, all) : KnownFailures();
   const std::vector<Case> cases = select_cases(std::move(all), options.selection);

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "harness/case/explore.hpp"
 #include "reference/number_format.hpp"
 #include "reports/text.hpp"
 
@@ -45,11 +46,19 @@ std::vector<std::string> Options::check_flags() const {
 }
 
 std::string Options::reproduce_command(const Case& item) const {
+  std::vector<std::string> selecting{"--case", item.id};
+  if (explore > 0)
+    selecting.insert(selecting.end(), {"--explore", std::to_string(explored_number(item.id) + 1)});
+  if (item.has_tag("huge")) selecting.insert(selecting.end(), {"--tag", "huge"});
+  return command_for(paths.empty() ? "" : item.file, selecting);
+}
+
+std::string Options::command_for(const std::filesystem::path& file,
+                                 const std::vector<std::string>& selecting) const {
   std::vector<std::string> words{program};
-  if (!paths.empty()) words.push_back((item.file.string().starts_with('-') ? "./" : "") + item.file.string());
-  words.insert(words.end(), {"--case", item.id});
+  if (!file.empty()) words.push_back((file.string().starts_with('-') ? "./" : "") + file.string());
+  std::ranges::copy(selecting, std::back_inserter(words));
   std::ranges::copy(check_flags(), std::back_inserter(words));
-  if (item.has_tag("huge")) words.insert(words.end(), {"--tag", "huge"});
   if (timeout != default_timeout) words.insert(words.end(), {"--timeout", number_text(timeout)});
   if (compile_timeout) words.insert(words.end(), {"--compile-timeout", number_text(*compile_timeout)});
   if (sanitize) words.emplace_back("--sanitize");
@@ -72,7 +81,8 @@ Options parse_options(int argc, char** argv) {
 
   std::vector<std::string> paths;
   std::string grade = "standard";
-  app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
+  CLI::Option* path_option =
+      app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
   add_filters(app, options.selection);
   app.add_flag("--list", options.list, "Print the selected ids, one a line");
   app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
@@ -109,9 +119,19 @@ Options parse_options(int argc, char** argv) {
   CLI::Option* sanitize =
       app.add_flag("--sanitize", options.sanitize, "Rerun the selection under compute-sanitizer");
   app.add_flag("--fail-on-weak", options.fail_on_weak, "Fail a case whose pass would say little");
+  app.add_flag("--fail-fast", options.fail_fast, "Start no further case after one has failed");
+  CLI::Option* explore =
+      app.add_option("--explore", options.explore, "Run N random cases in place of case files")
+          ->type_name("N")
+          ->check(CLI::Range(1, 1'000'000))
+          ->excludes(path_option);
+  CLI::Option* shrink = app.add_flag("--shrink", options.shrink, "Reduce failures to small case files");
+  app.add_option("--shrink-dir", options.shrink_folder, "Where those go (default: shrunk)")
+      ->type_name("DIR")
+      ->needs(shrink);
   app.add_flag("-v,--verbose", options.verbose, "Print every case and check");
   app.add_flag("--bench", options.bench, "Time kernels on a GPU (default PATH: the bundled benchmarks)")
-      ->excludes(json, html, sanitize);
+      ->excludes(json, html, sanitize, explore, shrink);
   app.add_option("--worker-threads", options.worker_threads)->group("");
   add_path("--sanitizer-batch", options.sanitizer_batch, "")->group("");
 

@@ -20,6 +20,10 @@ struct Options {
   bool sanitize = false;
   bool verbose = false;
   bool fail_on_weak = false;
+  bool fail_fast = false;
+  bool shrink = false;
+  std::filesystem::path shrink_folder = "shrunk";
+  std::int64_t explore = 0;
   std::string backend = "auto";
   std::string impl = "builtin";
   std::vector<std::string> references;
@@ -42,6 +46,9 @@ struct Options {
   std::vector<std::string> check_flags() const;
   /// Runs just this case, in the same way.
   std::string reproduce_command(const Case& item) const;
+  /// Runs what these select, in the same way.
+  std::string command_for(const std::filesystem::path& file,
+                          const std::vector<std::string>& selecting = {}) const;
 };
 
 /// Holds the exit code when there is nothing to run: after --help, or a usage error.

@@ -91,6 +91,16 @@ std::string Process::describe_end() const {
   return fmt::format("exited with code {}", WEXITSTATUS(status_));
 }
 
+TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "conformance-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr)
+    throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 std::filesystem::path own_executable() {
   static const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe");
   return path;

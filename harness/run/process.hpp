@@ -57,6 +57,20 @@ class Process {
   int status_ = 0;
 };
 
+/// Removed with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::filesystem::path path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 std::filesystem::path own_executable();
 
 /// From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE only make `interrupted()` true.

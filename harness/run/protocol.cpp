@@ -9,11 +9,11 @@
 namespace conformance {
 
 // The path goes as hex, since its bytes need not be UTF-8.
-std::string encode_request(const Case& item, bool locating) {
+std::string encode_request(const Case& item, Manner manner) {
   return Json::container(Json::Kind::object,
                          {{"id", Json::string(item.id, 0)},
                           {"file", Json::string(boost::algorithm::hex(item.file.string()), 0)},
-                          {"locating", Json::boolean(locating, 0)},
+                          {"manner", Json::integer(static_cast<int>(manner), 0)},
                           {"case", item.body}},
                          0)
       .dump();
@@ -23,7 +23,7 @@ Request decode_request(std::string_view line) {
   const Json request = parse_json(line);
   return {parse_case({request.at("id").as_string("id"), request.at("case")},
                      boost::algorithm::unhex(request.at("file").as_string("file"))),
-          request.at("locating").as_bool("locating")};
+          static_cast<Manner>(request.at("manner").as_integer("manner"))};
 }
 
 bool send_line(int socket, std::string line) {

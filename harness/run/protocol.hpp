@@ -22,12 +22,14 @@ enum class Reply : char {
   locate = 'L',       ///< The same, and the case should be run again to locate the fault.
 };
 
+enum class Manner : std::uint8_t { in_full, locating, first_run_only };
+
 struct Request {
   Case item;
-  bool locating = false;
+  Manner manner;
 };
 
-std::string encode_request(const Case& item, bool locating);
+std::string encode_request(const Case& item, Manner manner);
 Request decode_request(std::string_view line);
 
 /// False when the other side is gone.

@@ -20,27 +20,13 @@ namespace {
 
 constexpr std::array<const char*, 3> tools{"memcheck", "racecheck", "synccheck"};
 
-class TemporaryFile {
- public:
-  TemporaryFile() : path_((std::filesystem::temp_directory_path() / "conformance-XXXXXX").string()) {
-    const Descriptor created(mkstemp(path_.data()));
-  }
-  TemporaryFile(const TemporaryFile&) = delete;
-  TemporaryFile& operator=(const TemporaryFile&) = delete;
-  ~TemporaryFile() { unlink(path_.c_str()); }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
 std::optional<std::string> run_tool(const Options& options, const std::vector<Case>& cases,
                                     const std::string& tool, std::span<const std::size_t> indices) {
-  const TemporaryFile batch;
-  std::ofstream requests(batch.path());
-  for (const std::size_t index : indices) requests << encode_request(cases[index], false) << '\n';
-  if (!requests.flush()) throw UsageError("cannot write " + batch.path());
+  const TemporaryFolder folder;
+  const std::string batch = folder.path() / "batch";
+  std::ofstream requests(batch);
+  for (const std::size_t index : indices) requests << encode_request(cases[index], Manner::in_full) << '\n';
+  if (!requests.flush()) throw UsageError("cannot write " + batch);
 
   // Failed API calls are the implementation's to handle, and the launch check has seen them.
   std::vector<std::string> command{"compute-sanitizer",
@@ -55,7 +41,7 @@ std::optional<std::string> run_tool(const Options& options, const std::vector<Ca
                                    "--show-backtrace",
                                    "no"};
   std::ranges::copy(host_command(options.impl), std::back_inserter(command));
-  command.insert(command.end(), {"--sanitizer-batch", batch.path()});
+  command.insert(command.end(), {"--sanitizer-batch", batch});
   std::ranges::copy(options.check_flags(), std::back_inserter(command));
   Log log;
   Process process(command, {{log.descriptor(), STDOUT_FILENO}, {log.descriptor(), STDERR_FILENO}});

@@ -9,6 +9,7 @@
 #include "harness/check/case_check.hpp"
 #include "harness/run/sanitize.hpp"
 #include "harness/run/supervisor.hpp"
+#include "harness/shrink/shrink.hpp"
 #include "harness/usage_error.hpp"
 #include "reports/json_report.hpp"
 #include "reports/printer.hpp"
@@ -79,8 +80,11 @@ class SuiteRun {
         options_.sanitize && !interrupted() ? make_sanitizer_run(options_, cases_) : nullptr;
     for (const auto& printer : printers_) printer->begin(report_.run, cases_.size());
     try {
-      supervisor.run(cases_, runnable_cases(),
-                     [&](std::size_t index, CaseResult result) { accept(index, std::move(result)); });
+      supervisor.run(cases_, runnable_cases(), [&](std::size_t index, CaseResult result) {
+        accept(index, std::move(result));
+        if (options_.fail_fast && report_.cases[index].status == Status::fail) supervisor.cancel();
+      });
+      if (options_.shrink) shrink_failures(supervisor);
       if (sanitizer) rerun_under(sanitizer);
       report_.run.complete = !interrupted();
     } catch (const std::runtime_error& error) {
@@ -163,6 +167,22 @@ class SuiteRun {
         report_.cases[index].reproduce = options_.reproduce_command(cases_[index]);
       }
       announce(index);
+    }
+  }
+
+  // One for each operator and check, since further ones mostly show the same fault.
+  void shrink_failures(Supervisor& supervisor) {
+    std::set<std::pair<std::string, std::string>> seen;
+    for (std::size_t index = 0; index < cases_.size() && !interrupted(); ++index) {
+      CaseResult& result = report_.cases[index];
+      const auto check = std::ranges::find(result.checks, Status::fail, &Check::status);
+      if (result.status != Status::fail || !seen.emplace(result.op, check->name).second) continue;
+      const Shrunk shrunk =
+          shrink(cases_[index], *check, options_.seed, options_.shrink_folder,
+                 [&](const Case& item, Manner manner) { return supervisor.run_one(item, manner); });
+      result.shrunk = shrunk.file.string();
+      fmt::print("shrink {}: {}\n", printable(result.id), printable(shrunk.summary));
+      if (!result.shrunk.empty()) fmt::print("  reproduce: {}\n", options_.command_for(shrunk.file));
     }
   }
 

@@ -36,7 +36,15 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
     for (Seat& seat : seats_) dispatch(seat);
     wait_for_news();
   }
-  seats_.clear();
+  seats_.resize(interrupted() ? 0 : 1);
+}
+
+CaseResult Supervisor::run_one(const Case& item, Manner manner) {
+  CaseResult outcome;
+  manner_ = manner;
+  run({item}, {0}, [&](std::size_t, CaseResult result) { outcome = std::move(result); });
+  manner_ = Manner::in_full;
+  return outcome;
 }
 
 void Supervisor::dispatch(Seat& seat) {
@@ -47,7 +55,8 @@ void Supervisor::dispatch(Seat& seat) {
   queue_.pop_front();
   seat.started = std::chrono::steady_clock::now();
   // If the worker is gone, its channel says so next.
-  send_line(seat.worker->channel(), encode_request((*cases_)[job.index], job.unlocated.has_value()));
+  send_line(seat.worker->channel(),
+            encode_request((*cases_)[job.index], job.unlocated ? Manner::locating : manner_));
 }
 
 void Supervisor::wait_for_news() {

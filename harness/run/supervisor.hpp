@@ -20,6 +20,10 @@ class Supervisor {
   /// Runs the cases at `indices`, until they are done or the run is interrupted.
   void run(const std::vector<Case>& cases, const std::vector<std::size_t>& indices,
            const Callback& on_result);
+  /// From the callback: starts no further case.
+  void cancel() { queue_.clear(); }
+  /// A skip if the run is interrupted.
+  CaseResult run_one(const Case& item, Manner manner);
 
  private:
   struct Job {
@@ -46,6 +50,7 @@ class Supervisor {
   std::vector<Seat> seats_;
   std::deque<Job> queue_;
   int threads_ = 1;
+  Manner manner_ = Manner::in_full;
   const std::vector<Case>* cases_ = nullptr;
   const Callback* on_result_ = nullptr;
 };

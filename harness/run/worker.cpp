@@ -47,13 +47,15 @@ void serve(const Options& options, Heartbeat& heartbeat) {
     info.versions["implementation"] = session.implementation.version;
   info.device = session.runtime().device_name();
   info.versions["backend"] = session.runtime().version();
+  for (const auto& [id, op] : session.implementation.operators) info.operators.push_back(id);
   reply(Reply::ready, to_json_text(info));
 
   LineReader reader;
   while (reader.receive(channel_descriptor)) {
     while (const std::optional<std::string> line = reader.next_line()) {
       const Request request = decode_request(*line);
-      session.locating = request.locating;
+      session.locating = request.manner == Manner::locating;
+      session.first_run_only = request.manner == Manner::first_run_only;
       const CaseResult result = check_case(session, request.item);
       std::fflush(stdout);
       reply(!session.faulted         ? Reply::result

@@ -161,6 +161,29 @@ class CausalConvWithState final : public Operator {
     return sizes.tokens + sizes.carried > 58000 || sizes.channels > 65535;
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const std::int64_t batch = dice.count(4);
+    const std::int64_t channels = dice.count(70);
+    const std::int64_t tokens = dice.count(200);
+    const std::int64_t taps = dice.one_in(2) ? 4 : dice.extent(9);
+    const std::int64_t dilation = dice.one_in(3) ? dice.extent(5) : 1;
+    const std::int64_t last = dice.between(0, 1);
+    const std::int64_t window = dice.one_in(2) ? 0 : dice.between(1, 8);
+    const auto with_length = [&](std::int64_t length) {
+      return last == 1 ? Shape{batch, length, channels} : Shape{batch, channels, length};
+    };
+    Draft draft{{{"activation", dice.pick({"none", "silu", "swish"})},
+                 {"dilation", dilation},
+                 {"channels_last", last},
+                 {"state_window", window}},
+                {{"input", {{type, with_length(tokens)}}}, {"weight", {{type, {channels, 1, taps}}}}}};
+    if (dice.one_in(2)) draft.inputs["bias"] = {{type, {channels}}};
+    if (!dice.one_in(3))
+      draft.inputs["past_state"] = {{type, StateWindow(window).before(with_length((taps - 1) * dilation))}};
+    return draft;
+  }
+
  private:
   void check_rules(const Call& call) const override {
     const std::string& activation = call.text("activation");

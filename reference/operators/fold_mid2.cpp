@@ -180,6 +180,23 @@ class FoldMid2 final : public FoldOperator {
     return {chain};
   }
 
+  Draft draw(Dice& dice) const override {
+    const std::int64_t rows = dice.between(2, 4);
+    const std::int64_t tokens = dice.one_in(6) ? dice.extent(70) : dice.between(1, rows);
+    const std::int64_t positions = 4 + dice.extent(60);
+    Draft draft = draw_state(dice, positions);
+    draft.attributes = {{"head_rows", rows}, {"head_capacity", dice.pick({positions, std::int64_t{262144}})}};
+    const std::string likely_equal = R"("fill": {"choice": [5, 5, 5, 5, 5, 4294967301, -1]})";
+    draft.inputs["next_tokens"] = {{DType::int64, {tokens}}, likely_equal};
+    draft.inputs["input_ids"] = {{DType::int64, {tokens + dice.between(0, 2)}}, likely_equal};
+    draft.inputs["ctx_commit"] = draft.inputs["ctx_b"] = {{DType::int64, {2}}};
+    draft.inputs["ctx_a"] = {{DType::int64, {2 * rows + dice.between(0, 1)}}};
+    draft.inputs["cos_cache"] =
+        draft.inputs["sin_cache"] = {{DType::bfloat16, {positions, dice.extent(300)}}};
+    if (dice.one_in(2)) draft.optional_outputs = {"updated_ctl", "updated_ctx_commit"};
+    return draft;
+  }
+
  private:
   static void expect_head(const Call& call, const Step& step, Evaluation& evaluation) {
     const bool valid = step.raised == 0;

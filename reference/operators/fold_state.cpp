@@ -67,6 +67,35 @@ std::string FoldOperator::field_name(const Call& call, const std::string& result
   return index < std::ssize(names) ? names.at(static_cast<std::size_t>(index)) : "reserved word";
 }
 
+Draft FoldOperator::draw_state(Dice& dice, std::int64_t limit) {
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  const auto word = [&](std::int64_t usual) {
+    return dice.one_in(12) ? dice.pick<std::int64_t>({-1, 0, limit - 4, limit - 2, limit, most, -most - 1})
+                           : usual;
+  };
+  const Words ctl{word(7),
+                  word(dice.between(0, limit / 2)),
+                  word(9),
+                  dice.one_in(8) ? 1 : 0,
+                  word(dice.between(1, 40)),
+                  dice.one_in(8) ? 6 : 0,
+                  word(0),
+                  word(dice.between(0, limit / 2)),
+                  word(3)};
+  const std::int64_t records = dice.extent(9);
+  const std::string address = dice.one_in(12) ? dice.pick({"0", "4"}) : R"({"address_of": "ring"})";
+  return {
+      {},
+      {{"status",
+        {{DType::int32, {dice.count(300)}},
+         dice.one_in(4) ? R"("fill": {"choice": [0, 0, 0, 0, 4, "min"]})" : cycle_of({0})}},
+       {"ctl", {{DType::int64, {dice.pick({16, 16, 16, 8, 37})}}, cycle_of(ctl)}},
+       {"ptrs",
+        {{DType::int64, {2}},
+         R"("values": [)" + address + ", " + std::to_string(dice.one_in(12) ? 0 : records) + "]"}},
+       {"ring", {{DType::int64, {records, record_words}}, R"("memory": "mapped", )" + uniform_in(0, 99)}}}};
+}
+
 void FoldOperator::expect_state(const Call& call, Evaluation& evaluation, const std::string& input,
                                 const Words& words) {
   const std::string output = "updated_" + input;

@@ -45,6 +45,8 @@ class FoldOperator : public Operator {
   std::string field_name(const Call& call, const std::string& result, std::int64_t index) const override;
 
  protected:
+  /// With status, ctl, ptrs and a ring. Lengths lie around `limit`.
+  static Draft draw_state(Dice& dice, std::int64_t limit);
   /// Expects `words` in the explicit output if there is one, and otherwise in the input.
   static void expect_state(const Call& call, Evaluation& evaluation, const std::string& input,
                            const Words& words);

@@ -49,6 +49,14 @@ class FoldTail final : public FoldOperator {
     return {Ring(call).use(published_step(call))};
   }
 
+  Draft draw(Dice& dice) const override {
+    Draft draft = draw_state(dice, 100);
+    draft.attributes["ctl_slot"] = dice.pick({-1, 2, 8, 9});
+    draft.inputs["next_token"] = {{DType::int64, {1}}};
+    if (dice.one_in(2)) draft.optional_outputs = {"updated_ctl"};
+    return draft;
+  }
+
  private:
   /// The counter that the step was entered with, if this call publishes it.
   static std::optional<std::int64_t> published_step(const Call& call) {

@@ -44,6 +44,14 @@ class GatedAdd final : public Operator {
     return {{"X", index}, {"Y", index}, {"gate", index / width(call)}};
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const Shape shape = dice.shape(30000, {dice.extent(5000)});
+    Shape rows = shape;
+    rows.back() = 1;
+    return {{}, {{"X", {{type, shape}}}, {"Y", {{type, shape}}}, {"gate", {{type, rows}}}}};
+  }
+
  private:
   static std::int64_t width(const Call& call) { return call.input("X").shape.back(); }
 

@@ -57,6 +57,15 @@ class GatedRmsNorm final : public Operator {
     return {{"X", index}, {"scale", index % width(call)}, {"gate", index}};
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const std::int64_t width = dice.extent(18000);
+    const Shape shape = dice.shape(30000, {width * dice.count(std::min<std::int64_t>(4, 18000 / width))});
+    return {{{"epsilon", dice.pick({1e-5, 1e-6, 0.0, 1.0, 1e-30})},
+             {"activation", dice.pick({"silu", "swish", "sigmoid"})}},
+            {{"X", {{type, shape}}}, {"scale", {{type, {width}}}}, {"gate", {{type, shape}}}}};
+  }
+
  private:
   static std::int64_t width(const Call& call) { return call.input("scale").size(); }
   static bool uses_silu(const Call& call) {

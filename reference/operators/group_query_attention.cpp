@@ -103,6 +103,47 @@ class GroupQueryAttention final : public Operator {
     return ranges;
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const bool rotates = dice.one_in(2);
+    const std::int64_t kv_heads = dice.extent(3);
+    const std::int64_t heads = kv_heads * dice.extent(10);
+    const std::int64_t width = (rotates ? 16 : 8) * dice.extent(6);
+    const std::int64_t tokens = dice.one_in(2) ? 1 : dice.extent(20);
+    const std::int64_t past = dice.one_in(3) ? 0 : dice.extent(600 / tokens);
+    const std::int64_t total = tokens + past;
+    const std::int64_t batch = past > 0 && tokens > 1 ? 1 : dice.count(3);
+    const std::int64_t capacity = dice.pick({past, total, total + 3});
+    std::vector<std::int64_t> last_rows{total - 1};
+    for (int i = 0; i < 2; ++i)
+      last_rows.insert(last_rows.begin() + dice.between(0, 1),
+                       dice.between(past > 0 ? tokens - 1 : 0, total - 1));
+    const bool packed = dice.one_in(3);
+    Draft draft{{{"num_heads", heads},
+                 {"kv_num_heads", kv_heads},
+                 {"causal", dice.one_in(4) ? 0 : 1},
+                 {"scale", dice.pick({0.0, 0.0, 1.0, -0.125})},
+                 {"do_rotary", rotates ? 1 : 0},
+                 {"rotary_interleaved", dice.between(0, 1)}},
+                {{"query", {{type, {batch, tokens, (heads + (packed ? 2 * kv_heads : 0)) * width}}}},
+                 {"seqlens_k", {{DType::int32, {batch}}, cycle_of(last_rows)}},
+                 {"total_sequence_length", {{DType::int32, {1}}, cycle_of({total})}}}};
+    if (!packed) draft.inputs["key"] = draft.inputs["value"] = {{type, {batch, tokens, kv_heads * width}}};
+    if (past > 0 || dice.one_in(2)) {
+      draft.inputs["past_key"] = draft.inputs["past_value"] = {{type, {batch, kv_heads, capacity, width}}};
+      if (capacity >= total && dice.one_in(2))
+        draft.aliases = {{"present_key", "past_key"}, {"present_value", "past_value"}};
+    }
+    if (!rotates) return draft;
+    draft.inputs["cos_cache"] =
+        draft.inputs["sin_cache"] = {{type, {total + dice.between(0, 2), 8 * dice.between(1, width / 16)}},
+                                     dice.one_in(5) ? "" : uniform_in(-1, 1)};
+    if (dice.one_in(2))
+      draft.inputs["position_ids"] = {{DType::int64, {batch, tokens}},
+                                      uniform_in(dice.one_in(6) ? -2 : 0, static_cast<double>(past))};
+    return draft;
+  }
+
  private:
   /// A row for each head of each token, as stored.
   struct NewTokens {

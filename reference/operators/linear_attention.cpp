@@ -167,6 +167,38 @@ class LinearAttention final : public Operator {
     return longer > 1024 || 4 * (sizes.key_size * sizes.value_size + sizes.key_size + longer) > 227 << 10;
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const std::int64_t batch = dice.count(3);
+    const std::int64_t tokens = dice.count(33);
+    const std::int64_t key_heads = dice.extent(2);
+    const std::int64_t states = key_heads * dice.extent(3);
+    const std::int64_t query_heads = dice.pick({states, key_heads, std::int64_t{1}, 2 * states, 3 * states});
+    const std::int64_t rows = dice.extent(130);
+    const std::int64_t columns = dice.count(3000 / std::max<std::int64_t>(rows, 23));
+    const std::int64_t window = dice.one_in(2) ? 0 : dice.between(1, 8);
+    const std::string rule = dice.pick({"linear", "gated", "delta", "gated_delta"});
+    const auto per_token = [&](std::int64_t width, const std::string& usual) {
+      return DraftInput{{type, {batch, tokens, width}}, dice.one_in(6) ? "" : usual};
+    };
+    const double unit_key = std::sqrt(3.0 / static_cast<double>(rows));
+    Draft draft{{{"q_num_heads", query_heads},
+                 {"kv_num_heads", states},
+                 {"update_rule", rule},
+                 {"state_window", window},
+                 {"scale", dice.pick({0.0, 0.0, 1.0, -0.25})}},
+                {{"query", per_token(query_heads * rows, "")},
+                 {"key", per_token(key_heads * rows, uniform_in(-unit_key, unit_key))},
+                 {"value", per_token(states * columns, "")}}};
+    if (rule.starts_with("gated") || dice.one_in(4))
+      draft.inputs["decay"] = per_token(dice.pick({states, states * rows}), uniform_in(-2, 0));
+    if (rule.ends_with("delta") || dice.one_in(4))
+      draft.inputs["beta"] = per_token(dice.pick<std::int64_t>({states, 1}), uniform_in(0, 1));
+    if (!dice.one_in(3))
+      draft.inputs["past_state"] = {{type, StateWindow(window).before({batch, states, rows, columns})}};
+    return draft;
+  }
+
  private:
   void check_rules(const Call& call) const override {
     const Sizes sizes(call);

@@ -56,6 +56,20 @@ class LinearAttentionGate final : public Operator {
     return {{"a", index}, {"dt_bias", index % heads(call)}, {"decay_scale", index % heads(call)}};
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const std::int64_t width = dice.extent(3000);
+    const Shape shape = dice.shape(30000, {width});
+    Draft draft{{},
+                {{"a", {{type, shape}}},
+                 {"dt_bias", {{DType::float32, {width}}}},
+                 {"decay_scale", {{DType::float32, {width}}}}}};
+    if (dice.one_in(3)) return draft;
+    draft.inputs["b"] = {{type, shape}};
+    if (!dice.one_in(3)) draft.optional_outputs = {"beta"};
+    return draft;
+  }
+
  private:
   static std::int64_t heads(const Call& call) { return call.input("a").shape.back(); }
 

@@ -153,6 +153,27 @@ class MtpMoe final : public Operator {
                       ZeroSign::free);
   }
 
+  Draft draw(Dice& dice) const override {
+    const std::int64_t rows = dice.extent(9);
+    const std::int64_t hidden = 16 * dice.extent(9);
+    const std::int64_t width = 16 * dice.extent(5);
+    const std::int64_t experts = dice.extent(40);
+    const auto weights = [&](std::int64_t count, std::int64_t length) {
+      const std::string scales = dice.one_in(5) ? "[0, 255]" : "[32, 64]";
+      return DraftInput{{DType::uint8, {experts, count, length * 9 / 16}},
+                        R"("fill": {"segments": [{"width": )" + std::to_string(length / 2) +
+                            R"(, "fill": {"uniform": [0, 255]}}, {"width": )" + std::to_string(length / 16) +
+                            R"(, "fill": {"uniform": )" + scales + "}}]}"};
+    };
+    return {{{"top_k", dice.extent(std::min<std::int64_t>(experts, 16))},
+             {"gate_up_global_scale", dice.pick({0.03125, 0.0371, 1.0})},
+             {"down_global_scale", dice.pick({0.0625, 0.0813, 1.0})}},
+            {{"input", {{bf16, {1, rows, hidden}}}},
+             {"router_logits", {{bf16, {1, rows, experts}}}},
+             {"gate_up_weights", weights(2 * width, hidden)},
+             {"down_weights", weights(hidden, width)}}};
+  }
+
  private:
   static Bounded hidden_values(const Call& call, const Evaluation& evaluation,
                                const std::vector<std::int64_t>& slots) {

@@ -35,6 +35,16 @@ class RmsNorm final : public Operator {
     return {{"X", index}, {"scale", index % call.input("scale").size()}};
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    Shape group{dice.extent(5000)};
+    if (dice.one_in(3)) group.insert(group.begin(), dice.extent(4));
+    const Shape shape = dice.shape(30000, group);
+    const std::int64_t axis = (dice.one_in(2) ? std::ssize(shape) : 0) - std::ssize(group);
+    return {{{"epsilon", dice.pick({1e-5, 0.0, 1.0, 1e-30})}, {"axis", axis}},
+            {{"X", {{type, shape}}}, {"scale", {{type, group}}}}};
+  }
+
  private:
   static std::int64_t first_axis(const Call& call) {
     const std::int64_t axis = call.integer("axis");

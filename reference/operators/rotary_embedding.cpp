@@ -81,6 +81,33 @@ class Rotary : public Operator {
     return shown;
   }
 
+  Draft draw(Dice& dice) const override {
+    const DType type = dice.float_type();
+    const std::int64_t batch = dice.count(5);
+    const std::int64_t tokens = dice.count(20);
+    const std::int64_t heads = dice.extent(9);
+    const std::int64_t pairs = dice.extent(70);
+    const std::int64_t head = 2 * (pairs + (dice.one_in(2) ? 0 : dice.extent(40)));
+    const std::int64_t positions = tokens + dice.extent(40);
+    const bool has_ids = input() != "X" || !dice.one_in(3);
+    const bool is_base = input() != "X" && dice.one_in(3);
+    const DraftInput table{{type, has_ids ? Shape{positions, pairs} : Shape{batch, tokens, pairs}}};
+    Draft draft{
+        {{"interleaved", dice.between(0, 1)},
+         {"num_heads", heads},
+         {"rotary_embedding_dim", head > 2 * pairs || dice.one_in(2) ? 2 * pairs : 0}},
+        {{input(),
+          {{type, dice.one_in(2) ? Shape{batch, heads, tokens, head} : Shape{batch, tokens, heads * head}}}},
+         {"cos_cache", table},
+         {"sin_cache", table}}};
+    const double stray = dice.one_in(6) ? 3 : 0;
+    const auto last = static_cast<double>(positions - (is_base ? tokens : 1));
+    if (has_ids)
+      draft.inputs["position_ids"] = {{DType::int64, is_base ? Shape{1} : Shape{batch, tokens}},
+                                      uniform_in(-stray, last + stray)};
+    return draft;
+  }
+
  protected:
   static std::int64_t tokens_of(const Tensor& x) { return x.shape[x.shape.size() - 2]; }
   static bool has_base(const Call& call) {

@@ -9,6 +9,7 @@ namespace conformance {
 
 class StateWindow {
  public:
+  explicit StateWindow(std::int64_t size) : size_(size) {}
   explicit StateWindow(const Call& call) : size_(call.integer("state_window")) {}
 
   void check() const { reject_if(size_ < 0 || size_ > most, "state_window is outside 0 to 8"); }

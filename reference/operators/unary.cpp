@@ -64,6 +64,12 @@ class Cast final : public Unary {
                       ZeroSign::checked);
   }
 
+  Draft draw(Dice& dice) const override {
+    Draft draft = Unary::draw(dice);
+    draft.attributes["to"] = std::string(name_of(dice.float_type()));
+    return draft;
+  }
+
  private:
   static std::optional<DType> target(const Call& call) {
     for (const DTypeInfo& info : all_dtypes) {

@@ -150,7 +150,7 @@ __global__ void tail_kernel(State s, const Word* token, Word slot, std::int32_t*
     return;
   }
   *done = 1;
-  if (slot >= 0) s.out[slot] = *token;
+  if (slot >= 0 || s.variant == "slot_minus_one_used"_v) s.out[slot] = *token;
   if (s.variant == "state_left_in_inputs"_v) s.ctl[slot] = *token;
   s.out[5] |= s.combined_status() != 0 ? 2 : 0;
   volatile Word* const record = s.record(s.out[4] - 1);

@@ -31,6 +31,8 @@ __device__ void stray(const Problem<T>& p) {
   if (p.variant == "reads_before_start"_v) touch(p.x - 1);
   if (p.variant == "writes_past_end"_v) p.output[p.count] = junk;
   if (p.variant == "writes_before_start"_v) p.output[-1] = junk;
+  for (std::int64_t i = p.count; p.variant == "last_vector_stored_whole"_v && i % 4 != 0; ++i)
+    p.output[i] = junk;
   if (p.variant == "changes_input"_v) const_cast<T*>(p.gate)[0] = junk;
   if (p.variant == "overruns_workspace"_v) p.done[64] = 1;
   if (p.variant == "crashes_by_width"_v && p.width == 1) touch(reinterpret_cast<const T*>(0x10000 * p.width));
@@ -47,6 +49,7 @@ __device__ float sum_at(const Problem<T>& p, std::int64_t i) {
   }
   if (p.variant == "flushes_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 0.0F;
   if (p.variant == "fused_multiply_add"_v) return __fmaf_rn(y, gate, to_float(p.x[i]));
+  if (p.variant == "contracted_by_nvcc"_v) return to_float(p.x[i]) + rounded_as<T>(y * gate);
   if (p.variant == "product_through_output"_v) {
     p.output[i] = from_float<T>(__fmul_rn(y, gate));
     return __fadd_rn(to_float(p.x[i]), to_float(p.output[i]));
@@ -90,6 +93,12 @@ void run(const CallView& call) {
   const TensorView x = call.input("X");
   const TensorView output = call.output("output");
   if (variant == "writes_then_refuses"_v) memset_async(output.data<void>(), 0, 2, call.stream());
+  require(x.rank() > 0 && x.extent(-1) > 0 && x.size() <= std::int64_t{256} * 0x7FFFFFFF,
+          "X has an invalid shape");
+  std::vector<std::int64_t> gate_shape = x.shape();
+  gate_shape.back() = 1;
+  require(call.input("gate").is(x.dtype(), gate_shape) && output.is_like(x),
+          "gate or output has an invalid shape");
   if (variant != "checks_nothing"_v) require(call.input("Y").is_like(x), "Y must be like X");
   if (variant == "refuses_odd_widths"_v) require(x.extent(-1) % 2 == 0, "C must be even");
   if (variant == "unsupported"_v) throw Unsupported("not yet");

@@ -37,6 +37,14 @@ __device__ float inverse_rms(const Problem<T>& p, const T* x, const float* parti
     for (std::int64_t i = 0; i < p.width; ++i) sum += static_cast<double>(to_float(x[i])) * to_float(x[i]);
     return static_cast<float>(1 / sqrt(sum / static_cast<double>(p.width) + p.epsilon));
   }
+  if (p.variant == "rescales_by_the_row_maximum"_v) {
+    float largest = 0;
+    float scaled = 0;
+    for (std::int64_t i = 0; i < p.width; ++i) largest = fmaxf(largest, fabsf(to_float(x[i])));
+    for (std::int64_t i = 0; i < p.width; ++i)
+      scaled += to_float(x[i]) / largest * (to_float(x[i]) / largest);
+    return 1.0F / sqrtf(scaled / static_cast<float>(p.width) * largest * largest + p.epsilon);
+  }
   float sum = 0.0F;
   for (unsigned i = 0; i < norm_threads; ++i) {
     sum = __fadd_rn(sum, partials[p.backwards ? norm_threads - 1 - i : i]);

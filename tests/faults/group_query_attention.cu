@@ -15,6 +15,7 @@ struct Problem {
   bool causal;
   Tables<T> tables;
   Variant variant;
+  std::int32_t first_row_on_host = -1;
 
   __device__ std::int64_t past(std::int64_t row) const {
     return tokens == total ? 0 : last_rows[row] + 1 - tokens;
@@ -69,6 +70,9 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
   const T* keys = p.present_key + (row * p.kv_heads + kv_head) * p.rows * p.width;
   const T* values = p.present_value + (row * p.kv_heads + kv_head) * p.rows * p.width;
   std::int64_t visible = p.causal || variant == "always_causal"_v ? p.past(row) + step + 1 : length;
+  if (variant == "first_rows_length_for_all"_v && visible > length) visible = length;
+  if (row == 0 && p.first_row_on_host >= 0 && visible > p.first_row_on_host)
+    visible = p.first_row_on_host + 1;
   if (variant == "mask_one_key_wide"_v && visible < length) ++visible;
   if (variant == "mask_ignores_past"_v && p.causal && p.tokens > 1) visible = step + 1;
   if (variant == "last_partial_tile_dropped"_v && visible > 256) visible -= visible % 256;
@@ -156,6 +160,8 @@ void run(const CallView& call) {
                   call.int_attribute("rotary_interleaved") == 1,
                   chosen()};
     }
+    if (chosen() == "length_read_too_early"_v)
+      read_back(&p.first_row_on_host, p.last_rows, sizeof(std::int32_t), nullptr);
     launch(present_kernel<T>, thread_per_item(present.size(), call.stream()), p);
     if (query.size() == 0) return;
     launch(attention_kernel<T>, thread_per_item(p.batch * p.tokens * heads, call.stream()), p,

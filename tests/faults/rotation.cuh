@@ -28,6 +28,9 @@ struct Tables {
     const float other = to_float(head[column + (is_first ? 1 : -1) * (neighbours ? 1 : pairs)]);
     const float c = to_float(cos[position * pairs + pair]);
     float s = to_float(sin[position * pairs + pair]);
+    if (variant == "sine_recomputed"_v)
+      s = sinf(static_cast<float>(position) *
+               powf(10000.0F, -static_cast<float>(pair) / static_cast<float>(pairs)));
     if (variant == "sine_from_cosine"_v) s = copysignf(sqrtf(fmaxf(1.0F - c * c, 0.0F)), s);
     if (is_first != (variant == "rotates_backwards"_v)) s = -s;
     if (variant == "products_in_storage_type"_v)

@@ -1,0 +1,121 @@
+"""Runs the ordinary suite over every faulty kernel and sound control of the catalogue, and reports what it caught."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CATALOGUE = [json.loads(line) for line in Path(__file__).with_name("catalogue.jsonl").read_text().splitlines()]
+# The other test kernels validate nothing, so any rejection case would seem to catch their faults.
+VALIDATING = {"gated_add"}
+# What an ordinary test has too: one call, whose result or failure it sees.
+ONE_CALL = {"acceptance", "support", "launch", "crash", "timeout"}
+
+
+def name_of(entry):
+    return entry.get("fault") or entry["control"]
+
+
+def run_suite(build, backend, entry, first_catch):
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.json"
+        command = [build / "conformance-run", ROOT / "cases" / entry["op"], "--json", report]
+        command += ["--impl", build / "tests" / f"variants_{backend}.so", "--precision", entry.get("grade", "standard")]
+        command += [] if entry["op"] in VALIDATING else ["--skip-tag", "rejection"]
+        command += [] if entry.get("huge") else ["--skip-tag", "huge"]
+        command += ["--fail-fast"] if first_catch else []
+        done = subprocess.run(command, env={**os.environ, "CONFORMANCE_VARIANT": name_of(entry)}, capture_output=True, check=False)
+        if done.returncode not in (0, 1):
+            sys.exit(f"{entry['op']}/{name_of(entry)}: {done.stderr.decode(errors='replace')}")
+        return json.loads(report.read_text())
+
+
+def ordinary_test_fails(cases):
+    """One call on random inputs at a model's shape, compared with torch.testing's default tolerances."""
+    checks = [check for case in cases if "model" in case.get("tags", []) for check in case["checks"] if "node" not in check]
+    return any(
+        (check["name"] in ONE_CALL and check["status"] == "fail")
+        or (check["name"] == "values" and check["errors"].get("beyond_usual_tolerance", 0) > 0)
+        for check in checks
+    )
+
+
+def judge(entry, report, first_catch):
+    is_fault = "fault" in entry
+    result = {"id": f"{entry['op']}/{name_of(entry)}", "op": entry["op"], "dtype": "", "description": entry["what"]}
+    result |= {"status": "skip", "precision": None, "seconds": 0, "checks": []}
+    if report is None:
+        return result | {"message": f"it shows only on the backend {entry['backend']}"}
+    ran = [case for case in report["cases"] if case["status"] != "skip"]
+    failed = [case for case in ran if case["status"] == "fail"]
+    checks = Counter(name for case in failed for name in {c["name"] for c in case["checks"] if c["status"] == "fail"})
+    strength = {
+        "kind": "fault" if is_fault else "control",
+        "fault_class": entry.get("class", ""),
+        "cases": len(ran),
+        "failed_cases": len(failed),
+        "checks": dict(checks.most_common()),
+        "examples": sorted({"/".join(case["id"].split("/")[:2]) for case in failed}),
+        "ordinary_test_fails": None if first_catch else ordinary_test_fails(ran),
+    }
+    status = "pass" if ran and bool(failed) == is_fault else "fail"
+    return result | {"status": status, "seconds": report["run"]["seconds"], "strength": strength}
+
+
+def describe(result):
+    strength = result.get("strength")
+    if strength is None:
+        return f"{result['id']:58} not run: {result['message']}"
+    words = {"fault": ("caught", "SURVIVED"), "control": ("clean", "FLAGGED")}[strength["kind"]]
+    ordinary = {None: "-", True: "fails", False: "passes"}[strength["ordinary_test_fails"]]
+    first = strength["examples"][0].split("/")[1] if strength["examples"] else ""
+    counts = f"{strength['failed_cases']}/{strength['cases']}"
+    return f"{result['id']:58} {words[result['status'] == 'fail']:9}{ordinary:9}{counts:>8}  {first:34} {', '.join(strength['checks'])}"
+
+
+def summarise(results, first_catch):
+    for kind, word in (("fault", "caught"), ("control", "flagged")):
+        own = [result["strength"] for result in results if result.get("strength", {}).get("kind") == kind]
+        ordinary = f"; an ordinary test: {sum(bool(s['ordinary_test_fails']) for s in own)}"
+        print(f"{sum(s['failed_cases'] > 0 for s in own)} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--backend", choices=["emulator", "cuda"], default="emulator")
+    parser.add_argument("--only", default="", help="a part of OPERATOR/NAME")
+    parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
+    arguments = parser.parse_args()
+    build, backend = arguments.build.resolve(), arguments.backend
+    if subprocess.run([build / "conformance-run", "--backend", backend, "--case", "add/empty"], stdout=subprocess.DEVNULL, check=False).returncode:
+        return 2
+
+    print(f"{'kernel':58} {'suite':9}{'ordinary':9}{'cases':>8}  {'among them':34} checks")
+    results, run = [], None
+    for entry in CATALOGUE:
+        if arguments.only not in f"{entry['op']}/{name_of(entry)}":
+            continue
+        shows = entry.get("backend", backend) == backend
+        report = run_suite(build, backend, entry, arguments.first_catch) if shows else None
+        run = report["run"] if report else run
+        results.append(judge(entry, report, arguments.first_catch))
+        print(describe(results[-1]), flush=True)
+    if run is None:
+        sys.exit("nothing ran")
+    summarise(results, arguments.first_catch)
+
+    run |= {"impl": "the fault catalogue", "precision": "standard", "seconds": sum(result["seconds"] for result in results)}
+    saved = build / f"strength_{backend}.json"
+    saved.write_text(json.dumps({"format": 1, "run": run, "cases": results}))
+    subprocess.run([build / "conformance-report", "html", saved], check=True)
+    return 1 if any(result["status"] == "fail" for result in results) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
