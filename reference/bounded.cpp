@@ -58,6 +58,14 @@ double granule_of(const Array& x, Eigen::Index row) {
   return std::ldexp(1.0, lowest);
 }
 
+/// An infinite term settles a sum, unless the finite ones can overflow the other way and make NaN of it.
+template <class Terms>
+bool may_meet_opposite_infinity(const Arithmetic& rules, double total, const Terms& terms) {
+  return std::isinf(total) &&
+         (terms.isFinite() && terms * total < 0).select(terms.abs(), 0.0).sum() * (1 + 0x1p-8) >=
+             rules.overflow_limit();
+}
+
 }  // namespace
 
 Bounded::Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns)
@@ -114,7 +122,8 @@ Bounded row_sums(const Bounded& x) {
   Bounded sums(x.rules, x.rows(), 1);
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
     const double total = x.value.row(row).sum();
-    const double radii = x.radius.row(row).sum();
+    const double radii =
+        may_meet_opposite_infinity(x.rules, total, x.value.row(row)) ? infinity : x.radius.row(row).sum();
     const double magnitudes = x.value.row(row).abs().sum();
     const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule_of(x.value, row));
     sums.set(row, exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns()));
@@ -137,7 +146,10 @@ Bounded dot_rows(const Bounded& x, const Array& weights) {
     for (Eigen::Index j = 0; j < weights.rows(); ++j) {
       const double total = dot(x.value.row(i), weights.row(j));
       const double magnitudes = dot(x.value.row(i).abs(), sizes.row(j));
-      const double radii = open ? infinity : widest == 0 ? 0 : dot(x.radius.row(i), sizes.row(j));
+      const double radii = open || may_meet_opposite_infinity(x.rules, total, x.value.row(i) * weights.row(j))
+                               ? infinity
+                           : widest == 0 ? 0
+                                         : dot(x.radius.row(i), sizes.row(j));
       const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule * weight_granules[j]);
       dots.set(i * weights.rows() + j,
                exact ? Bound{total, 0} : x.rules.dot(total, radii, magnitudes, x.columns()));

@@ -33,8 +33,10 @@ std::int64_t Dice::extent(std::int64_t most) {
 
 Shape Dice::shape(std::int64_t most, const Shape& last) {
   Shape shape = last;
+  most /= std::max<std::int64_t>(element_count(last), 1);
   for (std::int64_t axes = between(0, 3); axes > 0; --axes) {
-    shape.insert(shape.begin(), count(most / std::max<std::int64_t>(element_count(shape), 1)));
+    shape.insert(shape.begin(), count(most));
+    most /= std::max<std::int64_t>(shape.front(), 1);
   }
   return shape;
 }

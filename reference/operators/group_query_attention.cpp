@@ -114,10 +114,9 @@ class GroupQueryAttention final : public Operator {
     const std::int64_t total = tokens + past;
     const std::int64_t batch = past > 0 && tokens > 1 ? 1 : dice.count(3);
     const std::int64_t capacity = dice.pick({past, total, total + 3});
-    std::vector<std::int64_t> last_rows{total - 1};
-    for (int i = 0; i < 2; ++i)
-      last_rows.insert(last_rows.begin() + dice.between(0, 1),
-                       dice.between(past > 0 ? tokens - 1 : 0, total - 1));
+    const std::int64_t shortest = past > 0 ? tokens - 1 : 0;
+    const std::vector<std::int64_t> last_rows{dice.one_in(2) ? total - 1 : dice.between(shortest, total - 1),
+                                              dice.between(shortest, total - 1), total - 1};
     const bool packed = dice.one_in(3);
     Draft draft{{{"num_heads", heads},
                  {"kv_num_heads", kv_heads},

@@ -60,6 +60,13 @@ def test_examples_pass_under_ctest(examples):
     assert all(f"{name}.emulator ..." in output for name in ("gated_add", "swiglu"))
 
 
+def test_outside_operator_can_be_explored(run, examples):
+    libraries = ["--reference", examples / "build/swiglu_reference.so", "--impl", examples / "build/swiglu_emulator.so"]
+    result = run("--explore", "300", *libraries)
+    assert result.report["summary"]["pass"] == 300, result.out
+    assert 20 < sum("rejection" in case["tags"] for case in result.report["cases"]) < 150
+
+
 def test_outside_operator_fails_a_wrong_python_kernel(run, examples, tmp_path):
     impl = tmp_path / "no_alpha.py"
     impl.write_text(

@@ -170,5 +170,15 @@ TEST(Bound, OpenOutcomesAreUnconstrainedAndCertainOnesAreNot) {
   EXPECT_FALSE(allows(strict.product(std::vector<Bound>{{1e30}, {1e30}}), 3e38F));
 }
 
+TEST(Bound, AnInfiniteSumIsOpenIfItsFiniteTermsCanOverflowTheOtherWay) {
+  const Arithmetic rules(Grade::strict, DType::float32);
+  Bounded terms = zeros(rules, 2, 3);
+  terms.value << infinity, -3e38, -3e38, infinity, 3e38, 3e38;
+  for (const Bounded& sums : {row_sums(terms), dot_rows(terms, Array::Ones(1, 3))}) {
+    EXPECT_TRUE(sums[0].is_unconstrained());
+    EXPECT_EQ(sums[1].value, infinity);
+  }
+}
+
 }  // namespace
 }  // namespace conformance
