@@ -12,6 +12,7 @@ install(DIRECTORY include/conformance DESTINATION include)
 install(DIRECTORY reference DESTINATION include/conformance/internal FILES_MATCHING PATTERN "*.hpp" PATTERN operators EXCLUDE)
 install(DIRECTORY benchmarks cases examples python DESTINATION share/conformance USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
+install(FILES reports/report.schema.json DESTINATION share/conformance)
 install(DIRECTORY docs DESTINATION share/doc/conformance)
 install(FILES README.md DESTINATION share/doc/conformance)
 

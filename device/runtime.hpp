@@ -72,6 +72,8 @@ class Runtime {
 
   virtual std::string device_name() const = 0;
   virtual std::string version() const = 0;
+  /// How many this process could have used.
+  virtual int device_count() const { return 1; }
   /// "cuda", "emulator" or "cpu".
   virtual std::string backend() const = 0;
   bool has_streams() const { return backend() != "cpu"; }

@@ -1,5 +1,7 @@
 #include "reports/json_report.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -22,10 +24,14 @@ void fields(Is<Element> auto& value, auto field) {
   FIELD(expected_bits), FIELD(actual_bits), OMISSIBLE(ulps);
 }
 
+void fields(Is<FailureMap> auto& value, auto field) { FIELD(rows), FIELD(columns), FIELD(counts); }
+
 void fields(Is<ErrorStats> auto& value, auto field) {
   FIELD(dtype), FIELD(shape), FIELD(elements), FIELD(failed), FIELD(unconstrained), FIELD(single_valued);
   FIELD(correctly_rounded), FIELD(max_ulps), FIELD(bound_share), OMISSIBLE(beyond_usual_tolerance),
       OMISSIBLE(worst);
+  OMISSIBLE(next_worst), OMISSIBLE(map), OMISSIBLE(ulp_histogram), OMISSIBLE(ulps_by_magnitude);
+  OMISSIBLE(digest);
 }
 
 void fields(Is<Difference> auto& value, auto field) {
@@ -57,9 +63,14 @@ void fields(Is<CaseResult> auto& value, auto field) {
   OMISSIBLE(shrunk), OMISSIBLE(strength);
 }
 
+void fields(Is<Shard> auto& value, auto field) {
+  FIELD(index), FIELD(count), FIELD(cases), FIELD(digest), FIELD(positions);
+}
+
 void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
-  FIELD(seconds), FIELD(complete), OMISSIBLE(operators), OMISSIBLE(stale_entries);
+  FIELD(seconds), FIELD(complete), OMISSIBLE(visible_devices), OMISSIBLE(operators), OMISSIBLE(stale_entries),
+      OMISSIBLE(shard);
 }
 
 template <class T>
@@ -73,6 +84,8 @@ template <class T>
 Json write(const T& value) {
   if constexpr (std::same_as<T, Status>) {
     return name_of(value);
+  } else if constexpr (std::same_as<T, Digest>) {
+    return value.bits == 0 ? "" : fmt::format("{:016x}", value.bits);
   } else if constexpr (Optional<T>) {
     return value ? write(*value) : Json();
   } else if constexpr (List<T>) {
@@ -101,6 +114,8 @@ void read(const Json& json, T& value) {
     const auto* found = std::ranges::find(status_names, json.get<std::string>());
     if (found == status_names.end()) throw std::runtime_error("unknown status " + json.dump());
     value = static_cast<Status>(found - status_names.begin());
+  } else if constexpr (std::same_as<T, Digest>) {
+    value.bits = std::strtoull(json.get<std::string>().c_str(), nullptr, 16);
   } else if constexpr (Optional<T>) {
     if (!json.is_null()) read(json, value.emplace());
   } else if constexpr (List<T>) {
@@ -133,6 +148,7 @@ T parse(std::string_view text, Reader reader) {
 }  // namespace
 
 std::string to_json_text(const CaseResult& result) { return one_line(write(result)); }
+std::string to_json_text(const ErrorStats& errors) { return one_line(write(errors)); }
 std::string to_json_text(const RunInfo& run) { return one_line(write(run)); }
 CaseResult case_result_from_json(std::string_view text) { return parse<CaseResult>(text, read<CaseResult>); }
 RunInfo run_info_from_json(std::string_view text) { return parse<RunInfo>(text, read<RunInfo>); }

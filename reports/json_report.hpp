@@ -14,6 +14,7 @@ Report report_from_json(std::string_view text);
 // Single lines, for the pipe from a worker.
 std::string to_json_text(const CaseResult& result);
 CaseResult case_result_from_json(std::string_view text);
+std::string to_json_text(const ErrorStats& errors);
 std::string to_json_text(const RunInfo& run);
 RunInfo run_info_from_json(std::string_view text);
 

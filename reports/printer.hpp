@@ -26,5 +26,6 @@ std::unique_ptr<Printer> make_file_printer(const std::string& kind, const std::f
                                            std::function<std::string(const Report&)> render);
 
 std::string to_html(const Report& report);
+std::string to_junit(const Report& report);
 
 }  // namespace conformance

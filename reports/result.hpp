@@ -38,6 +38,20 @@ struct Element {
   std::string field{};
 };
 
+/// 0 stands for none.
+struct Digest {
+  std::uint64_t bits = 0;
+  bool operator==(const Digest&) const = default;
+};
+
+/// Where an output's failures lie. Rows stand for all its leading axes, and columns for the last, each in
+/// equal bins.
+struct FailureMap {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::vector<std::int64_t> counts;
+};
+
 /// One output against its reference.
 struct ErrorStats {
   std::string dtype;
@@ -53,6 +67,14 @@ struct ErrorStats {
   /// The largest error before the last rounding, as a share of its bound, among passing elements.
   double bound_share = 0;
   std::optional<Element> worst;
+  std::vector<Element> next_worst;
+  std::optional<FailureMap> map;
+  /// Entry k counts the elements that are 2^k to 2^(k+1) - 1 ULP from the correctly rounded value.
+  std::vector<std::int64_t> ulp_histogram;
+  /// The largest ULP error among values from 2^key up to 16 times that.
+  std::map<int, std::int64_t> ulps_by_magnitude;
+  /// Of the output's bits, with any NaN the same as any other.
+  Digest digest;
 
   /// Adds the counts of another part of the same output, or of another step.
   void add(const ErrorStats& other);
@@ -132,6 +154,16 @@ struct CaseResult {
   std::optional<Strength> strength;
 };
 
+struct Shard {
+  std::int64_t index = 0;
+  std::int64_t count = 1;
+  /// Of the whole selection, which all shards of a run have in common.
+  std::int64_t cases = 0;
+  std::string digest{};
+  /// Where this shard's cases stand in it.
+  std::vector<std::int64_t> positions{};
+};
+
 struct RunInfo {
   std::string backend;
   std::string device;
@@ -143,9 +175,11 @@ struct RunInfo {
   double seconds = 0;
   bool complete = true;
 
+  std::int64_t visible_devices = 0;
   std::vector<std::string> operators{};  ///< Those that the implementation has.
   /// Where known failures were given: the entries that match no case.
   std::vector<std::string> stale_entries{};
+  std::optional<Shard> shard{};
 
   bool emulated() const { return backend == "emulator"; }
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 
 namespace conformance {
 namespace {
@@ -45,6 +46,27 @@ std::string printable_lines(std::string_view text) {
   const std::size_t end = text.find('\n');
   return printable(text.substr(0, end)) +
          (end == std::string_view::npos ? "" : "\n  " + printable_lines(text.substr(end + 1)));
+}
+
+std::string xml_text(std::string_view text) {
+  const nlohmann::json repaired = nlohmann::json::parse(
+      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  std::string result = replaced(replaced(repaired.get<std::string>(), '&', "&amp;"), '<', "&lt;");
+  result = replaced(replaced(replaced(result, '>', "&gt;"), '"', "&quot;"), '\n', "&#10;");
+  for (const char* forbidden : {"\uFFFE", "\uFFFF"}) {
+    for (std::size_t at = 0; (at = result.find(forbidden, at)) != std::string::npos;)
+      result.replace(at, 3, "\uFFFD");
+  }
+  return printable(result);
+}
+
+std::string markdown_code(std::string_view text) {
+  std::string fence = "`";
+  while (text.find(fence) != std::string_view::npos) fence += '`';
+  // A table cell ends at a bar even inside a span, and an escape would show outside one.
+  const std::string body = replaced(printable(text), '|', "\\x7c");
+  const char* gap = fence.size() > 1 || body.empty() ? " " : "";
+  return fence + gap + body + gap + fence;
 }
 
 std::string shell_command(const std::vector<std::string>& words) {

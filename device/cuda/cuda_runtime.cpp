@@ -88,6 +88,11 @@ class CudaRuntime final : public TimedRuntime {
     };
     return "CUDA " + text(CUDART_VERSION) + ", driver API " + text(driver);
   }
+  int device_count() const override {
+    int count = 0;
+    check(cudaGetDeviceCount(&count));
+    return count;
+  }
   std::string backend() const override { return "cuda"; }
 
   std::size_t granule(Memory memory) const override {

@@ -101,7 +101,10 @@ Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
         const BoundCall bound = bind_node(item.nodes.front(), item.generate_inputs(seed));
         check_expectation(bound, item.expect == Expect::reject);
         if (!bound.rejection) check_addresses(bound);
-        return item;
+        // Broadcasting can make a huge output of small inputs.
+        if (std::ranges::all_of(bound.call.outputs,
+                                [](const auto& output) { return output.second.size() <= 1 << 20; }))
+          return item;
       } catch (const InputError& error) {
         problem = error.what();
       } catch (const InvalidCase& error) {

@@ -14,7 +14,10 @@ void Findings::record(Check check) {
   if (same->status == Status::fail || check.status == Status::skip) return;
 
   if (same->status == Status::pass && check.status == Status::pass) {
-    if (same->errors && check.errors) check.errors->add(*same->errors);
+    if (same->errors && check.errors) {
+      same->errors->digest.bits *= 0x9E3779B97F4A7C15;  // So that the order of the steps counts.
+      check.errors->add(*same->errors);
+    }
     if (same->identity && check.identity) {
       if (same->identity->differing > 0) {
         check.identity->difference = same->identity->difference;

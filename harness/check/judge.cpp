@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "device/runtime.hpp"
+#include "harness/check/digest.hpp"
 #include "harness/check/fields.hpp"
 #include "harness/check/parallel.hpp"
 #include "harness/check/verdict.hpp"
@@ -81,14 +82,47 @@ class Judge {
     for (std::int64_t row = 0; row < count; row += tile_rows) {
       const std::int64_t rows = std::min(tile_rows, count - row);
       for (auto& [name, part] : judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows))) {
-        if (part.stats.worst) {
-          part.worst_position = split_.locate(name, part.worst_position, first + row, rows);
-        }
+        for (Tally::Miss& miss : part.worst)
+          miss.position = split_.locate(name, miss.position, first + row, rows);
+        if (!part.failed_positions.empty()) map_failures(name, part.failed_positions, first + row, rows);
         total[name].add(part);
       }
     }
+    for (const auto& [name, tensor] : observed)
+      total[name].stats.digest = digest_of_slab(name, tensor, first, count);
     const std::scoped_lock lock(mutex_);
     for (const auto& [name, part] : total) tallies_[name].add(part);
+  }
+
+  Digest digest_of_slab(const std::string& name, const Tensor& slab, std::int64_t first,
+                        std::int64_t count) const {
+    const auto axis = split_.axes.find(name);
+    const std::int64_t run =
+        axis == split_.axes.end() ? slab.size() : count * element_count(axis->second.after);
+    Digest sum;
+    for (std::int64_t start = 0; start < slab.size(); start += run) {
+      sum.bits += digest_of(slab.dtype, slab.read(start, run), split_.locate(name, start, first, count)).bits;
+    }
+    return sum;
+  }
+
+  void map_failures(const std::string& name, const std::vector<std::int64_t>& positions, std::int64_t first,
+                    std::int64_t count) {
+    const Tensor& tensor = observed_.at(name);
+    const std::int64_t width = tensor.rank() == 0 ? 1 : tensor.shape.back();
+    const std::int64_t height = tensor.size() / width;
+    const std::scoped_lock lock(mutex_);
+    FailureMap& map =
+        maps_
+            .try_emplace(
+                name, FailureMap{std::min<std::int64_t>(height, 16), std::min<std::int64_t>(width, 64), {}})
+            .first->second;
+    map.counts.resize(static_cast<std::size_t>(map.rows * map.columns));
+    for (const std::int64_t position : positions) {
+      const std::int64_t at = split_.locate(name, position, first, count);
+      ++map.counts[static_cast<std::size_t>(at / width * map.rows / height * map.columns +
+                                            at % width * map.columns / width)];
+    }
   }
 
   /// At the run's grade. Other grades are tried only while they could still be the tightest one met.
@@ -114,32 +148,30 @@ class Judge {
       const auto found = observed.find(expectation.output);
       if (found == observed.end()) continue;
       const Tensor& tensor = found->second;
-      if (expectation.bounds.size() != tensor.size()) {
+      if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
       }
-      tallies[expectation.output].add(tally(expectation, tensor.dtype, tensor.read(0, tensor.size())));
+      tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.read(0, tensor.size()));
     }
     for (const auto& [name, expected] : evaluation.exact()) {
       const auto found = observed.find(name);
       if (found == observed.end()) continue;
-      if (expected.bytes() != found->second.bytes()) {
+      if (expected.bytes() != found->second.bytes() || tallies.contains(name)) {
         throw std::logic_error("the reference misjudged the size of " + name);
       }
-      tallies[name].add(tally_exactly(expected, found->second.read(0, found->second.size())));
+      tallies[name] = tally_exactly(expected, found->second.read(0, found->second.size()));
     }
     return tallies;
   }
 
   ErrorStats finish(const std::string& name, const Tensor& tensor) {
     const Tally& total = tallies_[name];
-    ErrorStats stats = total.stats;
+    ErrorStats stats = total.finished(tensor);
     if (stats.elements != tensor.size()) throw std::logic_error("the reference did not cover all of " + name);
-    stats.dtype = name_of(tensor.dtype);
-    stats.shape = tensor.shape;
     if (!stats.worst) return stats;
-    stats.worst->index = unflatten(total.worst_position, tensor.shape);
-    stats.worst->field = op_.field_name(call_, name, total.worst_position);
-    for (const InputElement& source : op_.sources(call_, name, total.worst_position)) {
+    stats.map = maps_.at(name);
+    stats.worst->field = op_.field_name(call_, name, total.worst.front().position);
+    for (const InputElement& source : op_.sources(call_, name, total.worst.front().position)) {
       const Tensor& input = call_.input(source.input);
       stats.worst->inputs.push_back({source.input, unflatten(source.index, input.shape),
                                      element_text(input.dtype, input.bits_at(source.index))});
@@ -157,6 +189,7 @@ class Judge {
 
   std::mutex mutex_;
   Tallies tallies_;
+  std::map<std::string, FailureMap> maps_;
   std::atomic<int> tightest_ = 0;
 };
 

@@ -63,6 +63,45 @@ bool is_beyond_usual_tolerance(DType dtype, double actual, double expected) {
   return !std::isfinite(expected) || !(std::fabs(actual - expected) <= 1e-5 + relative * std::fabs(expected));
 }
 
+constexpr std::size_t most_shown = 5;
+
+template <class Miss>
+void keep_worst(std::vector<Miss>& misses) {
+  const auto kept = misses.begin() + static_cast<std::ptrdiff_t>(std::min(misses.size(), most_shown));
+  std::partial_sort(misses.begin(), kept, misses.end(), [](const Miss& a, const Miss& b) {
+    return a.distance != b.distance ? a.distance > b.distance : a.position < b.position;
+  });
+  misses.erase(kept, misses.end());
+}
+
+/// Counts in arrays, since most float32 elements come here.
+class UlpCounts {
+ public:
+  void add(std::int64_t ulps, double value) {
+    if (ulps == 0) return;
+    ++histogram_[static_cast<std::size_t>(std::bit_width(static_cast<std::uint64_t>(ulps))) - 1];
+    const int exponent = static_cast<int>(std::bit_cast<std::uint64_t>(value) >> 52 & 0x7FF) - 1023;
+    std::int64_t& largest =
+        by_magnitude_[static_cast<std::size_t>(std::clamp(exponent, lowest, 127) - lowest) / 4];
+    largest = std::max(largest, ulps);
+  }
+
+  void write_to(ErrorStats& stats) const {
+    for (std::size_t group = 0; group < by_magnitude_.size(); ++group) {
+      if (by_magnitude_[group] > 0)
+        stats.ulps_by_magnitude[lowest + 4 * static_cast<int>(group)] = by_magnitude_[group];
+      stats.max_ulps = std::max(stats.max_ulps, by_magnitude_[group]);
+    }
+    stats.ulp_histogram.assign(
+        histogram_.begin(), histogram_.begin() + std::bit_width(static_cast<std::uint64_t>(stats.max_ulps)));
+  }
+
+ private:
+  static constexpr int lowest = -152;
+  std::array<std::int64_t, 33> histogram_{};
+  std::array<std::int64_t, 70> by_magnitude_{};
+};
+
 Element describe(DType dtype, Bound bound, ZeroSign zero_sign, std::uint32_t bits) {
   const FloatFormat format(dtype);
   const Allowed allowed(format, bound, zero_sign);
@@ -84,12 +123,20 @@ Element describe(DType dtype, Bound bound, ZeroSign zero_sign, std::uint32_t bit
 void Tally::add(const Tally& other) {
   stats.add(other.stats);
   zeros_pass = zeros_pass && other.zeros_pass;
-  if (other.worst_score > worst_score ||
-      (other.worst_score == worst_score && other.worst_position < worst_position)) {
-    stats.worst = other.stats.worst;
-    worst_score = other.worst_score;
-    worst_position = other.worst_position;
+  worst.insert(worst.end(), other.worst.begin(), other.worst.end());
+  keep_worst(worst);
+}
+
+ErrorStats Tally::finished(const TensorSpec& spec) const {
+  ErrorStats result = stats;
+  result.dtype = name_of(spec.dtype);
+  result.shape = spec.shape;
+  for (const Miss& miss : worst) {
+    Element& element =
+        result.worst ? result.next_worst.emplace_back(miss.element) : result.worst.emplace(miss.element);
+    element.index = unflatten(miss.position, spec.shape);
   }
+  return result;
 }
 
 bool can_agree(const Expectation& a, const Expectation& b, DType dtype, std::int64_t index) {
@@ -118,19 +165,22 @@ Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed)
     const std::uint64_t bits = load_bits(wanted.data(), static_cast<std::size_t>(i), size_of(dtype));
     const std::uint64_t actual = load_bits(observed.data(), static_cast<std::size_t>(i), size_of(dtype));
     result.zeros_pass = result.zeros_pass && bits == 0;
-    if (actual == bits || ++stats.failed > 1) continue;
+    if (actual == bits) continue;
+    ++stats.failed;
+    result.failed_positions.push_back(i);
+    if (result.worst.size() == most_shown) continue;
     const std::string text = element_text(dtype, bits);
-    stats.worst = {{},
-                   {},
-                   text,
-                   text,
-                   text,
-                   element_text(dtype, actual),
-                   bits_text(dtype, bits),
-                   bits_text(dtype, actual),
-                   std::nullopt};
-    result.worst_position = i;
-    result.worst_score = 0;
+    result.worst.push_back({0,
+                            i,
+                            {{},
+                             {},
+                             text,
+                             text,
+                             text,
+                             element_text(dtype, actual),
+                             bits_text(dtype, bits),
+                             bits_text(dtype, actual),
+                             std::nullopt}});
   }
   stats.correctly_rounded = stats.elements - stats.failed;
   stats.beyond_usual_tolerance = stats.failed;
@@ -145,6 +195,12 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
   Tally result;
   ErrorStats& stats = result.stats;
   stats.elements = expectation.bounds.size();
+  UlpCounts ulps;
+  struct Distant {
+    double distance;
+    std::int64_t position;
+  };
+  std::vector<Distant> misses;
   for (Eigen::Index i = 0; i < stats.elements; ++i) {
     const Bound bound = expectation.bounds[i];
     const Bound second = expectation.alternative ? (*expectation.alternative)[i] : bound;
@@ -183,18 +239,21 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     if (is_beyond_usual_tolerance(dtype, format.decode(bits), format.decode(nearest)))
       ++stats.beyond_usual_tolerance;
     if (!format.is_nan(bits) && !format.is_nan(nearest)) {
-      stats.max_ulps = std::max(stats.max_ulps, format.ulps_between(bits, nearest));
+      ulps.add(format.ulps_between(bits, nearest), bound.value);
     }
     if (inside) {
       stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, bits));
-    } else if (++stats.failed; allowed.distance(bits) > result.worst_score) {
-      result.worst_score = allowed.distance(bits);
-      result.worst_position = i;
+    } else {
+      result.failed_positions.push_back(i);
+      misses.push_back({allowed.distance(bits), i});
     }
   }
-  if (stats.failed > 0) {
-    stats.worst = describe(dtype, expectation.bounds[result.worst_position], expectation.zero_sign,
-                           bits_at(result.worst_position));
+  ulps.write_to(stats);
+  stats.failed = std::ssize(misses);
+  keep_worst(misses);
+  for (const auto& [distance, i] : misses) {
+    result.worst.push_back(
+        {distance, i, describe(dtype, expectation.bounds[i], expectation.zero_sign, bits_at(i))});
   }
   return result;
 }

@@ -9,21 +9,29 @@
 namespace conformance {
 
 struct Tally {
-  /// Its worst element has no index or inputs yet.
+  struct Miss {
+    double distance;
+    std::int64_t position;
+    Element element;  ///< With no index or inputs yet.
+  };
+
   ErrorStats stats;
-  std::int64_t worst_position = -1;
-  double worst_score = -1;
+  /// The few worst, of equally bad ones the earlier first.
+  std::vector<Miss> worst;
+  /// All of them, in one tile. `add` leaves these out.
+  std::vector<std::int64_t> failed_positions;
   /// Whether all-zero outputs would pass.
   bool zeros_pass = true;
 
-  /// Keeps the worse element, or of two equally bad ones the earlier.
   void add(const Tally& other);
+  /// With type, shape and the worst elements' indices.
+  ErrorStats finished(const TensorSpec& spec) const;
 };
 
 /// Whether some value of the element would pass both.
 bool can_agree(const Expectation& a, const Expectation& b, DType dtype, std::int64_t index);
 
-/// Its worst element is the first that differs.
+/// Its worst elements are the first that differ.
 Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed);
 Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed);
 

@@ -29,12 +29,9 @@ bool judge_results(Findings& findings, const std::string& check, const ProgramBo
                    const Tensors& results, Grade grade, const std::string& how) {
   for (const auto& [name, expectation] : bounds.expectations) {
     const Tensor& result = results.at(name);
-    Tally found = tally(expectation, result.dtype, result.read(0, result.size()));
+    const Tally found = tally(expectation, result.dtype, result.read(0, result.size()));
     if (found.stats.failed == 0) continue;
-    found.stats.dtype = name_of(result.dtype);
-    found.stats.shape = result.shape;
-    found.stats.worst->index = unflatten(found.worst_position, result.shape);
-    Check failure = values_check(check, name, found.stats, grade);
+    Check failure = values_check(check, name, found.finished(result), grade);
     failure.message += ", " + how;
     findings.record(std::move(failure));
     return false;

@@ -2,12 +2,24 @@
 #include <cstring>
 #include <fstream>
 
+#include "reports/case_text.hpp"
+#include "reports/diff.hpp"
 #include "reports/json_report.hpp"
+#include "reports/merge.hpp"
 #include "reports/printer.hpp"
 #include "reports/text.hpp"
 
 namespace conformance {
 namespace {
+
+struct Arguments {
+  std::vector<std::string> inputs;
+  std::string out;
+  std::string html;
+  std::string junit;
+  std::string format;
+  bool identical = false;
+};
 
 Report read_report(const std::string& path) {
   try {
@@ -19,27 +31,90 @@ Report read_report(const std::string& path) {
   }
 }
 
+void write(const Arguments& arguments, const char* kind, const std::string& path, const std::string& text) {
+  for (const std::string& input : arguments.inputs) {
+    if (std::error_code absent; std::filesystem::equivalent(input, path, absent)) {
+      throw std::runtime_error("the output would overwrite " + input);
+    }
+  }
+  make_file_printer(kind, path, [&](const Report&) { return text; })->end({});
+}
+
+int render(const Arguments& arguments, const char* kind, const char* extension,
+           std::string (*to_file)(const Report&)) {
+  const std::string& input = arguments.inputs.front();
+  const std::string beside = std::filesystem::path(input).replace_extension(extension);
+  write(arguments, kind, arguments.out.empty() ? beside : arguments.out, to_file(read_report(input)));
+  return 0;
+}
+
+int merge(const Arguments& arguments) {
+  std::vector<NamedReport> shards;
+  shards.reserve(arguments.inputs.size());
+  for (const std::string& input : arguments.inputs) shards.push_back({input, read_report(input)});
+  const Report report = merge_shards(std::move(shards));
+  if (arguments.out.empty() && arguments.html.empty() && arguments.junit.empty()) {
+    std::fputs(to_json_text(report).c_str(), stdout);
+    return report.exit_code();
+  }
+  std::fputs(describe_run(report).c_str(), stdout);
+  if (!arguments.out.empty()) write(arguments, "JSON", arguments.out, to_json_text(report));
+  if (!arguments.html.empty()) write(arguments, "HTML", arguments.html, to_html(report));
+  if (!arguments.junit.empty()) write(arguments, "JUnit", arguments.junit, to_junit(report));
+  return report.exit_code();
+}
+
+int diff(const Arguments& arguments) {
+  const Report after = read_report(arguments.inputs[1]);
+  const Diff found = compare_reports(read_report(arguments.inputs[0]), after, arguments.identical);
+  std::string format = arguments.format;
+  if (format.empty())
+    format = arguments.out.ends_with(".html") ? "html" : arguments.out.ends_with(".md") ? "markdown" : "text";
+  const std::string text = format == "html"       ? to_html(after, found)
+                           : format == "markdown" ? to_markdown(found)
+                                                  : to_text(found);
+  if (arguments.out.empty()) {
+    std::fputs(text.c_str(), stdout);
+  } else {
+    write(arguments, "Diff", arguments.out, text);
+  }
+  return found.regressed ? 1 : 0;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Works on the JSON reports of conformance-run.", "conformance-report");
   app.set_version_flag("--version", CONFORMANCE_VERSION);
   app.require_subcommand(1);
-  std::string input;
-  std::string output;
-  CLI::App* html = app.add_subcommand("html", "Render a JSON report as one HTML file");
-  html->add_option("REPORT", input, "A JSON report")->required();
-  html->add_option("-o,--out", output, "Where to write (default: beside the report)")->type_name("FILE");
+  Arguments arguments;
+  const auto command = [&](const char* name, const char* help, int inputs, const char* out_help) {
+    CLI::App* added = app.add_subcommand(name, help);
+    added->add_option("REPORT", arguments.inputs, "JSON reports")
+        ->required()
+        ->expected(inputs)
+        ->allow_extra_args(inputs < 0);
+    added->add_option("-o,--out", arguments.out, out_help)->type_name("FILE");
+    return added;
+  };
+  const CLI::App* html = command("html", "Render a report as one HTML file", 1, "Default: beside the report");
+  const CLI::App* junit = command("junit", "Render a report as JUnit XML", 1, "Default: beside the report");
+  CLI::App* merging =
+      command("merge", "Join all the shards of a run, and exit as that run would", -1, "The JSON report");
+  merging->add_option("--html", arguments.html, "The HTML report")->type_name("FILE");
+  merging->add_option("--junit", arguments.junit, "The JUnit report")->type_name("FILE");
+  CLI::App* diffing = command("diff", "Compare a report with a later one, and exit 1 on a regression", 2,
+                              "Default: standard output");
+  diffing->add_option("--format", arguments.format, "Default: by the extension of --out, or text")
+      ->check(CLI::IsMember({"text", "markdown", "html"}));
+  diffing->add_flag("--identical", arguments.identical, "List the bit-identical outputs too");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  if (output.empty()) output = std::filesystem::path(input).replace_extension(".html").string();
-  if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
-    throw std::runtime_error("the page would overwrite " + input);
-  }
-  make_file_printer("HTML", output, to_html)->end(read_report(input));
-  return 0;
+  if (html->parsed()) return render(arguments, "HTML", ".html", to_html);
+  if (junit->parsed()) return render(arguments, "JUnit", ".xml", to_junit);
+  return merging->parsed() ? merge(arguments) : diff(arguments);
 }
 
 }  // namespace

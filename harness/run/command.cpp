@@ -8,6 +8,7 @@
 #include "harness/check/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
 #include "harness/run/bundled.hpp"
+#include "harness/run/sharding.hpp"
 #include "harness/run/suite_run.hpp"
 #include "harness/run/supervisor.hpp"
 #include "harness/run/worker.hpp"
@@ -30,7 +31,7 @@ std::vector<Case> gather_cases(const Options& options) {
                         : options.paths);
 }
 
-int run(const Options& options) {
+int run(Options options) {
   for (const std::string& reference : options.references) load_outside_operators(reference);
   if (options.worker_threads > 0) return serve_as_worker(options);
   if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
@@ -41,7 +42,8 @@ int run(const Options& options) {
   std::vector<Case> all = gather_cases(options);
   const KnownFailures known =
       options.known_failures ? KnownFailures(*options.known_failures, all) : KnownFailures();
-  const std::vector<Case> cases = select_cases(std::move(all), options.selection);
+  std::vector<Case> cases = select_cases(std::move(all), options.selection);
+  if (options.shard) cases = take_shard(std::move(cases), *options.shard);
   if (!options.list) return options.bench ? run_benchmarks(options, cases) : run_suite(options, cases, known);
   for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
   return 0;

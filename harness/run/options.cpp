@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "harness/case/explore.hpp"
+#include "harness/run/sharding.hpp"
 #include "reference/number_format.hpp"
 #include "reports/text.hpp"
 
@@ -103,8 +104,7 @@ Options parse_options(int argc, char** argv) {
          "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
          "Changes every random fill (default: 0)")
       ->type_name("N");
-  app.add_option("--jobs", options.jobs,
-                 "Worker processes (default: one on a GPU, one per core on the emulator)")
+  app.add_option("--jobs", options.jobs, "Worker processes (default: one per GPU, or else one per core)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--timeout", options.timeout, "Seconds that one call of the implementation may take")
       ->check(CLI::Range(0.001, 1e6))
@@ -116,6 +116,11 @@ Options parse_options(int argc, char** argv) {
   add_path("--known-failures", options.known_failures, "Cases that are expected to fail, with reasons");
   CLI::Option* json = add_path("--json", options.json, "Write a JSON report");
   CLI::Option* html = add_path("--html", options.html, "Write an HTML report");
+  CLI::Option* junit = add_path("--junit", options.junit, "Write a JUnit XML report");
+  app.add_option_function<std::string>(
+         "--shard", [&](const std::string& text) { options.shard = parse_shard(text); },
+         "Run part I (from 0) of N; auto takes them from a Slurm array or a Kubernetes indexed job")
+      ->type_name("I/N|auto|auto/N");
   CLI::Option* sanitize =
       app.add_flag("--sanitize", options.sanitize, "Rerun the selection under compute-sanitizer");
   app.add_flag("--fail-on-weak", options.fail_on_weak, "Fail a case whose pass would say little");
@@ -131,8 +136,9 @@ Options parse_options(int argc, char** argv) {
       ->needs(shrink);
   app.add_flag("-v,--verbose", options.verbose, "Print every case and check");
   app.add_flag("--bench", options.bench, "Time kernels on a GPU (default PATH: the bundled benchmarks)")
-      ->excludes(json, html, sanitize, explore, shrink);
+      ->excludes(json, html, junit, sanitize, explore, shrink);
   app.add_option("--worker-threads", options.worker_threads)->group("");
+  app.add_option("--worker-gpu", options.worker_gpu)->group("");
   add_path("--sanitizer-batch", options.sanitizer_batch, "")->group("");
 
   try {

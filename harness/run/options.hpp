@@ -8,6 +8,7 @@
 
 #include "harness/case/selection.hpp"
 #include "reference/grade.hpp"
+#include "reports/result.hpp"
 
 namespace conformance {
 
@@ -35,9 +36,12 @@ struct Options {
   std::optional<std::filesystem::path> known_failures;
   std::optional<std::filesystem::path> json;
   std::optional<std::filesystem::path> html;
+  std::optional<std::filesystem::path> junit;
+  std::optional<Shard> shard;
 
   // How the program starts copies of itself.
   int worker_threads = 0;
+  int worker_gpu = 0;
   std::optional<std::filesystem::path> sanitizer_batch;
 
   static constexpr double default_timeout = 60;

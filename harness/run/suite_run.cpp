@@ -43,19 +43,19 @@ void refuse_to_overwrite(const fs::path& report, const Options& options, const s
 std::vector<std::unique_ptr<Printer>> make_printers(const Options& options, const std::vector<Case>& cases) {
   std::vector<std::unique_ptr<Printer>> printers;
   printers.push_back(make_console_printer(options.verbose));
-  if (options.json) {
-    refuse_to_overwrite(*options.json, options, cases);
-    printers.push_back(
-        make_file_printer("JSON", *options.json, [](const Report& report) { return to_json_text(report); }));
-  }
-  if (options.html) {
-    refuse_to_overwrite(*options.html, options, cases);
-    printers.push_back(make_file_printer("HTML", *options.html, to_html));
-  }
-  if (options.json && options.html &&
-      fs::absolute(*options.json).lexically_normal() == fs::absolute(*options.html).lexically_normal()) {
-    throw UsageError("--json and --html name the same file");
-  }
+  std::map<fs::path, std::string> taken;
+  const auto add = [&](const char* flag, const char* kind, const std::optional<fs::path>& path,
+                       std::string (*render)(const Report&)) {
+    if (!path) return;
+    refuse_to_overwrite(*path, options, cases);
+    if (const auto [other, is_new] = taken.emplace(fs::absolute(*path).lexically_normal(), flag); !is_new) {
+      throw UsageError(fmt::format("{} and {} name the same file", other->second, flag));
+    }
+    printers.push_back(make_file_printer(kind, *path, render));
+  };
+  add("--json", "JSON", options.json, to_json_text);
+  add("--html", "HTML", options.html, to_html);
+  add("--junit", "JUnit", options.junit, to_junit);
   return printers;
 }
 
@@ -87,6 +87,7 @@ class SuiteRun {
       if (options_.shrink) shrink_failures(supervisor);
       if (sanitizer) rerun_under(sanitizer);
       report_.run.complete = !interrupted();
+      report_.run.device = supervisor.devices().value_or(report_.run.device);
     } catch (const std::runtime_error& error) {
       // What has been found so far is still worth its reports.
       fmt::print(stderr, "conformance-run: {}\n", printable(error.what()));
@@ -109,6 +110,7 @@ class SuiteRun {
     run.versions["conformance"] = CONFORMANCE_VERSION;
     run.started = utc_now();
     run.stale_entries = known_.stale();
+    run.shard = options_.shard;
   }
 
   /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.

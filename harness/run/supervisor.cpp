@@ -1,6 +1,6 @@
 #include "harness/run/supervisor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -15,7 +15,7 @@ namespace conformance {
 
 std::optional<RunInfo> Supervisor::start() {
   threads_ = processor_count();
-  seats_.push_back({std::make_unique<WorkerHandle>(options_, threads_)});
+  seats_.push_back({std::make_unique<WorkerHandle>(options_, threads_, 0)});
   while (!info_ && !interrupted()) wait_for_news();
   if (info_) options_.backend = info_->backend;
   return info_;
@@ -26,8 +26,11 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
   cases_ = &cases;
   on_result_ = &on_result;
   for (const std::size_t index : indices) queue_.push_back({index});
+  if (!info_) return;
   // Processes on one GPU only take turns.
-  const int jobs = options_.jobs > 0 ? options_.jobs : options_.backend == "cuda" ? 1 : processor_count();
+  const int jobs = options_.jobs > 0            ? options_.jobs
+                   : options_.backend == "cuda" ? static_cast<int>(info_->visible_devices)
+                                                : processor_count();
   seats_.resize(std::clamp<std::size_t>(indices.size(), 1, static_cast<std::size_t>(jobs)));
   threads_ = std::clamp(2 * processor_count() / static_cast<int>(seats_.size()), 1, processor_count());
 
@@ -47,9 +50,14 @@ CaseResult Supervisor::run_one(const Case& item, Manner manner) {
   return outcome;
 }
 
+std::optional<std::string> Supervisor::devices() const {
+  return devices_.empty() ? std::nullopt : std::optional(fmt::format("{}", fmt::join(devices_, " and ")));
+}
+
 void Supervisor::dispatch(Seat& seat) {
   if (queue_.empty() || seat.job) return;
-  if (!seat.worker) seat = {std::make_unique<WorkerHandle>(options_, threads_)};
+  const auto gpu = static_cast<int>((&seat - seats_.data()) % info_->visible_devices);
+  if (!seat.worker) seat = {std::make_unique<WorkerHandle>(options_, threads_, gpu)};
   if (!seat.ready) return;
   const Job& job = seat.job.emplace(std::move(queue_.front()));
   queue_.pop_front();
@@ -94,7 +102,9 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
   const std::string_view text = std::string_view(line).substr(std::min<std::size_t>(line.size(), 1));
   if (kind == Reply::ready && !seat.ready) {
     seat.ready = true;
-    info_ = run_info_from_json(text);
+    const RunInfo own = run_info_from_json(text);
+    devices_.insert(own.device);
+    if (!info_) info_ = own;
     seat.worker->take_log();
     return;
   }

@@ -24,6 +24,8 @@ class Supervisor {
   void cancel() { queue_.clear(); }
   /// A skip if the run is interrupted.
   CaseResult run_one(const Case& item, Manner manner);
+  /// Every kind that a worker has run on.
+  std::optional<std::string> devices() const;
 
  private:
   struct Job {
@@ -47,6 +49,7 @@ class Supervisor {
 
   Options options_;
   std::optional<RunInfo> info_;
+  std::set<std::string> devices_;
   std::vector<Seat> seats_;
   std::deque<Job> queue_;
   int threads_ = 1;

@@ -13,6 +13,7 @@
 
 #include "harness/check/case_check.hpp"
 #include "harness/run/protocol.hpp"
+#include "harness/run/sharding.hpp"
 #include "reports/json_report.hpp"
 
 namespace conformance {
@@ -45,6 +46,7 @@ void serve(const Options& options, Heartbeat& heartbeat) {
   info.backend = session.runtime().backend();
   if (!session.implementation.version.empty())
     info.versions["implementation"] = session.implementation.version;
+  info.visible_devices = session.runtime().device_count();
   info.device = session.runtime().device_name();
   info.versions["backend"] = session.runtime().version();
   for (const auto& [id, op] : session.implementation.operators) info.operators.push_back(id);
@@ -71,6 +73,11 @@ void serve(const Options& options, Heartbeat& heartbeat) {
 
 int serve_as_worker(const Options& options) {
   prepare_process();
+  // Before any library starts CUDA, so that every one of them takes this GPU for its first.
+  if (options.worker_gpu > 0) {
+    setenv("CUDA_VISIBLE_DEVICES",
+           nth_visible_gpu(std::getenv("CUDA_VISIBLE_DEVICES"), options.worker_gpu).c_str(), 1);
+  }
   void* shared =
       mmap(nullptr, sizeof(Heartbeat), PROT_READ | PROT_WRITE, MAP_SHARED, heartbeat_descriptor, 0);
   if (shared == MAP_FAILED) return 2;

@@ -11,7 +11,7 @@
 
 namespace conformance {
 
-WorkerHandle::WorkerHandle(const Options& options, int threads)
+WorkerHandle::WorkerHandle(const Options& options, int threads, int gpu)
     : heartbeat_file_(memfd_create("conformance-heartbeat", MFD_CLOEXEC)) {
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
@@ -27,7 +27,8 @@ WorkerHandle::WorkerHandle(const Options& options, int threads)
   heartbeat_ = new (shared) Heartbeat;
 
   std::vector<std::string> command = host_command(options.impl);
-  command.insert(command.end(), {"--worker-threads", std::to_string(threads)});
+  command.insert(command.end(),
+                 {"--worker-threads", std::to_string(threads), "--worker-gpu", std::to_string(gpu)});
   std::ranges::copy(options.check_flags(), std::back_inserter(command));
   process_ = std::make_unique<Process>(
       command, std::vector<std::pair<int, int>>{{log_.descriptor(), STDOUT_FILENO},

@@ -12,7 +12,7 @@ namespace conformance {
 
 class WorkerHandle {
  public:
-  WorkerHandle(const Options& options, int threads);
+  WorkerHandle(const Options& options, int threads, int gpu);
   WorkerHandle(const WorkerHandle&) = delete;
   WorkerHandle& operator=(const WorkerHandle&) = delete;
   ~WorkerHandle();

@@ -87,7 +87,10 @@ Bound non_finite_average(const Column& values, const Weights& weights, double le
       return Bound::unconstrained();
     total += values[j];
   }
-  return {total, 0};
+  // The finite values may overflow the other way, and make NaN of it.
+  const double opposed = (values.isFinite() && values * total < 0).select(values.abs(), 0.0).sum();
+  return opposed * (1 + 0x1p-6) >= FloatFormat(DType::float32).largest() ? Bound::unconstrained()
+                                                                         : Bound{total, 0};
 }
 
 }  // namespace

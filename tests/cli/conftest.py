@@ -48,6 +48,12 @@ class Run:
         return {check["name"] for check in self.failed_checks}
 
 
+def report_tool(*arguments):
+    return subprocess.run(
+        [BUILD / "conformance-report", *arguments], capture_output=True, text=True, check=False
+    )
+
+
 def python_with(package):
     """The first interpreter that has the package. Skips the test if none has."""
     probe = f"import importlib.util as u; exit(u.find_spec({package!r}) is None)"

@@ -158,10 +158,10 @@ def test_stored_case_file_still_passes(run):
 
 
 def test_plugin_in_the_manual_builds_and_passes(run, tmp_path):
-    page = (ROOT / "docs/kernels.md").read_text()
-    (tmp_path / "mine.cu").write_text(page.split("```cpp")[1].split("```")[0])
+    page = (ROOT / "docs/plugins.md").read_text()
+    (tmp_path / "mine.cu").write_text((ROOT / "examples/cuda_plugin.cu").read_text())
     (tmp_path / "include").symlink_to(ROOT / "include")
     command = next(line for line in page.splitlines() if line.startswith("g++ "))
     subprocess.run(command.split(), cwd=tmp_path, check=True)
-    result = run("--impl", tmp_path / "mine.so", "--case", "sigmoid", "--precision", "strict")
+    result = run("--impl", tmp_path / "mine.so", "--case", "gated_add/model", "--precision", "strict")
     assert result.code == 0, result.out

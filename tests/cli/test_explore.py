@@ -21,13 +21,21 @@ def test_explored_cases_are_valid_and_nearly_valid_and_repeat(run):
     assert [case["status"] for case in cases] == ["pass"] * 200
     assert 10 < sum("rejection" in case["tags"] for case in cases) < 100
     assert [case["checks"] for case in run(*arguments).report["cases"]] == [case["checks"] for case in cases]
-    assert [case["checks"] for case in run(*arguments[:-1], "6").report["cases"]] != [case["checks"] for case in cases]
+    assert [case["checks"] for case in run(*arguments[:-1], "6").report["cases"]] != [
+        case["checks"] for case in cases
+    ]
 
 
 def test_explored_failure_has_a_command_that_repeats_it(run):
     result = run("--explore", "60", "--case", "gated_add", variant="last_vector_stored_whole")
     case = [case for case in result.report["cases"] if case["status"] == "fail"][-1]
-    again = subprocess.run(shlex.split(case["reproduce"]), env=variant_environment("last_vector_stored_whole"), capture_output=True, text=True, check=False)
+    again = subprocess.run(
+        shlex.split(case["reproduce"]),
+        env=variant_environment("last_vector_stored_whole"),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert f"FAIL {case['id']}\n" in again.stdout and "0 passed, 1 failed" in again.stdout
 
 
@@ -65,7 +73,14 @@ def test_program_shrinks_to_the_call_that_fails(run, tmp_path):
 
 
 def test_state_and_addresses_survive_shrinking(run, tmp_path):
-    result = run("--case", "fold_tail/interrupted_decode", "--shrink", "--shrink-dir", tmp_path, variant="forgets_errors")
+    result = run(
+        "--case",
+        "fold_tail/interrupted_decode",
+        "--shrink",
+        "--shrink-dir",
+        tmp_path,
+        variant="forgets_errors",
+    )
     paths = [case["shrunk"] for case in result.report["cases"] if "shrunk" in case]
     assert paths and run(*paths, variant="forgets_errors").report["summary"]["pass"] == 0
     assert run(*paths).code == 0

@@ -61,7 +61,12 @@ def test_examples_pass_under_ctest(examples):
 
 
 def test_outside_operator_can_be_explored(run, examples):
-    libraries = ["--reference", examples / "build/swiglu_reference.so", "--impl", examples / "build/swiglu_emulator.so"]
+    libraries = [
+        "--reference",
+        examples / "build/swiglu_reference.so",
+        "--impl",
+        examples / "build/swiglu_emulator.so",
+    ]
     result = run("--explore", "300", *libraries)
     assert result.report["summary"]["pass"] == 300, result.out
     assert 20 < sum("rejection" in case["tags"] for case in result.report["cases"]) < 150

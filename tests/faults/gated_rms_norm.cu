@@ -21,7 +21,7 @@ struct Problem {
 
 template <class T>
 __device__ float partial_sum(const Problem<T>& p, const T* x) {
-  const unsigned workers = p.variant == "serial_sum"_v ? 1 : norm_threads;
+  const unsigned workers = p.variant == "serial_sum"_v ? 1 : blockDim.x;
   float sum = 0.0F;
   for (std::int64_t i = threadIdx.x; i < p.width && threadIdx.x < workers; i += workers) {
     sum = __fadd_rn(sum, __fmul_rn(to_float(x[i]), to_float(x[i])));
@@ -46,8 +46,8 @@ __device__ float inverse_rms(const Problem<T>& p, const T* x, const float* parti
     return 1.0F / sqrtf(scaled / static_cast<float>(p.width) * largest * largest + p.epsilon);
   }
   float sum = 0.0F;
-  for (unsigned i = 0; i < norm_threads; ++i) {
-    sum = __fadd_rn(sum, partials[p.backwards ? norm_threads - 1 - i : i]);
+  for (unsigned i = 0; i < blockDim.x; ++i) {
+    sum = __fadd_rn(sum, partials[p.backwards ? blockDim.x - 1 - i : i]);
   }
   const float mean = sum / static_cast<float>(p.width);
   return p.variant == "epsilon_outside_root"_v ? 1.0F / (sqrtf(mean) + p.epsilon)
@@ -84,7 +84,7 @@ __global__ void norm_kernel(Problem<T> p) {
   if (p.variant == "harmless_race"_v && threadIdx.x == 32) touch(factor);
   if (threadIdx.x == 0) factor[0] = inverse_rms(p, p.x + base, partials);
   if (p.variant != "missing_barrier"_v) __syncthreads();
-  for (std::int64_t i = threadIdx.x; i < p.width; i += norm_threads) {
+  for (std::int64_t i = threadIdx.x; i < p.width; i += blockDim.x) {
     p.y[base + i] =
         finish(p, to_float(p.x[base + i]), factor[0], to_float(p.scale[i]), to_float(p.gate[base + i]));
   }
@@ -102,7 +102,9 @@ void run(const CallView& call) {
       ((variant == "order_changes_by_batch"_v || variant == "promises_nothing"_v) && groups == 1);
   dispatch_float(x.dtype(), [&]<class T>(T) {
     launch(norm_kernel<T>,
-           {.grid = static_cast<unsigned>(groups), .block = norm_threads, .stream = call.stream()},
+           {.grid = static_cast<unsigned>(groups),
+            .block = groups > 10000 ? 1 : norm_threads,
+            .stream = call.stream()},
            Problem<T>{x.data<T>(), call.input("scale").data<T>(), call.input("gate").data<T>(),
                       call.output("Y").data<T>(), width, call.float_attribute("epsilon"),
                       call.string_attribute("activation") != "sigmoid", backwards, variant});

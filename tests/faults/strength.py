@@ -10,7 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CATALOGUE = [json.loads(line) for line in Path(__file__).with_name("catalogue.jsonl").read_text().splitlines()]
+CATALOGUE = [
+    json.loads(line) for line in Path(__file__).with_name("catalogue.jsonl").read_text().splitlines()
+]
 # The other test kernels validate nothing, so any rejection case would seem to catch their faults.
 VALIDATING = {"gated_add"}
 # What an ordinary test has too: one call, whose result or failure it sees.
@@ -25,11 +27,21 @@ def run_suite(build, backend, entry, first_catch):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
         command = [build / "conformance-run", ROOT / "cases" / entry["op"], "--json", report]
-        command += ["--impl", build / "tests" / f"variants_{backend}.so", "--precision", entry.get("grade", "standard")]
+        command += [
+            "--impl",
+            build / "tests" / f"variants_{backend}.so",
+            "--precision",
+            entry.get("grade", "standard"),
+        ]
         command += [] if entry["op"] in VALIDATING else ["--skip-tag", "rejection"]
         command += [] if entry.get("huge") else ["--skip-tag", "huge"]
         command += ["--fail-fast"] if first_catch else []
-        done = subprocess.run(command, env={**os.environ, "CONFORMANCE_VARIANT": name_of(entry)}, capture_output=True, check=False)
+        done = subprocess.run(
+            command,
+            env={**os.environ, "CONFORMANCE_VARIANT": name_of(entry)},
+            capture_output=True,
+            check=False,
+        )
         if done.returncode not in (0, 1):
             sys.exit(f"{entry['op']}/{name_of(entry)}: {done.stderr.decode(errors='replace')}")
         return json.loads(report.read_text())
@@ -37,7 +49,13 @@ def run_suite(build, backend, entry, first_catch):
 
 def ordinary_test_fails(cases):
     """One call on random inputs at a model's shape, compared with torch.testing's default tolerances."""
-    checks = [check for case in cases if "model" in case.get("tags", []) for check in case["checks"] if "node" not in check]
+    checks = [
+        check
+        for case in cases
+        if "model" in case.get("tags", [])
+        for check in case["checks"]
+        if "node" not in check
+    ]
     return any(
         (check["name"] in ONE_CALL and check["status"] == "fail")
         or (check["name"] == "values" and check["errors"].get("beyond_usual_tolerance", 0) > 0)
@@ -47,13 +65,20 @@ def ordinary_test_fails(cases):
 
 def judge(entry, report, first_catch):
     is_fault = "fault" in entry
-    result = {"id": f"{entry['op']}/{name_of(entry)}", "op": entry["op"], "dtype": "", "description": entry["what"]}
+    result = {
+        "id": f"{entry['op']}/{name_of(entry)}",
+        "op": entry["op"],
+        "dtype": "",
+        "description": entry["what"],
+    }
     result |= {"status": "skip", "precision": None, "seconds": 0, "checks": []}
     if report is None:
         return result | {"message": f"it shows only on the backend {entry['backend']}"}
     ran = [case for case in report["cases"] if case["status"] != "skip"]
     failed = [case for case in ran if case["status"] == "fail"]
-    checks = Counter(name for case in failed for name in {c["name"] for c in case["checks"] if c["status"] == "fail"})
+    checks = Counter(
+        name for case in failed for name in {c["name"] for c in case["checks"] if c["status"] == "fail"}
+    )
     strength = {
         "kind": "fault" if is_fault else "control",
         "fault_class": entry.get("class", ""),
@@ -82,7 +107,9 @@ def summarise(results, first_catch):
     for kind, word in (("fault", "caught"), ("control", "flagged")):
         own = [result["strength"] for result in results if result.get("strength", {}).get("kind") == kind]
         ordinary = f"; an ordinary test: {sum(bool(s['ordinary_test_fails']) for s in own)}"
-        print(f"{sum(s['failed_cases'] > 0 for s in own)} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}")
+        print(
+            f"{sum(s['failed_cases'] > 0 for s in own)} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}"
+        )
 
 
 def main():
@@ -93,7 +120,11 @@ def main():
     parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
     arguments = parser.parse_args()
     build, backend = arguments.build.resolve(), arguments.backend
-    if subprocess.run([build / "conformance-run", "--backend", backend, "--case", "add/empty"], stdout=subprocess.DEVNULL, check=False).returncode:
+    if subprocess.run(
+        [build / "conformance-run", "--backend", backend, "--case", "add/empty"],
+        stdout=subprocess.DEVNULL,
+        check=False,
+    ).returncode:
         return 2
 
     print(f"{'kernel':58} {'suite':9}{'ordinary':9}{'cases':>8}  {'among them':34} checks")
@@ -110,7 +141,11 @@ def main():
         sys.exit("nothing ran")
     summarise(results, arguments.first_catch)
 
-    run |= {"impl": "the fault catalogue", "precision": "standard", "seconds": sum(result["seconds"] for result in results)}
+    run |= {
+        "impl": "the fault catalogue",
+        "precision": "standard",
+        "seconds": sum(result["seconds"] for result in results),
+    }
     saved = build / f"strength_{backend}.json"
     saved.write_text(json.dumps({"format": 1, "run": run, "cases": results}))
     subprocess.run([build / "conformance-report", "html", saved], check=True)

@@ -1,0 +1,40 @@
+#include "harness/check/digest.hpp"
+
+#include "reference/number_format.hpp"
+#include "reference/vectorised.hpp"
+
+namespace conformance {
+namespace {
+
+// Each step is one to one, so a change in a single element always shows.
+template <class Word>
+CONFORMANCE_VECTORISED std::uint64_t sum_of_hashes(const std::byte* data, std::size_t count,
+                                                   std::uint64_t first, Word infinity) {
+  constexpr Word magnitude = static_cast<Word>(~Word{0}) >> 1;
+  std::uint64_t sum = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    Word word;
+    std::memcpy(&word, data + i * sizeof(Word), sizeof(Word));
+    std::uint64_t x =
+        (first + i + 1) * 0x9E3779B97F4A7C15 + ((word & magnitude) > infinity ? magnitude : word);
+    x = (x ^ x >> 32) * 0xBF58476D1CE4E5B9;
+    sum += x ^ x >> 29;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Digest digest_of(DType dtype, std::span<const std::byte> elements, std::int64_t first) {
+  const std::uint64_t infinity =
+      is_float(dtype) ? encode_float(dtype, std::numeric_limits<double>::infinity()) : ~std::uint64_t{0};
+  const auto as = [&]<class Word>(Word) {
+    return Digest{sum_of_hashes(elements.data(), elements.size() / sizeof(Word),
+                                static_cast<std::uint64_t>(first), static_cast<Word>(infinity))};
+  };
+  if (size_of(dtype) == 2) return as(std::uint16_t{});
+  if (size_of(dtype) == 4) return as(std::uint32_t{});
+  return size_of(dtype) == 1 ? as(std::uint8_t{}) : as(std::uint64_t{});
+}
+
+}  // namespace conformance

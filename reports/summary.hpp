@@ -1,0 +1,51 @@
+// A report's totals, for the console and the HTML page.
+#pragma once
+
+#include "reports/result.hpp"
+
+namespace conformance {
+
+struct StatusCounts {
+  std::array<std::int64_t, status_names.size()> counts{};
+
+  std::int64_t& operator[](Status status) { return counts[static_cast<std::size_t>(status)]; }
+  std::int64_t operator[](Status status) const { return counts[static_cast<std::size_t>(status)]; }
+};
+
+struct CheckTotals {
+  StatusCounts statuses;
+  std::int64_t elements = 0;
+  std::int64_t differing = 0;
+};
+
+struct Summary {
+  struct Group {
+    StatusCounts statuses;
+    /// The loosest that any case needs, or "none".
+    std::optional<std::string> grade;
+    ErrorStats errors;
+    std::map<std::string, CheckTotals> checks;
+  };
+  /// The cases with one condition and pair of outcomes.
+  struct FusionRow {
+    const Check* first_check;
+    const CaseResult* first_case;
+    std::int64_t cases;
+  };
+
+  /// By operator and type.
+  std::map<std::pair<std::string, std::string>, Group> groups;
+  std::vector<FusionRow> fusions;
+  /// By reason, and by check and reason.
+  std::map<std::string, std::int64_t> skipped;
+  std::map<std::pair<std::string, std::string>, std::int64_t> not_checked;
+};
+
+/// Refers to `report`.
+Summary summarise(const Report& report);
+
+/// The tightest grade that the case's values meet, or "none". Empty if no value was judged.
+std::optional<std::string> grade_of(const CaseResult& result);
+bool is_looser(const std::string& grade, const std::string& other);
+
+}  // namespace conformance
