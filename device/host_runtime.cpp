@@ -65,7 +65,7 @@ class HostRuntime final : public HostMemoryRuntime {
   }
 
   void* stream() override { return nullptr; }
-  void with_stalled_stream(const std::function<void()>& enqueue) override { enqueue(); }
+
   std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
     throw CaptureError("the CPU has no graphs");
   }

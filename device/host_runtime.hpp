@@ -21,6 +21,13 @@ class HostMemoryRuntime : public Runtime {
     std::memcpy(to, from, bytes);
   }
 
+  // The emulator's stream is always stalled, and the CPU has none.
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    enqueue();
+    return true;
+  }
+
   std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
     synchronize();
     std::vector<std::optional<std::size_t>> offsets;

@@ -1,6 +1,7 @@
 // What the harness needs from a backend: guarded memory, one stream and graphs.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -89,15 +90,18 @@ class Runtime {
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
-  /// For each span, the offset of the first byte that is not as expected.
+  /// Follows the work on the stream, and waits for all streams. For each span, the offset of the first byte
+  /// that is not as expected.
   virtual std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) = 0;
 
   /// Never the default stream, and not ordered against it.
   virtual void* stream() = 0;
   /// Waits for all streams.
   virtual void synchronize() = 0;
-  /// Runs `enqueue` while the stream is stalled, and lets the default stream finish first.
-  virtual void with_stalled_stream(const std::function<void()>& enqueue) = 0;
+  /// Runs `enqueue` while the stream is stalled, and lets the default stream finish first. Returns false if
+  /// the stall ended early, because `enqueue` took longer than `patience`.
+  virtual bool with_stalled_stream(const std::function<void()>& enqueue,
+                                   std::chrono::microseconds patience) = 0;
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
 
   /// Calls `look` as often as it can, from any thread, while `work` runs and the device writes to `region`.

@@ -1,6 +1,6 @@
 file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
-add_library(conformance_cases STATIC ${case_sources})
-target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt PRIVATE Boost::boost nlohmann_json::nlohmann_json)
+add_library(conformance_cases STATIC ${case_sources} parallel.cpp)
+target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt Threads::Threads PRIVATE Boost::boost nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp shrink/*.cpp bench/*.cpp)
 add_library(conformance_harness STATIC ${sources})

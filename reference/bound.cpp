@@ -1,21 +1,17 @@
-// Errors are counted in units of u = 2^-24. One ulp is at most 2u of a value. CUDA documents 2 ulp for expf,
-// rsqrtf and division (in its less exact mode), and 1 ulp for logf, log1pf and sqrtf.
+// Errors are counted in units of u = 2^-24, as in branch_free.hpp. CUDA documents 1 ulp for logf, log1pf and
+// sqrtf.
 #include "reference/bound.hpp"
 
 #include <array>
 #include <bit>
 
+#include "reference/branch_free.hpp"
 #include "reference/number_format.hpp"
 
 namespace conformance {
 namespace {
 
-constexpr double division_units = 4;
-constexpr double exp_units = 4;
 constexpr Bound certain_nan{std::numeric_limits<double>::quiet_NaN(), 0};
-
-/// What __expf adds to expf: it is documented at 2 + floor(|1.173 x|) ulp.
-double fast_exp_units(double x) { return 2 * std::floor(1.173 * std::min(std::fabs(x), 128.0)); }
 
 Bound spanning(double low, double high) {
   if (std::bit_cast<std::uint64_t>(low) == std::bit_cast<std::uint64_t>(high)) return {low, 0};
@@ -83,26 +79,7 @@ Bound Arithmetic::add(Bound a, Bound b) const {
 }
 
 Bound Arithmetic::product(std::span<const Bound> factors) const {
-  const double growth = 1 + unit + storage_unit_;
-  double value = 1;
-  double reach = 1;
-  double roundings = 1;
-  for (const Bound& factor : factors) {
-    value *= factor.value;
-    reach *= factor.reach();
-    roundings *= growth;
-  }
-  const Bound plain{value, reach * (roundings / growth) - std::fabs(value)};
-  // No partial product can lie outside these two. Written without comparisons, which would be mispredicted:
-  // 1 + x is at least max(x, 1), and x / (1 + x) at most min(x, 1).
-  double largest = 1;
-  double floors = 1;
-  for (const Bound& factor : factors) {
-    largest *= 1 + factor.reach();
-    floors *= factor.floor();
-  }
-  const bool ordinary =
-      largest * roundings < overflow_limit_ && floors > underflow_limit_ * roundings * largest;
+  const auto [plain, ordinary] = BranchFree{*this}.product(factors);
   return ordinary ? plain : edge_product(factors, plain);
 }
 
@@ -199,44 +176,16 @@ Bound Arithmetic::rsqrt(Bound x) const {
   return rounded({value, radius + storage_unit_ * (value + radius)}, 2 + division_units);
 }
 
-/// Widens the bound of a formula that is `accurate` in the lower tail by what the grade allows there.
-Bound Arithmetic::in_tail(Bound x, Bound exact, Bound accurate, double absolute_error) const {
-  // From zero to twice the true value. Formulas that form 1 + exp(x) give zero from about -17 down.
-  const double zero_or_twice = exact.reach() + exact.radius;
-  double radius = accurate.radius;
-  // An evaluation decides what is subnormal from its own result, which may be as low as the accurate bound.
-  if (accurate.floor() < 0x1p-126) radius = std::max(radius, zero_or_twice);
-  // Two ulp of a subnormal exponential. Far below them every library returns zero.
-  if (exact.floor() < 0x1p-126 && exact.reach() > 0x1p-155) radius += 0x1p-148;
-  if (grade_ != Grade::strict) {
-    radius = x.high() < -18 ? std::max(radius, zero_or_twice) : radius + absolute_error;
-  }
-  return {exact.value, radius};
-}
-
 Bound Arithmetic::sigmoid(Bound x) const {
   if (is_lost(x)) return Bound::unconstrained();
-  const double decayed = std::exp(-std::fabs(x.value));
-  const double upper = 1 / (1 + decayed);
-  // Indexed here and in softplus, since a branch on the sign would be mispredicted half the time.
-  const double value = std::array{upper, decayed * upper}[x.value < 0 ? 1 : 0];
-  if (!std::isfinite(x.value)) return {value, 0};
-
-  // The slope changes by at most a factor exp(r) <= 1 + 2r over a distance r < 1.
-  const double slope = x.radius < 1 ? decayed * upper * upper * (1 + 2 * x.radius) : std::exp(-x.floor());
-  const Bound exact{value, slope * x.radius};
-  // In 1 / (1 + exp(-x)) and in exp(x) / (1 + exp(x)), the exponential's error arrives times 1 - sigmoid.
-  // Then come an addition, a division and, where that is a reciprocal, a multiplication.
-  const double exponential = exp_units + (grade_ == Grade::strict ? 0 : fast_exp_units(x.value));
-  const double units = exponential * (1 - value) + 2 + division_units;
-  const Bound accurate{value, exact.radius + units * unit * exact.reach()};
-  // With every step stored, 1 - 1 / (1 + exp(x)) loses u/4, u and u/2, and the difference is rounded too.
-  return in_tail(x, exact, accurate, 3 * (unit + storage_unit_));
+  if (!std::isfinite(x.value)) return {1 / (1 + std::exp(-x.value)), 0};
+  return BranchFree{*this}.sigmoid(x, std::exp(-std::fabs(x.value)), x.radius < 1 ? 0 : std::exp(-x.floor()));
 }
 
 Bound Arithmetic::softplus(Bound x) const {
   if (is_lost(x)) return Bound::unconstrained();
   const double decayed = std::exp(-std::fabs(x.value));
+  // Indexed, since a branch on the sign would be mispredicted half the time.
   const double value = std::array{x.value, 0.0}[x.value < 0 ? 1 : 0] + std::log1p(decayed);
   if (!std::isfinite(x.value)) return {value, 0};
 
@@ -250,7 +199,7 @@ Bound Arithmetic::softplus(Bound x) const {
   const double fast_exp = grade_ == Grade::strict ? 0 : fast_exp_units(x.value) * unit * slope;
   const Bound accurate{value, exact.radius + fast_exp + (units * unit + 2 * storage_unit_) * exact.reach()};
   // The rounding of 1 + exp(x), and __logf's documented 2^-21.41 on [0.5, 2].
-  return in_tail(x, exact, accurate, unit + 3.589e-7 + 2 * storage_unit_);
+  return BranchFree{*this}.in_tail(x, exact, accurate, unit + 3.589e-7 + 2 * storage_unit_);
 }
 
 Bound Arithmetic::round_to(DType dtype, Bound x) const {

@@ -25,10 +25,26 @@ struct Bound {
   bool holds_zero() const { return std::fabs(value) <= radius; }
   /// The largest and the smallest magnitude in the interval.
   double reach() const { return std::fabs(value) + radius; }
-  double floor() const { return std::max(std::fabs(value) - radius, 0.0); }
+  double floor() const {
+    const double lower = std::fabs(value) - radius;
+    return lower < 0 ? 0 : lower;
+  }
   // Adding a zero radius would lose the sign of -0.
   double low() const { return radius == 0 ? value : value - radius; }
   double high() const { return radius == 0 ? value : value + radius; }
+};
+
+/// Neighbouring bounds, as the two arrays that vector instructions need.
+template <class Number>
+struct BoundRun {
+  Number* value;
+  Number* radius;
+
+  Bound operator[](std::int64_t i) const { return {value[i], radius[i]}; }
+  void set(std::int64_t i, Bound bound) const {
+    value[i] = bound.value;
+    radius[i] = bound.radius;
+  }
 };
 
 /// The rules at one grade, for an operator whose tensors have the type `storage`.
@@ -70,19 +86,26 @@ class Arithmetic {
   Bound sigmoid(Bound x) const;
   Bound softplus(Bound x) const;
 
+  // The same for up to `longest_run` elements at once, vectorised. `to` overlaps no operand.
+  static constexpr std::int64_t longest_run = 256;
+  void product(std::span<const BoundRun<const double>> factors, BoundRun<double> to,
+               std::int64_t count) const;
+  void sigmoid(BoundRun<const double> x, BoundRun<double> to, std::int64_t count) const;
+
   // For contracts that fix a rounding. Exact operands give an exact result.
   Bound round_to(DType dtype, Bound x) const;
   Bound add_in(DType dtype, Bound a, Bound b) const;
   Bound multiply_in(DType dtype, Bound a, Bound b) const;
 
  private:
+  friend struct BranchFree;
+
   bool in_range(Bound x) const { return x.reach() < overflow_limit_; }
   /// A finite intermediate beyond the range is infinite in one evaluation and finite in another.
   bool is_lost(Bound x) const { return std::isfinite(x.value) && !in_range(x); }
   /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
   Bound rounded(Bound exact, double units) const;
   Bound edge_product(std::span<const Bound> factors, Bound plain) const;
-  Bound in_tail(Bound x, Bound exact, Bound accurate, double absolute_error) const;
 
   Grade grade_;
   DType storage_;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "reference/vectorised.hpp"
+
 namespace conformance {
 namespace {
 
@@ -14,36 +16,70 @@ Eigen::Index broadcast(Eigen::Index a, Eigen::Index b) {
   return a == 1 ? b : a;
 }
 
-/// Applies `rule(arithmetic, operand bounds)` at every position of the broadcast operands.
+using Runs = std::span<const BoundRun<const double>>;
+constexpr std::size_t most_operands = 8;
+
+/// Calls `rule(arithmetic, operands, result, count)` for runs that cover the broadcast operands.
 template <class Rule>
-Bounded elementwise(Operands operands, Rule rule) {
-  constexpr std::size_t most = 8;
-  struct Cursor {
-    const Bounded* operand;
-    Eigen::Index row_step, column_step;
-  };
-  std::array<Cursor, most> cursors{};
-  std::size_t count = 0;
+Bounded by_runs(const Arithmetic& arithmetic, Operands operands, Rule rule) {
+  if (operands.size() > most_operands) throw std::logic_error("too many bounded operands");
   Eigen::Index rows = 1;
   Eigen::Index columns = 1;
   for (const Bounded& operand : operands) {
     rows = broadcast(rows, operand.rows());
     columns = broadcast(columns, operand.columns());
-    cursors.at(count++) = {&operand, operand.rows() == 1 ? 0 : operand.columns(),
-                           operand.columns() == 1 ? 0 : 1};
+  }
+  Bounded result(arithmetic, rows, columns);
+  if (std::ranges::all_of(operands,
+                          [&](const Bounded& x) { return x.size() == result.size() || x.size() == 1; })) {
+    columns = result.size();
+    rows = 1;
   }
 
-  Bounded result(cursors[0].operand->rules, rows, columns);
-  std::array<Bound, most> bounds{};
+  std::array<BoundRun<const double>, most_operands> runs{};
+  double repeated[most_operands][2][Arithmetic::longest_run];
   for (Eigen::Index row = 0; row < rows; ++row) {
-    for (Eigen::Index column = 0; column < columns; ++column) {
-      for (std::size_t k = 0; k < count; ++k) {
-        bounds[k] = (*cursors[k].operand)[row * cursors[k].row_step + column * cursors[k].column_step];
+    for (Eigen::Index column = 0; column < columns; column += Arithmetic::longest_run) {
+      const Eigen::Index count = std::min<Eigen::Index>(columns - column, Arithmetic::longest_run);
+      for (std::size_t k = 0; k < operands.size(); ++k) {
+        const Bounded& x = operands.begin()[k];
+        const bool repeats = rows == 1 ? x.size() == 1 : x.columns() == 1;
+        const Eigen::Index first = (x.rows() == 1 ? 0 : row * x.columns()) + (repeats ? 0 : column);
+        runs[k] = {x.value.data() + first, x.radius.data() + first};
+        if (!repeats) continue;
+        if (column == 0) {
+          std::fill_n(repeated[k][0], count, x[first].value);
+          std::fill_n(repeated[k][1], count, x[first].radius);
+        }
+        runs[k] = {repeated[k][0], repeated[k][1]};
       }
-      result.set(row * columns + column, rule(result.rules, std::span<const Bound>(bounds.data(), count)));
+      const Eigen::Index first = row * columns + column;
+      rule(result.rules, Runs(runs.data(), operands.size()),
+           BoundRun<double>{result.value.data() + first, result.radius.data() + first}, count);
     }
   }
   return result;
+}
+
+/// Applies `rule(arithmetic, operand bounds)` at every position of the broadcast operands.
+template <class Rule>
+Bounded elementwise(Operands operands, Rule rule) {
+  return by_runs(operands.begin()->get().rules, operands,
+                 [&](const Arithmetic& rules, Runs runs, BoundRun<double> to, Eigen::Index count) {
+                   std::array<Bound, most_operands> bounds{};
+                   for (Eigen::Index i = 0; i < count; ++i) {
+                     for (std::size_t k = 0; k < runs.size(); ++k) bounds[k] = runs[k][i];
+                     to.set(i, rule(rules, bounds));
+                   }
+                 });
+}
+
+CONFORMANCE_VECTORISED void widen_subnormals(const double* values, double* __restrict radii,
+                                             Eigen::Index count) {
+  for (Eigen::Index i = 0; i < count; ++i) {
+    const double size = std::fabs(values[i]);
+    radii[i] = size < 0x1p-126 && size > radii[i] ? size : radii[i];
+  }
 }
 
 /// The largest power of two that divides every element of the row; infinity for a row of zeros.
@@ -100,22 +136,25 @@ Bounded zeros(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index colu
 
 Bounded as_operand(Bounded stored) {
   if (stored.rules.grade() == Grade::strict) return stored;
-  stored.radius = stored.radius.max((stored.value.abs() < 0x1p-126).select(stored.value.abs(), 0.0));
+  widen_subnormals(stored.value.data(), stored.radius.data(), stored.size());
   return stored;
 }
 
 Bounded operator+(const Bounded& a, const Bounded& b) {
-  return elementwise({a, b}, [](const Arithmetic& rules, auto x) { return rules.add(x[0], x[1]); });
+  return elementwise({a, b}, [](const Arithmetic& rules, const auto& x) { return rules.add(x[0], x[1]); });
 }
 
 Bounded operator*(const Bounded& a, const Bounded& b) { return product({a, b}); }
 
 Bounded operator/(const Bounded& a, const Bounded& b) {
-  return elementwise({a, b}, [](const Arithmetic& rules, auto x) { return rules.divide(x[0], x[1]); });
+  return elementwise({a, b}, [](const Arithmetic& rules, const auto& x) { return rules.divide(x[0], x[1]); });
 }
 
-Bounded product(Operands factors) {
-  return elementwise(factors, [](const Arithmetic& rules, auto x) { return rules.product(x); });
+Bounded product(Operands factors) { return product(factors.begin()->get().rules, factors); }
+
+Bounded product(const Arithmetic& arithmetic, Operands factors) {
+  return by_runs(arithmetic, factors,
+                 [](const Arithmetic& rules, Runs x, auto to, auto count) { rules.product(x, to, count); });
 }
 
 Bounded row_sums(const Bounded& x) {
@@ -159,33 +198,36 @@ Bounded dot_rows(const Bounded& x, const Array& weights) {
 }
 
 Bounded exp(const Bounded& x) {
-  return elementwise({x}, [](const Arithmetic& rules, auto in) { return rules.exp(in[0]); });
+  return elementwise({x}, [](const Arithmetic& rules, const auto& in) { return rules.exp(in[0]); });
 }
 
 Bounded rsqrt(const Bounded& x) {
-  return elementwise({x}, [](const Arithmetic& rules, auto in) { return rules.rsqrt(in[0]); });
+  return elementwise({x}, [](const Arithmetic& rules, const auto& in) { return rules.rsqrt(in[0]); });
 }
 
 Bounded sigmoid(const Bounded& x) {
-  return elementwise({x}, [](const Arithmetic& rules, auto in) { return rules.sigmoid(in[0]); });
+  return by_runs(x.rules, {x}, [](const Arithmetic& rules, Runs in, auto to, auto count) {
+    rules.sigmoid(in[0], to, count);
+  });
 }
 
 Bounded softplus(const Bounded& x) {
-  return elementwise({x}, [](const Arithmetic& rules, auto in) { return rules.softplus(in[0]); });
+  return elementwise({x}, [](const Arithmetic& rules, const auto& in) { return rules.softplus(in[0]); });
 }
 
 Bounded round_to(DType dtype, const Bounded& x) {
-  return elementwise({x}, [=](const Arithmetic& rules, auto in) { return rules.round_to(dtype, in[0]); });
+  return elementwise({x},
+                     [=](const Arithmetic& rules, const auto& in) { return rules.round_to(dtype, in[0]); });
 }
 
 Bounded add_in(DType dtype, const Bounded& a, const Bounded& b) {
   return elementwise({a, b},
-                     [=](const Arithmetic& rules, auto x) { return rules.add_in(dtype, x[0], x[1]); });
+                     [=](const Arithmetic& rules, const auto& x) { return rules.add_in(dtype, x[0], x[1]); });
 }
 
 Bounded multiply_in(DType dtype, const Bounded& a, const Bounded& b) {
-  return elementwise({a, b},
-                     [=](const Arithmetic& rules, auto x) { return rules.multiply_in(dtype, x[0], x[1]); });
+  return elementwise(
+      {a, b}, [=](const Arithmetic& rules, const auto& x) { return rules.multiply_in(dtype, x[0], x[1]); });
 }
 
 }  // namespace conformance

@@ -46,6 +46,9 @@ Bounded operator*(const Bounded& a, const Bounded& b);
 Bounded operator/(const Bounded& a, const Bounded& b);
 /// Up to eight factors, in any association.
 Bounded product(std::initializer_list<std::reference_wrapper<const Bounded>> factors);
+/// The same under other rules than the first factor's.
+Bounded product(const Arithmetic& arithmetic,
+                std::initializer_list<std::reference_wrapper<const Bounded>> factors);
 // Both are in any order, and have no radius where every order is provably exact.
 /// One column.
 Bounded row_sums(const Bounded& x);

@@ -6,13 +6,11 @@ namespace conformance {
 
 Bounded Evaluation::copy(const Tensor& tensor, std::int64_t columns) const {
   const std::vector<std::byte> bytes = tensor.read(0, tensor.size());
-  const FloatFormat format(tensor.dtype);
+
   const std::size_t size = size_of(tensor.dtype);
   Bounded copied(rules_, columns == 0 ? 0 : tensor.size() / columns, columns);
-  for (Eigen::Index i = 0; i < copied.size(); ++i) {
-    const std::uint64_t bits = load_bits(bytes.data(), static_cast<std::size_t>(i), size);
-    copied.set(i, {format.decode(static_cast<std::uint32_t>(bits)), 0});
-  }
+  decode_floats(tensor.dtype, bytes.data(), static_cast<std::size_t>(copied.size()), copied.value.data());
+  copied.radius = 0;
   for (Eigen::Index i = 0; i < copied.size() && tensor.source->is_uncertain(); ++i) {
     copied.radius.data()[i] = tensor.source->radius_at(tensor.offset + static_cast<std::size_t>(i) * size);
   }

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstdio>
 
+#include "reference/vectorised.hpp"
+
 namespace conformance {
 namespace {
 
@@ -15,6 +17,26 @@ std::string shortest_text(Float x) {
 }
 
 }  // namespace
+
+CONFORMANCE_VECTORISED void decode_floats(DType dtype, const std::byte* elements, std::size_t count,
+                                          double* __restrict to) {
+  if (dtype == DType::float32) {
+    for (std::size_t i = 0; i < count; ++i)
+      to[i] = std::bit_cast<float>(static_cast<std::uint32_t>(load_bits(elements, i, 4)));
+  } else if (dtype == DType::bfloat16) {
+    for (std::size_t i = 0; i < count; ++i)
+      to[i] = std::bit_cast<float>(static_cast<std::uint32_t>(load_bits(elements, i, 2)) << 16);
+  } else {
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto bits = static_cast<std::uint32_t>(load_bits(elements, i, 2));
+      const std::uint32_t magnitude = bits & 0x7FFF;
+      const auto subnormal =
+          std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
+      const std::uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7C00 ? 224U : 112U) << 23);
+      to[i] = std::bit_cast<float>((bits & 0x8000) << 16 | (magnitude < 0x400 ? subnormal : normal));
+    }
+  }
+}
 
 std::string number_text(double x) { return shortest_text(x); }
 

@@ -39,18 +39,17 @@ class FloatFormat {
   std::uint32_t encode(double x) const {
     const double size = std::fabs(x);
     const auto bits = std::bit_cast<std::uint64_t>(size);
-    // A mask rather than a branch, since signs are as good as random.
-    const std::uint32_t sign = sign_ & static_cast<std::uint32_t>(std::bit_cast<std::int64_t>(x) >> 63);
+    // Without branches, so that loops over it are vectorised.
+    const std::uint64_t sign = sign_ & static_cast<std::uint64_t>(std::bit_cast<std::int64_t>(x) >> 63);
     const int dropped = 52 - fraction_bits_;
-    if (size >= smallest_normal()) [[likely]] {
-      const std::uint64_t rounded =
-          (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-      return sign | static_cast<std::uint32_t>(std::min<std::uint64_t>(rounded - rebias(), infinity_));
-    }
-    if (std::isnan(x)) return infinity_ | 1U << (fraction_bits_ - 1);
+    const std::uint64_t rounded =
+        (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+    const std::uint64_t normal = std::min<std::uint64_t>(rounded - rebias(), infinity_);
     // Doubles from this one up are spaced like the subnormals, so the addition does the rounding.
-    return sign |
-           static_cast<std::uint32_t>(std::bit_cast<std::uint64_t>(size + smallest_subnormal() * 0x1p52));
+    const auto subnormal = std::bit_cast<std::uint64_t>(size + smallest_subnormal() * 0x1p52);
+    const std::uint64_t number = sign | (size >= smallest_normal() ? normal : subnormal);
+    return static_cast<std::uint32_t>(std::isnan(x) ? infinity_ | std::uint64_t{1} << (fraction_bits_ - 1)
+                                                    : number);
   }
 
   double decode(std::uint32_t bits) const {
@@ -118,10 +117,24 @@ inline double decode_float(DType dtype, std::uint64_t bits) {
                                  : FloatFormat(dtype).decode(static_cast<std::uint32_t>(bits));
 }
 
+/// Calls `visit` with an unsigned integer of the type's size: its infinity, above which NaN lies, or else all
+/// ones.
+template <class Visitor>
+auto with_word_of(DType dtype, Visitor visit) {
+  const std::uint64_t top =
+      is_float(dtype) ? encode_float(dtype, std::numeric_limits<double>::infinity()) : ~std::uint64_t{0};
+  if (size_of(dtype) == 2) return visit(static_cast<std::uint16_t>(top));
+  if (size_of(dtype) == 4) return visit(static_cast<std::uint32_t>(top));
+  return size_of(dtype) == 1 ? visit(static_cast<std::uint8_t>(top)) : visit(top);
+}
+
 inline std::int64_t decode_integer(DType dtype, std::uint64_t bits) {
   const int unused = dtype == DType::uint8 ? 0 : 64 - info_of(dtype).bits;
   return static_cast<std::int64_t>(bits << unused) >> unused;
 }
+
+/// Of any of the three kernel types.
+void decode_floats(DType dtype, const std::byte* elements, std::size_t count, double* to);
 
 /// The shortest text that identifies the number.
 std::string number_text(double x);

@@ -97,6 +97,8 @@ class Operator {
   virtual std::vector<Chain> chains(const Call& /*call*/) const { return {}; }
   /// False where this call's attributes rule out what `in_place_over` allows.
   virtual bool allows_in_place(const Call& /*call*/) const { return true; }
+  /// True if `evaluate` fixes no rounding, so that the correctly rounded result passes at every grade.
+  virtual bool rounds_once() const { return false; }
   /// False if `evaluate` reads values without their radii, and so cannot follow another node's bounds.
   virtual bool takes_uncertain_inputs() const { return true; }
   /// Whether the contract allows a refusal as well as the right answer.

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "device/cuda/errors.hpp"
 #include "device/cuda/service_kernels.hpp"
@@ -43,17 +44,23 @@ class CudaGraph final : public Graph {
 /// Stalls a stream from the host side, so that no kernel ever spins.
 class Stall {
  public:
-  void begin(cudaStream_t stream) {
+  void begin(cudaStream_t stream, std::chrono::microseconds patience) {
+    patience_ = patience;
+    expired_ = false;
     set_stalled(true);
     check(cudaLaunchHostFunc(stream, [](void* self) { static_cast<Stall*>(self)->wait(); }, this));
   }
-  void end() { set_stalled(false); }
+  /// Whether it had held until now.
+  bool end() {
+    set_stalled(false);
+    return !expired_;
+  }
 
  private:
   // Bounded, since an implementation may itself wait for the stream.
   void wait() {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, std::chrono::milliseconds(50), [&] { return !stalled_; });
+    expired_ = !changed_.wait_for(lock, patience_, [&] { return !stalled_; });
   }
   void set_stalled(bool stalled) {
     const std::scoped_lock lock(mutex_);
@@ -64,6 +71,8 @@ class Stall {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool stalled_ = false;
+  std::atomic<bool> expired_ = false;
+  std::chrono::microseconds patience_{};
 };
 
 class CudaRuntime final : public TimedRuntime {
@@ -75,7 +84,9 @@ class CudaRuntime final : public TimedRuntime {
     check(cudaEventCreate(&stopped_));
     check(cudaMalloc(reinterpret_cast<void**>(&differences_), compare_capacity * sizeof(*differences_)));
     check(cudaMallocHost(reinterpret_cast<void**>(&host_differences_),
-                         compare_capacity * sizeof(*differences_)));
+                         (compare_capacity + 1) * sizeof(*differences_)));
+    check(cudaMemsetAsync(differences_, 0xFF, compare_capacity * sizeof(*differences_), stream_));
+    any_difference_ = new (host_differences_ + compare_capacity) bool(false);
     enqueue_empty(false, stream_);  // Fails now if the build has no code for this GPU.
   }
 
@@ -138,9 +149,14 @@ class CudaRuntime final : public TimedRuntime {
     for (std::size_t first = 0; first < spans.size(); first += compare_capacity) {
       const std::size_t count = std::min(compare_capacity, spans.size() - first);
       const std::size_t bytes = count * sizeof(*differences_);
-      check(cudaMemsetAsync(differences_, 0xFF, bytes, stream_));
-      enqueue_comparisons(spans.subspan(first, count), differences_, stream_);
+      enqueue_comparisons(spans.subspan(first, count), differences_, any_difference_, stream_);
+      synchronize();
+      if (!std::exchange(*any_difference_, false)) {
+        offsets.resize(first + count);
+        continue;
+      }
       check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream_));
+      check(cudaMemsetAsync(differences_, 0xFF, bytes, stream_));
       check(cudaStreamSynchronize(stream_));
       for (const std::size_t offset : std::span(host_differences_, count)) {
         offsets.push_back(offset == ~std::size_t{0} ? std::nullopt : std::optional(offset));
@@ -152,12 +168,14 @@ class CudaRuntime final : public TimedRuntime {
   void* stream() override { return stream_; }
   void synchronize() override { check(cudaDeviceSynchronize()); }
 
-  void with_stalled_stream(const std::function<void()>& enqueue) override {
-    stall_.begin(stream_);
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds patience) override {
+    stall_.begin(stream_, patience);
     enqueue();
     const cudaError_t error = cudaStreamSynchronize(cudaStreamLegacy);
-    stall_.end();
+    const bool held = stall_.end();
     check(error);
+    return held;
   }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
@@ -210,6 +228,7 @@ class CudaRuntime final : public TimedRuntime {
   cudaEvent_t stopped_ = nullptr;
   unsigned long long* differences_ = nullptr;
   unsigned long long* host_differences_ = nullptr;
+  bool* any_difference_ = nullptr;  ///< Written by the device. It spares most comparisons a copy.
 };
 
 }  // namespace

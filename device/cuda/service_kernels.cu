@@ -9,7 +9,7 @@ namespace {
 constexpr unsigned threads = 256;
 
 struct Batch {
-  static constexpr std::size_t capacity = 64;
+  static constexpr std::size_t capacity = 24;  // Parameters are copied with every launch.
   Span spans[capacity];
 };
 
@@ -50,12 +50,14 @@ __global__ void write_kernel(const Batch batch) {
   });
 }
 
-__global__ void compare_kernel(const Batch batch, unsigned long long* first_differences) {
+__global__ void compare_kernel(const Batch batch, unsigned long long* first_differences,
+                               bool* any_difference) {
   const Span span = batch.spans[blockIdx.y];
   sweep(span, [&]<class Word>(Word, std::size_t offset) {
     const std::uint64_t difference =
         *reinterpret_cast<const Word*>(span.address + offset) ^ wanted<Word>(span, offset);
     if (difference != 0) {
+      *any_difference = true;
       atomicMin(first_differences + blockIdx.y,
                 offset + (__ffsll(static_cast<long long>(difference)) - 1) / 8);
     }
@@ -107,9 +109,10 @@ void enqueue_writes(std::span<const Span> spans, void* stream) {
   });
 }
 
-void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences, void* stream) {
+void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
+                         bool* any_difference, void* stream) {
   in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
-    launch(compare_kernel, shape, batch, first_differences + first);
+    launch(compare_kernel, shape, batch, first_differences + first, any_difference);
   });
 }
 

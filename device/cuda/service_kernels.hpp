@@ -10,7 +10,8 @@ namespace conformance::cuda {
 
 void enqueue_writes(std::span<const Span> spans, void* stream);
 /// Lowers `first_differences[i]` to the offset of the first unexpected byte of `spans[i]`.
-void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences, void* stream);
+void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
+                         bool* any_difference, void* stream);
 
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream);
 void enqueue_empty(bool early_start, void* stream);

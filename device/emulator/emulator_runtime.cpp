@@ -45,9 +45,6 @@ class EmulatorRuntime final : public HostMemoryRuntime {
     for (const auto& work : pending) work();
   }
 
-  // This stream is always stalled.
-  void with_stalled_stream(const std::function<void()>& enqueue) override { enqueue(); }
-
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     synchronize();
     stream_.capturing = true;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "harness/check/parallel.hpp"
 #include "harness/check/rehearsal.hpp"
 #include "harness/check/workload.hpp"
+#include "harness/parallel.hpp"
 #include "harness/usage_error.hpp"
 #include "reports/text.hpp"
 

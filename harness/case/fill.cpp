@@ -7,6 +7,7 @@
 
 #include "harness/case/portable_math.hpp"
 #include "reference/number_format.hpp"
+#include "reference/vectorised.hpp"
 
 namespace conformance {
 namespace {
@@ -21,6 +22,23 @@ std::uint64_t random_bits(std::uint64_t key, std::uint64_t index) {
 
 double unit_interval(std::uint64_t bits) {
   return static_cast<double>(static_cast<std::int64_t>(bits >> 11)) * 0x1p-53;
+}
+
+// Twelve uniform numbers add up to variance 1, and need no logarithm.
+double standard_normal(std::uint64_t key, std::uint64_t index) {
+  const auto quarters = [](std::uint64_t bits) {
+    return (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48);
+  };
+  const std::uint64_t total = quarters(random_bits(key, index * 3)) +
+                              quarters(random_bits(key, index * 3 + 1)) +
+                              quarters(random_bits(key, index * 3 + 2));
+  return static_cast<double>(static_cast<std::int32_t>(total + 6)) * 0x1p-16 - 6;
+}
+
+template <class Element>
+CONFORMANCE_VECTORISED void encode_each(Element element, FloatFormat format, std::uint64_t key,
+                                        std::uint64_t first, std::span<std::uint64_t> bits) {
+  for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = format.encode(element(key, first + i));
 }
 
 /// The options that every kind of fill shares.
@@ -92,6 +110,12 @@ class FillReader {
 
   template <class Element>
   Fill of_reals(const Element& element) const {
+    if (every_ == 1 && period_ == 0 && exponents_ == 0 && is_kernel_float(dtype_)) {
+      return [element, format = FloatFormat(dtype_)](std::uint64_t key, std::int64_t first,
+                                                     std::span<std::uint64_t> bits) {
+        encode_each(element, format, key, static_cast<std::uint64_t>(first), bits);
+      };
+    }
     return fill_from([real = repeated(element), dtype = dtype_, format = FloatFormat(dtype_),
                       first = first_exponent_, count = exponents_,
                       every = sweep_every_](std::uint64_t key, std::uint64_t index) -> std::uint64_t {
@@ -204,17 +228,8 @@ class FillReader {
     }
     if (kind == "normal") {
       if (b < 0) second.fail("normal takes [mean, deviation] with a deviation of 0 or more");
-      // Twelve uniform numbers add up to variance 1, and need no logarithm.
-      return of_reals([=](std::uint64_t key, std::uint64_t index) {
-        std::int64_t total = 0;
-        for (std::uint64_t word = 0; word < 3; ++word) {
-          const std::uint64_t bits = random_bits(key, index * 3 + word);
-          for (int shift = 0; shift < 64; shift += 16) {
-            total += static_cast<std::int64_t>(bits >> shift & 0xFFFF);
-          }
-        }
-        return a + b * (static_cast<double>(total + 6) * 0x1p-16 - 6);
-      });
+      return of_reals(
+          [=](std::uint64_t key, std::uint64_t index) { return a + b * standard_normal(key, index); });
     }
     if (a > b) first.fail(kind + " takes [low, high] with low <= high");
     if (kind == "uniform") {

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "harness/case/names.hpp"
+#include "harness/parallel.hpp"
 
 namespace conformance {
 namespace {
@@ -69,23 +70,41 @@ std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
 }
 
 std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
-  std::vector<Case> cases;
-  std::set<fs::path> loaded;
-  std::map<std::string, std::size_t> positions;
+  struct Loaded {
+    fs::path file;
+    std::vector<Case> cases{};
+    std::exception_ptr failure{};
+  };
+  std::vector<Loaded> files;
+  std::set<fs::path> seen;
   for (const fs::path& path : paths) {
     for (const fs::path& file : files_at(path)) {
       std::error_code no_real_path;
       const fs::path real_path = fs::canonical(file, no_real_path);
-      if (!loaded.insert(no_real_path ? file : real_path).second) continue;
-      for (Case& item : load_case_text(read_text(file), file)) {
-        if (const auto [first, is_new] = positions.emplace(item.id, cases.size()); !is_new) {
-          const Case& other = cases[first->second];
-          throw UsageError(fmt::format("{}:{}: duplicate case id \"{}\", first defined at {}:{}",
-                                       file.string(), item.body.line(), item.id, other.file.string(),
-                                       other.body.line()));
-        }
-        cases.push_back(std::move(item));
+      if (seen.insert(no_real_path ? file : real_path).second) files.push_back({file});
+    }
+  }
+  parallel_for(std::ssize(files), std::min(processor_count(), 8), [&](std::int64_t i) {
+    Loaded& own = files[static_cast<std::size_t>(i)];
+    try {
+      own.cases = load_case_text(read_text(own.file), own.file);
+    } catch (...) {
+      own.failure = std::current_exception();  // So that the first file's is the one reported.
+    }
+  });
+
+  std::vector<Case> cases;
+  std::map<std::string, std::size_t> positions;
+  for (Loaded& own : files) {
+    if (own.failure) std::rethrow_exception(own.failure);
+    for (Case& item : own.cases) {
+      if (const auto [first, is_new] = positions.emplace(item.id, cases.size()); !is_new) {
+        const Case& other = cases[first->second];
+        throw UsageError(fmt::format("{}:{}: duplicate case id \"{}\", first defined at {}:{}",
+                                     own.file.string(), item.body.line(), item.id, other.file.string(),
+                                     other.body.line()));
       }
+      cases.push_back(std::move(item));
     }
   }
   return cases;

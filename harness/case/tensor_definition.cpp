@@ -8,11 +8,20 @@
 #include "harness/case/names.hpp"
 #include "harness/case/tensor_file.hpp"
 #include "reference/number_format.hpp"
+#include "reference/vectorised.hpp"
 
 namespace conformance {
 namespace {
 
 using Patch = TensorDefinition::Patch;
+
+CONFORMANCE_VECTORISED void narrow(const std::uint64_t* bits, std::size_t count, std::size_t size,
+                                   std::byte* __restrict to) {
+  const auto as = [&](std::size_t constant_size) {
+    for (std::size_t i = 0; i < count; ++i) store_bits(to, i, constant_size, bits[i]);
+  };
+  size == 2 ? as(2) : size == 4 ? as(4) : size == 1 ? as(1) : as(8);
+}
 
 class GeneratedBytes final : public ByteSource {
  public:
@@ -30,9 +39,7 @@ class GeneratedBytes final : public ByteSource {
       for (std::int64_t first = std::max(begin, patch.first); first < last; first += std::ssize(bits)) {
         const auto count = static_cast<std::size_t>(std::min<std::int64_t>(std::ssize(bits), last - first));
         patch.fill(key, first - patch.first, std::span(bits).first(count));
-        for (std::size_t i = 0; i < count; ++i) {
-          store_bits(to, static_cast<std::size_t>(first - begin) + i, size_, bits[i]);
-        }
+        narrow(bits.data(), count, size_, to + static_cast<std::size_t>(first - begin) * size_);
       }
     }
   }

@@ -38,7 +38,7 @@ ChainRun run_chain(const CallContext& context, const std::string& check, const C
     Rig rig(session, context.findings, *op, bound);
     const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
-    publish(bound, rig.copy_results(), run.scope);
+    publish(bound, rig.keep_results(), run.scope);
     const std::optional<std::int64_t> launches = rig.count_launches();
     run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
   }
@@ -61,8 +61,9 @@ Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
   return merged;
 }
 
-Identity compare_with_chain(const CallContext& context, const std::string& check, std::size_t which,
+Identity compare_with_chain(const CallContext& context, const Chain& of_whole, std::size_t which,
                             const Tensors& fused) {
+  const std::string& check = of_whole.name;
   const RowSplit split = context.op().rows(context.call());
   const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(context.call()), 1);
   const bool whole = part_rows >= split.rows;
@@ -70,7 +71,7 @@ Identity compare_with_chain(const CallContext& context, const std::string& check
   for (std::int64_t first = 0; first == 0 || first < split.rows; first += part_rows) {
     const std::int64_t rows = std::min(part_rows, split.rows - first);
     const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
-    const Chain chain = context.op().chains(call).at(which);
+    const Chain chain = whole ? of_whole : context.op().chains(call).at(which);
     const ChainRun run = run_chain(context, check, chain, call);
     const Tensors own = whole ? fused : split.slice(fused, first, rows);
     Identity part = compare_bits(context.session, own, comparable(chain, own, run.scope));
@@ -105,7 +106,7 @@ void check_chains(const CallContext& context, const Tensors& fused, std::optiona
                           "optimised_chain");
     }
     try {
-      Identity identity = compare_with_chain(context, name, which, fused);
+      Identity identity = compare_with_chain(context, chains[which], which, fused);
       identity.launches = launches;
       std::string message = describe(identity);
       if (launches && identity.other_launches && kind != Chain::Kind::equivalent) {

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <cstring>
 
-#include "harness/check/parallel.hpp"
+#include "harness/parallel.hpp"
 
 namespace conformance {
 namespace {
 
 constexpr std::size_t max_idle_bytes = std::size_t{512} << 20;
+// A chain over a large call maps the same few sizes again and again.
+constexpr std::size_t max_idle_bytes_on_a_gpu = std::size_t{16} << 30;
 constexpr std::size_t max_idle_regions = 512;
-constexpr std::size_t upload_piece = std::size_t{1} << 18;
+constexpr std::size_t upload_piece = std::size_t{1} << 20;
 
 class DeviceBytes final : public ByteSource {
  public:
@@ -52,8 +54,13 @@ std::shared_ptr<const Region> DeviceMemory::allocate(std::size_t bytes, Memory m
             idle_.emplace(std::pair(returned->memory, returned->bytes), *returned);
             idle_bytes_ += returned->bytes;
             delete returned;
-            if (idle_bytes_ > max_idle_bytes || idle_.size() > max_idle_regions) release_idle();
+            if (idle_bytes_ > max_idle_bytes_on_a_gpu || idle_.size() > max_idle_regions) release_idle();
+            if (idle_bytes_ > max_idle_bytes && runtime_.backend() != "cuda") release_idle();
           }};
+}
+
+void DeviceMemory::trim() {
+  if (idle_bytes_ > max_idle_bytes) release_idle();
 }
 
 void DeviceMemory::release_idle() {
@@ -85,8 +92,9 @@ Tensor DeviceMemory::resident(const Tensor& tensor) {
           tensor.memory, tensor.addresses};
 }
 
-Tensor DeviceMemory::borrowed(const TensorSpec& spec, std::byte* address) const {
-  return {spec, std::make_shared<DeviceBytes>(runtime_, address, nullptr)};
+Tensor DeviceMemory::borrowed(const TensorSpec& spec, std::byte* address,
+                              std::shared_ptr<const Region> owner) const {
+  return {spec, std::make_shared<DeviceBytes>(runtime_, address, std::move(owner))};
 }
 
 std::byte* DeviceMemory::address_of(const Tensor& tensor) {

@@ -29,7 +29,10 @@ class DeviceMemory {
     for (auto& [name, tensor] : tensors) tensor = resident(tensor);
   }
   /// A tensor over memory that something else owns.
-  Tensor borrowed(const TensorSpec& spec, std::byte* address) const;
+  Tensor borrowed(const TensorSpec& spec, std::byte* address,
+                  std::shared_ptr<const Region> owner = nullptr) const;
+  /// Between cases: gives back what a large one has left in the pool.
+  void trim();
   /// Null for a tensor that is not in device memory.
   static std::byte* address_of(const Tensor& tensor);
 

@@ -26,15 +26,10 @@ CONFORMANCE_VECTORISED std::uint64_t sum_of_hashes(const std::byte* data, std::s
 }  // namespace
 
 Digest digest_of(DType dtype, std::span<const std::byte> elements, std::int64_t first) {
-  const std::uint64_t infinity =
-      is_float(dtype) ? encode_float(dtype, std::numeric_limits<double>::infinity()) : ~std::uint64_t{0};
-  const auto as = [&]<class Word>(Word) {
-    return Digest{sum_of_hashes(elements.data(), elements.size() / sizeof(Word),
-                                static_cast<std::uint64_t>(first), static_cast<Word>(infinity))};
-  };
-  if (size_of(dtype) == 2) return as(std::uint16_t{});
-  if (size_of(dtype) == 4) return as(std::uint32_t{});
-  return size_of(dtype) == 1 ? as(std::uint8_t{}) : as(std::uint64_t{});
+  return with_word_of(dtype, [&](auto infinity) {
+    return Digest{sum_of_hashes(elements.data(), elements.size() / sizeof(infinity),
+                                static_cast<std::uint64_t>(first), infinity)};
+  });
 }
 
 }  // namespace conformance

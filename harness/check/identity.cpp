@@ -4,8 +4,9 @@
 
 #include <mutex>
 
-#include "harness/check/parallel.hpp"
+#include "harness/parallel.hpp"
 #include "reference/number_format.hpp"
+#include "reference/vectorised.hpp"
 
 namespace conformance {
 namespace {
@@ -15,20 +16,30 @@ struct Differences {
   std::int64_t first = std::numeric_limits<std::int64_t>::max();
 };
 
+template <class Word>
+CONFORMANCE_VECTORISED Differences differences_as(const std::byte* a, const std::byte* b, std::size_t count,
+                                                  Word infinity) {
+  const auto differ = [&](std::size_t i) {
+    constexpr Word magnitude = static_cast<Word>(~Word{0}) >> 1;
+    const auto x = static_cast<Word>(load_bits(a, i, sizeof(Word)));
+    const auto y = static_cast<Word>(load_bits(b, i, sizeof(Word)));
+    return x != y && std::min<Word>(x & magnitude, y & magnitude) <= infinity;
+  };
+  std::uint32_t differing = 0;
+  for (std::size_t i = 0; i < count; ++i) differing += differ(i) ? 1 : 0;
+  if (differing == 0) return {};
+  std::size_t first = 0;
+  while (!differ(first)) ++first;
+  return {differing, static_cast<std::int64_t>(first)};
+}
+
 Differences differences_in(const Tensor& a, const Tensor& b, std::int64_t first, std::int64_t count) {
   const std::vector<std::byte> left = a.read(first, count);
   const std::vector<std::byte> right = b.read(first, count);
-  const std::size_t size = size_of(a.dtype);
-  const FloatFormat format(a.dtype);
-  const auto is_nan = [&](std::uint64_t bits) {
-    return is_kernel_float(a.dtype) && format.is_nan(static_cast<std::uint32_t>(bits));
-  };
-  Differences found;
-  for (std::int64_t i = count; i-- > 0;) {
-    const std::uint64_t x = load_bits(left.data(), static_cast<std::size_t>(i), size);
-    const std::uint64_t y = load_bits(right.data(), static_cast<std::size_t>(i), size);
-    if (x != y && !(is_nan(x) && is_nan(y))) found = {found.count + 1, first + i};
-  }
+  Differences found = with_word_of(a.dtype, [&](auto infinity) {
+    return differences_as(left.data(), right.data(), static_cast<std::size_t>(count), infinity);
+  });
+  if (found.count > 0) found.first += first;
   return found;
 }
 

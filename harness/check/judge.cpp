@@ -8,8 +8,8 @@
 #include "device/runtime.hpp"
 #include "harness/check/digest.hpp"
 #include "harness/check/fields.hpp"
-#include "harness/check/parallel.hpp"
 #include "harness/check/verdict.hpp"
+#include "harness/parallel.hpp"
 #include "reference/number_format.hpp"
 
 namespace conformance {
@@ -18,7 +18,7 @@ namespace {
 // A slab is one thread's transfer from the device. A tile is what the reference sees at once, sized for the
 // cache.
 constexpr std::int64_t slab_elements = 1 << 19;
-constexpr std::int64_t tile_elements = 1 << 11;
+constexpr std::int64_t tile_elements = 1 << 12;
 constexpr std::int64_t max_row_elements = 1 << 26;
 constexpr int grade_count = grade_names.size();
 
@@ -49,7 +49,7 @@ class Judge {
     const bool empty =
         std::ranges::all_of(observed_, [](const auto& entry) { return entry.second.size() == 0; });
     const std::int64_t rows = empty ? 0 : split_.rows;
-    const std::int64_t shared_out = std::max(rows / threads, 4 * tile_elements / widest_row_);
+    const std::int64_t shared_out = std::max(rows / threads, 8 * tile_elements / widest_row_);
     const std::int64_t slab_rows =
         std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out), 1);
     const auto affordable =
@@ -81,7 +81,8 @@ class Judge {
     Tallies total;
     for (std::int64_t row = 0; row < count; row += tile_rows) {
       const std::int64_t rows = std::min(tile_rows, count - row);
-      for (auto& [name, part] : judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows))) {
+      for (auto& [name, part] :
+           judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows), rows)) {
         for (Tally::Miss& miss : part.worst)
           miss.position = split_.locate(name, miss.position, first + row, rows);
         if (!part.failed_positions.empty()) map_failures(name, part.failed_positions, first + row, rows);
@@ -126,18 +127,36 @@ class Judge {
   }
 
   /// At the run's grade. Other grades are tried only while they could still be the tightest one met.
-  Tallies judge_tile(const Call& call, const Tensors& observed) {
+  Tallies judge_tile(const Call& call, const Tensors& observed, std::int64_t rows) {
     Tallies tallies = tally_at(grade_, call, observed);
     const int required = static_cast<int>(grade_);
     const bool passed = all_pass(tallies);
     int met = std::max(tightest_.load(), passed ? 0 : required + 1);
-    while (met < (passed ? required : grade_count) &&
-           !all_pass(tally_at(static_cast<Grade>(met), call, observed))) {
+    if (passed && met >= required) return tallies;
+    const auto [first, count] = passed ? rows_in_doubt(tallies, rows) : ElementRange{0, rows};
+    const RowSplit tile{rows, split_.axes};
+    while (count > 0 && met < (passed ? required : grade_count) &&
+           !all_pass(tally_at(static_cast<Grade>(met), tile.slice(call, first, count),
+                              tile.slice(observed, first, count)))) {
       ++met;
     }
     for (int seen = tightest_; seen < met && !tightest_.compare_exchange_weak(seen, met);) {
     }
     return tallies;
+  }
+
+  /// Those of a passing tile that a tighter grade could fail. In 16 bits that is mostly one or none.
+  ElementRange rows_in_doubt(const Tallies& tallies, std::int64_t rows) const {
+    ElementRange doubt{0, 0};
+    for (const auto& [name, part] : tallies) {
+      const std::int64_t inexact = part.stats.elements - part.stats.correctly_rounded;
+      if (op_.rounds_once() && inexact == 0) continue;
+      if (!op_.rounds_once() || inexact > 1 || part.last_inexact < 0 || doubt.count > 0 ||
+          !split_.axes.contains(name))
+        return {0, rows};
+      doubt = {part.last_inexact / element_count(split_.axes.at(name).after) % rows, 1};
+    }
+    return doubt;
   }
 
   Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {

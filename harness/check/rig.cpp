@@ -113,20 +113,29 @@ Answer Rig::call() {
 Answer Rig::deliver(const Trial& trial) {
   Runtime& runtime = session_.runtime();
   const bool direct = trial.delivery == Delivery::direct;
+  Habits& habits = session_.habits[op_.id];
+  const bool in_one_go =
+      direct && runtime.backend() == "cuda" && habits.keeps_to_its_stream == true && !session_.locating;
   stage(trial.poison, !direct, !direct, false);
-  runtime.synchronize();
+  if (!in_one_go) runtime.synchronize();
 
   Answer answer;
   if (direct) {
+    const auto started = std::chrono::steady_clock::now();
     answer = call();
+    call_time_ = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
   } else if (trial.delivery == Delivery::late_inputs) {
-    runtime.with_stalled_stream([&] {
+    using namespace std::chrono_literals;
+    const auto enqueue = [&] {
       stage(trial.poison, false, false, true);
       answer = call();
-    });
+    };
+    habits.waits_for_its_stream =
+        !runtime.with_stalled_stream(enqueue, habits.waits_for_its_stream ? 1ms + 4 * call_time_ : 50ms);
   } else {
     try {
       const std::unique_ptr<Graph> graph = runtime.capture([&] { answer = call(); });
+      launches_ = static_cast<std::int64_t>(graph->node_count());
       // Two replays on one workspace, so that what the first leaves there is stale for the second.
       for (const bool decoy : {true, false}) {
         runtime.synchronize();
@@ -138,7 +147,7 @@ Answer Rig::deliver(const Trial& trial) {
       answer = {CONFORMANCE_ERROR, std::string("the capture failed: ") + error.what()};
     }
   }
-  runtime.synchronize();
+  if (!in_one_go) runtime.synchronize();
   return answer;
 }
 
@@ -154,9 +163,7 @@ void Rig::blank_unspecified() const {
                        static_cast<std::uint8_t>(Poison::nan)});
     }
   }
-  if (spans.empty()) return;
   write(spans, false);
-  session_.runtime().synchronize();
 }
 
 Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
@@ -167,13 +174,13 @@ Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
                                   fmt::format("the run of {} {}", op_.id, trial.description),
                                   session_.may_compile(op_.id, bound_.op->type_parameter(bound_.call)));
     outcome.answer = deliver(trial);
+    if (outcome.answer.ok()) blank_unspecified();
+    outcome.differs = inspect(trial, outcome.answer, baseline);
   } catch (const DeviceFault& fault) {
     session_.faulted = true;
     record_fault(trial, fault);
     throw CaseEnded{};
   }
-  if (outcome.answer.ok()) blank_unspecified();
-  outcome.differs = inspect(trial, outcome.answer, baseline);
   return outcome;
 }
 
@@ -204,8 +211,19 @@ Tensors Rig::copy_results() const {
   return copies;
 }
 
+Tensors Rig::keep_results() const {
+  Tensors kept = results();
+  for (auto& [name, tensor] : kept) {
+    const Slot& item = slot(name);
+    if (item.on_host() || !item.region) return copy_results();
+    tensor = session_.memory.borrowed(tensor, item.data, item.region);
+  }
+  return kept;
+}
+
 std::optional<std::int64_t> Rig::count_launches() {
   if ((op_.promises & CONFORMANCE_PROMISE_GRAPH_CAPTURE) == 0) return std::nullopt;
+  if (launches_) return launches_;
   const InImplementation inside(session_.heartbeat, fmt::format("the capture of {}", op_.id));
   std::optional<std::int64_t> count;
   try {

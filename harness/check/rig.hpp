@@ -47,6 +47,8 @@ class Rig {
   /// The last run's results where they lie, until the next run.
   Tensors results() const;
   Tensors copy_results() const;
+  /// Without a copy, for a rig that will not run again.
+  Tensors keep_results() const;
   std::optional<std::int64_t> count_launches();
 
   /// Poisons an output that later calls are not given, to see whether they leave it alone.
@@ -73,6 +75,8 @@ class Rig {
   const BoundCall& bound_;
   AbiCall abi_;
   std::vector<Slot> slots_;
+  std::chrono::microseconds call_time_{};
+  std::optional<std::int64_t> launches_;
 };
 
 }  // namespace conformance

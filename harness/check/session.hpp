@@ -46,6 +46,16 @@ struct CheckOptions {
   bool sanitizing = false;
 };
 
+/// What a worker has learnt of one operator's implementation.
+struct Habits {
+  std::set<std::optional<DType>> types_called;
+  /// It has passed stream_order and failed nothing, so a run need not wait between staging, call and
+  /// inspection.
+  std::optional<bool> keeps_to_its_stream;
+  /// Its last call sat out a stall, so a long one would only be sat out again.
+  bool waits_for_its_stream = false;
+};
+
 struct Session {
   Session(Implementation loaded, const CheckOptions& check_options, Heartbeat& shared_heartbeat)
       : implementation(std::move(loaded)),
@@ -57,14 +67,14 @@ struct Session {
 
   /// True once for each operator and type, of an implementation that compiles on first use.
   bool may_compile(const std::string& op, std::optional<DType> type) {
-    return implementation.compiles && called.emplace(op, type).second;
+    return implementation.compiles && habits[op].types_called.insert(type).second;
   }
 
   Implementation implementation;
   CheckOptions options;
   Heartbeat& heartbeat;
   DeviceMemory memory;
-  std::set<std::pair<std::string, std::optional<DType>>> called;
+  std::map<std::string, Habits> habits;
 
   /// Judge each call's first run and no other, to tell quickly whether a failure is still there.
   bool first_run_only = false;

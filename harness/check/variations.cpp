@@ -148,6 +148,11 @@ void check_variations(const CallContext& context, Rig& rig, const Tensors& basel
         .description = "whose inputs arrive late on its stream",
         .delivery = Delivery::late_inputs},
        baseline, true);
+  std::optional<bool>& keeps_to_its_stream =
+      context.session.habits[context.implementation.id].keeps_to_its_stream;
+  const bool has_results =
+      std::ranges::any_of(baseline, [](const auto& result) { return result.second.size() > 0; });
+  if (has_results) keeps_to_its_stream = keeps_to_its_stream != false && !context.findings.any_failed();
   if (context.promises(CONFORMANCE_PROMISE_GRAPH_CAPTURE)) {
     vary(context, rig,
          {.check = "graph_replay",

@@ -1,6 +1,7 @@
 #include "harness/check/verdict.hpp"
 
 #include "reference/number_format.hpp"
+#include "reference/vectorised.hpp"
 
 namespace conformance {
 namespace {
@@ -61,6 +62,19 @@ double share_of_bound(const FloatFormat& format, Bound bound, std::uint32_t bits
 bool is_beyond_usual_tolerance(DType dtype, double actual, double expected) {
   const double relative = dtype == DType::float32 ? 1.3e-6 : dtype == DType::float16 ? 1e-3 : 1.6e-2;
   return !std::isfinite(expected) || !(std::fabs(actual - expected) <= 1e-5 + relative * std::fabs(expected));
+}
+
+/// Marks the elements that are not the only value which their bound allows.
+template <std::size_t Size>
+CONFORMANCE_VECTORISED void mark_doubtful(FloatFormat format, BoundRun<const double> bounds,
+                                          const std::byte* observed, std::size_t count,
+                                          std::uint32_t* __restrict marks) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const Bound bound = bounds[static_cast<std::int64_t>(i)];
+    const auto bits = static_cast<std::uint32_t>(load_bits(observed, i, Size));
+    marks[i] = (format.encode(bound.low()) ^ bits) | (format.encode(bound.high()) ^ bits) |
+               (bound.radius < infinity ? 0 : 1);
+  }
 }
 
 constexpr std::size_t most_shown = 5;
@@ -201,21 +215,29 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     std::int64_t position;
   };
   std::vector<Distant> misses;
+  std::vector<std::uint32_t> marks(static_cast<std::size_t>(stats.elements), 1);
+  const BoundRun<const double> bounds{expectation.bounds.value.data(), expectation.bounds.radius.data()};
+  if (!expectation.alternative && size_of(dtype) == 2)
+    mark_doubtful<2>(format, bounds, observed.data(), marks.size(), marks.data());
+  if (!expectation.alternative && size_of(dtype) == 4)
+    mark_doubtful<4>(format, bounds, observed.data(), marks.size(), marks.data());
   for (Eigen::Index i = 0; i < stats.elements; ++i) {
-    const Bound bound = expectation.bounds[i];
+    // The commonest outcome, with nothing else to note about it.
+    if (!result.zeros_pass) {
+      const Eigen::Index next =
+          std::find_if(marks.begin() + i, marks.end(), [](std::uint32_t mark) { return mark != 0; }) -
+          marks.begin();
+      stats.single_valued += next - i;
+      stats.correctly_rounded += next - i;
+      if (i = next; i == stats.elements) break;
+    }
+    const Bound bound = bounds[i];
     const Bound second = expectation.alternative ? (*expectation.alternative)[i] : bound;
     if (bound.is_unconstrained() || second.is_unconstrained()) {
       ++stats.unconstrained;
       continue;
     }
     const std::uint32_t bits = bits_at(i);
-    // The commonest outcome, with nothing else to note about it.
-    if (!expectation.alternative && !result.zeros_pass && format.encode(bound.low()) == bits &&
-        format.encode(bound.high()) == bits) {
-      ++stats.single_valued;
-      ++stats.correctly_rounded;
-      continue;
-    }
     const Allowed allowed(format, bound, expectation.zero_sign);
     bool single = allowed.is_single();
     bool holds_zero = allowed.holds_a_zero();
@@ -242,6 +264,7 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       ulps.add(format.ulps_between(bits, nearest), bound.value);
     }
     if (inside) {
+      result.last_inexact = i;
       stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, bits));
     } else {
       result.failed_positions.push_back(i);

@@ -20,6 +20,8 @@ struct Tally {
   std::vector<Miss> worst;
   /// All of them, in one tile. `add` leaves these out.
   std::vector<std::int64_t> failed_positions;
+  /// Of one tile: an element that passes without being correctly rounded.
+  std::int64_t last_inexact = -1;
   /// Whether all-zero outputs would pass.
   bool zeros_pass = true;
 

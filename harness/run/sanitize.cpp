@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "harness/check/parallel.hpp"
+#include "harness/parallel.hpp"
 #include "harness/run/bundled.hpp"
 #include "harness/run/process.hpp"
 #include "harness/run/protocol.hpp"

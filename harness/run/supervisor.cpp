@@ -7,7 +7,7 @@
 #include <boost/algorithm/hex.hpp>
 
 #include "harness/check/case_check.hpp"
-#include "harness/check/parallel.hpp"
+#include "harness/parallel.hpp"
 #include "harness/usage_error.hpp"
 #include "reports/json_report.hpp"
 
@@ -114,18 +114,22 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
     return lose_worker(seat, "crash", message);
   }
 
+  // The worker goes on with its next case while this one's result is read. --fail-fast must see that first.
+  std::optional<Done> done = release(seat);
+  if (kind == Reply::result && !options_.fail_fast) dispatch(seat);
+  if (kind != Reply::result) seat = {};
+  if (!done) return;
   CaseResult result;
   try {
     result = case_result_from_json(text);
   } catch (const std::runtime_error&) {
-    return lose_worker(seat, "crash", "the process sent a garbled reply");
+    if (seat.job) queue_.push_front(*seat.job);
+    seat = {};
+    result = failure_of(done->job, "crash", "the process sent a garbled reply");
   }
-  if (kind == Reply::locate && seat.job && !seat.job->unlocated) {
-    queue_.push_front({seat.job->index, std::move(result)});
-  } else {
-    finish(seat, std::move(result));
-  }
-  if (kind != Reply::result) seat = {};
+  if (kind == Reply::locate && !done->job.unlocated)
+    return queue_.push_front({done->job.index, std::move(result)});
+  finish(std::move(*done), std::move(result));
 }
 
 void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& what) {
@@ -133,24 +137,32 @@ void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& w
   if (!seat.ready) {
     throw UsageError(fmt::format("cannot start {}: {}. {}", options_.impl, message, seat.worker->take_log()));
   }
-  if (seat.job) {
-    CaseResult result = blank_result((*cases_)[seat.job->index]);
-    result.status = Status::fail;
-    result.checks.push_back({check, Status::fail, message});
-    finish(seat, std::move(result));
+  if (std::optional<Done> done = release(seat)) {
+    CaseResult result = failure_of(done->job, check, message);
+    finish(std::move(*done), std::move(result));
   }
   seat = {};
 }
 
-void Supervisor::finish(Seat& seat, CaseResult result) {
-  std::optional<Job> job = std::exchange(seat.job, std::nullopt);
-  if (!job) return;
+CaseResult Supervisor::failure_of(const Job& job, const char* check, const std::string& message) const {
+  CaseResult result = blank_result((*cases_)[job.index]);
+  result.status = Status::fail;
+  result.checks.push_back({check, Status::fail, message});
+  return result;
+}
+
+std::optional<Supervisor::Done> Supervisor::release(Seat& seat) {
+  if (!seat.job) return std::nullopt;
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - seat.started;
+  return Done{*std::exchange(seat.job, std::nullopt), seat.worker->take_log(), taken.count()};
+}
+
+void Supervisor::finish(Done done, CaseResult result) {
   // A fault that does not come again was still a fault.
-  if (job->unlocated && result.status != Status::fail) result = std::move(*job->unlocated);
-  std::string log = seat.worker->take_log();
-  if (result.status == Status::fail || options_.verbose) result.log = std::move(log);
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - seat.started).count();
-  (*on_result_)(job->index, std::move(result));
+  if (done.job.unlocated && result.status != Status::fail) result = std::move(*done.job.unlocated);
+  if (result.status == Status::fail || options_.verbose) result.log = std::move(done.log);
+  result.seconds = done.seconds;
+  (*on_result_)(done.job.index, std::move(result));
 }
 
 }  // namespace conformance

@@ -33,6 +33,11 @@ class Supervisor {
     /// The first attempt's result, when this one is to locate its fault.
     std::optional<CaseResult> unlocated{};
   };
+  struct Done {
+    Job job;
+    std::string log;
+    double seconds;
+  };
   struct Seat {
     std::unique_ptr<WorkerHandle> worker;
     bool ready = false;
@@ -45,7 +50,9 @@ class Supervisor {
   void attend(Seat& seat, bool readable);
   void receive(Seat& seat, const std::string& line);
   void lose_worker(Seat& seat, const char* check, const std::string& what);
-  void finish(Seat& seat, CaseResult result);
+  CaseResult failure_of(const Job& job, const char* check, const std::string& message) const;
+  static std::optional<Done> release(Seat& seat);
+  void finish(Done done, CaseResult result);
 
   Options options_;
   std::optional<RunInfo> info_;

@@ -65,6 +65,7 @@ void serve(const Options& options, Heartbeat& heartbeat) {
                                      : Reply::last_result,
             to_json_text(result));
       if (session.faulted) std::_Exit(0);
+      session.memory.trim();
     }
   }
 }

@@ -89,6 +89,8 @@ class CausalConvWithState final : public Operator {
     return {input.dtype, output == "output" ? input.shape : StateWindow(call).before(Sizes(call).state)};
   }
 
+  bool rounds_once() const override { return true; }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const Sizes sizes(call);
     const StateWindow window(call);

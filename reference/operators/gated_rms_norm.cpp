@@ -17,6 +17,8 @@ class GatedRmsNorm final : public Operator {
     return call.input("X").spec();
   }
 
+  bool rounds_once() const override { return true; }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const Bounded x = evaluation.load(call.input("X"), width(call));
     const Bounded scale = evaluation.load(call.input("scale"), width(call));

@@ -14,7 +14,7 @@ void expect_normalised(Evaluation& evaluation, const std::string& output, const 
   const auto width = static_cast<double>(x.columns());
   // A kernel holds the width as a float32, which rounds it from 2^24 up.
   const Bounded count(wide, Bound{width, width > 0x1p24 ? width * Arithmetic::unit : 0});
-  const Bounded sum = row_sums(x.under(wide) * x);
+  const Bounded sum = row_sums(product(wide, {x, x}));
   const Bounded shifted_mean = sum / count + evaluation.constant(epsilon);
   const Bounded r = rsqrt(shifted_mean).under(evaluation.rules());
 

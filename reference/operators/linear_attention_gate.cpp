@@ -20,6 +20,8 @@ class LinearAttentionGate final : public Operator {
     return call.input("a").spec();
   }
 
+  bool rounds_once() const override { return true; }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const auto load = [&](const char* name) { return evaluation.load(call.input(name), heads(call)); };
     evaluation.expect("decay", load("decay_scale") * softplus(load("a") + load("dt_bias")),

@@ -16,6 +16,8 @@ class RmsNorm final : public Operator {
     return call.input("X").spec();
   }
 
+  bool rounds_once() const override { return true; }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const Bounded scale = evaluation.load(call.input("scale"), call.input("scale").size());
     const Bounded x = evaluation.load(call.input("X"), scale.columns());

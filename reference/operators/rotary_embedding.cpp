@@ -13,6 +13,8 @@ class Rotary : public Operator {
     return call.input(input()).spec();
   }
 
+  bool rounds_once() const override { return true; }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const Tensor& x = call.input(input());
     const std::int64_t tokens = tokens_of(x);

@@ -49,8 +49,9 @@ def test_usage_errors_exit_2(run, arguments, cause):
     assert cause in result.err
 
 
-def test_everything_skipped_exits_2(run):
-    result = run("--case", "softplus", variant="plain")
+def test_everything_skipped_exits_2(run, tmp_path):
+    (tmp_path / "only.py").write_text("DEVICE = 'cpu'\ndef sigmoid(inputs, outputs, attrs): pass")
+    result = run("--case", "softplus", "--impl", tmp_path / "only.py")
     assert result.code == 2
     assert "the implementation lacks softplus" in result.out
     assert run("--case", "gated_add/past_2_32_elements").code == 2

@@ -5,7 +5,6 @@ namespace variants {
 namespace {
 
 using BFloat = __nv_bfloat16;
-constexpr int most_width = 128;
 
 struct Layer {
   const BFloat *input, *logits;
@@ -72,7 +71,7 @@ struct Layer {
   }
 };
 
-__global__ void moe_kernel(Layer p) {
+__global__ void moe_kernel(Layer p, float* workspace) {
   const std::int64_t row = p.variant == "rows_on_grid_y"_v ? blockIdx.y : global_thread();
   if (row >= p.rows) return;
   const std::int64_t floats = 32 + p.top_k * p.width;
@@ -81,7 +80,7 @@ __global__ void moe_kernel(Layer p) {
   int* const chosen = reinterpret_cast<int*>(scratch);
   p.route(p.logits + row * p.experts, chosen, scratch + p.top_k);
 
-  float h[16][most_width];
+  const auto h = [&](int slot) { return workspace + (row * p.top_k + slot) * p.width; };
   const auto expert = [&](int slot) { return std::int64_t{chosen[slot] < 0 ? 0 : chosen[slot]}; };
   for (int slot = 0; slot < p.top_k; ++slot) {
     for (int i = 0; i < p.width; ++i) {
@@ -92,8 +91,8 @@ __global__ void moe_kernel(Layer p) {
       };
       const float g = p.rounded("skips_rounding_g"_v, project(0));
       const float s = p.rounded("skips_rounding_s"_v, g * (1 / (1 + expf(-g))));
-      h[slot][i] = p.rounded("skips_rounding_h"_v, __fmul_rn(s, p.rounded("skips_rounding_u"_v, project(1))));
-      reinterpret_cast<BFloat*>(scratch + 32)[slot * p.width + i] = from_float<BFloat>(h[slot][i]);
+      h(slot)[i] = p.rounded("skips_rounding_h"_v, __fmul_rn(s, p.rounded("skips_rounding_u"_v, project(1))));
+      reinterpret_cast<BFloat*>(scratch + 32)[slot * p.width + i] = from_float<BFloat>(h(slot)[i]);
     }
   }
   for (int k = 0; k < p.hidden; ++k) {
@@ -101,7 +100,7 @@ __global__ void moe_kernel(Layer p) {
     for (int slot = 0; slot < p.top_k; ++slot) {
       const float d =
           p.rounded("skips_rounding_d"_v,
-                    __fmul_rn(p.dot(p.down, expert(slot) * p.hidden + k, p.width, h[slot]), p.down_scale));
+                    __fmul_rn(p.dot(p.down, expert(slot) * p.hidden + k, p.width, h(slot)), p.down_scale));
       sum = __fadd_rn(sum, p.rounded("skips_rounding_y"_v, __fmul_rn(d, scratch[p.top_k + slot])));
     }
     // The output's type forces a rounding of some kind, so skipping this one means cutting bits off.
@@ -127,16 +126,19 @@ void run(const CallView& call) {
                     call.float_attribute("gate_up_global_scale"),
                     call.float_attribute("down_global_scale"),
                     chosen()};
-  if (layer.width > most_width) throw Unsupported("the expert is too wide");
+
   require(layer.variant != "refuses_many_rows"_v || layer.rows <= 65535, "R must be at most 65535");
   LaunchShape shape = thread_per_item(layer.rows, call.stream());
   if (layer.variant == "rows_on_grid_y"_v) {
     shape = {.grid = dim3(1, static_cast<unsigned>(layer.rows)), .block = 1, .stream = call.stream()};
   }
-  launch(moe_kernel, shape, layer);
+  launch(moe_kernel, shape, layer, call.workspace<float>());
 }
 
-const Registration registration(describe_operator<run>("mtp_moe", usual_promises));
+std::size_t workspace_bytes(const CallView& call) { return call.output("scratch").bytes(); }
+
+const Registration registration(with_workspace<workspace_bytes>(describe_operator<run>("mtp_moe",
+                                                                                       usual_promises)));
 
 }  // namespace
 }  // namespace variants

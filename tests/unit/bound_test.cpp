@@ -180,5 +180,40 @@ TEST(Bound, AnInfiniteSumIsOpenIfItsFiniteTermsCanOverflowTheOtherWay) {
   }
 }
 
+TEST(Bound, VectorisedRunsAgreeWithSingleNumbers) {
+  std::mt19937_64 random(9);
+  const auto number = [&](int spread) {
+    const double size = std::ldexp(1 + static_cast<double>(random() % 4096) / 4096,
+                                   static_cast<int>(random() % (2UL * spread)) - spread);
+    return std::array{
+        size, -size, size, -size, size, 0.0, infinity, std::nan("")}[random() % (random() % 8 == 0 ? 8 : 5)];
+  };
+  const auto expect_same = [](Bound a, Bound b) {
+    for (const auto& [x, y] : {std::pair{a.value, b.value}, {a.radius, b.radius}}) {
+      ASSERT_TRUE(x == y || (std::isnan(x) && std::isnan(y)) || std::fabs(x - y) <= 0x1p-46 * std::fabs(y))
+          << x << " " << y;
+    }
+  };
+  for (const Grade grade : {Grade::strict, Grade::standard, Grade::storage}) {
+    const Arithmetic rules(grade, DType::float16);
+    const auto matrix = [&](Eigen::Index rows, Eigen::Index columns, int spread) {
+      Bounded x(rules, rows, columns);
+      for (Eigen::Index i = 0; i < x.size(); ++i) {
+        const double value = number(spread);
+        x.set(i, {value, std::isfinite(value) && random() % 2 == 0
+                             ? std::ldexp(std::fabs(value), -static_cast<int>(random() % 30))
+                             : 0});
+      }
+      return x;
+    };
+    const Bounded whole = matrix(9, 600, 11), row = matrix(1, 600, 80), column = matrix(9, 1, 4);
+    const Bounded products = product({whole, row, column}), sigmoids = sigmoid(whole);
+    for (Eigen::Index i = 0; i < whole.size(); ++i) {
+      expect_same(products[i], rules.product(std::array{whole[i], row[i % 600], column[i / 600]}));
+      expect_same(sigmoids[i], rules.sigmoid(whole[i]));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace conformance

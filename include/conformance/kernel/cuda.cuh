@@ -37,8 +37,9 @@ template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments... arguments) {
   cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes,
                             static_cast<cudaStream_t>(shape.stream)};
+  // Asking costs as much as a small launch, so it is done only where the answer matters.
   cudaFuncAttributes compiled{};
-  throw_on_error(cudaFuncGetAttributes(&compiled, kernel));
+  if (shape.early_start || shape.shared_bytes > 0) throw_on_error(cudaFuncGetAttributes(&compiled, kernel));
   if (shape.shared_bytes > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {
     throw_on_error(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                         static_cast<int>(shape.shared_bytes)));

@@ -1,4 +1,4 @@
-#include "harness/check/parallel.hpp"
+#include "harness/parallel.hpp"
 
 #include <sched.h>
 
