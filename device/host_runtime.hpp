@@ -28,11 +28,11 @@ class HostMemoryRuntime : public Runtime {
     return true;
   }
 
-  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
+  std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) override {
     synchronize();
-    std::vector<std::optional<std::size_t>> offsets;
+    Offsets offsets;
     for (const Span& span : spans) offsets.push_back(compare_on_host(span));
-    return offsets;
+    return [offsets = std::move(offsets)] { return offsets; };
   }
 };
 

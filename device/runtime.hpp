@@ -32,6 +32,9 @@ struct Span {
   std::uint8_t fill = 0;
 };
 
+/// For each span of a comparison, the offset of the first byte that is not as expected.
+using Offsets = std::vector<std::optional<std::size_t>>;
+
 struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -78,21 +81,24 @@ class Runtime {
   /// "cuda", "emulator" or "cpu".
   virtual std::string backend() const = 0;
   bool has_streams() const { return backend() != "cpu"; }
+  /// Whether enqueued work is done while the host does something else.
+  bool runs_by_itself() const { return backend() == "cuda"; }
 
   /// The multiple of which a region's size is.
   virtual std::size_t granule(Memory memory) const = 0;
   virtual Region map(std::size_t bytes, Memory memory) = 0;
   virtual void unmap(const Region& region) noexcept = 0;
 
-  /// Both are synchronous, need an idle stream, and may be called from several threads.
+  /// Both are synchronous, are not ordered against the stream, and may be called from several threads.
   virtual void upload(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
-  /// Follows the work on the stream, and waits for all streams. For each span, the offset of the first byte
-  /// that is not as expected.
-  virtual std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) = 0;
+  /// Follows the work on the stream. The result waits for all streams, so one wait can serve many
+  /// comparisons.
+  virtual std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) = 0;
+  Offsets compare(std::span<const Span> spans) { return enqueue_comparison(spans)(); }
 
   /// Never the default stream, and not ordered against it.
   virtual void* stream() = 0;

@@ -1,7 +1,9 @@
 // A vectorised loop takes the ordinary elements, and marks the others for the rules of single numbers.
 #include <array>
 #include <bit>
+#include <mutex>
 #include <numbers>
+#include <vector>
 
 #include "reference/branch_free.hpp"
 #include "reference/vectorised.hpp"
@@ -68,6 +70,62 @@ CONFORMANCE_VECTORISED std::int64_t ordinary_sigmoids(BranchFree rules, Run x, d
   return others;
 }
 
+void computed_sigmoids(const Arithmetic& rules, Run x, BoundRun<double> to, std::int64_t count) {
+  const std::int64_t others = ordinary_sigmoids({rules}, x, to.value, to.radius, count);
+  for (std::int64_t i = 0; i < count && others > 0; ++i) {
+    if (to.radius[i] == marked) to.set(i, rules.sigmoid(x[i]));
+  }
+}
+
+/// The sigmoids of a 16-bit type's usual values, which a large tensor holds again and again.
+class SigmoidTable {
+ public:
+  SigmoidTable(Grade grade, DType storage) : dropped_(storage == DType::float16 ? 42 : 45) {
+    const Arithmetic rules(grade, storage);
+    const std::uint64_t magnitudes = (std::bit_cast<std::uint64_t>(32.0) - smallest) >> dropped_;
+    std::vector<double> inputs(2 * magnitudes);
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      inputs[i] = std::bit_cast<double>((smallest + (i / 2 << dropped_)) | i << 63);
+    const std::vector<double> no_radii(inputs.size());
+    std::vector<double> values(inputs.size());
+    std::vector<double> radii(inputs.size());
+    computed_sigmoids(rules, {inputs.data(), no_radii.data()}, {values.data(), radii.data()},
+                      std::ssize(inputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i) bounds_.push_back({values[i], radii[i]});
+  }
+
+  static const SigmoidTable& of(Grade grade, DType storage) {
+    struct Entry {
+      std::once_flag made;
+      std::optional<SigmoidTable> table;
+    };
+    static std::array<std::array<Entry, 2>, grade_names.size()> entries;
+    Entry& entry = entries.at(static_cast<std::size_t>(grade)).at(storage == DType::float16 ? 1 : 0);
+    std::call_once(entry.made, [&] { entry.table.emplace(grade, storage); });
+    return *entry.table;
+  }
+
+  /// Returns how many of the first elements it had.
+  std::int64_t look_up(Run x, BoundRun<double> to, std::int64_t count) const {
+    const int dropped = dropped_;
+    const std::span<const Bound> bounds = bounds_;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto bits = std::bit_cast<std::uint64_t>(x.value[i]);
+      // Any bit that the type lacks comes round to the top, and puts the place out of range.
+      const std::uint64_t place = std::rotr((bits << 1) - (smallest << 1), dropped) | bits >> 63;
+      if (place >= bounds.size() || (bits >> (dropped - 1) & 1) != 0 || x.radius[i] != 0) return i;
+      to.set(i, bounds[place]);
+    }
+    return count;
+  }
+
+ private:
+  static constexpr std::uint64_t smallest = std::bit_cast<std::uint64_t>(0x1p-20);
+
+  int dropped_;
+  std::vector<Bound> bounds_;
+};
+
 }  // namespace
 
 void Arithmetic::product(std::span<const Run> factors, BoundRun<double> to, std::int64_t count) const {
@@ -90,10 +148,11 @@ void Arithmetic::product(std::span<const Run> factors, BoundRun<double> to, std:
 }
 
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {
-  const std::int64_t others = ordinary_sigmoids({*this}, x, to.value, to.radius, count);
-  for (std::int64_t i = 0; i < count && others > 0; ++i) {
-    if (to.radius[i] == marked) to.set(i, sigmoid(x[i]));
-  }
+  const bool narrow = storage_ == DType::float16 || storage_ == DType::bfloat16;
+  // The overflow limit, the one rule that the table does not know, is far above its inputs.
+  const std::int64_t known = narrow ? SigmoidTable::of(grade_, storage_).look_up(x, to, count) : 0;
+  computed_sigmoids(*this, {x.value + known, x.radius + known}, {to.value + known, to.radius + known},
+                    count - known);
 }
 
 }  // namespace conformance

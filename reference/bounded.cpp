@@ -19,6 +19,11 @@ Eigen::Index broadcast(Eigen::Index a, Eigen::Index b) {
 using Runs = std::span<const BoundRun<const double>>;
 constexpr std::size_t most_operands = 8;
 
+CONFORMANCE_VECTORISED void repeat(Bound bound, BoundRun<double> to, Eigen::Index count) {
+  for (Eigen::Index i = 0; i < count; ++i) to.value[i] = bound.value;
+  for (Eigen::Index i = 0; i < count; ++i) to.radius[i] = bound.radius;
+}
+
 /// Calls `rule(arithmetic, operands, result, count)` for runs that cover the broadcast operands.
 template <class Rule>
 Bounded by_runs(const Arithmetic& arithmetic, Operands operands, Rule rule) {
@@ -37,7 +42,7 @@ Bounded by_runs(const Arithmetic& arithmetic, Operands operands, Rule rule) {
   }
 
   std::array<BoundRun<const double>, most_operands> runs{};
-  double repeated[most_operands][2][Arithmetic::longest_run];
+  alignas(64) double repeated[most_operands][2][Arithmetic::longest_run];
   for (Eigen::Index row = 0; row < rows; ++row) {
     for (Eigen::Index column = 0; column < columns; column += Arithmetic::longest_run) {
       const Eigen::Index count = std::min<Eigen::Index>(columns - column, Arithmetic::longest_run);
@@ -48,8 +53,7 @@ Bounded by_runs(const Arithmetic& arithmetic, Operands operands, Rule rule) {
         runs[k] = {x.value.data() + first, x.radius.data() + first};
         if (!repeats) continue;
         if (column == 0) {
-          std::fill_n(repeated[k][0], count, x[first].value);
-          std::fill_n(repeated[k][1], count, x[first].radius);
+          repeat(x[first], {repeated[k][0], repeated[k][1]}, count);
         }
         runs[k] = {repeated[k][0], repeated[k][1]};
       }
@@ -80,6 +84,40 @@ CONFORMANCE_VECTORISED void widen_subnormals(const double* values, double* __res
     const double size = std::fabs(values[i]);
     radii[i] = size < 0x1p-126 && size > radii[i] ? size : radii[i];
   }
+}
+
+struct Totals {
+  double values;
+  double radii;
+  double magnitudes;
+};
+
+// In eight lanes whatever the instructions, so that every processor gives the same bits.
+CONFORMANCE_VECTORISED Totals totals_of(BoundRun<const double> terms, Eigen::Index count) {
+  constexpr int lanes = 8;
+  std::array<double, lanes> values{};
+  values.fill(-0.0);  // Which leaves any term as it is, where 0 would turn -0 into 0.
+  std::array<double, lanes> radii{};
+  std::array<double, lanes> magnitudes{};
+  const auto add = [&](int lane, Eigen::Index i) {
+    values[lane] += terms.value[i];
+    radii[lane] += terms.radius[i];
+    magnitudes[lane] += std::fabs(terms.value[i]);
+  };
+  Eigen::Index first = 0;
+  for (; first + lanes <= count; first += lanes) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < lanes; ++lane) add(lane, first + lane);
+  }
+  Totals totals{-0.0, 0, 0};
+  for (int lane = 0; lane < lanes; ++lane) {
+    totals = {totals.values + values[lane], totals.radii + radii[lane], totals.magnitudes + magnitudes[lane]};
+  }
+  for (; first < count; ++first) {
+    totals = {totals.values + terms.value[first], totals.radii + terms.radius[first],
+              totals.magnitudes + std::fabs(terms.value[first])};
+  }
+  return totals;
 }
 
 /// The largest power of two that divides every element of the row; infinity for a row of zeros.
@@ -160,10 +198,9 @@ Bounded product(const Arithmetic& arithmetic, Operands factors) {
 Bounded row_sums(const Bounded& x) {
   Bounded sums(x.rules, x.rows(), 1);
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
-    const double total = x.value.row(row).sum();
-    const double radii =
-        may_meet_opposite_infinity(x.rules, total, x.value.row(row)) ? infinity : x.radius.row(row).sum();
-    const double magnitudes = x.value.row(row).abs().sum();
+    auto [total, radii, magnitudes] =
+        totals_of({x.value.row(row).data(), x.radius.row(row).data()}, x.columns());
+    if (may_meet_opposite_infinity(x.rules, total, x.value.row(row))) radii = infinity;
     const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule_of(x.value, row));
     sums.set(row, exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns()));
   }

@@ -67,6 +67,24 @@ class FloatFormat {
 
   double round(double x) const { return decode(encode(x)); }
 
+  /// Whether both `low` and `high` round to `bits`, as far as that is quick to tell: not for ties or
+  /// subnormals.
+  bool surely_encodes(double low, double high, std::uint32_t bits) const {
+    const std::uint64_t magnitude = bits & ~sign_;
+    const std::uint64_t sign = std::uint64_t{bits & sign_} << 32 << std::countl_zero(sign_);
+    const int dropped = 52 - fraction_bits_;
+    // Half a step either way in the doubles' bits, which holds across a power of two as well.
+    const std::uint64_t half = std::uint64_t{1} << (dropped - 1);
+    const std::uint64_t lower_edge = (((magnitude + rebias()) << dropped) - half) | sign;
+    const std::uint64_t first = std::bit_cast<std::uint64_t>(low);
+    const std::uint64_t last = std::bit_cast<std::uint64_t>(high);
+    const std::uint64_t smallest = std::uint64_t{1} << fraction_bits_;
+    const auto within = [&](std::uint64_t x) { return static_cast<int>(x - lower_edge - 1 < 2 * half - 1); };
+    const int normal = static_cast<int>(magnitude - smallest < infinity_ - smallest);
+    const int zero = static_cast<int>((magnitude | (first ^ sign) | (last ^ sign)) == 0);
+    return ((normal & within(first) & within(last)) | zero) != 0;
+  }
+
   /// The position among the format's values, with -0 at -1 and +0 at 0.
   constexpr std::int64_t order(std::uint32_t bits) const {
     return static_cast<std::int64_t>(bits & ~sign_) ^ -static_cast<std::int64_t>((bits & sign_) != 0);

@@ -9,15 +9,27 @@
 namespace conformance {
 namespace {
 
+template <class Bytes>
 class HostBytes final : public ByteSource {
  public:
-  explicit HostBytes(std::vector<std::byte> bytes) : bytes_(std::move(bytes)) {}
+  explicit HostBytes(Bytes bytes) : bytes_(std::move(bytes)) {}
   void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
     std::memcpy(to, bytes_.data() + offset, bytes);
   }
+  const std::byte* in_host_memory() const override { return bytes_.data(); }
 
  private:
-  std::vector<std::byte> bytes_;
+  Bytes bytes_;
+};
+
+/// Unlike a vector, it is not zeroed first.
+class RawBytes {
+ public:
+  explicit RawBytes(std::size_t count) : bytes_(std::make_unique_for_overwrite<std::byte[]>(count)) {}
+  std::byte* data() const { return bytes_.get(); }
+
+ private:
+  std::unique_ptr<std::byte[]> bytes_;
 };
 
 /// The same stretch of bytes from each row of a tensor, end to end.
@@ -78,8 +90,12 @@ std::string to_text(const Shape& shape) {
   return "[" + text + "]";
 }
 
+bool has_elements(const Tensors& tensors) {
+  return std::ranges::any_of(tensors, [](const auto& entry) { return entry.second.size() > 0; });
+}
+
 Tensor Tensor::holding(const TensorSpec& spec, std::vector<std::byte> bytes) {
-  return {spec, std::make_shared<HostBytes>(std::move(bytes))};
+  return {spec, std::make_shared<HostBytes<std::vector<std::byte>>>(std::move(bytes))};
 }
 
 std::vector<std::byte> Tensor::read(std::int64_t first, std::int64_t count) const {
@@ -116,8 +132,16 @@ const Address* Tensor::address_at(std::int64_t index) const {
   return found == addresses.end() ? nullptr : &*found;
 }
 
+Tensor Tensor::fetched() const {
+  if (source != nullptr && source->in_host_memory() != nullptr) return *this;
+  RawBytes copy(bytes());
+  if (size() > 0) source->read(offset, bytes(), copy.data());
+  return {spec(), std::make_shared<HostBytes<RawBytes>>(std::move(copy)), 0, memory, addresses};
+}
+
 Tensor Tensor::with_bytes(std::vector<std::byte> bytes) const {
-  return {spec(), std::make_shared<HostBytes>(std::move(bytes)), 0, memory, addresses};
+  return {spec(), std::make_shared<HostBytes<std::vector<std::byte>>>(std::move(bytes)), 0, memory,
+          addresses};
 }
 
 Tensor Tensor::columns(std::int64_t first, std::int64_t count) const {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class ByteSource {
  public:
   virtual ~ByteSource() = default;
   virtual void read(std::size_t offset, std::size_t bytes, std::byte* to) const = 0;
+  /// All of them, where they need no copy to be read.
+  virtual const std::byte* in_host_memory() const { return nullptr; }
   /// For a program's intermediate that is known only within bounds: how far that element may be from its
   /// value.
   virtual double radius_at(std::size_t /*offset*/) const { return 0; }
@@ -76,12 +79,17 @@ struct Tensor : TensorSpec {
   Tensor columns(std::int64_t first, std::int64_t count) const;
   /// Whether its elements can be read. Those of a program's later tensors cannot while it is being loaded.
   bool has_contents() const { return source != nullptr && memory != Memory::none; }
-  /// A copy in host memory.
-  Tensor fetched() const { return with_bytes(read(0, size())); }
+  /// The tensor itself if it lies in host memory, or else a copy there.
+  Tensor fetched() const;
+  /// Of a fetched tensor, for as long as that exists.
+  std::span<const std::byte> host_bytes() const& { return {source->in_host_memory() + offset, bytes()}; }
+  std::span<const std::byte> host_bytes() && = delete;
   /// The same tensor with other contents.
   Tensor with_bytes(std::vector<std::byte> bytes) const;
 };
 
 using Tensors = std::map<std::string, Tensor>;
+
+bool has_elements(const Tensors& tensors);
 
 }  // namespace conformance

@@ -1,10 +1,9 @@
-#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
-#include <utility>
 
+#include "device/cuda/comparisons.hpp"
 #include "device/cuda/errors.hpp"
 #include "device/cuda/service_kernels.hpp"
 #include "device/cuda/staging.hpp"
@@ -82,11 +81,6 @@ class CudaRuntime final : public TimedRuntime {
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
     check(cudaEventCreate(&started_));
     check(cudaEventCreate(&stopped_));
-    check(cudaMalloc(reinterpret_cast<void**>(&differences_), compare_capacity * sizeof(*differences_)));
-    check(cudaMallocHost(reinterpret_cast<void**>(&host_differences_),
-                         (compare_capacity + 1) * sizeof(*differences_)));
-    check(cudaMemsetAsync(differences_, 0xFF, compare_capacity * sizeof(*differences_), stream_));
-    any_difference_ = new (host_differences_ + compare_capacity) bool(false);
     enqueue_empty(false, stream_);  // Fails now if the build has no code for this GPU.
   }
 
@@ -144,25 +138,8 @@ class CudaRuntime final : public TimedRuntime {
 
   void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
 
-  std::vector<std::optional<std::size_t>> compare(std::span<const Span> spans) override {
-    std::vector<std::optional<std::size_t>> offsets;
-    for (std::size_t first = 0; first < spans.size(); first += compare_capacity) {
-      const std::size_t count = std::min(compare_capacity, spans.size() - first);
-      const std::size_t bytes = count * sizeof(*differences_);
-      enqueue_comparisons(spans.subspan(first, count), differences_, any_difference_, stream_);
-      synchronize();
-      if (!std::exchange(*any_difference_, false)) {
-        offsets.resize(first + count);
-        continue;
-      }
-      check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream_));
-      check(cudaMemsetAsync(differences_, 0xFF, bytes, stream_));
-      check(cudaStreamSynchronize(stream_));
-      for (const std::size_t offset : std::span(host_differences_, count)) {
-        offsets.push_back(offset == ~std::size_t{0} ? std::nullopt : std::optional(offset));
-      }
-    }
-    return offsets;
+  std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) override {
+    return comparisons_.enqueue(spans, stream_);
   }
 
   void* stream() override { return stream_; }
@@ -215,20 +192,16 @@ class CudaRuntime final : public TimedRuntime {
   void enqueue_empty_kernel(bool early_start) override { enqueue_empty(early_start, stream_); }
 
  private:
-  static constexpr std::size_t compare_capacity = 256;
-
   // Streams, events and small buffers live until the process ends, as the context does.
   bool exact_allocations_;
   VirtualMemory virtual_memory_;
   Staging staging_;
+  Comparisons comparisons_;
   Stall stall_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
   cudaEvent_t started_ = nullptr;
   cudaEvent_t stopped_ = nullptr;
-  unsigned long long* differences_ = nullptr;
-  unsigned long long* host_differences_ = nullptr;
-  bool* any_difference_ = nullptr;  ///< Written by the device. It spares most comparisons a copy.
 };
 
 }  // namespace

@@ -6,38 +6,69 @@
 #include "device/cuda/errors.hpp"
 
 namespace conformance::cuda {
+namespace {
 
-template <class Step>
-void Staging::in_pieces(std::size_t bytes, Step step) {
-  constexpr std::size_t piece = std::size_t{2} << 20;
-  Lane lane;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    lane = idle_.back();
-    idle_.pop_back();
+constexpr std::size_t lanes = 16;
+constexpr std::size_t piece = std::size_t{1} << 20;
+
+}  // namespace
+
+/// A lane, which its thread may use even while another one captures a graph.
+class Staging::Loan {
+ public:
+  explicit Loan(Staging& owner) : owner_(owner) {
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+    std::unique_lock lock(owner_.mutex_);
+    owner_.returned_.wait(lock, [&] { return !owner_.idle_.empty(); });
+    lane_ = owner_.idle_.back();
+    owner_.idle_.pop_back();
   }
-  if (lane.buffer == nullptr) {
-    check(cudaMallocHost(&lane.buffer, piece));
-    check(cudaStreamCreateWithFlags(&lane.stream, cudaStreamNonBlocking));
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() {
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+    const std::scoped_lock lock(owner_.mutex_);
+    owner_.idle_.push_back(lane_);
+    owner_.returned_.notify_one();
   }
-  for (std::size_t done = 0; done < bytes; done += piece) step(lane, done, std::min(piece, bytes - done));
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(lane);
+
+  std::byte* buffer() const { return lane_.buffer; }
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, lane_.stream));
+    check(cudaStreamSynchronize(lane_.stream));
+  }
+
+ private:
+  Staging& owner_;
+  Lane lane_{};
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+Staging::Staging() : idle_(lanes) {
+  void* pinned = nullptr;
+  check(cudaMallocHost(&pinned, lanes * piece));
+  for (std::size_t i = 0; i < lanes; ++i) {
+    idle_[i].buffer = static_cast<std::byte*>(pinned) + i * piece;
+    check(cudaStreamCreateWithFlags(&idle_[i].stream, cudaStreamNonBlocking));
+  }
 }
 
 void Staging::upload(std::byte* to, const std::byte* from, std::size_t bytes) {
-  in_pieces(bytes, [&](const Lane& lane, std::size_t offset, std::size_t count) {
-    std::memcpy(lane.buffer, from + offset, count);
-    check(cudaMemcpyAsync(to + offset, lane.buffer, count, cudaMemcpyDefault, lane.stream));
-    check(cudaStreamSynchronize(lane.stream));
-  });
+  const Loan lane(*this);
+  for (std::size_t done = 0; done < bytes; done += piece) {
+    const std::size_t count = std::min(piece, bytes - done);
+    std::memcpy(lane.buffer(), from + done, count);
+    lane.copy(to + done, lane.buffer(), count);
+  }
 }
 
 void Staging::download(std::byte* to, const std::byte* from, std::size_t bytes) {
-  in_pieces(bytes, [&](const Lane& lane, std::size_t offset, std::size_t count) {
-    check(cudaMemcpyAsync(lane.buffer, from + offset, count, cudaMemcpyDefault, lane.stream));
-    check(cudaStreamSynchronize(lane.stream));
-    std::memcpy(to + offset, lane.buffer, count);
-  });
+  const Loan lane(*this);
+  for (std::size_t done = 0; done < bytes; done += piece) {
+    const std::size_t count = std::min(piece, bytes - done);
+    lane.copy(lane.buffer(), from + done, count);
+    std::memcpy(to + done, lane.buffer(), count);
+  }
 }
 
 }  // namespace conformance::cuda

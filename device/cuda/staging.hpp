@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <condition_variable>
 #include <cstddef>
 #include <mutex>
 #include <vector>
@@ -11,18 +12,21 @@ namespace conformance::cuda {
 
 class Staging {
  public:
+  /// Pins all its memory now, since doing so later could hold up a stalled stream or spoil a capture.
+  Staging();
+
   void upload(std::byte* to, const std::byte* from, std::size_t bytes);
   void download(std::byte* to, const std::byte* from, std::size_t bytes);
 
  private:
   struct Lane {
-    void* buffer = nullptr;
-    cudaStream_t stream = nullptr;
+    std::byte* buffer;
+    cudaStream_t stream;
   };
-  template <class Step>
-  void in_pieces(std::size_t bytes, Step step);
+  class Loan;
 
   std::mutex mutex_;
+  std::condition_variable returned_;
   std::vector<Lane> idle_;
 };
 

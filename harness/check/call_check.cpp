@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <future>
+
 #include "harness/check/chains.hpp"
 #include "harness/check/variations.hpp"
 
@@ -55,6 +57,51 @@ class AbsentOutputs {
   std::unique_ptr<Rig> rig_;
 };
 
+/// Judges the first run's results, on a GPU while the other runs go on.
+class ValuesCheck {
+ public:
+  ValuesCheck(const CallContext& context, CheckedCall& checked)
+      : context_(context), checked_(checked), place_(context.findings.checks().size()) {
+    const Session& session = context.session;
+    const bool overlapped = session.overlaps_work() && !session.first_run_only;
+    judgement_ = std::async(overlapped ? std::launch::async : std::launch::deferred, [&] {
+      return judge(context.op(), context.call(), checked.results, session.options.grade,
+                   session.options.threads);
+    });
+    if (!overlapped) await();
+  }
+
+  void await() {
+    if (!judgement_.valid()) return;
+    checked_.judgement = judgement_.get();
+    for (const auto& [output, stats] : checked_.judgement.outputs) {
+      place_ = context_.findings.record_at(
+          place_, values_check("values", output, stats, context_.session.options.grade));
+    }
+  }
+
+  /// A later run's fault may have cut the judging short. The case is then run again, a step at a time.
+  void salvage() {
+    try {
+      await();
+    } catch (const DeviceFault&) {
+      context_.session.wants_locating = true;
+    }
+  }
+
+ private:
+  const CallContext& context_;
+  CheckedCall& checked_;
+  std::size_t place_;
+  std::future<Judgement> judgement_;
+};
+
+void learn_stream_habit(const CallContext& context, const Tensors& results) {
+  if (!has_elements(results)) return;
+  std::optional<bool>& keeps = context.session.habits[context.implementation.id].keeps_to_its_stream;
+  keeps = keeps != false && !context.findings.any_failed();
+}
+
 [[noreturn]] void end_with(const CallContext& context, const std::string& check, const std::string& message) {
   context.findings.fail(check, message);
   throw CaseEnded{};
@@ -100,35 +147,41 @@ bool check_answer(const CallContext& context, Rig& rig, const Answer& answer, Ex
 }  // namespace
 
 std::optional<CheckedCall> check_call(const CallContext& context, Expect expect) {
-  const CheckOptions& options = context.session.options;
   const DType type = context.op().type_parameter(context.call()).value_or(DType::float32);
   if (is_kernel_float(type) && !takes_type(context.implementation, context.bound)) {
     end_with(context, "support",
              fmt::format("the implementation of {} lacks {}", context.implementation.id, name_of(type)));
   }
 
-  CheckedCall checked;
-  std::optional<std::int64_t> launches;
   const AbsentOutputs absent(context);
-  {
-    Rig rig(context.session, context.findings, context.implementation, context.bound);
-    const Trial first = absent.watching() ? Trial{"absent_outputs", "without its optional outputs"}
-                                          : Trial{"crash", "in padded buffers"};
-    if (!check_answer(context, rig, rig.run(first).answer, expect)) return std::nullopt;
-    checked.results = rig.copy_results();
-    if (options.sanitizing) return checked;
+  auto rig = std::make_unique<Rig>(context.session, context.findings, context.implementation, context.bound);
+  const Trial first = absent.watching() ? Trial{"absent_outputs", "without its optional outputs"}
+                                        : Trial{"crash", "in padded buffers"};
+  if (!check_answer(context, *rig, rig->run(first).answer, expect)) return std::nullopt;
+  CheckedCall checked;
+  checked.results = rig->copy_results();
+  if (context.session.options.sanitizing) return checked;
 
-    checked.judgement = judge(context.op(), context.call(), checked.results, options.grade, options.threads);
-    for (const auto& [output, stats] : checked.judgement.outputs) {
-      context.findings.record(values_check("values", output, stats, options.grade));
-    }
-    if (context.session.first_run_only) return checked;
-    check_variations(context, rig, checked.results);
-    launches = rig.count_launches();
+  ValuesCheck values(context, checked);
+  if (context.session.first_run_only) return checked;
+  CallContext meanwhile = context;
+  meanwhile.await_values = [&] { values.await(); };
+  try {
+    check_variations(meanwhile, *rig, checked.results);
+    const std::optional<std::int64_t> launches = rig->count_launches();
+    rig.reset();
+    check_rows_alone(meanwhile, checked.results);
+    absent.record();
+    check_chains(meanwhile, checked.results, launches);
+  } catch (const CaseEnded&) {
+    values.salvage();
+    throw;
+  } catch (const OutOfMemory&) {
+    values.await();  // Wrong values fail the case, which would otherwise be skipped.
+    throw;
   }
-  check_rows_alone(context, checked.results);
-  absent.record();
-  check_chains(context, checked.results, launches);
+  values.await();
+  learn_stream_habit(context, checked.results);
   return checked;
 }
 

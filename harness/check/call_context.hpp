@@ -10,6 +10,8 @@ struct CallContext {
   Findings& findings;
   const ConformanceOperator& implementation;
   const BoundCall& bound;
+  /// Waits until the first run's values are judged and recorded.
+  std::function<void()> await_values = [] {};
 
   bool promises(std::uint32_t promise) const { return (implementation.promises & promise) != 0; }
   const Operator& op() const { return *bound.op; }

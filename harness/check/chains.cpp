@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "harness/check/identity.hpp"
+#include "harness/check/variations.hpp"
 #include "harness/check/whole_program.hpp"
 #include "reference/number_format.hpp"
 
@@ -21,29 +24,82 @@ struct ChainRun {
   std::optional<std::int64_t> launches = 0;
 };
 
-ChainRun run_chain(const CallContext& context, const std::string& check, const Chain& chain,
-                   const Call& call) {
-  Session& session = context.session;
-  ChainRun run{chain.constants};
-  run.scope.insert(call.inputs.begin(), call.inputs.end());
-  session.memory.make_resident(run.scope);
-  for (const Node& node : chain.nodes) {
-    const BoundCall bound = bind_node(node, run.scope);
-    const ConformanceOperator* op = session.implementation.find(node.op);
+/// Runs a chain's nodes, and where it can, waits only once for all of them.
+class ChainRunner {
+ public:
+  ChainRunner(const CallContext& context, const Chain& chain)
+      : session_(context.session), findings_(context.findings), chain_(chain) {}
+
+  ChainRun run(const Call& call) {
+    ChainRun run{chain_.constants};
+    run.scope.insert(call.inputs.begin(), call.inputs.end());
+    session_.memory.make_resident(run.scope);
+    try {
+      for (const Node& node : chain_.nodes) run_node(node, run);
+    } catch (...) {
+      if (!session_.faulted) finish_queued();
+      throw;
+    }
+    finish_queued();
+    return run;
+  }
+
+ private:
+  struct Link {
+    Link(const ChainRunner& runner, const ConformanceOperator& op, BoundCall call)
+        : bound(std::move(call)), rig(runner.session_, runner.findings_, op, bound) {}
+    BoundCall bound;
+    Rig rig;
+  };
+  struct Queued {
+    std::unique_ptr<Link> link;
+    StartedRun run;
+  };
+
+  void run_node(const Node& node, ChainRun& run) {
+    BoundCall bound = bind_node(node, run.scope);
+    const ConformanceOperator* op = session_.implementation.find(node.op);
     if (bound.rejection) {
-      throw std::logic_error(fmt::format("the {} is invalid: {}", check, *bound.rejection));
+      throw std::logic_error(fmt::format("the {} is invalid: {}", chain_.name, *bound.rejection));
     }
     check_addresses(bound);
     if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
-    Rig rig(session, context.findings, *op, bound);
-    const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
+    auto owned = std::make_unique<Link>(*this, *op, std::move(bound));
+    Link& link = *owned;
+    const Trial trial{chain_.name, fmt::format("of {} in the {}", node.op, chain_.name)};
+    Answer answer;
+    if (link.rig.can_queue()) {
+      queued_.push_back({std::move(owned), link.rig.start(trial)});
+      answer = queued_.back().run.outcome.answer;
+    } else {
+      finish_queued();
+      answer = link.rig.run(trial).answer;
+    }
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
-    publish(bound, rig.keep_results(), run.scope);
-    const std::optional<std::int64_t> launches = rig.count_launches();
+    const bool is_new = session_.overlaps_work() && !session_.habits[node.op].keeps_to_its_stream;
+    const Tensors results = is_new ? link.rig.copy_results() : link.rig.keep_results();
+    if (is_new) learn_stream_habit(session_.habits[node.op], link.rig, results);
+    publish(link.bound, results, run.scope);
+    const std::optional<std::int64_t> launches = link.rig.count_launches();
     run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
   }
-  return run;
-}
+
+  /// For an operator that has had no case of its own yet. Those cases report what this finds.
+  static void learn_stream_habit(Habits& habits, Rig& rig, const Tensors& results) {
+    if (!has_elements(results)) return;
+    const Outcome late = rig.run(late_inputs_trial(), results);
+    habits.keeps_to_its_stream = late.answer.ok() && !late.differs;
+  }
+
+  void finish_queued() {
+    for (const Queued& item : std::exchange(queued_, {})) item.link->rig.finish(item.run);
+  }
+
+  Session& session_;
+  Findings& findings_;
+  const Chain& chain_;
+  std::vector<Queued> queued_;
+};
 
 /// `chain`'s results, with the elements that are not to be compared taken from `own`.
 Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
@@ -63,7 +119,6 @@ Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
 
 Identity compare_with_chain(const CallContext& context, const Chain& of_whole, std::size_t which,
                             const Tensors& fused) {
-  const std::string& check = of_whole.name;
   const RowSplit split = context.op().rows(context.call());
   const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(context.call()), 1);
   const bool whole = part_rows >= split.rows;
@@ -72,7 +127,7 @@ Identity compare_with_chain(const CallContext& context, const Chain& of_whole, s
     const std::int64_t rows = std::min(part_rows, split.rows - first);
     const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
     const Chain chain = whole ? of_whole : context.op().chains(call).at(which);
-    const ChainRun run = run_chain(context, check, chain, call);
+    const ChainRun run = ChainRunner(context, chain).run(call);
     const Tensors own = whole ? fused : split.slice(fused, first, rows);
     Identity part = compare_bits(context.session, own, comparable(chain, own, run.scope));
     if (!chain.compared.empty()) part.elements = 0;

@@ -14,7 +14,7 @@ constexpr std::size_t max_idle_bytes_on_a_gpu = std::size_t{16} << 30;
 constexpr std::size_t max_idle_regions = 512;
 constexpr std::size_t upload_piece = std::size_t{1} << 20;
 
-class DeviceBytes final : public ByteSource {
+class DeviceBytes : public ByteSource {
  public:
   DeviceBytes(Runtime& runtime, std::byte* address, std::shared_ptr<const Region> owner,
               std::vector<std::byte> mirror = {})
@@ -25,12 +25,25 @@ class DeviceBytes final : public ByteSource {
     if (mirror_.empty()) return runtime_.download(to, address_ + offset, bytes);
     std::memcpy(to, mirror_.data() + offset, bytes);
   }
+  const std::byte* in_host_memory() const override { return mirror_.empty() ? nullptr : mirror_.data(); }
+
+ protected:
+  Runtime& runtime() const { return runtime_; }
 
  private:
   Runtime& runtime_;
   std::byte* address_;
   std::shared_ptr<const Region> owner_;
   std::vector<std::byte> mirror_;  // Of a small tensor, to save round trips.
+};
+
+class PendingBytes final : public DeviceBytes {
+ public:
+  using DeviceBytes::DeviceBytes;
+  void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
+    runtime().synchronize();
+    DeviceBytes::read(offset, bytes, to);
+  }
 };
 
 }  // namespace
@@ -55,7 +68,7 @@ std::shared_ptr<const Region> DeviceMemory::allocate(std::size_t bytes, Memory m
             idle_bytes_ += returned->bytes;
             delete returned;
             if (idle_bytes_ > max_idle_bytes_on_a_gpu || idle_.size() > max_idle_regions) release_idle();
-            if (idle_bytes_ > max_idle_bytes && runtime_.backend() != "cuda") release_idle();
+            if (idle_bytes_ > max_idle_bytes && !runtime_.runs_by_itself()) release_idle();
           }};
 }
 
@@ -77,8 +90,8 @@ Tensor DeviceMemory::allocate(const TensorSpec& spec) {
 void DeviceMemory::upload(const Tensor& tensor, std::byte* to) {
   const auto piece = static_cast<std::int64_t>(upload_piece / size_of(tensor.dtype));
   parallel_for((tensor.size() + piece - 1) / piece, threads_, [&](std::int64_t i) {
-    const std::vector<std::byte> bytes = tensor.read(i * piece, std::min(piece, tensor.size() - i * piece));
-    runtime_.upload(to + static_cast<std::size_t>(i) * upload_piece, bytes.data(), bytes.size());
+    const Tensor part = tensor.view({std::min(piece, tensor.size() - i * piece)}, i * piece).fetched();
+    runtime_.upload(to + static_cast<std::size_t>(i) * upload_piece, part.host_bytes().data(), part.bytes());
   });
 }
 
@@ -87,7 +100,11 @@ Tensor DeviceMemory::resident(const Tensor& tensor) {
   const auto region = allocate(tensor.bytes(), Memory::device);
   std::vector<std::byte> mirror =
       tensor.bytes() <= upload_piece ? tensor.read(0, tensor.size()) : std::vector<std::byte>();
-  upload(mirror.empty() ? tensor : tensor.with_bytes(mirror), region->base);
+  if (mirror.empty()) {
+    upload(tensor, region->base);
+  } else {
+    runtime_.upload(region->base, mirror.data(), mirror.size());
+  }
   return {tensor.spec(), std::make_shared<DeviceBytes>(runtime_, region->base, region, std::move(mirror)), 0,
           tensor.memory, tensor.addresses};
 }
@@ -95,6 +112,11 @@ Tensor DeviceMemory::resident(const Tensor& tensor) {
 Tensor DeviceMemory::borrowed(const TensorSpec& spec, std::byte* address,
                               std::shared_ptr<const Region> owner) const {
   return {spec, std::make_shared<DeviceBytes>(runtime_, address, std::move(owner))};
+}
+
+Tensor DeviceMemory::pending(const TensorSpec& spec, std::byte* address,
+                             std::shared_ptr<const Region> owner) const {
+  return {spec, std::make_shared<PendingBytes>(runtime_, address, std::move(owner))};
 }
 
 std::byte* DeviceMemory::address_of(const Tensor& tensor) {

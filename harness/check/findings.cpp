@@ -2,7 +2,7 @@
 
 namespace conformance {
 
-void Findings::record(Check check) {
+std::size_t Findings::record_at(std::size_t place, Check check) {
   check.node = node_;
   if (check.status == Status::fail && !check.step) check.step = step_;
   const auto same = std::ranges::find_if(checks_, [&](const Check& other) {
@@ -10,8 +10,11 @@ void Findings::record(Check check) {
     return other.name == check.name && other.node == check.node &&
            (!per_tensor || other.tensor == check.tensor);
   });
-  if (same == checks_.end()) return checks_.push_back(std::move(check));
-  if (same->status == Status::fail || check.status == Status::skip) return;
+  if (same == checks_.end()) {
+    checks_.insert(checks_.begin() + static_cast<std::ptrdiff_t>(place), std::move(check));
+    return place + 1;
+  }
+  if (same->status == Status::fail || check.status == Status::skip) return place;
 
   if (same->status == Status::pass && check.status == Status::pass) {
     if (same->errors && check.errors) {
@@ -28,6 +31,7 @@ void Findings::record(Check check) {
     }
   }
   *same = std::move(check);
+  return place;
 }
 
 }  // namespace conformance

@@ -20,7 +20,9 @@ class Findings {
     step_ = step;
   }
 
-  void record(Check check);
+  void record(Check check) { record_at(checks_.size(), std::move(check)); }
+  /// For a check that was begun when there were `place` others. Returns the place after it.
+  std::size_t record_at(std::size_t place, Check check);
   void pass(const std::string& name, const std::string& message = {}) {
     record({name, Status::pass, message});
   }

@@ -34,10 +34,11 @@ CONFORMANCE_VECTORISED Differences differences_as(const std::byte* a, const std:
 }
 
 Differences differences_in(const Tensor& a, const Tensor& b, std::int64_t first, std::int64_t count) {
-  const std::vector<std::byte> left = a.read(first, count);
-  const std::vector<std::byte> right = b.read(first, count);
+  const Tensor left = a.view({count}, first).fetched();
+  const Tensor right = b.view({count}, first).fetched();
   Differences found = with_word_of(a.dtype, [&](auto infinity) {
-    return differences_as(left.data(), right.data(), static_cast<std::size_t>(count), infinity);
+    return differences_as(left.host_bytes().data(), right.host_bytes().data(),
+                          static_cast<std::size_t>(count), infinity);
   });
   if (found.count > 0) found.first += first;
   return found;

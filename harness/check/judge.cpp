@@ -46,9 +46,7 @@ class Judge {
       throw OutOfMemory(
           fmt::format("a row of {} elements is above the 2^26 that the reference can hold", widest_row_));
     }
-    const bool empty =
-        std::ranges::all_of(observed_, [](const auto& entry) { return entry.second.size() == 0; });
-    const std::int64_t rows = empty ? 0 : split_.rows;
+    const std::int64_t rows = has_elements(observed_) ? split_.rows : 0;
     const std::int64_t shared_out = std::max(rows / threads, 8 * tile_elements / widest_row_);
     const std::int64_t slab_rows =
         std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out), 1);
@@ -102,7 +100,8 @@ class Judge {
         axis == split_.axes.end() ? slab.size() : count * element_count(axis->second.after);
     Digest sum;
     for (std::int64_t start = 0; start < slab.size(); start += run) {
-      sum.bits += digest_of(slab.dtype, slab.read(start, run), split_.locate(name, start, first, count)).bits;
+      const Tensor part = slab.view({run}, start);
+      sum.bits += digest_of(slab.dtype, part.host_bytes(), split_.locate(name, start, first, count)).bits;
     }
     return sum;
   }
@@ -166,11 +165,11 @@ class Judge {
     for (const Expectation& expectation : evaluation.expectations()) {
       const auto found = observed.find(expectation.output);
       if (found == observed.end()) continue;
-      const Tensor& tensor = found->second;
+      const Tensor tensor = found->second.fetched();
       if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
       }
-      tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.read(0, tensor.size()));
+      tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
     }
     for (const auto& [name, expected] : evaluation.exact()) {
       const auto found = observed.find(name);

@@ -65,6 +65,9 @@ struct Session {
 
   Runtime& runtime() const { return *implementation.runtime; }
 
+  /// Whether to save time by overlapping work, at the price of not knowing which run a fault came from.
+  bool overlaps_work() const { return runtime().runs_by_itself() && !locating; }
+
   /// True once for each operator and type, of an implementation that compiles on first use.
   bool may_compile(const std::string& op, std::optional<DType> type) {
     return implementation.compiles && habits[op].types_called.insert(type).second;

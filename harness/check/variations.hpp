@@ -11,6 +11,9 @@ void check_variations(const CallContext& context, Rig& rig, const Tensors& basel
 /// The first, a middle and the last row, each as a call of its own.
 void check_rows_alone(const CallContext& context, const Tensors& baseline);
 
+/// Shows whether a call keeps to its stream.
+Trial late_inputs_trial();
+
 /// Each tensor against a guard page at its end, then at its start.
 std::vector<Trial> guard_trials(const Session& session, const Rig& rig);
 

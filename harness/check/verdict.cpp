@@ -64,16 +64,15 @@ bool is_beyond_usual_tolerance(DType dtype, double actual, double expected) {
   return !std::isfinite(expected) || !(std::fabs(actual - expected) <= 1e-5 + relative * std::fabs(expected));
 }
 
-/// Marks the elements that are not the only value which their bound allows.
+/// Leaves unmarked only elements that are the one value which their bound allows.
 template <std::size_t Size>
 CONFORMANCE_VECTORISED void mark_doubtful(FloatFormat format, BoundRun<const double> bounds,
                                           const std::byte* observed, std::size_t count,
-                                          std::uint32_t* __restrict marks) {
+                                          std::uint8_t* __restrict marks) {
   for (std::size_t i = 0; i < count; ++i) {
     const Bound bound = bounds[static_cast<std::int64_t>(i)];
     const auto bits = static_cast<std::uint32_t>(load_bits(observed, i, Size));
-    marks[i] = (format.encode(bound.low()) ^ bits) | (format.encode(bound.high()) ^ bits) |
-               (bound.radius < infinity ? 0 : 1);
+    marks[i] = format.surely_encodes(bound.low(), bound.high(), bits) ? 0 : 1;
   }
 }
 
@@ -215,7 +214,7 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     std::int64_t position;
   };
   std::vector<Distant> misses;
-  std::vector<std::uint32_t> marks(static_cast<std::size_t>(stats.elements), 1);
+  std::vector<std::uint8_t> marks(static_cast<std::size_t>(stats.elements), 1);
   const BoundRun<const double> bounds{expectation.bounds.value.data(), expectation.bounds.radius.data()};
   if (!expectation.alternative && size_of(dtype) == 2)
     mark_doubtful<2>(format, bounds, observed.data(), marks.size(), marks.data());
@@ -224,9 +223,9 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
   for (Eigen::Index i = 0; i < stats.elements; ++i) {
     // The commonest outcome, with nothing else to note about it.
     if (!result.zeros_pass) {
+      const void* mark = std::memchr(marks.data() + i, 1, marks.size() - static_cast<std::size_t>(i));
       const Eigen::Index next =
-          std::find_if(marks.begin() + i, marks.end(), [](std::uint32_t mark) { return mark != 0; }) -
-          marks.begin();
+          mark != nullptr ? static_cast<const std::uint8_t*>(mark) - marks.data() : stats.elements;
       stats.single_valued += next - i;
       stats.correctly_rounded += next - i;
       if (i = next; i == stats.elements) break;

@@ -1,0 +1,52 @@
+#include "device/cuda/comparisons.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "device/cuda/errors.hpp"
+#include "device/cuda/service_kernels.hpp"
+
+namespace conformance::cuda {
+
+Comparisons::Comparisons() {
+  check(cudaMalloc(reinterpret_cast<void**>(&differences_), capacity * sizeof(*differences_)));
+  check(cudaMallocHost(reinterpret_cast<void**>(&host_differences_), (capacity + 1) * sizeof(*differences_)));
+  check(cudaMemset(differences_, 0xFF, capacity * sizeof(*differences_)));
+  check(cudaDeviceSynchronize());
+  any_difference_ = new (host_differences_ + capacity) bool(false);
+}
+
+std::function<Offsets()> Comparisons::enqueue(std::span<const Span> spans, cudaStream_t stream) {
+  const auto offsets = std::make_shared<Offsets>(spans.size());
+  for (std::size_t first = 0; first == 0 || first < spans.size(); first += capacity) {
+    const std::size_t count = std::min(capacity, spans.size() - first);
+    if (used_ + count > capacity) collect(stream);
+    enqueue_comparisons(spans.subspan(first, count), differences_ + used_, any_difference_, stream);
+    awaited_.push_back({offsets, first, count});
+    used_ += count;
+  }
+  return [this, offsets, stream] {
+    if (std::ranges::count(awaited_, offsets, &Awaited::offsets) > 0) collect(stream);
+    return *offsets;
+  };
+}
+
+void Comparisons::collect(cudaStream_t stream) {
+  check(cudaDeviceSynchronize());
+  if (std::exchange(*any_difference_, false)) {
+    const std::size_t bytes = used_ * sizeof(*differences_);
+    check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream));
+    check(cudaMemsetAsync(differences_, 0xFF, bytes, stream));
+    check(cudaStreamSynchronize(stream));
+    const unsigned long long* found = host_differences_;
+    for (const auto& [offsets, first, count] : awaited_) {
+      for (std::size_t i = first; i < first + count; ++i, ++found) {
+        if (*found != ~0ULL) (*offsets)[i] = *found;
+      }
+    }
+  }
+  awaited_.clear();
+  used_ = 0;
+}
+
+}  // namespace conformance::cuda
