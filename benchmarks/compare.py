@@ -111,6 +111,7 @@ def time_peers(share: int, all_compiled: Any, gpu: Any, results: Any) -> None:
 def compare_kernels(program: Path, folder: Path) -> None:
     import peers
 
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Or each compiler would start a pool of its own.
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager:
         shared = (manager.Barrier(COMPILERS), manager.Lock(), manager.dict())

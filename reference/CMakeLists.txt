@@ -5,8 +5,8 @@ add_library(conformance::reference ALIAS conformance_reference_core)
 target_link_libraries(conformance_reference_core PUBLIC conformance::headers Eigen3::Eigen)
 target_include_directories(conformance_reference_core INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>" $<INSTALL_INTERFACE:include/conformance/internal>)
-# Eigen's allocator otherwise depends on the instruction set that each source is built for.
-target_compile_definitions(conformance_reference_core PUBLIC EIGEN_MAX_ALIGN_BYTES=16 EIGEN_MALLOC_ALREADY_ALIGNED=1)
+# Whole cache lines for the widest vectors, whichever instruction set each source is built for.
+target_compile_definitions(conformance_reference_core PUBLIC EIGEN_MAX_ALIGN_BYTES=64)
 
 file(GLOB sources CONFIGURE_DEPENDS operators/*.cpp)
 # Objects rather than an archive: operators register themselves, so nothing refers to them by name.

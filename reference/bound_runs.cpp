@@ -77,15 +77,32 @@ void computed_sigmoids(const Arithmetic& rules, Run x, BoundRun<double> to, std:
   }
 }
 
+constexpr auto smallest_tabled = std::bit_cast<std::uint64_t>(0x1p-24);
+
+/// Twice the steps of each magnitude above the smallest, and one more if negative. Returns the last place,
+/// which is beyond any table if an element is inexact, too small, or has one of the `dropped` lowest bits.
+CONFORMANCE_VECTORISED std::uint64_t find_places(Run x, int dropped, std::uint64_t* __restrict places,
+                                                 std::int64_t count) {
+  std::int64_t last = 0;
+  std::uint64_t stray_bits = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto bits = std::bit_cast<std::uint64_t>(x.value[i]);
+    places[i] = ((bits << 1) - (smallest_tabled << 1)) >> dropped | bits >> 63;
+    last = std::max(last, static_cast<std::int64_t>(places[i]));
+    stray_bits |= bits << (64 - dropped) | std::bit_cast<std::uint64_t>(x.radius[i]);
+  }
+  return stray_bits != 0 ? ~std::uint64_t{0} : static_cast<std::uint64_t>(last);
+}
+
 /// The sigmoids of a 16-bit type's usual values, which a large tensor holds again and again.
 class SigmoidTable {
  public:
   SigmoidTable(Grade grade, DType storage) : dropped_(storage == DType::float16 ? 42 : 45) {
     const Arithmetic rules(grade, storage);
-    const std::uint64_t magnitudes = (std::bit_cast<std::uint64_t>(32.0) - smallest) >> dropped_;
+    const std::uint64_t magnitudes = (std::bit_cast<std::uint64_t>(32.0) - smallest_tabled) >> dropped_;
     std::vector<double> inputs(2 * magnitudes);
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = std::bit_cast<double>((smallest + (i / 2 << dropped_)) | i << 63);
+      inputs[i] = std::bit_cast<double>((smallest_tabled + (i / 2 << dropped_)) | i << 63);
     const std::vector<double> no_radii(inputs.size());
     std::vector<double> values(inputs.size());
     std::vector<double> radii(inputs.size());
@@ -105,23 +122,17 @@ class SigmoidTable {
     return *entry.table;
   }
 
-  /// Returns how many of the first elements it had.
-  std::int64_t look_up(Run x, BoundRun<double> to, std::int64_t count) const {
-    const int dropped = dropped_;
-    const std::span<const Bound> bounds = bounds_;
-    for (std::int64_t i = 0; i < count; ++i) {
-      const auto bits = std::bit_cast<std::uint64_t>(x.value[i]);
-      // Any bit that the type lacks comes round to the top, and puts the place out of range.
-      const std::uint64_t place = std::rotr((bits << 1) - (smallest << 1), dropped) | bits >> 63;
-      if (place >= bounds.size() || (bits >> (dropped - 1) & 1) != 0 || x.radius[i] != 0) return i;
-      to.set(i, bounds[place]);
-    }
-    return count;
+  /// Returns false, having done nothing, unless it has them all.
+  bool look_up(Run x, BoundRun<double> to, std::int64_t count) const {
+    alignas(64) std::uint64_t places[Arithmetic::longest_run];
+    if (find_places(x, dropped_, places, count) >= bounds_.size()) return false;
+    const Bound* const bounds = bounds_.data();
+#pragma GCC unroll 4
+    for (std::int64_t i = 0; i < count; ++i) to.set(i, bounds[places[i]]);
+    return true;
   }
 
  private:
-  static constexpr std::uint64_t smallest = std::bit_cast<std::uint64_t>(0x1p-20);
-
   int dropped_;
   std::vector<Bound> bounds_;
 };
@@ -150,9 +161,8 @@ void Arithmetic::product(std::span<const Run> factors, BoundRun<double> to, std:
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {
   const bool narrow = storage_ == DType::float16 || storage_ == DType::bfloat16;
   // The overflow limit, the one rule that the table does not know, is far above its inputs.
-  const std::int64_t known = narrow ? SigmoidTable::of(grade_, storage_).look_up(x, to, count) : 0;
-  computed_sigmoids(*this, {x.value + known, x.radius + known}, {to.value + known, to.radius + known},
-                    count - known);
+  if (!narrow || !SigmoidTable::of(grade_, storage_).look_up(x, to, count))
+    computed_sigmoids(*this, x, to, count);
 }
 
 }  // namespace conformance

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <stdexcept>
 
 #include "reference/vectorised.hpp"
@@ -92,27 +93,24 @@ struct Totals {
   double magnitudes;
 };
 
-// In eight lanes whatever the instructions, so that every processor gives the same bits.
+// In four lanes whatever the instructions, so that every processor gives the same bits.
 CONFORMANCE_VECTORISED Totals totals_of(BoundRun<const double> terms, Eigen::Index count) {
-  constexpr int lanes = 8;
-  std::array<double, lanes> values{};
-  values.fill(-0.0);  // Which leaves any term as it is, where 0 would turn -0 into 0.
-  std::array<double, lanes> radii{};
-  std::array<double, lanes> magnitudes{};
-  const auto add = [&](int lane, Eigen::Index i) {
-    values[lane] += terms.value[i];
-    radii[lane] += terms.radius[i];
-    magnitudes[lane] += std::fabs(terms.value[i]);
-  };
+  using Lanes = double __attribute__((vector_size(32)));
+  Lanes values{-0.0, -0.0, -0.0, -0.0};  // Which leaves any term as it is, where 0 would turn -0 into 0.
+  Lanes radii{};
+  Lanes magnitudes{};
   Eigen::Index first = 0;
-  for (; first + lanes <= count; first += lanes) {
-#pragma GCC unroll 8
-    for (int lane = 0; lane < lanes; ++lane) add(lane, first + lane);
+  for (; first + 4 <= count; first += 4) {
+    Lanes value;
+    Lanes radius;
+    std::memcpy(&value, terms.value + first, sizeof(Lanes));
+    std::memcpy(&radius, terms.radius + first, sizeof(Lanes));
+    values += value;
+    radii += radius;
+    magnitudes += value < 0 ? -value : value;
   }
-  Totals totals{-0.0, 0, 0};
-  for (int lane = 0; lane < lanes; ++lane) {
-    totals = {totals.values + values[lane], totals.radii + radii[lane], totals.magnitudes + magnitudes[lane]};
-  }
+  const auto sum = [](const Lanes& x) { return (x[0] + x[1]) + (x[2] + x[3]); };
+  Totals totals{sum(values), sum(radii), sum(magnitudes)};
   for (; first < count; ++first) {
     totals = {totals.values + terms.value[first], totals.radii + terms.radius[first],
               totals.magnitudes + std::fabs(terms.value[first])};
