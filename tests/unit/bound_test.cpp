@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "reference/number_format.hpp"
 #include "reference/operators/moe_routing.hpp"
 
 namespace conformance {
@@ -211,6 +212,27 @@ TEST(Bound, VectorisedRunsAgreeWithSingleNumbers) {
     for (Eigen::Index i = 0; i < whole.size(); ++i) {
       expect_same(products[i], rules.product(std::array{whole[i], row[i % 600], column[i / 600]}));
       expect_same(sigmoids[i], rules.sigmoid(whole[i]));
+    }
+  }
+}
+
+TEST(Bound, TabledSigmoidsAreTheComputedOnes) {
+  for (const DType storage : {DType::float16, DType::bfloat16}) {
+    for (const Grade grade : {Grade::strict, Grade::standard, Grade::storage}) {
+      const Arithmetic rules(grade, storage);
+      for (std::uint32_t bits = 0; bits <= 0xFFFF; ++bits) {
+        const double x = FloatFormat(storage).decode(bits);
+        // The last two must not be taken for the first.
+        for (const Bound input : {Bound{x, 0}, {x * (1 + 0x1p-11), 0}, {x, std::fabs(x) * 0x1p-20}}) {
+          if (!std::isfinite(x)) continue;
+          const Bound found = sigmoid(Bounded(rules, input))[0];
+          const Bound computed = rules.sigmoid(input);
+          ASSERT_TRUE(found.radius == computed.radius ||
+                      std::fabs(found.radius - computed.radius) <= 0x1p-46 * computed.radius)
+              << x;
+          ASSERT_NEAR(found.value, computed.value, 0x1p-46 * computed.value) << x;
+        }
+      }
     }
   }
 }

@@ -44,6 +44,33 @@ TEST(NumberFormat, RoundsLikeMpfr) {
   }
 }
 
+TEST(NumberFormat, TheQuickTestOfRoundingNeverSaysYesWrongly) {
+  std::mt19937_64 random(4);
+  for (const DType dtype : kernel_floats) {
+    const FloatFormat format(dtype);
+    int sure = 0;
+    for (std::uint32_t upper = 0; upper <= 0xFFFF; ++upper) {
+      const std::uint32_t lower = std::array{0U, 1U, 0xFFFFU}[random() % 3];
+      const std::uint32_t bits = dtype == DType::float32 ? upper << 16 | lower : upper;
+      const double x = format.decode(bits);
+      std::vector<double> ends{
+          x, -x, 0.0, -0.0, infinity, -infinity, std::nan(""), 2 * x, x * (1 + format.unit_roundoff() / 2)};
+      for (const double tie : {(x + format.decode(bits - 1)) / 2, (x + format.decode(bits + 1)) / 2}) {
+        ends.insert(ends.end(), {tie, std::nextafter(tie, infinity), std::nextafter(tie, -infinity)});
+      }
+      for (const double end : ends) {
+        for (const auto& [low, high] : {std::pair{x, end}, {end, x}, {end, end}}) {
+          if (!format.surely_encodes(low, high, bits)) continue;
+          ++sure;
+          ASSERT_TRUE(format.encode(low) == bits && format.encode(high) == bits && std::isfinite(end))
+              << bits << " " << end;
+        }
+      }
+    }
+    EXPECT_GT(sure, 600000);
+  }
+}
+
 TEST(NumberFormat, Every16BitPatternSurvives) {
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     const FloatFormat format(dtype);
