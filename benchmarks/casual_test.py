@@ -1,4 +1,4 @@
-"""The test that one would write without this project: random inputs, float64 on the CPU, one GPU run, assert_close.
+"""The test that one would otherwise write: random inputs, float64 on the CPU, one GPU run, assert_close.
 
 Prints the seconds that each of REPEATS tests of ROWS x 128 took on average, imports and a first call aside.
 """

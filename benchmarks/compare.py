@@ -67,13 +67,12 @@ def compare_harness(program: Path, folder: Path) -> None:
     print("A bfloat16 gated norm, without either side's start-up")
     (large, memory), (casual, casual_memory) = check(1 << 20, 1), script(1 << 20, 1)
     print(
-        f"  2^20 x 128: {large:.3f} s in {memory:.0f} MiB; the script {casual:.2f} s in {casual_memory:.0f} MiB"
+        f"  2^20 x 128: {large:.3f} s, {memory:.0f} MiB; the script {casual:.2f} s, {casual_memory:.0f} MiB"
     )
     print(f"    times faster: {verdict(casual / large, 20, at_least=True)}; GiB: {verdict(memory / 1024, 1)}")
     larger, memory = check(10 << 20, 1)
-    print(
-        f"  ten times the rows: {larger:.2f} s in {memory:.0f} MiB\n    times as long: {verdict(larger / large, 11)}"
-    )
+    print(f"  ten times the rows: {larger:.2f} s, {memory:.0f} MiB")
+    print(f"    times as long: {verdict(larger / large, 11)}")
     (small, _), (casual, _) = check(128, 2000), script(128, 2000)
     print(f"  128 x 128, 2000 times: {small * 1e3:.2f} ms each; the script {casual * 1e3:.2f} ms")
     print(f"    share of the script's time: {verdict(small / casual, 0.5)}")
@@ -89,11 +88,12 @@ def compare_harness(program: Path, folder: Path) -> None:
 def time_peers(share: int, all_compiled: Any, gpu: Any, results: Any) -> None:
     """Processes compile side by side, and then time one after another."""
     import peers
+    import torch
 
     try:
         for work in peers.WORKS[share::COMPILERS]:
             peers.Graph(work, compiled=not work.eager_only)
-            peers.torch.cuda.empty_cache()
+            torch.cuda.empty_cache()
         all_compiled.wait()
     except BaseException:
         all_compiled.abort()
@@ -104,7 +104,7 @@ def time_peers(share: int, all_compiled: Any, gpu: Any, results: Any) -> None:
             results[work.op, work.size] = [
                 peers.Graph(work, compiled).seconds_per_call() for compiled in ways
             ]
-        peers.torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
     all_compiled.wait()
 
 
@@ -117,6 +117,8 @@ def compare_kernels(program: Path, folder: Path) -> None:
         shared = (manager.Barrier(COMPILERS), manager.Lock(), manager.dict())
         with context.Pool(COMPILERS) as pool:
             pool.starmap(time_peers, [(share, *shared) for share in range(COMPILERS)], chunksize=1)
+            pool.close()
+            pool.join()
         times = dict(shared[2])
 
     cases = []
@@ -135,9 +137,7 @@ def compare_kernels(program: Path, folder: Path) -> None:
             }
         )
     output = measure(program, "--bench", write_cases(folder, cases))[0]
-    print(
-        f"\n{'microseconds for one call':32}{'built-in':>9}{'eager':>9}{'compiled':>9}  built-in over the last"
-    )
+    print(f"\n{'microseconds for one call':32}{'built-in':>9}{'eager':>9}{'compiled':>9}  first over last")
     for work, total in zip(
         peers.WORKS, re.findall(r"^  kernels +([\d.]+) us", output, re.MULTILINE), strict=True
     ):

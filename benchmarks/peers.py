@@ -25,7 +25,7 @@ class Work:
     # Further members of the case, and inputs that only the contract has.
     case: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Any] = field(default_factory=dict)
-    # The most that the built-in kernel may take, as a multiple of the compiled function or, if `eager_only`, the eager one.
+    # The most that the built-in kernel may take, as a multiple of the last time that is measured.
     limit: float | None = 1.03
     eager_only: bool = False
 

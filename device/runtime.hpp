@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,6 +14,8 @@
 #include <vector>
 
 #include <conformance/memory_kind.hpp>
+
+#include "device/random_fill.hpp"
 
 namespace conformance {
 
@@ -34,6 +37,11 @@ struct Span {
 
 /// For each span of a comparison, the offset of the first byte that is not as expected.
 using Offsets = std::vector<std::optional<std::size_t>>;
+
+struct Differences {
+  std::int64_t count = 0;
+  std::int64_t first = std::numeric_limits<std::int64_t>::max();
+};
 
 struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -99,6 +107,17 @@ class Runtime {
   /// comparisons.
   virtual std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) = 0;
   Offsets compare(std::span<const Span> spans) { return enqueue_comparison(spans)(); }
+
+  // Work that the host does if the backend declines it. Both wait for the stream.
+  virtual bool fill_at_random(std::byte* /*to*/, std::int64_t /*count*/, const RandomFill& /*fill*/,
+                              std::uint64_t /*key*/) {
+    return false;
+  }
+  /// The elements whose bits differ, unless both are NaN.
+  virtual std::optional<Differences> count_differences(const std::byte* /*a*/, const std::byte* /*b*/,
+                                                       DType /*dtype*/, std::int64_t /*count*/) {
+    return std::nullopt;
+  }
 
   /// Never the default stream, and not ordered against it.
   virtual void* stream() = 0;

@@ -11,6 +11,7 @@ namespace conformance::cuda {
 Comparisons::Comparisons() {
   check(cudaMalloc(reinterpret_cast<void**>(&differences_), capacity * sizeof(*differences_)));
   check(cudaMallocHost(reinterpret_cast<void**>(&host_differences_), (capacity + 1) * sizeof(*differences_)));
+  check(cudaMalloc(reinterpret_cast<void**>(&counted_), sizeof(Differences)));
   check(cudaMemset(differences_, 0xFF, capacity * sizeof(*differences_)));
   check(cudaDeviceSynchronize());
   any_difference_ = new (host_differences_ + capacity) bool(false);
@@ -29,6 +30,16 @@ std::function<Offsets()> Comparisons::enqueue(std::span<const Span> spans, cudaS
     if (std::ranges::count(awaited_, offsets, &Awaited::offsets) > 0) collect(stream);
     return *offsets;
   };
+}
+
+Differences Comparisons::count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t elements,
+                               cudaStream_t stream) {
+  Differences found;
+  check(cudaMemcpyAsync(counted_, &found, sizeof(found), cudaMemcpyHostToDevice, stream));
+  enqueue_difference_count(a, b, dtype, elements, counted_, stream);
+  check(cudaMemcpyAsync(&found, counted_, sizeof(found), cudaMemcpyDeviceToHost, stream));
+  check(cudaStreamSynchronize(stream));
+  return found;
 }
 
 void Comparisons::collect(cudaStream_t stream) {

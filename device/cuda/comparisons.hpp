@@ -11,6 +11,8 @@ class Comparisons {
  public:
   Comparisons();
   std::function<Offsets()> enqueue(std::span<const Span> spans, cudaStream_t stream);
+  Differences count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t elements,
+                    cudaStream_t stream);
 
  private:
   /// The answers that one comparison still awaits. They follow those of the one before it.
@@ -27,6 +29,7 @@ class Comparisons {
   std::size_t used_ = 0;
   unsigned long long* differences_ = nullptr;
   unsigned long long* host_differences_ = nullptr;
+  Differences* counted_ = nullptr;
   bool* any_difference_ = nullptr;  ///< Written by the device. It spares most comparisons a copy.
 };
 

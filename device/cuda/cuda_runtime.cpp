@@ -142,6 +142,18 @@ class CudaRuntime final : public TimedRuntime {
     return comparisons_.enqueue(spans, stream_);
   }
 
+  bool fill_at_random(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key) override {
+    enqueue_random_fill(to, count, fill, key, stream_);
+    check(cudaStreamSynchronize(stream_));
+    return true;
+  }
+
+  std::optional<Differences> count_differences(const std::byte* a, const std::byte* b, DType dtype,
+                                               std::int64_t count) override {
+    return is_kernel_float(dtype) ? std::optional(comparisons_.count(a, b, dtype, count, stream_))
+                                  : std::nullopt;
+  }
+
   void* stream() override { return stream_; }
   void synchronize() override { check(cudaDeviceSynchronize()); }
 

@@ -81,6 +81,41 @@ void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) 
   }
 }
 
+constexpr unsigned sweeping_blocks = 2048;
+
+LaunchShape sweep_of(std::int64_t count, void* stream) {
+  return {.grid = static_cast<unsigned>(std::min<std::int64_t>(count / threads + 1, sweeping_blocks)),
+          .block = threads,
+          .stream = stream};
+}
+
+__global__ void random_fill_kernel(std::byte* to, std::int64_t count, RandomFill fill, std::uint64_t key) {
+  for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < count;
+       i += std::int64_t{gridDim.x} * threads) {
+    const double x = fill.is_normal ? fill.number<true>(key, i) : fill.number<false>(key, i);
+    if (fill.dtype == DType::float32) reinterpret_cast<float*>(to)[i] = __double2float_rn(x);
+    if (fill.dtype == DType::float16) reinterpret_cast<__half*>(to)[i] = __double2half(x);
+    if (fill.dtype == DType::bfloat16) reinterpret_cast<__nv_bfloat16*>(to)[i] = __double2bfloat16(x);
+  }
+}
+
+/// Magnitudes above `infinity` are NaN.
+template <class Word>
+__global__ void difference_count_kernel(const Word* a, const Word* b, std::int64_t count, Word infinity,
+                                        Differences* found) {
+  constexpr Word magnitude = static_cast<Word>(~Word{0}) >> 1;
+  unsigned long long differing = 0;
+  long long first = count;
+  for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < count;
+       i += std::int64_t{gridDim.x} * threads) {
+    if (a[i] == b[i] || ((a[i] & magnitude) > infinity && (b[i] & magnitude) > infinity)) continue;
+    if (differing++ == 0) first = i;
+  }
+  if (differing == 0) return;
+  atomicAdd(reinterpret_cast<unsigned long long*>(&found->count), differing);
+  atomicMin(reinterpret_cast<long long*>(&found->first), first);
+}
+
 using Vector = Pack<std::uint32_t, 4>;
 
 template <int Depth>
@@ -114,6 +149,21 @@ void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_
   in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
     launch(compare_kernel, shape, batch, first_differences + first, any_difference);
   });
+}
+
+void enqueue_random_fill(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key,
+                         void* stream) {
+  launch(random_fill_kernel, sweep_of(count, stream), to, count, fill, key);
+}
+
+void enqueue_difference_count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t count,
+                              Differences* found, void* stream) {
+  const auto as = [&]<class Word>(Word infinity) {
+    launch(difference_count_kernel<Word>, sweep_of(count, stream), reinterpret_cast<const Word*>(a),
+           reinterpret_cast<const Word*>(b), count, infinity, found);
+  };
+  if (dtype == DType::float32) return as(std::uint32_t{0x7F800000});
+  as(static_cast<std::uint16_t>(dtype == DType::float16 ? 0x7C00 : 0x7F80));
 }
 
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream) {

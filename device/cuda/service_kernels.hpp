@@ -1,4 +1,4 @@
-// The kernels that the CUDA runtime itself runs: batched writes and comparisons, and the benchmark's
+// The kernels that the CUDA runtime itself runs: batched writes and comparisons, fills, and the benchmark's
 // yardsticks.
 #pragma once
 
@@ -12,6 +12,12 @@ void enqueue_writes(std::span<const Span> spans, void* stream);
 /// Lowers `first_differences[i]` to the offset of the first unexpected byte of `spans[i]`.
 void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
                          bool* any_difference, void* stream);
+
+/// Both are for the three kernel float types.
+void enqueue_random_fill(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key,
+                         void* stream);
+void enqueue_difference_count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t count,
+                              Differences* found, void* stream);
 
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream);
 void enqueue_empty(bool early_start, void* stream);

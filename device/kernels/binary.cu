@@ -6,13 +6,23 @@
 namespace conformance::inline CONFORMANCE_BUILD {
 namespace {
 
-template <class T, bool Multiply>
+/// An operand that is not broadcast. It keeps the parameters and the code short, which is what a small call's
+/// time depends on.
+struct Whole {
+  __device__ __forceinline__ static std::int64_t locate(std::int64_t index) { return index; }
+  template <int Width, class T>
+  __device__ __forceinline__ static Pack<T, Width> load(const T* first) {
+    return load_pack<Width>(first);
+  }
+};
+
+template <class T, bool Multiply, class Layout>
 struct Binary {
   const T* a;
   const T* b;
   T* c;
-  Broadcast a_layout;
-  Broadcast b_layout;
+  Layout a_layout;
+  Layout b_layout;
 
   template <int Width>
   struct Operands {
@@ -24,7 +34,7 @@ struct Binary {
     const T* left = a + a_layout.locate(index);
     const T* right = b + b_layout.locate(index);
     await_predecessor(left, right);
-    return {a_layout.load<Width>(left), b_layout.load<Width>(right)};
+    return {a_layout.template load<Width>(left), b_layout.template load<Width>(right)};
   }
 
   template <int Width>
@@ -55,10 +65,13 @@ void run(const CallView& call) {
   const Broadcast b_layout(b.shape(), c.shape());
 
   dispatch_float(a.dtype(), [&]<class T>(T) {
-    const Binary<T, Multiply> body{a.data<T>(), b.data<T>(), c.data<T>(), a_layout, b_layout};
-    const bool vectorisable = a_layout.keeps_runs_of(vector_width) && b_layout.keeps_runs_of(vector_width) &&
-                              vector_aligned(body.a, body.b, body.c);
-    launch_elementwise(body, c.size(), vectorisable, call.stream());
+    const auto launch_with = [&]<class Layout>(const Layout& left, const Layout& right, bool keeps_runs) {
+      const Binary<T, Multiply, Layout> body{a.data<T>(), b.data<T>(), c.data<T>(), left, right};
+      launch_elementwise(body, c.size(), keeps_runs && vector_aligned(body.a, body.b, body.c), call.stream());
+    };
+    if (a.size() == c.size() && b.size() == c.size()) return launch_with(Whole{}, Whole{}, true);
+    launch_with(a_layout, b_layout,
+                a_layout.keeps_runs_of(vector_width) && b_layout.keeps_runs_of(vector_width));
   });
 }
 

@@ -8,8 +8,7 @@
 
 namespace conformance::inline CONFORMANCE_BUILD {
 
-inline constexpr int elementwise_threads = 256;
-inline constexpr int elementwise_depth = 2;
+inline constexpr int elementwise_threads = 128;
 /// The gate contracts' limit on elements.
 inline constexpr std::int64_t elementwise_limit = 256 * int32_limit;
 
@@ -35,17 +34,15 @@ __global__ void __launch_bounds__(elementwise_threads)
 }
 
 /// Runs `body.finish(index, body.load<Width>(index))` over `count` elements, in packs if `vectorisable`.
-template <class Body>
+template <int Width = vector_width, int Depth = 2, class Body>
 void launch_elementwise(const Body& body, std::int64_t count, bool vectorisable, void* stream) {
-  // A small tensor finishes sooner with one element per thread than with a few busy threads.
-  constexpr std::int64_t smallest_vectorised = 2048;
-  const bool vectorise = vectorisable && count >= smallest_vectorised;
-  const unsigned threads = count >= smallest_vectorised ? elementwise_threads : 32;
-  const std::int64_t per_block = std::int64_t{threads} * (vectorise ? vector_width * elementwise_depth : 1);
+  // A small tensor finishes sooner on many multiprocessors, and a tiny one with one element per thread.
+  const bool vectorise = vectorisable && count >= 2048;
+  const unsigned threads = count < 2048 ? 32 : vectorise && count < 1 << 20 ? 64 : elementwise_threads;
+  const std::int64_t per_block = std::int64_t{threads} * (vectorise ? Width * Depth : 1);
   for (std::int64_t first = 0; first < count; first += per_block * int32_limit) {
     const auto blocks = static_cast<unsigned>(std::min(ceil_div(count - first, per_block), int32_limit));
-    launch(vectorise ? elementwise_kernel<vector_width, elementwise_depth, Body>
-                     : elementwise_kernel<1, 1, Body>,
+    launch(vectorise ? elementwise_kernel<Width, Depth, Body> : elementwise_kernel<1, 1, Body>,
            {.grid = blocks, .block = threads, .stream = stream, .early_start = true}, body, first, count);
   }
 }

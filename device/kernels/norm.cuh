@@ -166,8 +166,9 @@ __global__ void few_norm_kernel(NormProblem<T> problem, int lanes) {
 inline constexpr int wide_norm_held_chunks = 2;
 inline constexpr int wide_norm_max_threads = 1024;
 
-/// One block per group. Up to 16,384 elements stay in registers; the rest are read twice.
-template <class T, NormGate Gate, bool Vector>
+/// One block per group. Up to 16,384 elements stay in registers; the rest are read twice. `Fits` says
+/// that there is no rest, which without a gate saves enough registers to fill a multiprocessor.
+template <class T, NormGate Gate, bool Vector, bool Fits = false>
 __global__ void __launch_bounds__(wide_norm_max_threads)
     wide_norm_kernel(NormProblem<T> problem, std::int64_t first_group) {
   CONFORMANCE_SHARED(float, warp_sums, 32);
@@ -185,7 +186,7 @@ __global__ void __launch_bounds__(wide_norm_max_threads)
   float sum = 0.0F;
   CONFORMANCE_UNROLL
   for (int k = 0; k < wide_norm_held_chunks; ++k) sum = held[k].add_squares(sum);
-  for (std::int64_t column = first_unheld; column < problem.width; column += stride) {
+  for (std::int64_t column = first_unheld; !Fits && column < problem.width; column += stride) {
     NormChunk<T, NormGate::none, Vector> chunk;
     chunk.load(problem, base + column, problem.width - column);
     sum = chunk.add_squares(sum);
@@ -203,7 +204,7 @@ __global__ void __launch_bounds__(wide_norm_max_threads)
     held[k].finish(held[k].read(problem.scale + first + k * stride), problem.y + base + first + k * stride,
                    factor);
   }
-  for (std::int64_t column = first_unheld; column < problem.width; column += stride) {
+  for (std::int64_t column = first_unheld; !Fits && column < problem.width; column += stride) {
     NormChunk<T, Gate, Vector> chunk;
     chunk.load(problem, base + column, problem.width - column);
     chunk.finish(chunk.read(problem.scale + column), problem.y + base + column, factor);
@@ -244,8 +245,12 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
                     : narrow_norm_kernel<T, Gate, false, 1>,
              shape, problem, first, lane_bits);
     } else {
-      launch(vector ? wide_norm_kernel<T, Gate, true> : wide_norm_kernel<T, Gate, false>, shape, problem,
-             first);
+      const bool fits = chunks <= threads * wide_norm_held_chunks;
+      launch(vector && fits ? wide_norm_kernel < T, Gate, true,
+             Gate == NormGate::none >
+         : vector ? wide_norm_kernel<T, Gate, true>
+                  : wide_norm_kernel<T, Gate, false>,
+             shape, problem, first);
     }
   }
 }

@@ -36,7 +36,10 @@ struct Unary {
 template <Function F, class From, class To>
 void launch_unary(const TensorView& input, const TensorView& output, void* stream) {
   const Unary<F, From, To> body{input.data<From>(), output.data<To>()};
-  launch_elementwise(body, input.size(), vector_aligned(body.input, body.output), stream);
+  // By measurement. Two stores from one thread would each fill only half of the sectors that they touch.
+  constexpr int width = sizeof(To) == 4 || F == Function::sigmoid ? 4 : 8;
+  constexpr int depth = sizeof(To) == 2 && F == Function::sigmoid ? 4 : 2;
+  launch_elementwise<width, depth>(body, input.size(), vector_aligned(body.input, body.output), stream);
 }
 
 template <Function F>

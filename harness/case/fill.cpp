@@ -12,34 +12,28 @@
 namespace conformance {
 namespace {
 
-/// Element `index` of the SplitMix64 sequence that starts at `key`.
-std::uint64_t random_bits(std::uint64_t key, std::uint64_t index) {
-  std::uint64_t x = key + (index + 1) * 0x9E3779B97F4A7C15;
-  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-  x = (x ^ x >> 27) * 0x94D049BB133111EB;
-  return x ^ x >> 31;
-}
-
-double unit_interval(std::uint64_t bits) {
-  return static_cast<double>(static_cast<std::int64_t>(bits >> 11)) * 0x1p-53;
-}
-
-// Twelve uniform numbers add up to variance 1, and need no logarithm.
-double standard_normal(std::uint64_t key, std::uint64_t index) {
-  const auto quarters = [](std::uint64_t bits) {
-    return (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48);
-  };
-  const std::uint64_t total = quarters(random_bits(key, index * 3)) +
-                              quarters(random_bits(key, index * 3 + 1)) +
-                              quarters(random_bits(key, index * 3 + 2));
-  return static_cast<double>(static_cast<std::int32_t>(total + 6)) * 0x1p-16 - 6;
-}
-
 template <class Element>
 CONFORMANCE_VECTORISED void encode_each(Element element, FloatFormat format, std::uint64_t key,
                                         std::uint64_t first, std::span<std::uint64_t> bits) {
   for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = format.encode(element(key, first + i));
 }
+
+template <bool Normal>
+auto numbers_of(const RandomFill& fill) {
+  return [fill](std::uint64_t key, std::uint64_t index) { return fill.number<Normal>(key, index); };
+}
+
+/// A Fill that can be recognised again.
+struct PlainRandom {
+  RandomFill fill;
+
+  void operator()(std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) const {
+    const FloatFormat format(fill.dtype);
+    if (fill.is_normal)
+      return encode_each(numbers_of<true>(fill), format, key, static_cast<std::uint64_t>(first), bits);
+    encode_each(numbers_of<false>(fill), format, key, static_cast<std::uint64_t>(first), bits);
+  }
+};
 
 /// The options that every kind of fill shares.
 class FillReader {
@@ -108,9 +102,16 @@ class FillReader {
     return fill_from(repeated(element));
   }
 
+  bool is_plain() const { return every_ == 1 && period_ == 0 && exponents_ == 0 && is_kernel_float(dtype_); }
+
+  Fill random(const RandomFill& fill) const {
+    if (is_plain()) return PlainRandom{fill};
+    return fill.is_normal ? of_reals(numbers_of<true>(fill)) : of_reals(numbers_of<false>(fill));
+  }
+
   template <class Element>
   Fill of_reals(const Element& element) const {
-    if (every_ == 1 && period_ == 0 && exponents_ == 0 && is_kernel_float(dtype_)) {
+    if (is_plain()) {
       return [element, format = FloatFormat(dtype_)](std::uint64_t key, std::int64_t first,
                                                      std::span<std::uint64_t> bits) {
         encode_each(element, format, key, static_cast<std::uint64_t>(first), bits);
@@ -228,15 +229,10 @@ class FillReader {
     }
     if (kind == "normal") {
       if (b < 0) second.fail("normal takes [mean, deviation] with a deviation of 0 or more");
-      return of_reals(
-          [=](std::uint64_t key, std::uint64_t index) { return a + b * standard_normal(key, index); });
+      return random({dtype_, true, a, b});
     }
     if (a > b) first.fail(kind + " takes [low, high] with low <= high");
-    if (kind == "uniform") {
-      return of_reals([=](std::uint64_t key, std::uint64_t index) {
-        return a + (b - a) * unit_interval(random_bits(key, index));
-      });
-    }
+    if (kind == "uniform") return random({dtype_, false, a, b - a});
     if (a <= 0) first.fail("log_uniform takes positive magnitudes; \"sign\" gives them a sign");
     return log_uniform(a, b);
   }
@@ -275,6 +271,11 @@ std::uint64_t fill_key(std::uint64_t parent, std::string_view name) {
   std::uint64_t key = random_bits(parent, name.size());
   for (const char c : name) key = random_bits(key, static_cast<unsigned char>(c));
   return key;
+}
+
+const RandomFill* as_random_fill(const Fill& fill) {
+  const auto* plain = fill.target<PlainRandom>();
+  return plain != nullptr ? &plain->fill : nullptr;
 }
 
 const std::vector<std::string>& fill_keys() {

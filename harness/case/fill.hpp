@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "device/random_fill.hpp"
 #include "harness/case/json.hpp"
 #include "reference/tensor.hpp"
 
@@ -23,6 +24,9 @@ Fill fill_from(const Element& element) {
     for (std::uint64_t& item : bits) item = element(key, static_cast<std::uint64_t>(first++));
   };
 }
+
+/// Null unless it is a uniform or normal fill with no options.
+const RandomFill* as_random_fill(const Fill& fill);
 
 std::uint64_t fill_key(std::uint64_t parent, std::string_view name);
 

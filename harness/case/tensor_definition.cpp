@@ -35,7 +35,7 @@ class GeneratedBytes final : public ByteSource {
     for (std::size_t k = 0; k < patches_.size(); ++k) {
       const Patch& patch = patches_[k];
       const std::int64_t last = std::min(end, patch.first + patch.count);
-      const std::uint64_t key = fill_key(key_ + k, "");
+      const std::uint64_t key = key_of(k);
       for (std::int64_t first = std::max(begin, patch.first); first < last; first += std::ssize(bits)) {
         const auto count = static_cast<std::size_t>(std::min<std::int64_t>(std::ssize(bits), last - first));
         patch.fill(key, first - patch.first, std::span(bits).first(count));
@@ -44,7 +44,14 @@ class GeneratedBytes final : public ByteSource {
     }
   }
 
+  std::optional<RandomRecipe> recipe() const {
+    const RandomFill* fill = patches_.size() == 1 ? as_random_fill(patches_[0].fill) : nullptr;
+    return fill != nullptr ? std::optional(RandomRecipe{*fill, key_of(0)}) : std::nullopt;
+  }
+
  private:
+  std::uint64_t key_of(std::size_t patch) const { return fill_key(key_ + patch, ""); }
+
   std::vector<Patch> patches_;
   std::size_t size_;
   std::uint64_t key_;
@@ -152,6 +159,12 @@ Tensor TensorDefinition::generate(std::uint64_t case_key) const {
                 memory};
   for (const Patch& patch : patches) apply_addresses(patch, tensor.addresses);
   return tensor;
+}
+
+std::optional<RandomRecipe> recipe_of(const Tensor& tensor) {
+  const auto* generated = dynamic_cast<const GeneratedBytes*>(tensor.source.get());
+  const std::optional<RandomRecipe> recipe = generated != nullptr ? generated->recipe() : std::nullopt;
+  return recipe && tensor.offset == 0 && tensor.dtype == recipe->fill.dtype ? recipe : std::nullopt;
 }
 
 Tensor TensorDefinition::edited(Tensor current, std::int64_t step, std::uint64_t case_key) const {

@@ -36,6 +36,13 @@ struct TensorDefinition {
   Tensor edited(Tensor current, std::int64_t step, std::uint64_t case_key) const;
 };
 
+struct RandomRecipe {
+  RandomFill fill;
+  std::uint64_t key;
+};
+/// Of a generated tensor that is one random fill and nothing else.
+std::optional<RandomRecipe> recipe_of(const Tensor& tensor);
+
 DType parse_dtype(const Json& dtype);
 Shape parse_shape(const Json& shape);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "harness/case/tensor_definition.hpp"
 #include "harness/parallel.hpp"
 
 namespace conformance {
@@ -88,6 +89,8 @@ Tensor DeviceMemory::allocate(const TensorSpec& spec) {
 }
 
 void DeviceMemory::upload(const Tensor& tensor, std::byte* to) {
+  const std::optional<RandomRecipe> recipe = tensor.bytes() > upload_piece ? recipe_of(tensor) : std::nullopt;
+  if (recipe && runtime_.fill_at_random(to, tensor.size(), recipe->fill, recipe->key)) return;
   const auto piece = static_cast<std::int64_t>(upload_piece / size_of(tensor.dtype));
   parallel_for((tensor.size() + piece - 1) / piece, threads_, [&](std::int64_t i) {
     const Tensor part = tensor.view({std::min(piece, tensor.size() - i * piece)}, i * piece).fetched();

@@ -11,11 +11,6 @@
 namespace conformance {
 namespace {
 
-struct Differences {
-  std::int64_t count = 0;
-  std::int64_t first = std::numeric_limits<std::int64_t>::max();
-};
-
 template <class Word>
 CONFORMANCE_VECTORISED Differences differences_as(const std::byte* a, const std::byte* b, std::size_t count,
                                                   Word infinity) {
@@ -44,9 +39,23 @@ Differences differences_in(const Tensor& a, const Tensor& b, std::int64_t first,
   return found;
 }
 
-bool same_bytes_on_device(Runtime& runtime, const Tensor& a, const Tensor& b) {
+Differences differences_between(Session& session, const Tensor& a, const Tensor& b) {
   const Span span{DeviceMemory::address_of(a), a.bytes(), DeviceMemory::address_of(b)};
-  return span.address != nullptr && span.source != nullptr && !runtime.compare(std::array{span}).front();
+  if (span.address != nullptr && span.source != nullptr) {
+    Runtime& runtime = session.runtime();
+    if (const auto counted = runtime.count_differences(span.address, span.source, a.dtype, a.size()))
+      return *counted;
+    if (!runtime.compare(std::array{span}).front()) return {};
+  }
+  constexpr std::int64_t piece = 1 << 19;
+  Differences total;
+  std::mutex mutex;
+  parallel_for((a.size() + piece - 1) / piece, session.options.threads, [&](std::int64_t i) {
+    const Differences found = differences_in(a, b, i * piece, std::min(piece, a.size() - i * piece));
+    const std::scoped_lock lock(mutex);
+    total = {total.count + found.count, std::min(total.first, found.first)};
+  });
+  return total;
 }
 
 }  // namespace
@@ -63,7 +72,6 @@ Difference difference_at(const std::string& name, const Tensor& a, const Tensor&
 }
 
 Identity compare_bits(Session& session, const Tensors& first, const Tensors& second) {
-  constexpr std::int64_t piece = 1 << 19;
   Identity identity;
   for (const auto& entry : first) {
     const Tensor& a = entry.second;
@@ -72,15 +80,7 @@ Identity compare_bits(Session& session, const Tensors& first, const Tensors& sec
       throw std::logic_error(entry.first + " has two types or sizes");
     }
     identity.elements += a.size();
-    if (a.size() == 0 || same_bytes_on_device(session.runtime(), a, b)) continue;
-
-    Differences total;
-    std::mutex mutex;
-    parallel_for((a.size() + piece - 1) / piece, session.options.threads, [&](std::int64_t i) {
-      const Differences found = differences_in(a, b, i * piece, std::min(piece, a.size() - i * piece));
-      const std::scoped_lock lock(mutex);
-      total = {total.count + found.count, std::min(total.first, found.first)};
-    });
+    const Differences total = a.size() > 0 ? differences_between(session, a, b) : Differences{};
     identity.differing += total.count;
     if (total.count == 0 || identity.difference) continue;
     identity.difference = difference_at(entry.first, a, b, total.first);

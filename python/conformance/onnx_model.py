@@ -8,9 +8,15 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from conformance.onnx_operators import MICROSOFT, find_by_id
 
 ELEMENT_TYPES = {
-    "float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16, "float64": TensorProto.DOUBLE,
-    "int8": TensorProto.INT8, "uint8": TensorProto.UINT8, "int32": TensorProto.INT32, "int64": TensorProto.INT64,
-}  # fmt: skip
+    "float32": TensorProto.FLOAT,
+    "float16": TensorProto.FLOAT16,
+    "bfloat16": TensorProto.BFLOAT16,
+    "float64": TensorProto.DOUBLE,
+    "int8": TensorProto.INT8,
+    "uint8": TensorProto.UINT8,
+    "int32": TensorProto.INT32,
+    "int64": TensorProto.INT64,
+}
 # Later additions. Left out at these values, so that older runtimes take the node.
 IMPLIED: dict[str, dict[str, object]] = {
     "gated_rms_norm": {"activation": "silu"},

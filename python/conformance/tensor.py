@@ -67,7 +67,7 @@ class Tensor:
         block = _calloc(1, ctypes.sizeof(header) + 16 * rank)
         extents = (ctypes.c_int64 * rank).from_address(block + ctypes.sizeof(header))
         strides = (ctypes.c_int64 * rank).from_address(block + ctypes.sizeof(header) + 8 * rank)
-        extents[:] = self.shape
+        extents[:] = list(self.shape)
         strides[:] = [math.prod(self.shape[axis + 1 :]) for axis in range(rank)]
         managed = header.from_address(block)
         managed.deleter = _free

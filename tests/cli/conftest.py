@@ -69,7 +69,7 @@ def variant_environment(variant):
 
 @pytest.fixture
 def run(tmp_path):
-    def invoke(*arguments, variant=None, python=sys.executable):
+    def invoke(*arguments, variant=None, plugin=PLUGIN, python=sys.executable):
         report = tmp_path / "out" / "report.json"
         report.parent.mkdir(exist_ok=True)
         report.unlink(missing_ok=True)
@@ -79,7 +79,7 @@ def run(tmp_path):
         if "--json" not in arguments:
             command += ["--json", report]
         if variant is not None:
-            command += ["--impl", PLUGIN]
+            command += ["--impl", plugin]
         environment = variant_environment(variant)
         environment["PATH"] = f"{Path(python).parent}:{environment['PATH']}"
         done = subprocess.run(command, capture_output=True, env=environment, timeout=600, check=False)

@@ -1,6 +1,7 @@
 """Kernels that compute differently, but soundly, raise no alarm."""
 
 import pytest
+from conftest import BUILD, gpu_only
 
 NORM = "gated_rms_norm"
 GATE = "linear_attention_gate"
@@ -70,3 +71,31 @@ def test_builtin_norm_equals_its_float32_chain_but_not_the_exported_one(run):
     exported = identity["exported_chain"]
     assert 0.24 < exported["differing"] / exported["elements"] < 0.28
     assert (exported["launches"], exported["other_launches"]) == (1, 7)
+
+
+@gpu_only
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_gpu_fills_and_counts_differences_as_the_host_does(run, case_file, dtype):
+    def tensor(columns, fill):
+        return {"dtype": dtype, "shape": [601, columns], "fill": fill}
+
+    inputs = {
+        "X": tensor(1001, {"uniform": [-3.3, 7.1]}),
+        "Y": tensor(1001, {"normal": [0.1, 1.7]}),
+        "gate": tensor(1, {"uniform": [-1, 1]}),
+    }
+    tiny = inputs | {
+        "X": tensor(1001, {"normal": [0, 1e-5]}),
+        "Y": tensor(1001, {"uniform": [-1e-38, 1e-38]}),
+    }
+    cases = case_file({"name": "usual", "inputs": inputs}, {"name": "tiny", "inputs": tiny})
+
+    def seen_on(backend):
+        plugin = BUILD / "tests" / f"variants_{backend}.so"
+        report = run(cases, "--backend", backend, variant="fused_multiply_add", plugin=plugin).report
+        checks = [check for case in report["cases"] for check in case["checks"]]
+        return [check for check in checks if check["name"] in ("values", "float32_chain")]
+
+    on_gpu = seen_on("cuda")
+    assert on_gpu[1]["identity"]["differing"] > 0
+    assert on_gpu == seen_on("emulator")

@@ -83,7 +83,8 @@ def test_cpu_file_gets_every_check(run, script, case_file, body, checks, says):
 
 @emulator_only
 def test_constants_reach_the_harness(run, script, case_file):
-    constants = 'ALIGNMENT = 64\nPROMISES = {"gated_add": ["in_place"]}\nWORKSPACE = lambda i, o, a: i["X"].shape[1]\n'
+    constants = 'ALIGNMENT = 64\nPROMISES = {"gated_add": ["in_place"]}\n'
+    constants += 'WORKSPACE = lambda i, o, a: i["X"].shape[1]\n'
     body = 'assert inputs["X"].address % 64 == 0 and np.asarray(outputs["workspace"]).shape == (8,)'
     result = run(case_file(gated_add_case()), "--impl", script(constants + NUMPY, body))
     assert result.code == 0, result.out
@@ -150,7 +151,8 @@ def test_unsound_optimiser_is_caught(run, tmp_path, monkeypatch):
         "import json\nloads = json.loads\n"
         "def rewritten(text, **k):\n"
         "    import sys\n"
-        "    if sys._getframe(1).f_locals.get('optimise'): text = text.replace('\"epsilon\":', '\"epsilon\":0.01,\"x\":')\n"
+        "    if sys._getframe(1).f_locals.get('optimise'):\n"
+        '        text = text.replace(\'"epsilon":\', \'"epsilon":0.01,"x":\')\n'
         "    nodes = loads(text, **k)\n"
         "    for node in nodes if isinstance(nodes, list) else []: node['attrs'].pop('x', 0)\n"
         "    return nodes\n"

@@ -1,4 +1,4 @@
-"""Runs the ordinary suite over every faulty kernel and sound control of the catalogue, and reports what it caught."""
+"""Runs the ordinary suite over the catalogue's faulty kernels and sound controls, and says what it caught."""
 
 import argparse
 import json
@@ -100,16 +100,16 @@ def describe(result):
     ordinary = {None: "-", True: "fails", False: "passes"}[strength["ordinary_test_fails"]]
     first = strength["examples"][0].split("/")[1] if strength["examples"] else ""
     counts = f"{strength['failed_cases']}/{strength['cases']}"
-    return f"{result['id']:58} {words[result['status'] == 'fail']:9}{ordinary:9}{counts:>8}  {first:34} {', '.join(strength['checks'])}"
+    outcome, checks = words[result["status"] == "fail"], ", ".join(strength["checks"])
+    return f"{result['id']:58} {outcome:9}{ordinary:9}{counts:>8}  {first:34} {checks}"
 
 
 def summarise(results, first_catch):
     for kind, word in (("fault", "caught"), ("control", "flagged")):
         own = [result["strength"] for result in results if result.get("strength", {}).get("kind") == kind]
         ordinary = f"; an ordinary test: {sum(bool(s['ordinary_test_fails']) for s in own)}"
-        print(
-            f"{sum(s['failed_cases'] > 0 for s in own)} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}"
-        )
+        found = sum(s["failed_cases"] > 0 for s in own)
+        print(f"{found} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}")
 
 
 def main():
