@@ -21,7 +21,7 @@ def preprocessor_flags(command: str) -> list[str]:
 
 
 def check(file: Path, flags: list[str]) -> bool:
-    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(file), "--", "-xc++", *flags]
+    command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", str(file), "--", "-xc++", *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout + done.stderr, flush=True)

@@ -308,7 +308,7 @@ __global__ void __launch_bounds__(merge_columns* merge_lanes) merge_kernel(const
     }
   }
   if (blockDim.y > 1) {
-    CONFORMANCE_SHARED(Part, lanes, merge_columns * merge_lanes);
+    CONFORMANCE_SHARED(Part, lanes, std::size_t{merge_columns} * merge_lanes);
     lanes[threadIdx.y * merge_columns + threadIdx.x] = merged;
     __syncthreads();
     if (threadIdx.y > 0) return;

@@ -24,7 +24,7 @@ struct NewTokens {
 
 template <class T, int Width>
 __global__ void __launch_bounds__(256) append_kernel(const GqaShape shape, const NewTokens<T> fresh) {
-  const std::int64_t items_per_head = shape.head_size / (2 * Width);
+  const std::int64_t items_per_head = shape.head_size / (std::int64_t{2} * Width);
   const std::int64_t all_heads = shape.heads + 2 * shape.kv_heads;
   const std::int64_t pair = flat_index() % items_per_head * Width;
   const std::int64_t token = flat_index() / items_per_head / all_heads;

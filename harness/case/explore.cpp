@@ -67,6 +67,7 @@ void perturb(Draft& draft, Dice& dice) {
 std::string case_text(const Signature& signature, const Draft& draft, Dice& dice) {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  inputs.reserve(draft.inputs.size());
   for (const auto& [name, input] : draft.inputs) {
     inputs.push_back(fmt::format(
         R"({}: {{"dtype": "{}", "shape": {}, {}}})", Json::string(name, 0).dump(), name_of(input.dtype),

@@ -13,6 +13,7 @@ namespace conformance {
 namespace {
 
 template <class Element>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the stores cannot alias a copy.
 CONFORMANCE_VECTORISED void encode_each(Element element, FloatFormat format, std::uint64_t key,
                                         std::uint64_t first, std::span<std::uint64_t> bits) {
   for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = format.encode(element(key, first + i));
@@ -176,6 +177,7 @@ class FillReader {
     if (!(base >= 1 && base < 1e30)) table.at("base").fail("base must be from 1 to 1e30");
     if (!is_float(dtype_)) table.fail("a rotary table needs a float tensor");
     std::vector<double> frequencies;
+    frequencies.reserve(static_cast<std::size_t>(width));
     for (std::int64_t i = 0; i < width; ++i) {
       frequencies.push_back(portable_power(base, -static_cast<double>(i) / static_cast<double>(width)));
     }

@@ -51,8 +51,8 @@ Shard from_scheduler(std::optional<std::int64_t> count) {
 double cost_of(const Case& item) {
   double elements = 0;
   for (const TensorDefinition& input : item.inputs) {
-    if (input.memory != Memory::none)
-      elements += static_cast<double>(input.spec.size() / (input.per_step ? item.steps : 1));
+    const std::int64_t of_a_step = input.spec.size() / (input.per_step ? item.steps : 1);
+    if (input.memory != Memory::none) elements += static_cast<double>(of_a_step);
   }
   const auto calls =
       static_cast<double>(item.nodes.size() + (item.comparison ? item.comparison->nodes.size() : 0));

@@ -104,6 +104,7 @@ void write_specimen(const Specimen& specimen, const std::string& description,
     }
     if (tensor.has_contents() && (tensor.size() <= most_listed || !tensor.addresses.empty())) {
       std::vector<std::string> values;
+      values.reserve(static_cast<std::size_t>(tensor.size()));
       for (std::int64_t i = 0; i < tensor.size(); ++i) values.push_back(element_json(tensor, i));
       text += fmt::format(R"(, "values": [{}])", fmt::join(values, ", "));
     } else if (tensor.has_contents()) {

@@ -163,6 +163,7 @@ class GroupQueryAttention final : public Operator {
     if (has_ids && !layout.first_prompt()) return call.input("position_ids").integers(0, count);
     const std::int64_t base = has_ids ? call.input("position_ids").integer_at(0) : 0;
     std::vector<std::int64_t> rows;
+    rows.reserve(static_cast<std::size_t>(count));
     for (std::int64_t token = 0; token < count; ++token) {
       rows.push_back(
           offset_position(base + layout.past_length(token / layout.tokens), token % layout.tokens));

@@ -169,6 +169,7 @@ class Rotary : public Operator {
     if (call.has("position_ids") && !has_base(call)) return call.input("position_ids").integers(0, count);
     const std::int64_t base = has_base(call) ? call.input("position_ids").integer_at(0) : 0;
     std::vector<std::int64_t> rows;
+    rows.reserve(static_cast<std::size_t>(count));
     for (std::int64_t token = 0; token < count; ++token) {
       rows.push_back(has_base(call) ? offset_position(base, token % tokens_of(x)) : token);
     }

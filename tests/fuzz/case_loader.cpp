@@ -13,7 +13,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     return 0;
   }
   for (const Case& item : {cases.front(), cases.back()}) {
-    for (const auto& [name, tensor] : decode_request(encode_request(item, false)).item.generate_inputs(0)) {
+    for (const auto& [name, tensor] :
+         decode_request(encode_request(item, Manner::in_full)).item.generate_inputs(0)) {
       const std::int64_t count = std::min<std::int64_t>(tensor.size(), 64);
       tensor.read(0, count);
       tensor.read(tensor.size() - count, count);

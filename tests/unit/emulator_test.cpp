@@ -113,6 +113,11 @@ TEST(EmulatedFloats, ConvertLikeTheReference) {
     ASSERT_EQ(__float2half_rn(x).bits, FloatFormat(DType::float16).encode(x));
     ASSERT_EQ(__float2bfloat16_rn(x).bits, FloatFormat(DType::bfloat16).encode(x));
     ASSERT_EQ(__half2float(__float2half_rn(x)), FloatFormat(DType::float16).round(x));
+    // Just beside a tie, going through the nearest float would round twice.
+    for (const double wide : {x * (1 - 0x1p-40), double{x}, x * (1 + 0x1p-40), x * 0x1p100}) {
+      ASSERT_EQ(__double2half(wide).bits, FloatFormat(DType::float16).encode(wide));
+      ASSERT_EQ(__double2bfloat16(wide).bits, FloatFormat(DType::bfloat16).encode(wide));
+    }
   }
 }
 

@@ -62,6 +62,16 @@ inline __half __float2half_rn(float x) {
 inline __half __float2half(float x) { return __float2half_rn(x); }
 inline __nv_bfloat16 __float2bfloat16(float x) { return __float2bfloat16_rn(x); }
 
+inline float __double2float_rn(double x) { return static_cast<float>(x); }
+/// Towards zero, and odd if inexact, so that rounding it again is the same as rounding `x` once.
+inline float emulated_round_to_odd(double x) {
+  const auto nearest = static_cast<float>(x);
+  if (nearest == x || std::isnan(x)) return nearest;
+  return __uint_as_float((__float_as_uint(nearest) - (std::fabs(nearest) > std::fabs(x) ? 1 : 0)) | 1);
+}
+inline __half __double2half(double x) { return __float2half_rn(emulated_round_to_odd(x)); }
+inline __nv_bfloat16 __double2bfloat16(double x) { return __float2bfloat16_rn(emulated_round_to_odd(x)); }
+
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
