@@ -28,11 +28,11 @@ class HostMemoryRuntime : public Runtime {
     return true;
   }
 
-  std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) override {
+  Offsets compare(std::span<const Span> spans) override {
     synchronize();
     Offsets offsets;
     for (const Span& span : spans) offsets.push_back(compare_on_host(span));
-    return [offsets = std::move(offsets)] { return offsets; };
+    return offsets;
   }
 };
 

@@ -103,10 +103,8 @@ class Runtime {
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
-  /// Follows the work on the stream. The result waits for all streams, so one wait can serve many
-  /// comparisons.
-  virtual std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) = 0;
-  Offsets compare(std::span<const Span> spans) { return enqueue_comparison(spans)(); }
+  /// Follows the work on the stream, and waits for all streams.
+  virtual Offsets compare(std::span<const Span> spans) = 0;
 
   // Work that the host does if the backend declines it. Both wait for the stream.
   virtual bool fill_at_random(std::byte* /*to*/, std::int64_t /*count*/, const RandomFill& /*fill*/,

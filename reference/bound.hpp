@@ -92,6 +92,12 @@ class Arithmetic {
                std::int64_t count) const;
   void sigmoid(BoundRun<const double> x, BoundRun<double> to, std::int64_t count) const;
 
+  void round_to(DType dtype, BoundRun<const double> x, BoundRun<double> to, std::int64_t count) const;
+  void add_in(DType dtype, BoundRun<const double> a, BoundRun<const double> b, BoundRun<double> to,
+              std::int64_t count) const;
+  void multiply_in(DType dtype, BoundRun<const double> a, BoundRun<const double> b, BoundRun<double> to,
+                   std::int64_t count) const;
+
   // For contracts that fix a rounding. Exact operands give an exact result.
   Bound round_to(DType dtype, Bound x) const;
   Bound add_in(DType dtype, Bound a, Bound b) const;

@@ -1,11 +1,13 @@
 // A vectorised loop takes the ordinary elements, and marks the others for the rules of single numbers.
 #include <array>
 #include <bit>
+#include <functional>
 #include <mutex>
 #include <numbers>
 #include <vector>
 
 #include "reference/branch_free.hpp"
+#include "reference/number_format.hpp"
 #include "reference/vectorised.hpp"
 
 namespace conformance {
@@ -37,7 +39,7 @@ double exp_of_minus(double x) {
   return series * std::bit_cast<double>((std::bit_cast<std::uint64_t>(shifted) + 1023) << 52);
 }
 
-// Both return how many they marked.
+// The ordinary_ functions return how many they marked.
 template <std::size_t... K>
 CONFORMANCE_VECTORISED std::int64_t ordinary_products(std::index_sequence<K...> /*factors*/, BranchFree rules,
                                                       const Run* factors, double* __restrict values,
@@ -68,6 +70,33 @@ CONFORMANCE_VECTORISED std::int64_t ordinary_sigmoids(BranchFree rules, Run x, d
     others += ordinary ? 0 : 1;
   }
   return others;
+}
+
+/// Rounds `exact(a, b)` where both operands are exact and the result is normal before and after.
+template <class Exact>
+CONFORMANCE_VECTORISED std::int64_t ordinary_roundings(FloatFormat format, Exact exact, Run a, Run b,
+                                                       double* __restrict values, double* __restrict radii,
+                                                       std::int64_t count) {
+  std::int64_t others = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double x = exact(a.value[i], b.value[i]);
+    const int ordinary = static_cast<int>(a.radius[i] + b.radius[i] == 0) &
+                         static_cast<int>(std::fabs(x) >= format.smallest_normal()) &
+                         static_cast<int>(std::fabs(x) <= format.largest());
+    values[i] = format.round_normal(x);
+    radii[i] = ordinary != 0 ? 0 : marked;
+    others += 1 - ordinary;
+  }
+  return others;
+}
+
+template <class Exact, class Single>
+void round_run(DType dtype, Exact exact, Single single, Run a, Run b, BoundRun<double> to,
+               std::int64_t count) {
+  const std::int64_t others = ordinary_roundings(FloatFormat(dtype), exact, a, b, to.value, to.radius, count);
+  for (std::int64_t i = 0; i < count && others > 0; ++i) {
+    if (to.radius[i] == marked) to.set(i, single(a[i], b[i]));
+  }
 }
 
 void computed_sigmoids(const Arithmetic& rules, Run x, BoundRun<double> to, std::int64_t count) {
@@ -156,6 +185,21 @@ void Arithmetic::product(std::span<const Run> factors, BoundRun<double> to, std:
     for (std::size_t k = 0; k < n; ++k) own.at(k) = factors[k][i];
     to.set(i, product(std::span(own).first(n)));
   }
+}
+
+void Arithmetic::round_to(DType dtype, Run x, BoundRun<double> to, std::int64_t count) const {
+  round_run(
+      dtype, [](double value, double) { return value; },
+      [&](Bound one, Bound) { return round_to(dtype, one); }, x, x, to, count);
+}
+
+void Arithmetic::add_in(DType dtype, Run a, Run b, BoundRun<double> to, std::int64_t count) const {
+  round_run(dtype, std::plus(), [&](Bound x, Bound y) { return add_in(dtype, x, y); }, a, b, to, count);
+}
+
+void Arithmetic::multiply_in(DType dtype, Run a, Run b, BoundRun<double> to, std::int64_t count) const {
+  round_run(
+      dtype, std::multiplies(), [&](Bound x, Bound y) { return multiply_in(dtype, x, y); }, a, b, to, count);
 }
 
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {

@@ -251,18 +251,21 @@ Bounded softplus(const Bounded& x) {
 }
 
 Bounded round_to(DType dtype, const Bounded& x) {
-  return elementwise({x},
-                     [=](const Arithmetic& rules, const auto& in) { return rules.round_to(dtype, in[0]); });
+  return by_runs(x.rules, {x}, [=](const Arithmetic& rules, Runs in, auto to, auto count) {
+    rules.round_to(dtype, in[0], to, count);
+  });
 }
 
 Bounded add_in(DType dtype, const Bounded& a, const Bounded& b) {
-  return elementwise({a, b},
-                     [=](const Arithmetic& rules, const auto& x) { return rules.add_in(dtype, x[0], x[1]); });
+  return by_runs(a.rules, {a, b}, [=](const Arithmetic& rules, Runs in, auto to, auto count) {
+    rules.add_in(dtype, in[0], in[1], to, count);
+  });
 }
 
 Bounded multiply_in(DType dtype, const Bounded& a, const Bounded& b) {
-  return elementwise(
-      {a, b}, [=](const Arithmetic& rules, const auto& x) { return rules.multiply_in(dtype, x[0], x[1]); });
+  return by_runs(a.rules, {a, b}, [=](const Arithmetic& rules, Runs in, auto to, auto count) {
+    rules.multiply_in(dtype, in[0], in[1], to, count);
+  });
 }
 
 }  // namespace conformance

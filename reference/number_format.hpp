@@ -41,10 +41,7 @@ class FloatFormat {
     const auto bits = std::bit_cast<std::uint64_t>(size);
     // Without branches, so that loops over it are vectorised.
     const std::uint64_t sign = sign_ & static_cast<std::uint64_t>(std::bit_cast<std::int64_t>(x) >> 63);
-    const int dropped = 52 - fraction_bits_;
-    const std::uint64_t rounded =
-        (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-    const std::uint64_t normal = std::min<std::uint64_t>(rounded - rebias(), infinity_);
+    const std::uint64_t normal = std::min<std::uint64_t>(nearest_steps(bits) - rebias(), infinity_);
     // Doubles from this one up are spaced like the subnormals, so the addition does the rounding.
     const auto subnormal = std::bit_cast<std::uint64_t>(size + smallest_subnormal() * 0x1p52);
     const std::uint64_t number = sign | (size >= smallest_normal() ? normal : subnormal);
@@ -66,6 +63,11 @@ class FloatFormat {
   }
 
   double round(double x) const { return decode(encode(x)); }
+  /// The same, without branches, for a magnitude from the smallest normal value to the largest.
+  double round_normal(double x) const {
+    const auto bits = std::bit_cast<std::uint64_t>(x);
+    return std::bit_cast<double>(nearest_steps(bits) << (52 - fraction_bits_));
+  }
 
   /// Whether both `low` and `high` round to `bits`, as far as that is quick to tell: not for ties or
   /// subnormals.
@@ -98,6 +100,11 @@ class FloatFormat {
   }
 
  private:
+  /// A double's bits without those that the format lacks, rounded to nearest even.
+  constexpr std::uint64_t nearest_steps(std::uint64_t bits) const {
+    const int dropped = 52 - fraction_bits_;
+    return (bits + (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  }
   constexpr std::uint64_t rebias() const {
     return static_cast<std::uint64_t>(1023 - bias_) << fraction_bits_;
   }

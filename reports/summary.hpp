@@ -28,7 +28,7 @@ struct Summary {
   };
   /// The cases with one condition and pair of outcomes.
   struct FusionRow {
-    const Check* first_check;
+    const Check* check;  ///< Of the first case.
     const CaseResult* first_case;
     std::int64_t cases;
   };

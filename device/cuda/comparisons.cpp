@@ -17,19 +17,22 @@ Comparisons::Comparisons() {
   any_difference_ = new (host_differences_ + capacity) bool(false);
 }
 
-std::function<Offsets()> Comparisons::enqueue(std::span<const Span> spans, cudaStream_t stream) {
-  const auto offsets = std::make_shared<Offsets>(spans.size());
+Offsets Comparisons::first_differences(std::span<const Span> spans, cudaStream_t stream) {
+  Offsets offsets(spans.size());
   for (std::size_t first = 0; first == 0 || first < spans.size(); first += capacity) {
     const std::size_t count = std::min(capacity, spans.size() - first);
-    if (used_ + count > capacity) collect(stream);
-    enqueue_comparisons(spans.subspan(first, count), differences_ + used_, any_difference_, stream);
-    awaited_.push_back({offsets, first, count});
-    used_ += count;
+    enqueue_comparisons(spans.subspan(first, count), differences_, any_difference_, stream);
+    check(cudaDeviceSynchronize());
+    if (!std::exchange(*any_difference_, false)) continue;
+    const std::size_t bytes = count * sizeof(*differences_);
+    check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream));
+    check(cudaMemsetAsync(differences_, 0xFF, bytes, stream));
+    check(cudaStreamSynchronize(stream));
+    for (std::size_t i = 0; i < count; ++i) {
+      if (host_differences_[i] != ~0ULL) offsets[first + i] = host_differences_[i];
+    }
   }
-  return [this, offsets, stream] {
-    if (std::ranges::count(awaited_, offsets, &Awaited::offsets) > 0) collect(stream);
-    return *offsets;
-  };
+  return offsets;
 }
 
 Differences Comparisons::count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t elements,
@@ -40,24 +43,6 @@ Differences Comparisons::count(const std::byte* a, const std::byte* b, DType dty
   check(cudaMemcpyAsync(&found, counted_, sizeof(found), cudaMemcpyDeviceToHost, stream));
   check(cudaStreamSynchronize(stream));
   return found;
-}
-
-void Comparisons::collect(cudaStream_t stream) {
-  check(cudaDeviceSynchronize());
-  if (std::exchange(*any_difference_, false)) {
-    const std::size_t bytes = used_ * sizeof(*differences_);
-    check(cudaMemcpyAsync(host_differences_, differences_, bytes, cudaMemcpyDeviceToHost, stream));
-    check(cudaMemsetAsync(differences_, 0xFF, bytes, stream));
-    check(cudaStreamSynchronize(stream));
-    const unsigned long long* found = host_differences_;
-    for (const auto& [offsets, first, count] : awaited_) {
-      for (std::size_t i = first; i < first + count; ++i, ++found) {
-        if (*found != ~0ULL) (*offsets)[i] = *found;
-      }
-    }
-  }
-  awaited_.clear();
-  used_ = 0;
 }
 
 }  // namespace conformance::cuda

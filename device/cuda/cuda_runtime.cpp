@@ -138,8 +138,8 @@ class CudaRuntime final : public TimedRuntime {
 
   void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
 
-  std::function<Offsets()> enqueue_comparison(std::span<const Span> spans) override {
-    return comparisons_.enqueue(spans, stream_);
+  Offsets compare(std::span<const Span> spans) override {
+    return comparisons_.first_differences(spans, stream_);
   }
 
   bool fill_at_random(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key) override {

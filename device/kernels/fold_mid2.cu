@@ -143,7 +143,8 @@ __global__ void fold_mid2_kernel(Mid p) {
   const std::int32_t own_status = p.common.own_status();
   const Entry in(p);
   __syncwarp();  // Keeps nvcc from moving any of those loads behind the next ones.
-                 // The only loads that depend on others. They need not wait for the other errors to be known.
+
+  // The only loads that depend on others. They need not wait for the other errors to be known.
   const std::uint64_t source =
       std::uint64_t{static_cast<std::uint32_t>(in.length) + 1} * static_cast<std::uint32_t>(p.width);
   const bool copies = first >= 0 && first < count && in.has_rows(p);

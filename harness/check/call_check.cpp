@@ -173,11 +173,8 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
     check_rows_alone(meanwhile, checked.results);
     absent.record();
     check_chains(meanwhile, checked.results, launches);
-  } catch (const CaseEnded&) {
+  } catch (...) {
     values.salvage();
-    throw;
-  } catch (const OutOfMemory&) {
-    values.await();  // Wrong values fail the case, which would otherwise be skipped.
     throw;
   }
   values.await();

@@ -33,7 +33,6 @@ class CaseCheck {
       result.message = fmt::format("the case does not fit in memory: {}", error.what());
     } catch (const DeviceFault& fault) {
       session_.faulted = true;
-      session_.wants_locating = session_.overlaps_work();
       findings_.fail("crash", fmt::format("{}, after {}", fault.what(), session_.heartbeat.activity));
     }
     if (case_.comparison && !not_compared_.empty()) {

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "harness/check/identity.hpp"
 #include "harness/check/variations.hpp"
 #include "harness/check/whole_program.hpp"
@@ -24,82 +22,41 @@ struct ChainRun {
   std::optional<std::int64_t> launches = 0;
 };
 
-/// Runs a chain's nodes, and where it can, waits only once for all of them.
-class ChainRunner {
- public:
-  ChainRunner(const CallContext& context, const Chain& chain)
-      : session_(context.session), findings_(context.findings), chain_(chain) {}
-
-  ChainRun run(const Call& call) {
-    ChainRun run{chain_.constants};
-    run.scope.insert(call.inputs.begin(), call.inputs.end());
-    session_.memory.make_resident(run.scope);
-    try {
-      for (const Node& node : chain_.nodes) run_node(node, run);
-    } catch (...) {
-      if (!session_.faulted) finish_queued();
-      throw;
-    }
-    finish_queued();
-    return run;
-  }
-
- private:
-  struct Link {
-    Link(const ChainRunner& runner, const ConformanceOperator& op, BoundCall call)
-        : bound(std::move(call)), rig(runner.session_, runner.findings_, op, bound) {}
-    BoundCall bound;
-    Rig rig;
-  };
-  struct Queued {
-    std::unique_ptr<Link> link;
-    StartedRun run;
-  };
-
-  void run_node(const Node& node, ChainRun& run) {
-    BoundCall bound = bind_node(node, run.scope);
-    const ConformanceOperator* op = session_.implementation.find(node.op);
-    if (bound.rejection) {
-      throw std::logic_error(fmt::format("the {} is invalid: {}", chain_.name, *bound.rejection));
-    }
-    check_addresses(bound);
-    if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
-    auto owned = std::make_unique<Link>(*this, *op, std::move(bound));
-    Link& link = *owned;
-    const Trial trial{chain_.name, fmt::format("of {} in the {}", node.op, chain_.name)};
-    Answer answer;
-    if (link.rig.can_queue()) {
-      queued_.push_back({std::move(owned), link.rig.start(trial)});
-      answer = queued_.back().run.outcome.answer;
-    } else {
-      finish_queued();
-      answer = link.rig.run(trial).answer;
-    }
-    if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
-    const bool is_new = session_.overlaps_work() && !session_.habits[node.op].keeps_to_its_stream;
-    const Tensors results = is_new ? link.rig.copy_results() : link.rig.keep_results();
-    if (is_new) learn_stream_habit(session_.habits[node.op], link.rig, results);
-    publish(link.bound, results, run.scope);
-    const std::optional<std::int64_t> launches = link.rig.count_launches();
-    run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
-  }
-
-  /// For an operator that has had no case of its own yet. Those cases report what this finds.
-  static void learn_stream_habit(Habits& habits, Rig& rig, const Tensors& results) {
-    if (!has_elements(results)) return;
+/// An operator that has had no case of its own yet is tried once with late inputs, which may spare its later
+/// runs their waits. It is for its own cases to report a fault.
+Tensors results_of(Session& session, Rig& rig, Habits& habits) {
+  if (!session.overlaps_work() || habits.keeps_to_its_stream.has_value()) return rig.keep_results();
+  Tensors results = rig.copy_results();
+  if (has_elements(results)) {
     const Outcome late = rig.run(late_inputs_trial(), results);
     habits.keeps_to_its_stream = late.answer.ok() && !late.differs;
   }
+  return results;
+}
 
-  void finish_queued() {
-    for (const Queued& item : std::exchange(queued_, {})) item.link->rig.finish(item.run);
+ChainRun run_chain(const CallContext& context, const std::string& check, const Chain& chain,
+                   const Call& call) {
+  Session& session = context.session;
+  ChainRun run{chain.constants};
+  run.scope.insert(call.inputs.begin(), call.inputs.end());
+  session.memory.make_resident(run.scope);
+  for (const Node& node : chain.nodes) {
+    const BoundCall bound = bind_node(node, run.scope);
+    const ConformanceOperator* op = session.implementation.find(node.op);
+    if (bound.rejection) {
+      throw std::logic_error(fmt::format("the {} is invalid: {}", check, *bound.rejection));
+    }
+    check_addresses(bound);
+    if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
+    Rig rig(session, context.findings, *op, bound);
+    const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
+    if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
+    publish(bound, results_of(session, rig, session.habits[node.op]), run.scope);
+    const std::optional<std::int64_t> launches = rig.count_launches();
+    run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
   }
-
-  Session& session_;
-  Findings& findings_;
-  const Chain& chain_;
-  std::vector<Queued> queued_;
-};
+  return run;
+}
 
 /// `chain`'s results, with the elements that are not to be compared taken from `own`.
 Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
@@ -119,6 +76,7 @@ Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
 
 Identity compare_with_chain(const CallContext& context, const Chain& of_whole, std::size_t which,
                             const Tensors& fused) {
+  const std::string& check = of_whole.name;
   const RowSplit split = context.op().rows(context.call());
   const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(context.call()), 1);
   const bool whole = part_rows >= split.rows;
@@ -127,7 +85,7 @@ Identity compare_with_chain(const CallContext& context, const Chain& of_whole, s
     const std::int64_t rows = std::min(part_rows, split.rows - first);
     const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
     const Chain chain = whole ? of_whole : context.op().chains(call).at(which);
-    const ChainRun run = ChainRunner(context, chain).run(call);
+    const ChainRun run = run_chain(context, check, chain, call);
     const Tensors own = whole ? fused : split.slice(fused, first, rows);
     Identity part = compare_bits(context.session, own, comparable(chain, own, run.scope));
     if (!chain.compared.empty()) part.elements = 0;

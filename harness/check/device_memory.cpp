@@ -15,7 +15,7 @@ constexpr std::size_t max_idle_bytes_on_a_gpu = std::size_t{16} << 30;
 constexpr std::size_t max_idle_regions = 512;
 constexpr std::size_t upload_piece = std::size_t{1} << 20;
 
-class DeviceBytes : public ByteSource {
+class DeviceBytes final : public ByteSource {
  public:
   DeviceBytes(Runtime& runtime, std::byte* address, std::shared_ptr<const Region> owner,
               std::vector<std::byte> mirror = {})
@@ -28,23 +28,11 @@ class DeviceBytes : public ByteSource {
   }
   const std::byte* in_host_memory() const override { return mirror_.empty() ? nullptr : mirror_.data(); }
 
- protected:
-  Runtime& runtime() const { return runtime_; }
-
  private:
   Runtime& runtime_;
   std::byte* address_;
   std::shared_ptr<const Region> owner_;
   std::vector<std::byte> mirror_;  // Of a small tensor, to save round trips.
-};
-
-class PendingBytes final : public DeviceBytes {
- public:
-  using DeviceBytes::DeviceBytes;
-  void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
-    runtime().synchronize();
-    DeviceBytes::read(offset, bytes, to);
-  }
 };
 
 }  // namespace
@@ -115,11 +103,6 @@ Tensor DeviceMemory::resident(const Tensor& tensor) {
 Tensor DeviceMemory::borrowed(const TensorSpec& spec, std::byte* address,
                               std::shared_ptr<const Region> owner) const {
   return {spec, std::make_shared<DeviceBytes>(runtime_, address, std::move(owner))};
-}
-
-Tensor DeviceMemory::pending(const TensorSpec& spec, std::byte* address,
-                             std::shared_ptr<const Region> owner) const {
-  return {spec, std::make_shared<PendingBytes>(runtime_, address, std::move(owner))};
 }
 
 std::byte* DeviceMemory::address_of(const Tensor& tensor) {

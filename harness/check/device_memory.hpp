@@ -31,8 +31,6 @@ class DeviceMemory {
   /// A tensor over memory that something else owns.
   Tensor borrowed(const TensorSpec& spec, std::byte* address,
                   std::shared_ptr<const Region> owner = nullptr) const;
-  /// The same for one that work on the stream may still be writing. Reading it waits for that.
-  Tensor pending(const TensorSpec& spec, std::byte* address, std::shared_ptr<const Region> owner) const;
   /// Between cases: gives back what a large one has left in the pool.
   void trim();
   /// Null for a tensor that is not in device memory.

@@ -104,19 +104,6 @@ void Rig::stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep
   write(spans[1], true);
 }
 
-bool Rig::needs_no_waits() const {
-  return session_.overlaps_work() && session_.habits[op_.id].keeps_to_its_stream == true;
-}
-
-// The host writes to other memory, and resolves addresses, at once. Large runs would gain nothing, and would
-// share one time-out.
-bool Rig::can_queue() const {
-  return needs_no_waits() && std::ranges::all_of(slots_, [](const Slot& item) {
-           return item.tensor.memory == Memory::device && item.tensor.addresses.empty() &&
-                  item.bytes() <= std::size_t{1} << 20;
-         });
-}
-
 Answer Rig::call() {
   const bool has_workspace = !slots_.empty() && slots_.back().role == Slot::Role::workspace;
   return abi_.run(has_workspace ? slots_.back().data : nullptr,
@@ -127,7 +114,7 @@ Answer Rig::deliver(const Trial& trial) {
   Runtime& runtime = session_.runtime();
   const bool direct = trial.delivery == Delivery::direct;
   Habits& habits = session_.habits[op_.id];
-  const bool in_one_go = direct && needs_no_waits();
+  const bool in_one_go = direct && session_.overlaps_work() && habits.keeps_to_its_stream == true;
   stage(trial.poison, !direct, !direct, false);
   if (!in_one_go) runtime.synchronize();
 
@@ -178,38 +165,22 @@ void Rig::blank_unspecified() const {
   write(spans, false);
 }
 
-StartedRun Rig::start(const Trial& trial, const Tensors& baseline) {
-  arrange(trial);
-  StartedRun run{trial};
-  const InImplementation inside(session_.heartbeat,
-                                fmt::format("the run of {} {}", op_.id, trial.description),
-                                session_.may_compile(op_.id, bound_.op->type_parameter(bound_.call)));
-  run.outcome.answer = deliver(trial);
-  if (run.outcome.answer.ok()) blank_unspecified();
-  add_probes(run, baseline);
-  return run;
-}
-
-Outcome Rig::finish(const StartedRun& run) {
-  const InImplementation inside(session_.heartbeat, fmt::format("the run of {} {}, or one queued with it",
-                                                                op_.id, run.trial.description));
-  Offsets offsets = run.offsets();
-  // A finding is described by where the tensors lay in that run.
-  if (std::ranges::any_of(offsets, &std::optional<std::size_t>::has_value)) arrange(run.trial);
-  return inspect(run, std::move(offsets));
-}
-
 Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
+  arrange(trial);
+  Outcome outcome;
   try {
-    const StartedRun run = start(trial, baseline);
     const InImplementation inside(session_.heartbeat,
-                                  fmt::format("the run of {} {}", op_.id, trial.description));
-    return inspect(run, run.offsets());
+                                  fmt::format("the run of {} {}", op_.id, trial.description),
+                                  session_.may_compile(op_.id, bound_.op->type_parameter(bound_.call)));
+    outcome.answer = deliver(trial);
+    if (outcome.answer.ok()) blank_unspecified();
+    outcome.differs = inspect(trial, outcome.answer, baseline);
   } catch (const DeviceFault& fault) {
     session_.faulted = true;
     record_fault(trial, fault);
     throw CaseEnded{};
   }
+  return outcome;
 }
 
 Tensors Rig::results() const {
@@ -244,8 +215,7 @@ Tensors Rig::keep_results() const {
   for (auto& [name, tensor] : kept) {
     const Slot& item = slot(name);
     if (item.on_host() || !item.region) return copy_results();
-    tensor = can_queue() ? session_.memory.pending(tensor, item.data, item.region)
-                         : session_.memory.borrowed(tensor, item.data, item.region);
+    tensor = session_.memory.borrowed(tensor, item.data, item.region);
   }
   return kept;
 }
@@ -260,7 +230,7 @@ std::optional<std::int64_t> Rig::count_launches() {
   } catch (const CaptureError&) {
     count = std::nullopt;  // The operator's own graph_replay check reports it.
   }
-  if (!needs_no_waits()) session_.runtime().synchronize();
+  session_.runtime().synchronize();
   return count;
 }
 

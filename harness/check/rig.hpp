@@ -36,22 +36,6 @@ struct Outcome {
   bool differs = false;
 };
 
-/// Memory that must be as `span` says, or else `check` fails. Without a check it is a result.
-struct Probe {
-  Span span;
-  const Slot* slot;
-  const char* check;
-  const char* complaint;
-};
-
-/// A run whose memory has yet to be looked at.
-struct StartedRun {
-  Trial trial;
-  Outcome outcome{};
-  std::vector<Probe> probes{};
-  std::function<Offsets()> offsets{};
-};
-
 class Rig {
  public:
   /// The call's inputs must be in device memory.
@@ -59,13 +43,6 @@ class Rig {
 
   /// Records what the memory shows. A device fault is recorded too, and throws CaseEnded.
   Outcome run(const Trial& trial, const Tensors& baseline = {});
-
-  /// Whether runs may follow each other with no wait between them, which is most of a small run's time.
-  bool can_queue() const;
-  /// The two halves of such a run. Each one that starts must finish while the rig and `baseline` exist. A
-  /// DeviceFault passes through, since it could be any queued run's.
-  StartedRun start(const Trial& trial, const Tensors& baseline = {});
-  Outcome finish(const StartedRun& run);
 
   /// The last run's results where they lie, until the next run.
   Tensors results() const;
@@ -86,12 +63,10 @@ class Rig {
   void arrange(const Trial& trial);
   void write(const std::vector<Span>& spans, bool on_host) const;
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
-  bool needs_no_waits() const;
   Answer call();
   Answer deliver(const Trial& trial);
   void blank_unspecified() const;
-  void add_probes(StartedRun& run, const Tensors& baseline) const;
-  Outcome inspect(const StartedRun& run, Offsets offsets);
+  bool inspect(const Trial& trial, const Answer& answer, const Tensors& baseline);
   void record_fault(const Trial& trial, const DeviceFault& fault);
 
   Session& session_;

@@ -7,6 +7,25 @@
 namespace conformance {
 namespace {
 
+/// Memory that must be as `span` says, or else `check` fails. Without a check it is a result.
+struct Probe {
+  Span span;
+  const Slot* slot;
+  const char* check;
+  const char* complaint;
+};
+
+Offsets first_differences(Runtime& runtime, const std::vector<Probe>& probes) {
+  std::vector<Span> spans;
+  spans.reserve(probes.size());
+  for (const Probe& probe : probes) spans.push_back(probe.slot->on_host() ? Span{nullptr, 0} : probe.span);
+  Offsets offsets = runtime.compare(spans);
+  for (std::size_t i = 0; i < probes.size(); ++i) {
+    if (probes[i].slot->on_host()) offsets[i] = compare_on_host(probes[i].span);
+  }
+  return offsets;
+}
+
 Check memory_failure(const std::string& name, const std::string& message, const Slot& slot,
                      const MemoryFinding& finding) {
   return {.name = name, .status = Status::fail, .message = message, .tensor = slot.name, .memory = finding};
@@ -27,14 +46,13 @@ const char* check_for(DeviceFault::Kind kind) {
 
 }  // namespace
 
-void Rig::add_probes(StartedRun& run, const Tensors& baseline) const {
-  const Answer& answer = run.outcome.answer;
-  const Trial& trial = run.trial;
-  std::vector<Probe>& probes = run.probes;
+bool Rig::inspect(const Trial& trial, const Answer& answer, const Tensors& baseline) {
+  bool differs = false;
+  std::vector<Probe> probes;
   for (const Slot& item : slots_) {
     if (answer.ok() && baseline.contains(item.name)) {
       // The device cannot compare host memory, so that is left to the slower comparison.
-      run.outcome.differs = run.outcome.differs || item.on_host();
+      differs = differs || item.on_host();
       const Span span{item.data, item.bytes(), DeviceMemory::address_of(baseline.at(item.name))};
       if (!item.on_host()) probes.push_back({span, &item, nullptr, nullptr});
     }
@@ -48,30 +66,22 @@ void Rig::add_probes(StartedRun& run, const Tensors& baseline) const {
     }
   }
 
-  std::vector<Span> spans;
-  spans.reserve(probes.size());
-  for (const Probe& probe : probes) spans.push_back(probe.slot->on_host() ? Span{nullptr, 0} : probe.span);
-  run.offsets = session_.runtime().enqueue_comparison(spans);
-}
-
-Outcome Rig::inspect(const StartedRun& run, Offsets offsets) {
-  Outcome outcome = run.outcome;
-  for (std::size_t i = 0; i < run.probes.size(); ++i) {
-    const Probe& probe = run.probes[i];
-    if (probe.slot->on_host()) offsets[i] = compare_on_host(probe.span);
+  const Offsets offsets = first_differences(session_.runtime(), probes);
+  for (std::size_t i = 0; i < probes.size(); ++i) {
+    const Probe& probe = probes[i];
     if (probe.check == nullptr) {
-      outcome.differs = outcome.differs || offsets[i].has_value();
+      differs = differs || offsets[i].has_value();
     } else if (const std::optional<std::size_t> offset = offsets[i]) {
       const std::byte* address = probe.span.address + *offset;
       findings_.record(memory_failure(probe.check,
                                       fmt::format("{} {}, in the run {}", probe.complaint,
-                                                  probe.slot->describe(address), run.trial.description),
+                                                  probe.slot->describe(address), trial.description),
                                       *probe.slot, probe.slot->finding_at(address)));
     } else {
       findings_.pass(probe.check);
     }
   }
-  return outcome;
+  return differs;
 }
 
 void Rig::record_fault(const Trial& trial, const DeviceFault& fault) {

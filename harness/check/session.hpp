@@ -65,7 +65,7 @@ struct Session {
 
   Runtime& runtime() const { return *implementation.runtime; }
 
-  /// Whether to save time by overlapping work, at the price of not knowing which run a fault came from.
+  /// Whether to save time by overlapping work, some of which a fault then spoils.
   bool overlaps_work() const { return runtime().runs_by_itself() && !locating; }
 
   /// True once for each operator and type, of an implementation that compiles on first use.

@@ -44,16 +44,10 @@ void judge_difference(const CallContext& context, const Tensors& results, Check&
   check.message += ", within their bounds";
 }
 
-struct Variation {
-  Trial trial;
-  /// Whether other bits are a failure in themselves.
-  bool must_match;
-};
-
-/// If the outcome differs, the rig must still hold that run's results.
-void record(const CallContext& context, const Rig& rig, const Variation& variation, const Outcome& outcome,
-            const Tensors& baseline) {
-  const auto& [trial, must_match] = variation;
+/// Runs a trial and records it. `must_match` says whether other bits are a failure in themselves.
+void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensors& baseline,
+          bool must_match) {
+  const Outcome outcome = rig.run(trial, baseline);
   if (!outcome.answer.ok()) {
     return context.findings.fail(trial.check, fmt::format("the run {} was not answered: {}",
                                                           trial.description, outcome.answer.message));
@@ -78,36 +72,8 @@ void record(const CallContext& context, const Rig& rig, const Variation& variati
   context.findings.record(std::move(check));
 }
 
-void vary(const CallContext& context, Rig& rig, const Variation& variation, const Tensors& baseline) {
-  record(context, rig, variation, rig.run(variation.trial, baseline), baseline);
-}
-
-/// Only a run that differs is repeated by itself, to see how.
-void vary_all(const CallContext& context, Rig& rig, const std::vector<Variation>& variations,
-              const Tensors& baseline) {
-  if (!rig.can_queue()) {
-    for (const Variation& variation : variations) vary(context, rig, variation, baseline);
-    return;
-  }
-  std::vector<StartedRun> queue;
-  queue.reserve(variations.size());
-  for (const Variation& variation : variations) queue.push_back(rig.start(variation.trial, baseline));
-  for (std::size_t i = 0; i < queue.size(); ++i) {
-    Outcome outcome = rig.finish(queue[i]);
-    if (outcome.answer.ok() && outcome.differs) {
-      outcome = rig.run(variations[i].trial, baseline);
-      if (!outcome.differs) {
-        context.findings.fail("repeat",
-                              fmt::format("the run {} gave other bits once, but not when it was repeated",
-                                          variations[i].trial.description));
-      }
-    }
-    record(context, rig, variations[i], outcome, baseline);
-  }
-}
-
-void add_in_place(const CallContext& context, const OutputParameter& output, const std::string& input,
-                  std::vector<Variation>& variations) {
+void check_in_place(const CallContext& context, Rig& rig, const Tensors& baseline,
+                    const OutputParameter& output, const std::string& input) {
   const Call& call = context.call();
   if (!context.bound.aliases.empty() || output.keeps_input_when_shared ||
       !context.op().allows_in_place(call) || !call.wants(output.name) || !call.has(input) ||
@@ -126,7 +92,7 @@ void add_in_place(const CallContext& context, const OutputParameter& output, con
               .aliases = {{output.name, {input}}}};
   // Both directions, since either one hides half of the ways to overwrite an input too early.
   for (; trial.schedule < std::min(context.session.runtime().schedule_count(), 2); ++trial.schedule) {
-    variations.push_back({trial, true});
+    vary(context, rig, trial, baseline, true);
   }
 }
 
@@ -159,42 +125,38 @@ std::vector<Trial> guard_trials(const Session& session, const Rig& rig) {
 
 void check_variations(const CallContext& context, Rig& rig, const Tensors& baseline) {
   const bool anywhere = context.promises(CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT);
-  std::vector<Variation> variations{
-      {{"repeat", "that repeats the first"}, true},
-      {{.check = "outputs_written",
+  vary(context, rig, {"repeat", "that repeats the first"}, baseline, true);
+  vary(context, rig,
+       {.check = "outputs_written",
         .description = "with another poison in outputs, workspace and shared memory",
         .poison = Poison::finite},
-       true}};
+       baseline, true);
   for (int schedule = 1; schedule < context.session.runtime().schedule_count(); ++schedule) {
     const char* order = schedule == 1 ? "with blocks and threads in descending order"
                                       : "with blocks and threads in scattered order";
-    variations.push_back({{.check = "schedule", .description = order, .schedule = schedule}, true});
+    vary(context, rig, {.check = "schedule", .description = order, .schedule = schedule}, baseline, true);
   }
   for (const Slot& slot : rig.slots()) {
     if (slot.role == Slot::Role::workspace || slot.bytes() == 0 || !slot.region) continue;
-    variations.push_back(
-        {{"alignment", fmt::format("with {} aligned to {} bytes only", slot.name, slot.alignment),
+    vary(context, rig,
+         {"alignment", fmt::format("with {} aligned to {} bytes only", slot.name, slot.alignment),
           Placement::misaligned, slot.name},
-         anywhere});
+         baseline, anywhere);
   }
-  for (const Trial& trial : guard_trials(context.session, rig)) variations.push_back({trial, anywhere});
-  vary_all(context, rig, variations, baseline);
-
-  variations.clear();
+  for (const Trial& trial : guard_trials(context.session, rig)) vary(context, rig, trial, baseline, anywhere);
   for (const OutputParameter& output : context.op().signature().outputs) {
-    for (const std::string& input : output.in_place_over) add_in_place(context, output, input, variations);
+    for (const std::string& input : output.in_place_over) {
+      check_in_place(context, rig, baseline, output, input);
+    }
   }
-  vary_all(context, rig, variations, baseline);
-
   if (!context.session.runtime().has_streams()) return;
-  vary(context, rig, {late_inputs_trial(), true}, baseline);
+  vary(context, rig, late_inputs_trial(), baseline, true);
   if (context.promises(CONFORMANCE_PROMISE_GRAPH_CAPTURE)) {
     vary(context, rig,
-         {{.check = "graph_replay",
-           .description = "that replays a graph on fresh inputs",
-           .delivery = Delivery::graph},
-          true},
-         baseline);
+         {.check = "graph_replay",
+          .description = "that replays a graph on fresh inputs",
+          .delivery = Delivery::graph},
+         baseline, true);
   } else {
     context.findings.not_checked("graph_replay", "the implementation does not promise it");
   }
@@ -210,9 +172,8 @@ void check_rows_alone(const CallContext& context, const Tensors& baseline) {
     context.session.memory.make_resident(in_batch);
     Rig rig(context.session, context.findings, context.implementation, alone);
     vary({context.session, context.findings, context.implementation, alone, context.await_values}, rig,
-         {{"row_alone", fmt::format("of row {} alone", row)},
-          context.promises(CONFORMANCE_PROMISE_BATCH_INVARIANT)},
-         in_batch);
+         {"row_alone", fmt::format("of row {} alone", row)}, in_batch,
+         context.promises(CONFORMANCE_PROMISE_BATCH_INVARIANT));
   }
 }
 

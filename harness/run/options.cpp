@@ -124,7 +124,7 @@ Options parse_options(int argc, char** argv) {
   CLI::Option* sanitize =
       app.add_flag("--sanitize", options.sanitize, "Rerun the selection under compute-sanitizer");
   app.add_flag("--fail-on-weak", options.fail_on_weak, "Fail a case whose pass would say little");
-  app.add_flag("--fail-fast", options.fail_fast, "Start no further case after one has failed");
+  app.add_flag("--fail-fast", options.fail_fast, "Run the smallest cases first, and stop at a failure");
   CLI::Option* explore =
       app.add_option("--explore", options.explore, "Run N random cases in place of case files")
           ->type_name("N")

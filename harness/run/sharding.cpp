@@ -47,7 +47,8 @@ Shard from_scheduler(std::optional<std::int64_t> count) {
   return {*index, *count};
 }
 
-/// In elements, with a call's own overhead counted as some thousands of them.
+}  // namespace
+
 double cost_of(const Case& item) {
   double elements = 0;
   for (const TensorDefinition& input : item.inputs) {
@@ -59,8 +60,6 @@ double cost_of(const Case& item) {
   return static_cast<double>(item.steps) * (4000 * calls + elements) *
          (item.expect == Expect::reject ? 0.2 : 1);
 }
-
-}  // namespace
 
 Shard parse_shard(const std::string& text) {
   const std::size_t slash = text.find('/');

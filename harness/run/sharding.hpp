@@ -6,6 +6,9 @@
 
 namespace conformance {
 
+/// An estimate in elements, with a call's own overhead counted as some thousands of them.
+double cost_of(const Case& item);
+
 /// I/N, or auto or auto/N for a scheduler's variables. Throws UsageError.
 Shard parse_shard(const std::string& text);
 

@@ -8,6 +8,7 @@
 
 #include "harness/check/case_check.hpp"
 #include "harness/run/sanitize.hpp"
+#include "harness/run/sharding.hpp"
 #include "harness/run/supervisor.hpp"
 #include "harness/shrink/shrink.hpp"
 #include "harness/usage_error.hpp"
@@ -128,6 +129,9 @@ class SuiteRun {
       } else {
         indices.push_back(index);
       }
+    }
+    if (options_.fail_fast) {
+      std::ranges::stable_sort(indices, {}, [&](std::size_t index) { return cost_of(cases_[index]); });
     }
     return indices;
   }

@@ -166,3 +166,10 @@ def test_plugin_in_the_manual_builds_and_passes(run, tmp_path):
     subprocess.run(command.split(), cwd=tmp_path, check=True)
     result = run("--impl", tmp_path / "mine.so", "--case", "gated_add/model", "--precision", "strict")
     assert result.code == 0, result.out
+
+
+def test_fail_fast_takes_the_smallest_case_first_and_skips_the_rest(run, case_file):
+    cases = case_file(gated_add_case("large", width=512), gated_add_case("small"))
+    result = run(cases, "--fail-fast", "--jobs", "1", variant="writes_past_end")
+    assert result.code == 1
+    assert [case["status"] for case in result.report["cases"]] == ["skip", "fail"]

@@ -5,40 +5,30 @@ from conftest import BUILD, gpu_only
 
 NORM = "gated_rms_norm"
 GATE = "linear_attention_gate"
-# The controls check no shapes, and their one block per row is slow to emulate.
-SOUND_CASES = [
-    "--skip-tag",
-    "rejection",
-    "--skip-tag",
-    "huge",
-    "--exclude",
-    "*/many_*",
-    "--exclude",
-    "*/narrow/*",
-    "--exclude",
-    "fold_*/*decode*",
-]
 
 
+# strength.py runs each control of the catalogue over all its operator's cases.
 @pytest.mark.parametrize(
-    ("variant", "op", "grade"),
+    ("variant", "cases", "grade"),
     [
-        ("plain", "gated_add", "strict"),
-        ("plain", "fold_mid2", "strict"),
-        ("plain", "fold_tail", "strict"),
-        ("plain", GATE, "strict"),
-        ("float64", GATE, "strict"),
-        ("contract_formulas", GATE, "standard"),
-        ("backward_sum", NORM, "strict"),
-        ("serial_sum", NORM, "strict"),
-        ("other_association", NORM, "strict"),
-        ("float64", NORM, "strict"),
-        ("contract_formulas", NORM, "standard"),
+        ("contract_formulas", f"{GATE}/tails", "standard"),
+        ("contract_formulas", f"{NORM}/model", "standard"),
         ("rounds_twice", NORM, "storage"),
     ],
 )
-def test_control_meets_its_grade_and_no_tighter(run, variant, op, grade):
-    result = run("--case", op, *SOUND_CASES, "--precision", grade, variant=variant)
+def test_control_meets_its_grade_and_no_tighter(run, variant, cases, grade):
+    # The controls check no shapes, and their one block per row is slow to emulate.
+    left_out = [
+        "--skip-tag",
+        "rejection",
+        "--skip-tag",
+        "huge",
+        "--exclude",
+        "*/many_*",
+        "--exclude",
+        "*/narrow/*",
+    ]
+    result = run("--case", cases, *left_out, "--precision", grade, variant=variant)
     assert result.code == 0, result.out
     assert grade in {case["precision"] for case in result.report["cases"]}
 

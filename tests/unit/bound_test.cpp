@@ -213,6 +213,16 @@ TEST(Bound, VectorisedRunsAgreeWithSingleNumbers) {
       expect_same(products[i], rules.product(std::array{whole[i], row[i % 600], column[i / 600]}));
       expect_same(sigmoids[i], rules.sigmoid(whole[i]));
     }
+    for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+      const Bounded wide = matrix(9, 600, dtype == DType::float16 ? 30 : 160);
+      const Bounded rounded = round_to(dtype, wide), sums = add_in(dtype, wide, whole),
+                    scaled = multiply_in(dtype, wide, whole);
+      for (Eigen::Index i = 0; i < whole.size(); ++i) {
+        expect_same(rounded[i], rules.round_to(dtype, wide[i]));
+        expect_same(sums[i], rules.add_in(dtype, wide[i], whole[i]));
+        expect_same(scaled[i], rules.multiply_in(dtype, wide[i], whole[i]));
+      }
+    }
   }
 }
 

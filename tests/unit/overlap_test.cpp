@@ -1,0 +1,119 @@
+// On a GPU, values are judged while the later runs go on. A stand-in for one shows that nothing is lost by
+// it.
+#include <gtest/gtest.h>
+
+#include <conformance/plugin.hpp>
+
+#include "device/host_runtime.hpp"
+#include "harness/check/case_check.hpp"
+#include "tests/unit/support.hpp"
+
+namespace conformance {
+namespace {
+
+/// Like a GPU, it reports a fault only when it is waited for, and without an address.
+class StandInGpu final : public HostMemoryRuntime {
+ public:
+  std::string device_name() const override { return "a stand-in"; }
+  std::string version() const override { return {}; }
+  std::string backend() const override { return "cuda"; }
+  void* stream() override { return nullptr; }
+  std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
+    throw CaptureError("no graphs");
+  }
+  bool observe(const Region& /*region*/, const std::function<void()>& /*look*/,
+               const std::function<void()>& /*work*/) override {
+    return false;
+  }
+  void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
+
+  void synchronize() override {
+    if (faulted) throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access");
+  }
+  /// With `slow`, the judge gets the results only after the fault.
+  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    if (slow) {
+      faulted.wait(false);
+      synchronize();
+    }
+    HostMemoryRuntime::download(to, from, bytes);
+  }
+
+  void fault() {
+    faulted = true;
+    faulted.notify_all();
+  }
+
+  std::atomic<bool> faulted = false;
+  bool slow = false;
+};
+
+constexpr int count = 64;
+/// What the kernel does besides adding, given its output and which of the case's calls this is.
+std::function<void(float* output, int call)> mischief;
+int calls = 0;
+
+void add(const CallView& call) {
+  auto* const sums = call.output("C").data<float>();
+  for (std::int64_t i = 0; i < call.output("C").size(); ++i) {
+    sums[i] = call.input("A").data<float>()[i] + call.input("B").data<float>()[i];
+  }
+  if (mischief && call.output("C").size() == count) mischief(sums, calls++);
+}
+
+class Overlap : public testing::Test {
+ protected:
+  CaseResult check_with(std::function<void(float*, int)> fault) {
+    const std::string input = R"({"dtype": "float32", "shape": [4, 16], "fill": {"uniform": [1, 2]}})";
+    calls = 0;
+    mischief = std::move(fault);
+    return check_case(session, case_of("add", R"("inputs": {"A": )" + input + R"(, "B": )" + input + "}"));
+  }
+
+  static std::vector<Check> failures_of(CaseResult result) {
+    std::erase_if(result.checks, [](const Check& check) { return check.status != Status::fail; });
+    return result.checks;
+  }
+
+  StandInGpu& gpu() { return dynamic_cast<StandInGpu&>(session.runtime()); }
+
+  Heartbeat heartbeat;
+  Session session{
+      {"test", {{"add", describe_operator<add>("add")}}, std::make_unique<StandInGpu>()}, {}, heartbeat};
+};
+
+TEST_F(Overlap, ASoundKernelPasses) {
+  const CaseResult result = check_with([](float*, int) {});
+  EXPECT_EQ(result.status, Status::pass);
+  EXPECT_EQ(result.precision, "strict");
+}
+
+TEST_F(Overlap, WrongValuesAreNamedFirst) {
+  const std::vector<Check> failures =
+      failures_of(check_with([](float* output, int call) { output[5] = static_cast<float>(call); }));
+  ASSERT_GE(failures.size(), 2);
+  EXPECT_EQ(failures[0].name, "values");
+  EXPECT_EQ(failures[1].name, "repeat");
+}
+
+TEST_F(Overlap, WrongValuesOutliveALaterFault) {
+  const std::vector<Check> failures = failures_of(check_with([&](float* output, int call) {
+    output[5] = 0;
+    if (call == 1) gpu().fault();
+  }));
+  ASSERT_EQ(failures.size(), 2);
+  EXPECT_EQ(failures[0].name, "values");
+  EXPECT_FALSE(session.wants_locating);
+}
+
+TEST_F(Overlap, AFaultThatSpoilsTheJudgingAsksForAnotherRun) {
+  gpu().slow = true;
+  const CaseResult result = check_with([&](float*, int call) {
+    if (call == 1) gpu().fault();
+  });
+  EXPECT_EQ(result.status, Status::fail);
+  EXPECT_TRUE(session.faulted && session.wants_locating);
+}
+
+}  // namespace
+}  // namespace conformance
