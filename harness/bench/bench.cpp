@@ -155,7 +155,10 @@ int run_benchmarks(const Options& options, const std::vector<Case>& cases) {
   fmt::print("Timing {} on {} ({}). Values are not checked here.\n", printable(options.impl),
              runtime.device_name(), runtime.version());
   Bench bench(session, runtime);
-  for (const Case& item : cases) bench.run(item);
+  for (const Case& item : cases) {
+    bench.run(item);
+    session.memory.release_idle();  // So that no benchmark inherits another's layout of memory.
+  }
   return 0;
 }
 

@@ -33,12 +33,11 @@ class DeviceMemory {
                   std::shared_ptr<const Region> owner = nullptr) const;
   /// Between cases: gives back what a large one has left in the pool.
   void trim();
+  void release_idle();
   /// Null for a tensor that is not in device memory.
   static std::byte* address_of(const Tensor& tensor);
 
  private:
-  void release_idle();
-
   Runtime& runtime_;
   int threads_;
   std::multimap<std::pair<Memory, std::size_t>, Region> idle_;
