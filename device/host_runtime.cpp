@@ -60,8 +60,9 @@ class HostRuntime final : public HostMemoryRuntime {
   }
 
   void synchronize() override {
-    if (first_fault != 0)
+    if (first_fault != 0) {
       throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access", first_fault);
+    }
   }
 
   void* stream() override { return nullptr; }

@@ -130,8 +130,9 @@ class SigmoidTable {
     const Arithmetic rules(grade, storage);
     const std::uint64_t magnitudes = (std::bit_cast<std::uint64_t>(32.0) - smallest_tabled) >> dropped_;
     std::vector<double> inputs(2 * magnitudes);
-    for (std::size_t i = 0; i < inputs.size(); ++i)
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
       inputs[i] = std::bit_cast<double>((smallest_tabled + (i / 2 << dropped_)) | i << 63);
+    }
     const std::vector<double> no_radii(inputs.size());
     std::vector<double> values(inputs.size());
     std::vector<double> radii(inputs.size());
@@ -205,8 +206,9 @@ void Arithmetic::multiply_in(DType dtype, Run a, Run b, BoundRun<double> to, std
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {
   const bool narrow = storage_ == DType::float16 || storage_ == DType::bfloat16;
   // The overflow limit, the one rule that the table does not know, is far above its inputs.
-  if (!narrow || !SigmoidTable::of(grade_, storage_).look_up(x, to, count))
+  if (!narrow || !SigmoidTable::of(grade_, storage_).look_up(x, to, count)) {
     computed_sigmoids(*this, x, to, count);
+  }
 }
 
 }  // namespace conformance

@@ -9,8 +9,9 @@ namespace {
 
 CONFORMANCE_VECTORISED void radii_of_exact(const double* values, double* __restrict radii, Eigen::Index count,
                                            double flushed_below) {
-  for (Eigen::Index i = 0; i < count; ++i)
+  for (Eigen::Index i = 0; i < count; ++i) {
     radii[i] = std::fabs(values[i]) < flushed_below ? std::fabs(values[i]) : 0;
+  }
 }
 
 Bounded decoded(const Arithmetic& rules, const Tensor& tensor, std::int64_t columns, bool may_flush) {

@@ -21,11 +21,13 @@ std::string shortest_text(Float x) {
 CONFORMANCE_VECTORISED void decode_floats(DType dtype, const std::byte* elements, std::size_t count,
                                           double* __restrict to) {
   if (dtype == DType::float32) {
-    for (std::size_t i = 0; i < count; ++i)
+    for (std::size_t i = 0; i < count; ++i) {
       to[i] = std::bit_cast<float>(static_cast<std::uint32_t>(load_bits(elements, i, 4)));
+    }
   } else if (dtype == DType::bfloat16) {
-    for (std::size_t i = 0; i < count; ++i)
+    for (std::size_t i = 0; i < count; ++i) {
       to[i] = std::bit_cast<float>(static_cast<std::uint32_t>(load_bits(elements, i, 2)) << 16);
+    }
   } else {
     for (std::size_t i = 0; i < count; ++i) {
       const auto bits = static_cast<std::uint32_t>(load_bits(elements, i, 2));

@@ -22,7 +22,7 @@ std::optional<DType> Operator::type_parameter(const Call& call) const {
 }
 
 void Operator::validate(const Call& call) const {
-  const DType type = type_parameter(call).value_or(DType::float32);
+  const DType type = storage_type(call);
   reject_if(!is_kernel_float(type), "T must be float32, float16 or bfloat16");
   for (const InputParameter& parameter : signature_.inputs) {
     if (parameter.optional && !call.has(parameter.name)) continue;

@@ -81,6 +81,8 @@ class Operator {
   const Signature& signature() const { return signature_; }
   /// The type that T stands for in this call, if the operator has one.
   std::optional<DType> type_parameter(const Call& call) const;
+  /// The same, or else float32.
+  DType storage_type(const Call& call) const { return type_parameter(call).value_or(DType::float32); }
   /// Throws Rejection for a call that breaks the signature or the contract.
   void validate(const Call& call) const;
 

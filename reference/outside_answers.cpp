@@ -40,8 +40,9 @@ Call call_of(const ConformanceQuestion& question) {
                                                                                    question, tensor.data)
                                                                              : nullptr});
   }
-  for (const auto& [name, tensor] : std::span(given.outputs, given.output_count))
+  for (const auto& [name, tensor] : std::span(given.outputs, given.output_count)) {
     call.outputs.emplace(name, spec_of(tensor));
+  }
   return call;
 }
 
@@ -84,11 +85,13 @@ class Answerer {
     } else if (what == "allows_in_place") {
       emit("answer", "", {op.allows_in_place(call) ? 1 : 0});
     } else if (what == "unspecified") {
-      for (const ElementRange& range : op.unspecified(call, question_.output))
+      for (const ElementRange& range : op.unspecified(call, question_.output)) {
         emit("range", "", {range.first, range.count});
+      }
     } else if (what == "sources") {
-      for (const InputElement& source : op.sources(call, question_.output, question_.number))
+      for (const InputElement& source : op.sources(call, question_.output, question_.number)) {
         emit("source", source.input, {source.index});
+      }
     } else {
       return false;
     }
@@ -104,8 +107,9 @@ class Answerer {
       emit("updated_without", input.updated_without);
     }
     for (const OutputParameter& output : signature.outputs) {
-      if (output.keeps_input_when_shared)
+      if (output.keeps_input_when_shared) {
         throw std::logic_error("keeps_input_when_shared is for built-in operators only");
+      }
       emit("output", output.name, {output.optional ? 1 : 0, output.in_place_required ? 1 : 0});
       for (const std::string& input : output.in_place_over) emit("in_place_over", input);
     }
@@ -114,8 +118,9 @@ class Answerer {
 
   void emit_attribute(const std::string& name, const Attribute& value, bool required) const {
     const std::int64_t flag = required ? 1 : 0;
-    if (const auto* integer = std::get_if<std::int64_t>(&value))
+    if (const auto* integer = std::get_if<std::int64_t>(&value)) {
       emit("int_attribute", name, {flag, *integer});
+    }
     if (const auto* real = std::get_if<double>(&value)) emit("float_attribute", name, {flag}, "", {real, 1});
     if (const auto* text = std::get_if<std::string>(&value)) emit("string_attribute", name, {flag}, *text);
   }
@@ -133,8 +138,7 @@ class Answerer {
   }
 
   void evaluate(const Operator& op, const Call& call) const {
-    Evaluation evaluation(
-        Arithmetic(static_cast<Grade>(question_.number), op.type_parameter(call).value_or(DType::float32)));
+    Evaluation evaluation(Arithmetic(static_cast<Grade>(question_.number), op.storage_type(call)));
     op.evaluate(call, evaluation);
     const auto emit_bounds = [&](const char* kind, const Expectation& of, const Bounded& bounds) {
       std::vector<double> values_then_radii(bounds.value.data(), bounds.value.data() + bounds.size());

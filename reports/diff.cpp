@@ -83,15 +83,18 @@ Diff compare_reports(const Report& before, const Report& after, bool with_identi
       diff.changes.push_back({Kind::only_after, result.id, std::string(name_of(result.status))});
     }
   }
-  for (const auto& [id, result] : earlier)
+  for (const auto& [id, result] : earlier) {
     diff.changes.push_back({Kind::only_before, result->id, std::string(name_of(result->status))});
+  }
   std::ranges::stable_sort(diff.changes, {}, &Change::kind);
 
   if (!same_inputs) diff.notes.emplace_back("The seeds differ, so bits are not compared.");
-  if (same_inputs && diff.outputs.empty())
+  if (same_inputs && diff.outputs.empty()) {
     diff.notes.emplace_back("No output has a digest in both reports, so bits are not compared.");
-  if (before.run.precision != after.run.precision)
+  }
+  if (before.run.precision != after.run.precision) {
     diff.notes.emplace_back("The runs asked for different precision grades.");
+  }
   if (!after.run.complete) diff.notes.emplace_back("The second run is incomplete.");
   // Another backend skips other cases by design.
   const Kind last_regression =

@@ -43,10 +43,12 @@ std::string to_text(const Diff& diff) {
         return fmt::format("  {}: {}\n", printable(change.id), printable(change.detail));
       });
   constexpr std::string_view layout = "{:23} {:9}{:>14}{:>12}\n";
-  if (!diff.outputs.empty())
+  if (!diff.outputs.empty()) {
     text += "\n" + fmt::format(layout, "outputs of", "dtype", "bit-identical", "other bits");
-  for (const auto& [key, counts] : diff.outputs)
+  }
+  for (const auto& [key, counts] : diff.outputs) {
     text += fmt::format(layout, printable(key.first), printable(key.second), counts[0], counts[1]);
+  }
   text += "\n";
   for (const std::string& note : diff.notes) text += note + "\n";
   return text + verdict_of(diff) + "\n";
@@ -65,8 +67,9 @@ std::string to_markdown(const Diff& diff) {
       [](const Change& change) {
         return fmt::format("- {}: {}\n", markdown_code(change.id), markdown_code(change.detail));
       });
-  if (!diff.outputs.empty())
+  if (!diff.outputs.empty()) {
     text += "\n| Outputs of | Type | Bit-identical | Other bits |\n|---|---|--:|--:|\n";
+  }
   for (const auto& [key, counts] : diff.outputs) {
     text += fmt::format("| {} | {} | {} | {} |\n", markdown_code(key.first), markdown_code(key.second),
                         counts[0], counts[1]);

@@ -26,8 +26,9 @@ constexpr std::size_t chunk_cases = 400;
 std::string deflated_base64(const std::string& text) {
   uLongf size = compressBound(text.size());
   std::vector<Bytef> packed(size);
-  if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(text.data()), text.size()) != Z_OK)
+  if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(text.data()), text.size()) != Z_OK) {
     throw std::bad_alloc();
+  }
   using Encoder = boost::archive::iterators::base64_from_binary<
       boost::archive::iterators::transform_width<const Bytef*, 6, 8>>;
   return {Encoder(packed.data()), Encoder(packed.data() + size)};
@@ -62,8 +63,9 @@ void add_cases(const Report& report, json& data) {
     std::string failures;
     std::set<std::string> seen;
     for (const Check& check : result.checks) {
-      if (check.status == Status::fail && seen.insert(check.name).second)
+      if (check.status == Status::fail && seen.insert(check.name).second) {
         failures += (failures.empty() ? "" : ", ") + check.name;
+      }
     }
     data["cases"].push_back({result.id, word(result.op), word(result.dtype), word(name_of(result.status)),
                              word(grade_of(result).value_or("")), word(tags), word(failures)});
@@ -72,8 +74,9 @@ void add_cases(const Report& report, json& data) {
     if (result.strength) data["strength"].push_back(json::parse(details));
     if (!result.weak.empty()) data["weak"].push_back({result.id, result.weak});
     chunk += (chunk.empty() ? "[" : ",") + details;
-    if ((i + 1) % chunk_cases == 0 || i + 1 == cases.size())
+    if ((i + 1) % chunk_cases == 0 || i + 1 == cases.size()) {
       data["chunks"].push_back(deflated_base64(std::exchange(chunk, {}) + "]"));
+    }
   }
   data["chunkCases"] = chunk_cases;
 }
@@ -114,8 +117,9 @@ void add_totals(const Report& report, json& data) {
     }
     data["fusions"].push_back(std::move(row));
   }
-  for (const auto& [key, count] : summary.not_checked)
+  for (const auto& [key, count] : summary.not_checked) {
     data["notChecked"].push_back({key.first, key.second, count});
+  }
   data["skipped"] = summary.skipped;
 }
 

@@ -22,8 +22,9 @@ std::map<std::string, std::string> conditions_of(const RunInfo& run) {
       {"number of shards", std::to_string(run.shard->count)},
       {"selection of cases", fmt::format("{} cases with the digest {}", run.shard->cases, run.shard->digest)},
       {"versions", ""}};
-  for (const auto& [name, version] : run.versions)
+  for (const auto& [name, version] : run.versions) {
     conditions["versions"] += fmt::format("{} {}; ", name, version);
+  }
   return conditions;
 }
 
@@ -37,8 +38,9 @@ void check_shards(const std::vector<NamedReport>& shards) {
     }
     for (const auto& [name, value] : conditions_of(report.run)) {
       const std::string first = conditions_of(shards.front().report.run).at(name);
-      if (value != first)
+      if (value != first) {
         refuse("the {} differs: {} has {}, and {} has {}", name, shards.front().file, first, file, value);
+      }
     }
     if (const auto [other, is_new] = files.emplace(shard->index, file); !is_new) {
       refuse("shard {} is given twice, in {} and {}", shard->index, other->second, file);
@@ -63,12 +65,14 @@ Report merge_shards(std::vector<NamedReport> shards) {
     merged.run.seconds = std::max(merged.run.seconds, report.run.seconds);
     merged.run.complete = merged.run.complete && report.run.complete;
     for (std::size_t i = 0; i < report.cases.size(); ++i) {
-      if (!by_position.emplace(report.run.shard->positions[i], &report.cases[i]).second)
+      if (!by_position.emplace(report.run.shard->positions[i], &report.cases[i]).second) {
         refuse("{} repeats {}", file, report.cases[i].id);
+      }
     }
   }
-  if (std::ssize(by_position) != merged.run.shard->cases)
+  if (std::ssize(by_position) != merged.run.shard->cases) {
     refuse("the shards hold {} of {} cases", by_position.size(), merged.run.shard->cases);
+  }
   for (const auto& [position, result] : by_position) merged.cases.push_back(std::move(*result));
   merged.run.shard.reset();
   return merged;

@@ -14,8 +14,9 @@ void ErrorStats::add(const ErrorStats& other) {
   digest.bits += other.digest.bits;
   ulp_histogram.resize(std::max(ulp_histogram.size(), other.ulp_histogram.size()));
   for (std::size_t k = 0; k < other.ulp_histogram.size(); ++k) ulp_histogram[k] += other.ulp_histogram[k];
-  for (const auto& [exponent, ulps] : other.ulps_by_magnitude)
+  for (const auto& [exponent, ulps] : other.ulps_by_magnitude) {
     ulps_by_magnitude[exponent] = std::max(ulps_by_magnitude[exponent], ulps);
+  }
   max_ulps = std::max(max_ulps, other.max_ulps);
   bound_share = std::max(bound_share, other.bound_share);
 }

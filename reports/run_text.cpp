@@ -57,13 +57,15 @@ std::string caveats_of(const Report& report, const Summary& summary) {
   for (const CaseResult& result : report.cases) {
     if (!result.weak.empty()) text += fmt::format("weak: {}: {}\n", printable(result.id), result.weak);
   }
-  for (const auto& [reason, count] : summary.skipped)
+  for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
+  }
   for (const std::string& entry : report.run.stale_entries) {
     text += fmt::format("stale known failure, which matches no case: {}\n", printable(entry));
   }
-  if (const auto& shard = report.run.shard)
+  if (const auto& shard = report.run.shard) {
     text += fmt::format("shard {}/{} only, of {} cases in all\n", shard->index, shard->count, shard->cases);
+  }
   return text;
 }
 

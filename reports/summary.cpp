@@ -21,8 +21,9 @@ Summary summarise(const Report& report) {
     Summary::Group& group = summary.groups[{result.op, result.dtype}];
     ++group.statuses[result.status];
     if (result.status == Status::skip) ++summary.skipped[result.message];
-    if (const auto grade = grade_of(result); grade && (!group.grade || is_looser(*grade, *group.grade)))
+    if (const auto grade = grade_of(result); grade && (!group.grade || is_looser(*grade, *group.grade))) {
       group.grade = grade;
+    }
     for (const Check& check : result.checks) {
       CheckTotals& totals = group.checks[check.name];
       ++totals.statuses[check.status];

@@ -54,8 +54,9 @@ std::string xml_text(std::string_view text) {
   std::string result = replaced(replaced(repaired.get<std::string>(), '&', "&amp;"), '<', "&lt;");
   result = replaced(replaced(replaced(result, '>', "&gt;"), '"', "&quot;"), '\n', "&#10;");
   for (const char* forbidden : {"\uFFFE", "\uFFFF"}) {
-    for (std::size_t at = 0; (at = result.find(forbidden, at)) != std::string::npos;)
+    for (std::size_t at = 0; (at = result.find(forbidden, at)) != std::string::npos;) {
       result.replace(at, 3, "\uFFFD");
+    }
   }
   return printable(result);
 }

@@ -129,8 +129,9 @@ __global__ void __launch_bounds__(256) across_channels_kernel(const Convolution<
     for (int k = 0; k < usual_taps; ++k) {
       recent[k] = k + 1 < usual_taps ? recent[(k + 1) % usual_taps] : token(time);
       CONFORMANCE_UNROLL
-      for (int i = 0; i < vector_width; ++i)
+      for (int i = 0; i < vector_width; ++i) {
         sums[i] = __fmaf_rn(weight[i * usual_taps + k], recent[k][i], k == 0 ? bias[i] : sums[i]);
+      }
     }
     p.finish(p.output + p.at(row, channel, time, p.tokens), sums);
   }
@@ -210,8 +211,9 @@ void run(const CallView& call) {
                            channels_last,
                            activation != "none"};
     if (input.size() > 0) launch_outputs(p, call.stream());
-    if (p.states.slot_size > 0)
+    if (p.states.slot_size > 0) {
       launch(state_kernel<T>, flat_launch(p.states.count * p.batch * channels, call.stream()), p);
+    }
   });
 }
 

@@ -106,8 +106,9 @@ class AttentionBlock {
     for (std::int64_t column = std::int64_t{slice} * 8; column < width_; column += std::int64_t{slices} * 8) {
       Pack<T, 8> key[depth];
       CONFORMANCE_UNROLL
-      for (int k = 0; k < depth; ++k)
+      for (int k = 0; k < depth; ++k) {
         key[k] = load_any<8, Aligned>(keys + lesser(first + k, count - 1) * width_ + column);
+      }
       prefetch(values + lesser(first + slice, count - 1) * width_ + column - std::int64_t{slice} * 8);
       CONFORMANCE_UNROLL
       for (int q = 0; q < queries; ++q) {
@@ -123,8 +124,9 @@ class AttentionBlock {
     }
     float* target = shared_ + (slice * layout_.slice_pitch() + first);
     CONFORMANCE_UNROLL
-    for (int q = 0; q < queries; ++q, target += layout_.query_pitch())
+    for (int q = 0; q < queries; ++q, target += layout_.query_pitch()) {
       store_pack(target, round_pack<float>(sums[q]));
+    }
   }
 
   /// A thread turns eight scores of one query into weights.
@@ -149,8 +151,9 @@ class AttentionBlock {
     float* const per_thread = shared_ + layout_.per_thread();
     per_thread[threadIdx.x] = highest;
     __syncthreads();
-    for (int other = query; other < layout_.threads; other += queries)
+    for (int other = query; other < layout_.threads; other += queries) {
       highest = fmaxf(highest, per_thread[other]);
+    }
 
     const float rescale = weight_of(highest_, highest);
     if (first == 0) shared_[layout_.rescales() + query] = rescale;
@@ -190,23 +193,26 @@ class AttentionBlock {
       for (; key + (depth - 1) * key_lanes < seen_by_all; key += depth * key_lanes) {
         Pack<T, 8> value[depth];
         CONFORMANCE_UNROLL
-        for (int k = 0; k < depth; ++k)
+        for (int k = 0; k < depth; ++k) {
           value[k] = load_any<8, Aligned>(values + (key + k * key_lanes) * width_ + column);
+        }
         CONFORMANCE_UNROLL
         for (int k = 0; k < depth; ++k) add(key + k * key_lanes, value[k], false);
       }
       CONFORMANCE_KEEP_LOOP
-      for (; key < count; key += key_lanes)
+      for (; key < count; key += key_lanes) {
         add(key, load_any<8, Aligned>(values + key * width_ + column), true);
+      }
       // The scores' space holds half of these at a time.
       CONFORMANCE_UNROLL
       for (int half = 0; half < queries; half += queries / 2) {
         if (half >= query_count_) continue;
         CONFORMANCE_UNROLL
         for (int q = 0; q < queries / 2; ++q) {
-          if (active)
+          if (active) {
             store_pack(shared_ + std::size_t{q * blockDim.x + threadIdx.x} * 8,
                        round_pack<float>(sums[half + q]));
+          }
         }
         __syncthreads();
         accumulate(half, first_column, pack_lanes * 8, key_lanes, is_first);
@@ -314,9 +320,10 @@ __global__ void __launch_bounds__(merge_columns* merge_lanes) merge_kernel(const
     if (threadIdx.y > 0) return;
     for (unsigned lane = 1; lane < blockDim.y; ++lane) merged.add(lanes[lane * merge_columns + threadIdx.x]);
   }
-  if (valid)
+  if (valid) {
     p.output[(token * shape.heads + head) * shape.head_size + column] =
         from_float<T>(merged.sum / merged.total);
+  }
 }
 
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -108,8 +108,9 @@ void attend(const CallView& call, const GqaShape& shape) {
 
 void run(const CallView& call) {
   const GqaShape shape = read_gqa_shape(call);
-  if (shape.queries() * shape.head_size > merge_columns * int32_limit / 2)
+  if (shape.queries() * shape.head_size > merge_columns * int32_limit / 2) {
     throw Unsupported("query is too large for one grid");
+  }
   dispatch_float(call.input("query").dtype(), [&]<class T>(T) {
     if (shape.batch == 0) return;
     check_lengths(call, shape);

@@ -54,16 +54,18 @@ class StateTile {
     // Asked for ahead of the state, so that a decode step waits for memory once.
     Token token = p_.tokens > 0 ? load_token(first_token_) : Token{};
     CONFORMANCE_KEEP_LOOP
-    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) < 0; ++slot)
+    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) < 0; ++slot) {
       store_state(slot);
+    }
     load_state();
     if (p_.tokens == 0 && !p_.states.windowed) store_state(0);
     CONFORMANCE_KEEP_LOOP
     for (std::int64_t t = 0; t < p_.tokens; ++t) {
       if (p_.decay != nullptr) decay(token);
       update(token.key, token.value, to_float(token.beta));
-      if (const std::int64_t slot = p_.states.count - (p_.tokens - t); slot >= 0)
+      if (const std::int64_t slot = p_.states.count - (p_.tokens - t); slot >= 0) {
         store_state(static_cast<int>(slot));
+      }
       const Pack<T, side> query = token.query;
       if (t + 1 < p_.tokens) token = load_token(first_token_ + t + 1);
       write_outputs(first_token_ + t, query);
@@ -175,8 +177,9 @@ class StateTile {
     for (int column = static_cast<int>(thread); column < columns_;
          column += static_cast<int>(blockDim.x * blockDim.y)) {
       float sum = 0;
-      for (unsigned lane = 0; lane < blockDim.y; ++lane)
+      for (unsigned lane = 0; lane < blockDim.y; ++lane) {
         sum = __fadd_rn(sum, parts[lane * columns_ + column]);
+      }
       use(column, sum);
     }
     __syncthreads();

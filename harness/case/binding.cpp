@@ -11,7 +11,7 @@ namespace conformance {
 namespace {
 
 TensorSpec plausible_spec(const BoundCall& bound, const NodeOutput& output) {
-  TensorSpec spec{bound.op->type_parameter(bound.call).value_or(DType::float32), {1}};
+  TensorSpec spec{bound.op->storage_type(bound.call), {1}};
   try {
     spec = bound.op->output_spec(bound.call, output.parameter);
   } catch (const Rejection&) {

@@ -43,8 +43,9 @@ void perturb(Draft& draft, Dice& dice) {
   if (!draft.attributes.empty() && dice.one_in(3)) {
     Attribute& value =
         std::next(draft.attributes.begin(), dice.between(0, std::ssize(draft.attributes) - 1))->second;
-    if (auto* integer = std::get_if<std::int64_t>(&value))
+    if (auto* integer = std::get_if<std::int64_t>(&value)) {
       *integer = dice.pick<std::int64_t>({*integer - 1, *integer + 1, 0, -*integer});
+    }
     if (auto* real = std::get_if<double>(&value)) *real = dice.pick({0.0, -*real, 1e30});
     if (auto* text = std::get_if<std::string>(&value)) *text += "s";
     return;
@@ -54,12 +55,14 @@ void perturb(Draft& draft, Dice& dice) {
   Shape& shape = input->second.shape;
   const std::int64_t kind = dice.between(shape.empty() ? 4 : 0, 6);
   const auto axis = shape.begin() + dice.between(0, std::ssize(shape) - 1);
-  if (kind < 3)
+  if (kind < 3) {
     *axis = dice.pick<std::int64_t>({*axis + 1, std::max<std::int64_t>(*axis - 1, 0), 0, 1, 2 * *axis});
+  }
   if (kind == 3) shape.erase(axis);
   if (kind == 4) shape.insert(shape.begin() + dice.between(0, std::ssize(shape)), 1);
-  if (kind == 5)
+  if (kind == 5) {
     input->second.dtype = dice.pick({DType::float32, DType::float16, DType::int32, DType::int64});
+  }
   if (kind == 6) draft.inputs.erase(input);
 }
 
@@ -104,8 +107,9 @@ Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
         if (!bound.rejection) check_addresses(bound);
         // Broadcasting can make a huge output of small inputs.
         if (std::ranges::all_of(bound.call.outputs,
-                                [](const auto& output) { return output.second.size() <= 1 << 20; }))
+                                [](const auto& output) { return output.second.size() <= 1 << 20; })) {
           return item;
+        }
       } catch (const InputError& error) {
         problem = error.what();
       } catch (const InvalidCase& error) {
@@ -127,14 +131,16 @@ std::vector<Case> explore(std::vector<std::string> operators, const Selection& s
     return (!selection.patterns.empty() && std::ranges::none_of(selection.patterns, names)) ||
            std::ranges::count(selection.excluded_patterns, op) > 0;
   });
-  if (operators.empty())
+  if (operators.empty()) {
     throw UsageError(
         "no case selected: with --explore, --case starts with an operator of the implementation");
+  }
   std::vector<Case> cases;
   for (std::int64_t k = 0; k < std::ssize(operators); ++k) {
     const Operator& op = *find_operator(operators[static_cast<std::size_t>(k)]);
-    for (std::int64_t number = 0; number * std::ssize(operators) + k < count; ++number)
+    for (std::int64_t number = 0; number * std::ssize(operators) + k < count; ++number) {
       cases.push_back(draw_case(op, number, seed));
+    }
   }
   return cases;
 }

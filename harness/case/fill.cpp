@@ -30,8 +30,9 @@ struct PlainRandom {
 
   void operator()(std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) const {
     const FloatFormat format(fill.dtype);
-    if (fill.is_normal)
+    if (fill.is_normal) {
       return encode_each(numbers_of<true>(fill), format, key, static_cast<std::uint64_t>(first), bits);
+    }
     encode_each(numbers_of<false>(fill), format, key, static_cast<std::uint64_t>(first), bits);
   }
 };

@@ -150,11 +150,13 @@ const Operator& operator_named(const Json& id) {
 Json attributes_json(const Attributes& attributes) {
   Json::Members members;
   for (const auto& [name, value] : attributes) {
-    if (const auto* integer = std::get_if<std::int64_t>(&value))
+    if (const auto* integer = std::get_if<std::int64_t>(&value)) {
       members.push_back({name, Json::integer(*integer, 0)});
+    }
     if (const auto* real = std::get_if<double>(&value)) members.push_back({name, Json::real(*real, 0)});
-    if (const auto* text = std::get_if<std::string>(&value))
+    if (const auto* text = std::get_if<std::string>(&value)) {
       members.push_back({name, Json::string(*text, 0)});
+    }
   }
   return Json::container(Json::Kind::object, std::move(members), 0);
 }

@@ -41,10 +41,12 @@ AbiCall::AbiCall(const ConformanceOperator& op, const Call& call, bool on_cpu) :
     }
     attributes_.push_back(attribute);
   }
-  for (auto& [name, tensor] : call_.inputs)
+  for (auto& [name, tensor] : call_.inputs) {
     tensors_.push_back(named_tensor(name, tensor, on_cpu ? Memory::host : tensor.memory));
-  for (auto& [name, spec] : call_.outputs)
+  }
+  for (auto& [name, spec] : call_.outputs) {
     tensors_.push_back(named_tensor(name, spec, on_cpu ? Memory::host : Memory::device));
+  }
 }
 
 void AbiCall::set_address(const std::string& parameter, void* address) {

@@ -147,7 +147,7 @@ bool check_answer(const CallContext& context, Rig& rig, const Answer& answer, Ex
 }  // namespace
 
 std::optional<CheckedCall> check_call(const CallContext& context, Expect expect) {
-  const DType type = context.op().type_parameter(context.call()).value_or(DType::float32);
+  const DType type = context.op().storage_type(context.call());
   if (is_kernel_float(type) && !takes_type(context.implementation, context.bound)) {
     end_with(context, "support",
              fmt::format("the implementation of {} lacks {}", context.implementation.id, name_of(type)));

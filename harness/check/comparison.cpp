@@ -31,7 +31,7 @@ class Allowances {
     if (run_.scope.at(tensor).size() > most_elements) {
       throw OutOfMemory(tensor + " is above the 2^26 elements whose bounds can be compared");
     }
-    const DType type = bound->op->type_parameter(bound->call).value_or(DType::float32);
+    const DType type = bound->op->storage_type(bound->call);
     const auto [entry, is_new] = evaluations_.try_emplace(bound.get(), Arithmetic(grade_, type));
     if (is_new) bound->op->evaluate(bound->call, entry->second);
     const std::vector<Expectation>& all = entry->second.expectations();
@@ -82,8 +82,9 @@ bool promises_same_bits(const Session& session, const Comparison& comparison) {
 
 void ProgramRun::note_writer(const BoundCall& bound) {
   const auto call = std::make_shared<const BoundCall>(bound);
-  for (const auto& [result, tensor] : bound.destinations)
+  for (const auto& [result, tensor] : bound.destinations) {
     writers.insert_or_assign(tensor, Writer{call, result});
+  }
 }
 
 Check compare_programs(Session& session, const Comparison& comparison, const ProgramRun& first,

@@ -77,7 +77,8 @@ Tensor DeviceMemory::allocate(const TensorSpec& spec) {
 }
 
 void DeviceMemory::upload(const Tensor& tensor, std::byte* to) {
-  const std::optional<RandomRecipe> recipe = tensor.bytes() > upload_piece ? recipe_of(tensor) : std::nullopt;
+  const std::optional<RandomRecipe> recipe =
+      tensor.memory == Memory::device && tensor.bytes() > upload_piece ? recipe_of(tensor) : std::nullopt;
   if (recipe && runtime_.fill_at_random(to, tensor.size(), recipe->fill, recipe->key)) return;
   const auto piece = static_cast<std::int64_t>(upload_piece / size_of(tensor.dtype));
   parallel_for((tensor.size() + piece - 1) / piece, threads_, [&](std::int64_t i) {

@@ -43,8 +43,9 @@ Differences differences_between(Session& session, const Tensor& a, const Tensor&
   const Span span{DeviceMemory::address_of(a), a.bytes(), DeviceMemory::address_of(b)};
   if (span.address != nullptr && span.source != nullptr) {
     Runtime& runtime = session.runtime();
-    if (const auto counted = runtime.count_differences(span.address, span.source, a.dtype, a.size()))
+    if (const auto counted = runtime.count_differences(span.address, span.source, a.dtype, a.size())) {
       return *counted;
+    }
     if (!runtime.compare(std::array{span}).front()) return {};
   }
   constexpr std::int64_t piece = 1 << 19;

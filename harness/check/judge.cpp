@@ -37,7 +37,7 @@ class Judge {
         grade_(grade),
         split_(op.rows(call)),
         widest_row_(split_.widest_row(call)),
-        type_(op.type_parameter(call).value_or(DType::float32)) {
+        type_(op.storage_type(call)) {
     split_into_fields(op, call, observed_, split_);
   }
 
@@ -81,14 +81,16 @@ class Judge {
       const std::int64_t rows = std::min(tile_rows, count - row);
       for (auto& [name, part] :
            judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows), rows)) {
-        for (Tally::Miss& miss : part.worst)
+        for (Tally::Miss& miss : part.worst) {
           miss.position = split_.locate(name, miss.position, first + row, rows);
+        }
         if (!part.failed_positions.empty()) map_failures(name, part.failed_positions, first + row, rows);
         total[name].add(part);
       }
     }
-    for (const auto& [name, tensor] : observed)
+    for (const auto& [name, tensor] : observed) {
       total[name].stats.digest = digest_of_slab(name, tensor, first, count);
+    }
     const std::scoped_lock lock(mutex_);
     for (const auto& [name, part] : total) tallies_[name].add(part);
   }
@@ -151,8 +153,9 @@ class Judge {
       const std::int64_t inexact = part.stats.elements - part.stats.correctly_rounded;
       if (op_.rounds_once() && inexact == 0) continue;
       if (!op_.rounds_once() || inexact > 1 || part.last_inexact < 0 || doubt.count > 0 ||
-          !split_.axes.contains(name))
+          !split_.axes.contains(name)) {
         return {0, rows};
+      }
       doubt = {part.last_inexact / element_count(split_.axes.at(name).after) % rows, 1};
     }
     return doubt;

@@ -64,7 +64,7 @@ void evaluate(const BoundCall& bound, Grade grade, Tensors& scope, ProgramBounds
     const auto& source = input.second.source;
     return source != nullptr && (bound.op->takes_uncertain_inputs() || !source->is_uncertain());
   });
-  Evaluation evaluation(Arithmetic(grade, bound.op->type_parameter(bound.call).value_or(DType::float32)));
+  Evaluation evaluation(Arithmetic(grade, bound.op->storage_type(bound.call)));
   if (bounded) bound.op->evaluate(bound.call, evaluation);
   for (const auto& [parameter, spec] : bound.call.outputs) {
     const std::string& name = bound.destinations.at(parameter);
@@ -101,8 +101,9 @@ ProgramBounds bound_program(const Program& nodes, const Tensors& inputs, Grade g
       output.alias.clear();
     }
     const BoundCall bound = bind_node(node, scope);
-    if (bound.destinations.size() != node.outputs.size())
+    if (bound.destinations.size() != node.outputs.size()) {
       return {.call = {}, .expectations = {}, .obstacle = "a node updates a tensor in place"};
+    }
     if (std::ranges::any_of(bound.call.outputs,
                             [](const auto& output) { return output.second.size() > most_elements; })) {
       return {.call = {}, .expectations = {}, .obstacle = "a tensor has more than 2^24 elements"};

@@ -101,8 +101,9 @@ class UlpCounts {
 
   void write_to(ErrorStats& stats) const {
     for (std::size_t group = 0; group < by_magnitude_.size(); ++group) {
-      if (by_magnitude_[group] > 0)
+      if (by_magnitude_[group] > 0) {
         stats.ulps_by_magnitude[lowest + 4 * static_cast<int>(group)] = by_magnitude_[group];
+      }
       stats.max_ulps = std::max(stats.max_ulps, by_magnitude_[group]);
     }
     stats.ulp_histogram.assign(
@@ -216,10 +217,12 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
   std::vector<Distant> misses;
   std::vector<std::uint8_t> marks(static_cast<std::size_t>(stats.elements), 1);
   const BoundRun<const double> bounds{expectation.bounds.value.data(), expectation.bounds.radius.data()};
-  if (!expectation.alternative && size_of(dtype) == 2)
+  if (!expectation.alternative && size_of(dtype) == 2) {
     mark_doubtful<2>(format, bounds, observed.data(), marks.size(), marks.data());
-  if (!expectation.alternative && size_of(dtype) == 4)
+  }
+  if (!expectation.alternative && size_of(dtype) == 4) {
     mark_doubtful<4>(format, bounds, observed.data(), marks.size(), marks.data());
+  }
   for (Eigen::Index i = 0; i < stats.elements; ++i) {
     // The commonest outcome, with nothing else to note about it.
     if (!result.zeros_pass) {
@@ -257,8 +260,9 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       ++stats.correctly_rounded;
       continue;
     }
-    if (is_beyond_usual_tolerance(dtype, format.decode(bits), format.decode(nearest)))
+    if (is_beyond_usual_tolerance(dtype, format.decode(bits), format.decode(nearest))) {
       ++stats.beyond_usual_tolerance;
+    }
     if (!format.is_nan(bits) && !format.is_nan(nearest)) {
       ulps.add(format.ulps_between(bits, nearest), bound.value);
     }

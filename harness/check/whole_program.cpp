@@ -57,8 +57,9 @@ void check_whole_program(Session& session, Findings& findings, const Program& no
     bound.call.attributes["optimise"] = optimise;
     Rig rig(session, findings, *session.implementation.programs, bound);
     const Answer answer = rig.run({check, how}).answer;
-    if (optimise == 0 && answer.refused())
+    if (optimise == 0 && answer.refused()) {
       return findings.not_checked(check, "it was refused: " + answer.message);
+    }
     if (!answer.ok()) return findings.fail(check, fmt::format("the run {} failed: {}", how, answer.message));
     changes = answer.message;
     results.at(optimise) = rig.copy_results();

@@ -117,8 +117,9 @@ class OutsideOperator final : public Operator {
       if (record.kind == "optional_output") draft.optional_outputs.push_back(record.name);
       if (record.kind == "alias") draft.aliases[record.name] = record.text;
     }
-    for (const AttributeParameter& attribute : drawn.attributes)
+    for (const AttributeParameter& attribute : drawn.attributes) {
       draft.attributes[attribute.name] = attribute.value;
+    }
     return draft;
   }
 

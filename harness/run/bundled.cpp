@@ -23,8 +23,9 @@ std::vector<std::string> host_command(const std::string& impl) {
   const fs::path folder = own_executable().parent_path();
   for (const fs::path& module :
        {folder / "conformance-worker.so", folder.parent_path() / "lib/conformance/conformance-worker.so"}) {
-    if (fs::exists(module))
+    if (fs::exists(module)) {
       return {"python3", (bundled("python") / "host_worker.py").string(), module.string()};
+    }
   }
   throw UsageError("conformance-worker.so, which Python implementations need, is not beside " +
                    own_executable().string());

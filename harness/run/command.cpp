@@ -36,8 +36,9 @@ int run(Options options) {
   if (options.worker_threads > 0) return serve_as_worker(options);
   if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
 
-  if (options.bench && is_hosted_by_python(options.impl))
+  if (options.bench && is_hosted_by_python(options.impl)) {
     throw UsageError("--bench times the built-in kernels and plugins only");
+  }
 
   std::vector<Case> all = gather_cases(options);
   const KnownFailures known =

@@ -48,8 +48,9 @@ std::vector<std::string> Options::check_flags() const {
 
 std::string Options::reproduce_command(const Case& item) const {
   std::vector<std::string> selecting{"--case", item.id};
-  if (explore > 0)
+  if (explore > 0) {
     selecting.insert(selecting.end(), {"--explore", std::to_string(explored_number(item.id) + 1)});
+  }
   if (item.has_tag("huge")) selecting.insert(selecting.end(), {"--tag", "huge"});
   return command_for(paths.empty() ? "" : item.file, selecting);
 }
@@ -143,8 +144,9 @@ Options parse_options(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
-    if (std::isnan(options.timeout + options.compile_timeout.value_or(0)))
+    if (std::isnan(options.timeout + options.compile_timeout.value_or(0))) {
       throw CLI::ValidationError("--timeout", "must be a number");
+    }
   } catch (const CLI::ParseError& error) {
     throw EarlyExit{app.exit(error) == 0 ? 0 : 2};
   }

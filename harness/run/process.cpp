@@ -92,8 +92,9 @@ std::string Process::describe_end() const {
 }
 
 TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "conformance-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr)
+  if (mkdtemp(path_.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
+  }
 }
 
 TemporaryFolder::~TemporaryFolder() {

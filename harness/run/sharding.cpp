@@ -41,8 +41,9 @@ Shard from_scheduler(std::optional<std::int64_t> count) {
     return {(*task - first) / step, *count};
   }
   const auto index = variable("JOB_COMPLETION_INDEX");
-  if (!index)
+  if (!index) {
     throw UsageError("--shard auto needs SLURM_ARRAY_TASK_ID or JOB_COMPLETION_INDEX, and neither is set");
+  }
   if (!count) throw UsageError("Kubernetes does not tell a pod how many there are: give --shard auto/N");
   return {*index, *count};
 }
@@ -104,8 +105,9 @@ std::vector<Case> take_shard(std::vector<Case> cases, Shard& shard) {
   std::ranges::sort(shard.positions);
   std::vector<Case> own;
   own.reserve(shard.positions.size());
-  for (const std::int64_t position : shard.positions)
+  for (const std::int64_t position : shard.positions) {
     own.push_back(std::move(cases[static_cast<std::size_t>(position)]));
+  }
   return own;
 }
 

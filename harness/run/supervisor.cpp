@@ -127,8 +127,9 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
     seat = {};
     result = failure_of(done->job, "crash", "the process sent a garbled reply");
   }
-  if (kind == Reply::locate && !done->job.unlocated)
+  if (kind == Reply::locate && !done->job.unlocated) {
     return queue_.push_front({done->job.index, std::move(result)});
+  }
   finish(std::move(*done), std::move(result));
 }
 

@@ -44,8 +44,9 @@ void serve(const Options& options, Heartbeat& heartbeat) {
                   heartbeat);
   RunInfo info;
   info.backend = session.runtime().backend();
-  if (!session.implementation.version.empty())
+  if (!session.implementation.version.empty()) {
     info.versions["implementation"] = session.implementation.version;
+  }
   info.visible_devices = session.runtime().device_count();
   info.device = session.runtime().device_name();
   info.versions["backend"] = session.runtime().version();

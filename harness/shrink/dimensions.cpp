@@ -52,8 +52,9 @@ Specimen cut_group(Specimen specimen, const Group& group, std::int64_t first, st
     if (is_float(tensor.dtype) || tensor.size() != 1 || !tensor.has_contents()) continue;
     const std::int64_t short_by = group.extent - static_cast<std::int64_t>(std::clamp<std::int64_t>(
                                                      tensor.integer_at(0), -1, group.extent + 1));
-    if (short_by == 0 || short_by == 1)
+    if (short_by == 0 || short_by == 1) {
       tensor = tensor.with_bytes(Tensor::of_integers(tensor, {count - short_by}).read(0, 1));
+    }
   }
   return specimen;
 }

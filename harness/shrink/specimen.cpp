@@ -9,8 +9,7 @@ namespace {
 
 /// The correctly rounded results. Empty if one is judged in fields.
 std::optional<Tensors> reference_results(const BoundCall& bound) {
-  Evaluation evaluation(
-      Arithmetic(Grade::strict, bound.op->type_parameter(bound.call).value_or(DType::float32)));
+  Evaluation evaluation(Arithmetic(Grade::strict, bound.op->storage_type(bound.call)));
   bound.op->evaluate(bound.call, evaluation);
   Tensors results = evaluation.exact();
   for (const Expectation& expectation : evaluation.expectations()) {
@@ -44,8 +43,9 @@ Specimen specimen_of(const BoundCall& bound, Node node, Expect expect) {
 
 std::int64_t Specimen::bytes() const {
   std::int64_t total = 0;
-  for (const auto& [name, tensor] : inputs)
+  for (const auto& [name, tensor] : inputs) {
     total += tensor.has_contents() ? static_cast<std::int64_t>(tensor.bytes()) : 0;
+  }
   return total;
 }
 

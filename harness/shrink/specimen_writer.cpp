@@ -34,8 +34,9 @@ std::string element_json(const Tensor& tensor, std::int64_t index) {
   const std::uint64_t bits = tensor.bits_at(index);
   if (!is_float(tensor.dtype)) return element_text(tensor.dtype, bits);
   const double value = decode_float(tensor.dtype, bits);
-  if (std::isnan(value) && bits != encode_float(tensor.dtype, value))
+  if (std::isnan(value) && bits != encode_float(tensor.dtype, value)) {
     return quoted(bits_text(tensor.dtype, bits));
+  }
   if (value == 0 && std::signbit(value)) return "-0.0";
   // In full, since a shorter decimal would have to survive two roundings.
   return std::isfinite(value) ? number_text(value) : quoted(number_text(value));
@@ -76,9 +77,10 @@ std::string outputs_json(const Node& node) {
     std::vector<std::string> details;
     if (output.dtype) details.push_back(fmt::format(R"("dtype": "{}")", name_of(*output.dtype)));
     if (output.shape) details.push_back(R"("shape": )" + to_text(*output.shape));
-    if (!output.alias.empty())
+    if (!output.alias.empty()) {
       details.push_back(
           fmt::format(R"("alias": {}, "offset": {})", quoted(output.alias), output.alias_offset));
+    }
     outputs.push_back(fmt::format("{}: {{{}}}", quoted(output.parameter), fmt::join(details, ", ")));
   }
   return fmt::format("{{{}}}", fmt::join(outputs, ", "));

@@ -83,8 +83,9 @@ Bound non_finite_average(const Column& values, const Weights& weights, double le
   for (Eigen::Index j = 0; j < values.size(); ++j) {
     if (std::isfinite(values[j])) continue;
     // A weight that may underflow gives NaN, infinity or, if its key is skipped, neither.
-    if (weights.least[j] < least_normal * (weights.value + weights.error).sum())
+    if (weights.least[j] < least_normal * (weights.value + weights.error).sum()) {
       return Bound::unconstrained();
+    }
     total += values[j];
   }
   // The finite values may overflow the other way, and make NaN of it.

@@ -181,8 +181,9 @@ class CausalConvWithState final : public Operator {
                  {"state_window", window}},
                 {{"input", {{type, with_length(tokens)}}}, {"weight", {{type, {channels, 1, taps}}}}}};
     if (dice.one_in(2)) draft.inputs["bias"] = {{type, {channels}}};
-    if (!dice.one_in(3))
+    if (!dice.one_in(3)) {
       draft.inputs["past_state"] = {{type, StateWindow(window).before(with_length((taps - 1) * dilation))}};
+    }
     return draft;
   }
 

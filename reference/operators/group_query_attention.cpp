@@ -71,11 +71,13 @@ class GroupQueryAttention final : public Operator {
     if (layout.first_prompt() && call.has("position_ids")) return {};
     RowSplit split{layout.batch, {{"seqlens_k", {}}}};
     for (const char* name : {"query", "key", "value", "past_key", "past_value", "position_ids"}) {
-      if (call.has(name))
+      if (call.has(name)) {
         split.axes[name] = {{}, {call.input(name).shape.begin() + 1, call.input(name).shape.end()}};
+      }
     }
-    for (const auto& [name, spec] : call.outputs)
+    for (const auto& [name, spec] : call.outputs) {
       split.axes[name] = {{}, {spec.shape.begin() + 1, spec.shape.end()}};
+    }
     return split;
   }
 
@@ -97,8 +99,9 @@ class GroupQueryAttention final : public Operator {
     std::vector<ElementRange> ranges;
     for (std::int64_t plane = 0; plane < layout.batch * planes; ++plane) {
       const std::int64_t length = layout.length(plane / planes);
-      if (layout.is_padded(plane / planes))
+      if (layout.is_padded(plane / planes)) {
         ranges.push_back({(plane * rows + length) * width, (rows - length) * width});
+      }
     }
     return ranges;
   }
@@ -130,16 +133,18 @@ class GroupQueryAttention final : public Operator {
     if (!packed) draft.inputs["key"] = draft.inputs["value"] = {{type, {batch, tokens, kv_heads * width}}};
     if (past > 0 || dice.one_in(2)) {
       draft.inputs["past_key"] = draft.inputs["past_value"] = {{type, {batch, kv_heads, capacity, width}}};
-      if (capacity >= total && dice.one_in(2))
+      if (capacity >= total && dice.one_in(2)) {
         draft.aliases = {{"present_key", "past_key"}, {"present_value", "past_value"}};
+      }
     }
     if (!rotates) return draft;
     draft.inputs["cos_cache"] =
         draft.inputs["sin_cache"] = {{type, {total + dice.between(0, 2), 8 * dice.between(1, width / 16)}},
                                      dice.one_in(5) ? "" : uniform_in(-1, 1)};
-    if (dice.one_in(2))
+    if (dice.one_in(2)) {
       draft.inputs["position_ids"] = {{DType::int64, {batch, tokens}},
                                       uniform_in(dice.one_in(6) ? -2 : 0, static_cast<double>(past))};
+    }
     return draft;
   }
 
@@ -191,8 +196,9 @@ class GroupQueryAttention final : public Operator {
       // Copied elements have no radius, and must not be flushed by the rounding.
       for (Eigen::Index i = 0; i < vectors->size(); ++i) {
         const Bound rotated = (*vectors)[i];
-        if (rotated.radius > 0)
+        if (rotated.radius > 0) {
           vectors->set(i, evaluation.rules().round_to(call.input("query").dtype, rotated));
+        }
       }
     }
     return fresh;

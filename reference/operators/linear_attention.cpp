@@ -194,8 +194,9 @@ class LinearAttention final : public Operator {
       draft.inputs["decay"] = per_token(dice.pick({states, states * rows}), uniform_in(-2, 0));
     if (rule.ends_with("delta") || dice.one_in(4))
       draft.inputs["beta"] = per_token(dice.pick<std::int64_t>({states, 1}), uniform_in(0, 1));
-    if (!dice.one_in(3))
+    if (!dice.one_in(3)) {
       draft.inputs["past_state"] = {{type, StateWindow(window).before({batch, states, rows, columns})}};
+    }
     return draft;
   }
 

@@ -104,9 +104,10 @@ class Rotary : public Operator {
          {"sin_cache", table}}};
     const double stray = dice.one_in(6) ? 3 : 0;
     const auto last = static_cast<double>(positions - (is_base ? tokens : 1));
-    if (has_ids)
+    if (has_ids) {
       draft.inputs["position_ids"] = {{DType::int64, is_base ? Shape{1} : Shape{batch, tokens}},
                                       uniform_in(-stray, last + stray)};
+    }
     return draft;
   }
 

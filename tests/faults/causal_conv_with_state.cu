@@ -42,9 +42,10 @@ __global__ void channel_kernel(Problem<T> p) {
     }
     if (variant == "bias_added_last"_v) sum += bias;
     if (variant == "sum_rounded_before_silu"_v) sum = rounded_as<T>(sum);
-    if (p.uses_silu)
+    if (p.uses_silu) {
       sum =
           variant == "silu_overflows"_v ? sum * (expf(sum) / (1.0F + expf(sum))) : sum / (1.0F + expf(-sum));
+    }
     p.output[at(t, p.tokens)] = from_float<T>(variant == "bias_after_activation"_v ? sum + bias : sum);
   }
   for (std::int64_t slot = 0; slot < p.window.slots; ++slot) {

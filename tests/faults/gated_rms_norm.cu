@@ -41,8 +41,9 @@ __device__ float inverse_rms(const Problem<T>& p, const T* x, const float* parti
     float largest = 0;
     float scaled = 0;
     for (std::int64_t i = 0; i < p.width; ++i) largest = fmaxf(largest, fabsf(to_float(x[i])));
-    for (std::int64_t i = 0; i < p.width; ++i)
+    for (std::int64_t i = 0; i < p.width; ++i) {
       scaled += to_float(x[i]) / largest * (to_float(x[i]) / largest);
+    }
     return 1.0F / sqrtf(scaled / static_cast<float>(p.width) * largest * largest + p.epsilon);
   }
   float sum = 0.0F;

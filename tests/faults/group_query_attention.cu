@@ -71,8 +71,9 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
   const T* values = p.present_value + (row * p.kv_heads + kv_head) * p.rows * p.width;
   std::int64_t visible = p.causal || variant == "always_causal"_v ? p.past(row) + step + 1 : length;
   if (variant == "first_rows_length_for_all"_v && visible > length) visible = length;
-  if (row == 0 && p.first_row_on_host >= 0 && visible > p.first_row_on_host)
+  if (row == 0 && p.first_row_on_host >= 0 && visible > p.first_row_on_host) {
     visible = p.first_row_on_host + 1;
+  }
   if (variant == "mask_one_key_wide"_v && visible < length) ++visible;
   if (variant == "mask_ignores_past"_v && p.causal && p.tokens > 1) visible = step + 1;
   if (variant == "last_partial_tile_dropped"_v && visible > 256) visible -= visible % 256;
@@ -108,8 +109,9 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
       if (variant == "accumulates_in_storage_type"_v) sums[d] = rounded_as<T>(sums[d]);
     }
   }
-  for (std::int64_t d = 0; d < p.width; ++d)
+  for (std::int64_t d = 0; d < p.width; ++d) {
     p.output[global_thread() * p.width + d] = from_float<T>(sums[d] / total);
+  }
 }
 
 std::size_t workspace_bytes(const CallView& call) {

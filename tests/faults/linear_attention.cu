@@ -78,8 +78,9 @@ __global__ void column_kernel(Problem<T> p, Real* workspace) {
     };
     if (variant != "decay_after_update"_v) decay();
     Real change = to_float(p.value[(token * p.heads + head) * p.columns + column]);
-    if (p.beta != nullptr)
+    if (p.beta != nullptr) {
       change = to_float(p.beta[token * p.betas + head % p.betas]) * (change - sum_with(key));
+    }
     if (variant == "output_before_update"_v) write_outputs();
     for (std::int64_t i = 0; i < p.rows; ++i) state[i] += to_float(key[i]) * change;
     if (variant == "decay_after_update"_v) decay();

@@ -57,8 +57,9 @@ __device__ float apply(Function function, float x, Variant variant) {
                ? __uint_as_float(__float_as_uint(x) | 1U)
                : x;
   }
-  if (function == Function::softplus)
+  if (function == Function::softplus) {
     return x > (variant == "threshold_too_low"_v ? 10.0F : 20.0F) ? x : log1pf(expf(x));
+  }
   if (variant == "argument_clamped"_v) x = x < -15 ? -15 : x;
   if (variant == "fast_intrinsics"_v) return __fdividef(1.0F, 1.0F + __expf(-x));
   return 1.0F / (1.0F + expf(-x));
@@ -93,8 +94,9 @@ __global__ void norm_kernel(const T* x, const T* scale, T* y, std::int64_t group
   const std::int64_t divisor = variant == "mean_over_padded_width"_v ? (width + 7) / 8 * 8 : width;
   const float r =
       1.0F / sqrtf(sum / static_cast<float>(divisor) + (variant == "epsilon_ignored"_v ? 0.0F : epsilon));
-  for (std::int64_t i = 0; i < width; ++i)
+  for (std::int64_t i = 0; i < width; ++i) {
     y[start + i] = from_float<T>(to_float(x[start + i]) * r * to_float(scale[i]));
+  }
 }
 
 void run_norm(const CallView& call) {

@@ -15,8 +15,9 @@ CATALOGUE = [
 ]
 # The other test kernels validate nothing, so any rejection case would seem to catch their faults.
 VALIDATING = {"gated_add"}
-# What an ordinary test has too: one call, whose result or failure it sees.
-ONE_CALL = {"acceptance", "support", "launch", "crash", "timeout"}
+# What an ordinary test has too: one call, whose result or failure it sees. The last two end a call on the
+# emulator, and a GPU may or may not show them, so it gets the benefit of the doubt.
+ONE_CALL = {"acceptance", "support", "launch", "crash", "timeout", "barrier", "shared_memory"}
 
 
 def name_of(entry):

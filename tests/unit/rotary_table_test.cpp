@@ -26,8 +26,9 @@ TEST(RotaryTable, RowsArePositionsAndColumnsFrequencies) {
       "fill": {"rotary": {"part": "sin", "width": 2, "base": 100}}}})");
   const std::vector<double> table = numbers_in(call_of(item).call.input("X"));
   const std::vector<double> angles{0, 0, 1, 0.1, 2, 0.2};
-  for (std::size_t i = 0; i < angles.size(); ++i)
+  for (std::size_t i = 0; i < angles.size(); ++i) {
     EXPECT_EQ(table[i], static_cast<float>(std::sin(angles[i])));
+  }
 }
 
 }  // namespace
