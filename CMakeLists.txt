@@ -43,6 +43,9 @@ target_include_directories(conformance_headers INTERFACE
 target_include_directories(conformance_headers SYSTEM INTERFACE "$<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>")
 include_directories("${PROJECT_SOURCE_DIR}")
 
+# Parsing these is a third of the work on most files.
+set(common_headers <algorithm> <chrono> <filesystem> <functional> <map> <memory> <optional> <set> <string> <variant>)
+
 add_subdirectory(reference)
 add_subdirectory(device)
 add_subdirectory(reports)

@@ -1,12 +1,14 @@
 file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
 add_library(conformance_cases STATIC ${case_sources} parallel.cpp)
 target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt Threads::Threads PRIVATE Boost::boost nlohmann_json::nlohmann_json)
+target_precompile_headers(conformance_cases PRIVATE ${common_headers} <fmt/format.h>)
 
 file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp shrink/*.cpp bench/*.cpp)
 add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_precompile_headers(conformance_harness PRIVATE ${common_headers} <fmt/format.h> <Eigen/Core>)
 target_compile_definitions(conformance_harness PUBLIC
   CONFORMANCE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${CONFORMANCE_HAS_CUDA}>:CONFORMANCE_HAS_CUDA>)
 
