@@ -12,7 +12,7 @@
 namespace conformance {
 namespace {
 
-std::string quoted(std::string_view text) {
+std::string in_quotes(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') result += '\\';
@@ -147,7 +147,7 @@ std::string Json::dump() const {
   if (is(Kind::null)) return "null";
   if (is(Kind::boolean)) return integer_ != 0 ? "true" : "false";
   if (is(Kind::integer)) return std::to_string(integer_);
-  if (is(Kind::string)) return quoted(*text_);
+  if (is(Kind::string)) return in_quotes(*text_);
   if (is(Kind::real)) {
     const std::string text = number_text(real_);
     return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
@@ -155,7 +155,7 @@ std::string Json::dump() const {
   std::string text;
   for (const Member& member : *members_) {
     if (!text.empty()) text += ',';
-    if (is(Kind::object)) text += quoted(member.key) + ':';
+    if (is(Kind::object)) text += in_quotes(member.key) + ':';
     text += member.value.dump();
   }
   return is(Kind::object) ? '{' + text + '}' : '[' + text + ']';
