@@ -92,6 +92,7 @@ Json::Members axes_of(const Json& entry) {
 
 Json substituted(const Json& entry, Variables& variables) {
   Json::Members members;
+  members.reserve(entry.members().size());
   for (const auto& [key, value] : entry.members()) {
     if (is_one_of(key, {"matrix", "let"})) continue;
     members.push_back({key, is_one_of(key, {"name", "description"}) ? value : variables.substitute(value)});

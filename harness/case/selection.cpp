@@ -65,6 +65,7 @@ std::vector<Case> select_cases(std::vector<Case> cases, const Selection& selecti
   }
 
   std::vector<Case> selected;
+  selected.reserve(static_cast<std::size_t>(std::ranges::count(wanted, true)));
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const auto has = [&](const std::string& tag) { return cases[i].has_tag(tag); };
     if (wanted[i] && !excluded[i] && (selection.tags.empty() || std::ranges::any_of(selection.tags, has)) &&

@@ -7,7 +7,9 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <set>
+#include <unordered_map>
 
 #include "harness/case/names.hpp"
 #include "harness/parallel.hpp"
@@ -58,7 +60,9 @@ std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
   std::string context;
   try {
     std::vector<Case> cases;
-    for (const ExpandedCase& expanded : expand_case_file(parse_json(text))) {
+    const std::vector<ExpandedCase> all = expand_case_file(parse_json(text));
+    cases.reserve(all.size());
+    for (const ExpandedCase& expanded : all) {
       context = expanded.id;
       cases.push_back(parse_case(expanded, file));
     }
@@ -94,7 +98,9 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
   });
 
   std::vector<Case> cases;
-  std::map<std::string, std::size_t> positions;
+  cases.reserve(std::accumulate(files.begin(), files.end(), std::size_t{0},
+                                [](std::size_t sum, const Loaded& own) { return sum + own.cases.size(); }));
+  std::unordered_map<std::string, std::size_t> positions;
   for (Loaded& own : files) {
     if (own.failure) std::rethrow_exception(own.failure);
     for (Case& item : own.cases) {

@@ -1,6 +1,7 @@
 #include "harness/run/command.hpp"
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include "harness/bench/bench.hpp"
 #include "harness/case/explore.hpp"
@@ -19,6 +20,7 @@ namespace conformance {
 namespace {
 
 std::vector<Case> gather_cases(const Options& options) {
+  mallopt(M_TOP_PAD, 16 << 20);  // Loading would otherwise grow the heap a few pages at a time.
   if (options.explore > 0) {
     std::vector<std::string> operators = operator_ids();
     if (options.impl != "builtin") operators = Supervisor(options).start().value_or(RunInfo()).operators;
@@ -47,7 +49,8 @@ int run(Options options) {
   if (options.shard) cases = take_shard(std::move(cases), *options.shard);
   if (!options.list) return options.bench ? run_benchmarks(options, cases) : run_suite(options, cases, known);
   for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
-  return 0;
+  // Taking the cases apart again would add a fifth to the time.
+  std::_Exit(std::fflush(stdout) == 0 ? 0 : 2);
 }
 
 }  // namespace
