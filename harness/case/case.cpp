@@ -168,9 +168,9 @@ void read_programs(Case& item) {
       if (!json.is(Json::Kind::null)) item.expected.push_back(parse_expected(item, program, name, json));
     }
   }
-  ProgramReader second(item);
+  std::optional<ProgramReader> second;
   if (const Json* compare = body.find("compare")) {
-    item.comparison = parse_comparison(*compare, program, second);
+    item.comparison = parse_comparison(*compare, program, second.emplace(item));
     move_to_host(item.inputs, item.comparison->nodes);
     if (item.comparison->outcome == Comparison::Outcome::rejected && item.steps > 1) {
       compare->fail("a program that must be refused has no steps");
@@ -179,7 +179,7 @@ void read_programs(Case& item) {
   if (const Json* observer = body.find("observer")) item.observer = parse_observer(item, program, *observer);
   for (const TensorDefinition& input : item.inputs) {
     if (nodes != nullptr && input.memory != Memory::mapped && !program.reads(input.name) &&
-        !second.reads(input.name)) {
+        !(second && second->reads(input.name))) {
       body.at("inputs").at(input.name).fail(fmt::format("no node reads {}", input.name));
     }
   }
