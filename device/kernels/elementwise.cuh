@@ -37,8 +37,10 @@ __global__ void __launch_bounds__(elementwise_threads)
 template <int Width = vector_width, int Depth = 2, class Body>
 void launch_elementwise(const Body& body, std::int64_t count, bool vectorisable, void* stream) {
   // A small tensor finishes sooner on many multiprocessors, and a tiny one with one element per thread.
-  const bool vectorise = vectorisable && count >= 2048;
-  const unsigned threads = count < 2048 ? 32 : vectorise && count < 1 << 20 ? 64 : elementwise_threads;
+  const bool tiny = count < 2048;
+  const bool small = count < 1 << 20;
+  const bool vectorise = vectorisable && !tiny;
+  const unsigned threads = tiny ? 32 : vectorise && small ? 64 : elementwise_threads;
   const std::int64_t per_block = std::int64_t{threads} * (vectorise ? Width * Depth : 1);
   for (std::int64_t first = 0; first < count; first += per_block * int32_limit) {
     const auto blocks = static_cast<unsigned>(std::min(ceil_div(count - first, per_block), int32_limit));

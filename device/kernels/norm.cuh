@@ -245,12 +245,11 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
                     : narrow_norm_kernel<T, Gate, false, 1>,
              shape, problem, first, lane_bits);
     } else {
+      constexpr bool gains_if_it_fits = Gate == NormGate::none;
       const bool fits = chunks <= threads * wide_norm_held_chunks;
-      launch(vector && fits ? wide_norm_kernel < T, Gate, true,
-             Gate == NormGate::none >
-         : vector ? wide_norm_kernel<T, Gate, true>
-                  : wide_norm_kernel<T, Gate, false>,
-             shape, problem, first);
+      const auto with_vectors =
+          fits ? wide_norm_kernel<T, Gate, true, gains_if_it_fits> : wide_norm_kernel<T, Gate, true>;
+      launch(vector ? with_vectors : wide_norm_kernel<T, Gate, false>, shape, problem, first);
     }
   }
 }
