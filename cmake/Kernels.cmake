@@ -15,6 +15,11 @@ function(conformance_add_emulated_sources target)
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-strict-aliasing -fno-math-errno -Wno-unknown-pragmas)
   # Without this, GCC 12 drops a conditional `x & 0xFFFF0000` on a float's bits: the usual way to handle bfloat16.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-ter>)
+  # A CPU lets a misaligned access through, where a GPU faults.
+  target_compile_options(${target} PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    target_link_options(${target} PUBLIC -fuse-ld=bfd)  # See emulated_launch_bounds.hpp.
+  endif()
   target_link_libraries(${target} PRIVATE conformance::headers)
 endfunction()
 
@@ -64,7 +69,7 @@ function(_conformance_add_kernel_test name)
     endif()
   endforeach()
   if(TARGET ${name}_cuda)
-    set_tests_properties(${name}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no usable CUDA device" RESOURCE_LOCK gpu)
+    set_tests_properties(${name}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "^conformance-run: no usable CUDA device" RESOURCE_LOCK gpu)
   endif()
 endfunction()
 

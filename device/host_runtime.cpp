@@ -67,6 +67,11 @@ class HostRuntime final : public HostMemoryRuntime {
 
   void* stream() override { return nullptr; }
 
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    enqueue();
+    return false;
+  }
   std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
     throw CaptureError("the CPU has no graphs");
   }

@@ -49,7 +49,14 @@ struct OutOfMemory : std::runtime_error {
 
 /// After one of these the runtime is unusable, and its process must be replaced.
 struct DeviceFault : std::runtime_error {
-  enum class Kind : std::uint8_t { illegal_address, misaligned, barrier, shared_memory, other };
+  enum class Kind : std::uint8_t {
+    illegal_address,
+    misaligned,
+    barrier,
+    shared_memory,
+    address_space,
+    other
+  };
 
   DeviceFault(Kind fault_kind, const std::string& message, std::optional<std::uintptr_t> fault_address = {})
       : std::runtime_error(message), kind(fault_kind), address(fault_address) {}
@@ -92,6 +99,8 @@ class Runtime {
   /// Whether enqueued work is done while the host does something else.
   bool runs_by_itself() const { return backend() == "cuda"; }
 
+  /// All that the device has, used or not.
+  virtual std::size_t memory_bytes() const = 0;
   /// The multiple of which a region's size is.
   virtual std::size_t granule(Memory memory) const = 0;
   virtual Region map(std::size_t bytes, Memory memory) = 0;
@@ -122,7 +131,7 @@ class Runtime {
   /// Waits for all streams.
   virtual void synchronize() = 0;
   /// Runs `enqueue` while the stream is stalled, and lets the default stream finish first. Returns false if
-  /// the stall ended early, because `enqueue` took longer than `patience`.
+  /// the stall ended early, because `enqueue` waited for the stream or took longer than `patience`.
   virtual bool with_stalled_stream(const std::function<void()>& enqueue,
                                    std::chrono::microseconds patience) = 0;
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
@@ -133,6 +142,12 @@ class Runtime {
                        const std::function<void()>& work) = 0;
   /// Makes sure that enqueued work gets done, without waiting for a device that runs by itself.
   virtual void let_run() {}
+
+  /// Runs the host code of a call. A backend whose device memory the host could reach makes that a fault.
+  virtual void run_without_access_to(std::span<const Region> /*regions*/,
+                                     const std::function<void()>& host_code) {
+    host_code();
+  }
 
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const Conditions& /*conditions*/) {}
@@ -150,8 +165,10 @@ class TimedRuntime : public Runtime {
   static constexpr int copy_variants = 3;
 };
 
-struct BackendUnavailable : std::runtime_error {
-  using std::runtime_error::runtime_error;
+/// There is no GPU to use. One that is there but cannot be used is an ordinary error. ctest skips a test
+/// whose output starts with this message.
+struct NoGpu : std::runtime_error {
+  explicit NoGpu(const std::string& cause) : std::runtime_error("no usable CUDA device: " + cause) {}
 };
 
 std::unique_ptr<Runtime> make_emulator_runtime();

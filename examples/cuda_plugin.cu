@@ -29,8 +29,8 @@ static void gated_add(const CallView& call) {
   dispatch_float(x.dtype(), [&]<class T>(T) {
     if (blocks == 0) return;
     launch(gated_add_kernel<T>,
-           {.grid = static_cast<unsigned>(blocks), .block = 256, .stream = call.stream()}, x.data<T>(),
-           y.data<T>(), gate.data<T>(), output.data<T>(), x.size(), x.extent(-1));
+           LaunchShape{.grid = static_cast<unsigned>(blocks), .block = 256, .stream = call.stream()},
+           x.data<T>(), y.data<T>(), gate.data<T>(), output.data<T>(), x.size(), x.extent(-1));
   });
 }
 

@@ -4,4 +4,6 @@ import sys
 
 from conformance.host import main
 
-main(sys.argv[1], sys.argv[2:])
+# The implementation's spawned helpers import this file too.
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

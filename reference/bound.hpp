@@ -14,7 +14,7 @@ namespace conformance {
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The true value, and how far from it an evaluation may be. NaN and the infinities are certain, with radius
-/// 0.
+/// 0. Where a subnormal may be flushed, the interval is one-sided, and `value` is its middle.
 struct Bound {
   double value = 0;
   double radius = 0;
@@ -66,10 +66,16 @@ class Arithmetic {
   /// The same rules for an evaluation that rescales or widens, and so never overflows.
   Arithmetic without_overflow() const;
 
-  /// A stored value, as an evaluation reads it.
-  Bound load(double x) const { return {x, flushes_ && std::fabs(x) < 0x1p-126 ? std::fabs(x) : 0}; }
+  /// The same rules with no interval moved off its true value. They bound nothing that flushes.
+  Arithmetic keeping_true_values() const;
+  /// How many intervals this thread has moved off their true values so far.
+  static std::uint64_t recentred_count();
 
-  Bound load(Bound x) const { return {x.value, std::max(x.radius, load(x.value).radius)}; }
+  /// Whether a float32 subnormal may be taken for zero.
+  bool flushes() const { return flushes_; }
+  /// A stored value, as an evaluation reads it.
+  Bound load(double x) const { return load(Bound{x, 0}); }
+  Bound load(Bound x) const { return flushes_ && x.floor() < 0x1p-126 ? or_zero(x) : x; }
 
   Bound add(Bound a, Bound b) const;
   /// In any association, with or without fused multiply-add.
@@ -112,13 +118,23 @@ class Arithmetic {
   /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
   Bound rounded(Bound exact, double units) const;
   Bound edge_product(std::span<const Bound> factors, Bound plain) const;
+  /// A sum in which `flushable` intermediates may each be flushed.
+  Bound accumulated(double values, double radii, double magnitudes, std::int64_t terms,
+                    std::int64_t flushable) const;
+  /// From zero to the far end of `x`.
+  Bound or_zero(Bound x) const;
+  /// From `low` to `high`, in place of `x`.
+  Bound recentred(Bound x, double low, double high) const;
 
   Grade grade_;
   DType storage_;
   bool flushes_;
+  bool keeps_true_values_ = false;
   double storage_unit_ = 0;
   double underflow_limit_ = 0x1p-126;
   double underflow_error_;
+  /// The same without flushing.
+  double subnormal_error_ = 0x1p-150;
   double overflow_limit_;
 };
 

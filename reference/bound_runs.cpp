@@ -65,9 +65,11 @@ CONFORMANCE_VECTORISED std::int64_t ordinary_sigmoids(BranchFree rules, Run x, d
   // Apart, or GCC 12 vectorises neither.
   std::int64_t others = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    const bool ordinary = std::fabs(x.value[i]) + 700 * x.radius[i] < 700;
-    radii[i] = ordinary ? radii[i] : marked;
-    others += ordinary ? 0 : 1;
+    const double lowest = values[i] - radii[i];
+    const int ordinary = static_cast<int>(std::fabs(x.value[i]) + 700 * x.radius[i] < 700) &
+                         (static_cast<int>(lowest >= 0x1p-126) | static_cast<int>(lowest <= 0));
+    radii[i] = ordinary != 0 ? radii[i] : marked;
+    others += 1 - ordinary;
   }
   return others;
 }

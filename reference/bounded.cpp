@@ -79,12 +79,13 @@ Bounded elementwise(Operands operands, Rule rule) {
                  });
 }
 
-CONFORMANCE_VECTORISED void widen_subnormals(const double* values, double* __restrict radii,
-                                             Eigen::Index count) {
+CONFORMANCE_VECTORISED bool any_may_be_subnormal(BoundRun<const double> x, Eigen::Index count) {
+  std::int64_t found = 0;
   for (Eigen::Index i = 0; i < count; ++i) {
-    const double size = std::fabs(values[i]);
-    radii[i] = size < 0x1p-126 && size > radii[i] ? size : radii[i];
+    const double lowest = std::fabs(x.value[i]) - x.radius[i];
+    found += static_cast<int>(lowest > 0) & static_cast<int>(lowest < 0x1p-126);
   }
+  return found > 0;
 }
 
 struct Totals {
@@ -171,8 +172,10 @@ Bounded zeros(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index colu
 }
 
 Bounded as_operand(Bounded stored) {
-  if (stored.rules.grade() == Grade::strict) return stored;
-  widen_subnormals(stored.value.data(), stored.radius.data(), stored.size());
+  if (stored.rules.flushes() &&
+      any_may_be_subnormal({stored.value.data(), stored.radius.data()}, stored.size())) {
+    for (Eigen::Index i = 0; i < stored.size(); ++i) stored.set(i, stored.rules.load(stored[i]));
+  }
   return stored;
 }
 

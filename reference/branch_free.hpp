@@ -55,11 +55,9 @@ struct BranchFree {
     // Conditions are factors of 0 or 1, since GCC would turn nested choices into branches.
     const auto below = [](double a, double b) { return a < b ? 1.0 : 0.0; };
     const auto larger = [](double a, double b) { return a < b ? b : a; };
-    // An evaluation decides what is subnormal from its own result, which may be as low as the accurate bound.
-    double radius =
-        larger(accurate.radius, below(accurate.value - accurate.radius, 0x1p-126) * zero_or_twice);
     // Two ulp of a subnormal exponential. Far below them every library returns zero.
-    radius += below(exact.value - exact.radius, 0x1p-126) * below(0x1p-155, exact.reach()) * 0x1p-148;
+    const double radius = accurate.radius + below(exact.value - exact.radius, 0x1p-126) *
+                                                below(0x1p-155, exact.reach()) * 0x1p-148;
     const double is_far = below(x.value + x.radius, far_tail);
     return {exact.value, larger(radius + (1 - is_far) * loose * absolute_error, is_far * zero_or_twice)};
   }

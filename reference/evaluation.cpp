@@ -1,41 +1,37 @@
 #include "reference/evaluation.hpp"
 
 #include "reference/number_format.hpp"
-#include "reference/vectorised.hpp"
+#include "reference/operator.hpp"
 
 namespace conformance {
 
-namespace {
-
-CONFORMANCE_VECTORISED void radii_of_exact(const double* values, double* __restrict radii, Eigen::Index count,
-                                           double flushed_below) {
-  for (Eigen::Index i = 0; i < count; ++i) {
-    radii[i] = std::fabs(values[i]) < flushed_below ? std::fabs(values[i]) : 0;
-  }
-}
-
-Bounded decoded(const Arithmetic& rules, const Tensor& tensor, std::int64_t columns, bool may_flush) {
+Bounded Evaluation::copy(const Tensor& tensor, std::int64_t columns) const {
   const Tensor fetched = tensor.fetched();
-  Bounded numbers(rules, columns == 0 ? 0 : tensor.size() / columns, columns);
+  Bounded numbers(rules_, columns == 0 ? 0 : tensor.size() / columns, columns);
   decode_floats(tensor.dtype, fetched.host_bytes().data(), static_cast<std::size_t>(numbers.size()),
                 numbers.value.data());
-  double* const radii = numbers.radius.data();
-  radii_of_exact(numbers.value.data(), radii, numbers.size(), may_flush ? 0x1p-126 : 0);
+  numbers.radius.setZero();
   for (Eigen::Index i = 0; i < numbers.size() && tensor.source->is_uncertain(); ++i) {
-    radii[i] = std::max(radii[i], tensor.source->radius_at(tensor.offset + static_cast<std::size_t>(i) *
-                                                                               size_of(tensor.dtype)));
+    numbers.radius.data()[i] =
+        tensor.source->radius_at(tensor.offset + static_cast<std::size_t>(i) * size_of(tensor.dtype));
   }
   return numbers;
 }
 
-}  // namespace
-
-Bounded Evaluation::copy(const Tensor& tensor, std::int64_t columns) const {
-  return decoded(rules_, tensor, columns, false);
+Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
+  return as_operand(copy(tensor, columns));
 }
 
-Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
-  return decoded(rules_, tensor, columns, rules_.grade() != Grade::strict);
+void Evaluation::run_with_true_values(const Operator& op, const Call& call) {
+  const std::uint64_t before = Arithmetic::recentred_count();
+  op.evaluate(call, *this);
+  if (Arithmetic::recentred_count() == before) return;
+  Evaluation centred(rules_.keeping_true_values(), observed_);
+  op.evaluate(call, centred);
+  for (Expectation& expectation : expectations_) {
+    const auto same = std::ranges::find(centred.expectations_, expectation.output, &Expectation::output);
+    if (same != centred.expectations_.end()) expectation.true_values = std::move(same->bounds.value);
+  }
 }
 
 }  // namespace conformance

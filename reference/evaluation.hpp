@@ -19,7 +19,16 @@ struct Expectation {
   ZeroSign zero_sign;
   /// A second outcome that the contract also allows.
   std::optional<Bounded> alternative;
+  /// Given where some interval is not centred on its true value.
+  std::optional<Array> true_values{};
+  /// Where only some values of an interval can come about: whether that element can be this one.
+  std::function<bool(Eigen::Index, double)> admits{};
+
+  double true_value(Eigen::Index i) const { return (true_values ? *true_values : bounds.value).data()[i]; }
 };
+
+class Operator;
+struct Call;
 
 class Evaluation {
  public:
@@ -32,7 +41,7 @@ class Evaluation {
   }
 
   const Arithmetic& rules() const { return rules_; }
-  /// A float tensor as a matrix of that many columns.
+  /// A tensor of any type as a matrix of that many columns.
   Bounded load(const Tensor& tensor, std::int64_t columns) const;
   /// The same for elements that are only moved, and so are never flushed.
   Bounded copy(const Tensor& tensor, std::int64_t columns) const;
@@ -42,10 +51,14 @@ class Evaluation {
               std::optional<Bounded> alternative = {}) {
     expectations_.push_back({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
   }
+  void expect(Expectation expectation) { expectations_.push_back(std::move(expectation)); }
   /// For integers and copies: every bit is fixed, in a NaN too.
   void expect_exactly(const std::string& result, Tensor tensor) {
     exact_.insert_or_assign(result, std::move(tensor));
   }
+
+  /// Has `op` evaluate the call, and a second time if the expectations need their `true_values`.
+  void run_with_true_values(const Operator& op, const Call& call);
 
   const std::vector<Expectation>& expectations() const { return expectations_; }
   const Tensors& exact() const { return exact_; }

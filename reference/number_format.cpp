@@ -28,6 +28,11 @@ CONFORMANCE_VECTORISED void decode_floats(DType dtype, const std::byte* elements
     for (std::size_t i = 0; i < count; ++i) {
       to[i] = std::bit_cast<float>(static_cast<std::uint32_t>(load_bits(elements, i, 2)) << 16);
     }
+  } else if (dtype != DType::float16) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t bits = load_bits(elements, i, size_of(dtype));
+      to[i] = is_float(dtype) ? decode_float(dtype, bits) : static_cast<double>(decode_integer(dtype, bits));
+    }
   } else {
     for (std::size_t i = 0; i < count; ++i) {
       const auto bits = static_cast<std::uint32_t>(load_bits(elements, i, 2));

@@ -158,7 +158,7 @@ inline std::int64_t decode_integer(DType dtype, std::uint64_t bits) {
   return static_cast<std::int64_t>(bits << unused) >> unused;
 }
 
-/// Of any of the three kernel types.
+/// Of any type. An integer beyond 2^53 is rounded.
 void decode_floats(DType dtype, const std::byte* elements, std::size_t count, double* to);
 
 /// The shortest text that identifies the number.

@@ -139,7 +139,12 @@ class Answerer {
 
   void evaluate(const Operator& op, const Call& call) const {
     Evaluation evaluation(Arithmetic(static_cast<Grade>(question_.number), op.storage_type(call)));
-    op.evaluate(call, evaluation);
+    // A harness that does not ask for them would not know the record.
+    if (question_.output == std::string_view("true_values")) {
+      evaluation.run_with_true_values(op, call);
+    } else {
+      op.evaluate(call, evaluation);
+    }
     const auto emit_bounds = [&](const char* kind, const Expectation& of, const Bounded& bounds) {
       std::vector<double> values_then_radii(bounds.value.data(), bounds.value.data() + bounds.size());
       values_then_radii.insert(values_then_radii.end(), bounds.radius.data(),
@@ -148,6 +153,10 @@ class Answerer {
     };
     for (const Expectation& expectation : evaluation.expectations()) {
       if (expectation.alternative) emit_bounds("alternative", expectation, *expectation.alternative);
+      if (const auto& values = expectation.true_values) {
+        emit("true_values", expectation.output, {}, "",
+             {values->data(), static_cast<std::size_t>(values->size())});
+      }
       emit_bounds("bounds", expectation, expectation.bounds);
     }
     for (const auto& [name, tensor] : evaluation.exact()) {

@@ -28,12 +28,12 @@ std::string why_bad(const CaseResult& result) {
 }
 
 void compare_statuses(const CaseResult& a, const CaseResult& b, Diff& diff) {
-  const bool fails_more =
-      b.status == Status::fail && !std::ranges::includes(failed_checks(a), failed_checks(b));
-  if (is_bad(b.status) && (a.status != b.status || fails_more)) {
+  const bool fails_more = !std::ranges::includes(failed_checks(a), failed_checks(b));
+  if ((is_bad(b.status) || b.status == Status::xfail) && (a.status != b.status || fails_more)) {
     diff.changes.push_back(
-        {Kind::new_failure, b.id,
-         fmt::format("{} (was {})", why_bad(b), is_bad(a.status) ? why_bad(a) : name_of(a.status))});
+        {is_bad(b.status) ? Kind::new_failure : Kind::newly_excused, b.id,
+         fmt::format("{} (was {})", why_bad(b),
+                     failed_checks(a).empty() ? std::string(name_of(a.status)) : why_bad(a))});
   } else if (b.status == Status::skip && a.status != Status::skip) {
     diff.changes.push_back({Kind::no_longer_run, b.id, b.message});
   } else if (b.status == Status::pass && (a.status == Status::fail || a.status == Status::xfail)) {
@@ -75,6 +75,8 @@ Diff compare_reports(const Report& before, const Report& after, bool with_identi
   for (const CaseResult& result : before.cases) earlier.emplace(result.id, &result);
   for (const CaseResult& result : after.cases) {
     if (const auto found = earlier.extract(result.id)) {
+      diff.compared =
+          diff.compared || (result.status != Status::skip && found.mapped()->status != Status::skip);
       compare_statuses(*found.mapped(), result, diff);
       if (same_inputs) compare_outputs(*found.mapped(), result, with_identical, diff);
     } else if (is_bad(result.status)) {
@@ -95,12 +97,14 @@ Diff compare_reports(const Report& before, const Report& after, bool with_identi
   if (before.run.precision != after.run.precision) {
     diff.notes.emplace_back("The runs asked for different precision grades.");
   }
-  if (!after.run.complete) diff.notes.emplace_back("The second run is incomplete.");
+  if (!diff.compared) diff.notes.emplace_back("No case ran in both.");
+  if (after.exit_code() == 2)
+    diff.notes.push_back(fmt::format("The second run has no verdict. {}.", name_of(after.verdict())));
   // Another backend skips other cases by design.
   const Kind last_regression =
       before.run.backend == after.run.backend ? Kind::no_longer_run : Kind::looser_grade;
   diff.regressed =
-      !after.run.complete || (!diff.changes.empty() && diff.changes.front().kind <= last_regression);
+      after.exit_code() == 2 || (!diff.changes.empty() && diff.changes.front().kind <= last_regression);
   return diff;
 }
 

@@ -10,6 +10,7 @@ struct Change {
     new_failure,
     looser_grade,
     no_longer_run,
+    newly_excused,
     fix,
     tighter_grade,
     other_bits,
@@ -17,15 +18,16 @@ struct Change {
     only_before,
     only_after
   };
-  static constexpr std::array<std::string_view, 9> titles{"New failures",
-                                                          "Looser grades",
-                                                          "No longer run",
-                                                          "Fixes",
-                                                          "Tighter grades",
-                                                          "Outputs with other bits",
-                                                          "Bit-identical outputs",
-                                                          "Only in the first report",
-                                                          "Only in the second report"};
+  static constexpr std::array<std::string_view, 10> titles{"New failures",
+                                                           "Looser grades",
+                                                           "No longer run",
+                                                           "Newly excused as known failures",
+                                                           "Fixes",
+                                                           "Tighter grades",
+                                                           "Outputs with other bits",
+                                                           "Bit-identical outputs",
+                                                           "Only in the first report",
+                                                           "Only in the second report"};
 
   Kind kind;
   std::string id;
@@ -41,6 +43,13 @@ struct Diff {
   std::map<std::pair<std::string, std::string>, std::array<std::int64_t, 2>> outputs;
   std::vector<std::string> notes;
   bool regressed = false;
+  /// Whether any case ran in both.
+  bool compared = false;
+
+  const char* verdict() const {
+    return regressed ? "REGRESSION" : compared ? "No regression" : "NOTHING COMPARED";
+  }
+  int exit_code() const { return regressed ? 1 : compared ? 0 : 2; }
 };
 
 /// Bit-identical outputs are always counted, and listed only `with_identical`.

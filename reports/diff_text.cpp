@@ -29,8 +29,6 @@ std::string changes_of(const Diff& diff, std::ptrdiff_t most, Heading heading, L
   return text;
 }
 
-const char* verdict_of(const Diff& diff) { return diff.regressed ? "REGRESSION" : "No regression"; }
-
 }  // namespace
 
 std::string to_text(const Diff& diff) {
@@ -51,12 +49,12 @@ std::string to_text(const Diff& diff) {
   }
   text += "\n";
   for (const std::string& note : diff.notes) text += note + "\n";
-  return text + verdict_of(diff) + "\n";
+  return text + diff.verdict() + "\n";
 }
 
 // Cut short, to fit a comment on a pull request.
 std::string to_markdown(const Diff& diff) {
-  std::string text = fmt::format("## {}\n\n- From {}\n- To {}\n", verdict_of(diff),
+  std::string text = fmt::format("## {}\n\n- From {}\n- To {}\n", diff.verdict(),
                                  markdown_code(describe(diff.before)), markdown_code(describe(diff.after)));
   for (const std::string& note : diff.notes) text += "- " + note + "\n";
   text += changes_of(

@@ -4,7 +4,9 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
+#include "reports/json_report.hpp"
 #include "reports/printer.hpp"
 #include "reports/text.hpp"
 
@@ -31,11 +33,14 @@ class FilePrinter final : public Printer {
     fs::remove(temporary_, error);
   }
 
-  void end(const Report& report) override {
+  void write(const Report& report) const {
     write_to(replaces_ ? temporary_ : path_, render_(report));
-    if (!replaces_) return;
-    if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail(std::strerror(errno));
-    fmt::print("{} report: {}\n", kind_, printable(target_.string()));
+    if (replaces_ && std::rename(temporary_.c_str(), target_.c_str()) != 0) fail(std::strerror(errno));
+  }
+
+  void end(const Report& report) override {
+    write(report);
+    if (replaces_) fmt::print("{} report: {}\n", kind_, printable(target_.string()));
   }
 
  private:
@@ -67,6 +72,33 @@ class FilePrinter final : public Printer {
 std::unique_ptr<Printer> make_file_printer(const std::string& kind, const fs::path& path,
                                            std::function<std::string(const Report&)> render) {
   return std::make_unique<FilePrinter>(kind, path, std::move(render));
+}
+
+void withdraw_report(const fs::path& path) {
+  if (std::error_code absent; !fs::is_regular_file(path, absent)) return;
+  std::string start(1024, '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  using Render = std::string (*)(const Report&);
+  for (const auto& [mark, render] : {std::pair<const char*, Render>{",\n\"run\":{\"backend\":", to_json_text},
+                                     {"<title>conformance report</title>", to_html},
+                                     {"<testsuites name=\"conformance on ", to_junit}}) {
+    if (start.find(mark) == std::string::npos) continue;
+    Report unfinished;
+    unfinished.run.device = "no device";
+    unfinished.run.precision = "standard";
+    unfinished.run.complete = false;
+    try {
+      return FilePrinter("new", path, render).write(unfinished);
+    } catch (const std::runtime_error&) {
+      if (unlink(path.c_str()) != 0) throw;  // On a full disk it can at least be removed.
+    }
+  }
+}
+
+void finish_standard_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw std::runtime_error("cannot write to standard output");
+  }
 }
 
 }  // namespace conformance

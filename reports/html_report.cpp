@@ -132,6 +132,10 @@ json run_of(RunInfo run) {
 
 std::string page_of(const Report& report, json data) {
   data["run"] = run_of(report.run);
+  data["verdict"] = name_of(report.verdict());
+  data["untested"] = json::array();
+  for (const RequestedCases& part : report.untested())
+    data["untested"].push_back({part.pattern, part.obstacle});
   add_cases(report, data);
   add_totals(report, data);
   std::string text;
@@ -162,7 +166,8 @@ std::string to_html(const Report& after, const Diff& diff) {
                            {"changes", changes},
                            {"outputs", diff.outputs},
                            {"notes", diff.notes},
-                           {"regressed", diff.regressed}}}});
+                           {"verdict", diff.verdict()},
+                           {"passed", diff.exit_code() == 0}}}});
 }
 
 }  // namespace conformance

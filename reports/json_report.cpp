@@ -67,10 +67,13 @@ void fields(Is<Shard> auto& value, auto field) {
   FIELD(index), FIELD(count), FIELD(cases), FIELD(digest), FIELD(positions);
 }
 
+void fields(Is<RequestedCases> auto& value, auto field) { FIELD(pattern), FIELD(ran), OMISSIBLE(obstacle); }
+
 void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
   FIELD(seconds), FIELD(complete), OMISSIBLE(visible_devices), OMISSIBLE(operators), OMISSIBLE(stale_entries),
       OMISSIBLE(shard);
+  OMISSIBLE(requested);
 }
 
 template <class T>

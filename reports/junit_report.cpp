@@ -25,6 +25,13 @@ std::string outcome_of(const CaseResult& result) {
                      xml_text(describe_case(result, false)));
 }
 
+std::string why_no_verdict(const Report& report) {
+  if (report.verdict() == Verdict::incomplete) return "the run is incomplete";
+  if (report.verdict() == Verdict::nothing_ran) return "no case ran";
+  const RequestedCases first = report.untested().front();
+  return fmt::format("nothing of --case {} ran: {}", first.pattern, first.obstacle);
+}
+
 struct Suite {
   StatusCounts statuses;
   std::int64_t errors = 0;
@@ -63,7 +70,7 @@ std::string to_junit(const Report& report) {
     whole.errors = suite.errors = 1;
     suite.cases += fmt::format(
         "    <testcase classname=\"conformance-run\" name=\"run\"><error message=\"{}\"/></testcase>\n",
-        report.run.complete ? "no case ran" : "the run is incomplete");
+        xml_text(why_no_verdict(report)));
   }
 
   const RunInfo& run = report.run;

@@ -32,6 +32,7 @@ void check_shards(const std::vector<NamedReport>& shards) {
   std::map<std::int64_t, std::string> files;
   for (const auto& [file, report] : shards) {
     const std::optional<Shard>& shard = report.run.shard;
+    if (!shard && !report.run.complete) refuse("{} is from a run that ended before it had any results", file);
     if (!shard) refuse("{} is not a shard: it was run without --shard", file);
     if (shard->index < 0 || shard->index >= shard->count || shard->positions.size() != report.cases.size()) {
       refuse("{} does not hold the cases that it lists", file);
@@ -60,7 +61,12 @@ Report merge_shards(std::vector<NamedReport> shards) {
   check_shards(shards);
   Report merged{shards.front().report.run, {}};
   std::map<std::int64_t, CaseResult*> by_position;
+  std::map<std::string, RequestedCases> requested;
   for (auto& [file, report] : shards) {
+    for (const RequestedCases& part : report.run.requested) {
+      requested.try_emplace(part.pattern, RequestedCases{part.pattern})
+          .first->second.add(part.ran, part.obstacle);
+    }
     merged.run.started = std::min(merged.run.started, report.run.started);
     merged.run.seconds = std::max(merged.run.seconds, report.run.seconds);
     merged.run.complete = merged.run.complete && report.run.complete;
@@ -75,6 +81,8 @@ Report merge_shards(std::vector<NamedReport> shards) {
   }
   for (const auto& [position, result] : by_position) merged.cases.push_back(std::move(*result));
   merged.run.shard.reset();
+  merged.run.requested.clear();
+  for (const auto& [pattern, part] : requested) merged.run.requested.push_back(part);
   return merged;
 }
 

@@ -25,6 +25,12 @@ std::unique_ptr<Printer> make_console_printer(bool verbose);
 std::unique_ptr<Printer> make_file_printer(const std::string& kind, const std::filesystem::path& path,
                                            std::function<std::string(const Report&)> render);
 
+/// If `path` holds a report of any kind, makes it that of an incomplete run. Any other file is left alone.
+void withdraw_report(const std::filesystem::path& path);
+
+/// Throws if anything that was printed has been lost, as on a full disk.
+void finish_standard_output();
+
 std::string to_html(const Report& report);
 std::string to_junit(const Report& report);
 

@@ -21,13 +21,34 @@ void ErrorStats::add(const ErrorStats& other) {
   bound_share = std::max(bound_share, other.bound_share);
 }
 
+bool CaseResult::fails(std::string_view check) const {
+  return std::ranges::any_of(
+      checks, [&](const Check& own) { return own.status == Status::fail && own.name == check; });
+}
+
+// The greatest, so that it does not depend on the order of cases or shards.
+void RequestedCases::add(std::int64_t more, const std::string& their_obstacle) {
+  ran += more;
+  obstacle = ran > 0 ? "" : std::max(obstacle, their_obstacle);
+}
+
 std::int64_t Report::count(Status status) const {
   return std::ranges::count(cases, status, &CaseResult::status);
 }
 
-int Report::exit_code() const {
-  if (!run.complete || count(Status::skip) == std::ssize(cases)) return 2;
-  return count(Status::fail) + count(Status::xpass) > 0 ? 1 : 0;
+std::vector<RequestedCases> Report::untested() const {
+  std::vector<RequestedCases> parts = run.requested;
+  std::erase_if(parts, [&](const RequestedCases& part) { return part.ran > 0 || run.shard; });
+  return parts;
 }
+
+Verdict Report::verdict() const {
+  if (!run.complete) return Verdict::incomplete;
+  if (count(Status::skip) == std::ssize(cases)) return Verdict::nothing_ran;
+  if (count(Status::fail) + count(Status::xpass) > 0) return Verdict::fail;
+  return untested().empty() ? Verdict::pass : Verdict::partly_untested;
+}
+
+int Report::exit_code() const { return std::min(static_cast<int>(verdict()), 2); }
 
 }  // namespace conformance

@@ -152,6 +152,8 @@ struct CaseResult {
   std::string reproduce;
   std::string shrunk;  ///< The file that --shrink wrote.
   std::optional<Strength> strength;
+
+  bool fails(std::string_view check) const;
 };
 
 struct Shard {
@@ -162,6 +164,15 @@ struct Shard {
   std::string digest{};
   /// Where this shard's cases stand in it.
   std::vector<std::int64_t> positions{};
+};
+
+/// What became of the cases that one --case asked for.
+struct RequestedCases {
+  std::string pattern;
+  std::int64_t ran = 0;
+  std::string obstacle{};  ///< If none ran, why one of them did not.
+
+  void add(std::int64_t more, const std::string& their_obstacle);
 };
 
 struct RunInfo {
@@ -180,16 +191,27 @@ struct RunInfo {
   /// Where known failures were given: the entries that match no case.
   std::vector<std::string> stale_entries{};
   std::optional<Shard> shard{};
+  std::vector<RequestedCases> requested{};
 
   bool emulated() const { return backend == "emulator"; }
 };
+
+enum class Verdict : std::uint8_t { pass, fail, incomplete, nothing_ran, partly_untested };
+constexpr std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 5> names{"Pass", "Fail", "Incomplete", "Nothing ran",
+                                                  "Partly untested"};
+  return names[static_cast<std::size_t>(verdict)];
+}
 
 struct Report {
   RunInfo run;
   std::vector<CaseResult> cases;
 
   std::int64_t count(Status status) const;
-  /// 0: something ran and all conformed. 1: a failure. 2: the run was cut short, or nothing ran.
+  /// The requests of which nothing ran. A shard has none, since another may hold their cases.
+  std::vector<RequestedCases> untested() const;
+  Verdict verdict() const;
+  /// 0 for a pass, 1 for a failure, and 2 otherwise.
   int exit_code() const;
 };
 

@@ -60,6 +60,9 @@ std::string caveats_of(const Report& report, const Summary& summary) {
   for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
   }
+  for (const RequestedCases& part : report.untested()) {
+    text += fmt::format("nothing of --case {} ran: {}\n", printable(part.pattern), printable(part.obstacle));
+  }
   for (const std::string& entry : report.run.stale_entries) {
     text += fmt::format("stale known failure, which matches no case: {}\n", printable(entry));
   }
@@ -73,10 +76,8 @@ std::string caveats_of(const Report& report, const Summary& summary) {
 
 std::string describe_run(const Report& report) {
   const Summary summary = summarise(report);
-  const char* verdict =
-      !report.run.complete
-          ? "INCOMPLETE"
-          : std::array{"PASS", "FAIL", "NOTHING RAN"}[static_cast<std::size_t>(report.exit_code())];
+  std::string verdict(name_of(report.verdict()));
+  for (char& letter : verdict) letter = static_cast<char>(std::toupper(letter));
   const std::string known = report.count(Status::xfail) + report.count(Status::xpass) == 0
                                 ? ""
                                 : fmt::format(", {} failed as expected, {} passed unexpectedly",

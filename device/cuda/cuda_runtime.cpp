@@ -8,6 +8,7 @@
 #include "device/cuda/service_kernels.hpp"
 #include "device/cuda/staging.hpp"
 #include "device/cuda/virtual_memory.hpp"
+#include "device/gpu_presence.hpp"
 #include "device/host_pages.hpp"
 
 namespace conformance::cuda {
@@ -100,6 +101,7 @@ class CudaRuntime final : public TimedRuntime {
   }
   std::string backend() const override { return "cuda"; }
 
+  std::size_t memory_bytes() const override { return properties_.totalGlobalMem; }
   std::size_t granule(Memory memory) const override {
     if (memory != Memory::device) return host_page_bytes();
     return exact_allocations_ ? 1 : virtual_memory_.granule();
@@ -220,8 +222,16 @@ class CudaRuntime final : public TimedRuntime {
 }  // namespace conformance::cuda
 
 std::unique_ptr<conformance::TimedRuntime> conformance::make_cuda_runtime(bool exact_allocations) {
-  if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) {
-    throw BackendUnavailable("no usable CUDA device: " + cuda::describe(error));
+  const cudaError_t error = cudaSetDevice(0);
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const bool none_offered = error == cudaErrorNoDevice || error == cudaErrorStubLibrary || driver == 0;
+  if (error != cudaSuccess && none_offered && !has_nvidia_gpu()) throw NoGpu(cuda::describe(error));
+  try {
+    cuda::check(error);
+    return std::make_unique<cuda::CudaRuntime>(exact_allocations);
+  } catch (const std::runtime_error& cause) {
+    throw std::runtime_error(std::string("this machine's NVIDIA GPU cannot be used: ") + cause.what() +
+                             ". To test without it, give --backend emulator");
   }
-  return std::make_unique<cuda::CudaRuntime>(exact_allocations);
 }

@@ -3,10 +3,23 @@
 #include <algorithm>
 #include <conformance/kernel.cuh>
 
+#include "device/cuda/errors.hpp"
+
 namespace conformance::cuda {
 namespace {
 
 constexpr unsigned threads = 256;
+
+/// An earlier kernel's fault also makes a launch fail, and must be reported as that fault.
+template <class Kernel, class... Arguments>
+void launch_service(Kernel kernel, const LaunchShape& shape, Arguments... arguments) {
+  try {
+    launch(kernel, shape, arguments...);
+  } catch (const std::runtime_error&) {
+    check(cudaDeviceSynchronize());
+    throw;
+  }
+}
 
 struct Batch {
   static constexpr std::size_t capacity = 24;  // Parameters are copied with every launch.
@@ -140,27 +153,27 @@ __global__ void empty_early_kernel() { await_predecessor(); }
 
 void enqueue_writes(std::span<const Span> spans, void* stream) {
   in_batches(spans, stream, [](const LaunchShape& shape, const Batch& batch, std::size_t) {
-    launch(write_kernel, shape, batch);
+    launch_service(write_kernel, shape, batch);
   });
 }
 
 void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
                          bool* any_difference, void* stream) {
   in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
-    launch(compare_kernel, shape, batch, first_differences + first, any_difference);
+    launch_service(compare_kernel, shape, batch, first_differences + first, any_difference);
   });
 }
 
 void enqueue_random_fill(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key,
                          void* stream) {
-  launch(random_fill_kernel, sweep_of(count, stream), to, count, fill, key);
+  launch_service(random_fill_kernel, sweep_of(count, stream), to, count, fill, key);
 }
 
 void enqueue_difference_count(const std::byte* a, const std::byte* b, DType dtype, std::int64_t count,
                               Differences* found, void* stream) {
   const auto as = [&]<class Word>(Word infinity) {
-    launch(difference_count_kernel<Word>, sweep_of(count, stream), reinterpret_cast<const Word*>(a),
-           reinterpret_cast<const Word*>(b), count, infinity, found);
+    launch_service(difference_count_kernel<Word>, sweep_of(count, stream), reinterpret_cast<const Word*>(a),
+                   reinterpret_cast<const Word*>(b), count, infinity, found);
   };
   if (dtype == DType::float32) return as(std::uint32_t{0x7F800000});
   as(static_cast<std::uint16_t>(dtype == DType::float16 ? 0x7C00 : 0x7F80));
@@ -169,19 +182,19 @@ void enqueue_difference_count(const std::byte* a, const std::byte* b, DType dtyp
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream) {
   const std::size_t count = bytes / sizeof(Vector);
   const std::size_t per_block = std::size_t{threads} << variant;
-  launch(variant == 0   ? copy_kernel<1>
-         : variant == 1 ? copy_kernel<2>
-                        : copy_kernel<4>,
-         {.grid = static_cast<unsigned>((count + per_block - 1) / per_block),
-          .block = threads,
-          .stream = stream,
-          .early_start = true},
-         reinterpret_cast<Vector*>(to), reinterpret_cast<const Vector*>(from), count);
+  launch_service(variant == 0   ? copy_kernel<1>
+                 : variant == 1 ? copy_kernel<2>
+                                : copy_kernel<4>,
+                 LaunchShape{.grid = static_cast<unsigned>((count + per_block - 1) / per_block),
+                             .block = threads,
+                             .stream = stream,
+                             .early_start = true},
+                 reinterpret_cast<Vector*>(to), reinterpret_cast<const Vector*>(from), count);
 }
 
 void enqueue_empty(bool early_start, void* stream) {
-  launch(early_start ? empty_early_kernel : empty_kernel,
-         {.grid = 1, .block = 32, .stream = stream, .early_start = early_start});
+  launch_service(early_start ? empty_early_kernel : empty_kernel,
+                 LaunchShape{.grid = 1, .block = 32, .stream = stream, .early_start = early_start});
 }
 
 }  // namespace conformance::cuda

@@ -15,7 +15,7 @@ Function* entry_point(const char* name) {
 #else
   check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr));
 #endif
-  if (address == nullptr) throw BackendUnavailable(std::string("the CUDA driver lacks ") + name);
+  if (address == nullptr) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
   return reinterpret_cast<Function*>(address);
 }
 
@@ -35,7 +35,7 @@ VirtualMemory::VirtualMemory(int device)
   properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   if (CONFORMANCE_ENTRY_POINT(cuMemGetAllocationGranularity)(
           &granule_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS) {
-    throw BackendUnavailable("this GPU has no virtual memory management, which guard pages need");
+    throw std::runtime_error("this GPU has no virtual memory management, which guard pages need");
   }
   guard_ = std::max(granule_, Region::guard_bytes);
 }

@@ -1,6 +1,6 @@
-
 #include <utility>
 
+#include "device/emulator/address_space.hpp"
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/services.hpp"
 #include "device/emulator/store_watch.hpp"
@@ -31,6 +31,26 @@ class EmulatorRuntime final : public HostMemoryRuntime {
   std::string version() const override { return CONFORMANCE_VERSION; }
   std::string backend() const override { return "emulator"; }
 
+  Region map(std::size_t bytes, Memory memory) override {
+    const Region region = map_host_pages(bytes, memory);
+    space_.add(region);
+    return region;
+  }
+  void unmap(const Region& region) noexcept override {
+    space_.remove(region);
+    unmap_host_pages(region);
+  }
+
+  void run_without_access_to(std::span<const Region> regions,
+                             const std::function<void()>& host_code) override {
+    const ClosedToHost closed(regions);
+    host_code();
+    if (const void* address = std::exchange(stream_.touched_by_host, nullptr)) {
+      throw DeviceFault(DeviceFault::Kind::address_space, "host code touches device memory",
+                        reinterpret_cast<std::uintptr_t>(address));
+    }
+  }
+
   void write(std::span<const Span> spans) override {
     stream_.pending.emplace_back([copy = std::vector(spans.begin(), spans.end())] {
       for (const Span& span : copy) write_on_host(span);
@@ -43,6 +63,14 @@ class EmulatorRuntime final : public HostMemoryRuntime {
     const Work pending = std::exchange(stream_.pending, {});
     if (const auto fault = std::exchange(stream_.fault, std::nullopt)) throw DeviceFault(*fault);
     for (const auto& work : pending) work();
+  }
+
+  // The stream is stalled until something waits for it.
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    stream_.awaited = false;
+    enqueue();
+    return !stream_.awaited;
   }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
@@ -67,6 +95,7 @@ class EmulatorRuntime final : public HostMemoryRuntime {
 
  private:
   Stream& stream_ = Stream::instance();
+  AddressSpace& space_ = AddressSpace::instance();
 };
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "device/emulator/address_space.hpp"
+
 namespace conformance::emulator {
 namespace {
 
@@ -154,13 +156,15 @@ void Machine::complete_barrier() {
   }
 }
 
-ConformanceExchange Machine::exchange(std::uint32_t mask, std::uint64_t value, std::uint32_t source_lane) {
+ConformanceExchange Machine::exchange(const char* intrinsic, std::uint32_t mask, std::uint64_t value,
+                                      std::uint32_t source_lane) {
   const std::uint32_t own_bit = 1U << (current_ % 32U);
   if ((mask & own_bit) == 0) {
     abort_launch(DeviceFault::Kind::barrier,
                  [&] { return "a lane calls a warp exchange whose mask leaves it out"; });
   }
   Thread& thread = threads_[current_];
+  thread.intrinsic = intrinsic;
   thread.mask = mask;
   thread.offered = value;
   thread.source_lane = source_lane % 32;
@@ -180,6 +184,14 @@ void Machine::complete_exchange(std::uint32_t warp, std::uint32_t mask) {
     // A member that waits under another mask is in another exchange, and has yet to reach this one.
     if (lanes[lane].mask != mask) return;
     ballot |= (lanes[lane].offered != 0 ? 1U : 0U) << lane;
+  }
+  for (std::uint32_t rest = members; rest != 0; rest &= rest - 1) {
+    const char* const first = lanes[std::countr_zero(members)].intrinsic;
+    const char* const own = lanes[std::countr_zero(rest)].intrinsic;
+    if (own == first || std::strcmp(own, first) == 0) continue;
+    abort_launch(DeviceFault::Kind::barrier, [&] {
+      return std::string("divergent barrier: ") + own + " meets " + first + " in one warp";
+    });
   }
   warps_[warp].exchanging &= ~members;
   for (const std::uint16_t lane : reversed_lanes_) {
@@ -207,13 +219,17 @@ void Machine::abort_on_access(const void* address, const char* access) {
     return shared_.describe_overrun(static_cast<const std::byte*>(address)).value_or("");
   };
   if (!overrun().empty()) abort_launch(DeviceFault::Kind::shared_memory, overrun);
+  if (AddressSpace::instance().stands_for_host_memory(address)) {
+    abort_launch(DeviceFault::Kind::address_space,
+                 [&] { return std::string("a kernel's ") + access + " through a pointer to host memory"; });
+  }
   abort_launch(DeviceFault::Kind::illegal_address, [&] { return std::string("illegal ") + access; }, address);
 }
 
 void Machine::note_fault(DeviceFault::Kind kind, const std::string& what, const void* address) {
   fault_.emplace(kind, what + ", by thread " + to_text(visible_.thread_index) + " of block " +
                            to_text(visible_.block_index));
-  if (kind == DeviceFault::Kind::illegal_address || kind == DeviceFault::Kind::misaligned) {
+  if (kind == DeviceFault::Kind::illegal_address || address != nullptr) {
     fault_->address = reinterpret_cast<std::uintptr_t>(address);
   }
 }

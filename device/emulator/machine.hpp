@@ -31,7 +31,8 @@ class Machine {
 
   // Called from inside a kernel.
   std::uint32_t barrier(const char* file, int line, bool predicate);
-  ConformanceExchange exchange(std::uint32_t mask, std::uint64_t value, std::uint32_t source_lane);
+  ConformanceExchange exchange(const char* intrinsic, std::uint32_t mask, std::uint64_t value,
+                               std::uint32_t source_lane);
   void* shared(const void* key, const char* name, std::size_t bytes, std::size_t alignment);
   /// The message comes from a function, so that no string is left behind on the abandoned stack.
   template <class Describe>
@@ -45,6 +46,7 @@ class Machine {
   struct Thread {
     ConformanceDim3 index;
     Fiber* fiber;  // Null until the thread starts.
+    const char* intrinsic;
     std::uint32_t mask;
     std::uint32_t source_lane;
     std::uint64_t offered;

@@ -3,10 +3,12 @@
 #include <ucontext.h>
 
 #include <array>
+#include <cfenv>
 #include <csignal>
 #include <cstring>
 #include <mutex>
 
+#include "device/emulator/address_space.hpp"
 #include "device/emulator/machine.hpp"
 #include "device/emulator/store_watch.hpp"
 #include "device/host_pages.hpp"
@@ -20,11 +22,18 @@ void submit(void* stream, std::function<void()> work) {
     own.pending.push_back(std::move(work));
     return;
   }
+  // This is inside the implementation's call, but a device shares neither its view of memory nor its
+  // rounding.
+  const ClosedToHost nothing_closed({});
+  std::fenv_t host_mode;
+  std::fegetenv(&host_mode);
+  std::fesetenv(FE_DFL_ENV);
   try {
     if (!own.fault) work();
   } catch (const DeviceFault& fault) {
     own.fault = fault;
   }
+  std::fesetenv(&host_mode);
 }
 
 std::string broken_limit(const ConformanceLaunch& launch) {
@@ -67,14 +76,18 @@ void memset_async(void* address, int byte, std::size_t bytes, void* stream) {
       stream,
       [](const void* span) { write_on_host(*static_cast<const Span*>(span)); },
       [](void* span) { delete static_cast<Span*>(span); },
-      new Span{static_cast<std::byte*>(address), bytes, nullptr, static_cast<std::uint8_t>(byte)}};
+      new Span{
+          static_cast<std::byte*>(const_cast<void*>(AddressSpace::instance().as_kernel_argument(address))),
+          bytes, nullptr, static_cast<std::uint8_t>(byte)}};
   launch(&request);
 }
 
 int read_back(void* to, const void* from, std::size_t bytes, void* stream) {
   Stream& own = Stream::instance();
   if (stream == &own && own.capturing) return 0;
+  const ClosedToHost nothing_closed({});
   if (stream == &own) {
+    own.awaited = true;
     for (std::function<void()>& work : std::exchange(own.pending, {})) submit(nullptr, std::move(work));
   }
   std::memcpy(to, from, bytes);
@@ -94,8 +107,25 @@ const char* access_of([[maybe_unused]] const void* context) {
 void on_illegal_access(int signal, siginfo_t* info, void* context) {
   if (StoreWatch::let_store_through(info->si_addr, context)) return;
   if (Machine::instance().in_kernel()) Machine::instance().abort_on_access(info->si_addr, access_of(context));
+  if (AddressSpace::instance().is_closed(info->si_addr)) {
+    // Host code cannot be abandoned as a kernel can, so it goes on and the fault is reported after it.
+    Stream::instance().touched_by_host = info->si_addr;
+    AddressSpace::instance().close_to_host({});
+    return;
+  }
   sigaction(signal, &earlier_handler, nullptr);
   if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+}
+
+// Kernels are built with -fsanitize=alignment, whose checks trap.
+void on_trap(int signal) {
+  if (Machine::instance().in_kernel()) {
+    Machine::instance().abort_launch(DeviceFault::Kind::misaligned, [] {
+      return "a misaligned access, or another of the compiler's traps";
+    });
+  }
+  std::signal(signal, SIG_DFL);
+  raise(signal);
 }
 
 }  // namespace
@@ -115,7 +145,7 @@ const ConformanceEmulator& services() {
       memset_async,
       [](const char* file, int line, int predicate) { return machine.barrier(file, line, predicate != 0); },
       [](std::uint32_t mask, std::uint64_t value, std::uint32_t source) {
-        return machine.exchange(mask, value, source);
+        return machine.exchange("a warp exchange", mask, value, source);
       },
       [](const void* key, const char* name, std::size_t bytes, std::size_t alignment) {
         return machine.shared(key, name, bytes, alignment);
@@ -126,7 +156,17 @@ const ConformanceEmulator& services() {
             [&] { return "misaligned access of " + std::to_string(alignment) + " bytes"; }, address);
       },
       [] { machine.abort_launch(DeviceFault::Kind::other, [&] { return "the kernel trapped"; }); },
-      read_back};
+      read_back,
+      [](const char* intrinsic, int width, std::uint32_t mask, std::uint64_t value, std::uint32_t source) {
+        if (width < 1 || width > 32 || (width & (width - 1)) != 0) {
+          machine.abort_launch(DeviceFault::Kind::barrier, [&] {
+            return std::string(intrinsic) + " has a width of " + std::to_string(width) +
+                   ", which is not a power of two up to 32";
+          });
+        }
+        return machine.exchange(intrinsic, mask, value, source);
+      },
+      [](const void* pointer) { return AddressSpace::instance().as_kernel_argument(pointer); }};
   return table;
 }
 
@@ -141,6 +181,9 @@ void catch_kernel_faults() {
     action.sa_sigaction = on_illegal_access;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
     sigaction(SIGSEGV, &action, &earlier_handler);
+    action.sa_handler = on_trap;
+    action.sa_flags = SA_ONSTACK | SA_NODEFER;
+    for (const int signal : {SIGILL, SIGTRAP}) sigaction(signal, &action, nullptr);
   });
 }
 

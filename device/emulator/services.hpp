@@ -21,12 +21,17 @@ struct Stream {
 
   Work pending;
   bool capturing = false;
+  /// Set when a call waits for this stream.
+  bool awaited = false;
+  /// Set when host code touches device memory.
+  const void* volatile touched_by_host = nullptr;
   Conditions conditions;
   /// Met by work on another stream, and reported at the next synchronisation as CUDA would.
   std::optional<DeviceFault> fault;
 };
 
-/// Turns an illegal access inside a kernel into a DeviceFault. Any other is left to the earlier handler.
+/// Turns an illegal access or a trap inside a kernel into a DeviceFault. Any other is left to the earlier
+/// handler.
 void catch_kernel_faults();
 
 }  // namespace conformance::emulator

@@ -45,7 +45,8 @@ void launch_elementwise(const Body& body, std::int64_t count, bool vectorisable,
   for (std::int64_t first = 0; first < count; first += per_block * int32_limit) {
     const auto blocks = static_cast<unsigned>(std::min(ceil_div(count - first, per_block), int32_limit));
     launch(vectorise ? elementwise_kernel<Width, Depth, Body> : elementwise_kernel<1, 1, Body>,
-           {.grid = blocks, .block = threads, .stream = stream, .early_start = true}, body, first, count);
+           LaunchShape{.grid = blocks, .block = threads, .stream = stream, .early_start = true}, body, first,
+           count);
   }
 }
 

@@ -91,19 +91,20 @@ void attend(const CallView& call, const GqaShape& shape) {
                              call.output("output").data<T>()};
   launch(
       vector_aligned(problem.keys, problem.values) ? attention_kernel<T, true> : attention_kernel<T, false>,
-      {.grid = static_cast<unsigned>(shape.batch * shape.kv_heads * shape.splits * shape.query_tiles),
-       .block = static_cast<unsigned>(shape.threads),
-       .stream = call.stream(),
-       .shared_bytes = AttentionScratch{shape.threads}.size() * sizeof(float),
-       .early_start = true},
+      LaunchShape{
+          .grid = static_cast<unsigned>(shape.batch * shape.kv_heads * shape.splits * shape.query_tiles),
+          .block = static_cast<unsigned>(shape.threads),
+          .stream = call.stream(),
+          .shared_bytes = AttentionScratch{shape.threads}.size() * sizeof(float),
+          .early_start = true},
       problem);
-  launch(
-      merge_kernel<T>,
-      {.grid = static_cast<unsigned>(ceil_div(elements, merge_columns)),
-       .block = dim3(merge_columns, static_cast<unsigned>(std::min<std::int64_t>(shape.splits, merge_lanes))),
-       .stream = call.stream(),
-       .early_start = true},
-      problem);
+  launch(merge_kernel<T>,
+         LaunchShape{.grid = static_cast<unsigned>(ceil_div(elements, merge_columns)),
+                     .block = dim3(merge_columns,
+                                   static_cast<unsigned>(std::min<std::int64_t>(shape.splits, merge_lanes))),
+                     .stream = call.stream(),
+                     .early_start = true},
+         problem);
 }
 
 void run(const CallView& call) {

@@ -247,11 +247,12 @@ void launch_recurrence(Recurrence<T> p, std::int64_t batch, void* stream) {
                       vector_aligned(p.query, p.key, p.value, p.decay_per_row ? p.decay : nullptr,
                                      p.states.incoming, p.states.present);
   launch(vector ? recurrence_kernel<T, true> : recurrence_kernel<T, false>,
-         {.grid = static_cast<unsigned>(blocks),
-          .block = dim3(static_cast<unsigned>(column_lanes), static_cast<unsigned>(row_lanes)),
-          .stream = stream,
-          .shared_bytes = static_cast<std::size_t>((row_lanes + 1) * column_lanes * side) * sizeof(float),
-          .early_start = true},
+         LaunchShape{
+             .grid = static_cast<unsigned>(blocks),
+             .block = dim3(static_cast<unsigned>(column_lanes), static_cast<unsigned>(row_lanes)),
+             .stream = stream,
+             .shared_bytes = static_cast<std::size_t>((row_lanes + 1) * column_lanes * side) * sizeof(float),
+             .early_start = true},
          p);
 }
 

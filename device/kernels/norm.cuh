@@ -221,10 +221,10 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
   if (narrow && vector && problem.groups > 0 && problem.groups <= 256) {
     const auto threads = static_cast<unsigned>(ceil_div(problem.width, 32) * 32);
     return launch(few_norm_kernel<T, Gate>,
-                  {.grid = static_cast<unsigned>(problem.groups),
-                   .block = threads,
-                   .stream = stream,
-                   .early_start = true},
+                  LaunchShape{.grid = static_cast<unsigned>(problem.groups),
+                              .block = threads,
+                              .stream = stream,
+                              .early_start = true},
                   problem, 1 << lane_bits);
   }
   const std::int64_t threads =

@@ -17,9 +17,11 @@ static void swiglu(const CallView& call) {
   require(up.is_like(gate) && y.is_like(gate), "gate, up and Y must be alike");
   dispatch_float(gate.dtype(), [&]<class T>(T) {
     if (gate.size() == 0) return;
-    launch(swiglu_kernel<T>,
-           {.grid = static_cast<unsigned>((gate.size() + 255) / 256), .block = 256, .stream = call.stream()},
-           gate.data<T>(), up.data<T>(), y.data<T>(), gate.size(), call.float_attribute("alpha"));
+    launch(
+        swiglu_kernel<T>,
+        LaunchShape{
+            .grid = static_cast<unsigned>((gate.size() + 255) / 256), .block = 256, .stream = call.stream()},
+        gate.data<T>(), up.data<T>(), y.data<T>(), gate.size(), call.float_attribute("alpha"));
   });
 }
 

@@ -97,7 +97,7 @@ Json substituted(const Json& entry, Variables& variables) {
     if (is_one_of(key, {"matrix", "let"})) continue;
     members.push_back({key, is_one_of(key, {"name", "description"}) ? value : variables.substitute(value)});
   }
-  return Json::container(Json::Kind::object, std::move(members), entry.line());
+  return within_case_limit(Json::container(Json::Kind::object, std::move(members), entry.line()));
 }
 
 class Expansion {

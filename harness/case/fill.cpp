@@ -139,6 +139,7 @@ class FillReader {
   // Each segment's fill counts only that segment's own elements, row after row.
   Fill segments(const Json& argument) const {
     struct Segment {
+      std::int64_t start;
       std::int64_t width;
       Fill fill;
     };
@@ -151,14 +152,15 @@ class FillReader {
       item.value.allow_keys("a segment", {"width", "fill"});
       const std::int64_t width = item.value.at("width").as_integer("width");
       if (width < 1 || width > std::int64_t{1} << 40) item.value.fail("a segment's width must be 1 to 2^40");
-      parts.push_back({width, parse_fill(item.value.at("fill"), dtype_)});
+      parts.push_back({row, width, parse_fill(item.value.at("fill"), dtype_)});
       row += width;
     }
-    return [parts, row](std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) {
+    return [parts = std::move(parts), row](std::uint64_t key, std::int64_t first,
+                                           std::span<std::uint64_t> bits) {
       while (!bits.empty()) {
-        std::size_t k = 0;
-        std::int64_t column = first % row;
-        for (; column >= parts[k].width; ++k) column -= parts[k].width;
+        const auto k = static_cast<std::size_t>(
+            std::ranges::upper_bound(parts, first % row, {}, &Segment::start) - parts.begin() - 1);
+        const std::int64_t column = first % row - parts[k].start;
         const std::int64_t count = std::min<std::int64_t>(parts[k].width - column, std::ssize(bits));
         parts[k].fill(random_bits(key, k), first / row * parts[k].width + column,
                       bits.first(static_cast<std::size_t>(count)));

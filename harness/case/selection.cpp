@@ -45,6 +45,16 @@ std::vector<std::string> comparable_ids(const std::vector<Case>& cases, const st
 
 }  // namespace
 
+std::set<std::string> ids_matching(const std::vector<Case>& cases, const std::string& pattern) {
+  std::vector<bool> marks(cases.size());
+  mark_matches(cases, pattern, marks);
+  std::set<std::string> ids;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (marks[i]) ids.insert(cases[i].id);
+  }
+  return ids;
+}
+
 std::vector<Case> select_cases(std::vector<Case> cases, const Selection& selection) {
   std::vector<bool> wanted(cases.size(), selection.patterns.empty());
   std::vector<bool> excluded(cases.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,5 +18,8 @@ struct Selection {
 /// A pattern takes the first of these that matches anything: the exact id, a glob, a prefix that ends where a
 /// part of the id does, any prefix. Throws UsageError if a wanted pattern or tag matches nothing.
 std::vector<Case> select_cases(std::vector<Case> cases, const Selection& selection);
+
+/// Those of `cases` that one pattern means.
+std::set<std::string> ids_matching(const std::vector<Case>& cases, const std::string& pattern);
 
 }  // namespace conformance

@@ -138,17 +138,19 @@ Memory parse_memory(const Json* memory) {
   return static_cast<Memory>(found - names.begin());
 }
 
-FileFill open_file(const std::string& name, const Json& tensor, const std::filesystem::path& folder,
+FileFill open_file(TensorDefinition& definition, const Json& tensor, const std::filesystem::path& folder,
                    std::optional<DType> dtype) {
   const Json& file = tensor.at("file");
   std::string relative = file.as_string("file");
   std::ranges::replace(relative, '\\', '/');
+  definition.file = folder / relative;
   const Json* key = tensor.find("key");
   try {
-    return open_tensor_file(
-        folder / relative, key != nullptr ? std::optional(key->as_string("key")) : std::nullopt, name, dtype);
+    return open_tensor_file(definition.file,
+                            key != nullptr ? std::optional(key->as_string("key")) : std::nullopt,
+                            definition.name, dtype);
   } catch (const TensorFileError& error) {
-    file.fail(fmt::format("cannot read {}: {}", (folder / relative).string(), error.what()));
+    file.fail(fmt::format("cannot read {}: {}", definition.file, error.what()));
   }
 }
 
@@ -219,7 +221,7 @@ TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
   if (tensor.find("file") != nullptr) {
     std::optional<DType> wanted = known ? std::optional(known->dtype) : std::nullopt;
     if (dtype != nullptr) wanted = parse_dtype(*dtype);
-    FileFill file = open_file(name, tensor, folder, wanted);
+    FileFill file = open_file(definition, tensor, folder, wanted);
     implied = file.spec;
     content = std::move(file.fill);
   } else if (const Json* key = tensor.find("key")) {

@@ -29,6 +29,8 @@ struct TensorDefinition {
   std::multimap<std::int64_t, Patch> edits{};
   /// Then `spec` has a leading axis of steps.
   bool per_step = false;
+  /// The file that its contents come from, if any.
+  std::string file{};
 
   /// Its bytes are made when they are read.
   Tensor generate(std::uint64_t case_key) const;

@@ -99,6 +99,15 @@ class Expression {
 
 }  // namespace
 
+Json within_case_limit(Json value) {
+  if (value.weight() > max_case_weight) {
+    value.fail(
+        fmt::format("a case may hold at most {} values; keep large tensors in .safetensors or .npy files",
+                    max_case_weight));
+  }
+  return value;
+}
+
 Json Variables::substitute(const Json& value) {
   if (!value.has_references()) return value;
   if (value.is(Json::Kind::string)) {
@@ -112,10 +121,7 @@ Json Variables::substitute(const Json& value) {
   }
   Json::Members members = value.members();
   for (Json::Member& member : members) member.value = substitute(member.value);
-  Json result = Json::container(value.kind(), std::move(members), value.line());
-  if (result.weight() > max_case_weight) {
-    value.fail(fmt::format("a case may hold at most {} values", max_case_weight));
-  }
+  Json result = within_case_limit(Json::container(value.kind(), std::move(members), value.line()));
   if (result.depth() > max_json_depth / 2) value.fail("references nest too deeply");
   return result;
 }

@@ -12,6 +12,9 @@ namespace conformance {
 /// No expanded case holds more values than this.
 inline constexpr std::size_t max_case_weight = 4'000'000;
 
+/// Returns `value`, or fails at it.
+Json within_case_limit(Json value);
+
 class Variables {
  public:
   /// The value may itself refer to variables. A later definition replaces an earlier one.

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "device/runtime.hpp"
+#include "harness/check/foreign_code.hpp"
 #include "reference/number_format.hpp"
 
 namespace conformance {
@@ -13,6 +15,17 @@ ConformanceTensor named_tensor(const std::string& name, TensorSpec& spec, Memory
                                                          : kDLCUDA;
   return {name.c_str(),
           {nullptr, {device, 0}, spec.rank(), to_dlpack(spec.dtype), spec.shape.data(), nullptr, 0}};
+}
+
+/// An exception that crosses the C interface would end the implementation's own program too.
+template <class Entry>
+auto enter_implementation(Entry entry, const ConformanceCall& call) {
+  const ImplementationScope scope;
+  try {
+    return entry(&call);
+  } catch (const std::exception& error) {
+    throw DeviceFault(DeviceFault::Kind::other, std::string("an uncaught exception: ") + error.what());
+  }
 }
 
 }  // namespace
@@ -69,8 +82,7 @@ ConformanceCall AbiCall::describe() const {
 }
 
 std::size_t AbiCall::workspace_bytes() {
-  const ConformanceCall call = describe();
-  return op_.workspace_bytes != nullptr ? op_.workspace_bytes(&call) : 0;
+  return op_.workspace_bytes != nullptr ? enter_implementation(op_.workspace_bytes, describe()) : 0;
 }
 
 Answer AbiCall::run(void* workspace, std::size_t workspace_size, void* stream) {
@@ -81,7 +93,7 @@ Answer AbiCall::run(void* workspace, std::size_t workspace_size, void* stream) {
   call.stream = stream;
   call.message = message.data();
   call.message_capacity = message.size() - 1;
-  const std::int32_t status = op_.run(&call);
+  const std::int32_t status = enter_implementation(op_.run, call);
   return {status, message.data()};
 }
 

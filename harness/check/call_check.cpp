@@ -155,12 +155,12 @@ std::optional<CheckedCall> check_call(const CallContext& context, Expect expect)
 
   const AbsentOutputs absent(context);
   auto rig = std::make_unique<Rig>(context.session, context.findings, context.implementation, context.bound);
-  const Trial first = absent.watching() ? Trial{"absent_outputs", "without its optional outputs"}
-                                        : Trial{"crash", "in padded buffers"};
+  Trial first = absent.watching() ? Trial{"absent_outputs", "without its optional outputs"}
+                                  : Trial{"crash", "in padded buffers"};
+  first.watches_host = true;
   if (!check_answer(context, *rig, rig->run(first).answer, expect)) return std::nullopt;
   CheckedCall checked;
   checked.results = rig->copy_results();
-  if (context.session.options.sanitizing) return checked;
 
   ValuesCheck values(context, checked);
   if (context.session.first_run_only) return checked;

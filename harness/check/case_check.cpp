@@ -17,7 +17,7 @@ class CaseCheck {
   CaseResult run() {
     CaseResult result = blank_result(case_);
     if (const Node* node = first_lacking(case_.nodes)) {
-      result.message = "the implementation lacks " + node->op;
+      result.message = session_.implementation.why_lacking(node->op);
       return result;
     }
     result.status = Status::pass;
@@ -31,8 +31,11 @@ class CaseCheck {
     } catch (const OutOfMemory& error) {
       result.status = Status::skip;
       result.message = fmt::format("the case does not fit in memory: {}", error.what());
+    } catch (const std::bad_alloc&) {
+      result.status = Status::skip;
+      result.message = "the case does not fit in memory: the host's is exhausted";
     } catch (const DeviceFault& fault) {
-      session_.faulted = true;
+      session_.faulted = session_.faulted_between_runs = true;
       findings_.fail("crash", fmt::format("{}, after {}", fault.what(), session_.heartbeat.activity));
     }
     if (case_.comparison && !not_compared_.empty()) {
@@ -54,6 +57,7 @@ class CaseCheck {
 
   void run_programs() {
     Tensors inputs = case_.generate_inputs(session_.options.seed);
+    skip_if_too_wide(inputs);
     session_.memory.make_resident(inputs);
     const std::optional<ProgramRun> first = run_program(case_.nodes, inputs, case_.expect, true);
     if (!first || first->refused) return;
@@ -62,6 +66,17 @@ class CaseCheck {
     if (case_.observer && !findings_.any_failed()) {
       check_observer(session_, findings_, case_, *case_.observer);
     }
+  }
+
+  /// Before any memory is spent on results that could not be judged.
+  void skip_if_too_wide(const Tensors& inputs) const {
+    if (case_.nodes.size() == 1 && case_.expect != Expect::accept) return;
+    Tensors scope;
+    case_.begin_step(0, inputs, session_.options.seed, scope);
+    const BoundCall first = bind_node(case_.nodes.front(), scope);
+    if (first.rejection) return;
+    const std::int64_t widest = first.op->rows(first.call).widest_row(first.call);
+    if (widest > max_row_elements && !first.op->may_be_refused(first.call)) throw RowTooWide(widest);
   }
 
   /// Empty if it went wrong.
@@ -102,7 +117,7 @@ class CaseCheck {
 
   void compare(const Comparison& comparison, const Tensors& inputs, const ProgramRun& first) {
     if (const Node* node = first_lacking(comparison.nodes)) {
-      not_compared_ = "the implementation lacks " + node->op;
+      not_compared_ = session_.implementation.why_lacking(node->op);
       return;
     }
     const bool rejected = comparison.outcome == Comparison::Outcome::rejected;

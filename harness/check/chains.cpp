@@ -29,7 +29,7 @@ Tensors results_of(Session& session, Rig& rig, Habits& habits) {
   Tensors results = rig.copy_results();
   if (has_elements(results)) {
     const Outcome late = rig.run(late_inputs_trial(), results);
-    habits.keeps_to_its_stream = late.answer.ok() && !late.differs;
+    habits.keeps_to_its_stream = late.answer.ok() && !late.differs && late.stall_held;
   }
   return results;
 }

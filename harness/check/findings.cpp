@@ -2,18 +2,26 @@
 
 namespace conformance {
 
+namespace {
+
+std::array<std::string, 3> key_of(const Check& check) {
+  const bool per_tensor = check.name == "values" || check.name == "expected";
+  return {check.node, check.name, per_tensor ? check.tensor : ""};
+}
+
+}  // namespace
+
 std::size_t Findings::record_at(std::size_t place, Check check) {
   check.node = node_;
+  if (check.status == Status::fail) failed_.insert(check.name);
   if (check.status == Status::fail && !check.step) check.step = step_;
-  const auto same = std::ranges::find_if(checks_, [&](const Check& other) {
-    const bool per_tensor = check.name == "values" || check.name == "expected";
-    return other.name == check.name && other.node == check.node &&
-           (!per_tensor || other.tensor == check.tensor);
-  });
-  if (same == checks_.end()) {
+  const auto [entry, is_new] = places_.try_emplace(key_of(check), place);
+  if (is_new) {
     checks_.insert(checks_.begin() + static_cast<std::ptrdiff_t>(place), std::move(check));
+    for (std::size_t i = place + 1; i < checks_.size(); ++i) places_.at(key_of(checks_[i])) = i;
     return place + 1;
   }
+  Check* const same = &checks_[entry->second];
   if (same->status == Status::fail || check.status == Status::skip) return place;
 
   if (same->status == Status::pass && check.status == Status::pass) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,13 +31,17 @@ class Findings {
   void fail(const std::string& name, const std::string& message) { record({name, Status::fail, message}); }
   void not_checked(const std::string& name, const std::string& why) { record({name, Status::skip, why}); }
 
-  bool any_failed() const { return std::ranges::count(checks_, Status::fail, &Check::status) > 0; }
+  bool any_failed() const { return !failed_.empty(); }
+  bool failed(const std::string& name) const { return failed_.contains(name); }
   const std::vector<Check>& checks() const { return checks_; }
 
  private:
   std::string node_;
   std::optional<std::int64_t> step_;
   std::vector<Check> checks_;
+  /// By node, name and, for a check of one output, that output.
+  std::map<std::array<std::string, 3>, std::size_t> places_;
+  std::set<std::string> failed_;
 };
 
 }  // namespace conformance

@@ -6,10 +6,12 @@
 #include <bit>
 #include <cstring>
 #include <filesystem>
+#include <sstream>
 
 #include "device/builtin.hpp"
 #include "device/emulator/services.hpp"
 #include "harness/case/names.hpp"
+#include "harness/check/foreign_code.hpp"
 #include "harness/usage_error.hpp"
 #include "reference/operator.hpp"
 
@@ -24,18 +26,22 @@ const ConformanceHost* host() {
 
 HostedLoader hosted_loader = nullptr;
 
-const ConformancePlugin* open_hosted(const std::string& impl) {
+const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::string, std::string>& hints) {
   if (hosted_loader == nullptr) throw std::logic_error(impl + " can be loaded only in a Python process");
   std::string ids;
   for (const std::string& id : operator_ids()) ids += id + '\n';
   std::string message(8192, '\0');
+  const ImplementationScope scope;
   const ConformancePlugin* plugin =
       hosted_loader(impl.c_str(), ids.c_str(), message.data(), message.size() - 1);
   if (plugin == nullptr) throw UsageError(message.c_str());
+  std::istringstream lines(message.c_str());
+  for (std::string id; std::getline(lines, id, '\t');) std::getline(lines, hints[id]);
   return plugin;
 }
 
 const ConformancePlugin* open_plugin(const std::string& path) {
+  const ImplementationScope scope;
   // Never closed: its kernels may be in use until the process ends.
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw UsageError(fmt::format("cannot load the plugin {}", dlerror()));
@@ -76,7 +82,7 @@ std::unique_ptr<Runtime> gpu_runtime([[maybe_unused]] bool exact_allocations) {
 #ifdef CONFORMANCE_HAS_CUDA
   return make_cuda_runtime(exact_allocations);
 #else
-  throw BackendUnavailable("no usable CUDA device: this build has no CUDA backend");
+  throw NoGpu("this build has no CUDA backend");
 #endif
 }
 
@@ -89,6 +95,10 @@ const ConformancePlugin* builtin_plugin([[maybe_unused]] const Runtime& runtime)
 
 }  // namespace
 
+std::string Implementation::why_lacking(const std::string& id) const {
+  return "the implementation lacks " + id + (hints.contains(id) ? ": " + hints.at(id) : "");
+}
+
 void set_hosted_loader(HostedLoader loader) { hosted_loader = loader; }
 
 bool is_hosted_by_python(const std::string& impl) {
@@ -97,8 +107,9 @@ bool is_hosted_by_python(const std::string& impl) {
 
 Implementation load_implementation(const std::string& impl, const std::string& backend,
                                    bool exact_allocations) {
+  Implementation result{impl, {}, nullptr};
   const ConformancePlugin* plugin = impl == "builtin"           ? nullptr
-                                    : is_hosted_by_python(impl) ? open_hosted(impl)
+                                    : is_hosted_by_python(impl) ? open_hosted(impl, result.hints)
                                                                 : open_plugin(impl);
   std::string chosen = backend;
   if (plugin != nullptr) {
@@ -111,10 +122,9 @@ Implementation load_implementation(const std::string& impl, const std::string& b
     throw UsageError("the built-in kernels run on the backends cuda and emulator");
   }
 
-  Implementation result{impl, {}, nullptr};
   try {
     if (chosen == "auto" || chosen == "cuda") result.runtime = gpu_runtime(exact_allocations);
-  } catch (const BackendUnavailable& error) {
+  } catch (const NoGpu& error) {
     if (chosen == "cuda") throw UsageError(error.what());
   }
   if (!result.runtime) result.runtime = chosen == "cpu" ? make_host_runtime() : make_emulator_runtime();

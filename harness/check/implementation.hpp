@@ -20,7 +20,10 @@ struct Implementation {
   std::optional<ConformanceOperator> programs{};
   /// Whether an operator's first call may compile it.
   bool compiles = false;
+  /// By operator that it lacks: what its author may have meant for it.
+  std::map<std::string, std::string> hints{};
 
+  std::string why_lacking(const std::string& id) const;
   const ConformanceOperator* find(const std::string& id) const {
     const auto found = operators.find(id);
     return found == operators.end() ? nullptr : &found->second;
@@ -28,7 +31,8 @@ struct Implementation {
 };
 
 /// How the Python process that hosts a worker describes its implementation, given the operators' ids a line
-/// each. Returns null with a message if it cannot.
+/// each. Returns null with a message if it cannot. Otherwise the message has a line for each hint: an id, a
+/// tab and the text.
 using HostedLoader = const ConformancePlugin* (*)(const char* impl, const char* ids, char* message,
                                                   std::size_t capacity);
 void set_hosted_loader(HostedLoader loader);

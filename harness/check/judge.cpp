@@ -5,7 +5,6 @@
 #include <atomic>
 #include <mutex>
 
-#include "device/runtime.hpp"
 #include "harness/check/digest.hpp"
 #include "harness/check/fields.hpp"
 #include "harness/check/verdict.hpp"
@@ -19,7 +18,6 @@ namespace {
 // cache.
 constexpr std::int64_t slab_elements = 1 << 19;
 constexpr std::int64_t tile_elements = 1 << 12;
-constexpr std::int64_t max_row_elements = 1 << 26;
 constexpr int grade_count = grade_names.size();
 
 using Tallies = std::map<std::string, Tally>;
@@ -42,10 +40,7 @@ class Judge {
   }
 
   Judgement run(int threads) {
-    if (widest_row_ > max_row_elements) {
-      throw OutOfMemory(
-          fmt::format("a row of {} elements is above the 2^26 that the reference can hold", widest_row_));
-    }
+    if (widest_row_ > max_row_elements) throw RowTooWide(widest_row_);
     const std::int64_t rows = has_elements(observed_) ? split_.rows : 0;
     const std::int64_t shared_out = std::max(rows / threads, 8 * tile_elements / widest_row_);
     const std::int64_t slab_rows =
@@ -163,7 +158,7 @@ class Judge {
 
   Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {
     Evaluation evaluation(Arithmetic(grade, type_), observed);
-    op_.evaluate(call, evaluation);
+    evaluation.run_with_true_values(op_, call);
     Tallies tallies;
     for (const Expectation& expectation : evaluation.expectations()) {
       const auto found = observed.find(expectation.output);
@@ -171,6 +166,12 @@ class Judge {
       const Tensor tensor = found->second.fetched();
       if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
+      }
+      if (!is_kernel_float(tensor.dtype)) {
+        throw std::logic_error(
+            fmt::format("the reference gives bounds for {}, which is {}: use expect_exactly for types other "
+                        "than float32, float16 and bfloat16",
+                        expectation.output, name_of(tensor.dtype)));
       }
       tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
     }

@@ -3,11 +3,20 @@
 
 #include <optional>
 
+#include "device/runtime.hpp"
 #include "reference/grade.hpp"
 #include "reference/operator.hpp"
 #include "reports/result.hpp"
 
 namespace conformance {
+
+inline constexpr std::int64_t max_row_elements = 1 << 26;
+
+struct RowTooWide : OutOfMemory {
+  explicit RowTooWide(std::int64_t elements)
+      : OutOfMemory("a row of " + std::to_string(elements) +
+                    " elements is above the 2^26 that the reference can hold") {}
+};
 
 struct Judgement {
   std::map<std::string, ErrorStats> outputs;
@@ -16,7 +25,7 @@ struct Judgement {
   bool zeros_pass = true;
 };
 
-/// Judges the results in `observed`. Throws OutOfMemory for a call whose rows are too wide to hold.
+/// Judges the results in `observed`. Throws RowTooWide.
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads);
 
 /// A check for one output of a judgement.

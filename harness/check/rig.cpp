@@ -21,16 +21,36 @@ Rig::Rig(Session& session, Findings& findings, const ConformanceOperator& op, co
   for (const auto& [name, spec] : bound.call.outputs) {
     add_slot({name, Slot::Role::output, {spec, nullptr, 0, unbacked ? Memory::none : Memory::device}});
   }
-  std::size_t workspace = 0;
-  {
-    const InImplementation inside(session_.heartbeat, fmt::format("sizing the workspace of {}", op.id));
-    workspace = std::min(abi_.workspace_bytes(), std::size_t{1} << 50);
+  add_workspace(unbacked);
+}
+
+void Rig::add_workspace(bool unbacked) {
+  std::size_t bytes = 0;
+  try {
+    const InImplementation inside(session_.heartbeat, fmt::format("sizing the workspace of {}", op_.id));
+    bytes = abi_.workspace_bytes();
+  } catch (const DeviceFault& fault) {
+    session_.faulted = true;
+    findings_.fail("crash", fmt::format("{}, while sizing the workspace", fault.what()));
+    throw CaseEnded{};
   }
-  if (workspace > 0) {
-    const TensorSpec spec{DType::uint8, {static_cast<std::int64_t>(workspace)}};
-    add_slot(
-        {"workspace", Slot::Role::workspace, {spec, nullptr, 0, unbacked ? Memory::none : Memory::device}});
+  if (bytes == 0) return;
+  // A workspace in proportion to its tensors may only need a larger machine, and that is a skip.
+  std::size_t of_tensors = 0;
+  for (const Slot& item : slots_) of_tensors += item.bytes();
+  const bool impossible = bytes > session_.runtime().memory_bytes() && bytes / 16 > of_tensors;
+  if (impossible && !bound_.rejection) {
+    findings_.fail(
+        "workspace",
+        fmt::format("it asks for {} bytes of workspace, more than the device has, for tensors of {} bytes",
+                    bytes, of_tensors));
+    throw CaseEnded{};
   }
+  // A call that must be refused has no use for one.
+  const TensorSpec spec{DType::uint8, {static_cast<std::int64_t>(std::min(bytes, std::size_t{1} << 50))}};
+  add_slot({"workspace",
+            Slot::Role::workspace,
+            {spec, nullptr, 0, unbacked || impossible ? Memory::none : Memory::device}});
 }
 
 void Rig::add_slot(Slot slot) {
@@ -110,7 +130,20 @@ Answer Rig::call() {
                   has_workspace ? slots_.back().tensor.bytes() : 0, session_.runtime().stream());
 }
 
-Answer Rig::deliver(const Trial& trial) {
+Answer Rig::call_directly(bool watches_host) {
+  std::vector<Region> of_device;
+  for (const Slot& item : slots_) {
+    if (watches_host && item.region && item.region->memory == Memory::device)
+      of_device.push_back(*item.region);
+  }
+  Answer answer;
+  const auto started = std::chrono::steady_clock::now();
+  session_.runtime().run_without_access_to(of_device, [&] { answer = call(); });
+  call_time_ = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
+  return answer;
+}
+
+Outcome Rig::deliver(const Trial& trial) {
   Runtime& runtime = session_.runtime();
   const bool direct = trial.delivery == Delivery::direct;
   Habits& habits = session_.habits[op_.id];
@@ -118,19 +151,19 @@ Answer Rig::deliver(const Trial& trial) {
   stage(trial.poison, !direct, !direct, false);
   if (!in_one_go) runtime.synchronize();
 
-  Answer answer;
+  Outcome outcome;
+  Answer& answer = outcome.answer;
   if (direct) {
-    const auto started = std::chrono::steady_clock::now();
-    answer = call();
-    call_time_ = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
+    answer = call_directly(trial.watches_host);
   } else if (trial.delivery == Delivery::late_inputs) {
     using namespace std::chrono_literals;
     const auto enqueue = [&] {
       stage(trial.poison, false, false, true);
       answer = call();
     };
-    habits.waits_for_its_stream =
-        !runtime.with_stalled_stream(enqueue, habits.waits_for_its_stream ? 1ms + 4 * call_time_ : 50ms);
+    // A call that waits for its stream sits the stall out, so that is little longer than a call takes.
+    outcome.stall_held = runtime.with_stalled_stream(
+        enqueue, 1ms + call_time_ + std::min<std::chrono::microseconds>(3 * call_time_, 1s));
   } else {
     try {
       const std::unique_ptr<Graph> graph = runtime.capture([&] { answer = call(); });
@@ -147,7 +180,7 @@ Answer Rig::deliver(const Trial& trial) {
     }
   }
   if (!in_one_go) runtime.synchronize();
-  return answer;
+  return outcome;
 }
 
 /// With NaN, so that runs compare equal there and a later node that reads those elements shows it.
@@ -172,7 +205,7 @@ Outcome Rig::run(const Trial& trial, const Tensors& baseline) {
     const InImplementation inside(session_.heartbeat,
                                   fmt::format("the run of {} {}", op_.id, trial.description),
                                   session_.may_compile(op_.id, bound_.op->type_parameter(bound_.call)));
-    outcome.answer = deliver(trial);
+    outcome = deliver(trial);
     if (outcome.answer.ok()) blank_unspecified();
     outcome.differs = inspect(trial, outcome.answer, baseline);
   } catch (const DeviceFault& fault) {

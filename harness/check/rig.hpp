@@ -28,17 +28,21 @@ struct Trial {
   int schedule = 0;
   Delivery delivery = Delivery::direct;
   std::map<std::string, Alias> aliases{};
+  /// Whether to make sure that the call's host code keeps out of device memory, which costs time.
+  bool watches_host = false;
 };
 
 struct Outcome {
   Answer answer;
   /// Whether the results differ in any byte from those given to `run`.
   bool differs = false;
+  /// False if inputs that were to arrive late were there before the call returned.
+  bool stall_held = true;
 };
 
 class Rig {
  public:
-  /// The call's inputs must be in device memory.
+  /// The call's inputs must be in device memory. An impossible workspace is recorded, and throws CaseEnded.
   Rig(Session& session, Findings& findings, const ConformanceOperator& op, const BoundCall& bound);
 
   /// Records what the memory shows. A device fault is recorded too, and throws CaseEnded.
@@ -60,11 +64,13 @@ class Rig {
 
  private:
   void add_slot(Slot slot);
+  void add_workspace(bool unbacked);
   void arrange(const Trial& trial);
   void write(const std::vector<Span>& spans, bool on_host) const;
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
   Answer call();
-  Answer deliver(const Trial& trial);
+  Answer call_directly(bool watches_host);
+  Outcome deliver(const Trial& trial);
   void blank_unspecified() const;
   bool inspect(const Trial& trial, const Answer& answer, const Tensors& baseline);
   void record_fault(const Trial& trial, const DeviceFault& fault);

@@ -39,6 +39,8 @@ const char* check_for(DeviceFault::Kind kind) {
       return "barrier";
     case DeviceFault::Kind::shared_memory:
       return "shared_memory";
+    case DeviceFault::Kind::address_space:
+      return "address_space";
     default:
       return "crash";
   }
@@ -92,7 +94,7 @@ void Rig::record_fault(const Trial& trial, const DeviceFault& fault) {
     const auto* address = reinterpret_cast<const std::byte*>(*fault.address);
     const auto near = std::ranges::find_if(slots_, [&](const Slot& item) { return item.is_near(address); });
     if (near != slots_.end()) {
-      return findings_.record(memory_failure(illegal ? "guard_pages" : "alignment",
+      return findings_.record(memory_failure(illegal ? "guard_pages" : check_for(fault.kind),
                                              fmt::format("{}: {}", near->describe(address), message), *near,
                                              near->finding_at(address)));
     }

@@ -52,8 +52,6 @@ struct Habits {
   /// It has passed stream_order and failed nothing, so a run need not wait between staging, call and
   /// inspection.
   std::optional<bool> keeps_to_its_stream;
-  /// Its last call sat out a stall, so a long one would only be sat out again.
-  bool waits_for_its_stream = false;
 };
 
 struct Session {
@@ -87,6 +85,8 @@ struct Session {
   bool wants_locating = false;
   /// The runtime has faulted, so this process can run no more cases.
   bool faulted = false;
+  /// That happened while the harness itself was at work.
+  bool faulted_between_runs = false;
 };
 
 }  // namespace conformance

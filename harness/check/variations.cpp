@@ -10,12 +10,6 @@
 namespace conformance {
 namespace {
 
-bool failed_before(const Findings& findings, std::string_view name) {
-  return std::ranges::any_of(findings.checks(), [&](const Check& check) {
-    return check.name == name && check.status == Status::fail;
-  });
-}
-
 bool is_all(const std::string& bits, Poison poison) {
   const std::string byte = fmt::format("{:02X}", static_cast<int>(poison));
   std::string filled = "0x";
@@ -27,7 +21,7 @@ bool is_all(const std::string& bits, Poison poison) {
 void judge_difference(const CallContext& context, const Tensors& results, Check& check) {
   context.await_values();
   // That would only repeat what is known already.
-  if (failed_before(context.findings, "values")) {
+  if (context.findings.failed("values")) {
     check.status = Status::skip;
     return;
   }
@@ -47,7 +41,11 @@ void judge_difference(const CallContext& context, const Tensors& results, Check&
 /// Runs a trial and records it. `must_match` says whether other bits are a failure in themselves.
 void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensors& baseline,
           bool must_match) {
-  const Outcome outcome = rig.run(trial, baseline);
+  Outcome outcome = rig.run(trial, baseline);
+  // The host may only have been busy with something else.
+  if (!outcome.stall_held && outcome.answer.ok() && !outcome.differs &&
+      context.session.runtime().runs_by_itself())
+    outcome = rig.run(trial, baseline);
   if (!outcome.answer.ok()) {
     return context.findings.fail(trial.check, fmt::format("the run {} was not answered: {}",
                                                           trial.description, outcome.answer.message));
@@ -63,11 +61,15 @@ void vary(const CallContext& context, Rig& rig, const Trial& trial, const Tensor
         is_all(first->first_bits, Poison::nan) && is_all(first->second_bits, Poison::finite);
     if (unwritten) check.message += fmt::format("; {} is not fully written", first->tensor);
     // Once repeats disagree, every other run will too, and that says nothing about its own conditions.
-    if (unwritten || (must_match && !failed_before(context.findings, "repeat"))) {
+    if (unwritten || (must_match && !context.findings.failed("repeat"))) {
       check.status = Status::fail;
     } else {
       judge_difference(context, rig.results(), check);
     }
+  }
+  if (!outcome.stall_held && check.status == Status::pass) {
+    return context.findings.not_checked(trial.check,
+                                        "the call waits for its stream, so its inputs cannot come late");
   }
   context.findings.record(std::move(check));
 }
@@ -84,7 +86,7 @@ void check_in_place(const CallContext& context, Rig& rig, const Tensors& baselin
   if (!output.in_place_required && !context.promises(CONFORMANCE_PROMISE_IN_PLACE)) {
     return context.findings.not_checked("in_place", "the implementation does not promise it");
   }
-  if (failed_before(context.findings, "schedule") || failed_before(context.findings, "outputs_written")) {
+  if (context.findings.failed("schedule") || context.findings.failed("outputs_written")) {
     return context.findings.not_checked("in_place", "its result would only repeat an earlier failure");
   }
   Trial trial{.check = "in_place",

@@ -50,10 +50,11 @@ class Allowed {
 };
 
 /// The least error, as a share of the radius, that rounds to `bits` and not to the nearest value.
-double share_of_bound(const FloatFormat& format, Bound bound, std::uint32_t bits) {
+double share_of_bound(const FloatFormat& format, Bound interval, double truth, std::uint32_t bits) {
   const double actual = format.decode(bits);
+  const Bound bound{truth, interval.radius + (actual > truth ? 1 : -1) * (interval.value - truth)};
   const bool towards_zero = std::signbit(actual) ? bound.value > actual : bound.value < actual;
-  if (bound.radius == 0 || !std::isfinite(actual) || (actual == 0 && towards_zero)) return 0;
+  if (!(bound.radius > 0) || !std::isfinite(actual) || (actual == 0 && towards_zero)) return 0;
   const double boundary = (actual + format.decode(towards_zero ? bits - 1 : bits + 1)) / 2;
   return std::min(std::fabs(boundary - bound.value) / bound.radius, 1.0);
 }
@@ -116,14 +117,14 @@ class UlpCounts {
   std::array<std::int64_t, 70> by_magnitude_{};
 };
 
-Element describe(DType dtype, Bound bound, ZeroSign zero_sign, std::uint32_t bits) {
+Element describe(DType dtype, const Expectation& expectation, Eigen::Index i, std::uint32_t bits) {
   const FloatFormat format(dtype);
-  const Allowed allowed(format, bound, zero_sign);
-  const std::uint32_t nearest = format.encode(bound.value);
+  const Allowed allowed(format, expectation.bounds[i], expectation.zero_sign);
+  const std::uint32_t nearest = format.encode(expectation.true_value(i));
   const bool numbers = !format.is_nan(bits) && !format.is_nan(nearest);
   return {{},
           {},
-          number_text(bound.value),
+          number_text(expectation.true_value(i)),
           element_text(dtype, allowed.low()),
           element_text(dtype, allowed.high()),
           element_text(dtype, bits),
@@ -253,9 +254,11 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     stats.single_valued += single ? 1 : 0;
     result.zeros_pass = result.zeros_pass && holds_zero;
 
-    const bool inside = allowed.holds(bits);
+    const bool inside =
+        allowed.holds(bits) && (single || !expectation.admits || expectation.admits(i, format.decode(bits)));
     if (!inside && excused) continue;
-    const std::uint32_t nearest = format.encode(bound.value);
+    const double truth = expectation.true_value(i);
+    const std::uint32_t nearest = format.encode(truth);
     if (inside && (bits == nearest || format.is_nan(bits))) {
       ++stats.correctly_rounded;
       continue;
@@ -264,11 +267,11 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
       ++stats.beyond_usual_tolerance;
     }
     if (!format.is_nan(bits) && !format.is_nan(nearest)) {
-      ulps.add(format.ulps_between(bits, nearest), bound.value);
+      ulps.add(format.ulps_between(bits, nearest), truth);
     }
     if (inside) {
       result.last_inexact = i;
-      stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, bits));
+      stats.bound_share = std::max(stats.bound_share, share_of_bound(format, bound, truth, bits));
     } else {
       result.failed_positions.push_back(i);
       misses.push_back({allowed.distance(bits), i});
@@ -278,8 +281,7 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
   stats.failed = std::ssize(misses);
   keep_worst(misses);
   for (const auto& [distance, i] : misses) {
-    result.worst.push_back(
-        {distance, i, describe(dtype, expectation.bounds[i], expectation.zero_sign, bits_at(i))});
+    result.worst.push_back({distance, i, describe(dtype, expectation, i, bits_at(i))});
   }
   return result;
 }

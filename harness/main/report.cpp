@@ -31,12 +31,17 @@ Report read_report(const std::string& path) {
   }
 }
 
-void write(const Arguments& arguments, const char* kind, const std::string& path, const std::string& text) {
+/// Before any input is read, so that no older report outlives an error.
+void prepare_output(const Arguments& arguments, const std::string& path) {
   for (const std::string& input : arguments.inputs) {
     if (std::error_code absent; std::filesystem::equivalent(input, path, absent)) {
       throw std::runtime_error("the output would overwrite " + input);
     }
   }
+  withdraw_report(path);
+}
+
+void write(const char* kind, const std::string& path, const std::string& text) {
   make_file_printer(kind, path, [&](const Report&) { return text; })->end({});
 }
 
@@ -44,7 +49,8 @@ int render(const Arguments& arguments, const char* kind, const char* extension,
            std::string (*to_file)(const Report&)) {
   const std::string& input = arguments.inputs.front();
   const std::string beside = std::filesystem::path(input).replace_extension(extension);
-  write(arguments, kind, arguments.out.empty() ? beside : arguments.out, to_file(read_report(input)));
+  if (arguments.out.empty()) prepare_output(arguments, beside);
+  write(kind, arguments.out.empty() ? beside : arguments.out, to_file(read_report(input)));
   return 0;
 }
 
@@ -58,9 +64,9 @@ int merge(const Arguments& arguments) {
     return report.exit_code();
   }
   std::fputs(describe_run(report).c_str(), stdout);
-  if (!arguments.out.empty()) write(arguments, "JSON", arguments.out, to_json_text(report));
-  if (!arguments.html.empty()) write(arguments, "HTML", arguments.html, to_html(report));
-  if (!arguments.junit.empty()) write(arguments, "JUnit", arguments.junit, to_junit(report));
+  if (!arguments.out.empty()) write("JSON", arguments.out, to_json_text(report));
+  if (!arguments.html.empty()) write("HTML", arguments.html, to_html(report));
+  if (!arguments.junit.empty()) write("JUnit", arguments.junit, to_junit(report));
   return report.exit_code();
 }
 
@@ -76,9 +82,9 @@ int diff(const Arguments& arguments) {
   if (arguments.out.empty()) {
     std::fputs(text.c_str(), stdout);
   } else {
-    write(arguments, "Diff", arguments.out, text);
+    write("Diff", arguments.out, text);
   }
-  return found.regressed ? 1 : 0;
+  return found.exit_code();
 }
 
 int run(int argc, char** argv) {
@@ -112,6 +118,8 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  for (const std::string& path : {arguments.out, arguments.html, arguments.junit})
+    prepare_output(arguments, path);
   if (html->parsed()) return render(arguments, "HTML", ".html", to_html);
   if (junit->parsed()) return render(arguments, "JUnit", ".xml", to_junit);
   return merging->parsed() ? merge(arguments) : diff(arguments);
@@ -122,7 +130,9 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return conformance::run(argc, argv);
+    const int code = conformance::run(argc, argv);
+    conformance::finish_standard_output();
+    return code;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "conformance-report: %s\n", conformance::printable(error.what()).c_str());
     return 2;

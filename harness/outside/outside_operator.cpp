@@ -9,6 +9,7 @@
 
 #include "harness/case/names.hpp"
 #include "harness/check/abi_call.hpp"
+#include "harness/check/foreign_code.hpp"
 #include "harness/usage_error.hpp"
 #include "reference/evaluation.hpp"
 #include "reference/number_format.hpp"
@@ -86,7 +87,13 @@ class OutsideOperator final : public Operator {
 
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     std::optional<Bounded> alternative;
-    for (const Record& record : ask("evaluate", call, "", static_cast<int>(evaluation.rules().grade()))) {
+    std::optional<Array> true_values;
+    for (const Record& record :
+         ask("evaluate", call, "true_values", static_cast<int>(evaluation.rules().grade()))) {
+      if (record.kind == "true_values") {
+        true_values = Eigen::Map<const Array>(record.reals.data(), 1, std::ssize(record.reals));
+        continue;
+      }
       if (record.kind == "exact") {
         evaluation.expect_exactly(record.name, Tensor::of_integers({dtype_named(record.text).value(),
                                                                     {std::ssize(record.integers)}},
@@ -99,9 +106,9 @@ class OutsideOperator final : public Operator {
       if (record.kind == "alternative") {
         alternative = std::move(bounds);
       } else {
-        evaluation.expect(record.name, std::move(bounds),
-                          record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
-                          std::exchange(alternative, std::nullopt));
+        evaluation.expect(
+            {record.name, std::move(bounds), record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
+             std::exchange(alternative, std::nullopt), std::exchange(true_values, std::nullopt)});
       }
     }
   }
@@ -196,6 +203,7 @@ bool is_outside_operator(const std::string& id) {
 void load_outside_operators(const std::string& path) {
   // Never closed: its operators are in use until the process ends.
   void* handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  use_default_float_mode();  // A library linked with -ffast-math changes it on loading.
   if (handle == nullptr) throw UsageError(fmt::format("cannot load the reference {}", dlerror()));
   const Library library{
       path, reinterpret_cast<decltype(&conformance_reference)>(dlsym(handle, "conformance_reference"))};

@@ -6,9 +6,12 @@
 #include "harness/bench/bench.hpp"
 #include "harness/case/explore.hpp"
 #include "harness/case/suite.hpp"
+#include "harness/check/foreign_code.hpp"
 #include "harness/check/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
 #include "harness/run/bundled.hpp"
+#include "harness/run/known_failures.hpp"
+#include "harness/run/report_files.hpp"
 #include "harness/run/sharding.hpp"
 #include "harness/run/suite_run.hpp"
 #include "harness/run/supervisor.hpp"
@@ -34,6 +37,7 @@ std::vector<Case> gather_cases(const Options& options) {
 }
 
 int run(Options options) {
+  if (!options.list) withdraw_older_reports(options);
   for (const std::string& reference : options.references) load_outside_operators(reference);
   if (options.worker_threads > 0) return serve_as_worker(options);
   if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
@@ -43,23 +47,34 @@ int run(Options options) {
   }
 
   std::vector<Case> all = gather_cases(options);
-  const KnownFailures known =
-      options.known_failures ? KnownFailures(*options.known_failures, all) : KnownFailures();
+  if (!options.list && !options.bench) return run_suite(options, std::move(all));
+  // A bad file is reported here too, though nothing is excused.
+  if (options.known_failures) static_cast<void>(KnownFailures(*options.known_failures, all));
   std::vector<Case> cases = select_cases(std::move(all), options.selection);
   if (options.shard) cases = take_shard(std::move(cases), *options.shard);
-  if (!options.list) return options.bench ? run_benchmarks(options, cases) : run_suite(options, cases, known);
+  if (options.bench && !options.list) return run_benchmarks(options, cases);
   for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
-  // Taking the cases apart again would add a fifth to the time.
-  std::_Exit(std::fflush(stdout) == 0 ? 0 : 2);
+  finish_standard_output();
+  std::_Exit(0);  // Taking the cases apart again would add a fifth to the time.
+}
+
+int parse_and_run(int argc, char** argv) {
+  try {
+    return run(parse_options(argc, argv));
+  } catch (const EarlyExit& early) {
+    if (early.code != 0) std::ranges::for_each(early.report_paths, withdraw_report);
+    return early.code;
+  }
 }
 
 }  // namespace
 
 int run_command(int argc, char** argv) {
+  use_default_float_mode();
   try {
-    return run(parse_options(argc, argv));
-  } catch (const EarlyExit& early) {
-    return early.code;
+    const int code = parse_and_run(argc, argv);
+    finish_standard_output();
+    return code;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "conformance-run: %s\n", printable_lines(error.what()).c_str());
     return 2;

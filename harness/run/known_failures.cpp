@@ -42,19 +42,23 @@ KnownFailures::KnownFailures(const std::filesystem::path& file, const std::vecto
       const Json& json = member.value;
       json.allow_keys("a known failure", {"case", "except", "check", "reason", "backend", "sometimes"});
       const Json* backend = json.find("backend");
-      const Entry& entry = entries_.emplace_back(
-          Entry{one_or_many(&json.at("case"), "case"), one_or_many(json.find("except"), "except"),
-                one_or_many(json.find("check"), "check"), json.at("reason").as_string("reason"),
-                backend != nullptr ? backend->as_string("backend") : "",
-                json.find("sometimes") != nullptr && json.at("sometimes").as_bool("sometimes")});
+      const Entry& entry = entries_.emplace_back(Entry{
+          one_or_many(&json.at("case"), "case"), one_or_many(json.find("except"), "except"),
+          json.find("check") != nullptr ? std::optional(one_or_many(json.find("check"), "check"))
+                                        : std::nullopt,
+          json.at("reason").as_string("reason"), backend != nullptr ? backend->as_string("backend") : "",
+          json.find("sometimes") != nullptr && json.at("sometimes").as_bool("sometimes")});
       if (entry.reason.empty()) json.at("reason").fail("reason is empty");
       if (const std::vector<std::string> backends{"cuda", "emulator", "cpu"};
           backend != nullptr && std::ranges::count(backends, entry.backend) == 0) {
         backend->fail(unknown_name("backend", entry.backend, backends));
       }
-      for (const std::string& pattern : entry.patterns) {
-        if (std::ranges::any_of(cases, [&](const Case& item) { return matches(pattern, item.id); })) continue;
-        stale_.push_back(fmt::format("{} ({}:{})", pattern, file.string(), json.at("case").line()));
+      for (const char* key : {"case", "except"}) {
+        for (const std::string& pattern : one_or_many(json.find(key), key)) {
+          if (std::ranges::any_of(cases, [&](const Case& item) { return matches(pattern, item.id); }))
+            continue;
+          stale_.push_back(fmt::format("{} ({}:{})", pattern, file.string(), json.at(key).line()));
+        }
       }
     }
   } catch (const InputError& error) {
@@ -79,7 +83,7 @@ void KnownFailures::apply(CaseResult& result, const std::string& backend) const 
   for (const Check& check : result.checks) {
     if (check.status != Status::fail) continue;
     const auto excuse = std::ranges::find_if(own, [&](const Entry* entry) {
-      return entry->checks.empty() || std::ranges::count(entry->checks, check.name) > 0;
+      return !entry->checks || std::ranges::count(*entry->checks, check.name) > 0;
     });
     if (excuse == own.end()) return;
     if (first == nullptr) first = *excuse;

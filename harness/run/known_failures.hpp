@@ -21,7 +21,8 @@ class KnownFailures {
   struct Entry {
     std::vector<std::string> patterns;
     std::vector<std::string> exceptions;
-    std::vector<std::string> checks;
+    /// Without a list, any check.
+    std::optional<std::vector<std::string>> checks;
     std::string reason;
     std::string backend;
     bool sometimes;

@@ -5,6 +5,7 @@
 
 #include "harness/case/explore.hpp"
 #include "harness/run/sharding.hpp"
+#include "harness/usage_error.hpp"
 #include "reference/number_format.hpp"
 #include "reports/text.hpp"
 
@@ -46,19 +47,32 @@ std::vector<std::string> Options::check_flags() const {
   return flags;
 }
 
-std::string Options::reproduce_command(const Case& item) const {
-  std::vector<std::string> selecting{"--case", item.id};
-  if (explore > 0) {
-    selecting.insert(selecting.end(), {"--explore", std::to_string(explored_number(item.id) + 1)});
+std::string Options::reproduce_command(const std::vector<const Case*>& items) const {
+  std::vector<std::filesystem::path> files;
+  std::vector<std::string> selecting;
+  std::set<std::string> operators;
+  std::int64_t drawn = 0;
+  for (const Case* item : items) {
+    if (!paths.empty() && std::ranges::count(files, item->file) == 0) files.push_back(item->file);
+    selecting.insert(selecting.end(), {"--case", item->id});
+    operators.insert(item->op);
+    if (explore > 0) drawn = std::max(drawn, explored_number(item->id) + 1);
   }
-  if (item.has_tag("huge")) selecting.insert(selecting.end(), {"--tag", "huge"});
-  return command_for(paths.empty() ? "" : item.file, selecting);
+  if (explore > 0)
+    selecting.insert(selecting.end(), {"--explore", std::to_string(drawn * std::ssize(operators))});
+  if (items.size() > 1) selecting.insert(selecting.end(), {"--jobs", "1"});
+  if (items.size() > 1 && fail_fast) selecting.emplace_back("--fail-fast");  // For its order.
+  if (std::ranges::all_of(items, [](const Case* item) { return item->has_tag("huge"); })) {
+    selecting.insert(selecting.end(), {"--tag", "huge"});
+  }
+  return command_for(files, selecting);
 }
 
-std::string Options::command_for(const std::filesystem::path& file,
+std::string Options::command_for(const std::vector<std::filesystem::path>& files,
                                  const std::vector<std::string>& selecting) const {
   std::vector<std::string> words{program};
-  if (!file.empty()) words.push_back((file.string().starts_with('-') ? "./" : "") + file.string());
+  for (const auto& file : files)
+    words.push_back((file.string().starts_with('-') ? "./" : "") + file.string());
   std::ranges::copy(selecting, std::back_inserter(words));
   std::ranges::copy(check_flags(), std::back_inserter(words));
   if (timeout != default_timeout) words.insert(words.end(), {"--timeout", number_text(timeout)});
@@ -140,15 +154,26 @@ Options parse_options(int argc, char** argv) {
       ->excludes(json, html, junit, sanitize, explore, shrink);
   app.add_option("--worker-threads", options.worker_threads)->group("");
   app.add_option("--worker-gpu", options.worker_gpu)->group("");
+  app.add_option("--worker-pipes", options.worker_pipes)->expected(2)->group("");
   add_path("--sanitizer-batch", options.sanitizer_batch, "")->group("");
 
+  const auto early_exit = [&](int code) {
+    EarlyExit early{code, {}};
+    for (const CLI::Option* report : {json, html, junit}) {
+      std::ranges::copy(report->results(), std::back_inserter(early.report_paths));
+    }
+    return early;
+  };
   try {
     app.parse(argc, argv);
     if (std::isnan(options.timeout + options.compile_timeout.value_or(0))) {
       throw CLI::ValidationError("--timeout", "must be a number");
     }
   } catch (const CLI::ParseError& error) {
-    throw EarlyExit{app.exit(error) == 0 ? 0 : 2};
+    throw early_exit(app.exit(error) == 0 ? 0 : 2);
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "conformance-run: %s\n", printable(error.what()).c_str());
+    throw early_exit(2);
   }
   options.paths.assign(paths.begin(), paths.end());
   options.grade = grade_named(grade).value_or(Grade::standard);

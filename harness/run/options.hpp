@@ -42,22 +42,24 @@ struct Options {
   // How the program starts copies of itself.
   int worker_threads = 0;
   int worker_gpu = 0;
+  std::vector<std::string> worker_pipes;
   std::optional<std::filesystem::path> sanitizer_batch;
 
   static constexpr double default_timeout = 60;
 
   /// The flags that decide a case's result.
   std::vector<std::string> check_flags() const;
-  /// Runs just this case, in the same way.
-  std::string reproduce_command(const Case& item) const;
+  /// Runs just these cases, in the same way and in one process.
+  std::string reproduce_command(const std::vector<const Case*>& items) const;
   /// Runs what these select, in the same way.
-  std::string command_for(const std::filesystem::path& file,
+  std::string command_for(const std::vector<std::filesystem::path>& files,
                           const std::vector<std::string>& selecting = {}) const;
 };
 
 /// Holds the exit code when there is nothing to run: after --help, or a usage error.
 struct EarlyExit {
   int code;
+  std::vector<std::string> report_paths;
 };
 
 Options parse_options(int argc, char** argv);

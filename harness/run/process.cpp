@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,22 +28,9 @@ Descriptor::Descriptor(int descriptor)
 
 Descriptor::~Descriptor() { close(descriptor_); }
 
-Log::Log() : file_(memfd_create("conformance-log", MFD_CLOEXEC)) { fcntl(file_.get(), F_SETFL, O_APPEND); }
-
-std::string Log::take() {
-  const auto read_at = [&](off_t offset, off_t bytes) {
-    std::string text(static_cast<std::size_t>(bytes), '\0');
-    text.resize(
-        static_cast<std::size_t>(std::max<ssize_t>(pread(file_.get(), text.data(), text.size(), offset), 0)));
-    return text;
-  };
-  constexpr off_t kept = 2000;
-  const off_t size = lseek(file_.get(), 0, SEEK_END);
-  if (size <= 0) return {};
-  std::string text =
-      size <= 2 * kept ? read_at(0, size) : read_at(0, kept) + "\n[...]\n" + read_at(size - kept, kept);
-  if (ftruncate(file_.get(), 0) != 0) text += "\n[this log could not be cleared]";
-  return text;
+std::array<int, 2> Pipe::open_ends() {
+  std::array<int, 2> ends{};
+  return pipe2(ends.data(), O_CLOEXEC) == 0 ? ends : std::array{-1, -1};
 }
 
 Process::Process(const std::vector<std::string>& command,
@@ -91,7 +77,8 @@ std::string Process::describe_end() const {
   return fmt::format("exited with code {}", WEXITSTATUS(status_));
 }
 
-TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "conformance-XXXXXX") {
+TemporaryFolder::TemporaryFolder()
+    : path_(absolute(std::filesystem::temp_directory_path()) / "conformance-XXXXXX") {
   if (mkdtemp(path_.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
   }

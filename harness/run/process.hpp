@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -24,16 +25,17 @@ class Descriptor {
   int descriptor_;
 };
 
-/// A file in memory that collects a child's output.
-class Log {
+/// This process keeps both ends, so a write never raises SIGPIPE and a child can open its end anew.
+class Pipe {
  public:
-  Log();
-  int descriptor() const { return file_.get(); }
-  /// What was written since the last call, without its middle if it is long.
-  std::string take();
+  Pipe() : Pipe(open_ends()) {}
+
+  Descriptor read_end;
+  Descriptor write_end;
 
  private:
-  Descriptor file_;
+  explicit Pipe(std::array<int, 2> ends) : read_end(ends[0]), write_end(ends[1]) {}
+  static std::array<int, 2> open_ends();
 };
 
 /// Runs in a process group of its own, so that Ctrl-C reaches only its parent, and dies with this object.

@@ -1,6 +1,6 @@
 #include "harness/run/protocol.hpp"
 
-#include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <boost/algorithm/hex.hpp>
@@ -8,11 +8,12 @@
 
 namespace conformance {
 
-// The path goes as hex, since its bytes need not be UTF-8.
+// The path goes as hex, since its bytes need not be UTF-8, and whole, since the working folder may change.
 std::string encode_request(const Case& item, Manner manner) {
+  const std::string file = item.file.empty() ? "" : absolute(item.file);
   return Json::container(Json::Kind::object,
                          {{"id", Json::string(item.id, 0)},
-                          {"file", Json::string(boost::algorithm::hex(item.file.string()), 0)},
+                          {"file", Json::string(boost::algorithm::hex(file), 0)},
                           {"manner", Json::integer(static_cast<int>(manner), 0)},
                           {"case", item.body}},
                          0)
@@ -26,19 +27,9 @@ Request decode_request(std::string_view line) {
           static_cast<Manner>(request.at("manner").as_integer("manner"))};
 }
 
-bool send_line(int socket, std::string line) {
-  line += '\n';
-  for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t sent = send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return false;
-    rest.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(sent, 0)));
-  }
-  return true;
-}
-
-bool LineReader::receive(int socket) {
+bool LineReader::receive(int descriptor) {
   std::array<char, 1 << 14> block{};
-  const ssize_t received = recv(socket, block.data(), block.size(), 0);
+  const ssize_t received = read(descriptor, block.data(), block.size());
   if (received > 0) buffer_.append(block.data(), static_cast<std::size_t>(received));
   return received > 0 || (received < 0 && errno == EINTR);
 }

@@ -9,20 +9,29 @@
 
 namespace conformance {
 
-// A worker's descriptors.
-inline constexpr int channel_descriptor = 3;
-inline constexpr int heartbeat_descriptor = 4;
+// The descriptors that a worker starts with.
+inline constexpr int request_descriptor = 3;
+inline constexpr int reply_descriptor = 4;
+inline constexpr int heartbeat_descriptor = 5;
 
-/// The first character of a worker's line. The rest is JSON, or for `unusable` a message in hex.
+/// The first character of a worker's line. The rest is JSON, or for `error` a message in hex.
 enum class Reply : char {
   ready = 'H',
-  unusable = 'E',
+  error = 'E',  ///< The harness itself could not go on, and the worker is exiting.
   result = 'R',
+  failure = 'X',      ///< A result that is a failure.
   last_result = 'F',  ///< The worker has faulted and is exiting.
   locate = 'L',       ///< The same, and the case should be run again to locate the fault.
+  unexplained = 'U',  ///< The same, but the fault came while the implementation was not running.
 };
 
-enum class Manner : std::uint8_t { in_full, locating, first_run_only };
+enum class Manner : std::uint8_t {
+  in_full,
+  locating,
+  first_run_only,
+  /// No call reaches the implementation, so whatever goes wrong is the harness's own doing.
+  without_implementation,
+};
 
 struct Request {
   Case item;
@@ -32,13 +41,10 @@ struct Request {
 std::string encode_request(const Case& item, Manner manner);
 Request decode_request(std::string_view line);
 
-/// False when the other side is gone.
-bool send_line(int socket, std::string line);
-
 class LineReader {
  public:
-  /// Waits for more input. False at its end.
-  bool receive(int socket);
+  /// Reads once. False if there was nothing to read.
+  bool receive(int descriptor);
   std::optional<std::string> next_line();
 
  private:

@@ -11,7 +11,7 @@
 
 #include "harness/parallel.hpp"
 #include "harness/run/bundled.hpp"
-#include "harness/run/process.hpp"
+#include "harness/run/log.hpp"
 #include "harness/run/protocol.hpp"
 #include "harness/usage_error.hpp"
 
@@ -52,7 +52,7 @@ std::optional<std::string> run_tool(const Options& options, const std::vector<Ca
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   process.stop();
-  if (process.succeeded()) return std::nullopt;
+  if (process.succeeded() && !std::filesystem::exists(batch)) return std::nullopt;
   return log.take() + "compute-sanitizer " + process.describe_end();
 }
 
@@ -85,10 +85,10 @@ class Bisection {
         result.checks.push_back({tool, Status::pass, "compute-sanitizer found nothing"});
         continue;
       }
-      result.checks.push_back(
-          {tool, Status::fail,
-           indices.size() == 1 ? "compute-sanitizer has findings; see the log"
-                               : "compute-sanitizer has findings in a batch with this case; see the log"});
+      result.checks.push_back({tool, Status::fail,
+                               indices.size() == 1
+                                   ? "it fails under compute-sanitizer; see the log"
+                                   : "a batch with this case fails under compute-sanitizer; see the log"});
       result.status = Status::fail;
       result.log += *finding + '\n';
     }

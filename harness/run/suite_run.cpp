@@ -6,20 +6,19 @@
 #include <array>
 #include <ctime>
 
+#include "device/gpu_presence.hpp"
 #include "harness/check/case_check.hpp"
+#include "harness/run/earlier_cases.hpp"
+#include "harness/run/known_failures.hpp"
+#include "harness/run/report_files.hpp"
 #include "harness/run/sanitize.hpp"
 #include "harness/run/sharding.hpp"
 #include "harness/run/supervisor.hpp"
 #include "harness/shrink/shrink.hpp"
-#include "harness/usage_error.hpp"
-#include "reports/json_report.hpp"
-#include "reports/printer.hpp"
 #include "reports/text.hpp"
 
 namespace conformance {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -29,45 +28,21 @@ std::string utc_now() {
   return text.data();
 }
 
-void refuse_to_overwrite(const fs::path& report, const Options& options, const std::vector<Case>& cases) {
-  std::error_code absent;
-  if (!fs::is_regular_file(report, absent)) return;
-  const auto is_report = [&](const fs::path& file) { return fs::equivalent(report, file, absent); };
-  if (is_report(options.impl) || is_report(options.known_failures.value_or("")) ||
-      std::ranges::any_of(options.references, is_report) ||
-      std::ranges::any_of(cases, is_report, &Case::file)) {
-    throw UsageError(
-        fmt::format("the report would overwrite {}, which is an input of this run", report.string()));
-  }
-}
-
-std::vector<std::unique_ptr<Printer>> make_printers(const Options& options, const std::vector<Case>& cases) {
-  std::vector<std::unique_ptr<Printer>> printers;
-  printers.push_back(make_console_printer(options.verbose));
-  std::map<fs::path, std::string> taken;
-  const auto add = [&](const char* flag, const char* kind, const std::optional<fs::path>& path,
-                       std::string (*render)(const Report&)) {
-    if (!path) return;
-    refuse_to_overwrite(*path, options, cases);
-    if (const auto [other, is_new] = taken.emplace(fs::absolute(*path).lexically_normal(), flag); !is_new) {
-      throw UsageError(fmt::format("{} and {} name the same file", other->second, flag));
-    }
-    printers.push_back(make_file_printer(kind, *path, render));
-  };
-  add("--json", "JSON", options.json, to_json_text);
-  add("--html", "HTML", options.html, to_html);
-  add("--junit", "JUnit", options.junit, to_junit);
-  return printers;
-}
-
 class SuiteRun {
  public:
-  SuiteRun(Options options, const std::vector<Case>& cases, const KnownFailures& known)
+  SuiteRun(Options options, std::vector<Case> loaded)
       : options_(std::move(options)),
-        cases_(cases),
-        known_(known),
-        printers_(make_printers(options_, cases)) {
-    for (const Case& item : cases) {
+        known_(options_.known_failures ? KnownFailures(*options_.known_failures, loaded) : KnownFailures()),
+        printers_(make_printers(options_, loaded)) {
+    for (const std::string& pattern : options_.selection.patterns)
+      requested_[pattern] = ids_matching(loaded, pattern);
+    cases_ = select_cases(std::move(loaded), options_.selection);
+    // What the other filters leave out, the user has not asked for after all.
+    std::erase_if(requested_, [&](const auto& entry) {
+      return std::ranges::none_of(cases_, [&](const Case& item) { return entry.second.contains(item.id); });
+    });
+    if (options_.shard) cases_ = take_shard(std::move(cases_), *options_.shard);
+    for (const Case& item : cases_) {
       report_.cases.emplace_back(blank_result(item)).message = "the run ended before this case did";
     }
   }
@@ -81,13 +56,16 @@ class SuiteRun {
         options_.sanitize && !interrupted() ? make_sanitizer_run(options_, cases_) : nullptr;
     for (const auto& printer : printers_) printer->begin(report_.run, cases_.size());
     try {
-      supervisor.run(cases_, runnable_cases(), [&](std::size_t index, CaseResult result) {
+      EarlierCases earlier_cases(options_, cases_);
+      supervisor.run(cases_, runnable_cases(), [&](std::size_t index, CaseResult result, auto earlier) {
+        if (is_unexpected_failure(result))
+          add_command(index, earlier_cases.needed_for(index, result, earlier), result);
         accept(index, std::move(result));
         if (options_.fail_fast && report_.cases[index].status == Status::fail) supervisor.cancel();
       });
       if (options_.shrink) shrink_failures(supervisor);
       if (sanitizer) rerun_under(sanitizer);
-      report_.run.complete = !interrupted();
+      report_.run.complete = !interrupted() && !supervisor.lost_a_verdict();
       report_.run.device = supervisor.devices().value_or(report_.run.device);
     } catch (const std::runtime_error& error) {
       // What has been found so far is still worth its reports.
@@ -95,6 +73,7 @@ class SuiteRun {
       report_.run.complete = false;
     }
     report_.run.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    count_requested();
     return write_reports() ? report_.exit_code() : 2;
   }
 
@@ -104,6 +83,12 @@ class SuiteRun {
     run.backend = options_.backend;
     run.device = "no device";
     run = from_worker.value_or(run);
+    if (options_.backend == "auto" && options_.impl == "builtin" && run.emulated() && has_nvidia_gpu()) {
+      std::fputs(
+          "conformance-run: WARNING: this machine has an NVIDIA GPU, but this build has no CUDA backend. "
+          "Install the CUDA Toolkit and build again to use it.\n",
+          stderr);
+    }
     options_.backend = run.backend;
     run.impl = options_.impl;
     run.seed = options_.seed;
@@ -112,6 +97,35 @@ class SuiteRun {
     run.started = utc_now();
     run.stale_entries = known_.stale();
     run.shard = options_.shard;
+  }
+
+  void count_requested() {
+    for (const auto& [pattern, ids] : requested_) {
+      RequestedCases part{pattern};
+      for (const CaseResult& result : report_.cases) {
+        if (ids.contains(result.id)) part.add(result.status == Status::skip ? 0 : 1, result.message);
+      }
+      report_.run.requested.push_back(std::move(part));
+    }
+  }
+
+  bool is_unexpected_failure(const CaseResult& result) const {
+    if (result.status != Status::fail) return false;
+    CaseResult excused = result;
+    known_.apply(excused, report_.run.backend);
+    return excused.status == Status::fail;
+  }
+
+  void add_command(std::size_t index, const std::optional<EarlierCases::Indices>& needed,
+                   CaseResult& result) const {
+    std::vector<const Case*> items;
+    for (const std::size_t earlier : needed.value_or(EarlierCases::Indices()))
+      items.push_back(&cases_[earlier]);
+    if (!items.empty())
+      result.message = "it fails only after other cases, so the implementation keeps state between calls";
+    if (!needed) result.message = "it did not fail again in a new process, alone or after the same cases";
+    items.push_back(&cases_[index]);
+    result.reproduce = options_.reproduce_command(items);
   }
 
   /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.
@@ -141,7 +155,9 @@ class SuiteRun {
       result.status = Status::fail;
       result.checks.push_back({"strength", Status::fail, "the case is weak: " + result.weak});
     }
-    if (result.status == Status::fail) result.reproduce = options_.reproduce_command(cases_[index]);
+    if (result.status == Status::fail && result.reproduce.empty()) {
+      result.reproduce = options_.reproduce_command({&cases_[index]});
+    }
     report_.cases[index] = std::move(result);
     if (!options_.sanitize || !wants_sanitizer(index)) announce(index);
   }
@@ -170,7 +186,7 @@ class SuiteRun {
     sanitize(sanitizer, indices, options_.jobs > 0 ? options_.jobs : 3, report_.cases);
     for (const std::size_t index : indices) {
       if (report_.cases[index].status == Status::fail) {
-        report_.cases[index].reproduce = options_.reproduce_command(cases_[index]);
+        report_.cases[index].reproduce = options_.reproduce_command({&cases_[index]});
       }
       announce(index);
     }
@@ -188,7 +204,7 @@ class SuiteRun {
                  [&](const Case& item, Manner manner) { return supervisor.run_one(item, manner); });
       result.shrunk = shrunk.file.string();
       fmt::print("shrink {}: {}\n", printable(result.id), printable(shrunk.summary));
-      if (!result.shrunk.empty()) fmt::print("  reproduce: {}\n", options_.command_for(shrunk.file));
+      if (!result.shrunk.empty()) fmt::print("  reproduce: {}\n", options_.command_for({shrunk.file}));
     }
   }
 
@@ -206,16 +222,18 @@ class SuiteRun {
   }
 
   Options options_;
-  const std::vector<Case>& cases_;
-  const KnownFailures& known_;
+  KnownFailures known_;
   std::vector<std::unique_ptr<Printer>> printers_;
+  std::vector<Case> cases_;
+  /// The ids that each --case means.
+  std::map<std::string, std::set<std::string>> requested_;
   Report report_;
 };
 
 }  // namespace
 
-int run_suite(Options options, const std::vector<Case>& cases, const KnownFailures& known) {
-  return SuiteRun(std::move(options), cases, known).run();
+int run_suite(Options options, std::vector<Case> loaded) {
+  return SuiteRun(std::move(options), std::move(loaded)).run();
 }
 
 }  // namespace conformance

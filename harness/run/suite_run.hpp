@@ -1,11 +1,10 @@
 #pragma once
 
-#include "harness/run/known_failures.hpp"
 #include "harness/run/options.hpp"
 
 namespace conformance {
 
-/// Runs the cases, writes the reports and returns the exit code.
-int run_suite(Options options, const std::vector<Case>& cases, const KnownFailures& known);
+/// Runs those of `loaded` that the options select, writes the reports and returns the exit code.
+int run_suite(Options options, std::vector<Case> loaded);
 
 }  // namespace conformance

@@ -25,7 +25,7 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
                      const Callback& on_result) {
   cases_ = &cases;
   on_result_ = &on_result;
-  for (const std::size_t index : indices) queue_.push_back({index});
+  queue_.assign(indices.begin(), indices.end());
   if (!info_) return;
   // Processes on one GPU only take turns.
   const int jobs = options_.jobs > 0            ? options_.jobs
@@ -34,7 +34,7 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
   seats_.resize(std::clamp<std::size_t>(indices.size(), 1, static_cast<std::size_t>(jobs)));
   threads_ = std::clamp(2 * processor_count() / static_cast<int>(seats_.size()), 1, processor_count());
 
-  const auto busy = [](const Seat& seat) { return seat.job.has_value(); };
+  const auto busy = [](const Seat& seat) { return seat.job || seat.second_attempt; };
   while (!interrupted() && (!queue_.empty() || std::ranges::any_of(seats_, busy))) {
     for (Seat& seat : seats_) dispatch(seat);
     wait_for_news();
@@ -45,7 +45,7 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
 CaseResult Supervisor::run_one(const Case& item, Manner manner) {
   CaseResult outcome;
   manner_ = manner;
-  run({item}, {0}, [&](std::size_t, CaseResult result) { outcome = std::move(result); });
+  run({item}, {0}, [&](std::size_t, CaseResult result, auto) { outcome = std::move(result); });
   manner_ = Manner::in_full;
   return outcome;
 }
@@ -55,35 +55,40 @@ std::optional<std::string> Supervisor::devices() const {
 }
 
 void Supervisor::dispatch(Seat& seat) {
-  if (queue_.empty() || seat.job) return;
+  if (seat.job || (queue_.empty() && !seat.second_attempt)) return;
   const auto gpu = static_cast<int>((&seat - seats_.data()) % info_->visible_devices);
-  if (!seat.worker) seat = {std::make_unique<WorkerHandle>(options_, threads_, gpu)};
+  if (!seat.worker) seat.worker = std::make_unique<WorkerHandle>(options_, threads_, gpu);
   if (!seat.ready) return;
-  const Job& job = seat.job.emplace(std::move(queue_.front()));
-  queue_.pop_front();
+  seat.job = std::exchange(seat.second_attempt, std::nullopt);
+  if (!seat.job) {
+    seat.job = Job{queue_.front(), manner_};
+    queue_.pop_front();
+  }
   seat.started = std::chrono::steady_clock::now();
-  // If the worker is gone, its channel says so next.
-  send_line(seat.worker->channel(),
-            encode_request((*cases_)[job.index], job.unlocated ? Manner::locating : manner_));
+  seat.worker->send(encode_request((*cases_)[seat.job->index], seat.job->manner));
 }
 
 void Supervisor::wait_for_news() {
-  std::vector<pollfd> channels;
-  channels.reserve(seats_.size());
-  for (const Seat& seat : seats_) channels.push_back({seat.worker ? seat.worker->channel() : -1, POLLIN, 0});
-  poll(channels.data(), channels.size(), 20);
-  for (std::size_t i = 0; i < seats_.size() && !interrupted(); ++i) {
-    if (seats_[i].worker) attend(seats_[i], channels[i].revents != 0);
+  std::vector<pollfd> awaited;
+  for (const Seat& seat : seats_) {
+    if (seat.worker) std::ranges::copy(seat.worker->awaited(), std::back_inserter(awaited));
+  }
+  poll(awaited.data(), awaited.size(), 10);
+  for (Seat& seat : seats_) {
+    if (seat.worker && !interrupted()) attend(seat);
   }
 }
 
-void Supervisor::attend(Seat& seat, bool readable) {
+void Supervisor::attend(Seat& seat) {
   WorkerHandle& worker = *seat.worker;
-  if (readable && !worker.reader().receive(worker.channel())) {
+  // The process itself is asked, since its helpers may keep its pipes open. It may have replied before it
+  // ended.
+  const bool ended = worker.process().has_ended();
+  if (const std::optional<std::string> line = worker.next_reply()) return receive(seat, *line);
+  if (ended) {
     worker.process().stop();
     return lose_worker(seat, "crash", "the process " + worker.process().describe_end());
   }
-  if (const std::optional<std::string> line = worker.reader().next_line()) return receive(seat, *line);
   // Creating a CUDA context may take longer than any kernel should.
   const double compile_limit = options_.compile_timeout.value_or(10 * options_.timeout);
   const double limit = !seat.ready
@@ -108,29 +113,36 @@ void Supervisor::receive(Seat& seat, const std::string& line) {
     seat.worker->take_log();
     return;
   }
-  if (kind == Reply::unusable) {
+  if (kind == Reply::error) {
     const std::string message = boost::algorithm::unhex(std::string(text));
     if (!seat.job) throw UsageError(message);
-    return lose_worker(seat, "crash", message);
+    Job job = release(seat);
+    CaseResult result = without_verdict(job, message);
+    return conclude(seat, std::move(job), std::move(result), kind);
   }
+  if (!seat.job) return lose_worker(seat, "crash", "the process sent a garbled reply");
+  receive_result(seat, kind, text);
+}
 
-  // The worker goes on with its next case while this one's result is read. --fail-fast must see that first.
-  std::optional<Done> done = release(seat);
-  if (kind == Reply::result && !options_.fail_fast) dispatch(seat);
-  if (kind != Reply::result) seat = {};
-  if (!done) return;
+void Supervisor::receive_result(Seat& seat, Reply kind, std::string_view text) {
+  Job job = release(seat);
+  const bool goes_on =
+      (kind == Reply::result || kind == Reply::failure) && job.manner != Manner::without_implementation;
+  // The worker goes on with its next case while this one's result is read, unless that may end the run.
+  if (goes_on && kind == Reply::result && !options_.fail_fast) dispatch(seat);
   CaseResult result;
   try {
     result = case_result_from_json(text);
-  } catch (const std::runtime_error&) {
-    if (seat.job) queue_.push_front(*seat.job);
-    seat = {};
-    result = failure_of(done->job, "crash", "the process sent a garbled reply");
+    if (result.id != (*cases_)[job.index].id) throw std::runtime_error("it is about " + result.id);
+  } catch (const std::runtime_error& error) {
+    if (seat.job) queue_.push_front(seat.job->index);
+    result = failure_of(job, "crash", fmt::format("the process sent a garbled reply: {}", error.what()));
+    return conclude(seat, std::move(job), std::move(result), Reply::last_result);
   }
-  if (kind == Reply::locate && !done->job.unlocated) {
-    return queue_.push_front({done->job.index, std::move(result)});
-  }
-  finish(std::move(*done), std::move(result));
+  if (!goes_on) return conclude(seat, std::move(job), std::move(result), kind);
+  if (kind == Reply::failure && !job.first_result) job.earlier = seat.history;
+  seat.history.push_back(job.index);
+  finish(std::move(job), std::move(result));
 }
 
 void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& what) {
@@ -138,11 +150,51 @@ void Supervisor::lose_worker(Seat& seat, const char* check, const std::string& w
   if (!seat.ready) {
     throw UsageError(fmt::format("cannot start {}: {}. {}", options_.impl, message, seat.worker->take_log()));
   }
-  if (std::optional<Done> done = release(seat)) {
-    CaseResult result = failure_of(done->job, check, message);
-    finish(std::move(*done), std::move(result));
+  if (!seat.job) {
+    seat = {.worker = nullptr, .second_attempt = std::move(seat.second_attempt)};
+    return;
   }
-  seat = {};
+  Job job = release(seat);
+  CaseResult result = failure_of(job, check, message);
+  conclude(seat, std::move(job), std::move(result),
+           seat.worker->in_call() ? Reply::last_result : Reply::unexplained);
+}
+
+Supervisor::Job Supervisor::release(Seat& seat) {
+  Job job = *std::exchange(seat.job, std::nullopt);
+  const std::string log = seat.worker->take_log();
+  if (job.manner != Manner::without_implementation) job.log = log;
+  job.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - seat.started).count();
+  return job;
+}
+
+void Supervisor::conclude(Seat& seat, Job job, CaseResult result, Reply kind) {
+  const std::vector<std::size_t> history = std::exchange(seat, {}).history;
+  if (job.manner == Manner::without_implementation) {
+    if (kind == Reply::unexplained) {
+      result = without_verdict(job, "with no call of the implementation, " + result.checks.back().message);
+    } else if (kind != Reply::error) {
+      result = *job.first_result;
+    }
+    job.first_result.reset();
+  } else if (!job.first_result) {
+    job.earlier = history;
+    if (kind == Reply::locate || kind == Reply::unexplained) {
+      job.manner = kind == Reply::locate ? Manner::locating : Manner::without_implementation;
+      job.first_result = std::move(result);
+      seat.second_attempt = std::move(job);
+      return;
+    }
+  }
+  finish(std::move(job), std::move(result));
+}
+
+void Supervisor::finish(Job job, CaseResult result) {
+  // A fault that does not come again was still a fault.
+  if (job.first_result && result.status != Status::fail) result = std::move(*job.first_result);
+  if (result.status == Status::fail || options_.verbose) result.log = std::move(job.log);
+  result.seconds = job.seconds;
+  (*on_result_)(job.index, std::move(result), job.earlier);
 }
 
 CaseResult Supervisor::failure_of(const Job& job, const char* check, const std::string& message) const {
@@ -152,18 +204,11 @@ CaseResult Supervisor::failure_of(const Job& job, const char* check, const std::
   return result;
 }
 
-std::optional<Supervisor::Done> Supervisor::release(Seat& seat) {
-  if (!seat.job) return std::nullopt;
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - seat.started;
-  return Done{*std::exchange(seat.job, std::nullopt), seat.worker->take_log(), taken.count()};
-}
-
-void Supervisor::finish(Done done, CaseResult result) {
-  // A fault that does not come again was still a fault.
-  if (done.job.unlocated && result.status != Status::fail) result = std::move(*done.job.unlocated);
-  if (result.status == Status::fail || options_.verbose) result.log = std::move(done.log);
-  result.seconds = done.seconds;
-  (*on_result_)(done.job.index, std::move(result));
+CaseResult Supervisor::without_verdict(const Job& job, const std::string& cause) {
+  lost_a_verdict_ = true;
+  CaseResult result = blank_result((*cases_)[job.index]);
+  result.message = "the harness or a reference failed, not the implementation: " + cause;
+  return result;
 }
 
 }  // namespace conformance

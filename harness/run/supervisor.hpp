@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <span>
 
 #include "harness/run/worker_handle.hpp"
 #include "reports/result.hpp"
@@ -11,7 +12,9 @@ namespace conformance {
 
 class Supervisor {
  public:
-  using Callback = std::function<void(std::size_t index, CaseResult result)>;
+  /// `earlier` are the cases that the same process had run before this one.
+  using Callback =
+      std::function<void(std::size_t index, CaseResult result, std::span<const std::size_t> earlier)>;
 
   explicit Supervisor(Options options) : options_(std::move(options)) {}
 
@@ -26,39 +29,49 @@ class Supervisor {
   CaseResult run_one(const Case& item, Manner manner);
   /// Every kind that a worker has run on.
   std::optional<std::string> devices() const;
+  /// Whether a case has no verdict because of an error in the harness or a reference. It is then a skip.
+  bool lost_a_verdict() const { return lost_a_verdict_; }
 
  private:
   struct Job {
     std::size_t index;
-    /// The first attempt's result, when this one is to locate its fault.
-    std::optional<CaseResult> unlocated{};
-  };
-  struct Done {
-    Job job;
-    std::string log;
-    double seconds;
+    Manner manner;
+    /// When this is a second attempt, to locate a fault or to learn whose it is.
+    std::optional<CaseResult> first_result{};
+    std::vector<std::size_t> earlier{};
+    std::string log{};
+    double seconds = 0;
   };
   struct Seat {
     std::unique_ptr<WorkerHandle> worker;
     bool ready = false;
     std::optional<Job> job{};
     std::chrono::steady_clock::time_point started{};
+    /// The cases that this worker has finished.
+    std::vector<std::size_t> history{};
+    /// Waits for the new worker, so that no other case has a part in it.
+    std::optional<Job> second_attempt{};
   };
 
   void dispatch(Seat& seat);
   void wait_for_news();
-  void attend(Seat& seat, bool readable);
+  void attend(Seat& seat);
   void receive(Seat& seat, const std::string& line);
+  void receive_result(Seat& seat, Reply kind, std::string_view text);
   void lose_worker(Seat& seat, const char* check, const std::string& what);
+  static Job release(Seat& seat);
+  /// Replaces the worker, and finishes the job or tries it again as `kind` asks.
+  void conclude(Seat& seat, Job job, CaseResult result, Reply kind);
+  void finish(Job job, CaseResult result);
   CaseResult failure_of(const Job& job, const char* check, const std::string& message) const;
-  static std::optional<Done> release(Seat& seat);
-  void finish(Done done, CaseResult result);
+  CaseResult without_verdict(const Job& job, const std::string& cause);
 
   Options options_;
   std::optional<RunInfo> info_;
   std::set<std::string> devices_;
   std::vector<Seat> seats_;
-  std::deque<Job> queue_;
+  std::deque<std::size_t> queue_;
+  bool lost_a_verdict_ = false;
   int threads_ = 1;
   Manner manner_ = Manner::in_full;
   const std::vector<Case>* cases_ = nullptr;

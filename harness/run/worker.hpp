@@ -7,7 +7,8 @@ namespace conformance {
 
 int serve_as_worker(const Options& options);
 
-/// Runs each case of a file of requests once, for compute-sanitizer to watch.
+/// Runs each case of a file of requests once, for compute-sanitizer to watch. Removes the file if all pass,
+/// which an exit code of 0 alone would not show.
 int run_sanitizer_batch(const Options& options, const std::filesystem::path& requests);
 
 }  // namespace conformance

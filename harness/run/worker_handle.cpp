@@ -1,7 +1,8 @@
 #include "harness/run/worker_handle.hpp"
 
+#include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,10 +14,8 @@ namespace conformance {
 
 WorkerHandle::WorkerHandle(const Options& options, int threads, int gpu)
     : heartbeat_file_(memfd_create("conformance-heartbeat", MFD_CLOEXEC)) {
-  std::array<int, 2> ends{-1, -1};
-  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  channel_ = std::make_unique<Descriptor>(ends[0]);
-  const Descriptor far_end(ends[1]);
+  fcntl(requests_.write_end.get(), F_SETFL, O_NONBLOCK);
+  fcntl(replies_.read_end.get(), F_SETFL, O_NONBLOCK);
   void* shared =
       ftruncate(heartbeat_file_.get(), sizeof(Heartbeat)) != 0
           ? MAP_FAILED
@@ -27,17 +26,43 @@ WorkerHandle::WorkerHandle(const Options& options, int threads, int gpu)
   heartbeat_ = new (shared) Heartbeat;
 
   std::vector<std::string> command = host_command(options.impl);
-  command.insert(command.end(),
-                 {"--worker-threads", std::to_string(threads), "--worker-gpu", std::to_string(gpu)});
+  command.insert(command.end(), {"--worker-threads", std::to_string(threads), "--worker-gpu",
+                                 std::to_string(gpu), "--worker-pipes"});
+  for (const int end : {requests_.read_end.get(), replies_.write_end.get()}) {
+    command.push_back(fmt::format("/proc/{}/fd/{}", getpid(), end));
+  }
   std::ranges::copy(options.check_flags(), std::back_inserter(command));
   process_ = std::make_unique<Process>(
       command, std::vector<std::pair<int, int>>{{log_.descriptor(), STDOUT_FILENO},
                                                 {log_.descriptor(), STDERR_FILENO},
-                                                {far_end.get(), channel_descriptor},
+                                                {requests_.read_end.get(), request_descriptor},
+                                                {replies_.write_end.get(), reply_descriptor},
                                                 {heartbeat_file_.get(), heartbeat_descriptor}});
 }
 
 WorkerHandle::~WorkerHandle() { munmap(heartbeat_, sizeof(Heartbeat)); }
+
+void WorkerHandle::send(const std::string& line) {
+  unsent_ += line + '\n';
+  flush();
+}
+
+void WorkerHandle::flush() {
+  const ssize_t sent = unsent_.empty() ? 0 : write(requests_.write_end.get(), unsent_.data(), unsent_.size());
+  if (sent > 0) unsent_.erase(0, static_cast<std::size_t>(sent));
+}
+
+std::optional<std::string> WorkerHandle::next_reply() {
+  flush();
+  std::optional<std::string> line = reader_.next_line();
+  while (!line && reader_.receive(replies_.read_end.get())) line = reader_.next_line();
+  return line;
+}
+
+std::array<pollfd, 2> WorkerHandle::awaited() const {
+  return {
+      {{replies_.read_end.get(), POLLIN, 0}, {unsent_.empty() ? -1 : requests_.write_end.get(), POLLOUT, 0}}};
+}
 
 double WorkerHandle::seconds_in_call() const {
   using Clock = std::chrono::steady_clock;
@@ -50,7 +75,7 @@ double WorkerHandle::seconds_in_call() const {
 
 std::string WorkerHandle::activity() const {
   const std::string text(heartbeat_->activity, strnlen(heartbeat_->activity, sizeof(heartbeat_->activity)));
-  return text.empty() ? "at its start" : (heartbeat_->entered != 0 ? "during " : "after ") + text;
+  return text.empty() ? "at its start" : (in_call() ? "during " : "after ") + text;
 }
 
 }  // namespace conformance

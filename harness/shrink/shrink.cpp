@@ -72,12 +72,7 @@ class Shrinker {
       tensor = tensor.with_bytes(std::move(bytes));
     }
     if (!tried_.insert(std::hash<std::string>()(identity)).second) return false;
-    const std::vector<Check> checks = run_(cases.front(), manner_).checks;
-    if (std::ranges::none_of(checks, [&](const Check& check) {
-          return check.status == Status::fail && check.name == check_;
-        })) {
-      return false;
-    }
+    if (!run_(cases.front(), manner_).fails(check_)) return false;
     best = std::move(candidate);
     return true;
   }

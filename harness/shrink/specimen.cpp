@@ -10,7 +10,7 @@ namespace {
 /// The correctly rounded results. Empty if one is judged in fields.
 std::optional<Tensors> reference_results(const BoundCall& bound) {
   Evaluation evaluation(Arithmetic(Grade::strict, bound.op->storage_type(bound.call)));
-  bound.op->evaluate(bound.call, evaluation);
+  evaluation.run_with_true_values(*bound.op, bound.call);
   Tensors results = evaluation.exact();
   for (const Expectation& expectation : evaluation.expectations()) {
     if (!bound.destinations.contains(expectation.output)) return std::nullopt;
@@ -18,7 +18,7 @@ std::optional<Tensors> reference_results(const BoundCall& bound) {
     std::vector<std::byte> bytes(spec.bytes());
     for (Eigen::Index i = 0; i < expectation.bounds.size(); ++i) {
       store_bits(bytes.data(), static_cast<std::size_t>(i), size_of(spec.dtype),
-                 encode_float(spec.dtype, expectation.bounds[i].value));
+                 encode_float(spec.dtype, expectation.true_value(i)));
     }
     results.emplace(expectation.output, Tensor::holding(spec, std::move(bytes)));
   }

@@ -51,6 +51,11 @@ typedef struct ConformanceEmulator {
   void (*trap)(void);
   /* Waits for the stream, then copies to the host. Returns 0, having done neither, during a capture. */
   int (*read_back)(void* to, const void* from, size_t bytes, void* stream);
+  /* As `exchange`, for lanes that must all be in the named intrinsic. `width` is that of a shuffle, or 32. */
+  ConformanceExchange (*named_exchange)(const char* intrinsic, int width, uint32_t mask, uint64_t value,
+                                        uint32_t source_lane);
+  /* What a kernel is to be given for a pointer argument: the same, unless it points to the host's memory. */
+  const void* (*kernel_argument)(const void* pointer);
 } ConformanceEmulator;
 
 #ifdef __cplusplus

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from conformance import abi
+from conformance import abi, streams
 from conformance.implementation import Function, Implementation, Operator, Tensors, UnusableError, load_file
 from conformance.tensor import Tensor
 
@@ -26,6 +26,13 @@ def _describe(error: BaseException) -> str:
     while frames is not None and frames.tb_frame.f_globals.get("__package__") == "conformance":
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its text cannot be made)"
 
 
 def _arguments(call: abi.Call) -> tuple[Tensors, Tensors, dict[str, Any]]:
@@ -57,14 +64,16 @@ def _run(function: Function, call: abi.Call, device: str) -> tuple[int, str]:
         with contextlib.ExitStack() as scopes:
             if device == "cuda":
                 _make_current(call.stream, scopes)
+                scopes.callback(streams.join_borrowers, call.stream)
             note = function(inputs, outputs, attributes)
         return abi.OK, note if isinstance(note, str) else ""
     except BaseException as error:
         # The harness shows this only if the case fails.
-        print(_describe(error), file=sys.stderr)
+        with contextlib.suppress(Exception):
+            print(_describe(error), file=sys.stderr)
         refusals = {ValueError: abi.REJECTED, NotImplementedError: abi.UNSUPPORTED}
         status = next((status for kind, status in refusals.items() if isinstance(error, kind)), abi.ERROR)
-        return status, f"{type(error).__name__}: {error}"
+        return status, f"{type(error).__name__}: {_text_of(error)}"
 
 
 def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operator:
@@ -74,7 +83,8 @@ def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operat
         sizing_errors.clear()
         try:
             size: Any = operator.workspace
-            return max(int(size(*_arguments(call.contents)) if callable(size) else size), 0)
+            wanted = int(size(*_arguments(call.contents)) if callable(size) else size)
+            return min(max(wanted, 0), 2**64 - 1)  # ctypes would keep only the lower bits.
         except BaseException as error:
             sizing_errors.append(error)
             return 0
@@ -86,8 +96,10 @@ def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operat
 
     def run(call: Any) -> int:
         status, message = _run(function, call.contents, device)
-        sys.stdout.flush()
-        sys.stderr.flush()
+        # The implementation may have closed them, and ctypes has no way to pass an exception on.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
         _write(message, call.contents.message, call.contents.message_capacity)
         return status
 
@@ -132,7 +144,9 @@ def main(module: str, arguments: list[str]) -> NoReturn:
     def loader(impl: bytes, ids: bytes, message: int, capacity: int) -> int | None:
         name = os.fsdecode(impl)
         try:
-            plugins.append(_describe_plugin(_load(name, ids.decode().split("\n")[:-1])))
+            implementation = _load(name, ids.decode().split("\n")[:-1])
+            plugins.append(_describe_plugin(implementation))
+            _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
             return ctypes.addressof(plugins[-1])
         except UnusableError as error:
             _write(f"cannot load {name}: {error}", message, capacity)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,6 +20,7 @@ from conformance.tensor import Tensor
 Tensors = dict[str, Tensor]
 Function = Callable[[Tensors, Tensors, dict[str, Any]], object]
 
+FILE_VARIABLE = "CONFORMANCE_IMPLEMENTATION_FILE"
 _LIBRARIES = ("torch", "numpy", "triton", "cupy", "jax", "scipy")
 
 
@@ -41,6 +44,8 @@ class Implementation:
     version: str
     # Its result says what the optimiser changed.
     programs: Function | None = None
+    # By operator that it lacks: what may have been meant for it.
+    hints: dict[str, str] = field(default_factory=dict)
 
 
 def _bits(constant: str, names: Any, known: tuple[str, ...]) -> int:
@@ -53,15 +58,34 @@ def _bits(constant: str, names: Any, known: tuple[str, ...]) -> int:
     return bits
 
 
+def _is_own_function(value: Any) -> bool:
+    return callable(value) and str(getattr(value, "__module__", "")).split(".")[0] not in (
+        *_LIBRARIES,
+        "math",
+        "_operator",
+    )
+
+
 def _is_operator(function: Any) -> bool:
     """Not a helper or a library's function that happens to have an operator's name."""
-    if not callable(function) or str(getattr(function, "__module__", "")).split(".")[0] in _LIBRARIES:
+    if not _is_own_function(function):
         return False
     try:
         inspect.signature(function).bind({}, {}, {})
     except (TypeError, ValueError):
         return False
     return True
+
+
+def _hints(module: ModuleType, operator_ids: list[str]) -> dict[str, str]:
+    hints = {}
+    for name, value in vars(module).items():
+        if name in operator_ids and _is_own_function(value) and not _is_operator(value):
+            hints[name] = f"its function {name} does not take (inputs, outputs, attrs)"
+        elif name not in operator_ids and _is_operator(value):
+            for meant in difflib.get_close_matches(name.lower(), operator_ids, 1, 0.65):
+                hints.setdefault(meant, f"it has a function {name}; is that misspelt?")
+    return hints
 
 
 def _read_operator(module: ModuleType, name: str) -> Operator:
@@ -79,7 +103,7 @@ def _read_operator(module: ModuleType, name: str) -> Operator:
     return Operator(getattr(module, name), dtypes, alignment, promises, workspace)
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UnusableError("there is no such file")
     name = "conformance_implementation"
@@ -90,12 +114,13 @@ def _import_file(path: Path) -> ModuleType:
     # As if it were run as a script, and never from a stale cache.
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
+    os.environ[FILE_VARIABLE] = str(path)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module
 
 
 def load_file(path: Path, operator_ids: list[str]) -> Implementation:
-    module = _import_file(path.absolute())
+    module = import_file(path.absolute())
     device = getattr(module, "DEVICE", None)
     if device not in abi.TARGETS:
         raise UnusableError(f'DEVICE must be "cuda" or "cpu", not {device!r}')
@@ -104,8 +129,11 @@ def load_file(path: Path, operator_ids: list[str]) -> Implementation:
         if isinstance(by_operator, dict) and (unknown := set(by_operator) - set(operator_ids)):
             raise UnusableError(f"{key} names {min(map(repr, unknown))}, which is no operator")
     names = [name for name in operator_ids if _is_operator(getattr(module, name, None))]
+    hints = _hints(module, operator_ids)
     if not names:
-        raise UnusableError(f"it defines no function(inputs, outputs, attrs) named {', '.join(operator_ids)}")
+        wanted = f"it defines no function(inputs, outputs, attrs) named {', '.join(operator_ids)}"
+        raise UnusableError("; ".join([wanted, *hints.values()]))
     versions = [f"Python {sys.version.split()[0]}"]
     versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES if name in sys.modules]
-    return Implementation(device, {name: _read_operator(module, name) for name in names}, ", ".join(versions))
+    operators = {name: _read_operator(module, name) for name in names}
+    return Implementation(device, operators, ", ".join(versions), hints=hints)

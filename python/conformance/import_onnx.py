@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ try:
     import onnx
     from google.protobuf.message import DecodeError
     from onnx import numpy_helper
+
+    from conformance.onnx_node_tests import write_node_tests
 except ImportError as missing:
     print(f"import_onnx: {missing}. Install it with: pip install onnx", file=sys.stderr)
     sys.exit(2)
@@ -92,6 +95,9 @@ def fit_contract(op: OnnxOperator, attributes: dict[str, Any], inputs: Arrays, o
         raise NotImportableError(f"{op.id} works on {', '.join(FLOATS)} only")
     if len(floats) > 1 and op.id not in ("cast", "linear_attention_gate", "mtp_moe"):
         raise NotImportableError(f"it mixes {' and '.join(sorted(floats))}, and {op.id} has one type")
+    # The contract's kv_num_heads counts states, and its key heads follow from the shape of key.
+    if value_heads := attributes.pop("v_num_heads", 0):
+        attributes["kv_num_heads"] = value_heads
     if op.id == "rms_norm":
         normalised = first.shape[attributes.get("axis", -1) :]
         scale = inputs["scale"]
@@ -118,6 +124,9 @@ def convert(folder: Path, name: str) -> dict[str, bytes]:
     if not data_sets:
         raise NotImportableError("it has no test_data_set_N folder")
 
+    # Every token's state is an optional output that changes no other.
+    written = node.output[:2] if (node.domain, node.op_type) == ("", "LinearAttention") else node.output
+
     files: dict[str, bytes] = {}
     cases = []
     for data_set in data_sets:
@@ -126,7 +135,7 @@ def convert(folder: Path, name: str) -> dict[str, bytes]:
             op.inputs, list(node.input), constants | read_tensors(data_set, "input", fed), "input"
         )
         stored = read_tensors(data_set, "output", [value.name for value in graph.output])
-        outputs = by_parameter(op.outputs, [n if n in stored else "" for n in node.output], stored, "output")
+        outputs = by_parameter(op.outputs, [n if n in stored else "" for n in written], stored, "output")
         if not inputs or not outputs:
             raise NotImportableError("its node has no input, or gives no output of the graph")
         fit_contract(op, attributes, inputs, outputs)
@@ -180,12 +189,20 @@ def import_all(paths: list[Path], out: Path) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python3 -m conformance.import_onnx", description=__doc__)
     parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="a test's folder, or any above it"
+        "folders", nargs="*", type=Path, metavar="DIR", help="a test's folder, or any above it"
+    )
+    parser.add_argument(
+        "--onnx-tests", action="store_true", help="the node tests of the installed onnx package"
     )
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the case files go")
     arguments = parser.parse_args()
+    if not arguments.folders and not arguments.onnx_tests:
+        parser.error("give a folder or --onnx-tests")
     try:
-        count = import_all(arguments.folders, arguments.out)
+        with tempfile.TemporaryDirectory() as made:
+            if arguments.onnx_tests:
+                write_node_tests(Path(made))
+            count = import_all(arguments.folders + [Path(made)] * arguments.onnx_tests, arguments.out)
     except OSError as error:
         print(f"import_onnx: {error}", file=sys.stderr)
         return 2

@@ -90,7 +90,13 @@ OPERATORS = (
         "output present_state",
         f"{_RECURRENT} state_window",
     ),
-    _operator("linear_attention", "LinearAttention", _RECURRENT_INPUTS, "output present_state", _RECURRENT),
+    _operator(
+        "linear_attention",
+        "LinearAttention",
+        _RECURRENT_INPUTS,
+        "output present_state",
+        f"{_RECURRENT} v_num_heads",
+    ),
     _operator(
         "causal_conv_with_state",
         f"{MICROSOFT}:CausalConvWithState",
@@ -103,7 +109,7 @@ OPERATORS = (
         "CausalConvWithState",
         _CONVOLUTION_INPUTS,
         "output present_state",
-        "activation",
+        "activation dilation",
         rounds=True,
     ),
     _operator(

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from conformance import abi
+from conformance import abi, streams
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _CODES = {kind: code for code, kind in _KINDS.items()}
@@ -52,13 +52,15 @@ class Tensor:
 
     def __dlpack__(
         self,
-        stream: object = None,
+        stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("the harness's tensors are shared where they are, never copied")
+        if self.device == "cuda":
+            streams.lend_to(stream, self.stream)
         # Only the versioned form can say that a tensor is writable.
         versioned = max_version is not None and max_version[0] >= 1
         header = abi.DLManagedTensorVersioned if versioned else abi.DLManagedTensor

@@ -3,6 +3,7 @@
 
 #include "reference/evaluation.hpp"
 #include "reference/operator.hpp"
+#include "reference/operators/outcomes.hpp"
 
 namespace conformance {
 namespace {
@@ -26,6 +27,7 @@ std::int64_t source_index(const Shape& operand, const Shape& output, std::int64_
   return source;
 }
 
+template <class Exact>
 class Binary final : public Operator {
  public:
   using Function = Bounded (*)(DType, const Bounded&, const Bounded&);
@@ -51,8 +53,13 @@ class Binary final : public Operator {
       }
       return result;
     };
-    evaluation.expect("C", function_(output.dtype, expanded(call.input("A")), expanded(call.input("B"))),
-                      ZeroSign::checked);
+    const Tensor& a = call.input("A");
+    const Tensor& b = call.input("B");
+    expect_outcomes(call, evaluation, "C", function_(output.dtype, expanded(a), expanded(b)),
+                    [=](std::int64_t i) {
+                      return Outcomes(output.dtype, Exact(), {a, source_index(a.shape, output.shape, i)},
+                                      {b, source_index(b.shape, output.shape, i)});
+                    });
   }
 
   // Rows are as many leading axes as each operand either has in full or lacks entirely.
@@ -100,8 +107,9 @@ class Binary final : public Operator {
   Function function_;
 };
 
-[[maybe_unused]] const bool registered = register_operator(std::make_unique<Binary>("add", add_in)) &&
-                                         register_operator(std::make_unique<Binary>("mul", multiply_in));
+[[maybe_unused]] const bool registered =
+    register_operator(std::make_unique<Binary<std::plus<>>>("add", add_in)) &&
+    register_operator(std::make_unique<Binary<std::multiplies<>>>("mul", multiply_in));
 
 }  // namespace
 }  // namespace conformance

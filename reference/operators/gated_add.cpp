@@ -1,6 +1,7 @@
 #include "reference/evaluation.hpp"
 #include "reference/operator.hpp"
 #include "reference/operators/chain_builder.hpp"
+#include "reference/operators/outcomes.hpp"
 
 namespace conformance {
 namespace {
@@ -20,7 +21,12 @@ class GatedAdd final : public Operator {
     const Bounded x = evaluation.load(call.input("X"), width(call));
     const Bounded y = evaluation.load(call.input("Y"), width(call));
     const Bounded gate = evaluation.load(call.input("gate"), 1);
-    evaluation.expect("output", add_in(type, x, multiply_in(type, y, gate)), ZeroSign::checked);
+    expect_outcomes(call, evaluation, "output", add_in(type, x, multiply_in(type, y, gate)),
+                    [type, columns = width(call), x = call.input("X"), y = call.input("Y"),
+                     gate = call.input("gate")](std::int64_t i) {
+                      return Outcomes(type, std::plus(), {x, i},
+                                      {type, std::multiplies(), {y, i}, {gate, i / columns}});
+                    });
   }
 
   RowSplit rows(const Call& call) const override {

@@ -1,6 +1,7 @@
 // cast, sigmoid and softplus.
 #include "reference/evaluation.hpp"
 #include "reference/operator.hpp"
+#include "reference/operators/outcomes.hpp"
 
 namespace conformance {
 namespace {
@@ -60,8 +61,10 @@ class Cast final : public Unary {
   }
 
   void evaluate(const Call& call, Evaluation& evaluation) const override {
-    evaluation.expect("output", round_to(call.outputs.at("output").dtype, load(call, evaluation)),
-                      ZeroSign::checked);
+    const DType to = call.outputs.at("output").dtype;
+    expect_outcomes(
+        call, evaluation, "output", round_to(to, load(call, evaluation)),
+        [to, input = call.input("input")](std::int64_t i) { return Outcomes(input, i).rounded_to(to); });
   }
 
   Draft draw(Dice& dice) const override {

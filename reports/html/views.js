@@ -2,7 +2,7 @@
 const STATUSES = ["pass", "fail", "skip", "xfail", "xpass"];
 const IDENTITY_CHECKS = ["repeat", "schedule", "stream_order", "graph_replay", "in_place", "row_alone", "alignment", "float32_chain", "exported_chain"];
 const MEMORY_CHECKS = ["guard_pages", "canaries", "outputs_written", "inputs_unchanged", "alignment", "absent_outputs",
-  "refusal_writes_nothing", "shared_memory", "barrier", "crash", "memcheck", "racecheck", "synccheck"];
+  "refusal_writes_nothing", "workspace", "address_space", "shared_memory", "barrier", "crash", "memcheck", "racecheck", "synccheck"];
 const operators = unique(data.groups.map((group) => group.op));
 const groupsOf = (op) => data.groups.filter((group) => group.op === op);
 const ranOperators = operators.filter((op) => groupsOf(op).some((group) => Object.keys(group.checks).length));
@@ -20,15 +20,16 @@ function show(id, ...children) {
 function drawVerdict() {
   const { run } = data;
   const counts = Object.fromEntries(STATUSES.map((status) => [status, sum(data.groups, (group) => group.statuses[status])]));
-  const [word, tone] = !run.complete ? ["Incomplete", "skip"] : counts.fail + counts.xpass > 0 ? ["Fail", "fail"]
-    : counts.skip < cases.length ? ["Pass", "pass"] : ["Nothing ran", "skip"];
+  const word = data.verdict;
+  const tone = { Pass: "pass", Fail: "fail" }[word] ?? "skip";
   const shard = run.shard && `only shard ${run.shard.index}/${run.shard.count}`;
   const facts = [shard, `precision ${run.precision}`, `seed ${run.seed}`, run.started, `${run.seconds.toFixed(1)} s`,
     ...Object.entries(run.versions).map((pair) => pair.join(" "))];
   document.title = `${word}: ${run.impl} on ${run.device}`;
   byId("verdict").append(
     make("h1", tone, `${word}: ${STATUSES.filter((status) => counts[status]).map((status) => `${counts[status]} ${status}`).join(", ")}`),
-    make("p", "", make("b", "", run.impl), " on ", whereRun(run)), note(facts.filter(Boolean).join(" · ")));
+    make("p", "", make("b", "", run.impl), " on ", whereRun(run)), note(facts.filter(Boolean).join(" · ")),
+    ...data.untested.map(([pattern, why]) => make("p", "skip", `Nothing of --case ${pattern} ran: ${why}`)));
 }
 
 function drawChanges() {
@@ -36,12 +37,12 @@ function drawChanges() {
   if (!diff) return;
   const kinds = diff.titles.map((title, kind) => [title, diff.changes.filter((change) => change[0] === kind)]);
   const onlyBefore = diff.titles.length - 2;
-  show("changes", make("p", "", make("b", diff.regressed ? "fail" : "pass", diff.regressed ? "A regression" : "No regression"),
+  show("changes", make("p", "", make("b", diff.passed ? "pass" : "fail", diff.verdict),
     ` against ${diff.before.impl} on `, whereRun(diff.before), `, ${diff.before.started}`), diff.notes.map(note),
   kinds.filter(([, changes]) => changes.length).map(([title, changes]) => Object.assign(
     make("details", "", make("summary", "", `${title} (${changes.length})`),
       table(["Case", "Change"], changes, ([kind, id, detail]) => [kind === onlyBefore ? id : caseLink(id), detail], 20)),
-    { open: changes[0][0] < 3 })),
+    { open: changes[0][0] < 4 })),
   diff.outputs.length > 0 && make("details", "", make("summary", "", "Bit-identical outputs by operator"),
     table(["Operator", "Type", "Bit-identical", "Other bits"], diff.outputs, (row) => row.flat())));
 }

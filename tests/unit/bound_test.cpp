@@ -7,30 +7,13 @@
 
 #include "reference/number_format.hpp"
 #include "reference/operators/moe_routing.hpp"
+#include "tests/unit/float32.hpp"
 
 namespace conformance {
 namespace {
 
 const Arithmetic strict(Grade::strict, DType::float32);
 const Arithmetic standard(Grade::standard, DType::float32);
-
-bool allows(Bound bound, float x) {
-  if (bound.is_unconstrained() || (std::isnan(bound.value) && std::isnan(x))) return true;
-  return static_cast<float>(bound.low()) <= x && x <= static_cast<float>(bound.high());
-}
-
-float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
-
-/// Combines random pairs until one value is left.
-template <class Combine>
-float in_random_order(std::vector<float> items, std::mt19937& random, Combine combine) {
-  for (; items.size() > 1; items.pop_back()) {
-    std::swap(items[random() % items.size()], items.back());
-    float& other = items[random() % (items.size() - 1)];
-    other = combine(other, items.back());
-  }
-  return items.front();
-}
 
 TEST(Bound, ProductHoldsInEveryAssociation) {
   std::mt19937 random(2);
@@ -109,6 +92,30 @@ TEST(Bound, ExpHoldsDownToItsCertainZero) {
   EXPECT_TRUE(strict.exp({-108}).is_exact_zero());
   EXPECT_FALSE(allows(strict.exp({-90}), 0));
   EXPECT_TRUE(allows(standard.exp({-90}), 0));
+}
+
+TEST(Bound, ExpOfAWideIntervalHoldsBothEnds) {
+  EXPECT_TRUE(allows(strict.exp({-760, 700}), std::exp(-60.0F)));
+  EXPECT_TRUE(allows(strict.exp({760, 700}), std::exp(60.0F)));
+}
+
+TEST(Bound, AFlushedSubnormalNeitherGrowsNorChangesSign) {
+  const float x = 0x1p-130F;
+  const Bound loaded = standard.load(x);
+  const Bound formed = standard.product(std::vector<Bound>{{0x1p-65}, {0x1p-65}});
+  for (const Bound bound :
+       {loaded, formed, standard.add(loaded, {0}), standard.sum(x, 0, x, 4), standard.dot(x, 0, x, 4),
+        standard.divide({0x1p-65}, {0x1p65}), standard.exp({std::log(double{x})}),
+        strict.sigmoid({std::log(double{x})}), strict.softplus({std::log(double{x})})}) {
+    EXPECT_TRUE(allows(bound, x) && allows(bound, 0));
+    EXPECT_FALSE(allows(bound, 1.01F * x) || allows(bound, -0.01F * x));
+  }
+}
+
+TEST(Bound, FastDivisionByAHugeNumberGivesZero) {
+  EXPECT_TRUE(allows(standard.divide({0x1p120}, {0x1.8p126}), 0));
+  EXPECT_FALSE(allows(standard.divide({0x1p120}, {0x1p126}), 0));
+  EXPECT_FALSE(allows(strict.divide({0x1p120}, {0x1.8p126}), 0));
 }
 
 TEST(Routing, TakesAnyChoiceWithinTheBoundsAndNoOther) {

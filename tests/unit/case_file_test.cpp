@@ -182,5 +182,18 @@ TEST(CaseFile, SchemaListsExactlyTheLoadersKeys) {
   EXPECT_EQ(schema_keys("node"), loader_keys(R"("attrs": {"epsilon": 1e-6})", R"("nodes": [{"?": 1}])"));
 }
 
+TEST(CaseFile, ValueLimitHoldsForAWholeCase) {
+  // The inputs and the expected values are each below the limit.
+  std::string text = R"({"format": 1, "op": "add", "cases": [{"name": "t", "let": {"a": [0)";
+  for (int i = 1; i < 1000; ++i) text += ",0";
+  text += R"(], "b": ["$a")";
+  for (int i = 1; i < 2150; ++i) text += R"(,"$a")";
+  text += R"(]}, "inputs": {"A": {"dtype": "float32", "shape": [2150, 1000], "values": "$b"},
+    "B": {"dtype": "float32", "shape": [1], "values": [1]}},
+    "expected": {"C": {"values": "$b"}}}]})";
+  EXPECT_NE(error_of([&] { load_case_text(text, "f.json"); }).find("at most 4000000 values"),
+            std::string::npos);
+}
+
 }  // namespace
 }  // namespace conformance

@@ -24,8 +24,12 @@ class Emulator : public testing::TestWithParam<int> {
 
   std::vector<int> run(void (*kernel)(int*), dim3 grid, dim3 block, std::size_t outputs) {
     std::vector<int> results(outputs);
-    launch(kernel, {.grid = grid, .block = block, .stream = runtime_->stream()}, results.data());
+    const Region region = runtime_->map(1 << 16, Memory::device);
+    launch(kernel, {.grid = grid, .block = block, .stream = runtime_->stream()},
+           reinterpret_cast<int*>(region.base));
     runtime_->synchronize();
+    runtime_->download(reinterpret_cast<std::byte*>(results.data()), region.base, outputs * sizeof(int));
+    runtime_->unmap(region);
     return results;
   }
 
@@ -119,6 +123,12 @@ TEST(EmulatedFloats, ConvertLikeTheReference) {
       ASSERT_EQ(__double2bfloat16(wide).bits, FloatFormat(DType::bfloat16).encode(wide));
     }
   }
+}
+
+TEST(EmulatedFloats, CastsConvertTheNumber) {
+  EXPECT_EQ(__half2float(static_cast<__half>(2.5F)), 2.5F);
+  EXPECT_EQ(__bfloat162float(static_cast<__nv_bfloat16>(3)), 3.0F);
+  EXPECT_EQ(__fdividef(0x1p127F, 0x1.8p126F), 0.0F);
 }
 
 TEST(KernelIndexing, DivisorIsExactForAnyIndex) {

@@ -25,6 +25,11 @@ class StandInGpu final : public HostMemoryRuntime {
                const std::function<void()>& /*work*/) override {
     return false;
   }
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    enqueue();
+    return true;
+  }
   void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
 
   void synchronize() override {

@@ -15,7 +15,7 @@ std::uint64_t bits_of(double x) { return std::bit_cast<std::uint64_t>(x); }
 
 std::vector<Expectation> expectations_of(const BoundCall& bound, DType type, Grade grade = Grade::strict) {
   Evaluation evaluation(Arithmetic(grade, type));
-  bound.op->evaluate(bound.call, evaluation);
+  evaluation.run_with_true_values(*bound.op, bound.call);
   return evaluation.expectations();
 }
 
@@ -23,9 +23,9 @@ std::string tensor_text(const char* name, std::string_view dtype, const char* sh
   return fmt::format(R"("{}": {{"dtype": "{}", "shape": {}, "fill": {}}})", name, dtype, shape, fill);
 }
 
-void expect_close(const Bounded& bounds, std::size_t i, const Precise& truth) {
+void expect_close(const Expectation& expected, std::size_t i, const Precise& truth) {
   const double wanted = truth.to_double();
-  ASSERT_NEAR(bounds[static_cast<Eigen::Index>(i)].value, wanted, 1e-13 * std::fabs(wanted))
+  ASSERT_NEAR(expected.true_value(static_cast<Eigen::Index>(i)), wanted, 1e-13 * std::fabs(wanted))
       << "element " << i;
 }
 
@@ -82,6 +82,30 @@ TEST(NumberFormat, Every16BitPatternSurvives) {
   EXPECT_EQ(FloatFormat(DType::float16).largest(), 65504);
 }
 
+TEST(Evaluation, LoadsEveryTypeAsItsNumbers) {
+  const Evaluation evaluation(Arithmetic(Grade::standard, DType::float32));
+  for (const DTypeInfo& info : all_dtypes) {
+    const TensorSpec spec{info.dtype, {3}};
+    const Tensor tensor =
+        is_float(info.dtype) ? tensor_of(spec, {0, 1, 96}) : Tensor::of_integers(spec, {0, 1, 96});
+    const Bounded loaded = evaluation.load(tensor, 3);
+    EXPECT_TRUE((loaded.value == Array{{0, 1, 96}}).all() && (loaded.radius == 0).all()) << info.name;
+  }
+}
+
+TEST(Evaluation, KeepsTheTrueValueOfWhatMayBeFlushed) {
+  const BoundCall bound =
+      call_of(case_of("mul", R"("inputs": {"A": {"dtype": "float32", "shape": [1], "values": [1e-40]},
+                                                    "B": {"dtype": "float32", "shape": [1], "values": [1e30]}})"));
+  Evaluation evaluation(Arithmetic(Grade::standard, DType::float32));
+  evaluation.run_with_true_values(*bound.op, bound.call);
+  const Expectation& product = evaluation.expectations().front();
+  const float exact = 1e-40F * 1e30F;
+  EXPECT_EQ(product.true_value(0), exact);
+  EXPECT_TRUE(product.admits(0, exact) && product.admits(0, 0));
+  EXPECT_FALSE(product.admits(0, exact / 2));
+}
+
 TEST(Reference, LinearAttentionGateAgreesWithMpfr) {
   for (const DType type : kernel_floats) {
     const char* wide = R"({"uniform": [-120, 120]})";
@@ -96,8 +120,8 @@ TEST(Reference, LinearAttentionGateAgreesWithMpfr) {
     const std::vector<double> a = in("a"), b = in("b"), bias = in("dt_bias"), scale = in("decay_scale");
     const std::vector<Expectation> expected = expectations_of(bound, type);
     for (std::size_t i = 0; i < a.size(); ++i) {
-      expect_close(expected[0].bounds, i, scale[i % 7] * (Precise(a[i]) + bias[i % 7]).softplus());
-      expect_close(expected[1].bounds, i, Precise(b[i]).sigmoid());
+      expect_close(expected[0], i, scale[i % 7] * (Precise(a[i]) + bias[i % 7]).softplus());
+      expect_close(expected[1], i, Precise(b[i]).sigmoid());
     }
   }
 }
@@ -114,7 +138,7 @@ TEST(Reference, GatedRmsNormAgreesWithMpfr) {
                       tensor_text("scale", name_of(type), "[37]", R"({"uniform": [-2, 2]})"))));
       const auto in = [&](const char* name) { return numbers_in(bound.call.input(name)); };
       const std::vector<double> x = in("X"), gate = in("gate"), scale = in("scale");
-      const Bounded expected = expectations_of(bound, type)[0].bounds;
+      const Expectation expected = expectations_of(bound, type)[0];
       for (std::size_t i = 0; i < x.size(); ++i) {
         Precise sum = 0;
         for (std::size_t k = i - i % 37; k < i - i % 37 + 37; ++k) sum += Precise(x[k]) * x[k];

@@ -4,8 +4,10 @@
 #include <conformance/plugin.h>
 
 #include <conformance/kernel/emulated_float.hpp>
+#include <conformance/kernel/emulated_launch_bounds.hpp>
 #include <conformance/kernel/emulated_threads.hpp>
 #include <stdexcept>
+#include <string>
 
 // CUDA declares these names globally.
 using namespace conformance::emulator_build::intrinsics;
@@ -16,7 +18,6 @@ using namespace conformance::emulator_build::intrinsics;
 #define __device__
 #define __host__
 #define __forceinline__ inline
-#define __launch_bounds__(...)
 #define __shared__ _Pragma("GCC error \"for the emulator, use CONFORMANCE_SHARED or dynamic_shared\"")
 
 // A static array would keep the last block's data and hide a missing write, so arrays come from an arena.
@@ -36,9 +37,25 @@ inline std::uint32_t attach_to(const ConformanceHost& host) {
 
 inline int multiprocessor_count() { return static_cast<int>(emulator_services->multiprocessors); }
 
+template <class T>
+T emulated_argument(T value) {
+  if constexpr (std::is_pointer_v<T> && !std::is_function_v<std::remove_pointer_t<T>>) {
+    const void* address = const_cast<const void*>(static_cast<const volatile void*>(value));
+    return static_cast<T>(const_cast<void*>(emulator_services->kernel_argument(address)));
+  } else {
+    return value;
+  }
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments... arguments) {
-  const auto body = [=] { kernel(arguments...); };
+  const unsigned threads = shape.block.x * shape.block.y * shape.block.z;
+  if (const unsigned most = emulated_launch_bound(reinterpret_cast<const void*>(kernel));
+      most > 0 && threads > most) {
+    throw std::runtime_error("invalid launch: a block has " + std::to_string(threads) +
+                             " threads, and the kernel's __launch_bounds__ allow " + std::to_string(most));
+  }
+  const auto body = [kernel, ... given = emulated_argument(arguments)] { kernel(given...); };
   using Body = std::remove_const_t<decltype(body)>;
   const ConformanceLaunch request{sizeof(ConformanceLaunch),
                                   {shape.grid.x, shape.grid.y, shape.grid.z},

@@ -1,9 +1,15 @@
 // CUDA's 16-bit float types and arithmetic intrinsics for the emulator. Build with -ffp-contract=off.
 #pragma once
 
+// These two, unlike <cmath>, give the float forms of abs, exp and the like their global names, as CUDA does.
+// Without them abs(x) would be that of an integer.
+#include <math.h>
+#include <stdlib.h>
+
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 // Macros, since glibc declares these names for functions that it does not export.
 #define __expf(x) emulated_fast_exp(x)
@@ -11,10 +17,19 @@
 
 namespace conformance::inline emulator_build::intrinsics {
 
+// As in CUDA, making one from a number converts that number.
 struct __half {
+  __half() = default;
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  __half(Number x);
   std::uint16_t bits;
 };
 struct __nv_bfloat16 {
+  __nv_bfloat16() = default;
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  __nv_bfloat16(Number x);
   std::uint16_t bits;
 };
 
@@ -22,17 +37,17 @@ inline std::uint32_t __float_as_uint(float x) { return std::bit_cast<std::uint32
 inline std::int32_t __float_as_int(float x) { return std::bit_cast<std::int32_t>(x); }
 inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 inline float __int_as_float(std::int32_t bits) { return std::bit_cast<float>(bits); }
-inline __half __ushort_as_half(std::uint16_t bits) { return {bits}; }
-inline __nv_bfloat16 __ushort_as_bfloat16(std::uint16_t bits) { return {bits}; }
+inline __half __ushort_as_half(std::uint16_t bits) { return std::bit_cast<__half>(bits); }
+inline __nv_bfloat16 __ushort_as_bfloat16(std::uint16_t bits) { return std::bit_cast<__nv_bfloat16>(bits); }
 inline std::uint16_t __half_as_ushort(__half x) { return x.bits; }
 inline std::uint16_t __bfloat16_as_ushort(__nv_bfloat16 x) { return x.bits; }
 
 inline float __bfloat162float(__nv_bfloat16 x) { return __uint_as_float(std::uint32_t{x.bits} << 16); }
 
 inline __nv_bfloat16 __float2bfloat16_rn(float x) {
-  if (std::isnan(x)) return {0x7FFF};
+  if (std::isnan(x)) return __ushort_as_bfloat16(0x7FFF);
   const std::uint32_t bits = __float_as_uint(x);
-  return {static_cast<std::uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)};
+  return __ushort_as_bfloat16(static_cast<std::uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16));
 }
 
 inline float __half2float(__half x) {
@@ -46,7 +61,7 @@ inline float __half2float(__half x) {
 }
 
 inline __half __float2half_rn(float x) {
-  if (std::isnan(x)) return {0x7FFF};
+  if (std::isnan(x)) return __ushort_as_half(0x7FFF);
   const float size = std::fabs(x);
   const std::uint32_t bits = __float_as_uint(size);
   std::uint32_t magnitude = 0x7C00;
@@ -56,7 +71,7 @@ inline __half __float2half_rn(float x) {
   } else if (size < 65520.0F) {
     magnitude = (bits - (112U << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13;
   }
-  return {static_cast<std::uint16_t>(((__float_as_uint(x) >> 16) & 0x8000U) | magnitude)};
+  return __ushort_as_half(static_cast<std::uint16_t>(((__float_as_uint(x) >> 16) & 0x8000U) | magnitude));
 }
 
 inline __half __float2half(float x) { return __float2half_rn(x); }
@@ -72,13 +87,23 @@ inline float emulated_round_to_odd(double x) {
 inline __half __double2half(double x) { return __float2half_rn(emulated_round_to_odd(x)); }
 inline __nv_bfloat16 __double2bfloat16(double x) { return __float2bfloat16_rn(emulated_round_to_odd(x)); }
 
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+__half::__half(Number x) : bits(__double2half(static_cast<double>(x)).bits) {}
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+__nv_bfloat16::__nv_bfloat16(Number x) : bits(__double2bfloat16(static_cast<double>(x)).bits) {}
+
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 inline float __frcp_rn(float x) { return 1.0F / x; }
-inline float __fdividef(float a, float b) { return a * (1.0F / b); }
+/// As on a GPU, a divisor above 2^126 has a reciprocal of zero.
+inline float __fdividef(float a, float b) {
+  return a * (std::fabs(b) > 0x1p126F ? std::copysign(0.0F, b) : 1.0F / b);
+}
 inline float emulated_fast_exp(float x) { return std::exp2(x * 1.44269504F); }
 inline float emulated_fast_log(float x) { return std::log2(x) * 0.693147181F; }
 inline float rsqrtf(float x) { return static_cast<float>(1.0 / std::sqrt(static_cast<double>(x))); }

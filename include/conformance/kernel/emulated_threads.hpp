@@ -40,47 +40,59 @@ struct dim3 {
 inline int emulated_lane() { return static_cast<int>(emulator_services->thread->lane); }
 
 template <class T>
-T emulated_shuffle(unsigned mask, T value, int source_lane) {
+T emulated_shuffle(unsigned mask, T value, int source_lane, const char* intrinsic = "a shuffle",
+                   int width = warpSize) {
   static_assert(sizeof(T) <= sizeof(std::uint64_t) && std::is_trivially_copyable_v<T>);
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
-  bits = emulator_services->exchange(mask, bits, static_cast<std::uint32_t>(source_lane)).value;
+  bits =
+      emulator_services->named_exchange(intrinsic, width, mask, bits, static_cast<std::uint32_t>(source_lane))
+          .value;
   std::memcpy(&value, &bits, sizeof(T));
   return value;
 }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
-  return emulated_shuffle(mask, value, (emulated_lane() & -width) | (source & (width - 1)));
+  return emulated_shuffle(mask, value, (emulated_lane() & -width) | (source & (width - 1)), __func__, width);
 }
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize) {
   const int lane = emulated_lane();
   const int source = lane ^ (lane_mask & (warpSize - 1));
-  return emulated_shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
+  return emulated_shuffle(mask, value, source > (lane | (width - 1)) ? lane : source, __func__, width);
 }
 
 template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
   const int lane = emulated_lane();
   const int source = lane + static_cast<int>(delta % warpSize);
-  return emulated_shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
+  return emulated_shuffle(mask, value, source > (lane | (width - 1)) ? lane : source, __func__, width);
 }
 
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
   const int lane = emulated_lane();
   const int source = lane - static_cast<int>(delta % warpSize);
-  return emulated_shuffle(mask, value, source < (lane & -width) ? lane : source);
+  return emulated_shuffle(mask, value, source < (lane & -width) ? lane : source, __func__, width);
 }
 
-inline unsigned __ballot_sync(unsigned mask, int predicate) {
-  return emulator_services->exchange(mask, predicate != 0 ? 1 : 0, emulator_services->thread->lane).ballot;
+inline unsigned emulated_vote(const char* intrinsic, unsigned mask, bool predicate) {
+  return emulator_services
+      ->named_exchange(intrinsic, warpSize, mask, predicate ? 1 : 0, emulator_services->thread->lane)
+      .ballot;
 }
-inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0 ? 1 : 0; }
-inline int __all_sync(unsigned mask, int predicate) { return 1 - __any_sync(mask, predicate == 0 ? 1 : 0); }
-inline void __syncwarp(unsigned mask = 0xFFFFFFFFU) { __ballot_sync(mask, 0); }
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  return emulated_vote(__func__, mask, predicate != 0);
+}
+inline int __any_sync(unsigned mask, int predicate) {
+  return emulated_vote(__func__, mask, predicate != 0) != 0 ? 1 : 0;
+}
+inline int __all_sync(unsigned mask, int predicate) {
+  return emulated_vote(__func__, mask, predicate == 0) == 0 ? 1 : 0;
+}
+inline void __syncwarp(unsigned mask = 0xFFFFFFFFU) { emulated_vote(__func__, mask, false); }
 
 inline void __threadfence_system() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 inline void __threadfence() { std::atomic_signal_fence(std::memory_order_seq_cst); }
