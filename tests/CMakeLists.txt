@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 set(backends emulator cuda)
-set(no_gpu "no usable CUDA device")
+set(no_gpu "^conformance-run: no usable CUDA device")
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 find_library(MPFR_LIBRARY mpfr REQUIRED)
@@ -33,23 +33,25 @@ set_tests_properties(suite.none_weak.emulator PROPERTIES LABELS "strength;emulat
 
 file(GLOB variant_sources CONFIGURE_DEPENDS faults/*.cu)
 conformance_add_plugin(variants ${variant_sources})
-
-add_custom_target(variants DEPENDS variants_emulator)
-if(CONFORMANCE_HAS_CUDA)
-  add_dependencies(variants variants_cuda)
-endif()
-
-# The first Python that has the test packages, which need not be the first on PATH.
-find_program(first_python python3 NO_CACHE)
-foreach(candidate IN ITEMS "${first_python}" /usr/bin/python3)
-  execute_process(COMMAND "${candidate}" -c "import jsonschema, numpy, pytest" RESULT_VARIABLE missing ERROR_QUIET)
-  if(NOT missing AND NOT python)
-    set(python "${candidate}")
+file(GLOB variant_files CONFIGURE_DEPENDS faults/*.cu faults/*.cuh)
+add_custom_command(OUTPUT variant_names.hpp DEPENDS ${variant_files} faults/list_names.cmake VERBATIM
+                   COMMAND "${CMAKE_COMMAND}" "-DFILES=${variant_files}" -P "${CMAKE_CURRENT_SOURCE_DIR}/faults/list_names.cmake")
+add_custom_target(variant_names DEPENDS variant_names.hpp)
+add_custom_target(variants)
+foreach(backend IN LISTS backends)
+  if(TARGET variants_${backend})
+    add_dependencies(variants_${backend} variant_names)
+    target_include_directories(variants_${backend} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+    add_dependencies(variants variants_${backend})
   endif()
 endforeach()
 
+# `make test` makes this environment. Without it, the tests take the python3 on PATH.
+find_program(python python3 HINTS "${PROJECT_SOURCE_DIR}/build/python/bin" NO_CACHE)
+execute_process(COMMAND "${python}" -c "import jsonschema, numpy, pytest" RESULT_VARIABLE python_lacks ERROR_QUIET)
+
 foreach(backend IN LISTS backends)
-  add_test(NAME strength.${backend} COMMAND "${first_python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
+  add_test(NAME strength.${backend} COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
                                             "${PROJECT_BINARY_DIR}" --backend ${backend} --first-catch)
   add_test(NAME explore.${backend} COMMAND conformance-run --explore 2000 --backend ${backend} --precision strict)
   set_tests_properties(strength.${backend} explore.${backend} PROPERTIES LABELS "strength;${backend}")
@@ -60,14 +62,14 @@ file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")
   foreach(backend IN LISTS backends)
-    if(backend STREQUAL "cuda" AND NOT topic MATCHES "faults|controls|isolation|python")
+    if(backend STREQUAL "cuda" AND NOT topic MATCHES "faults|controls|isolation|python|untested")
       continue()
     endif()
     set(name cli.${topic}.${backend})
-    if(python)
+    if(NOT python_lacks)
       add_test(NAME ${name} COMMAND "${python}" -B -m pytest -q -rs -p no:cacheprovider "${file}")
     else()
-      add_test(NAME ${name} COMMAND sh -c "echo 'needs Python 3 with pytest, jsonschema and numpy'; exit 77")
+      add_test(NAME ${name} COMMAND sh -c "echo 'needs the packages of tests/requirements.txt, which make test installs'; exit 77")
     endif()
     set_tests_properties(${name} PROPERTIES LABELS "cli;${backend}" SKIP_RETURN_CODE 77
       ENVIRONMENT "CONFORMANCE_BUILD_DIR=${PROJECT_BINARY_DIR};CONFORMANCE_TEST_BACKEND=${backend};PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")

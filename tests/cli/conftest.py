@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +16,32 @@ RUN = BUILD / "conformance-run"
 BACKEND = os.environ.get("CONFORMANCE_TEST_BACKEND", "emulator")
 PLUGIN = BUILD / "tests" / f"variants_{BACKEND}.so"
 
-emulator_only = pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator can show this safely")
-gpu_only = pytest.mark.skipif(BACKEND != "cuda", reason="needs a GPU")
+emulator_only = pytest.mark.only_on("emulator")
+gpu_only = pytest.mark.only_on("cuda")
+SKIPPED = 77  # The exit code that ctest shows as a skip.
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only_on(backend): the other backend's run leaves this test out")
 
 
 def pytest_sessionstart(session):
     probe = subprocess.run(
         [RUN, "--backend", BACKEND, "--case", "add/empty"], capture_output=True, text=True, check=False
     )
-    if "no usable CUDA device" in probe.stderr:
-        pytest.exit(probe.stderr, returncode=77)
+    if probe.stderr.startswith("conformance-run: no usable CUDA device"):
+        pytest.exit(probe.stderr, returncode=SKIPPED)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if all(m.args[0] == BACKEND for m in item.iter_markers("only_on"))]
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A file with a skipped test has not passed."""
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        session.exitstatus = SKIPPED
 
 
 @dataclass
@@ -104,3 +121,37 @@ def case_file(tmp_path):
         return path
 
     return write
+
+
+NUMPY_GATED_ADD = """
+import ctypes, os, time
+import numpy as np
+from math import *
+DEVICE = "cpu"
+def gated_add(inputs, outputs, attrs):
+    x, y, gate = (np.asarray(inputs[name]) for name in ("X", "Y", "gate"))
+    out = np.asarray(outputs["output"])
+    out[...] = x + y * gate
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Writes an implementation. `body` goes on with the last function of `text`."""
+
+    def write(text, body=""):
+        path = tmp_path / "my impl.py"
+        path.write_text(text + textwrap.indent(body, "    "))
+        return path
+
+    return write
+
+
+def shell(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def statuses(result):
+    return [case["status"] for case in result.report["cases"]]

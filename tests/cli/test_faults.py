@@ -6,6 +6,7 @@ from conftest import BACKEND, emulator_only, gpu_only
 ADD = "gated_add/narrow/T=float32,C=64"
 NORM = "gated_rms_norm/narrow/T=float32,C=128"
 GATE = "linear_attention_gate"
+SUBNORMALS = "gated_add/magnitudes/T=float32,range=subnormal"
 SPECIALS = "gated_add/special_combinations/T=float32,C=225"
 
 
@@ -31,7 +32,7 @@ FAULTS = [
     fault("product_through_output", ADD, "in_place", says="with output in the buffer of X"),
     fault("default_stream", ADD, "stream_order", "graph_replay"),
     fault("trusts_workspace", ADD, "graph_replay"),
-    fault("flushes_subnormals", "gated_add/magnitudes/T=float32,range=subnormal", "float32_chain"),
+    fault("flushes_subnormals", SUBNORMALS, "float32_chain"),
     fault("launches_empty_grid", "gated_add/empty/T=float32", "launch"),
     fault("rows_on_grid_y", "gated_add/many_rows/T=float16,rows=65536", "launch"),
     fault("too_many_threads", ADD, "launch"),
@@ -86,6 +87,16 @@ FAULTS = [
         "divergent_barrier", NORM, "barrier", says="__syncthreads at gated_rms_norm.cu:", marks=emulator_only
     ),
     fault("divergent_shuffle", NORM, "barrier", says="warp exchange", marks=emulator_only),
+    fault("misaligned_cast", ADD, "alignment", says="misaligned"),
+    fault("exceeds_launch_bounds", ADD, "launch"),
+    fault("passes_host_pointer", ADD, "address_space", says="pointer to host memory", marks=emulator_only),
+    fault("host_reads_device_memory", ADD, "address_space", says="host code touches", marks=emulator_only),
+    fault("shuffle_meets_syncwarp", ADD, "barrier", says="__syncwarp", marks=emulator_only),
+    fault("shuffle_width_24", ADD, "barrier", says="width of 24", marks=emulator_only),
+    fault("syncwarp_leaves_itself_out", ADD, "barrier", says="leaves it out", marks=emulator_only),
+    fault("asks_for_impossible_workspace", ADD, "workspace", says="more than the device has"),
+    fault("doubles_subnormals", SUBNORMALS, "values", "float32_chain"),
+    fault("halves_subnormals", SUBNORMALS, "values", "float32_chain"),
 ]
 
 

@@ -1,18 +1,24 @@
-"""ONNX node tests become cases. ONNX_NODE_TESTS names a folder of ONNX's own."""
+"""ONNX node tests become cases."""
 
-import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, shell
 
 onnx = pytest.importorskip("onnx", reason="the importer needs the onnx package")
-SAMPLES = Path(os.environ.get("ONNX_NODE_TESTS", ROOT.parent / "shared" / "onnx-node-tests"))
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"ONNX's node tests are not in {SAMPLES}")
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node_tests")
+    program = (
+        "import sys, pathlib, conformance.onnx_node_tests as t; t.write_node_tests(pathlib.Path(sys.argv[1]))"
+    )
+    shell(sys.executable, "-B", "-c", program, folder, cwd=ROOT / "python")
+    return folder
 
 
 def import_onnx(*folders, out):
@@ -39,23 +45,21 @@ def write_test(folder, op_type, inputs, outputs, **attributes):
             )
 
 
-@needs_samples
-def test_every_sample_imports_and_passes(run, tmp_path):
-    done = import_onnx(SAMPLES, out=tmp_path / "cases")
-    samples = {path.name for path in SAMPLES.glob("test_*") if not path.name.endswith("_expanded")}
-    assert "test_rotary_embedding_expanded: it has 30 nodes" in done.stdout
+def test_onnxs_own_tests_import_and_pass(run, tmp_path, samples):
+    import_onnx("--onnx-tests", out=tmp_path / "cases")
     result = run(tmp_path / "cases", "--precision", "strict", "--fail-on-weak")
     assert result.code == 0, result.out + result.err
-    assert {name.split("/")[1] for name in result.cases} == samples
+    for op in ("linear_attention", "causal_conv_with_state", "rotary_embedding", "rms_normalization"):
+        offered = {path.name for path in samples.glob(f"test_{op}*")}
+        assert offered and offered <= {name.split("/")[1] for name in result.cases}
     assert all(any(check["name"] == "expected" for check in case["checks"]) for case in result.cases.values())
 
 
-@needs_samples
 @pytest.mark.parametrize(
     "sample", ["linear_attention_gated_delta", "causal_conv_with_state_fp16", "rotary_embedding"]
 )
-def test_one_corrupted_element_fails(run, tmp_path, sample):
-    folder = shutil.copytree(SAMPLES / f"test_{sample}", tmp_path / "sample", copy_function=shutil.copyfile)
+def test_one_corrupted_element_fails(run, tmp_path, samples, sample):
+    folder = shutil.copytree(samples / f"test_{sample}", tmp_path / "sample", copy_function=shutil.copyfile)
     file = folder / "test_data_set_0" / "output_0.pb"
     output = onnx.numpy_helper.to_array(onnx.load_tensor(file)).copy()
     worst = np.abs(output).argmax()

@@ -8,13 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, python_with
-
-
-def shell(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from conftest import BUILD, python_with, shell, statuses
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +111,30 @@ def test_packages_hold_a_working_copy(tmp_path):
     assert "0 failed" in shell(tmp_path / "deb/usr/bin/conformance-run", "--case", "add/empty")
     with tarfile.open(tarball) as archive:
         assert any(name.endswith("lib/conformance/conformance-worker.so") for name in archive.getnames())
+
+
+def test_error_of_a_reference_is_not_the_kernels(run, prefix, examples, tmp_path):
+    source = (examples / "swiglu/reference.cpp").read_text()
+    last_step = '    evaluation.expect("Y"'
+    stumbles = """if (gate.size() == 3) throw std::runtime_error("stumbled");
+                  if (gate.size() == 5) std::abort();"""
+    (tmp_path / "reference.cpp").write_text(source.replace(last_step, stumbles + last_step))
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(p CXX)\nfind_package(conformance REQUIRED)\n"
+        "conformance_add_reference(stumbling reference.cpp)"
+    )
+    shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell("cmake", "--build", tmp_path)
+    tensor = {"dtype": "float32", "shape": ["$n"], "fill": {"uniform": [-1, 1]}}
+    case = {"name": "n", "matrix": {"n": [3, 5, 1]}, "inputs": {"gate": tensor, "up": tensor}}
+    (tmp_path / "cases.json").write_text(json.dumps({"format": 1, "op": "swiglu", "cases": [case]}))
+    libraries = ["--reference", tmp_path / "stumbling.so", "--impl", examples / "build/swiglu_emulator.so"]
+    result = run(tmp_path / "cases.json", *libraries)
+    assert (result.code, statuses(result)) == (2, ["skip", "skip", "pass"])
+    assert "not the implementation" in result.report["cases"][1]["message"]
+
+
+@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="needs the CUDA Toolkit")
+def test_programs_hold_code_for_ampere_too(prefix):
+    listed = shell("cuobjdump", "--list-elf", prefix / "bin/conformance-run")
+    assert "sm_80" in listed and "sm_90" in listed

@@ -26,6 +26,7 @@ def run_with(run, case_file, tmp_path):
         ({"case": "gated_add", "sometimes": True}, 0, ["pass", "xfail"]),
         ({"case": "*/odd", "backend": "cuda"}, 1, ["pass", "fail"]),
         ({"case": "*/odd", "check": "values"}, 1, ["pass", "fail"]),
+        ({"case": "*/odd", "check": []}, 1, ["pass", "fail"]),
         ({"case": "gated_add/od"}, 1, ["pass", "fail"]),
     ],
 )
@@ -49,3 +50,8 @@ def test_bad_entry_names_its_line(run_with, entry):
     result = run_with(entry)
     assert result.code == 2
     assert "known.json:" in result.err
+
+
+def test_misspelt_exception_is_stale(run_with):
+    (stale,) = run_with({"case": "*/odd", "except": "*/evne", "reason": "r"}).report["run"]["stale_entries"]
+    assert stale.startswith("*/evne (")

@@ -1,31 +1,10 @@
 """Python files as implementations."""
 
-import textwrap
-
 import pytest
 from conftest import BACKEND, ROOT, emulator_only, gated_add_case, gpu_only, python_with
+from conftest import NUMPY_GATED_ADD as NUMPY
 
 EXAMPLES = ROOT / "examples"
-NUMPY = """
-import ctypes, os, time
-import numpy as np
-from math import *
-DEVICE = "cpu"
-def gated_add(inputs, outputs, attrs):
-    x, y, gate = (np.asarray(inputs[name]) for name in ("X", "Y", "gate"))
-    out = np.asarray(outputs["output"])
-    out[...] = x + y * gate
-"""
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(text, body=""):
-        path = tmp_path / "my impl.py"
-        path.write_text(text + textwrap.indent(body, "    "))
-        return path
-
-    return write
 
 
 def test_pytorch_raises_no_alarm(run):
@@ -144,7 +123,14 @@ def test_onnx_runtime_fails_only_as_is_known(run):
 
 
 @emulator_only
-def test_unsound_optimiser_is_caught(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [
+        ("gated_rms_norm/narrow/T=float32,C=8", "optimised_chain"),
+        ("rms_norm/then_gate/T=float32", "whole_program"),
+    ],
+)
+def test_unsound_optimiser_is_caught(run, tmp_path, monkeypatch, case, name):
     pytest.importorskip("onnxruntime")
     # Stands in for a wrong rewrite: with optimisation on, the model is built with another epsilon.
     (tmp_path / "sitecustomize.py").write_text(
@@ -159,8 +145,9 @@ def test_unsound_optimiser_is_caught(run, tmp_path, monkeypatch):
         "json.loads = rewritten\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    (check,) = run("--impl", "onnxruntime", "--case", "gated_rms_norm/narrow/T=float32,C=8").failed_checks
-    assert check["name"] == "optimised_chain"
+    (check,) = (
+        check for check in run("--impl", "onnxruntime", "--case", case).failed_checks if check["name"] == name
+    )
     assert "optimisation on" in check["message"]
 
 
@@ -180,4 +167,20 @@ def test_triton_kernel_without_its_mask_is_caught(run, script):
 def test_cupy_writes_on_the_harness_stream(run, script, case_file):
     source = NUMPY.replace("numpy", "cupy").replace('"cpu"', '"cuda"').replace("asarray", "from_dlpack")
     result = run(case_file(gated_add_case()), "--impl", script(source), python=python_with("cupy"))
+    assert result.code == 0, result.out + result.err
+
+
+@gpu_only
+def test_library_on_a_stream_of_its_own_is_ordered_by_dlpack(run, script, case_file):
+    source = """
+import torch
+DEVICE = "cuda"
+own = torch.cuda.Stream()
+def gated_add(inputs, outputs, attrs):
+    with torch.cuda.stream(own):
+        x, y, gate = (torch.from_dlpack(inputs[name]) for name in ("X", "Y", "gate"))
+        torch.cuda._sleep(200_000)
+        torch.from_dlpack(outputs["output"]).copy_(x + y * gate)
+"""
+    result = run(case_file(gated_add_case()), "--impl", script(source), python=python_with("torch"))
     assert result.code == 0, result.out + result.err

@@ -5,6 +5,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import jsonschema
+import numpy as np
 import pytest
 from conftest import ROOT, RUN, gated_add_case, report_tool
 
@@ -160,3 +161,50 @@ def test_shard_comes_from_a_scheduler_only_when_asked():
         listed(shard, JOB_COMPLETION_INDEX="2").returncode
         for shard in ("auto", "4/4", "1", "-1/2", "a/b", "0/0")
     } == {2}
+
+
+def test_diff_of_runs_with_nothing_in_common_is_no_pass(saved):
+    add = saved("add", "--case", "add/empty")
+    done = report_tool("diff", add, saved("mul", "--case", "mul/empty"))
+    assert done.returncode != 0 and "no regression" not in done.stdout.lower()
+    done = report_tool("diff", add, saved("none", "--case", "add/empty", "--shard", "999/1000"))
+    assert done.returncode != 0 and "no regression" not in done.stdout.lower()
+
+
+def test_diff_lists_a_pass_that_became_an_excused_crash(saved, case_file, tmp_path):
+    cases = case_file(gated_add_case("aborts", 3))
+    known = tmp_path / "known.json"
+    known.write_text(json.dumps({"format": 1, "failures": [{"case": "*", "reason": "r"}]}))
+    excused = saved("excused", cases, "--known-failures", known, variant="crashes_by_width")
+    assert "gated_add/aborts" in report_tool("diff", saved("good", cases), excused).stdout
+
+
+@pytest.mark.parametrize(
+    "mistake", [["--case", "no_such"], ["--impl", "absent.so"], ["--precision", "loose"]]
+)
+def test_run_that_cannot_be_done_leaves_no_older_report(saved, mistake):
+    arguments = ["--case", "add/empty", "--shard", "0/1"]
+    assert report_tool("merge", saved("shard", *arguments)).returncode == 0
+    assert report_tool("merge", saved("shard", *arguments, *mistake)).returncode == 2
+
+
+def test_output_to_a_full_disk_exits_2(saved):
+    report = saved("shard", "--case", "add/empty", "--shard", "0/1")
+    tool = RUN.with_name("conformance-report")
+    for command in (
+        [RUN, "--list"],
+        [RUN, "--case", "add/empty"],
+        [tool, "merge", report],
+        [tool, "diff", report, report],
+    ):
+        with open("/dev/full", "w") as full:
+            assert subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False).returncode == 2
+
+
+def test_report_never_replaces_a_tensor_file(run, case_file, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((4, 8), np.float32))
+    case = gated_add_case()
+    case["inputs"]["X"] = {"file": "x.npy"}
+    result = run(case_file(case), "--json", tmp_path / "x.npy")
+    assert result.code == 2 and "would overwrite" in result.err
+    assert np.load(tmp_path / "x.npy").sum() == 32

@@ -117,7 +117,7 @@ void run_mid(const CallView& call) {
   const auto out = [&](const char* name) { return call.output(name); };
   const TensorView cos = call.input("cos_cache");
   const TensorView new_commit = call.optional_output("updated_ctx_commit");
-  launch(mid_kernel, {.grid = 1, .block = 1, .stream = call.stream()}, state_of(call),
+  launch(mid_kernel, LaunchShape{.grid = 1, .block = 1, .stream = call.stream()}, state_of(call),
          Mid{call.int_attribute("head_rows"),
              call.input("next_tokens").size(),
              call.int_attribute("head_capacity"),
@@ -161,7 +161,7 @@ __global__ void tail_kernel(State s, const Word* token, Word slot, std::int32_t*
 }
 
 void run_tail(const CallView& call) {
-  launch(tail_kernel, {.grid = 1, .block = 1, .stream = call.stream()}, state_of(call),
+  launch(tail_kernel, LaunchShape{.grid = 1, .block = 1, .stream = call.stream()}, state_of(call),
          call.input("next_token").data<Word>(), call.int_attribute("ctl_slot"),
          call.output("done").data<std::int32_t>());
 }

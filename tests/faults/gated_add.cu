@@ -2,8 +2,10 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
+#include "tests/faults/undefined_uses.cuh"
 #include "tests/faults/variant.cuh"
 
 namespace variants {
@@ -28,6 +30,7 @@ __device__ void stray(const Problem<T>& p) {
   if (p.variant == "vector_path_reads_past_end"_v && reinterpret_cast<std::uintptr_t>(p.y) % 16 == 0) {
     touch(p.y + p.count + 3);
   }
+  if (p.variant == "reads_in_alignment_slack"_v && p.count * sizeof(T) % 16 != 0) touch(p.y + p.count);
   if (p.variant == "reads_before_start"_v) touch(p.x - 1);
   if (p.variant == "writes_past_end"_v) p.output[p.count] = junk;
   if (p.variant == "writes_before_start"_v) p.output[-1] = junk;
@@ -48,6 +51,8 @@ __device__ float sum_at(const Problem<T>& p, std::int64_t i) {
     y = load_pack<4>(p.y + i / 4 * 4)[static_cast<int>(i % 4)];
   }
   if (p.variant == "flushes_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 0.0F;
+  if (p.variant == "doubles_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 2.0F;
+  if (p.variant == "halves_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 0.5F;
   if (p.variant == "fused_multiply_add"_v) return __fmaf_rn(y, gate, to_float(p.x[i]));
   if (p.variant == "contracted_by_nvcc"_v) return to_float(p.x[i]) + rounded_as<T>(y * gate);
   if (p.variant == "product_through_output"_v) {
@@ -64,6 +69,10 @@ __global__ void gated_add_kernel(Problem<T> p) {
   if (i >= p.count || (p.variant == "trusts_workspace"_v && *p.done == 1)) return;
   const float sum = sum_at(p, i);
   if (p.variant == "skips_nan_results"_v && isnan(sum)) return;
+  if (p.variant == "converts_by_static_cast"_v) {
+    p.output[i] = static_cast<T>(sum);
+    return;
+  }
   p.output[i] = from_float<T>(p.variant == "loses_negative_zero"_v && sum == 0.0F ? 0.0F : sum);
 }
 
@@ -82,6 +91,14 @@ void crash_on_host(std::int64_t width) {
   if (width == 5) std::raise(SIGSEGV);
 }
 
+bool is_under_sanitizer() {
+  std::ifstream arguments("/proc/self/cmdline");
+  for (std::string argument; std::getline(arguments, argument, '\0');) {
+    if (argument == "--sanitizer-batch") return true;
+  }
+  return false;
+}
+
 #ifndef __CUDACC__
 __global__ void spin_kernel(const volatile int* flag) {
   while (*flag != 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -89,7 +106,8 @@ __global__ void spin_kernel(const volatile int* flag) {
 #endif
 
 void run(const CallView& call) {
-  const Variant variant = chosen();
+  const Variant variant =
+      chosen() == "wrong_under_sanitizer"_v && is_under_sanitizer() ? "fused_multiply_add"_v : chosen();
   const TensorView x = call.input("X");
   const TensorView output = call.output("output");
   if (variant == "writes_then_refuses"_v) memset_async(output.data<void>(), 0, 2, call.stream());
@@ -109,6 +127,11 @@ void run(const CallView& call) {
   }
 #endif
   if (x.size() == 0 && variant != "launches_empty_grid"_v) return;
+  make_undefined_use(x, call.stream());
+  if (variant == "waits_for_its_stream"_v) {
+    std::uint16_t first = 0;
+    read_back(&first, static_cast<const std::uint16_t*>(x.data<void>()), sizeof first, call.stream());
+  }
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
     const Problem<T> problem{x.data<T>(),
@@ -128,16 +151,19 @@ void run(const CallView& call) {
     if (variant == "too_many_threads"_v) shape.block = 2048;
     if (variant == "too_much_shared_memory"_v) shape.shared_bytes = 256 << 10;
     launch(gated_add_kernel<T>, shape, problem);
-    launch(epilogue_kernel<T>, {.grid = 1, .block = 1, .stream = shape.stream}, problem);
+    launch(epilogue_kernel<T>, LaunchShape{.grid = 1, .block = 1, .stream = shape.stream}, problem);
   });
 }
 
 ConformanceOperator description() {
   ConformanceOperator op = describe_operator<run>("gated_add", usual_promises);
-  op.workspace_bytes = [](const ConformanceCall*) { return std::size_t{256}; };
+  op.workspace_bytes = [](const ConformanceCall*) {
+    return chosen() == "asks_for_impossible_workspace"_v ? std::size_t{0} - 256 : std::size_t{256};
+  };
+  if (chosen() == "waits_for_its_stream"_v) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;
   if (chosen() == "lacks_bfloat16"_v) op.dtypes = CONFORMANCE_FLOAT32 | CONFORMANCE_FLOAT16;
   if (chosen() == "misspelt_id"_v) op.id = "gated_ad";
-  if (chosen() == "declares_alignment"_v) op.alignment = 16;
+  if (chosen() == "declares_alignment"_v || chosen() == "reads_in_alignment_slack"_v) op.alignment = 16;
   return op;
 }
 

@@ -103,9 +103,9 @@ void run(const CallView& call) {
       ((variant == "order_changes_by_batch"_v || variant == "promises_nothing"_v) && groups == 1);
   dispatch_float(x.dtype(), [&]<class T>(T) {
     launch(norm_kernel<T>,
-           {.grid = static_cast<unsigned>(groups),
-            .block = groups > 10000 ? 1 : norm_threads,
-            .stream = call.stream()},
+           LaunchShape{.grid = static_cast<unsigned>(groups),
+                       .block = groups > 10000 ? 1 : norm_threads,
+                       .stream = call.stream()},
            Problem<T>{x.data<T>(), call.input("scale").data<T>(), call.input("gate").data<T>(),
                       call.output("Y").data<T>(), width, call.float_attribute("epsilon"),
                       call.string_attribute("activation") != "sigmoid", backwards, variant});

@@ -10,9 +10,6 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CATALOGUE = [
-    json.loads(line) for line in Path(__file__).with_name("catalogue.jsonl").read_text().splitlines()
-]
 # The other test kernels validate nothing, so any rejection case would seem to catch their faults.
 VALIDATING = {"gated_add"}
 # What an ordinary test has too: one call, whose result or failure it sees. The last two end a call on the
@@ -43,9 +40,23 @@ def run_suite(build, backend, entry, first_catch):
             capture_output=True,
             check=False,
         )
+        # An error of the harness's own exits 2, so it is never taken for a catch.
         if done.returncode not in (0, 1):
             sys.exit(f"{entry['op']}/{name_of(entry)}: {done.stderr.decode(errors='replace')}")
         return json.loads(report.read_text())
+
+
+def failed_checks(case):
+    return {check["name"] for check in case["checks"] if check["status"] == "fail"}
+
+
+def run_until_caught(build, backend, entry, first_catch):
+    """The first case that fails need not be one that the fault's own check fails."""
+    report = run_suite(build, backend, entry, first_catch)
+    found = set().union(*map(failed_checks, report["cases"]))
+    if first_catch and "fault" in entry and found and entry["check"] not in found:
+        return run_suite(build, backend, entry, first_catch=False)
+    return report
 
 
 def ordinary_test_fails(cases):
@@ -77,9 +88,7 @@ def judge(entry, report, first_catch):
         return result | {"message": f"it shows only on the backend {entry['backend']}"}
     ran = [case for case in report["cases"] if case["status"] != "skip"]
     failed = [case for case in ran if case["status"] == "fail"]
-    checks = Counter(
-        name for case in failed for name in {c["name"] for c in case["checks"] if c["status"] == "fail"}
-    )
+    checks = Counter(name for case in failed for name in failed_checks(case))
     strength = {
         "kind": "fault" if is_fault else "control",
         "fault_class": entry.get("class", ""),
@@ -89,7 +98,9 @@ def judge(entry, report, first_catch):
         "examples": sorted({"/".join(case["id"].split("/")[:2]) for case in failed}),
         "ordinary_test_fails": None if first_catch else ordinary_test_fails(ran),
     }
-    status = "pass" if ran and bool(failed) == is_fault else "fail"
+    status = "pass" if ran and (entry["check"] in checks if is_fault else not failed) else "fail"
+    if is_fault and status == "fail":
+        result["message"] = f"{entry['check']} must catch it, and does not"
     return result | {"status": status, "seconds": report["run"]["seconds"], "strength": strength}
 
 
@@ -102,14 +113,15 @@ def describe(result):
     first = strength["examples"][0].split("/")[1] if strength["examples"] else ""
     counts = f"{strength['failed_cases']}/{strength['cases']}"
     outcome, checks = words[result["status"] == "fail"], ", ".join(strength["checks"])
-    return f"{result['id']:58} {outcome:9}{ordinary:9}{counts:>8}  {first:34} {checks}"
+    return f"{result['id']:58} {outcome:9}{ordinary:9}{counts:>8}  {first:34} {checks} {result.get('message', '')}".rstrip()
 
 
 def summarise(results, first_catch):
     for kind, word in (("fault", "caught"), ("control", "flagged")):
         own = [result["strength"] for result in results if result.get("strength", {}).get("kind") == kind]
         ordinary = f"; an ordinary test: {sum(bool(s['ordinary_test_fails']) for s in own)}"
-        found = sum(s["failed_cases"] > 0 for s in own)
+        wanted = "pass" if kind == "fault" else "fail"
+        found = sum(r["status"] == wanted and r["strength"]["kind"] == kind for r in results)
         print(f"{found} of {len(own)} {kind}s {word}{'' if first_catch else ordinary}")
 
 
@@ -119,6 +131,7 @@ def main():
     parser.add_argument("--backend", choices=["emulator", "cuda"], default="emulator")
     parser.add_argument("--only", default="", help="a part of OPERATOR/NAME")
     parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
+    parser.add_argument("--catalogue", type=Path, default=Path(__file__).with_name("catalogue.jsonl"))
     arguments = parser.parse_args()
     build, backend = arguments.build.resolve(), arguments.backend
     if subprocess.run(
@@ -130,11 +143,11 @@ def main():
 
     print(f"{'kernel':58} {'suite':9}{'ordinary':9}{'cases':>8}  {'among them':34} checks")
     results, run = [], None
-    for entry in CATALOGUE:
+    for entry in map(json.loads, arguments.catalogue.read_text().splitlines()):
         if arguments.only not in f"{entry['op']}/{name_of(entry)}":
             continue
         shows = entry.get("backend", backend) == backend
-        report = run_suite(build, backend, entry, arguments.first_catch) if shows else None
+        report = run_until_caught(build, backend, entry, arguments.first_catch) if shows else None
         run = report["run"] if report else run
         results.append(judge(entry, report, arguments.first_catch))
         print(describe(results[-1]), flush=True)

@@ -20,11 +20,12 @@ __host__ __device__ constexpr Variant operator""_v(const char* name, std::size_t
   return hash;
 }
 
-inline Variant chosen() {
+inline std::string_view chosen_name() {
   const char* given = std::getenv("CONFORMANCE_VARIANT");
-  const std::string_view name = given != nullptr ? given : "";
-  return operator""_v(name.data(), name.size());
+  return given != nullptr && *given != '\0' ? given : "plain";
 }
+
+inline Variant chosen() { return operator""_v(chosen_name().data(), chosen_name().size()); }
 
 inline std::vector<const ConformanceOperator*>& operators() {
   static std::vector<const ConformanceOperator*> all;

@@ -1,0 +1,25 @@
+"""What the manual says that a kernel may use compiles."""
+
+import re
+
+from conftest import ROOT, shell
+
+PAGE = (ROOT / "docs/plugins.md").read_text()
+
+
+def test_every_listed_intrinsic_exists():
+    section = PAGE.split("## Intrinsics")[1].split("\n## ")[0]
+    names = re.findall(r"`(\w+)`", "".join(line for line in section.splitlines() if line.startswith("|")))
+    assert len(names) > 50
+    source = "#include <conformance/kernel.cuh>\n"
+    for name in names:
+        source += f"#ifndef {name}\nnamespace probe {{ using ::{name}; }}\n#endif\n"
+    shell("g++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-", input=source)
+
+
+def test_plugin_built_by_hand_passes(run, tmp_path):
+    command = re.search(r"^g\+\+ .*?mine\.so$", PAGE, re.MULTILINE | re.DOTALL).group()
+    (tmp_path / "include").symlink_to(ROOT / "include")
+    (tmp_path / "mine.cu").symlink_to(ROOT / "examples/cuda_plugin.cu")
+    shell("sh", "-c", command, cwd=tmp_path)
+    assert run("--impl", tmp_path / "mine.so", "--case", "gated_add/narrow/T=float16").code == 0

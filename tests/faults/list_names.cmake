@@ -1,0 +1,10 @@
+# Writes variant_names.hpp, with every name that the test kernels in FILES compare their variant with.
+foreach(file IN LISTS FILES)
+  file(READ "${file}" text)
+  string(REGEX MATCHALL "\"[a-z0-9_]+\"_v" found "${text}")
+  list(APPEND names ${found})
+endforeach()
+list(REMOVE_DUPLICATES names)
+list(JOIN names ",\n" names)
+string(REPLACE "\"_v" "\"" names "${names}")
+file(WRITE variant_names.hpp "#include <string_view>\ninline constexpr std::string_view variant_names[] = {${names}};\n")
