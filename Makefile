@@ -3,12 +3,13 @@ PRESET ?= default
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 JOBS ?= $(shell nproc)
 
-.PHONY: run test bench strength programs configure lint clean
+.PHONY: run test bench strength programs configure test-packages lint clean
 
 run: programs
 	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
 
-test: configure
+test: test-packages
+	$(MAKE) --no-print-directory configure
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure $(ARGS)
 
@@ -25,6 +26,9 @@ programs: configure
 configure:
 	@cmake/install-packages
 	cmake --preset $(PRESET) $(CMAKE_ARGS)
+
+test-packages:
+	@tests/install-packages
 
 lint: configure
 	.ci/lint
