@@ -1,5 +1,5 @@
-# Copy to .github/workflows/ in a checkout of conformance. It needs no GPU; on a runner that has one and the CUDA
-# Toolkit, the same steps use it.
+# Copy to .github/workflows/ in a checkout of conformance. It runs on the emulator: its containers have neither
+# the CUDA Toolkit nor a GPU.
 name: conformance
 on: [push, pull_request]
 permissions:
@@ -30,7 +30,7 @@ jobs:
         with: {name: package}
       - run: apt-get update && apt-get install -y --no-install-recommends ./*.deb
       # The merge gives the verdict, and fails if a shard left no report.
-      - run: conformance-run --shard "$INDEX/4" --json "shard-$INDEX.json" || test -s "shard-$INDEX.json"
+      - run: conformance-run --backend emulator --shard "$INDEX/4" --json "shard-$INDEX.json" || test -s "shard-$INDEX.json"
       - uses: actions/upload-artifact@v4
         with: {name: "shard-${{ matrix.index }}", path: shard-*.json}
 
