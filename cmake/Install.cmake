@@ -1,4 +1,4 @@
-# The folders are fixed relative to the prefix, so that an installed copy can be moved. See harness/run/bundled.cpp.
+# The folders are fixed relative to the prefix, so that an installed copy can be moved. See harness/support/bundled.cpp.
 include(CMakePackageConfigHelpers)
 
 set_target_properties(conformance-run PROPERTIES EXPORT_NAME run)

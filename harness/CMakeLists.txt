@@ -1,9 +1,10 @@
-file(GLOB case_sources CONFIGURE_DEPENDS case/*.cpp)
-add_library(conformance_cases STATIC ${case_sources} parallel.cpp)
+file(GLOB case_sources CONFIGURE_DEPENDS support/*.cpp json/*.cpp inputs/*.cpp case/*.cpp)
+add_library(conformance_cases STATIC ${case_sources})
 target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt Threads::Threads PRIVATE Boost::boost nlohmann_json::nlohmann_json)
 target_precompile_headers(conformance_cases PRIVATE ${common_headers} <fmt/format.h>)
 
-file(GLOB sources CONFIGURE_DEPENDS check/*.cpp outside/*.cpp run/*.cpp shrink/*.cpp bench/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS values/*.cpp execute/*.cpp procedure/*.cpp check/*.cpp outside/*.cpp
+     workers/*.cpp shrink/*.cpp bench/*.cpp cli/*.cpp)
 add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads
@@ -15,7 +16,7 @@ target_compile_definitions(conformance_harness PUBLIC
 add_executable(conformance-run main/run.cpp)
 target_link_libraries(conformance-run PRIVATE conformance_harness conformance_reference conformance_device)
 add_executable(conformance::run ALIAS conformance-run)
-set_source_files_properties(run/bundled.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(support/bundled.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Its CUDA runtime stays private, since the process may hold PyTorch's too.
 add_library(conformance-worker MODULE main/hosted_worker.cpp)

@@ -1,5 +1,5 @@
 # What an outside operator links too, with a copy of its own.
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS numbers/*.cpp model/*.cpp outside/*.cpp)
 add_library(conformance_reference_core STATIC ${core_sources})
 add_library(conformance::reference ALIAS conformance_reference_core)
 target_link_libraries(conformance_reference_core PUBLIC conformance::headers Eigen3::Eigen)

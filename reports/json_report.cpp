@@ -73,7 +73,7 @@ void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
   FIELD(seconds), FIELD(complete), OMISSIBLE(visible_devices), OMISSIBLE(operators), OMISSIBLE(stale_entries),
       OMISSIBLE(shard);
-  OMISSIBLE(requested);
+  OMISSIBLE(requested), OMISSIBLE(hardware);
 }
 
 template <class T>
@@ -177,6 +177,10 @@ Report report_from_json(std::string_view text) {
       throw std::runtime_error("report format " + json.at("format").dump() + " is not known to this release");
     }
     read(json.at("run"), report.run);
+    // The first release had three backends, and did not write this field.
+    if (RunInfo& run = report.run; run.hardware.empty()) {
+      run.hardware = run.backend == "cuda" ? "gpu" : run.backend == "emulator" ? "emulated" : "cpu";
+    }
     read(json.at("cases"), report.cases);
   });
 }

@@ -192,8 +192,11 @@ struct RunInfo {
   std::vector<std::string> stale_entries{};
   std::optional<Shard> shard{};
   std::vector<RequestedCases> requested{};
+  /// "gpu", "emulated" or "cpu".
+  std::string hardware{};
 
-  bool emulated() const { return backend == "emulator"; }
+  bool on_gpu() const { return hardware == "gpu"; }
+  bool emulated() const { return hardware == "emulated"; }
 };
 
 enum class Verdict : std::uint8_t { pass, fail, incomplete, nothing_ran, partly_untested };

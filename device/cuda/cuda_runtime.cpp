@@ -8,8 +8,9 @@
 #include "device/cuda/service_kernels.hpp"
 #include "device/cuda/staging.hpp"
 #include "device/cuda/virtual_memory.hpp"
-#include "device/gpu_presence.hpp"
-#include "device/host_pages.hpp"
+#include "device/host/host_pages.hpp"
+#include "device/runtime/backends.hpp"
+#include "device/runtime/gpu_presence.hpp"
 
 namespace conformance::cuda {
 namespace {
@@ -99,7 +100,6 @@ class CudaRuntime final : public TimedRuntime {
     check(cudaGetDeviceCount(&count));
     return count;
   }
-  std::string backend() const override { return "cuda"; }
 
   std::size_t memory_bytes() const override { return properties_.totalGlobalMem; }
   std::size_t granule(Memory memory) const override {
@@ -221,7 +221,7 @@ class CudaRuntime final : public TimedRuntime {
 }  // namespace
 }  // namespace conformance::cuda
 
-std::unique_ptr<conformance::TimedRuntime> conformance::make_cuda_runtime(bool exact_allocations) {
+std::unique_ptr<conformance::Runtime> conformance::start_cuda_runtime(bool exact_allocations) {
   const cudaError_t error = cudaSetDevice(0);
   int driver = 0;
   cudaDriverGetVersion(&driver);

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::cuda {
 

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::cuda {
 

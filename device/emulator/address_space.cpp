@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/host_pages.hpp"
+#include "device/host/host_pages.hpp"
 
 namespace conformance::emulator {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 

@@ -4,7 +4,8 @@
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/services.hpp"
 #include "device/emulator/store_watch.hpp"
-#include "device/host_runtime.hpp"
+#include "device/host/host_runtime.hpp"
+#include "device/runtime/backends.hpp"
 
 namespace conformance::emulator {
 namespace {
@@ -29,7 +30,6 @@ class EmulatorRuntime final : public HostMemoryRuntime {
 
   std::string device_name() const override { return "CPU emulator (no GPU)"; }
   std::string version() const override { return CONFORMANCE_VERSION; }
-  std::string backend() const override { return "emulator"; }
 
   Region map(std::size_t bytes, Memory memory) override {
     const Region region = map_host_pages(bytes, memory);
@@ -91,7 +91,7 @@ class EmulatorRuntime final : public HostMemoryRuntime {
   void let_run() override { synchronize(); }
 
   int schedule_count() const override { return emulator::schedule_count; }
-  void set_conditions(const Conditions& conditions) override { stream_.conditions = conditions; }
+  void set_conditions(const LaunchConditions& conditions) override { stream_.conditions = conditions; }
 
  private:
   Stream& stream_ = Stream::instance();
@@ -101,6 +101,11 @@ class EmulatorRuntime final : public HostMemoryRuntime {
 }  // namespace
 }  // namespace conformance::emulator
 
-std::unique_ptr<conformance::Runtime> conformance::make_emulator_runtime() {
+std::unique_ptr<conformance::Runtime> conformance::start_emulator_runtime(bool /*exact_allocations*/) {
   return std::make_unique<emulator::EmulatorRuntime>();
+}
+
+const ConformanceHost* conformance::plugin_host() {
+  static const ConformanceHost host{CONFORMANCE_ABI_VERSION, sizeof(ConformanceHost), &emulator::services()};
+  return &host;
 }

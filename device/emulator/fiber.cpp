@@ -1,6 +1,6 @@
 #include "device/emulator/fiber.hpp"
 
-#include "device/host_pages.hpp"
+#include "device/host/host_pages.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #define CONFORMANCE_ASAN

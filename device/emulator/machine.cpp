@@ -35,7 +35,7 @@ Machine& Machine::instance() {
   return *machine;
 }
 
-void Machine::run(const ConformanceLaunch& launch, const Conditions& conditions) {
+void Machine::run(const ConformanceLaunch& launch, const LaunchConditions& conditions) {
   const auto schedule = static_cast<Schedule>(conditions.schedule);
   const std::uint32_t count = launch.block.x * launch.block.y * launch.block.z;
   launch_ = &launch;

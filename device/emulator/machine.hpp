@@ -14,7 +14,7 @@
 #include "device/emulator/fiber.hpp"
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/shared_arena.hpp"
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 
@@ -24,7 +24,7 @@ class Machine {
   static Machine& instance();
 
   /// Throws DeviceFault. The machine can run further launches after one.
-  void run(const ConformanceLaunch& launch, const Conditions& conditions);
+  void run(const ConformanceLaunch& launch, const LaunchConditions& conditions);
 
   const ConformanceThread* thread() const { return &visible_; }
   bool in_kernel() const { return running_ != &host_; }

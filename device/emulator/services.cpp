@@ -11,7 +11,7 @@
 #include "device/emulator/address_space.hpp"
 #include "device/emulator/machine.hpp"
 #include "device/emulator/store_watch.hpp"
-#include "device/host_pages.hpp"
+#include "device/host/host_pages.hpp"
 
 namespace conformance::emulator {
 namespace {

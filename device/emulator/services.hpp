@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 
@@ -25,7 +25,7 @@ struct Stream {
   bool awaited = false;
   /// Set when host code touches device memory.
   const void* volatile touched_by_host = nullptr;
-  Conditions conditions;
+  LaunchConditions conditions;
   /// Met by work on another stream, and reported at the next synchronisation as CUDA would.
   std::optional<DeviceFault> fault;
 };

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
-#include "device/host_pages.hpp"
+#include "device/host/host_pages.hpp"
 
 namespace conformance::emulator {
 namespace {
 constexpr std::uint8_t canary = 0xC5;
 }
 
-void SharedArena::begin_launch(std::size_t dynamic_bytes, const Conditions& conditions) {
+void SharedArena::begin_launch(std::size_t dynamic_bytes, const LaunchConditions& conditions) {
   for (const Array& array : arrays_) spare_regions_.push_back(array.region);
   arrays_.clear();
   dynamic_bytes_ = dynamic_bytes;

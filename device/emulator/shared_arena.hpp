@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 
@@ -14,7 +14,7 @@ inline constexpr std::size_t total_shared_limit = std::size_t{227} << 10;
 
 class SharedArena {
  public:
-  void begin_launch(std::size_t dynamic_bytes, const Conditions& conditions);
+  void begin_launch(std::size_t dynamic_bytes, const LaunchConditions& conditions);
   void begin_block();
   /// Null when the block's arrays would exceed CUDA's limits.
   void* array(const void* key, const char* name, std::size_t bytes, std::size_t alignment);
@@ -37,7 +37,7 @@ class SharedArena {
   std::vector<Region> spare_regions_;
   std::size_t dynamic_bytes_ = 0;
   std::size_t static_bytes_ = 0;
-  Conditions conditions_;
+  LaunchConditions conditions_;
 };
 
 }  // namespace conformance::emulator

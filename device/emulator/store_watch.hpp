@@ -5,7 +5,7 @@
 #include <csignal>
 #include <functional>
 
-#include "device/runtime.hpp"
+#include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 

@@ -1,6 +1,6 @@
 #include "device/kernels/registry.cuh"
 
-#include "device/builtin.hpp"
+#include "device/runtime/backends.hpp"
 
 namespace conformance {
 

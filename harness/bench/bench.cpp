@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "harness/check/rehearsal.hpp"
-#include "harness/check/workload.hpp"
-#include "harness/parallel.hpp"
-#include "harness/usage_error.hpp"
+#include "harness/execute/capturable_program.hpp"
+#include "harness/support/parallel.hpp"
+#include "harness/support/usage_error.hpp"
+#include "harness/values/reference_run.hpp"
 #include "reports/text.hpp"
 
 namespace conformance {
@@ -31,17 +31,18 @@ struct Timing {
 
 class Bench {
  public:
-  Bench(Session& session, TimedRuntime& runtime) : session_(session), runtime_(runtime) {}
+  Bench(WorkerResources& worker, TimedRuntime& runtime, std::uint64_t seed)
+      : worker_(worker), runtime_(runtime), seed_(seed) {}
 
   void run(const Case& item) {
     const BenchSpec spec = item.bench.value_or(BenchSpec{});
     fmt::print("\n{}\n", printable(item.id));
     check_addresses_of(item);
-    Workload fused(session_, item, spec.layers, false);
+    CapturableProgram fused(worker_, item, seed_, spec.layers, false);
     const Timing timing = time(fused);
     fmt::print("  kernels         {}\n", timing.text());
     if (spec.min_chain_speedup) {
-      Workload unfused(session_, item, spec.layers, true);
+      CapturableProgram unfused(worker_, item, seed_, spec.layers, true);
       const Timing chain = time(unfused);
       fmt::print("  exported chain  {}\n", chain.text());
       print_ratio("speed-up over the chain", chain.seconds / timing.seconds, spec.min_chain_speedup, true);
@@ -59,16 +60,16 @@ class Bench {
   void check_addresses_of(const Case& item) const {
     const auto points = [](const auto& input) { return !input.second.addresses.empty(); };
     for (std::int64_t layer = 0; layer < item.bench.value_or(BenchSpec{}).layers; ++layer) {
-      const std::uint64_t seed = session_.options.seed + static_cast<std::uint64_t>(layer);
+      const std::uint64_t seed = seed_ + static_cast<std::uint64_t>(layer);
       if (std::ranges::any_of(item.generate_inputs(seed), points)) {
-        rehearse(item, seed, most_runs, [](std::int64_t, const Tensors&) {});
+        run_on_references(item, seed, most_runs, [](std::int64_t, const Tensors&) {});
       }
     }
   }
 
-  Timing time(Workload& workload) {
+  Timing time(CapturableProgram& program) {
     return time([&] {
-      if (const Answer answer = workload.enqueue(); !answer.ok()) {
+      if (const Answer answer = program.enqueue(); !answer.ok()) {
         throw UsageError("a call was not answered: " + answer.message);
       }
     });
@@ -112,8 +113,8 @@ class Bench {
         parse_json(fmt::format(
             R"({{"dtype": "int64", "shape": [{}], "fill": {{"uniform": ["min", "max"]}}}})", half / 8)),
         {});
-    const Tensor from = session_.memory.resident(noise.generate(0));
-    const Tensor to = session_.memory.allocate(from.spec());
+    const Tensor from = worker_.memory.resident(noise.generate(0));
+    const Tensor to = worker_.memory.allocate(from.spec());
     double best = std::numeric_limits<double>::infinity();
     for (int variant = 0; variant < TimedRuntime::copy_variants; ++variant) {
       best = std::min(best, time([&] {
@@ -138,26 +139,28 @@ class Bench {
     fmt::print("\n");
   }
 
-  Session& session_;
+  WorkerResources& worker_;
   TimedRuntime& runtime_;
+  std::uint64_t seed_;
 };
 
 }  // namespace
 
-int run_benchmarks(const Options& options, const std::vector<Case>& cases) {
-  if (options.backend == "emulator") {
+int run_benchmarks(const WorkerOptions& options, const std::vector<Case>& cases) {
+  const Backend* backend = find_backend(options.backend);
+  if (backend == nullptr) backend = &*std::ranges::find_if(all_backends(), &Backend::is_gpu);
+  if (!backend->is_gpu())
     throw UsageError("--bench needs a GPU: the emulator's times say nothing about a kernel");
-  }
   Heartbeat unwatched;
-  Session session(load_implementation(options.impl, "cuda"), {options.grade, options.seed, processor_count()},
-                  unwatched);
-  auto& runtime = dynamic_cast<TimedRuntime&>(session.runtime());
+  WorkerResources worker(load_implementation(options.impl, std::string(backend->name)), processor_count(),
+                         unwatched);
+  auto& runtime = dynamic_cast<TimedRuntime&>(worker.runtime());
   fmt::print("Timing {} on {} ({}). Values are not checked here.\n", printable(options.impl),
              runtime.device_name(), runtime.version());
-  Bench bench(session, runtime);
+  Bench bench(worker, runtime, options.seed);
   for (const Case& item : cases) {
     bench.run(item);
-    session.memory.release_idle();  // So that no benchmark inherits another's layout of memory.
+    worker.memory.release_idle();  // So that no benchmark inherits another's layout of memory.
   }
   return 0;
 }

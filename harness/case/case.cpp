@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "harness/case/names.hpp"
 #include "harness/case/node_parser.hpp"
 #include "harness/case/program_reader.hpp"
+#include "harness/support/names.hpp"
 
 namespace conformance {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "harness/case/expand.hpp"
-#include "harness/case/tensor_definition.hpp"
-#include "reference/grade.hpp"
-#include "reference/program.hpp"
+#include "harness/inputs/tensor_definition.hpp"
+#include "reference/model/program.hpp"
+#include "reference/numbers/grade.hpp"
 
 namespace conformance {
 

@@ -6,9 +6,9 @@
 #include <map>
 
 #include "harness/case/case.hpp"
-#include "harness/case/names.hpp"
 #include "harness/case/variables.hpp"
-#include "reference/number_format.hpp"
+#include "harness/support/names.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {

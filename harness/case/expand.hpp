@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/case/json.hpp"
+#include "harness/json/json.hpp"
 
 namespace conformance {
 

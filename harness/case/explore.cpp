@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "harness/case/binding.hpp"
 #include "harness/case/node_parser.hpp"
-#include "harness/usage_error.hpp"
+#include "harness/case/resolved_call.hpp"
+#include "harness/support/usage_error.hpp"
 
 namespace conformance {
 namespace {
@@ -102,11 +102,11 @@ Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
       try {
         Case item = parse_case({id, parse_json(text + ending)}, {});
         // The loader judged values of seed 0, and validity can depend on them.
-        const BoundCall bound = bind_node(item.nodes.front(), item.generate_inputs(seed));
-        check_expectation(bound, item.expect == Expect::reject);
-        if (!bound.rejection) check_addresses(bound);
+        const ResolvedCall resolved = resolve_node(item.nodes.front(), item.generate_inputs(seed));
+        check_expectation(resolved, item.expect == Expect::reject);
+        if (!resolved.rejection) check_addresses(resolved);
         // Broadcasting can make a huge output of small inputs.
-        if (std::ranges::all_of(bound.call.outputs,
+        if (std::ranges::all_of(resolved.call.outputs,
                                 [](const auto& output) { return output.second.size() <= 1 << 20; })) {
           return item;
         }

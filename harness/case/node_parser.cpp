@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "harness/case/names.hpp"
-#include "harness/case/tensor_definition.hpp"
-#include "reference/number_format.hpp"
+#include "harness/inputs/tensor_definition.hpp"
+#include "harness/support/names.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {

@@ -1,8 +1,8 @@
 // A program's nodes from JSON, checked against their operators' signatures.
 #pragma once
 
-#include "harness/case/json.hpp"
-#include "reference/operator.hpp"
+#include "harness/json/json.hpp"
+#include "reference/model/operator.hpp"
 
 namespace conformance {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "harness/case/names.hpp"
 #include "harness/case/node_parser.hpp"
+#include "harness/support/names.hpp"
 
 namespace conformance {
 
@@ -32,34 +32,34 @@ void ProgramReader::add(Node node, const Json& place, Expect expect) {
     if (!scope_.contains(input.tensor)) place.fail(unknown_name("tensor", input.tensor, keys_of(scope_)));
     read_.insert(input.tensor);
   }
-  BoundCall bound;
+  ResolvedCall resolved;
   try {
-    bound = bind_node(node, scope_);
-    check_expectation(bound, expect == Expect::reject);
+    resolved = resolve_node(node, scope_);
+    check_expectation(resolved, expect == Expect::reject);
     // What earlier nodes write is not known yet. Such calls are checked again before they run.
     const auto is_known = [](const auto& input) { return input.second.source != nullptr; };
-    if (!bound.rejection && std::ranges::all_of(bound.call.inputs, is_known)) check_addresses(bound);
+    if (!resolved.rejection && std::ranges::all_of(resolved.call.inputs, is_known)) check_addresses(resolved);
   } catch (const InvalidCase& error) {
     place.fail(error.what());
   }
-  if (node.op == case_.op) type_parameter_ = bound.op->type_parameter(bound.call);
+  if (node.op == case_.op) type_parameter_ = resolved.op->type_parameter(resolved.call);
 
   Tensors results;
-  for (const auto& [result, tensor] : bound.destinations) {
-    const TensorSpec& spec = bound.result_spec(result);
+  for (const auto& [result, tensor] : resolved.destinations) {
+    const TensorSpec& spec = resolved.result_spec(result);
     if (spec.size() > max_tensor_elements) place.fail(result + " would be beyond the limit of 2^40 elements");
     const auto input = std::ranges::find(case_.inputs, tensor, &TensorDefinition::name);
     if (input != case_.inputs.end() && case_.steps > 1 &&
-        (input->per_step || (bound.call.wants(result) && input->spec != spec))) {
+        (input->per_step || (resolved.call.wants(result) && input->spec != spec))) {
       place.fail(fmt::format(
           "{} is carried from step to step, so it must keep its type and shape and cannot be per_step",
           tensor));
     }
     results.emplace(result, Tensor{spec, nullptr});
     writers_.insert_or_assign(tensor, Writer{nodes_.size(), result});
-    if (bound.call.reachable.contains(result)) read_.insert(tensor);
+    if (resolved.call.reachable.contains(result)) read_.insert(tensor);
   }
-  publish(bound, results, scope_);
+  publish(resolved, results, scope_);
   nodes_.push_back(std::move(node));
 }
 

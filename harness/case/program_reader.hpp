@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "harness/case/binding.hpp"
 #include "harness/case/case.hpp"
+#include "harness/case/resolved_call.hpp"
 
 namespace conformance {
 

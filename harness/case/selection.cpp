@@ -7,8 +7,8 @@
 #include <functional>
 #include <set>
 
-#include "harness/case/names.hpp"
-#include "harness/usage_error.hpp"
+#include "harness/support/names.hpp"
+#include "harness/support/usage_error.hpp"
 
 namespace conformance {
 namespace {

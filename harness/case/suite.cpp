@@ -11,8 +11,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "harness/case/names.hpp"
-#include "harness/parallel.hpp"
+#include "harness/support/names.hpp"
+#include "harness/support/parallel.hpp"
 
 namespace conformance {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/case/case.hpp"
-#include "harness/usage_error.hpp"
+#include "harness/support/usage_error.hpp"
 
 namespace conformance {
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <limits>
 
-#include "harness/case/names.hpp"
+#include "harness/support/names.hpp"
 
 namespace conformance {
 namespace {

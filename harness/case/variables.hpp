@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "harness/case/json.hpp"
+#include "harness/json/json.hpp"
 
 namespace conformance {
 

@@ -1,11 +1,10 @@
-#include "harness/check/chains.hpp"
-
+// A call against the other ways to compute it, such as its unfused chains, with the same implementation.
 #include <fmt/core.h>
 
-#include "harness/check/identity.hpp"
-#include "harness/check/variations.hpp"
-#include "harness/check/whole_program.hpp"
-#include "reference/number_format.hpp"
+#include "harness/check/table.hpp"
+#include "harness/execute/bit_comparison.hpp"
+#include "harness/procedure/call_procedure.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {
@@ -22,37 +21,29 @@ struct ChainRun {
   std::optional<std::int64_t> launches = 0;
 };
 
-/// An operator that has had no case of its own yet is tried once with late inputs, which may spare its later
-/// runs their waits. It is for its own cases to report a fault.
-Tensors results_of(Session& session, Rig& rig, Habits& habits) {
-  if (!session.overlaps_work() || habits.keeps_to_its_stream.has_value()) return rig.keep_results();
-  Tensors results = rig.copy_results();
-  if (has_elements(results)) {
-    const Outcome late = rig.run(late_inputs_trial(), results);
-    habits.keeps_to_its_stream = late.answer.ok() && !late.differs && late.stall_held;
-  }
-  return results;
-}
-
-ChainRun run_chain(const CallContext& context, const std::string& check, const Chain& chain,
+ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const Chain& chain,
                    const Call& call) {
-  Session& session = context.session;
+  WorkerResources& worker = accepted.worker();
   ChainRun run{chain.constants};
   run.scope.insert(call.inputs.begin(), call.inputs.end());
-  session.memory.make_resident(run.scope);
+  worker.memory.make_resident(run.scope);
   for (const Node& node : chain.nodes) {
-    const BoundCall bound = bind_node(node, run.scope);
-    const ConformanceOperator* op = session.implementation.find(node.op);
-    if (bound.rejection) {
-      throw std::logic_error(fmt::format("the {} is invalid: {}", check, *bound.rejection));
+    const ResolvedCall resolved = resolve_node(node, run.scope);
+    const ConformanceOperator* op = worker.implementation.find(node.op);
+    if (resolved.rejection)
+      throw std::logic_error(fmt::format("the {} is invalid: {}", check, *resolved.rejection));
+    check_addresses(resolved);
+    if (op == nullptr || !CallContext{accepted.in_case, *op, resolved}.takes_type()) {
+      throw CannotRun{"the implementation lacks " + node.op};
     }
-    check_addresses(bound);
-    if (op == nullptr || !takes_type(*op, bound)) throw CannotRun{"the implementation lacks " + node.op};
-    Rig rig(session, context.findings, *op, bound);
-    const Answer answer = rig.run({check, fmt::format("of {} in the {}", node.op, check)}).answer;
+    GuardedRunner runner(worker, *op, resolved);
+    const RunConditions conditions{.check = check,
+                                   .description = fmt::format("of {} in the {}", node.op, check),
+                                   .trusts_stream = accepted.trusts_stream};
+    const Answer answer = run_checked(accepted.in_case, runner, conditions).answer;
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
-    publish(bound, results_of(session, rig, session.habits[node.op]), run.scope);
-    const std::optional<std::int64_t> launches = rig.count_launches();
+    publish(resolved, runner.keep_results(), run.scope);
+    const std::optional<std::int64_t> launches = runner.count_launches();
     run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
   }
   return run;
@@ -74,20 +65,20 @@ Tensors comparable(const Chain& chain, const Tensors& own, Tensors results) {
   return merged;
 }
 
-Identity compare_with_chain(const CallContext& context, const Chain& of_whole, std::size_t which,
-                            const Tensors& fused) {
+Identity compare_with_chain(const AcceptedCall& accepted, const Chain& of_whole, std::size_t which) {
+  const Tensors& fused = accepted.baseline;
   const std::string& check = of_whole.name;
-  const RowSplit split = context.op().rows(context.call());
-  const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(context.call()), 1);
+  const RowSplit split = accepted.op().rows(accepted.call());
+  const std::int64_t part_rows = std::max<std::int64_t>(part_elements / split.widest_row(accepted.call()), 1);
   const bool whole = part_rows >= split.rows;
   Identity total;
   for (std::int64_t first = 0; first == 0 || first < split.rows; first += part_rows) {
     const std::int64_t rows = std::min(part_rows, split.rows - first);
-    const Call call = whole ? context.call() : split.slice(context.call(), first, rows);
-    const Chain chain = whole ? of_whole : context.op().chains(call).at(which);
-    const ChainRun run = run_chain(context, check, chain, call);
+    const Call call = whole ? accepted.call() : split.slice(accepted.call(), first, rows);
+    const Chain chain = whole ? of_whole : accepted.op().chains(call).at(which);
+    const ChainRun run = run_chain(accepted, check, chain, call);
     const Tensors own = whole ? fused : split.slice(fused, first, rows);
-    Identity part = compare_bits(context.session, own, comparable(chain, own, run.scope));
+    Identity part = compare_bits(accepted.worker(), own, comparable(chain, own, run.scope));
     if (!chain.compared.empty()) part.elements = 0;
     for (const auto& [name, indices] : chain.compared) part.elements += std::ssize(indices);
     total.elements += part.elements;
@@ -107,38 +98,46 @@ Identity compare_with_chain(const CallContext& context, const Chain& of_whole, s
   return total;
 }
 
-}  // namespace
+Check check_chain(AcceptedCall& accepted, const Chain& chain, std::size_t which) {
+  const bool must_match =
+      chain.kind == Chain::Kind::equivalent ||
+      (chain.kind == Chain::Kind::float32 && accepted.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED));
+  Identity identity = compare_with_chain(accepted, chain, which);
+  // Only the fused call was seen to keep to its stream. If a node does not, that is for its own cases to
+  // report.
+  if (must_match && identity.differing > 0 && std::exchange(accepted.trusts_stream, false)) {
+    identity = compare_with_chain(accepted, chain, which);
+  }
+  identity.launches = accepted.launches;
+  std::string message = describe(identity);
+  if (identity.launches && identity.other_launches && chain.kind != Chain::Kind::equivalent) {
+    message += fmt::format("; launches: {} fused, {} unfused", *identity.launches, *identity.other_launches);
+  }
+  return {.name = chain.name,
+          .status = must_match && identity.differing > 0 ? Status::fail : Status::pass,
+          .message = message,
+          .identity = identity};
+}
 
-void check_chains(const CallContext& context, const Tensors& fused, std::optional<std::int64_t> launches) {
-  const std::vector<Chain> chains = context.op().chains(context.call());
-  for (std::size_t which = 0; which < chains.size(); ++which) {
-    const Chain::Kind kind = chains[which].kind;
-    const std::string& name = chains[which].name;
-    if (kind == Chain::Kind::exported) {
-      check_whole_program(context.session, context.findings, chains[which].nodes, context.call().inputs,
-                          "optimised_chain");
-    }
-    try {
-      Identity identity = compare_with_chain(context, chains[which], which, fused);
-      identity.launches = launches;
-      std::string message = describe(identity);
-      if (launches && identity.other_launches && kind != Chain::Kind::equivalent) {
-        message += fmt::format("; launches: {} fused, {} unfused", *launches, *identity.other_launches);
+class Chains final : public Checker {
+ public:
+  void after_acceptance(AcceptedCall& accepted) override {
+    accepted.release_runner();
+    const std::vector<Chain> chains = accepted.op().chains(accepted.call());
+    for (std::size_t which = 0; which < chains.size(); ++which) {
+      try {
+        accepted.findings().record(check_chain(accepted, chains[which], which));
+      } catch (const CannotRun& obstacle) {
+        accepted.findings().not_checked(chains[which].name, obstacle.reason);
+      } catch (const OutOfMemory& error) {
+        accepted.findings().not_checked(chains[which].name, error.what());
       }
-      const bool must_match =
-          kind == Chain::Kind::equivalent ||
-          (kind == Chain::Kind::float32 && context.promises(CONFORMANCE_PROMISE_MATCHES_UNFUSED));
-      const bool failed = must_match && identity.differing > 0;
-      context.findings.record({.name = name,
-                               .status = failed ? Status::fail : Status::pass,
-                               .message = message,
-                               .identity = identity});
-    } catch (const CannotRun& obstacle) {
-      context.findings.not_checked(name, obstacle.reason);
-    } catch (const OutOfMemory& error) {
-      context.findings.not_checked(name, error.what());
     }
   }
-}
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> checks::chains() { return std::make_unique<Chains>(); }
 
 }  // namespace conformance

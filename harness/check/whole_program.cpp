@@ -1,12 +1,12 @@
-#include "harness/check/whole_program.hpp"
-
+// An implementation that has an optimiser also runs programs and exported chains as a whole, with it off and
+// on.
 #include <fmt/core.h>
 
-#include "harness/check/identity.hpp"
-#include "harness/check/judge.hpp"
-#include "harness/check/program_bounds.hpp"
-#include "harness/check/rig.hpp"
-#include "harness/check/verdict.hpp"
+#include "harness/check/table.hpp"
+#include "harness/execute/bit_comparison.hpp"
+#include "harness/procedure/call_procedure.hpp"
+#include "harness/values/program_bounds.hpp"
+#include "harness/values/tally.hpp"
 
 namespace conformance {
 namespace {
@@ -39,37 +39,36 @@ bool judge_results(Findings& findings, const std::string& check, const ProgramBo
   return true;
 }
 
-}  // namespace
-
-void check_whole_program(Session& session, Findings& findings, const Program& nodes, const Tensors& inputs,
+void check_whole_program(CaseContext& context, const Program& nodes, const Tensors& inputs,
                          const std::string& check) {
-  if (!session.implementation.programs || session.options.sanitizing) return;
-  const ProgramBounds bounds = bound_program(nodes, inputs, session.options.grade);
-  if (!bounds.obstacle.empty()) return findings.not_checked(check, bounds.obstacle);
+  if (!context.worker.implementation.programs || context.under_sanitizer()) return;
+  const ProgramBounds bounds = bound_program(nodes, inputs, context.settings.grade);
+  if (!bounds.obstacle.empty()) return context.findings.not_checked(check, bounds.obstacle);
 
   static const AnyProgram any_program;
-  BoundCall bound{&any_program, bounds.call};
-  session.memory.make_resident(bound.call.inputs);
+  ResolvedCall resolved{&any_program, bounds.call};
+  context.worker.memory.make_resident(resolved.call.inputs);
   std::array<Tensors, 2> results;
   std::string changes;
   for (const int optimise : {0, 1}) {
     const std::string how = fmt::format("as a whole with optimisation {}", optimise == 1 ? "on" : "off");
-    bound.call.attributes["optimise"] = optimise;
-    Rig rig(session, findings, *session.implementation.programs, bound);
-    const Answer answer = rig.run({check, how}).answer;
+    resolved.call.attributes["optimise"] = optimise;
+    GuardedRunner runner(context.worker, *context.worker.implementation.programs, resolved);
+    const Answer answer = run_checked(context, runner, {check, how}).answer;
     if (optimise == 0 && answer.refused()) {
-      return findings.not_checked(check, "it was refused: " + answer.message);
+      return context.findings.not_checked(check, "it was refused: " + answer.message);
     }
-    if (!answer.ok()) return findings.fail(check, fmt::format("the run {} failed: {}", how, answer.message));
+    if (!answer.ok())
+      return context.findings.fail(check, fmt::format("the run {} failed: {}", how, answer.message));
     changes = answer.message;
-    results.at(optimise) = rig.copy_results();
-    if (!judge_results(findings, check, bounds, results.at(optimise), session.options.grade,
+    results.at(optimise) = runner.copy_results();
+    if (!judge_results(context.findings, check, bounds, results.at(optimise), context.settings.grade,
                        changes.empty() ? how : fmt::format("{} ({})", how, changes))) {
       return;
     }
   }
 
-  const Identity identity = compare_bits(session, results[0], results[1]);
+  const Identity identity = compare_bits(context.worker, results[0], results[1]);
   const bool all_bounded = bounds.expectations.size() == bounds.call.outputs.size();
   const std::string message = fmt::format("optimisation on against off: {}; {}{}", describe(identity),
                                           changes.empty() ? "nothing was fused" : changes,
@@ -84,7 +83,29 @@ void check_whole_program(Session& session, Findings& findings, const Program& no
                       : all_bounded           ? "preserves"
                                               : "not checked"};
   }
-  findings.record(std::move(outcome));
+  context.findings.record(std::move(outcome));
 }
+
+class WholeProgram final : public Checker {
+ public:
+  void after_acceptance(AcceptedCall& accepted) override {
+    if (!accepted.worker().implementation.programs) return;
+    for (const Chain& chain : accepted.op().chains(accepted.call())) {
+      if (chain.kind == Chain::Kind::exported)
+        check_whole_program(accepted.in_case, chain.nodes, accepted.call().inputs, "optimised_chain");
+    }
+  }
+
+  void after_first_step(CaseContext& context, const Program& nodes, const Tensors& inputs) override {
+    if (nodes.size() < 2) return;
+    Tensors initial;
+    context.item.begin_step(0, inputs, context.settings.seed, initial);
+    check_whole_program(context, nodes, initial, "whole_program");
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> checks::whole_program() { return std::make_unique<WholeProgram>(); }
 
 }  // namespace conformance

@@ -1,3 +1,3 @@
-#include "harness/run/command.hpp"
+#include "harness/cli/command.hpp"
 
 int main(int argc, char** argv) { return conformance::run_command(argc, argv); }

@@ -7,13 +7,13 @@
 #include <filesystem>
 #include <utility>
 
-#include "harness/case/names.hpp"
-#include "harness/check/abi_call.hpp"
-#include "harness/check/foreign_code.hpp"
-#include "harness/usage_error.hpp"
-#include "reference/evaluation.hpp"
-#include "reference/number_format.hpp"
-#include "reference/operator.hpp"
+#include "harness/execute/abi_call.hpp"
+#include "harness/execute/foreign_code.hpp"
+#include "harness/support/names.hpp"
+#include "harness/support/usage_error.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {

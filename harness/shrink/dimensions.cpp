@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/case/binding.hpp"
+#include "harness/case/resolved_call.hpp"
 
 namespace conformance {
 namespace {
@@ -39,16 +39,16 @@ Tensor cut_axis(const Tensor& tensor, const Occurrence& where, std::int64_t exte
   return part;
 }
 
-Specimen cut_group(Specimen specimen, const Group& group, std::int64_t first, std::int64_t count) {
+ExplicitCase cut_group(ExplicitCase spelt_out, const Group& group, std::int64_t first, std::int64_t count) {
   for (const Occurrence& where : group.axes) {
-    Tensor& tensor = specimen.inputs.at(where.tensor);
+    Tensor& tensor = spelt_out.inputs.at(where.tensor);
     tensor = cut_axis(tensor, where, group.extent, first, count);
   }
-  if (!group.with_numbers) return specimen;
-  for (auto& [name, value] : specimen.node->attributes) {
+  if (!group.with_numbers) return spelt_out;
+  for (auto& [name, value] : spelt_out.node->attributes) {
     if (value == Attribute(group.extent)) value = count;
   }
-  for (auto& [name, tensor] : specimen.inputs) {
+  for (auto& [name, tensor] : spelt_out.inputs) {
     if (is_float(tensor.dtype) || tensor.size() != 1 || !tensor.has_contents()) continue;
     const std::int64_t short_by = group.extent - static_cast<std::int64_t>(std::clamp<std::int64_t>(
                                                      tensor.integer_at(0), -1, group.extent + 1));
@@ -56,14 +56,15 @@ Specimen cut_group(Specimen specimen, const Group& group, std::int64_t first, st
       tensor = tensor.with_bytes(Tensor::of_integers(tensor, {count - short_by}).read(0, 1));
     }
   }
-  return specimen;
+  return spelt_out;
 }
 
-std::vector<std::int64_t> candidate_extents(const Specimen& specimen) {
+std::vector<std::int64_t> candidate_extents(const ExplicitCase& spelt_out) {
   std::set<std::int64_t, std::greater<>> extents;
-  for (const auto& [name, tensor] : specimen.inputs) extents.insert(tensor.shape.begin(), tensor.shape.end());
+  for (const auto& [name, tensor] : spelt_out.inputs)
+    extents.insert(tensor.shape.begin(), tensor.shape.end());
   const std::vector<std::int64_t> of_axes(extents.begin(), extents.end());
-  for (const auto& [name, value] : specimen.node->attributes) {
+  for (const auto& [name, value] : spelt_out.node->attributes) {
     const auto* count = std::get_if<std::int64_t>(&value);
     for (const std::int64_t extent : of_axes) {
       if (count != nullptr && *count > 1 && extent % *count == 0) extents.insert({*count, extent / *count});
@@ -72,12 +73,12 @@ std::vector<std::int64_t> candidate_extents(const Specimen& specimen) {
   return {extents.begin(), extents.lower_bound(1)};
 }
 
-void add_groups(const Specimen& specimen, std::int64_t extent, std::vector<Group>& groups) {
+void add_groups(const ExplicitCase& spelt_out, std::int64_t extent, std::vector<Group>& groups) {
   std::vector<Occurrence> equal;
   std::vector<Occurrence> innermost;
   std::vector<Occurrence> outermost;
   std::map<std::size_t, std::vector<Occurrence>> by_place;
-  for (const auto& [name, tensor] : specimen.inputs) {
+  for (const auto& [name, tensor] : spelt_out.inputs) {
     for (std::size_t axis = 0; axis < tensor.shape.size() && tensor.addresses.empty(); ++axis) {
       const std::int64_t own = tensor.shape[axis];
       if (own == extent) {
@@ -103,19 +104,19 @@ void add_groups(const Specimen& specimen, std::int64_t extent, std::vector<Group
 
 }  // namespace
 
-std::vector<Dimension> dimensions_of(const Specimen& specimen) {
-  const BoundCall bound = bind_node(*specimen.node, specimen.inputs);
-  const RowSplit split = bound.rejection ? RowSplit() : bound.op->rows(bound.call);
-  std::vector<Dimension> dimensions{{split.rows, [&specimen, split](std::int64_t first, std::int64_t count) {
-                                       Specimen part = specimen;
-                                       part.inputs = split.slice(specimen.inputs, first, count);
+std::vector<Dimension> dimensions_of(const ExplicitCase& spelt_out) {
+  const ResolvedCall resolved = resolve_node(*spelt_out.node, spelt_out.inputs);
+  const RowSplit split = resolved.rejection ? RowSplit() : resolved.op->rows(resolved.call);
+  std::vector<Dimension> dimensions{{split.rows, [&spelt_out, split](std::int64_t first, std::int64_t count) {
+                                       ExplicitCase part = spelt_out;
+                                       part.inputs = split.slice(spelt_out.inputs, first, count);
                                        return part;
                                      }}};
   std::vector<Group> groups;
-  for (const std::int64_t extent : candidate_extents(specimen)) add_groups(specimen, extent, groups);
+  for (const std::int64_t extent : candidate_extents(spelt_out)) add_groups(spelt_out, extent, groups);
   for (const Group& group : groups) {
-    dimensions.push_back({group.extent, [&specimen, group](std::int64_t first, std::int64_t count) {
-                            return cut_group(specimen, group, first, count);
+    dimensions.push_back({group.extent, [&spelt_out, group](std::int64_t first, std::int64_t count) {
+                            return cut_group(spelt_out, group, first, count);
                           }});
   }
   return dimensions;

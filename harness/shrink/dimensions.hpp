@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "harness/shrink/specimen.hpp"
+#include "harness/shrink/explicit_case.hpp"
 
 namespace conformance {
 
@@ -12,10 +12,10 @@ namespace conformance {
 struct Dimension {
   std::int64_t extent;
   /// Keeps `count` from `first` on, with their values.
-  std::function<Specimen(std::int64_t first, std::int64_t count)> cut;
+  std::function<ExplicitCase(std::int64_t first, std::int64_t count)> cut;
 };
 
 /// The operator's own rows come first. Each refers to `specimen`, which must be of a single call.
-std::vector<Dimension> dimensions_of(const Specimen& specimen);
+std::vector<Dimension> dimensions_of(const ExplicitCase& spelt_out);
 
 }  // namespace conformance

@@ -4,11 +4,11 @@
 
 #include <chrono>
 
-#include "harness/case/binding.hpp"
+#include "harness/case/resolved_call.hpp"
 #include "harness/case/suite.hpp"
-#include "harness/run/process.hpp"
 #include "harness/shrink/dimensions.hpp"
-#include "reference/number_format.hpp"
+#include "harness/support/process.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {
@@ -22,26 +22,26 @@ class Shrinker {
  public:
   Shrinker(std::string check, const CaseRunner& run) : check_(std::move(check)), run_(run) {}
 
-  std::optional<Specimen> best;
+  std::optional<ExplicitCase> best;
 
   bool out_of_time() const { return std::chrono::steady_clock::now() > deadline_ || interrupted(); }
 
   /// Takes the first that fails, and with it the quickest way to see that.
-  bool start_from(const std::optional<Specimen>& specimen) {
-    if (!specimen) return false;
-    rejection_ = specimen->node ? bind_node(*specimen->node, specimen->inputs).rejection : std::nullopt;
-    for (const Manner manner : {Manner::first_run_only, Manner::in_full}) {
-      manner_ = manner;
+  bool start_from(const std::optional<ExplicitCase>& spelt_out) {
+    if (!spelt_out) return false;
+    rejection_ = spelt_out->node ? resolve_node(*spelt_out->node, spelt_out->inputs).rejection : std::nullopt;
+    for (const CaseMode mode : {CaseMode::first_run_only, CaseMode::in_full}) {
+      mode_ = mode;
       tried_.clear();
-      if (attempt(*specimen)) return true;
+      if (attempt(*spelt_out)) return true;
     }
     return false;
   }
 
   /// For a call too large to write: the first rows, or the last.
-  bool start_from_rows_of(const Specimen& specimen) {
-    const Dimension rows = dimensions_of(specimen).front();
-    const std::int64_t count = rows.extent / (specimen.bytes() / (most_bytes / 8) + 1);
+  bool start_from_rows_of(const ExplicitCase& spelt_out) {
+    const Dimension rows = dimensions_of(spelt_out).front();
+    const std::int64_t count = rows.extent / (spelt_out.bytes() / (most_bytes / 8) + 1);
     return count > 0 && (start_from(rows.cut(0, count)) || start_from(rows.cut(rows.extent - count, count)));
   }
 
@@ -51,11 +51,11 @@ class Shrinker {
     for (const auto& [name, tensor] : Tensors(best->inputs)) simplify_values(name, 0, tensor.size());
   }
 
-  bool attempt(Specimen candidate) {
+  bool attempt(ExplicitCase candidate) {
     if (out_of_time() || candidate.bytes() > most_bytes || !is_plausible(candidate)) return false;
     const fs::path file = scratch_.path() / "candidate.json";
     fs::remove(fs::path(file).replace_extension(".safetensors"));
-    write_specimen(candidate, "", file);
+    write_case(candidate, "", file);
     std::vector<Case> cases;
     try {
       cases = load_cases({file});
@@ -72,39 +72,39 @@ class Shrinker {
       tensor = tensor.with_bytes(std::move(bytes));
     }
     if (!tried_.insert(std::hash<std::string>()(identity)).second) return false;
-    if (!run_(cases.front(), manner_).fails(check_)) return false;
+    if (!run_(cases.front(), mode_).fails(check_)) return false;
     best = std::move(candidate);
     return true;
   }
 
  private:
   /// A refusal must stay the same refusal.
-  bool is_plausible(const Specimen& candidate) const {
+  bool is_plausible(const ExplicitCase& candidate) const {
     try {
-      return !candidate.node || bind_node(*candidate.node, candidate.inputs).rejection == rejection_;
+      return !candidate.node || resolve_node(*candidate.node, candidate.inputs).rejection == rejection_;
     } catch (const InvalidCase&) {
       return false;
     }
   }
 
   bool drop_options() {
-    const Specimen current = *best;
+    const ExplicitCase current = *best;
     const Node& node = *current.node;
     const auto without = [&](auto change) {
-      Specimen candidate = current;
+      ExplicitCase candidate = current;
       change(candidate, *candidate.node);
       return attempt(std::move(candidate));
     };
     for (std::ptrdiff_t i = 0; i < std::ssize(node.outputs); ++i) {
-      if (without([&](Specimen&, Node& own) { own.outputs.erase(own.outputs.begin() + i); })) return true;
-      if (without([&](Specimen&, Node& own) { own.outputs.begin()[i].alias.clear(); })) return true;
+      if (without([&](ExplicitCase&, Node& own) { own.outputs.erase(own.outputs.begin() + i); })) return true;
+      if (without([&](ExplicitCase&, Node& own) { own.outputs.begin()[i].alias.clear(); })) return true;
     }
     for (const auto& attribute : node.attributes) {
-      if (without([&](Specimen&, Node& own) { own.attributes.erase(attribute.first); })) return true;
+      if (without([&](ExplicitCase&, Node& own) { own.attributes.erase(attribute.first); })) return true;
     }
     // Also two at a time, for those that come in pairs.
     for (std::ptrdiff_t i = 0; i < 2 * std::ssize(node.inputs) - 1; ++i) {
-      const auto drop = [&](Specimen& candidate, Node& own) {
+      const auto drop = [&](ExplicitCase& candidate, Node& own) {
         const auto first = own.inputs.begin() + i / 2;
         std::for_each(first, first + 1 + i % 2,
                       [&](const NodeInput& input) { candidate.inputs.erase(input.tensor); });
@@ -117,7 +117,7 @@ class Shrinker {
 
   /// Large cuts of any dimension come before small cuts of the first, since each makes later runs cheaper.
   bool reduce_shapes() {
-    const Specimen current = *best;
+    const ExplicitCase current = *best;
     const std::vector<Dimension> dimensions = dimensions_of(current);
     for (int level = 0; level < 40; ++level) {
       for (const auto& [extent, cut] : dimensions) {
@@ -142,7 +142,7 @@ class Shrinker {
             is_float(tensor.dtype) ? encode_float(tensor.dtype, value) : static_cast<std::uint64_t>(value));
       }
       if (bytes == before) return;
-      Specimen candidate = *best;
+      ExplicitCase candidate = *best;
       candidate.inputs.at(name) = tensor.with_bytes(std::move(bytes));
       if (attempt(std::move(candidate))) return;
     }
@@ -153,7 +153,7 @@ class Shrinker {
 
   std::string check_;
   const CaseRunner& run_;
-  Manner manner_ = Manner::in_full;
+  CaseMode mode_ = CaseMode::in_full;
   std::optional<std::string> rejection_;
   std::set<std::size_t> tried_;
   TemporaryFolder scratch_;
@@ -176,18 +176,17 @@ fs::path unused_file(const fs::path& folder, std::string stem) {
 Shrunk shrink(const Case& item, const Check& failure, std::uint64_t seed, const fs::path& folder,
               const CaseRunner& run) {
   Shrinker shrinker(failure.name, run);
-  const std::optional<Specimen> call = call_specimen(item, seed, failure.node, failure.step.value_or(0));
+  const std::optional<ExplicitCase> call = spell_out_call(item, seed, failure.node, failure.step.value_or(0));
   const bool found =
       shrinker.start_from(call) ||
       (call && call->bytes() > most_bytes && shrinker.start_from_rows_of(*call)) ||
-      shrinker.start_from(whole_specimen(item, seed, std::min(failure.step.value_or(0) + 1, item.steps))) ||
-      shrinker.start_from(whole_specimen(item, seed, item.steps));
+      shrinker.start_from(spell_out_case(item, seed, std::min(failure.step.value_or(0) + 1, item.steps))) ||
+      shrinker.start_from(spell_out_case(item, seed, item.steps));
   if (!found) return {{}, fmt::format("no standalone case of at most 256 MiB fails {} again", failure.name)};
   shrinker.reduce();
 
   const fs::path file = unused_file(folder, item.id);
-  write_specimen(*shrinker.best, fmt::format("Fails the check {}. Shrunk from {}.", failure.name, item.id),
-                 file);
+  write_case(*shrinker.best, fmt::format("Fails the check {}. Shrunk from {}.", failure.name, item.id), file);
   std::vector<std::string> shapes;
   for (const auto& [name, tensor] : shrinker.best->inputs) shapes.push_back(name + to_text(tensor.shape));
   return {file, fmt::format("{} still fails with {}{}", failure.name, fmt::join(shapes, " "),

@@ -3,7 +3,8 @@
 
 #include <functional>
 
-#include "harness/run/protocol.hpp"
+#include "harness/case/case.hpp"
+#include "harness/procedure/case_mode.hpp"
 #include "reports/result.hpp"
 
 namespace conformance {
@@ -13,7 +14,7 @@ struct Shrunk {
   std::string summary;
 };
 
-using CaseRunner = std::function<CaseResult(const Case&, Manner)>;
+using CaseRunner = std::function<CaseResult(const Case&, CaseMode)>;
 
 /// Never replaces a file in `folder`. Throws UsageError if it cannot write there.
 Shrunk shrink(const Case& item, const Check& failure, std::uint64_t seed, const std::filesystem::path& folder,

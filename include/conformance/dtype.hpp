@@ -16,25 +16,35 @@ enum class DType : std::uint8_t { float32, float16, bfloat16, float64, int8, uin
 struct DTypeInfo {
   DType dtype;
   std::string_view name;
-  std::uint8_t code;
+  std::uint8_t code;  ///< DLPack's.
   std::uint8_t bits;
+  /// Both are 0 for an integer.
+  std::uint8_t exponent_bits = 0;
+  std::uint8_t fraction_bits = 0;
+  std::string_view in_safetensors{};
+  std::string_view in_numpy{};
+  std::array<std::string_view, 3> aliases{};
+  /// The relative tolerance that torch.testing.assert_close uses by default.
+  double usual_tolerance = 0;
 };
 
-inline constexpr std::array<DTypeInfo, 8> all_dtypes{{
-    {DType::float32, "float32", kDLFloat, 32},
-    {DType::float16, "float16", kDLFloat, 16},
-    {DType::bfloat16, "bfloat16", kDLBfloat, 16},
-    {DType::float64, "float64", kDLFloat, 64},
-    {DType::int8, "int8", kDLInt, 8},
-    {DType::uint8, "uint8", kDLUInt, 8},
-    {DType::int32, "int32", kDLInt, 32},
-    {DType::int64, "int64", kDLInt, 64},
-}};
+/// In the order of DType. NumPy has no bfloat16, and ml_dtypes saves it as two opaque bytes.
+inline constexpr auto all_dtypes = std::to_array<DTypeInfo>({
+    {DType::float32, "float32", kDLFloat, 32, 8, 23, "F32", "f4", {"fp32", "float", "single"}, 1.3e-6},
+    {DType::float16, "float16", kDLFloat, 16, 5, 10, "F16", "f2", {"fp16", "half"}, 1e-3},
+    {DType::bfloat16, "bfloat16", kDLBfloat, 16, 8, 7, "BF16", "V2", {}, 1.6e-2},
+    {DType::float64, "float64", kDLFloat, 64, 11, 52, "F64", "f8", {"fp64", "double"}, 1e-7},
+    {DType::int8, "int8", kDLInt, 8, 0, 0, "I8", "i1"},
+    {DType::uint8, "uint8", kDLUInt, 8, 0, 0, "U8", "u1"},
+    {DType::int32, "int32", kDLInt, 32, 0, 0, "I32", "i4"},
+    {DType::int64, "int64", kDLInt, 64, 0, 0, "I64", "i8", {"long"}},
+});
 
 constexpr const DTypeInfo& info_of(DType dtype) { return all_dtypes[static_cast<std::size_t>(dtype)]; }
 constexpr std::string_view name_of(DType dtype) { return info_of(dtype).name; }
 constexpr std::size_t size_of(DType dtype) { return info_of(dtype).bits / 8U; }
-constexpr bool is_float(DType dtype) { return dtype <= DType::float64; }
+constexpr bool is_float(DType dtype) { return info_of(dtype).exponent_bits > 0; }
+constexpr bool is_signed(DType dtype) { return is_float(dtype) || info_of(dtype).code == kDLInt; }
 
 /// The three types that a contract's T stands for.
 constexpr bool is_kernel_float(DType dtype) { return dtype <= DType::bfloat16; }

@@ -15,7 +15,7 @@ extern "C" {
 
 #define CONFORMANCE_REFERENCE_ABI_VERSION 1
 
-/* It need only live until `emit` returns. reference/outside_answers.cpp says what each kind holds. */
+/* It need only live until `emit` returns. reference/outside/answers.cpp says what each kind holds. */
 typedef struct ConformanceRecord {
   const char* kind;
   const char* name;

@@ -2,5 +2,5 @@
 // with Bounded, call register_operator, and build with conformance_add_reference.
 #pragma once
 
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"

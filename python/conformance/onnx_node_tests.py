@@ -1,4 +1,4 @@
-"""ONNX keeps its node tests as code. This writes those of our operators as the folders that it once shipped."""
+"""ONNX keeps its node tests as code. This writes those of our operators as test folders."""
 
 import warnings
 from pathlib import Path

@@ -3,7 +3,7 @@
 // so a weight matters only as far as its value differs from the result. Errors are in units of u = 2^-24.
 #include "reference/operators/attention.hpp"
 
-#include "reference/number_format.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {

@@ -1,7 +1,7 @@
 // One query's attention, bounded as a whole: plain propagation would count each weight's error twice.
 #pragma once
 
-#include "reference/bounded.hpp"
+#include "reference/numbers/bounded.hpp"
 
 namespace conformance {
 

@@ -1,8 +1,8 @@
 // add and mul, with NumPy's broadcasting.
 #include <algorithm>
 
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/outcomes.hpp"
 
 namespace conformance {

@@ -1,7 +1,7 @@
 
 
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/state_window.hpp"
 
 namespace conformance {

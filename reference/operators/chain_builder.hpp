@@ -1,7 +1,7 @@
 // Writes unfused chains as formulas. Each step returns the name of its result.
 #pragma once
 
-#include "reference/program.hpp"
+#include "reference/model/program.hpp"
 
 namespace conformance {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 #include "reference/operators/fold_state.hpp"
 
 namespace conformance::fold {

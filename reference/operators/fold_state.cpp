@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 
 namespace conformance::fold {
 

@@ -1,7 +1,7 @@
 // What fold_mid2 and fold_tail share: the control words, the error bits and the result ring.
 #pragma once
 
-#include "reference/operator.hpp"
+#include "reference/model/operator.hpp"
 
 namespace conformance::fold {
 

@@ -1,4 +1,4 @@
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 #include "reference/operators/fold_state.hpp"
 
 namespace conformance::fold {

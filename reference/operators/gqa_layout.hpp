@@ -1,7 +1,7 @@
 // The sizes and rules of a group_query_attention call.
 #pragma once
 
-#include "reference/call.hpp"
+#include "reference/model/call.hpp"
 
 namespace conformance {
 

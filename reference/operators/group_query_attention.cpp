@@ -1,4 +1,4 @@
-#include "reference/operator.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/attention.hpp"
 #include "reference/operators/gqa_layout.hpp"
 #include "reference/operators/rotation.hpp"

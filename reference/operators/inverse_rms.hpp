@@ -1,7 +1,7 @@
 // The statistic shared by rms_norm and gated_rms_norm.
 #pragma once
 
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 
 namespace conformance {
 

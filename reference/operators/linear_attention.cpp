@@ -1,5 +1,5 @@
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/recurrent_state.hpp"
 #include "reference/operators/state_window.hpp"
 

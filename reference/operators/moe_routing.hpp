@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "reference/bounded.hpp"
+#include "reference/numbers/bounded.hpp"
 
 namespace conformance::moe {
 

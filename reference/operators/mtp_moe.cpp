@@ -1,8 +1,8 @@
 // Judged in stages, since errors carried through both projections would allow over a hundred values. The
 // hidden values come from the experts that the device chose, if it may choose them, and the output from its
 // own scratch.
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/moe_routing.hpp"
 #include "reference/operators/nvfp4.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "reference/number_format.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance::nvfp4 {
 namespace {

@@ -1,8 +1,8 @@
 // Rows of E2M1 codes, two a byte with the even one low, followed by an E4M3 scale for every 16.
 #pragma once
 
-#include "reference/bounded.hpp"
-#include "reference/tensor.hpp"
+#include "reference/model/tensor.hpp"
+#include "reference/numbers/bounded.hpp"
 
 namespace conformance::nvfp4 {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "reference/call.hpp"
-#include "reference/evaluation.hpp"
-#include "reference/number_format.hpp"
+#include "reference/model/call.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 

@@ -1,7 +1,7 @@
 // One state matrix of linear attention, with a bound on its error that stays useful over many tokens.
 #pragma once
 
-#include "reference/bounded.hpp"
+#include "reference/numbers/bounded.hpp"
 
 namespace conformance {
 

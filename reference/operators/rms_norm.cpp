@@ -1,4 +1,4 @@
-#include "reference/operator.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/inverse_rms.hpp"
 
 namespace conformance {

@@ -1,5 +1,5 @@
 // RotaryEmbedding in the ONNX and com.microsoft domains.
-#include "reference/operator.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/rotation.hpp"
 
 namespace conformance {

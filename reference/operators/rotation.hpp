@@ -1,7 +1,7 @@
 // The rotation shared by both rotary operators and by attention.
 #pragma once
 
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 
 namespace conformance {
 

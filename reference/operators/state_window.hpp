@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "reference/call.hpp"
+#include "reference/model/call.hpp"
 
 namespace conformance {
 

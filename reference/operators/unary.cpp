@@ -1,6 +1,6 @@
 // cast, sigmoid and softplus.
-#include "reference/evaluation.hpp"
-#include "reference/operator.hpp"
+#include "reference/model/evaluation.hpp"
+#include "reference/model/operator.hpp"
 #include "reference/operators/outcomes.hpp"
 
 namespace conformance {

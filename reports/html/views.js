@@ -9,8 +9,8 @@ const ranOperators = operators.filter((op) => groupsOf(op).some((group) => Objec
 const total = (op, name, field) => sum(groupsOf(op), (group) => group.checks[name]?.[field] ?? 0);
 const present = (names) => names.filter((name) => data.groups.some((group) => name in group.checks));
 const spaced = (name) => name.replaceAll("_", " ");
-const whereRun = (run) => (run.backend === "emulator" ? make("span", "emulated", "the EMULATOR, not on a GPU")
-  : make(run.backend === "cuda" ? "b" : "span", run.backend === "cuda" ? "" : "emulated", run.device));
+const whereRun = (run) => (run.hardware === "emulated" ? make("span", "emulated", "the EMULATOR, not on a GPU")
+  : make(run.hardware === "gpu" ? "b" : "span", run.hardware === "gpu" ? "" : "emulated", run.device));
 
 function show(id, ...children) {
   byId(id).append(make("div", "", ...children));
@@ -136,7 +136,7 @@ function drawCoverage() {
   const untested = (data.run.operators ?? []).filter((op) => !ranOperators.includes(op));
   show("coverage", tags.size > 0 && make("p", "", "Cases that ran, by tag: ", [...tags].flatMap(([tag, count]) => [link({ q: tag }, `${tag} ${count}`), "  "])),
     !data.strength.length && untested.length > 0 && make("p", "", `In the implementation, but not in this run: ${untested.join(", ")}`),
-    data.run.backend !== "cuda" && make("p", "skip", "No GPU ran, so nothing here shows a GPU's own math functions or memory model."),
+    data.run.hardware !== "gpu" && make("p", "skip", "No GPU ran, so nothing here shows a GPU's own math functions or memory model."),
     gaps.length ? gaps : make("p", "", "No case was skipped, and no check was left out."));
 }
 

@@ -1,5 +1,7 @@
 """ONNX node tests become cases."""
 
+import importlib
+import re
 import shutil
 import subprocess
 import sys
@@ -46,11 +48,12 @@ def write_test(folder, op_type, inputs, outputs, **attributes):
 
 
 def test_onnxs_own_tests_import_and_pass(run, tmp_path, samples):
-    import_onnx("--onnx-tests", out=tmp_path / "cases")
+    done = import_onnx("--onnx-tests", out=tmp_path / "cases")
+    of_two_types = set(re.findall(r"(test_\w+): it mixes", done.stdout))
     result = run(tmp_path / "cases", "--precision", "strict", "--fail-on-weak")
     assert result.code == 0, result.out + result.err
     for op in ("linear_attention", "causal_conv_with_state", "rotary_embedding", "rms_normalization"):
-        offered = {path.name for path in samples.glob(f"test_{op}*")}
+        offered = {path.name for path in samples.glob(f"test_{op}*")} - of_two_types
         assert offered and offered <= {name.split("/")[1] for name in result.cases}
     assert all(any(check["name"] == "expected" for check in case["checks"]) for case in result.cases.values())
 
@@ -69,6 +72,24 @@ def test_one_corrupted_element_fails(run, tmp_path, samples, sample):
     (check,) = run(tmp_path / "cases").failed_checks
     assert (check["name"], check["errors"]["failed"]) == ("expected", 1)
     assert check["errors"]["worst"]["index"] == list(np.unravel_index(worst, output.shape))
+
+
+def test_value_heads_and_dilation_import(run, tmp_path):
+    def draw(*shape):
+        return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+    recurrent = {"query": draw(1, 3, 8), "key": draw(1, 3, 8) / 2, "value": draw(1, 3, 30)}
+    heads = {"update_rule": "linear", "q_num_heads": 2, "kv_num_heads": 2, "v_num_heads": 6}
+    convolved = {"input": draw(1, 2, 9), "weight": draw(2, 1, 3)}
+    for op, inputs, attributes in (
+        ("LinearAttention", recurrent, heads),
+        ("CausalConvWithState", convolved, {"dilation": 2}),
+    ):
+        node = onnx.helper.make_node(op, list(inputs), ["output", "state"], **attributes)
+        output, state = importlib.import_module("onnx.reference").ReferenceEvaluator(node).run(None, inputs)
+        write_test(tmp_path / "tests" / op, op, inputs, {"output": output, "state": state}, **attributes)
+    import_onnx(tmp_path / "tests", out=tmp_path / "cases")
+    assert run(tmp_path / "cases").report["summary"]["pass"] == 2
 
 
 def test_own_models_import_or_say_why_not(run, tmp_path):

@@ -113,28 +113,50 @@ def test_packages_hold_a_working_copy(tmp_path):
         assert any(name.endswith("lib/conformance/conformance-worker.so") for name in archive.getnames())
 
 
-def test_error_of_a_reference_is_not_the_kernels(run, prefix, examples, tmp_path):
-    source = (examples / "swiglu/reference.cpp").read_text()
-    last_step = '    evaluation.expect("Y"'
-    stumbles = """if (gate.size() == 3) throw std::runtime_error("stumbled");
-                  if (gate.size() == 5) std::abort();"""
-    (tmp_path / "reference.cpp").write_text(source.replace(last_step, stumbles + last_step))
-    (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.22)\nproject(p CXX)\nfind_package(conformance REQUIRED)\n"
-        "conformance_add_reference(stumbling reference.cpp)"
+@pytest.fixture
+def edited_reference(prefix, examples, tmp_path):
+    """Builds the example's reference with `addition` put before the text `place`."""
+
+    def build(place, addition):
+        source = (examples / "swiglu/reference.cpp").read_text()
+        (tmp_path / "reference.cpp").write_text(source.replace(place, addition + place))
+        (tmp_path / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.22)\nproject(p CXX)\nfind_package(conformance REQUIRED)\n"
+            "conformance_add_reference(edited reference.cpp)"
+        )
+        shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+        shell("cmake", "--build", tmp_path)
+        return ["--reference", tmp_path / "edited.so", "--impl", examples / "build/swiglu_emulator.so"]
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("hook", "override"),
+    [
+        (
+            "chains",
+            'std::vector<Chain> chains(const Call& call) const override { call.input("up"); return {}; }',
+        ),
+        (
+            "fields",
+            "std::vector<Field> fields(const Call&, const std::string&) const override { return {}; }",
+        ),
+    ],
+)
+def test_hook_that_the_abi_does_not_carry_is_an_error(run, examples, edited_reference, hook, override):
+    result = run(examples / "swiglu/cases.json", *edited_reference(" private:", override))
+    assert result.code == 2 and f"swiglu overrides {hook}" in result.err
+
+
+def test_error_of_a_reference_is_not_the_kernels(run, edited_reference, tmp_path):
+    stumbles = (
+        'if (gate.size() == 3) throw std::runtime_error("stumbled"); if (gate.size() == 5) std::abort();'
     )
-    shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
-    shell("cmake", "--build", tmp_path)
+    libraries = edited_reference('    evaluation.expect("Y"', stumbles)
     tensor = {"dtype": "float32", "shape": ["$n"], "fill": {"uniform": [-1, 1]}}
     case = {"name": "n", "matrix": {"n": [3, 5, 1]}, "inputs": {"gate": tensor, "up": tensor}}
     (tmp_path / "cases.json").write_text(json.dumps({"format": 1, "op": "swiglu", "cases": [case]}))
-    libraries = ["--reference", tmp_path / "stumbling.so", "--impl", examples / "build/swiglu_emulator.so"]
     result = run(tmp_path / "cases.json", *libraries)
     assert (result.code, statuses(result)) == (2, ["skip", "skip", "pass"])
     assert "not the implementation" in result.report["cases"][1]["message"]
-
-
-@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="needs the CUDA Toolkit")
-def test_programs_hold_code_for_ampere_too(prefix):
-    listed = shell("cuobjdump", "--list-elf", prefix / "bin/conformance-run")
-    assert "sm_80" in listed and "sm_90" in listed

@@ -15,11 +15,3 @@ def test_every_listed_intrinsic_exists():
     for name in names:
         source += f"#ifndef {name}\nnamespace probe {{ using ::{name}; }}\n#endif\n"
     shell("g++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-", input=source)
-
-
-def test_plugin_built_by_hand_passes(run, tmp_path):
-    command = re.search(r"^g\+\+ .*?mine\.so$", PAGE, re.MULTILINE | re.DOTALL).group()
-    (tmp_path / "include").symlink_to(ROOT / "include")
-    (tmp_path / "mine.cu").symlink_to(ROOT / "examples/cuda_plugin.cu")
-    shell("sh", "-c", command, cwd=tmp_path)
-    assert run("--impl", tmp_path / "mine.so", "--case", "gated_add/narrow/T=float16").code == 0

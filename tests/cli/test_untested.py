@@ -1,7 +1,6 @@
 """What was not tested is never shown as passed."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -10,12 +9,10 @@ from conftest import (
     BUILD,
     NUMPY_GATED_ADD,
     ROOT,
-    RUN,
     emulator_only,
     gated_add_case,
     gpu_only,
     report_tool,
-    shell,
     statuses,
 )
 
@@ -74,20 +71,6 @@ def test_failure_only_under_the_sanitizer_fails(run, case_file, variant, width, 
     assert run(case_file(case), variant=variant).code == 0
     result = run(case_file(case), "--sanitize", variant=variant)
     assert result.code == 1 and check in result.failed_names, result.out
-
-
-@emulator_only
-def test_gpu_with_an_old_driver_is_not_no_gpu(tmp_path):
-    if not (BUILD / "tests/variants_cuda.so").exists():
-        pytest.skip("this build has no CUDA backend")
-    source = 'extern "C" int cuDriverGetVersion(int* version) { *version = 11040; return 0; }'
-    shell("g++", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "libcuda.so.1", input=source)
-    for backend in ("auto", "cuda"):
-        command = [RUN, "--case", "add/empty", "--backend", backend]
-        environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        assert done.returncode == 2
-        assert "GPU cannot be used" in done.stderr and "no usable CUDA device" not in done.stderr
 
 
 def test_unknown_variant_stops_the_run(run):

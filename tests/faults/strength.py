@@ -113,7 +113,8 @@ def describe(result):
     first = strength["examples"][0].split("/")[1] if strength["examples"] else ""
     counts = f"{strength['failed_cases']}/{strength['cases']}"
     outcome, checks = words[result["status"] == "fail"], ", ".join(strength["checks"])
-    return f"{result['id']:58} {outcome:9}{ordinary:9}{counts:>8}  {first:34} {checks} {result.get('message', '')}".rstrip()
+    line = f"{result['id']:58} {outcome:9}{ordinary:9}{counts:>8}  {first:34} {checks}"
+    return f"{line}; {result['message']}" if "message" in result else line
 
 
 def summarise(results, first_catch):

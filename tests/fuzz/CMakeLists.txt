@@ -1,4 +1,4 @@
-add_executable(fuzz_case_loader case_loader.cpp "${PROJECT_SOURCE_DIR}/harness/run/protocol.cpp")
+add_executable(fuzz_case_loader case_loader.cpp "${PROJECT_SOURCE_DIR}/harness/workers/protocol.cpp")
 add_executable(fuzz_npy tensor_reader.cpp)
 add_executable(fuzz_safetensors tensor_reader.cpp)
 target_compile_definitions(fuzz_npy PRIVATE FUZZ_NPY)

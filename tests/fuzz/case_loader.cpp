@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "harness/case/suite.hpp"
-#include "harness/run/protocol.hpp"
+#include "harness/workers/protocol.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace conformance;
@@ -14,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   }
   for (const Case& item : {cases.front(), cases.back()}) {
     for (const auto& [name, tensor] :
-         decode_request(encode_request(item, Manner::in_full)).item.generate_inputs(0)) {
+         decode_request(encode_request(item, CaseMode::in_full)).item.generate_inputs(0)) {
       const std::int64_t count = std::min<std::int64_t>(tensor.size(), 64);
       tensor.read(0, count);
       tensor.read(tensor.size() - count, count);

@@ -1,5 +1,5 @@
 // Any bytes are either refused with a message, or give a tensor whose elements all lie within them.
-#include "harness/case/tensor_file.hpp"
+#include "harness/inputs/tensor_file.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace conformance;

@@ -1,11 +1,11 @@
 // Real float32 evaluations, in random orders, must stay inside the bounds; and the bounds must not be slack.
-#include "reference/bound.hpp"
+#include "reference/numbers/bound.hpp"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "reference/number_format.hpp"
+#include "reference/numbers/number_format.hpp"
 #include "reference/operators/moe_routing.hpp"
 #include "tests/unit/float32.hpp"
 

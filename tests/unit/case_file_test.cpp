@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-#include "harness/run/protocol.hpp"
+#include "harness/workers/protocol.hpp"
 #include "tests/unit/support.hpp"
 
 namespace conformance {
@@ -77,7 +77,7 @@ TEST(CaseFile, KeepsSignedZerosInfinitiesAndInt64OnTheWayToAWorker) {
   const Case sent = case_of("add", R"("expect": "reject", "description": "é\n\"$", "inputs": {
       "A": {"dtype": "f32", "shape": [4], "values": [-0, -0.0, -Infinity, 1e-45]},
       "B": {"dtype": "int64", "shape": [2], "values": [9223372036854775807, -9007199254740993]}})");
-  const Case received = decode_request(encode_request(sent, Manner::locating)).item;
+  const Case received = decode_request(encode_request(sent, CaseMode::locating)).item;
   const Tensors inputs = received.generate_inputs(0);
   EXPECT_EQ(received.description, "é\n\"$");
   for (const auto& [index, bits] :

@@ -1,7 +1,7 @@
 // Whatever float32 makes of any point of the operands' intervals must lie in the result's.
 #include <gtest/gtest.h>
 
-#include "reference/number_format.hpp"
+#include "reference/numbers/number_format.hpp"
 #include "reference/operators/attention.hpp"
 #include "reference/operators/recurrent_state.hpp"
 #include "tests/unit/float32.hpp"

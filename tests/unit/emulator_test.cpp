@@ -4,11 +4,11 @@
 #include <random>
 #include <set>
 
-#include "device/builtin.hpp"
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/services.hpp"
 #include "device/kernels/indexing.cuh"
-#include "reference/number_format.hpp"
+#include "device/runtime/backends.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 namespace {
@@ -35,7 +35,7 @@ class Emulator : public testing::TestWithParam<int> {
 
  private:
   ConformanceHost host_{CONFORMANCE_ABI_VERSION, sizeof(ConformanceHost), &emulator::services()};
-  std::unique_ptr<Runtime> runtime_ = make_emulator_runtime();
+  std::unique_ptr<Runtime> runtime_ = start_emulator_runtime(false);
 };
 
 INSTANTIATE_TEST_SUITE_P(Schedules, Emulator, testing::Range(0, emulator::schedule_count));

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "reference/bound.hpp"
+#include "reference/numbers/bound.hpp"
 
 namespace conformance {
 

@@ -1,5 +1,5 @@
 // The verdict on whole outputs, made here in float32 with and without mistakes.
-#include "harness/check/judge.hpp"
+#include "harness/values/judge.hpp"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -33,7 +33,7 @@ class NormVerdict : public testing::Test {
                const std::string& x = R"("fill": {"uniform": [-3, 3]})") {
     type_ = type;
     width_ = width;
-    bound_ = call_of(
+    resolved_ = call_of(
         case_of("gated_rms_norm", fmt::format(R"("inputs": {{"X": {{"dtype": "{0}", "shape": [70, {1}], {2}}},
         "gate": {{"dtype": "{0}", "shape": [70, {1}], "fill": {{"uniform": [-5, 5]}}}},
         "scale": {{"dtype": "{0}", "shape": [{1}], "fill": {{"uniform": [0.2, 1.8]}}}}}})",
@@ -41,7 +41,7 @@ class NormVerdict : public testing::Test {
   }
 
   std::vector<double> compute(Sum sum = forwards, bool round_twice = false) const {
-    const auto in = [&](const char* name) { return numbers_in(bound_.call.input(name)); };
+    const auto in = [&](const char* name) { return numbers_in(resolved_.call.input(name)); };
     const std::vector<double> x = in("X"), gate = in("gate"), scale = in("scale");
     std::vector<double> y;
     for (std::size_t first = 0; first < x.size(); first += width_) {
@@ -58,8 +58,8 @@ class NormVerdict : public testing::Test {
   }
 
   Judgement verdict(const std::vector<double>& y, int threads = 1) const {
-    return judge(*bound_.op, bound_.call, {{"Y", tensor_of(bound_.call.outputs.at("Y"), y)}}, Grade::standard,
-                 threads);
+    return judge(*resolved_.op, resolved_.call, {{"Y", tensor_of(resolved_.call.outputs.at("Y"), y)}},
+                 Grade::standard, threads);
   }
   std::int64_t failures(const std::vector<double>& y) const { return verdict(y).outputs.at("Y").failed; }
   Element worst(const std::vector<double>& y, int threads = 1) const {
@@ -69,7 +69,7 @@ class NormVerdict : public testing::Test {
  private:
   DType type_ = DType::float32;
   std::size_t width_ = 0;
-  BoundCall bound_;
+  ResolvedCall resolved_;
 };
 
 TEST_F(NormVerdict, PassesEverySummationOrder) {
@@ -144,11 +144,12 @@ TEST_F(NormVerdict, AnOverflowingSumMayGiveZerosOrTheTruthButNothingBetween) {
 }
 
 TEST(Verdict, InfinitiesAndZerosMatchBySign) {
-  const BoundCall bound =
+  const ResolvedCall resolved =
       call_of(case_of("mul", R"("inputs": {"A": {"dtype": "f16", "shape": [3], "values": [300, 0, 255]},
                                                               "B": {"dtype": "f16", "shape": [], "values": [-256]}})"));
   const auto failures = [&](const std::vector<double>& c) {
-    return judge(*bound.op, bound.call, {{"C", tensor_of(bound.call.outputs.at("C"), c)}}, Grade::storage, 1)
+    return judge(*resolved.op, resolved.call, {{"C", tensor_of(resolved.call.outputs.at("C"), c)}},
+                 Grade::storage, 1)
         .outputs.at("C")
         .failed;
   };

@@ -4,8 +4,9 @@
 
 #include <conformance/plugin.hpp>
 
-#include "device/host_runtime.hpp"
-#include "harness/check/case_check.hpp"
+#include "device/host/host_runtime.hpp"
+#include "harness/check/table.hpp"
+#include "harness/procedure/case_procedure.hpp"
 #include "tests/unit/support.hpp"
 
 namespace conformance {
@@ -16,7 +17,6 @@ class StandInGpu final : public HostMemoryRuntime {
  public:
   std::string device_name() const override { return "a stand-in"; }
   std::string version() const override { return {}; }
-  std::string backend() const override { return "cuda"; }
   void* stream() override { return nullptr; }
   std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
     throw CaptureError("no graphs");
@@ -33,6 +33,7 @@ class StandInGpu final : public HostMemoryRuntime {
   void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
 
   void synchronize() override {
+    ++waits;
     if (faulted) throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access");
   }
   /// With `slow`, the judge gets the results only after the fault.
@@ -51,6 +52,7 @@ class StandInGpu final : public HostMemoryRuntime {
 
   std::atomic<bool> faulted = false;
   bool slow = false;
+  int waits = 0;
 };
 
 constexpr int count = 64;
@@ -72,7 +74,10 @@ class Overlap : public testing::Test {
     const std::string input = R"({"dtype": "float32", "shape": [4, 16], "fill": {"uniform": [1, 2]}})";
     calls = 0;
     mischief = std::move(fault);
-    return check_case(session, case_of("add", R"("inputs": {"A": )" + input + R"(, "B": )" + input + "}"));
+    const CaseOutcome outcome = check_case(
+        worker, case_of("add", R"("inputs": {"A": )" + input + R"(, "B": )" + input + "}"), {}, all_checks());
+    aftermath = outcome.aftermath;
+    return outcome.result;
   }
 
   static std::vector<Check> failures_of(CaseResult result) {
@@ -80,17 +85,34 @@ class Overlap : public testing::Test {
     return result.checks;
   }
 
-  StandInGpu& gpu() { return dynamic_cast<StandInGpu&>(session.runtime()); }
+  StandInGpu& gpu() { return dynamic_cast<StandInGpu&>(worker.runtime()); }
 
   Heartbeat heartbeat;
-  Session session{
-      {"test", {{"add", describe_operator<add>("add")}}, std::make_unique<StandInGpu>()}, {}, heartbeat};
+  WorkerResources worker{{"test",
+                          {{"add", describe_operator<add>("add")}},
+                          find_backend("cuda"),
+                          std::make_unique<StandInGpu>()},
+                         1,
+                         heartbeat};
+  Aftermath aftermath = Aftermath::usable;
 };
 
 TEST_F(Overlap, ASoundKernelPasses) {
   const CaseResult result = check_with([](float*, int) {});
   EXPECT_EQ(result.status, Status::pass);
   EXPECT_EQ(result.precision, "strict");
+}
+
+TEST_F(Overlap, ACaseRunsTheSameWayAfterAnyOther) {
+  const auto waits_of_a_sound_case = [&] {
+    gpu().waits = 0;
+    check_with([](float*, int) {});
+    return gpu().waits;
+  };
+  const int alone = waits_of_a_sound_case();
+  EXPECT_EQ(waits_of_a_sound_case(), alone);
+  check_with([](float* output, int call) { output[5] = static_cast<float>(call); });
+  EXPECT_EQ(waits_of_a_sound_case(), alone);
 }
 
 TEST_F(Overlap, WrongValuesAreNamedFirst) {
@@ -108,7 +130,7 @@ TEST_F(Overlap, WrongValuesOutliveALaterFault) {
   }));
   ASSERT_EQ(failures.size(), 2);
   EXPECT_EQ(failures[0].name, "values");
-  EXPECT_FALSE(session.wants_locating);
+  EXPECT_EQ(aftermath, Aftermath::faulted);
 }
 
 TEST_F(Overlap, AFaultThatSpoilsTheJudgingAsksForAnotherRun) {
@@ -117,7 +139,7 @@ TEST_F(Overlap, AFaultThatSpoilsTheJudgingAsksForAnotherRun) {
     if (call == 1) gpu().fault();
   });
   EXPECT_EQ(result.status, Status::fail);
-  EXPECT_TRUE(session.faulted && session.wants_locating);
+  EXPECT_EQ(aftermath, Aftermath::faulted_somewhere);
 }
 
 }  // namespace

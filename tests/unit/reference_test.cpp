@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "reference/evaluation.hpp"
+#include "reference/model/evaluation.hpp"
 #include "tests/unit/precise.hpp"
 #include "tests/unit/support.hpp"
 
@@ -13,9 +13,10 @@ namespace {
 
 std::uint64_t bits_of(double x) { return std::bit_cast<std::uint64_t>(x); }
 
-std::vector<Expectation> expectations_of(const BoundCall& bound, DType type, Grade grade = Grade::strict) {
+std::vector<Expectation> expectations_of(const ResolvedCall& resolved, DType type,
+                                         Grade grade = Grade::strict) {
   Evaluation evaluation(Arithmetic(grade, type));
-  evaluation.run_with_true_values(*bound.op, bound.call);
+  evaluation.run_with_true_values(*resolved.op, resolved.call);
   return evaluation.expectations();
 }
 
@@ -94,11 +95,11 @@ TEST(Evaluation, LoadsEveryTypeAsItsNumbers) {
 }
 
 TEST(Evaluation, KeepsTheTrueValueOfWhatMayBeFlushed) {
-  const BoundCall bound =
+  const ResolvedCall resolved =
       call_of(case_of("mul", R"("inputs": {"A": {"dtype": "float32", "shape": [1], "values": [1e-40]},
                                                     "B": {"dtype": "float32", "shape": [1], "values": [1e30]}})"));
   Evaluation evaluation(Arithmetic(Grade::standard, DType::float32));
-  evaluation.run_with_true_values(*bound.op, bound.call);
+  evaluation.run_with_true_values(*resolved.op, resolved.call);
   const Expectation& product = evaluation.expectations().front();
   const float exact = 1e-40F * 1e30F;
   EXPECT_EQ(product.true_value(0), exact);
@@ -109,16 +110,16 @@ TEST(Evaluation, KeepsTheTrueValueOfWhatMayBeFlushed) {
 TEST(Reference, LinearAttentionGateAgreesWithMpfr) {
   for (const DType type : kernel_floats) {
     const char* wide = R"({"uniform": [-120, 120]})";
-    const BoundCall bound =
+    const ResolvedCall resolved =
         call_of(case_of("linear_attention_gate",
                         fmt::format(R"("outputs": ["decay", "beta"], "inputs": {{{}, {}, {}, {}}})",
                                     tensor_text("a", name_of(type), "[90, 7]", wide),
                                     tensor_text("b", name_of(type), "[90, 7]", wide),
                                     tensor_text("dt_bias", "float32", "[7]", R"({"uniform": [-2, 2]})"),
                                     tensor_text("decay_scale", "float32", "[7]", wide))));
-    const auto in = [&](const char* name) { return numbers_in(bound.call.input(name)); };
+    const auto in = [&](const char* name) { return numbers_in(resolved.call.input(name)); };
     const std::vector<double> a = in("a"), b = in("b"), bias = in("dt_bias"), scale = in("decay_scale");
-    const std::vector<Expectation> expected = expectations_of(bound, type);
+    const std::vector<Expectation> expected = expectations_of(resolved, type);
     for (std::size_t i = 0; i < a.size(); ++i) {
       expect_close(expected[0], i, scale[i % 7] * (Precise(a[i]) + bias[i % 7]).softplus());
       expect_close(expected[1], i, Precise(b[i]).sigmoid());
@@ -129,16 +130,16 @@ TEST(Reference, LinearAttentionGateAgreesWithMpfr) {
 TEST(Reference, GatedRmsNormAgreesWithMpfr) {
   for (const DType type : kernel_floats) {
     for (const bool silu : {true, false}) {
-      const BoundCall bound = call_of(case_of(
+      const ResolvedCall resolved = call_of(case_of(
           "gated_rms_norm",
           fmt::format(R"("attrs": {{"epsilon": 0.125, "activation": "{}"}}, "inputs": {{{}, {}, {}}})",
                       silu ? "swish" : "sigmoid",
                       tensor_text("X", name_of(type), "[6, 74]", R"({"normal": [0, 1]})"),
                       tensor_text("gate", name_of(type), "[6, 74]", R"({"uniform": [-100, 40]})"),
                       tensor_text("scale", name_of(type), "[37]", R"({"uniform": [-2, 2]})"))));
-      const auto in = [&](const char* name) { return numbers_in(bound.call.input(name)); };
+      const auto in = [&](const char* name) { return numbers_in(resolved.call.input(name)); };
       const std::vector<double> x = in("X"), gate = in("gate"), scale = in("scale");
-      const Expectation expected = expectations_of(bound, type)[0];
+      const Expectation expected = expectations_of(resolved, type)[0];
       for (std::size_t i = 0; i < x.size(); ++i) {
         Precise sum = 0;
         for (std::size_t k = i - i % 37; k < i - i % 37 + 37; ++k) sum += Precise(x[k]) * x[k];
@@ -154,14 +155,14 @@ TEST(Reference, GatedAddIsExactlyMpfrsTwoRoundings) {
   for (const DType type : kernel_floats) {
     for (const char* fill :
          {R"({"uniform": [-3, 3]})", R"({"log_uniform": ["min_subnormal", "max"], "sign": "both"})"}) {
-      const BoundCall bound =
+      const ResolvedCall resolved =
           call_of(case_of("gated_add", fmt::format(R"("inputs": {{{}, {}, {}}})",
                                                    tensor_text("X", name_of(type), "[300, 5]", fill),
                                                    tensor_text("Y", name_of(type), "[300, 5]", fill),
                                                    tensor_text("gate", name_of(type), "[300, 1]", fill))));
-      const auto in = [&](const char* name) { return numbers_in(bound.call.input(name)); };
+      const auto in = [&](const char* name) { return numbers_in(resolved.call.input(name)); };
       const std::vector<double> x = in("X"), y = in("Y"), gate = in("gate");
-      const Bounded expected = expectations_of(bound, type)[0].bounds;
+      const Bounded expected = expectations_of(resolved, type)[0].bounds;
       for (std::size_t i = 0; i < x.size(); ++i) {
         const double truth =
             (Precise(x[i]) + (Precise(y[i]) * gate[i / 5]).rounded_to(type)).rounded_to(type);
@@ -187,11 +188,11 @@ TEST(Reference, EachGradeAllowsWhatTheTighterOnesDo) {
                                  tensor("gate", "[2000, 1]", fill)},
                {"gated_rms_norm", tensor("X", "[2000, 2]", fill) + "," + tensor("gate", "[2000, 2]", fill) +
                                       "," + tensor("scale", "[2]", fill)}}) {
-        const BoundCall bound = call_of(case_of(op, R"("inputs": {)" + inputs + "}"));
+        const ResolvedCall resolved = call_of(case_of(op, R"("inputs": {)" + inputs + "}"));
         for (const Grade grade : {Grade::standard, Grade::storage}) {
           const Bounded inner =
-              expectations_of(bound, type, static_cast<Grade>(static_cast<int>(grade) - 1))[0].bounds;
-          const Bounded outer = expectations_of(bound, type, grade)[0].bounds;
+              expectations_of(resolved, type, static_cast<Grade>(static_cast<int>(grade) - 1))[0].bounds;
+          const Bounded outer = expectations_of(resolved, type, grade)[0].bounds;
           const FloatFormat format(type);
           for (Eigen::Index i = 0; i < inner.size(); ++i) {
             ASSERT_LE(format.round(outer[i].low()), format.round(inner[i].low())) << op << " " << i;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/run/sanitize.hpp"
+#include "harness/workers/sanitize.hpp"
 #include "reports/json_report.hpp"
 #include "reports/text.hpp"
 
@@ -27,6 +27,7 @@ TEST(Report, ExitCodes) {
 
 TEST(Report, JsonRoundTripsAndSurvivesBadText) {
   Report report = report_of({Status::fail});
+  report.run.hardware = "gpu";
   report.run.seed = ~std::uint64_t{0};
   report.cases[0].log = "not UTF-8: \xFF";
   report.cases[0].checks.push_back(

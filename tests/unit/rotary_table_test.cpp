@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "harness/case/portable_math.hpp"
+#include "harness/inputs/portable_math.hpp"
 #include "tests/unit/support.hpp"
 
 namespace conformance {

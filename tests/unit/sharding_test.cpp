@@ -1,10 +1,10 @@
-#include "harness/run/sharding.hpp"
+#include "harness/workers/sharding.hpp"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "harness/check/digest.hpp"
+#include "harness/values/digest.hpp"
 #include "tests/unit/support.hpp"
 
 namespace conformance {

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/case/binding.hpp"
+#include "harness/case/resolved_call.hpp"
 #include "harness/case/suite.hpp"
-#include "reference/number_format.hpp"
+#include "reference/numbers/number_format.hpp"
 
 namespace conformance {
 
@@ -18,8 +18,8 @@ inline Case case_of(const std::string& op, const std::string& members) {
       .front();
 }
 
-inline BoundCall call_of(const Case& item, std::uint64_t seed = 0) {
-  return bind_node(item.nodes.front(), item.generate_inputs(seed));
+inline ResolvedCall call_of(const Case& item, std::uint64_t seed = 0) {
+  return resolve_node(item.nodes.front(), item.generate_inputs(seed));
 }
 
 inline std::vector<double> numbers_in(const Tensor& tensor) {

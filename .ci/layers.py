@@ -1,0 +1,67 @@
+"""Holds the C++ sources to their layers: a file may include only its own folder and the layers before it."""
+
+import re
+import sys
+from pathlib import Path
+
+# By tree, lowest first. docs/architecture.md says what each is for.
+LAYERS = {
+    "reference": ["numbers", "model", "operators", "outside"],
+    "device": ["runtime", "host", "cuda", "emulator", "kernels"],
+    "harness": [
+        *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],
+        *["workers", "shrink", "bench", "cli", "main"],
+    ],
+}
+# What the harness may see of the other trees. They see nothing of each other, or of it.
+OPEN_TO_HARNESS = {"reference/numbers", "reference/model", "device/runtime", "device/host", "reports"}
+MOST_FILES = 32
+SUFFIXES = {".cpp", ".hpp", ".cu", ".cuh"}
+INCLUDE = re.compile(r'^#include "((?:reference|device|harness|reports)/[^"]+)"', re.MULTILINE)
+
+
+def allowed_from(folder: Path) -> set[str] | None:
+    """None for a folder that is no layer."""
+    tree = folder.parts[0]
+    if tree == "reports":
+        return {tree}
+    if len(folder.parts) != 2 or folder.name not in LAYERS[tree]:
+        return None
+    below = {f"{tree}/{name}" for name in LAYERS[tree][: LAYERS[tree].index(folder.name) + 1]}
+    return below | OPEN_TO_HARNESS if tree == "harness" else below
+
+
+def is_released_path(file: Path, text: str) -> bool:
+    """A header that only forwards to the one of its name in a layer."""
+    code = [line for line in text.splitlines() if not line.startswith(("//", "#pragma"))]
+    return file.parent == Path("reference") and len(code) == 1 and code[0].endswith(f'/{file.name}"')
+
+
+def problems_in(root: Path) -> list[str]:
+    problems = []
+    files = [
+        path.relative_to(root)
+        for tree in (*LAYERS, "reports")
+        for path in sorted((root / tree).rglob("*"))
+        if path.suffix in SUFFIXES
+    ]
+    for file in files:
+        text = (root / file).read_text()
+        allowed = allowed_from(file.parent)
+        if allowed is None:
+            problems += [] if is_released_path(file, text) else [f"{file} is in no layer"]
+            continue
+        for included in INCLUDE.findall(text):
+            if str(Path(included).parent) not in allowed:
+                problems.append(f"{file} includes {included}, which is not in a layer below it")
+    # The folders of operators and kernels are lists, and grow with every operator.
+    for folder in sorted({file.parent for file in files if file.parent.name not in ("operators", "kernels")}):
+        if sum(file.parent == folder for file in files) > MOST_FILES:
+            problems.append(f"{folder} has more than {MOST_FILES} source files: split it")
+    return problems
+
+
+if __name__ == "__main__":
+    found = problems_in(Path(sys.argv[1]))
+    print("\n".join(found) or "layers: every include points down")
+    sys.exit(1 if found else 0)

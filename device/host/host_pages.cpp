@@ -1,0 +1,84 @@
+#include "device/host/host_pages.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <limits>
+
+namespace conformance {
+namespace {
+
+std::size_t available_host_bytes() {
+  std::size_t available = std::numeric_limits<std::size_t>::max();
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string key; meminfo >> key; meminfo.ignore(256, '\n')) {
+    if (std::size_t kibibytes = 0; key == "MemAvailable:" && meminfo >> kibibytes) {
+      available = kibibytes * 1024;
+    }
+  }
+  // A container's limit may be far below the machine's memory.
+  std::size_t limit = 0;
+  std::size_t used = 0;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit &&
+      std::ifstream("/sys/fs/cgroup/memory.current") >> used) {
+    available = std::min(available, limit - std::min(used, limit));
+  }
+  return available;
+}
+
+}  // namespace
+
+std::size_t host_page_bytes() {
+  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  return bytes;
+}
+
+Region map_host_pages(std::size_t bytes, Memory memory, Populate populate) {
+  const auto exhausted = [&] {
+    return OutOfMemory("no room for another " + std::to_string(bytes >> 20) + " MiB in host memory");
+  };
+  constexpr std::size_t worth_checking = std::size_t{64} << 20;
+  if (bytes >= worth_checking && bytes + bytes / 4 > available_host_bytes()) throw exhausted();
+
+  const std::size_t reserved = bytes + 2 * Region::guard_bytes;
+  void* reservation = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reservation == MAP_FAILED) throw exhausted();
+  std::byte* base = static_cast<std::byte*>(reservation) + Region::guard_bytes;
+  const int flags =
+      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | (populate == Populate::at_once ? MAP_POPULATE : 0);
+  if (bytes > 0 && mmap(base, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED) {
+    munmap(reservation, reserved);
+    throw exhausted();
+  }
+  return {base, bytes, memory};
+}
+
+void unmap_host_pages(const Region& region) noexcept {
+  munmap(region.base - Region::guard_bytes, region.bytes + 2 * Region::guard_bytes);
+}
+
+void write_on_host(const Span& span) {
+  if (span.source != nullptr) {
+    std::memcpy(span.address, span.source, span.bytes);
+  } else {
+    std::memset(span.address, span.fill, span.bytes);
+  }
+}
+
+std::optional<std::size_t> compare_on_host(const Span& span) {
+  if (span.bytes == 0) return std::nullopt;
+  const std::byte* begin = span.address;
+  const std::byte* end = begin + span.bytes;
+  if (span.source != nullptr) {
+    if (std::memcmp(begin, span.source, span.bytes) == 0) return std::nullopt;
+    return static_cast<std::size_t>(std::mismatch(begin, end, span.source).first - begin);
+  }
+  const auto fill = static_cast<std::byte>(span.fill);
+  if (*begin == fill && std::memcmp(begin, begin + 1, span.bytes - 1) == 0) return std::nullopt;
+  return static_cast<std::size_t>(std::find_if(begin, end, [&](std::byte b) { return b != fill; }) - begin);
+}
+
+}  // namespace conformance

@@ -1,0 +1,19 @@
+// Host memory between guard pages, for both runtimes.
+#pragma once
+
+#include "device/runtime/runtime.hpp"
+
+namespace conformance {
+
+/// Pages populated at once count against the memory that the next request finds available.
+enum class Populate : std::uint8_t { at_once, on_first_use };
+
+std::size_t host_page_bytes();
+/// `bytes` is a multiple of the page size. Throws OutOfMemory rather than invite the kernel's OOM killer.
+Region map_host_pages(std::size_t bytes, Memory memory, Populate populate = Populate::at_once);
+void unmap_host_pages(const Region& region) noexcept;
+
+void write_on_host(const Span& span);
+std::optional<std::size_t> compare_on_host(const Span& span);
+
+}  // namespace conformance

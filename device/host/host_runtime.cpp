@@ -1,0 +1,91 @@
+// A call may fault on any of its own threads, or inside an interpreter, so it cannot be unwound. A touched
+// guard page is opened instead, and the fault is reported when the call has returned.
+#include "device/host/host_runtime.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+#include "device/runtime/backends.hpp"
+
+namespace conformance {
+namespace {
+
+// Regions come and go only between calls.
+std::vector<Region> regions;
+std::atomic<std::uintptr_t> first_fault = 0;
+struct sigaction earlier_handler;
+
+void on_illegal_access(int signal, siginfo_t* info, void* /*context*/) {
+  const auto* address = static_cast<const std::byte*>(info->si_addr);
+  const auto guards = [&](const Region& region) {
+    return address >= region.base - Region::guard_bytes &&
+           address < region.base + region.bytes + Region::guard_bytes;
+  };
+  const auto number = reinterpret_cast<std::uintptr_t>(address);
+  if (info->si_code > 0 && std::ranges::any_of(regions, guards) &&
+      mprotect(reinterpret_cast<void*>(number - number % host_page_bytes()), 1, PROT_READ | PROT_WRITE) ==
+          0) {
+    std::uintptr_t none = 0;
+    first_fault.compare_exchange_strong(none, number);
+    return;
+  }
+  sigaction(signal, &earlier_handler, nullptr);
+  if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+}
+
+class HostRuntime final : public HostMemoryRuntime {
+ public:
+  HostRuntime() {
+    struct sigaction action{};
+    action.sa_sigaction = on_illegal_access;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    sigaction(SIGSEGV, &action, &earlier_handler);
+  }
+
+  std::string device_name() const override { return "the CPU (no GPU)"; }
+  std::string version() const override { return "host memory"; }
+
+  Region map(std::size_t bytes, Memory memory) override {
+    return regions.emplace_back(map_host_pages(bytes, memory));
+  }
+  void unmap(const Region& region) noexcept override {
+    std::erase_if(regions, [&](const Region& other) { return other.base == region.base; });
+    unmap_host_pages(region);
+  }
+
+  void write(std::span<const Span> spans) override {
+    for (const Span& span : spans) write_on_host(span);
+  }
+
+  void synchronize() override {
+    if (first_fault != 0) {
+      throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access", first_fault);
+    }
+  }
+
+  void* stream() override { return nullptr; }
+
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    enqueue();
+    return false;
+  }
+  std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
+    throw CaptureError("the CPU has no graphs");
+  }
+  bool observe(const Region& /*region*/, const std::function<void()>& /*look*/,
+               const std::function<void()>& /*work*/) override {
+    return false;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> start_host_runtime(bool /*exact_allocations*/) {
+  return std::make_unique<HostRuntime>();
+}
+
+}  // namespace conformance

@@ -1,0 +1,37 @@
+// What the backends that live in host memory have in common.
+#pragma once
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "device/host/host_pages.hpp"
+#include "device/runtime/runtime.hpp"
+
+namespace conformance {
+
+class HostMemoryRuntime : public Runtime {
+ public:
+  std::size_t memory_bytes() const override {
+    return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * host_page_bytes();
+  }
+  std::size_t granule(Memory /*memory*/) const override { return host_page_bytes(); }
+  Region map(std::size_t bytes, Memory memory) override { return map_host_pages(bytes, memory); }
+  void unmap(const Region& region) noexcept override { unmap_host_pages(region); }
+
+  void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  Offsets compare(std::span<const Span> spans) override {
+    synchronize();
+    Offsets offsets;
+    for (const Span& span : spans) offsets.push_back(compare_on_host(span));
+    return offsets;
+  }
+};
+
+}  // namespace conformance

@@ -1,0 +1,73 @@
+// A fault on the device ends the case. Its kind and place say which check has failed.
+#include <fmt/core.h>
+
+#include "harness/check/table.hpp"
+
+namespace conformance {
+namespace {
+
+const char* check_for(DeviceFault::Kind kind) {
+  switch (kind) {
+    case DeviceFault::Kind::misaligned:
+      return "alignment";
+    case DeviceFault::Kind::barrier:
+      return "barrier";
+    case DeviceFault::Kind::shared_memory:
+      return "shared_memory";
+    case DeviceFault::Kind::address_space:
+      return "address_space";
+    default:
+      return "crash";
+  }
+}
+
+Aftermath record_fault(Findings& findings, const GuardedRunner& runner, const RunConditions& conditions,
+                       const DeviceFault& fault) {
+  const std::string message = fmt::format("{}, in the run {}", fault.what(), conditions.description);
+  const bool illegal = fault.kind == DeviceFault::Kind::illegal_address;
+  const bool misaligned = fault.kind == DeviceFault::Kind::misaligned;
+  const auto* address = reinterpret_cast<const std::byte*>(fault.address.value_or(0));
+  for (const GuardedBuffer& buffer : runner.buffers()) {
+    if (!fault.address || !buffer.is_near(address)) continue;
+    findings.record({.name = illegal ? "guard_pages" : check_for(fault.kind),
+                     .status = Status::fail,
+                     .message = fmt::format("{}: {}", buffer.describe(address), message),
+                     .tensor = buffer.name,
+                     .memory = buffer.finding_at(address)});
+    return Aftermath::faulted;
+  }
+
+  // A GPU does not say where it faulted, but the one tensor that was moved does.
+  const bool moved = conditions.placement != Placement::padded;
+  if (!fault.address && moved && (misaligned || (illegal && conditions.placement != Placement::misaligned))) {
+    Check failure{.name = illegal ? "guard_pages" : "alignment",
+                  .status = Status::fail,
+                  .message = message,
+                  .tensor = conditions.only};
+    const char* side = !illegal                                           ? "inside"
+                       : conditions.placement == Placement::against_start ? "start"
+                                                                          : "end";
+    if (!conditions.only.empty()) failure.memory = {side, std::nullopt};
+    findings.record(std::move(failure));
+    return conditions.only.empty() ? Aftermath::faulted_somewhere : Aftermath::faulted;
+  }
+  findings.fail(illegal && conditions.check == "absent_outputs" ? "absent_outputs" : check_for(fault.kind),
+                fault.address
+                    ? fmt::format("{}, at address {:#x}, which is near no tensor", message, *fault.address)
+                    : message);
+  return Aftermath::faulted;
+}
+
+class Faults final : public Checker {
+ public:
+  void after_run(CaseContext& context, const GuardedRunner& runner, const RunConditions& conditions,
+                 const Observations& seen) override {
+    if (seen.fault) throw CaseEnded{record_fault(context.findings, runner, conditions, *seen.fault)};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> checks::faults() { return std::make_unique<Faults>(); }
+
+}  // namespace conformance

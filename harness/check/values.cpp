@@ -1,0 +1,29 @@
+// Every element of the first run's results must lie within its bounds.
+#include "harness/check/table.hpp"
+
+namespace conformance {
+namespace {
+
+class Values final : public Checker {
+ public:
+  void after_first_answer(const CallContext& context, const Answer& /*answer*/) override {
+    place_ = context.findings().checks().size();
+  }
+
+  // The judgement may be ready only now, but a reader wants it ahead of what the later runs found.
+  void finish_call(AcceptedCall& accepted) override {
+    for (const auto& [output, stats] : accepted.judgement.get().outputs) {
+      place_ = accepted.findings().record_at(
+          place_, values_check("values", output, stats, accepted.in_case.settings.grade));
+    }
+  }
+
+ private:
+  std::size_t place_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> checks::values() { return std::make_unique<Values>(); }
+
+}  // namespace conformance

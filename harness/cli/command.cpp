@@ -1,0 +1,84 @@
+#include "harness/cli/command.hpp"
+
+#include <fmt/core.h>
+#include <malloc.h>
+
+#include "harness/bench/bench.hpp"
+#include "harness/case/explore.hpp"
+#include "harness/case/suite.hpp"
+#include "harness/cli/known_failures.hpp"
+#include "harness/cli/report_files.hpp"
+#include "harness/cli/suite_run.hpp"
+#include "harness/execute/foreign_code.hpp"
+#include "harness/execute/implementation.hpp"
+#include "harness/outside/outside_operator.hpp"
+#include "harness/support/bundled.hpp"
+#include "harness/workers/sharding.hpp"
+#include "harness/workers/supervisor.hpp"
+#include "harness/workers/worker.hpp"
+#include "reference/model/operator.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+std::vector<Case> gather_cases(const Options& options) {
+  mallopt(M_TOP_PAD, 16 << 20);  // Loading would otherwise grow the heap a few pages at a time.
+  if (options.explore > 0) {
+    std::vector<std::string> operators = operator_ids();
+    if (options.impl != "builtin") operators = Supervisor(options).start().value_or(RunInfo()).operators;
+    // The built-in kernels have none for an outside operator.
+    if (options.impl == "builtin") std::erase_if(operators, is_outside_operator);
+    return explore(operators, options.selection, options.explore, options.seed);
+  }
+  return load_cases(options.paths.empty()
+                        ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
+                        : options.paths);
+}
+
+int run(Options options) {
+  if (!options.list) withdraw_older_reports(options);
+  for (const std::string& reference : options.references) load_outside_operators(reference);
+  if (options.worker.threads > 0) return serve_as_worker(options, options.worker);
+  if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
+
+  if (options.bench && is_hosted_by_python(options.impl)) {
+    throw UsageError("--bench times the built-in kernels and plugins only");
+  }
+
+  std::vector<Case> all = gather_cases(options);
+  if (!options.list && !options.bench) return run_suite(options, std::move(all));
+  // A bad file is reported here too, though nothing is excused.
+  if (options.known_failures) static_cast<void>(KnownFailures(*options.known_failures, all));
+  std::vector<Case> cases = select_cases(std::move(all), options.selection);
+  if (options.shard) cases = take_shard(std::move(cases), *options.shard);
+  if (options.bench && !options.list) return run_benchmarks(options, cases);
+  for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
+  finish_standard_output();
+  std::_Exit(0);  // Taking the cases apart again would add a fifth to the time.
+}
+
+int parse_and_run(int argc, char** argv) {
+  try {
+    return run(parse_options(argc, argv));
+  } catch (const EarlyExit& early) {
+    if (early.code != 0) std::ranges::for_each(early.report_paths, withdraw_report);
+    return early.code;
+  }
+}
+
+}  // namespace
+
+int run_command(int argc, char** argv) {
+  use_default_float_mode();
+  try {
+    const int code = parse_and_run(argc, argv);
+    finish_standard_output();
+    return code;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "conformance-run: %s\n", printable_lines(error.what()).c_str());
+    return 2;
+  }
+}
+
+}  // namespace conformance

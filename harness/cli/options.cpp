@@ -1,0 +1,178 @@
+#include "harness/cli/options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "device/runtime/backends.hpp"
+#include "harness/case/explore.hpp"
+#include "harness/support/usage_error.hpp"
+#include "harness/workers/sharding.hpp"
+#include "reference/numbers/number_format.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+void add_filters(CLI::App& app, Selection& selection) {
+  const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* type,
+                              const char* help) {
+    // Taken as they are: CLI11 would split a value in brackets, which a glob may be.
+    app.add_option_function<std::string>(
+           name, [&values](const std::string& value) { values.push_back(value); }, help)
+        ->type_name(type)
+        ->trigger_on_parse()
+        ->group("Selection (each can be repeated)");
+  };
+  repeatable("--case", selection.patterns, "GLOB", "Cases by id, id prefix or glob");
+  repeatable("--exclude", selection.excluded_patterns, "GLOB", "Leave these cases out");
+  repeatable("--tag", selection.tags, "TAG", "Only cases with one of these tags");
+  repeatable("--skip-tag", selection.skipped_tags, "TAG", "Leave out cases with this tag");
+}
+
+std::uint64_t parse_seed(const std::string& text) {
+  std::uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw CLI::ValidationError("--seed", "must be a whole number from 0 to 2^64 - 1");
+  }
+  return seed;
+}
+
+}  // namespace
+
+std::string Options::reproduce_command(const std::vector<const Case*>& items) const {
+  std::vector<std::filesystem::path> files;
+  std::vector<std::string> selecting;
+  std::set<std::string> operators;
+  std::int64_t drawn = 0;
+  for (const Case* item : items) {
+    if (!paths.empty() && std::ranges::count(files, item->file) == 0) files.push_back(item->file);
+    selecting.insert(selecting.end(), {"--case", item->id});
+    operators.insert(item->op);
+    if (explore > 0) drawn = std::max(drawn, explored_number(item->id) + 1);
+  }
+  if (explore > 0)
+    selecting.insert(selecting.end(), {"--explore", std::to_string(drawn * std::ssize(operators))});
+  if (items.size() > 1) selecting.insert(selecting.end(), {"--jobs", "1"});
+  if (items.size() > 1 && fail_fast) selecting.emplace_back("--fail-fast");  // For its order.
+  if (std::ranges::all_of(items, [](const Case* item) { return item->has_tag("huge"); })) {
+    selecting.insert(selecting.end(), {"--tag", "huge"});
+  }
+  return command_for(files, selecting);
+}
+
+std::string Options::command_for(const std::vector<std::filesystem::path>& files,
+                                 const std::vector<std::string>& selecting) const {
+  std::vector<std::string> words{program};
+  for (const auto& file : files)
+    words.push_back((file.string().starts_with('-') ? "./" : "") + file.string());
+  std::ranges::copy(selecting, std::back_inserter(words));
+  std::ranges::copy(check_flags(), std::back_inserter(words));
+  if (timeout != default_timeout) words.insert(words.end(), {"--timeout", number_text(timeout)});
+  if (compile_timeout) words.insert(words.end(), {"--compile-timeout", number_text(*compile_timeout)});
+  if (sanitize) words.emplace_back("--sanitize");
+  if (fail_on_weak) words.emplace_back("--fail-on-weak");
+  return shell_command(words);
+}
+
+Options parse_options(int argc, char** argv) {
+  Options options;
+  options.program = argv[0];
+  CLI::App app("Checks GPU kernels against float64 references with proven error bounds.", "conformance-run");
+  app.footer("Exit code: 0 all conformed, 1 a case failed, 2 the run could not be done.");
+  app.set_version_flag("--version", CONFORMANCE_VERSION);
+  const auto add_path = [&](const char* name, std::optional<std::filesystem::path>& path, const char* help) {
+    return app
+        .add_option_function<std::string>(
+            name, [&path](const std::string& value) { path = value; }, help)
+        ->type_name("FILE");
+  };
+
+  std::vector<std::string> paths;
+  std::string grade = "standard";
+  CLI::Option* path_option =
+      app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
+  add_filters(app, options.selection);
+  app.add_flag("--list", options.list, "Print the selected ids, one a line");
+  std::vector<std::string> backends = backend_names();
+  backends.insert(backends.begin(), "auto");
+  app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
+      ->check(CLI::IsMember(backends))
+      ->capture_default_str();
+  app.add_option("--impl", options.impl, "The implementation to test")
+      ->type_name("builtin|FILE.so|FILE.py|onnxruntime")
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--reference", [&](const std::string& file) { options.references.push_back(file); },
+         "Operators defined outside the project (can be repeated)")
+      ->type_name("FILE.so")
+      ->trigger_on_parse();
+  app.add_option("--precision", grade, "The grade that values must meet")
+      ->check(CLI::IsMember(std::vector<std::string>(grade_names.begin(), grade_names.end())))
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
+         "Changes every random fill (default: 0)")
+      ->type_name("N");
+  app.add_option("--jobs", options.jobs, "Worker processes (default: one per GPU, or else one per core)")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--timeout", options.timeout, "Seconds that one call of the implementation may take")
+      ->check(CLI::Range(0.001, 1e6))
+      ->capture_default_str();
+  app.add_option_function<double>(
+         "--compile-timeout", [&](double seconds) { options.compile_timeout = seconds; },
+         "The same for a Python operator's first call (default: ten times --timeout)")
+      ->check(CLI::Range(0.001, 1e6));
+  add_path("--known-failures", options.known_failures, "Cases that are expected to fail, with reasons");
+  CLI::Option* json = add_path("--json", options.json, "Write a JSON report");
+  CLI::Option* html = add_path("--html", options.html, "Write an HTML report");
+  CLI::Option* junit = add_path("--junit", options.junit, "Write a JUnit XML report");
+  app.add_option_function<std::string>(
+         "--shard", [&](const std::string& text) { options.shard = parse_shard(text); },
+         "Run part I (from 0) of N; auto takes them from a Slurm array or a Kubernetes indexed job")
+      ->type_name("I/N|auto|auto/N");
+  CLI::Option* sanitize =
+      app.add_flag("--sanitize", options.sanitize, "Rerun the selection under compute-sanitizer");
+  app.add_flag("--fail-on-weak", options.fail_on_weak, "Fail a case whose pass would say little");
+  app.add_flag("--fail-fast", options.fail_fast, "Run the smallest cases first, and stop at a failure");
+  CLI::Option* explore =
+      app.add_option("--explore", options.explore, "Run N random cases in place of case files")
+          ->type_name("N")
+          ->check(CLI::Range(1, 1'000'000))
+          ->excludes(path_option);
+  CLI::Option* shrink = app.add_flag("--shrink", options.shrink, "Reduce failures to small case files");
+  app.add_option("--shrink-dir", options.shrink_folder, "Where those go (default: shrunk)")
+      ->type_name("DIR")
+      ->needs(shrink);
+  app.add_flag("-v,--verbose", options.verbose, "Print every case and check");
+  app.add_flag("--bench", options.bench, "Time kernels on a GPU (default PATH: the bundled benchmarks)")
+      ->excludes(json, html, junit, sanitize, explore, shrink);
+  app.add_option("--worker-threads", options.worker.threads)->group("");
+  app.add_option("--worker-gpu", options.worker.gpu)->group("");
+  app.add_option("--worker-pipes", options.worker.pipes)->expected(2)->group("");
+  add_path("--sanitizer-batch", options.sanitizer_batch, "")->group("");
+
+  const auto early_exit = [&](int code) {
+    EarlyExit early{code, {}};
+    for (const CLI::Option* report : {json, html, junit}) {
+      std::ranges::copy(report->results(), std::back_inserter(early.report_paths));
+    }
+    return early;
+  };
+  try {
+    app.parse(argc, argv);
+    if (std::isnan(options.timeout + options.compile_timeout.value_or(0))) {
+      throw CLI::ValidationError("--timeout", "must be a number");
+    }
+  } catch (const CLI::ParseError& error) {
+    throw early_exit(app.exit(error) == 0 ? 0 : 2);
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "conformance-run: %s\n", printable(error.what()).c_str());
+    throw early_exit(2);
+  }
+  options.paths.assign(paths.begin(), paths.end());
+  options.grade = grade_named(grade).value_or(Grade::standard);
+  return options;
+}
+
+}  // namespace conformance

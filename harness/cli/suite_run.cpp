@@ -1,0 +1,239 @@
+#include "harness/cli/suite_run.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "device/runtime/gpu_presence.hpp"
+#include "harness/cli/known_failures.hpp"
+#include "harness/cli/report_files.hpp"
+#include "harness/procedure/blank_result.hpp"
+#include "harness/shrink/shrink.hpp"
+#include "harness/workers/earlier_cases.hpp"
+#include "harness/workers/sanitize.hpp"
+#include "harness/workers/sharding.hpp"
+#include "harness/workers/supervisor.hpp"
+#include "reports/text.hpp"
+
+namespace conformance {
+namespace {
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm fields{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &fields));
+  return text.data();
+}
+
+class SuiteRun {
+ public:
+  SuiteRun(Options options, std::vector<Case> loaded)
+      : options_(std::move(options)),
+        known_(options_.known_failures ? KnownFailures(*options_.known_failures, loaded) : KnownFailures()),
+        printers_(make_printers(options_, loaded)) {
+    for (const std::string& pattern : options_.selection.patterns)
+      requested_[pattern] = ids_matching(loaded, pattern);
+    cases_ = select_cases(std::move(loaded), options_.selection);
+    // What the other filters leave out, the user has not asked for after all.
+    std::erase_if(requested_, [&](const auto& entry) {
+      return std::ranges::none_of(cases_, [&](const Case& item) { return entry.second.contains(item.id); });
+    });
+    if (options_.shard) cases_ = take_shard(std::move(cases_), *options_.shard);
+    for (const Case& item : cases_) {
+      report_.cases.emplace_back(blank_result(item)).message = "the run ended before this case did";
+    }
+  }
+
+  int run() {
+    defer_interrupts();
+    const auto started = std::chrono::steady_clock::now();
+    Supervisor supervisor(options_);
+    describe_run(supervisor.start());
+    const SanitizerRun sanitizer =
+        options_.sanitize && !interrupted() ? make_sanitizer_run(options_, cases_) : nullptr;
+    for (const auto& printer : printers_) printer->begin(report_.run, cases_.size());
+    try {
+      EarlierCases earlier_cases(options_, cases_);
+      supervisor.run(cases_, runnable_cases(), [&](std::size_t index, CaseResult result, auto earlier) {
+        if (is_unexpected_failure(result))
+          add_command(index, earlier_cases.needed_for(index, result, earlier), result);
+        accept(index, std::move(result));
+        if (options_.fail_fast && report_.cases[index].status == Status::fail) supervisor.cancel();
+      });
+      if (options_.shrink) shrink_failures(supervisor);
+      if (sanitizer) rerun_under(sanitizer);
+      report_.run.complete = !interrupted() && !supervisor.lost_a_verdict();
+      report_.run.device = supervisor.devices().value_or(report_.run.device);
+    } catch (const std::runtime_error& error) {
+      // What has been found so far is still worth its reports.
+      fmt::print(stderr, "conformance-run: {}\n", printable(error.what()));
+      report_.run.complete = false;
+    }
+    report_.run.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    count_requested();
+    return write_reports() ? report_.exit_code() : 2;
+  }
+
+ private:
+  void describe_run(const std::optional<RunInfo>& from_worker) {
+    RunInfo& run = report_.run;
+    run.backend = options_.backend;
+    run.device = "no device";
+    run = from_worker.value_or(run);
+    if (options_.backend == "auto" && options_.impl == "builtin" && run.emulated() && has_nvidia_gpu()) {
+      std::fputs(
+          "conformance-run: WARNING: this machine has an NVIDIA GPU, but this build has no CUDA backend. "
+          "Install the CUDA Toolkit and build again to use it.\n",
+          stderr);
+    }
+    options_.backend = run.backend;
+    run.impl = options_.impl;
+    run.seed = options_.seed;
+    run.precision = name_of(options_.grade);
+    run.versions["conformance"] = CONFORMANCE_VERSION;
+    run.started = utc_now();
+    run.stale_entries = known_.stale();
+    run.shard = options_.shard;
+  }
+
+  void count_requested() {
+    for (const auto& [pattern, ids] : requested_) {
+      RequestedCases part{pattern};
+      for (const CaseResult& result : report_.cases) {
+        if (ids.contains(result.id)) part.add(result.status == Status::skip ? 0 : 1, result.message);
+      }
+      report_.run.requested.push_back(std::move(part));
+    }
+  }
+
+  bool is_unexpected_failure(const CaseResult& result) const {
+    if (result.status != Status::fail) return false;
+    CaseResult excused = result;
+    known_.apply(excused, report_.run.backend);
+    return excused.status == Status::fail;
+  }
+
+  void add_command(std::size_t index, const std::optional<EarlierCases::Indices>& needed,
+                   CaseResult& result) const {
+    std::vector<const Case*> items;
+    for (const std::size_t earlier : needed.value_or(EarlierCases::Indices()))
+      items.push_back(&cases_[earlier]);
+    if (!items.empty())
+      result.message = "it fails only after other cases, so the implementation keeps state between calls";
+    if (!needed) result.message = "it did not fail again in a new process, alone or after the same cases";
+    items.push_back(&cases_[index]);
+    result.reproduce = options_.reproduce_command(items);
+  }
+
+  /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.
+  bool too_slow(const Case& item) const {
+    return item.has_tag("huge") && std::ranges::count(options_.selection.tags, "huge") == 0;
+  }
+
+  std::vector<std::size_t> runnable_cases() {
+    std::vector<std::size_t> indices;
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (!report_.run.on_gpu() && too_slow(cases_[index])) {
+        CaseResult skipped = blank_result(cases_[index]);
+        skipped.message = "without a GPU, huge cases run only with --tag huge";
+        accept(index, std::move(skipped));
+      } else {
+        indices.push_back(index);
+      }
+    }
+    if (options_.fail_fast) {
+      std::ranges::stable_sort(indices, {}, [&](std::size_t index) { return cost_of(cases_[index]); });
+    }
+    return indices;
+  }
+
+  void accept(std::size_t index, CaseResult result) {
+    if (options_.fail_on_weak && !result.weak.empty()) {
+      result.status = Status::fail;
+      result.checks.push_back({"strength", Status::fail, "the case is weak: " + result.weak});
+    }
+    if (result.status == Status::fail && result.reproduce.empty()) {
+      result.reproduce = options_.reproduce_command({&cases_[index]});
+    }
+    report_.cases[index] = std::move(result);
+    if (!options_.sanitize || !wants_sanitizer(index)) announce(index);
+  }
+
+  void announce(std::size_t index) {
+    known_.apply(report_.cases[index], report_.run.backend);
+    for (const auto& printer : printers_) printer->add(report_.cases[index]);
+  }
+
+  // A case that has failed already is left out: it might hang.
+  bool wants_sanitizer(std::size_t index) const {
+    return report_.cases[index].status == Status::pass && !too_slow(cases_[index]);
+  }
+
+  void rerun_under(const SanitizerRun& sanitizer) {
+    std::vector<std::size_t> indices;
+    for (std::size_t index = 0; index < cases_.size(); ++index) {
+      if (wants_sanitizer(index)) {
+        indices.push_back(index);
+      } else if (report_.cases[index].status == Status::pass) {
+        report_.cases[index].checks.push_back(
+            {"memcheck", Status::skip, "huge cases are sanitized only with --tag huge"});
+      }
+    }
+    fmt::print(stderr, "Rerunning {} cases under compute-sanitizer.\n", indices.size());
+    sanitize(sanitizer, indices, options_.jobs > 0 ? options_.jobs : 3, report_.cases);
+    for (const std::size_t index : indices) {
+      if (report_.cases[index].status == Status::fail) {
+        report_.cases[index].reproduce = options_.reproduce_command({&cases_[index]});
+      }
+      announce(index);
+    }
+  }
+
+  // One for each operator and check, since further ones mostly show the same fault.
+  void shrink_failures(Supervisor& supervisor) {
+    std::set<std::pair<std::string, std::string>> seen;
+    for (std::size_t index = 0; index < cases_.size() && !interrupted(); ++index) {
+      CaseResult& result = report_.cases[index];
+      const auto check = std::ranges::find(result.checks, Status::fail, &Check::status);
+      if (result.status != Status::fail || !seen.emplace(result.op, check->name).second) continue;
+      const Shrunk shrunk =
+          shrink(cases_[index], *check, options_.seed, options_.shrink_folder,
+                 [&](const Case& item, CaseMode mode) { return supervisor.run_one(item, mode); });
+      result.shrunk = shrunk.file.string();
+      fmt::print("shrink {}: {}\n", printable(result.id), printable(shrunk.summary));
+      if (!result.shrunk.empty()) fmt::print("  reproduce: {}\n", options_.command_for({shrunk.file}));
+    }
+  }
+
+  bool write_reports() const {
+    bool written = true;
+    for (const auto& printer : printers_) {
+      try {
+        printer->end(report_);
+      } catch (const std::runtime_error& error) {
+        fmt::print(stderr, "conformance-run: {}\n", printable(error.what()));
+        written = false;
+      }
+    }
+    return written;
+  }
+
+  Options options_;
+  KnownFailures known_;
+  std::vector<std::unique_ptr<Printer>> printers_;
+  std::vector<Case> cases_;
+  /// The ids that each --case means.
+  std::map<std::string, std::set<std::string>> requested_;
+  Report report_;
+};
+
+}  // namespace
+
+int run_suite(Options options, std::vector<Case> loaded) {
+  return SuiteRun(std::move(options), std::move(loaded)).run();
+}
+
+}  // namespace conformance

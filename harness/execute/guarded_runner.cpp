@@ -1,0 +1,276 @@
+// Staging and running. The inspection afterwards is in guarded_inspection.cpp.
+#include "harness/execute/guarded_runner.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "device/host/host_pages.hpp"
+
+namespace conformance {
+
+GuardedRunner::GuardedRunner(WorkerResources& worker, const ConformanceOperator& op,
+                             const ResolvedCall& resolved)
+    : worker_(worker),
+      op_(op),
+      resolved_(resolved),
+      abi_(op, resolved.call, !worker.backend().has_streams()),
+      unbacked_(std::ranges::any_of(resolved.call.inputs,
+                                    [](const auto& input) { return input.second.memory == Memory::none; })) {
+  for (const Tensors* inputs : {&resolved.call.inputs, &resolved.call.reachable}) {
+    for (const auto& [name, tensor] : *inputs) add_buffer({name, GuardedBuffer::Role::input, tensor});
+  }
+  for (const auto& [name, spec] : resolved.call.outputs) {
+    add_buffer(
+        {name, GuardedBuffer::Role::output, {spec, nullptr, 0, unbacked_ ? Memory::none : Memory::device}});
+  }
+}
+
+std::optional<std::size_t> GuardedRunner::add_workspace() {
+  std::size_t bytes = 0;
+  {
+    const InImplementation inside(worker_.heartbeat, fmt::format("sizing the workspace of {}", op_.id));
+    bytes = abi_.workspace_bytes();
+  }
+  if (bytes == 0) return std::nullopt;
+  // A workspace in proportion to its tensors may only need a larger machine, and that is a skip.
+  std::size_t of_tensors = 0;
+  for (const GuardedBuffer& item : buffers_) of_tensors += item.bytes();
+  const bool impossible = bytes > worker_.runtime().memory_bytes() && bytes / 16 > of_tensors;
+  // A call that must be refused has no use for one.
+  if (impossible && !resolved_.rejection) return bytes;
+  const TensorSpec spec{DType::uint8, {static_cast<std::int64_t>(std::min(bytes, std::size_t{1} << 50))}};
+  add_buffer({"workspace",
+              GuardedBuffer::Role::workspace,
+              {spec, nullptr, 0, unbacked_ || impossible ? Memory::none : Memory::device}});
+  return std::nullopt;
+}
+
+void GuardedRunner::add_buffer(GuardedBuffer buffer) {
+  buffer.alignment = buffer.role == GuardedBuffer::Role::workspace
+                         ? 256
+                         : std::max<std::size_t>(op_.alignment, size_of(buffer.tensor.dtype));
+  const Memory memory = buffer.tensor.memory == Memory::none ? Memory::device : buffer.tensor.memory;
+  if (!resolved_.aliases.contains(buffer.name)) {
+    buffer.region = worker_.memory.allocate(
+        buffer.bytes() + (worker_.implementation.exact_allocations ? 0 : 2 * GuardedBuffer::padding), memory);
+  }
+  buffer.updated = buffer.role == GuardedBuffer::Role::input && resolved_.updates(buffer.name);
+  if (buffer.on_host()) buffer.host_copy = buffer.tensor.read(0, buffer.tensor.size());
+  buffers_.push_back(std::move(buffer));
+}
+
+const GuardedBuffer& GuardedRunner::buffer(const std::string& name) const {
+  return *std::ranges::find(buffers_, name, &GuardedBuffer::name);
+}
+
+void GuardedRunner::arrange(const RunConditions& conditions) {
+  std::map<std::string, Alias> aliases = conditions.aliases;
+  aliases.insert(resolved_.aliases.begin(), resolved_.aliases.end());
+  std::uint8_t canary = conditions.poison == Poison::nan ? 0x90 : 0xC0;
+  for (GuardedBuffer& item : buffers_) {
+    item.lends =
+        std::ranges::any_of(aliases, [&](const auto& alias) { return alias.second.input == item.name; });
+    item.borrows = aliases.contains(item.name);
+    // NaN around inputs spoils any result that uses it. Other canaries differ, so that copying one shows too.
+    item.canary =
+        item.role == GuardedBuffer::Role::input && conditions.poison == Poison::nan ? 0xFF : canary++;
+    if (item.borrows) {
+      const Alias& alias = aliases.at(item.name);
+      const GuardedBuffer& lender = buffer(alias.input);
+      item.data = lender.data + alias.offset * static_cast<std::int64_t>(size_of(lender.tensor.dtype));
+    } else {
+      item.place(conditions.only.empty() || conditions.only == item.name ? conditions.placement
+                                                                         : Placement::padded);
+    }
+    abi_.set_address(item.name, item.data);
+  }
+  for (GuardedBuffer& item : buffers_) {
+    if (item.tensor.addresses.empty()) continue;
+    item.host_copy = with_addresses(item.tensor, [&](const std::string& name) { return buffer(name).data; });
+    item.tensor = worker_.memory.resident(item.tensor.with_bytes(item.host_copy));
+  }
+  worker_.runtime().set_conditions({conditions.schedule, static_cast<std::uint8_t>(conditions.poison),
+                                    conditions.placement == Placement::against_start});
+}
+
+void GuardedRunner::write(const std::vector<Span>& spans, bool on_host) const {
+  if (on_host) {
+    for (const Span& span : spans) write_on_host(span);
+  } else {
+    worker_.runtime().write(spans);
+  }
+}
+
+/// Enqueues the contents of every buffer. Decoys are harmless stand-ins for the inputs.
+void GuardedRunner::stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const {
+  std::array<std::vector<Span>, 2> spans;
+  for (const GuardedBuffer& item : buffers_) {
+    if (item.borrows || (keep_workspace && item.role == GuardedBuffer::Role::workspace)) continue;
+    std::vector<Span>& batch = spans[item.on_host() ? 1 : 0];
+    batch.push_back(item.contents(poison));
+    const bool floats = is_float(item.tensor.dtype);
+    // Host tensors may be read during the call itself, so they are always real.
+    if (item.role == GuardedBuffer::Role::input && !item.on_host() &&
+        (floats ? decoy_floats : decoy_integers)) {
+      batch.back() = {item.data, item.bytes(), nullptr, static_cast<std::uint8_t>(floats ? 0x3C : 0)};
+    }
+    // Canaries are set once, with the workspace, so that a later staging cannot hide an overrun.
+    if (!keep_workspace) std::ranges::copy(item.canaries(), std::back_inserter(batch));
+  }
+  write(spans[0], false);
+  write(spans[1], true);
+}
+
+Answer GuardedRunner::call() {
+  const bool has_workspace = !buffers_.empty() && buffers_.back().role == GuardedBuffer::Role::workspace;
+  return abi_.run(has_workspace ? buffers_.back().data : nullptr,
+                  has_workspace ? buffers_.back().tensor.bytes() : 0, worker_.runtime().stream());
+}
+
+Answer GuardedRunner::call_directly(bool watches_host) {
+  std::vector<Region> of_device;
+  for (const GuardedBuffer& item : buffers_) {
+    if (watches_host && item.region && item.region->memory == Memory::device)
+      of_device.push_back(*item.region);
+  }
+  Answer answer;
+  const auto started = std::chrono::steady_clock::now();
+  worker_.runtime().run_without_access_to(of_device, [&] { answer = call(); });
+  call_time_ = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
+  return answer;
+}
+
+Observations GuardedRunner::deliver(const RunConditions& conditions) {
+  Runtime& runtime = worker_.runtime();
+  const bool direct = conditions.delivery == Delivery::direct;
+  const bool in_one_go = direct && conditions.trusts_stream;
+  stage(conditions.poison, !direct, !direct, false);
+  if (!in_one_go) runtime.synchronize();
+
+  Observations seen;
+  Answer& answer = seen.answer;
+  if (direct) {
+    answer = call_directly(conditions.watches_host);
+  } else if (conditions.delivery == Delivery::late_inputs) {
+    using namespace std::chrono_literals;
+    const auto enqueue = [&] {
+      stage(conditions.poison, false, false, true);
+      answer = call();
+    };
+    // A call that waits for its stream cannot return before the stall ends, so the stall is kept short.
+    seen.inputs_came_late = runtime.with_stalled_stream(
+        enqueue, 1ms + call_time_ + std::min<std::chrono::microseconds>(3 * call_time_, 1s));
+  } else {
+    try {
+      const std::unique_ptr<Graph> graph = runtime.capture([&] { answer = call(); });
+      launches_ = static_cast<std::int64_t>(graph->node_count());
+      // Two replays on one workspace, so that what the first leaves there is stale for the second.
+      for (const bool decoy : {true, false}) {
+        runtime.synchronize();
+        stage(conditions.poison, decoy, false, true);
+        graph->replay();
+      }
+      runtime.synchronize();
+    } catch (const CaptureError& error) {
+      answer = {CONFORMANCE_ERROR, std::string("the capture failed: ") + error.what()};
+    }
+  }
+  if (!in_one_go) runtime.synchronize();
+  return seen;
+}
+
+/// With NaN, so that runs compare equal there and a later node that reads those elements shows it.
+void GuardedRunner::blank_unspecified() const {
+  if (resolved_.rejection) return;
+  std::vector<Span> spans;
+  for (const auto& [name, spec] : resolved_.call.outputs) {
+    const std::size_t size = size_of(spec.dtype);
+    for (const ElementRange& range : resolved_.op->unspecified(resolved_.call, name)) {
+      spans.push_back({buffer(name).data + static_cast<std::size_t>(range.first) * size,
+                       static_cast<std::size_t>(range.count) * size, nullptr,
+                       static_cast<std::uint8_t>(Poison::nan)});
+    }
+  }
+  write(spans, false);
+}
+
+Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& baseline) {
+  try {
+    if (!std::exchange(workspace_sized_, true)) {
+      if (const std::optional<std::size_t> bytes = add_workspace()) return {.impossible_workspace = bytes};
+    }
+    arrange(conditions);
+    const InImplementation inside(
+        worker_.heartbeat, fmt::format("the run of {} {}", op_.id, conditions.description),
+        worker_.implementation.may_compile(op_.id, resolved_.op->type_parameter(resolved_.call)));
+    Observations seen = deliver(conditions);
+    if (seen.answer.ok()) blank_unspecified();
+    inspect(conditions.poison, baseline, seen);
+    return seen;
+  } catch (const DeviceFault& fault) {
+    return {.fault = fault};
+  }
+}
+
+Tensors GuardedRunner::results() const {
+  Tensors tensors;
+  for (const GuardedBuffer& item : buffers_) {
+    if (!item.is_result()) continue;
+    tensors.emplace(item.name, item.on_host()
+                                   ? Tensor::holding(item.tensor, {item.data, item.data + item.bytes()})
+                                   : worker_.memory.borrowed(item.tensor, item.data));
+  }
+  return tensors;
+}
+
+Tensors GuardedRunner::copy_results() const {
+  Tensors copies;
+  std::vector<Span> spans;
+  for (const auto& [name, tensor] : results()) {
+    if (buffer(name).on_host()) {
+      copies.emplace(name, worker_.memory.resident(tensor));
+      continue;
+    }
+    const Tensor& copy = copies.emplace(name, worker_.memory.allocate(tensor.spec())).first->second;
+    spans.push_back({DeviceMemory::address_of(copy), tensor.bytes(), DeviceMemory::address_of(tensor)});
+  }
+  write(spans, false);
+  worker_.runtime().synchronize();
+  return copies;
+}
+
+Tensors GuardedRunner::keep_results() const {
+  Tensors kept = results();
+  for (auto& [name, tensor] : kept) {
+    const GuardedBuffer& item = buffer(name);
+    if (item.on_host() || !item.region) return copy_results();
+    tensor = worker_.memory.borrowed(tensor, item.data, item.region);
+  }
+  return kept;
+}
+
+std::optional<std::int64_t> GuardedRunner::count_launches() {
+  if ((op_.promises & CONFORMANCE_PROMISE_GRAPH_CAPTURE) == 0) return std::nullopt;
+  if (launches_) return launches_;
+  const InImplementation inside(worker_.heartbeat, fmt::format("the capture of {}", op_.id));
+  std::optional<std::int64_t> count;
+  try {
+    count = static_cast<std::int64_t>(worker_.runtime().capture([&] { call(); })->node_count());
+  } catch (const CaptureError&) {
+    count = std::nullopt;  // The operator's own graph_replay check reports it.
+  }
+  worker_.runtime().synchronize();
+  return count;
+}
+
+void GuardedRunner::retire(const std::string& output) {
+  write({buffer(output).contents(Poison::finite)}, false);
+  worker_.runtime().synchronize();
+}
+
+bool GuardedRunner::still_retired(const std::string& output) const {
+  return !worker_.runtime().compare(std::array{buffer(output).contents(Poison::finite)}).front();
+}
+
+}  // namespace conformance

@@ -1,0 +1,59 @@
+// Runs one call again and again in guarded buffers, and inspects the memory after each run.
+#pragma once
+
+#include "harness/execute/observations.hpp"
+#include "harness/execute/run_conditions.hpp"
+#include "harness/execute/worker_resources.hpp"
+
+namespace conformance {
+
+class GuardedRunner {
+ public:
+  /// The call's inputs must be in device memory.
+  GuardedRunner(WorkerResources& worker, const ConformanceOperator& op, const ResolvedCall& resolved);
+
+  /// After a fault, this process can run nothing more.
+  Observations run(const RunConditions& conditions, const Tensors& baseline = {});
+
+  /// The last run's results where they lie, until the next run.
+  Tensors results() const;
+  Tensors copy_results() const;
+  /// Without a copy, for a runner that will not run again.
+  Tensors keep_results() const;
+  /// Empty unless the call can be captured.
+  std::optional<std::int64_t> count_launches();
+
+  /// Poisons an output that later calls are not given, to see whether they leave it alone.
+  void retire(const std::string& output);
+  bool still_retired(const std::string& output) const;
+
+  /// The workspace is among them from the first run on.
+  const std::vector<GuardedBuffer>& buffers() const { return buffers_; }
+  const GuardedBuffer& buffer(const std::string& name) const;
+
+ private:
+  void add_buffer(GuardedBuffer buffer);
+  /// Returns the size that was asked for, if that is impossible.
+  std::optional<std::size_t> add_workspace();
+  void arrange(const RunConditions& conditions);
+  void write(const std::vector<Span>& spans, bool on_host) const;
+  void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
+  Answer call();
+  Answer call_directly(bool watches_host);
+  Observations deliver(const RunConditions& conditions);
+  void blank_unspecified() const;
+  void inspect(Poison poison, const Tensors& baseline, Observations& seen) const;
+
+  WorkerResources& worker_;
+  const ConformanceOperator& op_;
+  const ResolvedCall& resolved_;
+  AbiCall abi_;
+  /// Some input has a shape but no memory, so the outputs get none either.
+  bool unbacked_;
+  bool workspace_sized_ = false;
+  std::vector<GuardedBuffer> buffers_;
+  std::chrono::microseconds call_time_{};
+  std::optional<std::int64_t> launches_;
+};
+
+}  // namespace conformance

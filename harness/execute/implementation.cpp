@@ -1,0 +1,139 @@
+#include "harness/execute/implementation.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <sstream>
+
+#include "harness/execute/foreign_code.hpp"
+#include "harness/support/names.hpp"
+#include "harness/support/usage_error.hpp"
+#include "reference/model/operator.hpp"
+
+namespace conformance {
+namespace {
+
+HostedLoader hosted_loader = nullptr;
+
+const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::string, std::string>& hints) {
+  if (hosted_loader == nullptr) throw std::logic_error(impl + " can be loaded only in a Python process");
+  std::string ids;
+  for (const std::string& id : operator_ids()) ids += id + '\n';
+  std::string message(8192, '\0');
+  const ImplementationScope scope;
+  const ConformancePlugin* plugin =
+      hosted_loader(impl.c_str(), ids.c_str(), message.data(), message.size() - 1);
+  if (plugin == nullptr) throw UsageError(message.c_str());
+  std::istringstream lines(message.c_str());
+  for (std::string id; std::getline(lines, id, '\t');) std::getline(lines, hints[id]);
+  return plugin;
+}
+
+const ConformancePlugin* open_plugin(const std::string& path) {
+  const ImplementationScope scope;
+  // Never closed: its kernels may be in use until the process ends.
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw UsageError(fmt::format("cannot load the plugin {}", dlerror()));
+  const auto entry = reinterpret_cast<decltype(&conformance_plugin)>(dlsym(library, "conformance_plugin"));
+  if (entry == nullptr) throw UsageError(fmt::format("{} does not export conformance_plugin", path));
+  const ConformancePlugin* plugin = entry(plugin_host());
+  if (plugin == nullptr) throw UsageError(fmt::format("{}: conformance_plugin returned null", path));
+  if (plugin->abi_version != CONFORMANCE_ABI_VERSION) {
+    throw UsageError(fmt::format("{} has ABI version {}, and this release takes {}", path,
+                                 plugin->abi_version, CONFORMANCE_ABI_VERSION));
+  }
+  if (std::ranges::count(all_backends(), plugin->target, &Backend::target) == 0) {
+    throw UsageError(fmt::format("{} has the unknown target {}", path, plugin->target));
+  }
+  return plugin;
+}
+
+/// A plugin built against an older header has a shorter structure; its missing fields are zero.
+ConformanceOperator checked_copy(const ConformanceOperator* given, const std::string& impl,
+                                 bool runs_programs = false) {
+  ConformanceOperator op{};
+  if (given != nullptr) std::memcpy(&op, given, std::min(given->struct_size, sizeof(op)));
+  if (op.id == nullptr || op.run == nullptr) {
+    throw UsageError(fmt::format("{}: an operator lacks its struct_size, id or run", impl));
+  }
+  // A misspelt id would otherwise turn all of that operator's cases into skips.
+  if (!runs_programs && find_operator(op.id) == nullptr) {
+    throw UsageError(fmt::format("{}: {}", impl, unknown_name("operator", op.id, operator_ids())));
+  }
+  if (op.alignment > 256 || (op.alignment != 0 && !std::has_single_bit(op.alignment))) {
+    throw UsageError(fmt::format("{}: the alignment of {} is {}, not a power of two up to 256", impl, op.id,
+                                 op.alignment));
+  }
+  return op;
+}
+
+/// Those that could run the plugin, or with null the built-in kernels, best first.
+std::vector<const Backend*> usable_backends(const std::string& impl, const ConformancePlugin* plugin,
+                                            const Backend* asked) {
+  std::vector<const Backend*> usable;
+  std::vector<std::string_view> names;
+  for (const Backend& backend : all_backends()) {
+    if (plugin != nullptr ? backend.target != plugin->target : backend.builtin == nullptr) continue;
+    names.push_back(backend.name);
+    // Asking for an emulator is asking for no GPU, which host code satisfies too.
+    if (asked == nullptr || asked == &backend || (!asked->is_gpu() && !backend.has_streams()))
+      usable.push_back(&backend);
+  }
+  if (!usable.empty() || asked == nullptr) return usable;
+  throw UsageError(plugin == nullptr
+                       ? fmt::format("the built-in kernels run on the backends {}", fmt::join(names, " and "))
+                       : fmt::format("{} is built for the backend {}, not {}", impl, fmt::join(names, " or "),
+                                     asked->name));
+}
+
+void start_first_of(const std::vector<const Backend*>& backends, Implementation& implementation) {
+  for (const Backend* backend : backends) {
+    try {
+      implementation.runtime = backend->start(implementation.exact_allocations);
+      implementation.backend = backend;
+      return;
+    } catch (const NoGpu& error) {
+      if (backend == backends.back()) throw UsageError(error.what());
+    }
+  }
+}
+
+}  // namespace
+
+std::string Implementation::why_lacking(const std::string& id) const {
+  return "the implementation lacks " + id + (hints.contains(id) ? ": " + hints.at(id) : "");
+}
+
+void set_hosted_loader(HostedLoader loader) { hosted_loader = loader; }
+
+bool is_hosted_by_python(const std::string& impl) {
+  return impl == "onnxruntime" || lower_case(impl).ends_with(".py");
+}
+
+Implementation load_implementation(const std::string& impl, const std::string& backend,
+                                   bool exact_allocations) {
+  Implementation result{.name = impl, .operators = {}, .exact_allocations = exact_allocations};
+  const ConformancePlugin* plugin = impl == "builtin"           ? nullptr
+                                    : is_hosted_by_python(impl) ? open_hosted(impl, result.hints)
+                                                                : open_plugin(impl);
+  start_first_of(usable_backends(impl, plugin, find_backend(backend)), result);
+  if (plugin == nullptr) plugin = result.backend->builtin(plugin_host());
+  for (std::size_t i = 0; i < plugin->operator_count; ++i) {
+    ConformanceOperator op = checked_copy(plugin->operators[i], impl);
+    if (!result.backend->has_streams()) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;
+    if (!result.operators.emplace(op.id, op).second) {
+      throw UsageError(fmt::format("{} lists {} twice", impl, op.id));
+    }
+  }
+  if (plugin->struct_size >= offsetof(ConformancePlugin, programs) + sizeof(void*)) {
+    if (plugin->version != nullptr) result.version = plugin->version;
+    if (plugin->programs != nullptr) result.programs = checked_copy(plugin->programs, impl, true);
+  }
+  result.compiles = is_hosted_by_python(impl);
+  return result;
+}
+
+}  // namespace conformance

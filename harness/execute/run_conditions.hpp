@@ -1,0 +1,34 @@
+#pragma once
+
+#include "harness/case/resolved_call.hpp"
+#include "harness/execute/guarded_buffer.hpp"
+
+namespace conformance {
+
+/// How the inputs and the call reach the device.
+enum class Delivery : std::uint8_t {
+  direct,
+  late_inputs,  ///< The inputs arrive on the stream just ahead of the call.
+  graph,        ///< The call is captured, and first replayed on other inputs.
+};
+
+/// All that can differ between two runs of one call.
+struct RunConditions {
+  /// The check that a fault or a difference in this run counts against.
+  std::string check;
+  /// Completes "the run ...".
+  std::string description;
+  Placement placement = Placement::padded;
+  /// With a name here, only that tensor is so placed.
+  std::string only{};
+  Poison poison = Poison::nan;
+  int schedule = 0;
+  Delivery delivery = Delivery::direct;
+  std::map<std::string, Alias> aliases{};
+  /// Whether to make sure that the call's host code keeps out of device memory, which costs time.
+  bool watches_host = false;
+  /// The call is known to keep to its stream, so the host need not wait for the device before and after it.
+  bool trusts_stream = false;
+};
+
+}  // namespace conformance

@@ -1,0 +1,27 @@
+// What a worker process owns. It holds nothing that one case could learn from another.
+#pragma once
+
+#include "harness/execute/device_memory.hpp"
+#include "harness/execute/heartbeat.hpp"
+#include "harness/execute/implementation.hpp"
+
+namespace conformance {
+
+struct WorkerResources {
+  WorkerResources(Implementation loaded, int thread_count, Heartbeat& shared_heartbeat)
+      : implementation(std::move(loaded)),
+        threads(thread_count),
+        heartbeat(shared_heartbeat),
+        memory(runtime(), backend().is_gpu(), threads) {}
+
+  Runtime& runtime() const { return *implementation.runtime; }
+  const Backend& backend() const { return *implementation.backend; }
+
+  Implementation implementation;
+  /// How many the harness may use for its own work.
+  int threads;
+  Heartbeat& heartbeat;
+  DeviceMemory memory;
+};
+
+}  // namespace conformance

@@ -1,0 +1,142 @@
+#include "harness/procedure/case_procedure.hpp"
+
+#include <fmt/core.h>
+
+#include "harness/procedure/blank_result.hpp"
+#include "harness/procedure/call_procedure.hpp"
+
+namespace conformance {
+namespace {
+
+/// Before any memory is spent on results that could not be judged.
+void skip_if_too_wide(const CaseContext& context, const Tensors& inputs) {
+  const Case& item = context.item;
+  if (item.nodes.size() == 1 && item.expect != Expect::accept) return;
+  Tensors scope;
+  item.begin_step(0, inputs, context.settings.seed, scope);
+  const ResolvedCall first = resolve_node(item.nodes.front(), scope);
+  if (first.rejection) return;
+  const std::int64_t widest = first.op->rows(first.call).widest_row(first.call);
+  if (widest > max_row_elements && !first.op->may_be_refused(first.call)) throw RowTooWide(widest);
+}
+
+void run_programs(CaseContext& context) {
+  Tensors inputs = context.item.generate_inputs(context.settings.seed);
+  skip_if_too_wide(context, inputs);
+  context.worker.memory.make_resident(inputs);
+  const std::optional<ProgramRun> first =
+      run_program(context, context.item.nodes, inputs, context.item.expect);
+  if (!first || first->refused) return;
+  for (const auto& checker : context.checkers) {
+    context.findings.enter("");
+    checker->after_program(context, inputs, *first);
+  }
+}
+
+void note_writer(const ResolvedCall& resolved, ProgramRun& run) {
+  const auto call = std::make_shared<const ResolvedCall>(resolved);
+  for (const auto& [result, tensor] : resolved.destinations)
+    run.writers.insert_or_assign(tensor, ProgramRun::Writer{call, result});
+}
+
+/// Empty if no call was judged, or one met no grade.
+std::optional<Grade> tightest_grade(const std::vector<Judgement>& judgements) {
+  std::optional<Grade> tightest;
+  for (const Judgement& judgement : judgements) {
+    if (!judgement.tightest) return std::nullopt;
+    tightest = std::max(tightest, judgement.tightest);
+  }
+  return tightest;
+}
+
+std::string weakness(const CaseContext& context) {
+  ErrorStats total;
+  for (const Judgement& judgement : context.judgements) {
+    for (const auto& [name, stats] : judgement.outputs) total.add(stats);
+  }
+  if (context.item.weak_on_purpose || total.elements == 0) return {};
+  if (2 * total.unconstrained > total.elements) return "most elements are unconstrained";
+  return std::ranges::all_of(context.judgements, &Judgement::zeros_pass) ? "all-zero outputs would pass" : "";
+}
+
+}  // namespace
+
+std::optional<std::string> why_unrunnable(const Implementation& implementation, const Program& nodes) {
+  for (const Node& node : nodes) {
+    if (implementation.find(node.op) == nullptr) return implementation.why_lacking(node.op);
+  }
+  return std::nullopt;
+}
+
+std::optional<ProgramRun> run_program(CaseContext& context, const Program& nodes, const Tensors& inputs,
+                                      Expect of_last) {
+  const Case& item = context.item;
+  const bool is_first = &nodes == &item.nodes;
+  const std::string prefix = is_first ? "" : "compare/";
+  ProgramRun run;
+  for (std::int64_t step = 0; step < item.steps; ++step) {
+    item.begin_step(step, inputs, context.settings.seed, run.scope);
+    context.worker.memory.make_resident(run.scope);
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      context.findings.enter(prefix + nodes[i].label, item.steps > 1 ? std::optional(step) : std::nullopt);
+      const Expect expect = i + 1 == nodes.size() ? of_last : Expect::accept;
+      ResolvedCall resolved = resolve_node(nodes[i], run.scope);
+      context.worker.memory.make_resident(resolved.call.inputs);
+      check_expectation(resolved, expect == Expect::reject);
+      if (!resolved.rejection) check_addresses(resolved);
+      const std::optional<Tensors> results =
+          check_call({context, *context.worker.implementation.find(nodes[i].op), resolved, expect,
+                      is_first && step + 1 == item.steps ? std::optional(i) : std::nullopt});
+      // Later nodes would only be shown wrong inputs.
+      if (context.findings.any_failed()) return std::nullopt;
+      run.refused = !results;
+      if (!results) return run;
+      publish(resolved, *results, run.scope);
+      if (item.comparison) note_writer(resolved, run);
+    }
+    if (step > 0) continue;
+    context.findings.enter(prefix);
+    for (const auto& checker : context.checkers) checker->after_first_step(context, nodes, inputs);
+  }
+  return run;
+}
+
+CaseOutcome check_case(WorkerResources& worker, const Case& item, const CaseSettings& settings,
+                       const Checkers& checkers) {
+  CaseOutcome outcome{blank_result(item)};
+  CaseResult& result = outcome.result;
+  if (const std::optional<std::string> obstacle = why_unrunnable(worker.implementation, item.nodes)) {
+    result.message = *obstacle;
+    return outcome;
+  }
+  CaseContext context{worker, item, settings, checkers};
+  Findings& findings = context.findings;
+  result.status = Status::pass;
+  try {
+    run_programs(context);
+    if (!findings.any_failed()) result.weak = weakness(context);
+  } catch (const CaseEnded& ended) {
+    result.status = Status::fail;
+    outcome.aftermath = ended.aftermath;
+  } catch (const InvalidCase& error) {
+    findings.fail("case", fmt::format("the case is at fault, not the implementation: {}", error.what()));
+  } catch (const OutOfMemory& error) {
+    result.status = Status::skip;
+    result.message = fmt::format("the case does not fit in memory: {}", error.what());
+  } catch (const std::bad_alloc&) {
+    result.status = Status::skip;
+    result.message = "the case does not fit in memory: the host's is exhausted";
+  } catch (const DeviceFault& fault) {
+    outcome.aftermath = Aftermath::faulted_between_runs;
+    findings.fail("crash", fmt::format("{}, after {}", fault.what(), worker.heartbeat.activity));
+  }
+  findings.enter("");
+  for (const auto& checker : checkers) checker->finish_case(context);
+  if (findings.any_failed()) result.status = Status::fail;
+  const std::optional<Grade> tightest = tightest_grade(context.judgements);
+  if (tightest && result.status != Status::skip) result.precision = name_of(*tightest);
+  result.checks = findings.checks();
+  return outcome;
+}
+
+}  // namespace conformance

@@ -1,0 +1,69 @@
+#include "harness/procedure/variation.hpp"
+
+#include <fmt/core.h>
+
+#include "harness/execute/bit_comparison.hpp"
+#include "harness/procedure/call_procedure.hpp"
+
+namespace conformance {
+namespace {
+
+bool is_all(const std::string& bits, Poison poison) {
+  const std::string byte = fmt::format("{:02X}", static_cast<int>(poison));
+  std::string filled = "0x";
+  while (filled.size() < bits.size()) filled += byte;
+  return bits == filled;
+}
+
+/// Where bits may differ from the first run's, they must still be right.
+void judge_difference(const AcceptedCall& accepted, Check& check) {
+  // That would only repeat what is known already.
+  if (accepted.judgement.get().any_failed()) {
+    check.status = Status::skip;
+    return;
+  }
+  const Grade grade = accepted.in_case.settings.grade;
+  for (const auto& [output, stats] :
+       judge(accepted.op(), accepted.call(), accepted.runner->results(), grade, accepted.worker().threads)
+           .outputs) {
+    if (stats.failed == 0) continue;
+    check.status = Status::fail;
+    check.message += "; " + values_check(check.name, output, stats, grade).message;
+    check.tensor = output;
+    check.errors = stats;
+    return;
+  }
+  check.message += ", within their bounds";
+}
+
+}  // namespace
+
+Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits other_bits) {
+  conditions.trusts_stream = accepted.trusts_stream;
+  const Observations seen = run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline);
+  if (!seen.answer.ok()) {
+    return {{conditions.check, Status::fail,
+             fmt::format("the run {} was not answered: {}", conditions.description, seen.answer.message)},
+            seen};
+  }
+  Identity identity;
+  for (const auto& [name, tensor] : accepted.baseline) identity.elements += tensor.size();
+  if (seen.differs) identity = compare_bits(accepted.worker(), accepted.baseline, accepted.runner->results());
+  Check check{.name = conditions.check, .message = describe(identity), .identity = identity};
+  if (const std::optional<Difference>& first = identity.difference) {
+    check.tensor = first->tensor;
+    check.message += " in the run " + conditions.description;
+    const bool unwritten =
+        is_all(first->first_bits, Poison::nan) && is_all(first->second_bits, Poison::finite);
+    if (unwritten) check.message += fmt::format("; {} is not fully written", first->tensor);
+    // Once repeats disagree, every other run will too, and that says nothing about its own conditions.
+    if (unwritten || (other_bits == OtherBits::fail && !accepted.findings().failed("repeat"))) {
+      check.status = Status::fail;
+    } else {
+      judge_difference(accepted, check);
+    }
+  }
+  return {std::move(check), seen};
+}
+
+}  // namespace conformance

@@ -1,0 +1,29 @@
+// Runs an accepted call under other conditions, and compares the results with its first run's.
+#pragma once
+
+#include "harness/procedure/context.hpp"
+
+namespace conformance {
+
+/// What follows if a variation gives other bits than the first run.
+enum class OtherBits : std::uint8_t { fail, must_be_within_bounds };
+
+inline OtherBits unless_promised(const CallContext& context, std::uint32_t promise) {
+  return context.promises(promise) ? OtherBits::fail : OtherBits::must_be_within_bounds;
+}
+
+/// The run's finding, which is not recorded yet, and what it saw.
+struct Variation {
+  Check finding;
+  Observations seen;
+};
+
+Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
+                        OtherBits other_bits = OtherBits::fail);
+
+inline void check_variation(AcceptedCall& accepted, RunConditions conditions,
+                            OtherBits other_bits = OtherBits::fail) {
+  accepted.findings().record(try_variation(accepted, std::move(conditions), other_bits).finding);
+}
+
+}  // namespace conformance

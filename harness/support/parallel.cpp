@@ -1,0 +1,37 @@
+#include "harness/support/parallel.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+namespace conformance {
+
+void parallel_for(std::int64_t count, int threads, const std::function<void(std::int64_t)>& task) {
+  std::atomic<std::int64_t> next = 0;
+  std::atomic_flag failed;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    try {
+      for (std::int64_t i = next++; i < count && !failed.test(); i = next++) task(i);
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (std::int64_t i = 1; i < std::min<std::int64_t>(threads, count); ++i) helpers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+int processor_count() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+}  // namespace conformance

@@ -1,0 +1,239 @@
+#include "harness/values/judge.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "harness/support/parallel.hpp"
+#include "harness/values/digest.hpp"
+#include "harness/values/fields.hpp"
+#include "harness/values/tally.hpp"
+#include "reference/numbers/number_format.hpp"
+
+namespace conformance {
+namespace {
+
+// A slab is one thread's transfer from the device. A tile is what the reference sees at once, sized for the
+// cache.
+constexpr std::int64_t slab_elements = 1 << 19;
+constexpr std::int64_t tile_elements = 1 << 12;
+constexpr int grade_count = grade_names.size();
+
+using Tallies = std::map<std::string, Tally>;
+
+bool all_pass(const Tallies& tallies) {
+  return std::ranges::all_of(tallies, [](const auto& entry) { return entry.second.stats.failed == 0; });
+}
+
+class Judge {
+ public:
+  Judge(const Operator& op, const Call& call, Tensors observed, Grade grade)
+      : op_(op),
+        call_(call),
+        observed_(std::move(observed)),
+        grade_(grade),
+        split_(op.rows(call)),
+        widest_row_(split_.widest_row(call)),
+        type_(op.storage_type(call)) {
+    split_into_fields(op, call, observed_, split_);
+  }
+
+  Judgement run(int threads) {
+    if (widest_row_ > max_row_elements) throw RowTooWide(widest_row_);
+    const std::int64_t rows = has_elements(observed_) ? split_.rows : 0;
+    const std::int64_t shared_out = std::max(rows / threads, 8 * tile_elements / widest_row_);
+    const std::int64_t slab_rows =
+        std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out), 1);
+    const auto affordable =
+        static_cast<int>(std::clamp<std::int64_t>(max_row_elements / 8 / widest_row_, 1, threads));
+    parallel_for((rows + slab_rows - 1) / slab_rows, affordable, [&](std::int64_t slab) {
+      judge_slab(slab * slab_rows, std::min(slab_rows, rows - slab * slab_rows));
+    });
+
+    Judgement judgement;
+    for (const auto& [name, tensor] : observed_) {
+      judgement.outputs.emplace(name, finish(name, tensor));
+      judgement.zeros_pass = judgement.zeros_pass && tallies_[name].zeros_pass;
+    }
+    if (tightest_ < grade_count) judgement.tightest = static_cast<Grade>(tightest_.load());
+    return judgement;
+  }
+
+ private:
+  void judge_slab(std::int64_t first, std::int64_t count) {
+    Call call = split_.slice(call_, first, count);
+    for (auto& [name, tensor] : call.inputs) {
+      if (tensor.size() <= slab_elements) tensor = tensor.fetched();
+    }
+    Tensors observed = split_.slice(observed_, first, count);
+    for (auto& [name, tensor] : observed) tensor = tensor.fetched();
+
+    const RowSplit slab{count, split_.axes};
+    const std::int64_t tile_rows = std::max<std::int64_t>(tile_elements / widest_row_, 1);
+    Tallies total;
+    for (std::int64_t row = 0; row < count; row += tile_rows) {
+      const std::int64_t rows = std::min(tile_rows, count - row);
+      for (auto& [name, part] :
+           judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows), rows)) {
+        for (Tally::Miss& miss : part.worst) {
+          miss.position = split_.locate(name, miss.position, first + row, rows);
+        }
+        if (!part.failed_positions.empty()) map_failures(name, part.failed_positions, first + row, rows);
+        total[name].add(part);
+      }
+    }
+    for (const auto& [name, tensor] : observed) {
+      total[name].stats.digest = digest_of_slab(name, tensor, first, count);
+    }
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, part] : total) tallies_[name].add(part);
+  }
+
+  Digest digest_of_slab(const std::string& name, const Tensor& slab, std::int64_t first,
+                        std::int64_t count) const {
+    const auto axis = split_.axes.find(name);
+    const std::int64_t run =
+        axis == split_.axes.end() ? slab.size() : count * element_count(axis->second.after);
+    Digest sum;
+    for (std::int64_t start = 0; start < slab.size(); start += run) {
+      const Tensor part = slab.view({run}, start);
+      sum.bits += digest_of(slab.dtype, part.host_bytes(), split_.locate(name, start, first, count)).bits;
+    }
+    return sum;
+  }
+
+  void map_failures(const std::string& name, const std::vector<std::int64_t>& positions, std::int64_t first,
+                    std::int64_t count) {
+    const Tensor& tensor = observed_.at(name);
+    const std::int64_t width = tensor.rank() == 0 ? 1 : tensor.shape.back();
+    const std::int64_t height = tensor.size() / width;
+    const std::scoped_lock lock(mutex_);
+    FailureMap& map =
+        maps_
+            .try_emplace(
+                name, FailureMap{std::min<std::int64_t>(height, 16), std::min<std::int64_t>(width, 64), {}})
+            .first->second;
+    map.counts.resize(static_cast<std::size_t>(map.rows * map.columns));
+    for (const std::int64_t position : positions) {
+      const std::int64_t at = split_.locate(name, position, first, count);
+      ++map.counts[static_cast<std::size_t>(at / width * map.rows / height * map.columns +
+                                            at % width * map.columns / width)];
+    }
+  }
+
+  /// At the run's grade. Other grades are tried only while they could still be the tightest one met.
+  Tallies judge_tile(const Call& call, const Tensors& observed, std::int64_t rows) {
+    Tallies tallies = tally_at(grade_, call, observed);
+    const int required = static_cast<int>(grade_);
+    const bool passed = all_pass(tallies);
+    int met = std::max(tightest_.load(), passed ? 0 : required + 1);
+    if (passed && met >= required) return tallies;
+    const auto [first, count] = passed ? rows_in_doubt(tallies, rows) : ElementRange{0, rows};
+    const RowSplit tile{rows, split_.axes};
+    while (count > 0 && met < (passed ? required : grade_count) &&
+           !all_pass(tally_at(static_cast<Grade>(met), tile.slice(call, first, count),
+                              tile.slice(observed, first, count)))) {
+      ++met;
+    }
+    for (int seen = tightest_; seen < met && !tightest_.compare_exchange_weak(seen, met);) {
+    }
+    return tallies;
+  }
+
+  /// Those of a passing tile that a tighter grade could fail. In 16 bits that is mostly one or none.
+  ElementRange rows_in_doubt(const Tallies& tallies, std::int64_t rows) const {
+    ElementRange doubt{0, 0};
+    for (const auto& [name, part] : tallies) {
+      const std::int64_t inexact = part.stats.elements - part.stats.correctly_rounded;
+      if (op_.rounds_once() && inexact == 0) continue;
+      if (!op_.rounds_once() || inexact > 1 || part.last_inexact < 0 || doubt.count > 0 ||
+          !split_.axes.contains(name)) {
+        return {0, rows};
+      }
+      doubt = {part.last_inexact / element_count(split_.axes.at(name).after) % rows, 1};
+    }
+    return doubt;
+  }
+
+  Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {
+    Evaluation evaluation(Arithmetic(grade, type_), observed);
+    evaluation.run_with_true_values(op_, call);
+    Tallies tallies;
+    for (const Expectation& expectation : evaluation.expectations()) {
+      const auto found = observed.find(expectation.output);
+      if (found == observed.end()) continue;
+      const Tensor tensor = found->second.fetched();
+      if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
+        throw std::logic_error("the reference misjudged the size of " + expectation.output);
+      }
+      if (!is_kernel_float(tensor.dtype)) {
+        throw std::logic_error(
+            fmt::format("the reference gives bounds for {}, which is {}: use expect_exactly for types other "
+                        "than float32, float16 and bfloat16",
+                        expectation.output, name_of(tensor.dtype)));
+      }
+      tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
+    }
+    for (const auto& [name, expected] : evaluation.exact()) {
+      const auto found = observed.find(name);
+      if (found == observed.end()) continue;
+      if (expected.bytes() != found->second.bytes() || tallies.contains(name)) {
+        throw std::logic_error("the reference misjudged the size of " + name);
+      }
+      tallies[name] = tally_exactly(expected, found->second.read(0, found->second.size()));
+    }
+    return tallies;
+  }
+
+  ErrorStats finish(const std::string& name, const Tensor& tensor) {
+    const Tally& total = tallies_[name];
+    ErrorStats stats = total.finished(tensor);
+    if (stats.elements != tensor.size()) throw std::logic_error("the reference did not cover all of " + name);
+    if (!stats.worst) return stats;
+    stats.map = maps_.at(name);
+    stats.worst->field = op_.field_name(call_, name, total.worst.front().position);
+    for (const InputElement& source : op_.sources(call_, name, total.worst.front().position)) {
+      const Tensor& input = call_.input(source.input);
+      stats.worst->inputs.push_back({source.input, unflatten(source.index, input.shape),
+                                     element_text(input.dtype, input.bits_at(source.index))});
+    }
+    return stats;
+  }
+
+  const Operator& op_;
+  const Call& call_;
+  Tensors observed_;
+  Grade grade_;
+  RowSplit split_;
+  std::int64_t widest_row_;
+  DType type_;
+
+  std::mutex mutex_;
+  Tallies tallies_;
+  std::map<std::string, FailureMap> maps_;
+  std::atomic<int> tightest_ = 0;
+};
+
+}  // namespace
+
+Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads) {
+  return Judge(op, call, observed, grade).run(threads);
+}
+
+Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
+  const bool failed = stats.failed > 0;
+  const bool is_integer = stats.dtype.find("int") != std::string::npos;
+  return {.name = name,
+          .status = failed ? Status::fail : Status::pass,
+          .message =
+              failed
+                  ? fmt::format("{} of {} elements of {} are {}", stats.failed, stats.elements, output,
+                                is_integer ? "wrong" : fmt::format("outside their {} bounds", name_of(grade)))
+              : is_integer ? output + " is exact"
+                           : fmt::format("{} is within its {} bounds", output, name_of(grade)),
+          .tensor = output,
+          .errors = stats};
+}
+
+}  // namespace conformance

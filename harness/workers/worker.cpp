@@ -1,0 +1,136 @@
+#include "harness/workers/worker.hpp"
+
+#include <fmt/core.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <boost/algorithm/hex.hpp>
+#include <csignal>
+#include <fstream>
+
+#include "harness/check/table.hpp"
+#include "harness/procedure/case_procedure.hpp"
+#include "harness/support/parallel.hpp"
+#include "harness/workers/sharding.hpp"
+#include "harness/workers/supervisor_link.hpp"
+#include "reports/case_text.hpp"
+#include "reports/json_report.hpp"
+
+namespace conformance {
+namespace {
+
+void prepare_process() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core_files{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_files);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  // The references' temporaries would otherwise be unmapped and faulted in again for every tile.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
+Implementation load_watched(const WorkerOptions& options, Heartbeat& heartbeat) {
+  const InImplementation inside(heartbeat, "loading");
+  return load_implementation(options.impl, options.backend);
+}
+
+void disconnect(Implementation& implementation) {
+  implementation.programs.reset();
+  for (auto& [id, op] : implementation.operators) {
+    op.run = [](const ConformanceCall*) -> std::int32_t { return CONFORMANCE_OK; };
+    op.workspace_bytes = nullptr;
+  }
+}
+
+Reply kind_of(const CaseOutcome& outcome) {
+  switch (outcome.aftermath) {
+    case Aftermath::usable:
+      return outcome.result.status == Status::fail ? Reply::failure : Reply::result;
+    case Aftermath::faulted_somewhere:
+      return Reply::locate;
+    case Aftermath::faulted_between_runs:
+      return Reply::unexplained;
+    default:
+      return Reply::last_result;
+  }
+}
+
+RunInfo describe(const WorkerResources& worker) {
+  RunInfo info;
+  info.backend = worker.backend().name;
+  info.hardware = worker.backend().is_gpu() ? "gpu" : worker.backend().has_streams() ? "emulated" : "cpu";
+  if (!worker.implementation.version.empty()) info.versions["implementation"] = worker.implementation.version;
+  info.visible_devices = worker.runtime().device_count();
+  info.device = worker.runtime().device_name();
+  info.versions["backend"] = worker.runtime().version();
+  for (const auto& [id, op] : worker.implementation.operators) info.operators.push_back(id);
+  return info;
+}
+
+void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
+  WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
+  link.reply(Reply::ready, to_json_text(describe(worker)));
+  while (const std::optional<std::string> line = link.next_request()) {
+    const Request request = decode_request(*line);
+    const bool disconnected = request.mode == CaseMode::without_implementation;
+    if (disconnected) disconnect(worker.implementation);
+    const CaseOutcome outcome =
+        check_case(worker, request.item, {options.grade, options.seed, request.mode}, all_checks());
+    std::fflush(stdout);
+    link.reply(kind_of(outcome), to_json_text(outcome.result));
+    if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
+    worker.memory.trim();
+  }
+}
+
+}  // namespace
+
+int serve_as_worker(const WorkerOptions& options, const WorkerRole& role) {
+  prepare_process();
+  // Before any library starts CUDA, so that every one of them takes this GPU for its first.
+  if (role.gpu > 0) {
+    setenv("CUDA_VISIBLE_DEVICES", nth_visible_gpu(std::getenv("CUDA_VISIBLE_DEVICES"), role.gpu).c_str(), 1);
+  }
+  void* shared =
+      mmap(nullptr, sizeof(Heartbeat), PROT_READ | PROT_WRITE, MAP_SHARED, heartbeat_descriptor, 0);
+  if (shared == MAP_FAILED) return 2;
+  close(heartbeat_descriptor);
+  SupervisorLink link(role.pipes.at(0), role.pipes.at(1));
+  try {
+    serve(options, role.threads, *static_cast<Heartbeat*>(shared), link);
+    return 0;
+  } catch (const InputError& error) {
+    link.reply(Reply::error,
+               boost::algorithm::hex(fmt::format("a case's files changed during the run: {}", error.what())));
+  } catch (const std::exception& error) {
+    link.reply(Reply::error, boost::algorithm::hex(std::string(error.what())));
+  }
+  return 2;
+}
+
+int run_sanitizer_batch(const WorkerOptions& options, const std::filesystem::path& requests) {
+  // All at once, since the implementation may close the file.
+  std::vector<std::string> lines;
+  {
+    std::ifstream file(requests);
+    for (std::string line; std::getline(file, line);) lines.push_back(line);
+    if (!file.eof()) return 2;
+  }
+  Heartbeat unwatched;
+  WorkerResources worker(load_implementation(options.impl, options.backend, true), processor_count(),
+                         unwatched);
+  const CaseSettings settings{options.grade, options.seed, CaseMode::first_run_only};
+  for (const std::string& line : lines) {
+    const CaseResult result = check_case(worker, decode_request(line).item, settings, all_checks()).result;
+    if (result.status == Status::pass) continue;
+    fmt::print("{}", describe_case(result, false));
+    return 1;
+  }
+  std::filesystem::remove(requests);
+  return 0;
+}
+
+}  // namespace conformance

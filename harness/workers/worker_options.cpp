@@ -1,0 +1,31 @@
+#include "harness/workers/worker_options.hpp"
+
+#include "harness/execute/implementation.hpp"
+#include "harness/support/bundled.hpp"
+#include "harness/support/process.hpp"
+#include "harness/support/usage_error.hpp"
+
+namespace conformance {
+
+std::vector<std::string> WorkerOptions::check_flags() const {
+  std::vector<std::string> flags{
+      "--backend", backend, "--precision", std::string(name_of(grade)), "--seed", std::to_string(seed)};
+  if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
+  for (const std::string& reference : references) flags.insert(flags.end(), {"--reference", reference});
+  return flags;
+}
+
+std::vector<std::string> WorkerOptions::host_command() const {
+  if (!is_hosted_by_python(impl)) return {own_executable().string()};
+  const std::filesystem::path folder = own_executable().parent_path();
+  for (const std::filesystem::path& module :
+       {folder / "conformance-worker.so", folder.parent_path() / "lib/conformance/conformance-worker.so"}) {
+    if (std::filesystem::exists(module)) {
+      return {"python3", (bundled("python") / "host_worker.py").string(), module.string()};
+    }
+  }
+  throw UsageError("conformance-worker.so, which Python implementations need, is not beside " +
+                   own_executable().string());
+}
+
+}  // namespace conformance

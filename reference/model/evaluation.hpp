@@ -1,0 +1,73 @@
+// A reference's workbench: it loads a call's inputs as bounds and collects what the outputs must be.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reference/model/tensor.hpp"
+#include "reference/numbers/bounded.hpp"
+
+namespace conformance {
+
+/// The sign of a zero is fixed by a product or a single sum, but not by a sum in any order.
+enum class ZeroSign : std::uint8_t { checked, free };
+
+struct Expectation {
+  std::string output;
+  Bounded bounds;  ///< In the output's row-major order.
+  ZeroSign zero_sign;
+  /// A second outcome that the contract also allows.
+  std::optional<Bounded> alternative;
+  /// Given where some interval is not centred on its true value.
+  std::optional<Array> true_values{};
+  /// Where only some values of an interval can come about: whether that element can be this one.
+  std::function<bool(Eigen::Index, double)> admits{};
+
+  double true_value(Eigen::Index i) const { return (true_values ? *true_values : bounds.value).data()[i]; }
+};
+
+class Operator;
+struct Call;
+
+class Evaluation {
+ public:
+  explicit Evaluation(const Arithmetic& rules, Tensors observed = {})
+      : rules_(rules), observed_(std::move(observed)) {}
+
+  /// A result under judgement, or null. A later stage may start from it, so that errors do not add up.
+  const Tensor* observed(const std::string& result) const {
+    return observed_.contains(result) ? &observed_.at(result) : nullptr;
+  }
+
+  const Arithmetic& rules() const { return rules_; }
+  /// A tensor of any type as a matrix of that many columns.
+  Bounded load(const Tensor& tensor, std::int64_t columns) const;
+  /// The same for elements that are only moved, and so are never flushed.
+  Bounded copy(const Tensor& tensor, std::int64_t columns) const;
+  Bounded constant(double value) const { return {rules_, rules_.load(value)}; }
+
+  void expect(std::string output, Bounded bounds, ZeroSign zero_sign,
+              std::optional<Bounded> alternative = {}) {
+    expectations_.push_back({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
+  }
+  void expect(Expectation expectation) { expectations_.push_back(std::move(expectation)); }
+  /// For integers and copies: every bit is fixed, in a NaN too.
+  void expect_exactly(const std::string& result, Tensor tensor) {
+    exact_.insert_or_assign(result, std::move(tensor));
+  }
+
+  /// Has `op` evaluate the call, and a second time if the expectations need their `true_values`.
+  void run_with_true_values(const Operator& op, const Call& call);
+
+  const std::vector<Expectation>& expectations() const { return expectations_; }
+  const Tensors& exact() const { return exact_; }
+
+ private:
+  Arithmetic rules_;
+  Tensors observed_;
+  std::vector<Expectation> expectations_;
+  Tensors exact_;
+};
+
+}  // namespace conformance

@@ -1,0 +1,143 @@
+#include "reference/model/operator.hpp"
+
+namespace conformance {
+namespace {
+
+std::map<std::string, std::unique_ptr<const Operator>>& registry() {
+  static std::map<std::string, std::unique_ptr<const Operator>> operators;
+  return operators;
+}
+
+/// Set by each hook's default, which an override would have replaced.
+thread_local bool reached_default = false;
+
+template <class Result>
+Result by_default() {
+  reached_default = true;
+  return {};
+}
+
+std::string describe(const TensorSpec& spec) {
+  return std::string(name_of(spec.dtype)) + to_text(spec.shape);
+}
+
+}  // namespace
+
+std::optional<DType> Operator::type_parameter(const Call& call) const {
+  for (const InputParameter& parameter : signature_.inputs) {
+    if (!parameter.dtype && call.has(parameter.name)) return call.input(parameter.name).dtype;
+  }
+  return std::nullopt;
+}
+
+void Operator::validate(const Call& call) const {
+  const DType type = storage_type(call);
+  reject_if(!is_kernel_float(type), "T must be float32, float16 or bfloat16");
+  for (const InputParameter& parameter : signature_.inputs) {
+    if (parameter.optional && !call.has(parameter.name)) continue;
+    const DType wanted = parameter.dtype.value_or(type);
+    if (call.input(parameter.name).dtype != wanted) {
+      throw Rejection(parameter.name + " must be " + std::string(name_of(wanted)));
+    }
+  }
+  for (const AttributeParameter& parameter : signature_.attributes) {
+    if (!call.attributes.contains(parameter.name)) throw Rejection(parameter.name + " is missing");
+  }
+  check_rules(call);
+  for (const OutputParameter& parameter : signature_.outputs) {
+    if (!call.wants(parameter.name)) {
+      if (!parameter.optional) throw Rejection("the output " + parameter.name + " is missing");
+    } else if (const TensorSpec spec = output_spec(call, parameter.name);
+               call.outputs.at(parameter.name) != spec) {
+      throw Rejection(parameter.name + " must be " + describe(spec) + ", not " +
+                      describe(call.outputs.at(parameter.name)));
+    }
+  }
+}
+
+Draft Operator::draw(Dice& dice) const {
+  Draft draft;
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    const DType type = dice.float_type();
+    const Shape full = dice.shape(20000, dice.one_in(10) ? Shape{} : Shape{dice.count(3000)});
+    draft = {};
+    Call call;
+    for (const AttributeParameter& parameter : signature_.attributes) {
+      Attribute value = parameter.value;
+      if (parameter.required || dice.one_in(3)) {
+        if (std::holds_alternative<std::int64_t>(value)) value = dice.between(0, 4);
+        if (std::holds_alternative<double>(value)) value = dice.pick({0.0, 0.5, 1.0, 3.0});
+      }
+      call.attributes[parameter.name] = draft.attributes[parameter.name] = value;
+    }
+    for (const InputParameter& parameter : signature_.inputs) {
+      if (parameter.optional && dice.one_in(2)) continue;
+      Shape shape = full;
+      const std::int64_t kind = full.empty() ? 0 : dice.between(0, 5);
+      if (kind == 3) shape.erase(shape.begin(), shape.begin() + dice.between(1, std::ssize(shape)));
+      if (kind == 4) shape.pop_back();
+      if (kind == 5) shape[static_cast<std::size_t>(dice.between(0, std::ssize(shape) - 1))] = 1;
+      const TensorSpec spec{parameter.dtype.value_or(type), shape};
+      draft.inputs[parameter.name] = {spec};
+      call.inputs.emplace(parameter.name, Tensor{spec, nullptr});
+    }
+    try {
+      check_rules(call);
+      break;
+    } catch (const Rejection&) {
+      continue;
+    }
+  }
+  return draft;
+}
+
+std::vector<Chain> Operator::chains(const Call& /*call*/) const { return by_default<std::vector<Chain>>(); }
+bool Operator::rounds_once() const { return by_default<bool>(); }
+std::string Operator::field_name(const Call& /*call*/, const std::string& /*result*/,
+                                 std::int64_t /*index*/) const {
+  return by_default<std::string>();
+}
+std::vector<Field> Operator::fields(const Call& /*call*/, const std::string& /*output*/) const {
+  return by_default<std::vector<Field>>();
+}
+std::vector<AddressUse> Operator::address_uses(const Call& /*call*/) const {
+  return by_default<std::vector<AddressUse>>();
+}
+
+std::vector<std::string> Operator::overridden_builtin_hooks() const {
+  std::vector<std::string> names;
+  const auto probe = [&](const char* name, const auto& hook) {
+    reached_default = false;
+    try {
+      hook();
+    } catch (const std::exception&) {
+      reached_default = false;  // Only an override can object to the empty call.
+    }
+    if (!reached_default) names.emplace_back(name);
+  };
+  probe("chains", [&] { return chains({}); });
+  probe("rounds_once", [&] { return rounds_once(); });
+  probe("field_name", [&] { return field_name({}, {}, 0); });
+  probe("fields", [&] { return fields({}, {}); });
+  probe("address_uses", [&] { return address_uses({}); });
+  return names;
+}
+
+bool register_operator(std::unique_ptr<const Operator> op) {
+  const std::string id = op->signature().id;
+  if (!registry().emplace(id, std::move(op)).second) throw std::logic_error("two operators are named " + id);
+  return true;
+}
+
+const Operator* find_operator(const std::string& id) {
+  const auto found = registry().find(id);
+  return found == registry().end() ? nullptr : found->second.get();
+}
+
+std::vector<std::string> operator_ids() {
+  std::vector<std::string> ids;
+  for (const auto& [id, op] : registry()) ids.push_back(id);
+  return ids;
+}
+
+}  // namespace conformance

@@ -1,0 +1,69 @@
+#include "reference/model/rows.hpp"
+
+#include <algorithm>
+
+namespace conformance {
+
+Shape RowAxis::with_rows(std::int64_t rows) const {
+  Shape shape = before;
+  shape.push_back(rows);
+  shape.insert(shape.end(), after.begin(), after.end());
+  return shape;
+}
+
+RowSplit RowSplit::uniform(std::int64_t rows, const Shape& row_shape, const std::vector<std::string>& names) {
+  RowSplit split{rows, {}};
+  for (const std::string& name : names) split.axes[name] = {{}, row_shape};
+  return split;
+}
+
+Tensor RowSplit::slice(const std::string& name, const Tensor& tensor, std::int64_t first,
+                       std::int64_t count) const {
+  const auto found = axes.find(name);
+  if (found == axes.end()) return tensor;
+  const RowAxis& axis = found->second;
+  const std::int64_t outer = element_count(axis.before);
+  const std::int64_t inner = element_count(axis.after);
+  if (outer == 1 || count == rows) return tensor.view(axis.with_rows(count), first * inner);
+
+  std::vector<std::byte> gathered;
+  for (std::int64_t i = 0; i < outer; ++i) {
+    const std::vector<std::byte> part = tensor.read((i * rows + first) * inner, count * inner);
+    gathered.insert(gathered.end(), part.begin(), part.end());
+  }
+  return Tensor::holding({tensor.dtype, axis.with_rows(count)}, std::move(gathered));
+}
+
+Tensors RowSplit::slice(const Tensors& tensors, std::int64_t first, std::int64_t count) const {
+  Tensors slices;
+  for (const auto& [name, tensor] : tensors) slices.emplace(name, slice(name, tensor, first, count));
+  return slices;
+}
+
+Call RowSplit::slice(const Call& call, std::int64_t first, std::int64_t count) const {
+  Call part{call.attributes, slice(call.inputs, first, count), call.outputs, call.reachable, call.shared};
+  for (auto& [name, spec] : part.outputs) {
+    if (const auto found = axes.find(name); found != axes.end()) spec.shape = found->second.with_rows(count);
+  }
+  return part;
+}
+
+std::int64_t RowSplit::locate(const std::string& name, std::int64_t index, std::int64_t first,
+                              std::int64_t count) const {
+  const auto found = axes.find(name);
+  if (found == axes.end()) return index;
+  const std::int64_t inner = element_count(found->second.after);
+  return (index / (count * inner) * rows + first) * inner + index % (count * inner);
+}
+
+std::int64_t RowSplit::widest_row(const Call& call) const {
+  const std::int64_t divisor = std::max<std::int64_t>(rows, 1);
+  std::int64_t widest = 1;
+  for (const auto& [name, tensor] : call.inputs) {
+    if (axes.contains(name)) widest = std::max(widest, tensor.size() / divisor);
+  }
+  for (const auto& [name, spec] : call.outputs) widest = std::max(widest, spec.size() / divisor);
+  return widest;
+}
+
+}  // namespace conformance

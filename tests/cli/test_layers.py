@@ -1,0 +1,26 @@
+"""The lint step that keeps the folders in layers."""
+
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+
+@pytest.mark.parametrize(
+    ("file", "included", "complaint"),
+    [
+        ("harness/cli/a.cpp", "harness/case/case.hpp", None),
+        ("harness/case/a.cpp", "harness/cli/options.hpp", "not in a layer below"),
+        ("device/kernels/a.cu", "reference/numbers/bound.hpp", "not in a layer below"),
+        ("harness/check/a.cpp", "device/emulator/machine.hpp", "not in a layer below"),
+        ("harness/check/a.cpp", "reference/bound.hpp", "not in a layer below"),
+        ("harness/misc/a.cpp", "harness/case/case.hpp", "in no layer"),
+    ],
+)
+def test_include(tmp_path, file, included, complaint):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(f'#include "{included}"\n')
+    command = [sys.executable, ROOT / ".ci/layers.py", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == (1 if complaint else 0) and (complaint or "points down") in done.stdout
