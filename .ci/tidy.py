@@ -31,7 +31,7 @@ def check(file: Path, flags: list[str]) -> bool:
 def main(build: Path, sources: list[Path]) -> int:
     entries = json.loads((build / "compile_commands.json").read_text())
     known = {Path(e["file"]): preprocessor_flags(e["command"]) for e in entries if e["file"].endswith(".cpp")}
-    fallback = known[Path("harness/main/run.cpp").resolve()]
+    fallback = [*known[Path("harness/main/run.cpp").resolve()], f"-I{build}/tests"]
     # Without the toolkit these have no headers to be checked against.
     sources = [
         file for file in sources if file in known or file.suffix == ".cu" or file.parent.name != "cuda"

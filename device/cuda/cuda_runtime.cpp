@@ -219,6 +219,9 @@ class CudaRuntime final : public TimedRuntime {
 };
 
 }  // namespace
+
+void throw_pending_fault() { check(cudaDeviceSynchronize()); }
+
 }  // namespace conformance::cuda
 
 std::unique_ptr<conformance::Runtime> conformance::start_cuda_runtime(bool exact_allocations) {

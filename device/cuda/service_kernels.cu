@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <conformance/kernel.cuh>
 
-#include "device/cuda/errors.hpp"
-
 namespace conformance::cuda {
 namespace {
 
@@ -16,7 +14,7 @@ void launch_service(Kernel kernel, const LaunchShape& shape, Arguments... argume
   try {
     launch(kernel, shape, arguments...);
   } catch (const std::runtime_error&) {
-    check(cudaDeviceSynchronize());
+    throw_pending_fault();
     throw;
   }
 }

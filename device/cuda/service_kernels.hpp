@@ -22,4 +22,7 @@ void enqueue_difference_count(const std::byte* a, const std::byte* b, DType dtyp
 void enqueue_copy(std::byte* to, const std::byte* from, std::size_t bytes, int variant, void* stream);
 void enqueue_empty(bool early_start, void* stream);
 
+/// Waits for the device, and throws the DeviceFault of an earlier kernel if there is one.
+void throw_pending_fault();
+
 }  // namespace conformance::cuda

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <malloc.h>
 
+#include <algorithm>
+
 #include "harness/bench/bench.hpp"
 #include "harness/case/explore.hpp"
 #include "harness/case/suite.hpp"

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "harness/support/usage_error.hpp"
 #include "reports/json_report.hpp"
 

@@ -29,16 +29,17 @@ struct DTypeInfo {
 };
 
 /// In the order of DType. NumPy has no bfloat16, and ml_dtypes saves it as two opaque bytes.
-inline constexpr auto all_dtypes = std::to_array<DTypeInfo>({
-    {DType::float32, "float32", kDLFloat, 32, 8, 23, "F32", "f4", {"fp32", "float", "single"}, 1.3e-6},
-    {DType::float16, "float16", kDLFloat, 16, 5, 10, "F16", "f2", {"fp16", "half"}, 1e-3},
-    {DType::bfloat16, "bfloat16", kDLBfloat, 16, 8, 7, "BF16", "V2", {}, 1.6e-2},
-    {DType::float64, "float64", kDLFloat, 64, 11, 52, "F64", "f8", {"fp64", "double"}, 1e-7},
-    {DType::int8, "int8", kDLInt, 8, 0, 0, "I8", "i1"},
-    {DType::uint8, "uint8", kDLUInt, 8, 0, 0, "U8", "u1"},
-    {DType::int32, "int32", kDLInt, 32, 0, 0, "I32", "i4"},
-    {DType::int64, "int64", kDLInt, 64, 0, 0, "I64", "i8", {"long"}},
-});
+inline constexpr std::array all_dtypes{
+    DTypeInfo{
+        DType::float32, "float32", kDLFloat, 32, 8, 23, "F32", "f4", {"fp32", "float", "single"}, 1.3e-6},
+    DTypeInfo{DType::float16, "float16", kDLFloat, 16, 5, 10, "F16", "f2", {"fp16", "half"}, 1e-3},
+    DTypeInfo{DType::bfloat16, "bfloat16", kDLBfloat, 16, 8, 7, "BF16", "V2", {}, 1.6e-2},
+    DTypeInfo{DType::float64, "float64", kDLFloat, 64, 11, 52, "F64", "f8", {"fp64", "double"}, 1e-7},
+    DTypeInfo{DType::int8, "int8", kDLInt, 8, 0, 0, "I8", "i1"},
+    DTypeInfo{DType::uint8, "uint8", kDLUInt, 8, 0, 0, "U8", "u1"},
+    DTypeInfo{DType::int32, "int32", kDLInt, 32, 0, 0, "I32", "i4"},
+    DTypeInfo{DType::int64, "int64", kDLInt, 64, 0, 0, "I64", "i8", {"long"}},
+};
 
 constexpr const DTypeInfo& info_of(DType dtype) { return all_dtypes[static_cast<std::size_t>(dtype)]; }
 constexpr std::string_view name_of(DType dtype) { return info_of(dtype).name; }

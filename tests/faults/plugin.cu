@@ -9,7 +9,8 @@ using namespace variants;
 const ConformancePlugin* conformance_plugin(const ConformanceHost* host) {
   // A misspelt control would otherwise run the plain kernel, and pass.
   if (chosen() != "plain"_v && std::ranges::count(variant_names, chosen_name()) == 0) {
-    std::fprintf(stderr, "CONFORMANCE_VARIANT is \"%s\", which no test kernel knows\n", chosen_name().data());
+    std::fprintf(stderr, "CONFORMANCE_VARIANT is \"%s\", which no test kernel knows\n",
+                 std::string(chosen_name()).c_str());
     std::_Exit(2);
   }
   static ConformancePlugin plugin = describe_plugin(host, "variants", operators());

@@ -141,8 +141,8 @@ TEST_P(Containment, OfAnOnlineSoftmax) {
     float total = 0;
     float weighted = 0;
     for (int j = 0; j < count; ++j) {
-      std::vector<float> products;
-      for (int d = 0; d < width; ++d) products.push_back(maybe_flushed(q.at(d) * k.at(j * width + d)));
+      std::vector<float> products(width);
+      for (int d = 0; d < width; ++d) products.at(d) = maybe_flushed(q.at(d) * k.at(j * width + d));
       const float score = kept(scale * sum_of(products));
       const float rescale = maybe_flushed(exponential(top - std::max(top, score)));
       top = std::max(top, score);
@@ -168,8 +168,8 @@ TEST_P(Containment, OfAGatedDeltaRule) {
           .eval();
     };
     const auto with_state = [&](const RecurrentState::Column& weights) {
-      std::vector<float> products;
-      for (int i = 0; i < rows; ++i) products.push_back(kept(static_cast<float>(weights[i]) * state.at(i)));
+      std::vector<float> products(rows);
+      for (int i = 0; i < rows; ++i) products.at(i) = kept(static_cast<float>(weights[i]) * state.at(i));
       return kept(sum_of(products));
     };
     for (int token = 0; token < 30; ++token) {
