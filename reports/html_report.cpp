@@ -96,11 +96,22 @@ void add_totals(const Report& report, json& data) {
       (checks[name] = by_name(totals.statuses))
           .update({{"elements", totals.elements}, {"differing", totals.differing}});
     }
+    json outputs = json::array();
+    for (const auto& [name, totals] : group.outputs) {
+      json& output = outputs.emplace_back(json{{"name", name},
+                                               {"errors", json::parse(to_json_text(totals.errors))},
+                                               {"blindCalls", totals.blind_calls},
+                                               {"decidedByAccuracy", totals.decided_by_accuracy}});
+      if (const std::optional<Accuracy>& worst = totals.accuracy) {
+        output["accuracy"] = {
+            {"error", worst->error}, {"yardstick", worst->yardstick}, {"ratio", worst->ratio}};
+      }
+    }
     data["groups"].push_back({{"op", key.first},
                               {"dtype", key.second},
                               {"statuses", by_name(group.statuses)},
                               {"grade", group.grade.value_or("")},
-                              {"errors", json::parse(to_json_text(group.errors))},
+                              {"outputs", outputs},
                               {"checks", checks}});
   }
   for (const auto& [check, first_case, cases] : summary.fusions) {

@@ -31,7 +31,11 @@ void fields(Is<ErrorStats> auto& value, auto field) {
   FIELD(correctly_rounded), FIELD(max_ulps), FIELD(bound_share), OMISSIBLE(beyond_usual_tolerance),
       OMISSIBLE(worst);
   OMISSIBLE(next_worst), OMISSIBLE(map), OMISSIBLE(ulp_histogram), OMISSIBLE(ulps_by_magnitude);
-  OMISSIBLE(digest);
+  OMISSIBLE(digest), OMISSIBLE(bound_width), OMISSIBLE(blind);
+}
+
+void fields(Is<Accuracy> auto& value, auto field) {
+  FIELD(error), FIELD(yardstick), FIELD(ratio), FIELD(first), FIELD(count);
 }
 
 void fields(Is<Difference> auto& value, auto field) {
@@ -48,7 +52,7 @@ void fields(Is<Fusion> auto& value, auto field) { FIELD(condition), FIELD(expect
 
 void fields(Is<Check> auto& value, auto field) {
   FIELD(name), FIELD(status), OMISSIBLE(message), OMISSIBLE(tensor), OMISSIBLE(node), OMISSIBLE(step);
-  OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory), OMISSIBLE(fusion);
+  OMISSIBLE(errors), OMISSIBLE(identity), OMISSIBLE(memory), OMISSIBLE(fusion), OMISSIBLE(accuracy);
 }
 
 void fields(Is<Strength> auto& value, auto field) {
@@ -73,7 +77,7 @@ void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
   FIELD(seconds), FIELD(complete), OMISSIBLE(visible_devices), OMISSIBLE(operators), OMISSIBLE(stale_entries),
       OMISSIBLE(shard);
-  OMISSIBLE(requested), OMISSIBLE(hardware);
+  OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions);
 }
 
 template <class T>

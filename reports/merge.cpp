@@ -25,6 +25,7 @@ std::map<std::string, std::string> conditions_of(const RunInfo& run) {
   for (const auto& [name, version] : run.versions) {
     conditions["versions"] += fmt::format("{} {}; ", name, version);
   }
+  for (const auto& [op, grade] : run.precisions) conditions["precision"] += fmt::format(", {}={}", op, grade);
   return conditions;
 }
 

@@ -18,6 +18,8 @@ void ErrorStats::add(const ErrorStats& other) {
     ulps_by_magnitude[exponent] = std::max(ulps_by_magnitude[exponent], ulps);
   }
   max_ulps = std::max(max_ulps, other.max_ulps);
+  bound_width = std::max(bound_width, other.bound_width);
+  blind += other.blind;
   bound_share = std::max(bound_share, other.bound_share);
 }
 

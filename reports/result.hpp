@@ -66,6 +66,10 @@ struct ErrorStats {
   std::int64_t max_ulps = 0;
   /// The largest error before the last rounding, as a share of its bound, among passing elements.
   double bound_share = 0;
+  /// The geometric mean of radius over value, among elements that have both. 0 if none has.
+  double bound_width = 0;
+  /// The elements whose bound would let an error of 1% through, the unconstrained ones included.
+  std::int64_t blind = 0;
   std::optional<Element> worst;
   std::vector<Element> next_worst;
   std::optional<FailureMap> map;
@@ -76,8 +80,22 @@ struct ErrorStats {
   /// Of the output's bits, with any NaN the same as any other.
   Digest digest;
 
+  bool is_mostly_blind() const { return 2 * blind > elements; }
   /// Adds the counts of another part of the same output, or of another step.
   void add(const ErrorStats& other);
+};
+
+/// An output's error against its yardstick, in the stretch of elements where it compares worst. Both are RMS,
+/// as shares of the RMS value there.
+struct Accuracy {
+  /// Beyond what the last rounding explains.
+  double error = 0;
+  double yardstick = 0;
+  /// The first over the second, less an allowance for chance that shrinks with the number of elements.
+  double ratio = 0;
+  /// Of the stretch, in row-major order.
+  std::int64_t first = 0;
+  std::int64_t count = 0;
 };
 
 struct Difference {
@@ -121,6 +139,7 @@ struct Check {
   std::optional<Identity> identity{};
   std::optional<MemoryFinding> memory{};
   std::optional<Fusion> fusion{};
+  std::optional<Accuracy> accuracy{};
 };
 
 /// In a report on the suite's own strength, what became of one faulty or sound kernel.
@@ -194,6 +213,8 @@ struct RunInfo {
   std::vector<RequestedCases> requested{};
   /// "gpu", "emulated" or "cpu".
   std::string hardware{};
+  /// By operator, where it is not `precision`.
+  std::map<std::string, std::string> precisions{};
 
   bool on_gpu() const { return hardware == "gpu"; }
   bool emulated() const { return hardware == "emulated"; }

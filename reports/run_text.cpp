@@ -15,11 +15,11 @@ std::string percent(std::int64_t part, std::int64_t whole) {
 }
 
 std::string table_of(const Summary& summary) {
-  constexpr std::string_view layout = "{:23} {:9}{:>6}{:>6}{:>6}  {:9}{:>9}{:>11}{:>9}{:>12}\n";
-  std::string text =
-      fmt::format(layout, "", "", "", "", "", "", "one valid", "correctly", "off f32", "off export");
-  text += fmt::format(layout, "operator", "dtype", "pass", "fail", "skip", "grade", "value", "rounded",
-                      "chain", "chain");
+  constexpr std::string_view layout = "{:23} {:9}{:>5}{:>5}{:>5}  {:12}{:15}{:>6}{:>10}{:>10}{:>9}{:>11}\n";
+  std::string text = fmt::format(layout, "", "", "", "", "", "", "loosest", "bound", "one valid", "correctly",
+                                 "off f32", "off export");
+  text += fmt::format(layout, "operator", "dtype", "pass", "fail", "skip", "grade", "output", "width",
+                      "value", "rounded", "chain", "chain");
   for (const auto& [key, group] : summary.groups) {
     const std::int64_t passed = group.statuses[Status::pass] + group.statuses[Status::xpass];
     const std::int64_t failed = group.statuses[Status::fail] + group.statuses[Status::xfail];
@@ -27,12 +27,14 @@ std::string table_of(const Summary& summary) {
     const auto differing = [&checks = group.checks](const char* name) {
       return checks.contains(name) ? percent(checks.at(name).differing, checks.at(name).elements) : "-";
     };
-    const ErrorStats& errors = group.errors;
-    text +=
-        fmt::format(layout, printable(key.first), key.second, passed, failed, group.statuses[Status::skip],
-                    group.grade.value_or("-"), percent(errors.single_valued, errors.elements),
-                    percent(errors.correctly_rounded, errors.elements), differing("float32_chain"),
-                    differing("exported_chain"));
+    const auto* const loosest = group.loosest_output();
+    const ErrorStats errors = loosest != nullptr ? loosest->second.errors : ErrorStats();
+    text += fmt::format(
+        layout, printable(key.first), key.second, passed, failed, group.statuses[Status::skip],
+        group.grade.value_or("-"), loosest != nullptr ? printable(loosest->first) : "-",
+        errors.bound_width > 0 ? fmt::format("{:.0e}", errors.bound_width) : "-",
+        percent(errors.single_valued, errors.elements), percent(errors.correctly_rounded, errors.elements),
+        differing("float32_chain"), differing("exported_chain"));
   }
   return text;
 }
@@ -52,10 +54,36 @@ std::string fusions_of(const Summary& summary) {
   return "\n" + text;
 }
 
+/// A line for each output of each operator whose bounds were too wide to decide.
+std::string blind_spots_of(const Summary& summary) {
+  std::map<std::pair<std::string, std::string>, std::array<std::int64_t, 2>> calls;
+  for (const auto& [key, group] : summary.groups) {
+    for (const auto& [output, totals] : group.outputs) {
+      if (totals.blind_calls == 0) continue;
+      auto& [blind, decided] = calls[{key.first, output}];
+      blind += totals.blind_calls;
+      decided += totals.decided_by_accuracy;
+    }
+  }
+  std::string text =
+      calls.empty() ? ""
+                    : "bounds that could not have noticed an error of 1%, and what decided in their place:\n";
+  for (const auto& [key, counts] : calls) {
+    const auto [blind, decided] = counts;
+    text +=
+        fmt::format("  {} of {}: accuracy in {} of {} calls{}\n", printable(key.second), printable(key.first),
+                    decided, blind, decided < blind ? ", and nothing in the rest" : "");
+  }
+  return text;
+}
+
 std::string caveats_of(const Report& report, const Summary& summary) {
-  std::string text;
+  std::string text = blind_spots_of(summary);
+  for (const auto& [op, grade] : report.run.precisions)
+    text += fmt::format("{} is held to {}\n", printable(op), printable(grade));
   for (const CaseResult& result : report.cases) {
-    if (!result.weak.empty()) text += fmt::format("weak: {}: {}\n", printable(result.id), result.weak);
+    if (!result.weak.empty())
+      text += fmt::format("weak: {}: {}\n", printable(result.id), printable(result.weak));
   }
   for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));

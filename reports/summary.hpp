@@ -18,13 +18,28 @@ struct CheckTotals {
   std::int64_t differing = 0;
 };
 
+/// One output of an operator, over its cases.
+struct OutputTotals {
+  ErrorStats errors;
+  /// The one with the largest ratio, of those that needed a yardstick.
+  std::optional<Accuracy> accuracy;
+  /// The calls in which most bounds could not have noticed an error of 1%, and those of them in which
+  /// `accuracy` decided instead.
+  std::int64_t blind_calls = 0;
+  std::int64_t decided_by_accuracy = 0;
+};
+
 struct Summary {
   struct Group {
     StatusCounts statuses;
     /// The loosest that any case needs, or "none".
     std::optional<std::string> grade;
-    ErrorStats errors;
+    /// Kept apart, since a copied output would swamp a computed one.
+    std::map<std::string, OutputTotals> outputs;
     std::map<std::string, CheckTotals> checks;
+
+    /// The one with the least share of single-valued elements. Null if none has elements.
+    const std::pair<const std::string, OutputTotals>* loosest_output() const;
   };
   /// The cases with one condition and pair of outcomes.
   struct FusionRow {

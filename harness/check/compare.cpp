@@ -23,7 +23,7 @@ std::optional<Fusion> row_of(const Comparison& comparison, const std::string& ob
 /// What the references allow a program's tensors to be, given the inputs that their last nodes had.
 class Allowances {
  public:
-  Allowances(const ProgramRun& run, Grade grade) : run_(run), grade_(grade) {}
+  Allowances(const ProgramRun& run, const CaseContext& context) : run_(run), context_(context) {}
 
   /// Null for a tensor that is judged exactly or in fields.
   const Expectation* of(const std::string& tensor) {
@@ -33,7 +33,8 @@ class Allowances {
       throw OutOfMemory(tensor + " is above the 2^26 elements whose bounds can be compared");
     }
     const DType type = resolved->op->storage_type(resolved->call);
-    const auto [entry, is_new] = evaluations_.try_emplace(resolved.get(), Arithmetic(grade_, type));
+    const auto [entry, is_new] = evaluations_.try_emplace(
+        resolved.get(), Arithmetic(context_.grade_of(resolved->op->signature().id), type));
     if (is_new) resolved->op->evaluate(resolved->call, entry->second);
     const std::vector<Expectation>& all = entry->second.expectations();
     const auto found = std::ranges::find(all, result, &Expectation::output);
@@ -42,15 +43,15 @@ class Allowances {
 
  private:
   const ProgramRun& run_;
-  Grade grade_;
+  const CaseContext& context_;
   std::map<const ResolvedCall*, Evaluation> evaluations_;
 };
 
 /// Counts the elements for which no one value would pass in both programs.
 Identity separate(CaseContext& context, const Comparison& comparison, const ProgramRun& first,
                   const ProgramRun& second) {
-  Allowances before(first, context.settings.grade);
-  Allowances after(second, context.settings.grade);
+  Allowances before(first, context);
+  Allowances after(second, context);
   Identity total;
   for (const std::string& name : comparison.tensors) {
     const Tensor& own = first.scope.at(name);

@@ -1,5 +1,6 @@
 // The numbers that a case states must lie within the reference's bounds.
 #include "harness/check/table.hpp"
+#include "harness/values/value_findings.hpp"
 
 namespace conformance {
 namespace {
@@ -14,8 +15,8 @@ class Expected final : public Checker {
                                 .view(context.resolved.result_spec(expected.result).shape);
       const Judgement judgement = judge(context.op(), context.call(), {{expected.result, stated}},
                                         expected.grade, context.worker().threads);
-      for (const auto& [name, stats] : judgement.outputs) {
-        Check check = values_check("expected", name, stats, expected.grade);
+      for (const auto& [name, judged] : judgement.outputs) {
+        Check check = values_check("expected", name, judged.stats, expected.grade);
         check.message = "the case's expected values against the reference: " + check.message;
         context.findings().record(std::move(check));
       }

@@ -1,5 +1,6 @@
 // Every element of the first run's results must lie within its bounds.
 #include "harness/check/table.hpp"
+#include "harness/values/value_findings.hpp"
 
 namespace conformance {
 namespace {
@@ -12,9 +13,9 @@ class Values final : public Checker {
 
   // The judgement may be ready only now, but a reader wants it ahead of what the later runs found.
   void finish_call(AcceptedCall& accepted) override {
-    for (const auto& [output, stats] : accepted.judgement.get().outputs) {
-      place_ = accepted.findings().record_at(
-          place_, values_check("values", output, stats, accepted.in_case.settings.grade));
+    for (const auto& [output, judged] : accepted.judgement.get().outputs) {
+      place_ = accepted.findings().record_at(place_,
+                                             values_check("values", output, judged.stats, accepted.grade()));
     }
   }
 

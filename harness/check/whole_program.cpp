@@ -7,6 +7,7 @@
 #include "harness/procedure/call_procedure.hpp"
 #include "harness/values/program_bounds.hpp"
 #include "harness/values/tally.hpp"
+#include "harness/values/value_findings.hpp"
 
 namespace conformance {
 namespace {
@@ -42,7 +43,12 @@ bool judge_results(Findings& findings, const std::string& check, const ProgramBo
 void check_whole_program(CaseContext& context, const Program& nodes, const Tensors& inputs,
                          const std::string& check) {
   if (!context.worker.implementation.programs || context.under_sanitizer()) return;
-  const ProgramBounds bounds = bound_program(nodes, inputs, context.settings.grade);
+  Grade grade = context.settings.grades.usual();
+  for (const Node& node : nodes) {
+    if (context.worker.implementation.find(node.op) != nullptr)
+      grade = std::max(grade, context.grade_of(node.op));
+  }
+  const ProgramBounds bounds = bound_program(nodes, inputs, grade);
   if (!bounds.obstacle.empty()) return context.findings.not_checked(check, bounds.obstacle);
 
   static const AnyProgram any_program;
@@ -62,7 +68,7 @@ void check_whole_program(CaseContext& context, const Program& nodes, const Tenso
       return context.findings.fail(check, fmt::format("the run {} failed: {}", how, answer.message));
     changes = answer.message;
     results.at(optimise) = runner.copy_results();
-    if (!judge_results(context.findings, check, bounds, results.at(optimise), context.settings.grade,
+    if (!judge_results(context.findings, check, bounds, results.at(optimise), grade,
                        changes.empty() ? how : fmt::format("{} ({})", how, changes))) {
       return;
     }

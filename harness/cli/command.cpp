@@ -15,6 +15,7 @@
 #include "harness/execute/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
 #include "harness/support/bundled.hpp"
+#include "harness/support/names.hpp"
 #include "harness/workers/sharding.hpp"
 #include "harness/workers/supervisor.hpp"
 #include "harness/workers/worker.hpp"
@@ -41,6 +42,10 @@ std::vector<Case> gather_cases(const Options& options) {
 int run(Options options) {
   if (!options.list) withdraw_older_reports(options);
   for (const std::string& reference : options.references) load_outside_operators(reference);
+  for (const auto& [op, grade] : options.grades.by_operator) {
+    if (find_operator(op) == nullptr)
+      throw UsageError("--precision: " + unknown_name("operator", op, operator_ids()));
+  }
   if (options.worker.threads > 0) return serve_as_worker(options, options.worker);
   if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
 

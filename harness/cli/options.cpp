@@ -5,6 +5,7 @@
 
 #include "device/runtime/backends.hpp"
 #include "harness/case/explore.hpp"
+#include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
 #include "harness/workers/sharding.hpp"
 #include "reference/numbers/number_format.hpp"
@@ -27,6 +28,20 @@ void add_filters(CLI::App& app, Selection& selection) {
   repeatable("--exclude", selection.excluded_patterns, "GLOB", "Leave these cases out");
   repeatable("--tag", selection.tags, "TAG", "Only cases with one of these tags");
   repeatable("--skip-tag", selection.skipped_tags, "TAG", "Leave out cases with this tag");
+}
+
+void add_grade(const std::string& text, GradeChoice& choice) {
+  const std::size_t equals = text.rfind('=');
+  const std::string name = text.substr(equals + 1);
+  const std::optional<Grade> grade = grade_named(name);
+  if (!grade)
+    throw CLI::ValidationError("--precision",
+                               unknown_name("grade", name, {grade_names.begin(), grade_names.end()}));
+  if (equals == std::string::npos) {
+    choice.for_all = grade;
+  } else {
+    choice.by_operator[text.substr(0, equals)] = *grade;
+  }
 }
 
 std::uint64_t parse_seed(const std::string& text) {
@@ -89,7 +104,6 @@ Options parse_options(int argc, char** argv) {
   };
 
   std::vector<std::string> paths;
-  std::string grade = "standard";
   CLI::Option* path_option =
       app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
   add_filters(app, options.selection);
@@ -107,9 +121,11 @@ Options parse_options(int argc, char** argv) {
          "Operators defined outside the project (can be repeated)")
       ->type_name("FILE.so")
       ->trigger_on_parse();
-  app.add_option("--precision", grade, "The grade that values must meet")
-      ->check(CLI::IsMember(std::vector<std::string>(grade_names.begin(), grade_names.end())))
-      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--precision", [&](const std::string& text) { add_grade(text, options.grades); },
+         "strict, standard (default), storage or tensor_core, for all operators or for one (can be repeated)")
+      ->type_name("[OP=]GRADE")
+      ->trigger_on_parse();
   app.add_option_function<std::string>(
          "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
          "Changes every random fill (default: 0)")
@@ -171,7 +187,6 @@ Options parse_options(int argc, char** argv) {
     throw early_exit(2);
   }
   options.paths.assign(paths.begin(), paths.end());
-  options.grade = grade_named(grade).value_or(Grade::standard);
   return options;
 }
 

@@ -92,7 +92,7 @@ class SuiteRun {
     options_.backend = run.backend;
     run.impl = options_.impl;
     run.seed = options_.seed;
-    run.precision = name_of(options_.grade);
+    run.precision = name_of(options_.grades.usual());
     run.versions["conformance"] = CONFORMANCE_VERSION;
     run.started = utc_now();
     run.stale_entries = known_.stale();

@@ -13,6 +13,7 @@
 #include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
 #include "reference/model/operator.hpp"
+#include "reference/numbers/grade.hpp"
 
 namespace conformance {
 namespace {
@@ -67,6 +68,10 @@ ConformanceOperator checked_copy(const ConformanceOperator* given, const std::st
   if (op.alignment > 256 || (op.alignment != 0 && !std::has_single_bit(op.alignment))) {
     throw UsageError(fmt::format("{}: the alignment of {} is {}, not a power of two up to 256", impl, op.id,
                                  op.alignment));
+  }
+  if (op.grade != nullptr && !grade_named(op.grade)) {
+    throw UsageError(fmt::format("{}: {}", impl,
+                                 unknown_name("grade", op.grade, {grade_names.begin(), grade_names.end()})));
   }
   return op;
 }

@@ -27,6 +27,8 @@ struct Record {
 struct Library {
   std::string path;
   decltype(&conformance_reference) entry;
+  /// The first release knew three, and does not answer the question.
+  std::int64_t grades = 3;
 
   /// No records if the library is too old for the question. Throws Rejection, or UsageError.
   std::vector<Record> ask(const char* what, const ConformanceCall* call = nullptr,
@@ -88,8 +90,10 @@ class OutsideOperator final : public Operator {
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     std::optional<Bounded> alternative;
     std::optional<Array> true_values;
+    const std::int64_t grade =
+        std::min(static_cast<std::int64_t>(evaluation.rules().grade()), library_.grades - 1);
     for (const Record& record :
-         ask("evaluate", call, "true_values", static_cast<int>(evaluation.rules().grade()))) {
+         ask(evaluation.rules().is_typical() ? "estimate" : "evaluate", call, "true_values", grade)) {
       if (record.kind == "true_values") {
         true_values = Eigen::Map<const Array>(record.reals.data(), 1, std::ssize(record.reals));
         continue;
@@ -205,12 +209,13 @@ void load_outside_operators(const std::string& path) {
   void* handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   use_default_float_mode();  // A library linked with -ffast-math changes it on loading.
   if (handle == nullptr) throw UsageError(fmt::format("cannot load the reference {}", dlerror()));
-  const Library library{
-      path, reinterpret_cast<decltype(&conformance_reference)>(dlsym(handle, "conformance_reference"))};
+  Library library{path,
+                  reinterpret_cast<decltype(&conformance_reference)>(dlsym(handle, "conformance_reference"))};
   if (library.entry == nullptr) {
     throw UsageError(fmt::format(
         "{} does not export conformance_reference; build it with conformance_add_reference", path));
   }
+  for (const Record& record : library.ask("grades")) library.grades = record.integers.at(0);
   std::vector<Signature> signatures;
   for (const Record& record : library.ask("describe")) {
     if (record.kind == "operator") signatures.push_back({record.name, {}, {}});

@@ -8,7 +8,7 @@ namespace {
 void start_judging(AcceptedCall& accepted) {
   const bool overlapped = accepted.in_case.overlaps_work();
   accepted.judgement = std::async(overlapped ? std::launch::async : std::launch::deferred, [&] {
-    return judge(accepted.op(), accepted.call(), accepted.baseline, accepted.in_case.settings.grade,
+    return judge(accepted.op(), accepted.call(), accepted.baseline, accepted.grade(),
                  accepted.worker().threads);
   });
   if (!overlapped) accepted.judgement.get();
@@ -16,7 +16,7 @@ void start_judging(AcceptedCall& accepted) {
 
 void finish(AcceptedCall& accepted) {
   for (const auto& checker : accepted.in_case.checkers) checker->finish_call(accepted);
-  accepted.in_case.judgements.push_back(accepted.judgement.get());
+  accepted.in_case.judgements.emplace(accepted.findings().node(), accepted.judgement.get());
 }
 
 void run_further(AcceptedCall& accepted) {

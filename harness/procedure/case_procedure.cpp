@@ -40,23 +40,38 @@ void note_writer(const ResolvedCall& resolved, ProgramRun& run) {
 }
 
 /// Empty if no call was judged, or one met no grade.
-std::optional<Grade> tightest_grade(const std::vector<Judgement>& judgements) {
+std::optional<Grade> tightest_grade(const CaseContext& context) {
   std::optional<Grade> tightest;
-  for (const Judgement& judgement : judgements) {
+  for (const auto& [node, judgement] : context.judgements) {
     if (!judgement.tightest) return std::nullopt;
     tightest = std::max(tightest, judgement.tightest);
   }
   return tightest;
 }
 
+/// Each output by itself, over all steps, so that a copied one cannot hide a computed one.
 std::string weakness(const CaseContext& context) {
-  ErrorStats total;
-  for (const Judgement& judgement : context.judgements) {
-    for (const auto& [name, stats] : judgement.outputs) total.add(stats);
+  if (context.item.weak_on_purpose) return {};
+  std::map<std::pair<std::string, std::string>, OutputJudgement> totals;
+  for (const auto& [node, judgement] : context.judgements) {
+    for (const auto& [name, output] : judgement.outputs) {
+      if (output.specified == 0) continue;
+      OutputJudgement& total = totals[{node, name}];
+      total.specified += output.specified;
+      total.unjudged += output.unjudged;
+      total.zeros_pass = total.zeros_pass && output.zeros_pass;
+      total.zeros_are_right = total.zeros_are_right && output.zeros_are_right;
+    }
   }
-  if (context.item.weak_on_purpose || total.elements == 0) return {};
-  if (2 * total.unconstrained > total.elements) return "most elements are unconstrained";
-  return std::ranges::all_of(context.judgements, &Judgement::zeros_pass) ? "all-zero outputs would pass" : "";
+  for (const auto& [key, total] : totals) {
+    const std::string output = key.second + (key.first.empty() ? "" : " at node " + key.first);
+    if (2 * total.unjudged > total.specified)
+      return fmt::format("most elements of {} are unconstrained", output);
+    if (total.zeros_pass && !total.zeros_are_right)
+      return fmt::format("zeros in all of {} would pass", output);
+  }
+  const auto passes_zeros = [](const auto& entry) { return entry.second.zeros_pass; };
+  return !totals.empty() && std::ranges::all_of(totals, passes_zeros) ? "all-zero outputs would pass" : "";
 }
 
 }  // namespace
@@ -133,7 +148,7 @@ CaseOutcome check_case(WorkerResources& worker, const Case& item, const CaseSett
   findings.enter("");
   for (const auto& checker : checkers) checker->finish_case(context);
   if (findings.any_failed()) result.status = Status::fail;
-  const std::optional<Grade> tightest = tightest_grade(context.judgements);
+  const std::optional<Grade> tightest = tightest_grade(context);
   if (tightest && result.status != Status::skip) result.precision = name_of(*tightest);
   result.checks = findings.checks();
   return outcome;

@@ -8,6 +8,7 @@
 #include "harness/execute/guarded_runner.hpp"
 #include "harness/procedure/case_mode.hpp"
 #include "harness/procedure/findings.hpp"
+#include "harness/procedure/grade_choice.hpp"
 #include "harness/values/judge.hpp"
 
 namespace conformance {
@@ -16,7 +17,7 @@ class Checker;
 using Checkers = std::vector<std::unique_ptr<Checker>>;
 
 struct CaseSettings {
-  Grade grade = Grade::standard;
+  GradeChoice grades{};
   std::uint64_t seed = 0;
   CaseMode mode = CaseMode::in_full;
 };
@@ -28,9 +29,10 @@ struct CaseContext {
   CaseSettings settings;
   const Checkers& checkers;
   Findings findings{};
-  /// Of the calls so far, for the case's grade and strength.
-  std::vector<Judgement> judgements{};
+  /// Of the calls so far, by their nodes' labels, for the case's grade and strength.
+  std::multimap<std::string, Judgement> judgements{};
 
+  Grade grade_of(const std::string& op) const { return settings.grades.of(*worker.implementation.find(op)); }
   bool first_run_only() const {
     return settings.mode == CaseMode::first_run_only || settings.mode == CaseMode::without_implementation;
   }
@@ -57,6 +59,7 @@ struct CallContext {
   Findings& findings() const { return in_case.findings; }
   const Operator& op() const { return *resolved.op; }
   const Call& call() const { return resolved.call; }
+  Grade grade() const { return in_case.settings.grades.of(implementation); }
   bool promises(std::uint32_t promise) const { return (implementation.promises & promise) != 0; }
   /// Whether the implementation takes the type that T stands for in this call.
   bool takes_type() const {

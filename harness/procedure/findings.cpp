@@ -5,7 +5,7 @@ namespace conformance {
 namespace {
 
 std::array<std::string, 3> key_of(const Check& check) {
-  const bool per_tensor = check.name == "values" || check.name == "expected";
+  const bool per_tensor = check.name == "values" || check.name == "accuracy" || check.name == "expected";
   return {check.node, check.name, per_tensor ? check.tensor : ""};
 }
 
@@ -29,6 +29,7 @@ std::size_t Findings::record_at(std::size_t place, Check check) {
       same->errors->digest.bits *= 0x9E3779B97F4A7C15;  // So that the order of the steps counts.
       check.errors->add(*same->errors);
     }
+    if (same->accuracy && (!check.accuracy || check.accuracy->ratio < same->accuracy->ratio)) return place;
     if (same->identity && check.identity) {
       if (same->identity->differing > 0) {
         check.identity->difference = same->identity->difference;

@@ -28,6 +28,7 @@ class Findings {
   void fail(const std::string& name, const std::string& message) { record({name, Status::fail, message}); }
   void not_checked(const std::string& name, const std::string& why) { record({name, Status::skip, why}); }
 
+  const std::string& node() const { return node_; }
   bool any_failed() const { return !failed_.empty(); }
   bool failed(const std::string& name) const { return failed_.contains(name); }
   const std::vector<Check>& checks() const { return checks_; }

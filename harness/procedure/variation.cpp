@@ -4,6 +4,7 @@
 
 #include "harness/execute/bit_comparison.hpp"
 #include "harness/procedure/call_procedure.hpp"
+#include "harness/values/value_findings.hpp"
 
 namespace conformance {
 namespace {
@@ -22,15 +23,18 @@ void judge_difference(const AcceptedCall& accepted, Check& check) {
     check.status = Status::skip;
     return;
   }
-  const Grade grade = accepted.in_case.settings.grade;
-  for (const auto& [output, stats] :
+  const Grade grade = accepted.grade();
+  for (const auto& [output, judged] :
        judge(accepted.op(), accepted.call(), accepted.runner->results(), grade, accepted.worker().threads)
            .outputs) {
-    if (stats.failed == 0) continue;
+    if (!judged.failed()) continue;
+    const Check outside = values_check(check.name, output, judged.stats, grade);
+    const Check cause =
+        judged.stats.failed > 0 ? outside : accuracy_check(output, judged, grade).value_or(outside);
     check.status = Status::fail;
-    check.message += "; " + values_check(check.name, output, stats, grade).message;
+    check.message += "; " + cause.message;
     check.tensor = output;
-    check.errors = stats;
+    check.errors = judged.stats;
     return;
   }
   check.message += ", within their bounds";

@@ -23,7 +23,9 @@ constexpr int grade_count = grade_names.size();
 using Tallies = std::map<std::string, Tally>;
 
 bool all_pass(const Tallies& tallies) {
-  return std::ranges::all_of(tallies, [](const auto& entry) { return entry.second.stats.failed == 0; });
+  return std::ranges::all_of(tallies, [](const auto& entry) {
+    return entry.second.stats.failed == 0 && !entry.second.is_inaccurate();
+  });
 }
 
 class Judge {
@@ -35,6 +37,7 @@ class Judge {
         grade_(grade),
         split_(op.rows(call)),
         widest_row_(split_.widest_row(call)),
+        tile_rows_(std::max<std::int64_t>(tile_elements / widest_row_, 1)),
         type_(op.storage_type(call)) {
     split_into_fields(op, call, observed_, split_);
   }
@@ -43,24 +46,36 @@ class Judge {
     if (widest_row_ > max_row_elements) throw RowTooWide(widest_row_);
     const std::int64_t rows = has_elements(observed_) ? split_.rows : 0;
     const std::int64_t shared_out = std::max(rows / threads, 8 * tile_elements / widest_row_);
+    // Whole tiles, so that no verdict depends on the number of threads.
     const std::int64_t slab_rows =
-        std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out), 1);
+        std::max<std::int64_t>(std::min(slab_elements / widest_row_, shared_out) / tile_rows_, 1) *
+        tile_rows_;
     const auto affordable =
         static_cast<int>(std::clamp<std::int64_t>(max_row_elements / 8 / widest_row_, 1, threads));
     parallel_for((rows + slab_rows - 1) / slab_rows, affordable, [&](std::int64_t slab) {
       judge_slab(slab * slab_rows, std::min(slab_rows, rows - slab * slab_rows));
     });
 
-    Judgement judgement;
+    Judgement judgement{.grade = grade_, .outputs = {}, .tightest = {}};
     for (const auto& [name, tensor] : observed_) {
-      judgement.outputs.emplace(name, finish(name, tensor));
-      judgement.zeros_pass = judgement.zeros_pass && tallies_[name].zeros_pass;
+      const Tally& total = tallies_[name];
+      const std::int64_t unspecified = unspecified_count(name);
+      judgement.outputs[name] = {
+          finish(name, tensor),         total.accuracy,   total.lacks_yardstick, tensor.size() - unspecified,
+          total.unjudged - unspecified, total.zeros_pass, total.zeros_are_right};
     }
     if (tightest_ < grade_count) judgement.tightest = static_cast<Grade>(tightest_.load());
     return judgement;
   }
 
  private:
+  std::int64_t unspecified_count(const std::string& result) const {
+    std::int64_t count = 0;
+    if (!call_.wants(result)) return count;
+    for (const ElementRange& range : op_.unspecified(call_, result)) count += range.count;
+    return count;
+  }
+
   void judge_slab(std::int64_t first, std::int64_t count) {
     Call call = split_.slice(call_, first, count);
     for (auto& [name, tensor] : call.inputs) {
@@ -70,15 +85,16 @@ class Judge {
     for (auto& [name, tensor] : observed) tensor = tensor.fetched();
 
     const RowSplit slab{count, split_.axes};
-    const std::int64_t tile_rows = std::max<std::int64_t>(tile_elements / widest_row_, 1);
     Tallies total;
-    for (std::int64_t row = 0; row < count; row += tile_rows) {
-      const std::int64_t rows = std::min(tile_rows, count - row);
+    for (std::int64_t row = 0; row < count; row += tile_rows_) {
+      const std::int64_t rows = std::min(tile_rows_, count - row);
       for (auto& [name, part] :
            judge_tile(slab.slice(call, row, rows), slab.slice(observed, row, rows), rows)) {
         for (Tally::Miss& miss : part.worst) {
           miss.position = split_.locate(name, miss.position, first + row, rows);
         }
+        if (part.accuracy)
+          part.accuracy->first = split_.locate(name, part.accuracy->first, first + row, rows);
         if (!part.failed_positions.empty()) map_failures(name, part.failed_positions, first + row, rows);
         total[name].add(part);
       }
@@ -156,9 +172,30 @@ class Judge {
     return doubt;
   }
 
+  static bool needs_yardstick(const Tally& tally, DType dtype) {
+    const ErrorStats& stats = tally.stats;
+    return stats.failed == 0 && (stats.max_ulps > negligible_ulps(dtype) || stats.unconstrained > 0 ||
+                                 (tally.zeros_pass && !tally.zeros_are_right));
+  }
+
+  void add_accuracy(const Expectation& bounds, const Evaluation& typical, const Tensor& result,
+                    Tally& tally) const {
+    const auto usual = std::ranges::find(typical.expectations(), bounds.output, &Expectation::output);
+    tally.lacks_yardstick = usual == typical.expectations().end();
+    if (tally.lacks_yardstick) return;
+    const Shape& shape = observed_.at(bounds.output).shape;
+    const TileAccuracy measured = measure_accuracy(bounds, *usual, result.dtype, result.host_bytes(),
+                                                   shape.empty() ? 1 : shape.back(), tally.zeros_pass);
+    if (measured.judged > 0) tally.accuracy = measured.worst;
+    tally.unjudged = measured.unjudged;
+    tally.zeros_pass = measured.zeros_pass;
+    tally.zeros_are_right = tally.zeros_are_right && measured.zeros_are_right;
+  }
+
   Tallies tally_at(Grade grade, const Call& call, const Tensors& observed) const {
     Evaluation evaluation(Arithmetic(grade, type_), observed);
     evaluation.run_with_true_values(op_, call);
+    std::optional<Evaluation> typical;
     Tallies tallies;
     for (const Expectation& expectation : evaluation.expectations()) {
       const auto found = observed.find(expectation.output);
@@ -173,7 +210,10 @@ class Judge {
                         "than float32, float16 and bfloat16",
                         expectation.output, name_of(tensor.dtype)));
       }
-      tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
+      Tally& own = tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
+      if (!needs_yardstick(own, tensor.dtype)) continue;
+      if (!typical) op_.evaluate(call, typical.emplace(evaluation.rules().typical(), observed));
+      add_accuracy(expectation, *typical, tensor, own);
     }
     for (const auto& [name, expected] : evaluation.exact()) {
       const auto found = observed.find(name);
@@ -207,6 +247,7 @@ class Judge {
   Grade grade_;
   RowSplit split_;
   std::int64_t widest_row_;
+  std::int64_t tile_rows_;
   DType type_;
 
   std::mutex mutex_;
@@ -219,21 +260,6 @@ class Judge {
 
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads) {
   return Judge(op, call, observed, grade).run(threads);
-}
-
-Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
-  const bool failed = stats.failed > 0;
-  const bool is_integer = stats.dtype.find("int") != std::string::npos;
-  return {.name = name,
-          .status = failed ? Status::fail : Status::pass,
-          .message =
-              failed
-                  ? fmt::format("{} of {} elements of {} are {}", stats.failed, stats.elements, output,
-                                is_integer ? "wrong" : fmt::format("outside their {} bounds", name_of(grade)))
-              : is_integer ? output + " is exact"
-                           : fmt::format("{} is within its {} bounds", output, name_of(grade)),
-          .tensor = output,
-          .errors = stats};
 }
 
 }  // namespace conformance

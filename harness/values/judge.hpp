@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "device/runtime/runtime.hpp"
+#include "harness/values/accuracy.hpp"
 #include "reference/model/operator.hpp"
 #include "reference/numbers/grade.hpp"
 #include "reports/result.hpp"
@@ -19,21 +20,34 @@ struct RowTooWide : OutOfMemory {
                     " elements is above the 2^26 that the reference can hold") {}
 };
 
+struct OutputJudgement {
+  ErrorStats stats;
+  /// Empty if its error is so near the last rounding's that it needed no yardstick.
+  std::optional<Accuracy> accuracy;
+  bool lacks_yardstick = false;
+  /// Elements that the contract specifies, and those of them that neither a bound nor a yardstick judged.
+  std::int64_t specified = 0;
+  std::int64_t unjudged = 0;
+  /// Whether an output of zeros would pass, and whether it would even be right.
+  bool zeros_pass = true;
+  bool zeros_are_right = true;
+
+  bool is_inaccurate() const { return accuracy && accuracy->ratio > accuracy_limit; }
+  bool failed() const { return stats.failed > 0 || is_inaccurate(); }
+};
+
 struct Judgement {
-  std::map<std::string, ErrorStats> outputs;
+  Grade grade = Grade::strict;
+  std::map<std::string, OutputJudgement> outputs;
   /// Empty if not even the loosest grade is met.
   std::optional<Grade> tightest;
-  bool zeros_pass = true;
 
   bool any_failed() const {
-    return std::ranges::any_of(outputs, [](const auto& output) { return output.second.failed > 0; });
+    return std::ranges::any_of(outputs, [](const auto& output) { return output.second.failed(); });
   }
 };
 
 /// Judges the results in `observed`. Throws RowTooWide.
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads);
-
-/// A check for one output of a judgement.
-Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade);
 
 }  // namespace conformance

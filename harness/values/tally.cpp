@@ -77,6 +77,26 @@ CONFORMANCE_VECTORISED void mark_doubtful(FloatFormat format, BoundRun<const dou
   }
 }
 
+/// A float's bits are nearly its logarithm, and sums of integers do not depend on the order of the tiles.
+CONFORMANCE_VECTORISED void measure_widths(BoundRun<const double> bounds, std::int64_t count, Tally& tally) {
+  std::int64_t logs = 0;
+  std::int64_t terms = 0;
+  std::int64_t blind = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double size = std::fabs(bounds.value[i]);
+    const double radius = bounds.radius[i];
+    const std::int64_t counts = static_cast<std::int64_t>(size > 0) & static_cast<std::int64_t>(radius > 0);
+    logs += (static_cast<std::int64_t>(std::bit_cast<std::uint64_t>(radius) >> 40) -
+             static_cast<std::int64_t>(std::bit_cast<std::uint64_t>(size) >> 40)) &
+            -counts;
+    terms += counts;
+    blind += static_cast<std::int64_t>(100 * radius > size);
+  }
+  tally.log_widths = logs;
+  tally.widths = terms;
+  tally.stats.blind = blind;
+}
+
 constexpr std::size_t most_shown = 5;
 
 template <class Miss>
@@ -138,6 +158,14 @@ Element describe(DType dtype, const Expectation& expectation, Eigen::Index i, st
 void Tally::add(const Tally& other) {
   stats.add(other.stats);
   zeros_pass = zeros_pass && other.zeros_pass;
+  zeros_are_right = zeros_are_right && other.zeros_are_right;
+  log_widths += other.log_widths;
+  widths += other.widths;
+  unjudged += other.unjudged;
+  lacks_yardstick = lacks_yardstick || other.lacks_yardstick;
+  const auto badness = [](const Accuracy& of) { return std::pair(of.ratio, -of.first); };
+  if (other.accuracy && (!accuracy || badness(*other.accuracy) > badness(*accuracy)))
+    accuracy = other.accuracy;
   worst.insert(worst.end(), other.worst.begin(), other.worst.end());
   keep_worst(worst);
 }
@@ -146,6 +174,8 @@ ErrorStats Tally::finished(const TensorSpec& spec) const {
   ErrorStats result = stats;
   result.dtype = name_of(spec.dtype);
   result.shape = spec.shape;
+  if (widths > 0)
+    result.bound_width = std::exp2(static_cast<double>(log_widths) / static_cast<double>(widths) / 4096);
   for (const Miss& miss : worst) {
     Element& element =
         result.worst ? result.next_worst.emplace_back(miss.element) : result.worst.emplace(miss.element);
@@ -197,6 +227,7 @@ Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed)
                              bits_text(dtype, actual),
                              std::nullopt}});
   }
+  result.zeros_are_right = result.zeros_pass;
   stats.correctly_rounded = stats.elements - stats.failed;
   stats.beyond_usual_tolerance = stats.failed;
   return result;
@@ -218,6 +249,7 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
   std::vector<Distant> misses;
   std::vector<std::uint8_t> marks(static_cast<std::size_t>(stats.elements), 1);
   const BoundRun<const double> bounds{expectation.bounds.value.data(), expectation.bounds.radius.data()};
+  measure_widths(bounds, stats.elements, result);
   if (!expectation.alternative && size_of(dtype) == 2) {
     mark_doubtful<2>(format, bounds, observed.data(), marks.size(), marks.data());
   }
@@ -253,6 +285,8 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     }
     stats.single_valued += single ? 1 : 0;
     result.zeros_pass = result.zeros_pass && holds_zero;
+    result.zeros_are_right =
+        result.zeros_are_right && result.zeros_pass && format.round(expectation.true_value(i)) == 0;
 
     const bool inside =
         allowed.holds(bits) && (single || !expectation.admits || expectation.admits(i, format.decode(bits)));
@@ -278,6 +312,7 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     }
   }
   ulps.write_to(stats);
+  result.unjudged = stats.unconstrained;
   stats.failed = std::ssize(misses);
   keep_worst(misses);
   for (const auto& [distance, i] : misses) {

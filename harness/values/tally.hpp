@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "harness/values/accuracy.hpp"
 #include "reference/model/evaluation.hpp"
 #include "reports/result.hpp"
 
@@ -24,6 +25,20 @@ struct Tally {
   std::int64_t last_inexact = -1;
   /// Whether all-zero outputs would pass.
   bool zeros_pass = true;
+  /// Whether they would even be right.
+  bool zeros_are_right = true;
+  /// For the bounds' width: the sum of log2(radius / value) in steps of 2^-12, and the number of its terms.
+  std::int64_t log_widths = 0;
+  std::int64_t widths = 0;
+
+  /// Empty if no tile needed a yardstick.
+  std::optional<Accuracy> accuracy;
+  /// The elements that neither a bound nor a yardstick judged.
+  std::int64_t unjudged = 0;
+  /// A yardstick was needed, and the reference gave none.
+  bool lacks_yardstick = false;
+
+  bool is_inaccurate() const { return accuracy && accuracy->ratio > accuracy_limit; }
 
   void add(const Tally& other);
   /// With type, shape and the worst elements' indices.

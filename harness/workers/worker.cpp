@@ -58,7 +58,7 @@ Reply kind_of(const CaseOutcome& outcome) {
   }
 }
 
-RunInfo describe(const WorkerResources& worker) {
+RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
   RunInfo info;
   info.backend = worker.backend().name;
   info.hardware = worker.backend().is_gpu() ? "gpu" : worker.backend().has_streams() ? "emulated" : "cpu";
@@ -66,19 +66,22 @@ RunInfo describe(const WorkerResources& worker) {
   info.visible_devices = worker.runtime().device_count();
   info.device = worker.runtime().device_name();
   info.versions["backend"] = worker.runtime().version();
-  for (const auto& [id, op] : worker.implementation.operators) info.operators.push_back(id);
+  for (const auto& [id, op] : worker.implementation.operators) {
+    info.operators.push_back(id);
+    if (grades.of(op) != grades.usual()) info.precisions[id] = name_of(grades.of(op));
+  }
   return info;
 }
 
 void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
   WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
-  link.reply(Reply::ready, to_json_text(describe(worker)));
+  link.reply(Reply::ready, to_json_text(describe(worker, options.grades)));
   while (const std::optional<std::string> line = link.next_request()) {
     const Request request = decode_request(*line);
     const bool disconnected = request.mode == CaseMode::without_implementation;
     if (disconnected) disconnect(worker.implementation);
     const CaseOutcome outcome =
-        check_case(worker, request.item, {options.grade, options.seed, request.mode}, all_checks());
+        check_case(worker, request.item, {options.grades, options.seed, request.mode}, all_checks());
     std::fflush(stdout);
     link.reply(kind_of(outcome), to_json_text(outcome.result));
     if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
@@ -122,7 +125,7 @@ int run_sanitizer_batch(const WorkerOptions& options, const std::filesystem::pat
   Heartbeat unwatched;
   WorkerResources worker(load_implementation(options.impl, options.backend, true), processor_count(),
                          unwatched);
-  const CaseSettings settings{options.grade, options.seed, CaseMode::first_run_only};
+  const CaseSettings settings{options.grades, options.seed, CaseMode::first_run_only};
   for (const std::string& line : lines) {
     const CaseResult result = check_case(worker, decode_request(line).item, settings, all_checks()).result;
     if (result.status == Status::pass) continue;

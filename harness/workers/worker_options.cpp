@@ -8,8 +8,11 @@
 namespace conformance {
 
 std::vector<std::string> WorkerOptions::check_flags() const {
-  std::vector<std::string> flags{
-      "--backend", backend, "--precision", std::string(name_of(grade)), "--seed", std::to_string(seed)};
+  std::vector<std::string> flags{"--backend", backend};
+  if (grades.for_all) flags.insert(flags.end(), {"--precision", std::string(name_of(*grades.for_all))});
+  for (const auto& [op, grade] : grades.by_operator)
+    flags.insert(flags.end(), {"--precision", op + "=" + std::string(name_of(grade))});
+  flags.insert(flags.end(), {"--seed", std::to_string(seed)});
   if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
   for (const std::string& reference : references) flags.insert(flags.end(), {"--reference", reference});
   return flags;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "reference/numbers/grade.hpp"
+#include "harness/procedure/grade_choice.hpp"
 
 namespace conformance {
 
@@ -15,7 +15,7 @@ struct WorkerOptions {
   std::string backend = "auto";
   std::string impl = "builtin";
   std::vector<std::string> references;
-  Grade grade = Grade::standard;
+  GradeChoice grades;
   std::uint64_t seed = 0;
   int jobs = 0;  ///< 0 leaves it to the backend.
   double timeout = default_timeout;

@@ -90,6 +90,8 @@ typedef struct ConformanceOperator {
   int32_t (*run)(const ConformanceCall* call);
   /* May be null. Sees shapes and attributes only, invalid ones included. */
   size_t (*workspace_bytes)(const ConformanceCall* call);
+  /* May be null. The grade that its values are held to, such as "tensor_core", unless --precision says. */
+  const char* grade;
 } ConformanceOperator;
 
 typedef struct ConformancePlugin {

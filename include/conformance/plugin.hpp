@@ -143,7 +143,8 @@ std::size_t workspace_entry(const ConformanceCall* call) noexcept {
 /// An operator for all float types, with no alignment need and no workspace.
 template <void (*Run)(const CallView&)>
 constexpr ConformanceOperator describe_operator(const char* id, std::uint32_t promises = 0) {
-  return {sizeof(ConformanceOperator), id, CONFORMANCE_ALL_FLOATS, 0, promises, run_entry<Run>, nullptr};
+  return {
+      sizeof(ConformanceOperator), id, CONFORMANCE_ALL_FLOATS, 0, promises, run_entry<Run>, nullptr, nullptr};
 }
 
 }  // namespace conformance

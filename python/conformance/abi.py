@@ -108,6 +108,7 @@ class Operator(Structure):
         ("promises", c_uint32),
         ("run", RunFunction),
         ("workspace_bytes", WorkspaceFunction),
+        ("grade", c_char_p),
     )
 
 

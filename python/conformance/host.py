@@ -111,6 +111,7 @@ def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operat
         operator.promises,
         abi.RunFunction(run),
         abi.WorkspaceFunction(workspace_bytes),
+        operator.grade.encode() if operator.grade is not None else None,
     )
 
 

@@ -35,6 +35,7 @@ class Operator:
     alignment: int = 0
     promises: int = 0
     workspace: int | Function = 0
+    grade: str | None = None
 
 
 @dataclass
@@ -100,7 +101,10 @@ def _read_operator(module: ModuleType, name: str) -> Operator:
         raise UnusableError(f"WORKSPACE is {workspace!r}, neither a number of bytes nor a function")
     dtypes = _bits("DTYPES", constant("DTYPES", abi.DTYPES), abi.DTYPES)
     promises = _bits("PROMISES", constant("PROMISES", ()), abi.PROMISES)
-    return Operator(getattr(module, name), dtypes, alignment, promises, workspace)
+    grade = constant("GRADE", None)
+    return Operator(
+        getattr(module, name), dtypes, alignment, promises, workspace, None if grade is None else str(grade)
+    )
 
 
 def import_file(path: Path) -> ModuleType:
@@ -124,7 +128,7 @@ def load_file(path: Path, operator_ids: list[str]) -> Implementation:
     device = getattr(module, "DEVICE", None)
     if device not in abi.TARGETS:
         raise UnusableError(f'DEVICE must be "cuda" or "cpu", not {device!r}')
-    for key in ("ALIGNMENT", "DTYPES", "PROMISES", "WORKSPACE"):
+    for key in ("ALIGNMENT", "DTYPES", "PROMISES", "WORKSPACE", "GRADE"):
         by_operator = getattr(module, key, None)
         if isinstance(by_operator, dict) and (unknown := set(by_operator) - set(operator_ids)):
             raise UnusableError(f"{key} names {min(map(repr, unknown))}, which is no operator")

@@ -10,7 +10,8 @@
 
 namespace conformance {
 
-/// The sign of a zero is fixed by a product or a single sum, but not by a sum in any order.
+/// The sign of a zero is fixed by a product or a single sum, but not by a sum in any order. Only the strict
+/// grade checks it, since trusted kernels add a zero where a bias is absent.
 enum class ZeroSign : std::uint8_t { checked, free };
 
 struct Expectation {
@@ -49,9 +50,12 @@ class Evaluation {
 
   void expect(std::string output, Bounded bounds, ZeroSign zero_sign,
               std::optional<Bounded> alternative = {}) {
-    expectations_.push_back({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
+    expect({std::move(output), std::move(bounds), zero_sign, std::move(alternative)});
   }
-  void expect(Expectation expectation) { expectations_.push_back(std::move(expectation)); }
+  void expect(Expectation expectation) {
+    if (rules_.grade() != Grade::strict) expectation.zero_sign = ZeroSign::free;
+    expectations_.push_back(std::move(expectation));
+  }
   /// For integers and copies: every bit is fixed, in a NaN too.
   void expect_exactly(const std::string& result, Tensor tensor) {
     exact_.insert_or_assign(result, std::move(tensor));

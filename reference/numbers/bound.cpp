@@ -48,7 +48,7 @@ Arithmetic::Arithmetic(Grade grade, DType storage)
       flushes_(grade != Grade::strict),
       underflow_error_(flushes_ ? 0x1p-126 : 0x1p-150),
       overflow_limit_(FloatFormat(DType::float32).largest() * (1 + 0x1p-25)) {
-  if (grade == Grade::storage && is_float(storage) && size_of(storage) < 4) {
+  if (grade >= Grade::storage && is_float(storage) && size_of(storage) < 4) {
     const FloatFormat format(storage);
     storage_unit_ = format.unit_roundoff() * (1 + 0x1p-20);
     underflow_limit_ = format.smallest_normal();
@@ -62,6 +62,17 @@ Arithmetic Arithmetic::without_overflow() const {
   Arithmetic wide = *this;
   wide.overflow_limit_ = 0x1p500;
   return wide;
+}
+
+Arithmetic Arithmetic::typical() const {
+  Arithmetic usual = keeping_true_values();
+  usual.typical_ = true;
+  // A rounding's RMS error is 0.42 of its largest. The rules add errors up where their squares should be
+  // added, which for a product of a few factors is made good by 0.3.
+  usual.storage_unit_ *= 0.3;
+  // An evaluation may err by more than is usual, and so overflow sooner.
+  usual.overflow_limit_ /= 4;
+  return usual;
 }
 
 Arithmetic Arithmetic::keeping_true_values() const {
@@ -81,6 +92,7 @@ Bound Arithmetic::recentred(Bound x, double low, double high) const {
 
 Bound Arithmetic::or_zero(Bound x) const {
   if (x.holds_zero() || !std::isfinite(x.value)) return x;
+  if (typical_) return {x.value, std::fabs(x.value)};
   return recentred(x, std::min(x.low(), 0.0), std::max(x.high(), 0.0));
 }
 
@@ -154,7 +166,7 @@ Bound Arithmetic::accumulated(double values, double radii, double magnitudes, st
   // Any order errs by at most (n - 1) u times the magnitudes, whatever n (Jeannerod and Rump, 2013). Constant
   // rows do approach this, so a bound that grows as the root of n would reject correct kernels.
   const double reach = magnitudes + radii;
-  const double rounding = static_cast<double>(terms - 1) * unit * reach;
+  const double rounding = static_cast<double>(terms - 1) * accumulation_unit() * reach;
   const double flushed = flushes_ ? std::min(static_cast<double>(flushable) * 0x1p-126, reach) : 0;
   if (reach + rounding + flushed >= overflow_limit_) return Bound::unconstrained();
   Bound total{values, radii + rounding + flushed};
@@ -174,22 +186,25 @@ Bound Arithmetic::sum(double values, double radii, double magnitudes, std::int64
   return accumulated(values, radii, magnitudes, terms, terms - 1);
 }
 
-// One more rounding than the sum has, and what each product can lose to underflow.
+// One more rounding than the sum has, what each product can lose to underflow, and TF32's truncation of both
+// factors to 11 bits.
 Bound Arithmetic::dot(double values, double radii, double magnitudes, std::int64_t terms) const {
   const double underflow = std::min(magnitudes + radii, static_cast<double>(terms) * subnormal_error_);
-  return accumulated(values, radii + underflow, magnitudes, terms + 1, 2 * terms);
+  const double truncated =
+      operand_unit() > 0 ? (2 + operand_unit()) * operand_unit() * (magnitudes + radii) : 0;
+  return accumulated(values, radii + underflow + truncated, magnitudes, terms + 1, 2 * terms);
 }
 
 // Every partial sum is then a multiple of the granule that has at most 24 bits, and is zero or normal.
 bool Arithmetic::sums_exactly(double magnitudes, double granule) const {
-  return storage_unit_ == 0 && granule >= 0x1p-126 && magnitudes <= granule * 0x1p24 &&
+  return storage_unit_ == 0 && operand_unit() == 0 && granule >= 0x1p-126 && magnitudes <= granule * 0x1p24 &&
          magnitudes < overflow_limit_;
 }
 
 Bound Arithmetic::exp(Bound x) const {
   // That is below 2^-155, where every library returns zero.
   if (x.high() < -107.5) return {0, 0};
-  if (is_lost(x)) return Bound::unconstrained();
+  if (is_lost(x) || is_too_curved(x, 2)) return Bound::unconstrained();
   if (!std::isfinite(x.value)) return {x.value, 0};
   if (x.high() > 700) return x.low() > 100 ? Bound{infinity, 0} : Bound::unconstrained();
   const double value = std::exp(x.value);
@@ -201,7 +216,7 @@ Bound Arithmetic::exp(Bound x) const {
 
 Bound Arithmetic::divide(Bound a, Bound b) const {
   if (std::isnan(a.value) || std::isnan(b.value)) return certain_nan;
-  if (is_lost(a) || is_lost(b)) return Bound::unconstrained();
+  if (is_lost(a) || is_lost(b) || is_too_curved(b, std::fabs(b.value))) return Bound::unconstrained();
   if (b.holds_zero() && (b.radius > 0 || (a.holds_zero() && a.radius > 0))) return Bound::unconstrained();
   const double value = a.value / b.value;
   if (std::isinf(b.value)) return {value, 0};
@@ -215,7 +230,8 @@ Bound Arithmetic::divide(Bound a, Bound b) const {
 }
 
 Bound Arithmetic::rsqrt(Bound x) const {
-  if (is_lost(x) || (x.holds_zero() && x.radius > 0)) return Bound::unconstrained();
+  if (is_lost(x) || (x.holds_zero() && x.radius > 0) || is_too_curved(x, std::fabs(x.value)))
+    return Bound::unconstrained();
   const double value = 1 / std::sqrt(x.value);
   if (!std::isfinite(value) || value == 0) return {value, 0};
   // The looser of its two spellings: a root (1 ulp, stored at the storage grade) and then a division.
@@ -256,8 +272,15 @@ Bound Arithmetic::softplus(Bound x) const {
 Bound Arithmetic::round_to(DType dtype, Bound x) const {
   if (x.is_unconstrained() || !std::isfinite(x.value)) return x;
   const FloatFormat format(dtype);
+  // An error that is larger than usual may tip the rounding either way.
+  if (typical_ && x.radius > 0) {
+    if (2 * x.reach() > format.largest()) return Bound::unconstrained();
+    return load(
+        Bound{x.value, x.radius + format.unit_roundoff() * x.reach() + format.smallest_subnormal() / 2});
+  }
   const double low = format.round(x.low());
   const double high = x.radius == 0 ? low : format.round(x.high());
+  if (typical_ && std::fabs(x.value) < 0x1p-126) return load(low);
   const bool may_flush = flushes_ && !keeps_true_values_;
   const bool flushed_down = may_flush && x.low() > 0 && x.low() < 0x1p-126 && high != 0;
   const bool flushed_up = may_flush && x.high() < 0 && x.high() > -0x1p-126 && low != 0;

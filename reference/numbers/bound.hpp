@@ -59,6 +59,10 @@ class Arithmetic {
   DType storage() const { return storage_; }
   /// What storing an intermediate adds to its relative error. Zero below the storage grade.
   double storage_unit() const { return storage_unit_; }
+  /// What a tensor core adds to the relative error of an operand of a sum of products. Zero below that grade.
+  double operand_unit() const { return grade_ == Grade::tensor_core ? 0x1p-10 : 0; }
+  /// The relative error of one addition in a long sum. A tensor core's accumulator truncates.
+  double accumulation_unit() const { return grade_ == Grade::tensor_core ? 2 * unit : unit; }
   /// The most that an intermediate loses to underflow.
   double underflow_error() const { return underflow_error_; }
   /// Intermediates from this magnitude up may be infinite.
@@ -66,6 +70,9 @@ class Arithmetic {
   /// The same rules for an evaluation that rescales or widens, and so never overflows.
   Arithmetic without_overflow() const;
 
+  /// The rules of the yardstick. A radius is then the usual error of a plain evaluation, and bounds nothing.
+  Arithmetic typical() const;
+  bool is_typical() const { return typical_; }
   /// The same rules with no interval moved off its true value. They bound nothing that flushes.
   Arithmetic keeping_true_values() const;
   /// How many intervals this thread has moved off their true values so far.
@@ -115,6 +122,10 @@ class Arithmetic {
   bool in_range(Bound x) const { return x.reach() < overflow_limit_; }
   /// A finite intermediate beyond the range is infinite in one evaluation and finite in another.
   bool is_lost(Bound x) const { return std::isfinite(x.value) && !in_range(x); }
+  /// A usual error says nothing of a function that is far from straight within a few times that error.
+  bool is_too_curved(Bound x, double straight_within) const {
+    return typical_ && 8 * x.radius > straight_within;
+  }
   /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
   Bound rounded(Bound exact, double units) const;
   Bound edge_product(std::span<const Bound> factors, Bound plain) const;
@@ -130,6 +141,7 @@ class Arithmetic {
   DType storage_;
   bool flushes_;
   bool keeps_true_values_ = false;
+  bool typical_ = false;
   double storage_unit_ = 0;
   double underflow_limit_ = 0x1p-126;
   double underflow_error_;

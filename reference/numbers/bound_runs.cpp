@@ -208,7 +208,7 @@ void Arithmetic::multiply_in(DType dtype, Run a, Run b, BoundRun<double> to, std
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {
   const bool narrow = storage_ == DType::float16 || storage_ == DType::bfloat16;
   // The overflow limit, the one rule that the table does not know, is far above its inputs.
-  if (!narrow || !SigmoidTable::of(grade_, storage_).look_up(x, to, count)) {
+  if (!narrow || typical_ || !SigmoidTable::of(grade_, storage_).look_up(x, to, count)) {
     computed_sigmoids(*this, x, to, count);
   }
 }

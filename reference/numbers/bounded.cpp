@@ -5,6 +5,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "reference/numbers/typical_sum.hpp"
 #include "reference/numbers/vectorised.hpp"
 
 namespace conformance {
@@ -139,6 +140,23 @@ bool may_meet_opposite_infinity(const Arithmetic& rules, double total, const Ter
              rules.overflow_limit();
 }
 
+/// In place of a sum's `worst_case`, unless that is exact or settles nothing.
+Bound typical_sum(const Arithmetic& rules, Bound worst_case, const Terms& terms, const Terms& errors) {
+  if (worst_case.radius == 0 || !std::isfinite(worst_case.reach())) return worst_case;
+  const double usual = typical_sum_error(rules, terms) + typical_inherited_error(terms, errors) +
+                       rules.storage_unit() * std::fabs(worst_case.value) + rules.underflow_error();
+  return {worst_case.value, std::min(usual, worst_case.radius)};
+}
+
+Bound typical_dot(const Bounded& x, Eigen::Index row, const Terms& weights, Bound worst_case) {
+  const Eigen::ArrayXd terms = x.value.row(row).transpose() * weights;
+  // Truncation takes 0.35 of its largest error from each of the two factors, on average.
+  const double relative = Arithmetic::unit / 2 + 0.7 * x.rules.operand_unit();
+  return typical_sum(
+      x.rules, worst_case, terms,
+      x.radius.row(row).transpose() * weights.abs() + relative * terms.abs() + terms.abs().min(0x1p-150));
+}
+
 }  // namespace
 
 Bounded::Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns)
@@ -203,7 +221,10 @@ Bounded row_sums(const Bounded& x) {
         totals_of({x.value.row(row).data(), x.radius.row(row).data()}, x.columns());
     if (may_meet_opposite_infinity(x.rules, total, x.value.row(row))) radii = infinity;
     const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule_of(x.value, row));
-    sums.set(row, exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns()));
+    const Bound sum = exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns());
+    sums.set(row, x.rules.is_typical()
+                      ? typical_sum(x.rules, sum, x.value.row(row).transpose(), x.radius.row(row).transpose())
+                      : sum);
   }
   return sums;
 }
@@ -228,8 +249,9 @@ Bounded dot_rows(const Bounded& x, const Array& weights) {
                            : widest == 0 ? 0
                                          : dot(x.radius.row(i), sizes.row(j));
       const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule * weight_granules[j]);
+      const Bound sum = exact ? Bound{total, 0} : x.rules.dot(total, radii, magnitudes, x.columns());
       dots.set(i * weights.rows() + j,
-               exact ? Bound{total, 0} : x.rules.dot(total, radii, magnitudes, x.columns()));
+               x.rules.is_typical() ? typical_dot(x, i, weights.row(j).transpose(), sum) : sum);
     }
   }
   return dots;

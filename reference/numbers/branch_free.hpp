@@ -23,6 +23,8 @@ struct BranchFree {
   // What the grade allows, as numbers: a test of it inside a loop would keep that from being vectorised.
   double loose = rules.grade_ == Grade::strict ? 0 : 1;
   double far_tail = rules.grade_ == Grade::strict ? -infinity : -18;
+  // As (1 + tanh(x / 2)) / 2, with the hardware's tanh, whose relative error PTX documents as 2^-11.
+  double tanh_error = rules.grade_ == Grade::tensor_core ? 0x1p-12 : 0;
 
   /// The bound, and whether it holds: whether every partial product is normal and finite.
   template <class Factors>
@@ -76,7 +78,7 @@ struct BranchFree {
     const double units = exponential * (1 - value) + 2 + division_units;
     const Bound accurate{value, exact.radius + units * unit * exact.reach()};
     // With every step stored, 1 - 1 / (1 + exp(x)) loses u/4, u and u/2, and the difference is rounded too.
-    return in_tail(x, exact, accurate, 3 * (unit + rules.storage_unit_));
+    return in_tail(x, exact, accurate, 3 * (unit + rules.storage_unit_) + tanh_error);
   }
 };
 

@@ -8,9 +8,9 @@
 namespace conformance {
 
 /// Each grade allows all that the one before it does.
-enum class Grade : std::uint8_t { strict, standard, storage };
+enum class Grade : std::uint8_t { strict, standard, storage, tensor_core };
 
-inline constexpr std::array<std::string_view, 3> grade_names{"strict", "standard", "storage"};
+inline constexpr std::array<std::string_view, 4> grade_names{"strict", "standard", "storage", "tensor_core"};
 
 constexpr std::string_view name_of(Grade grade) { return grade_names[static_cast<std::size_t>(grade)]; }
 

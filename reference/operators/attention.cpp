@@ -4,6 +4,7 @@
 #include "reference/operators/attention.hpp"
 
 #include "reference/numbers/number_format.hpp"
+#include "reference/operators/typical_attention.hpp"
 
 namespace conformance {
 namespace {
@@ -23,8 +24,10 @@ Scores score(const Bounded& query, const Bounded& keys, Eigen::Index visible, do
   const auto q_radius = query.radius.row(0);
   const auto width = static_cast<double>(query.columns());
   // The sum in any order; the scale's own root and division (6u); scaling either operand or the sum, with
-  // log2(e) folded in or not (4u). Eager code stores a scaled query, a scaled key and the sum.
-  const double relative = (width + 10) * unit + 3 * rules.storage_unit();
+  // log2(e) folded in or not (4u). Eager code stores a scaled query, a scaled key and the sum. TF32
+  // truncates both operands.
+  const double relative =
+      width * rules.accumulation_unit() + 10 * unit + 3 * rules.storage_unit() + 2.01 * rules.operand_unit();
   const double enlarged = std::max(std::fabs(scale), 1.0) * 2;
   const double query_size = q.abs().sum();
   Scores scores{Column(visible), Column(visible)};
@@ -119,7 +122,8 @@ Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values,
   const double lost_weight = std::max(narrow.smallest_subnormal() / 2, 0x1p-126);
   // Numerator and denominator each take up to n additions and n rescalings, and then there is a division.
   const auto count = static_cast<double>(visible);
-  const double roundings = std::expm1((2 * count + 3) * unit + narrow.unit_roundoff());
+  const double roundings = std::expm1(count * rules.accumulation_unit() + (count + 3) * unit +
+                                      narrow.unit_roundoff() + 2 * rules.operand_unit());
 
   using Row = Eigen::Array<double, 1, Eigen::Dynamic>;
   const auto v = values.value.topRows(visible);
@@ -149,6 +153,7 @@ Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values,
       result.set(d, Bound::unconstrained());
     }
   }
+  if (rules.is_typical()) narrow_to_typical(query, keys, values, scores.value, scale, result);
   return result;
 }
 

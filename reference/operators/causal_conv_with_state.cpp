@@ -130,7 +130,8 @@ class CausalConvWithState final : public Operator {
     }
     evaluation.expect("output", call.text("activation") == "none" ? sums : sums * sigmoid(sums),
                       ZeroSign::free);
-    evaluation.expect("present_state", std::move(present), ZeroSign::checked);
+    std::optional<Bounded> alternative = window.passed_through(sizes.tokens, present, past);
+    evaluation.expect("present_state", std::move(present), ZeroSign::checked, std::move(alternative));
   }
 
   RowSplit rows(const Call& call) const override {

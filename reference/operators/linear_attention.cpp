@@ -2,6 +2,7 @@
 #include "reference/model/operator.hpp"
 #include "reference/operators/recurrent_state.hpp"
 #include "reference/operators/state_window.hpp"
+#include "reference/operators/typical_state.hpp"
 
 namespace conformance {
 namespace {
@@ -56,13 +57,31 @@ class Recurrence {
     value_ = by_token("value");
     if (is_gated(call)) decay_ = by_token("decay");
     if (is_delta(call)) beta_ = by_token("beta");
-    for (std::int64_t plane = 0; plane < sizes_.batch * sizes_.states; ++plane) run(plane);
+    const Arithmetic& rules = evaluation.rules();
+    for (std::int64_t plane = 0; plane < sizes_.batch * sizes_.states; ++plane) {
+      rules.is_typical() ? run<TypicalState>(plane) : run<RecurrentState>(plane);
+    }
+  }
+
+  std::optional<Bounded> passed_through() const {
+    return window_.passed_through(sizes_.tokens, present, as_operand(past_));
   }
 
   Bounded output;   ///< A row for each head of each token.
   Bounded present;  ///< The states, one below the other.
 
  private:
+  /// A chunked form solves a triangular system, for whose error no useful bound is known. At the grade that
+  /// allows it, only the yardstick judges what a token has changed.
+  Bounded allowing_chunks(Bounded bounds) const {
+    if (output.rules.grade() != Grade::tensor_core || output.rules.is_typical()) return bounds;
+    for (Eigen::Index i = 0; i < bounds.size(); ++i) {
+      if (!std::isnan(bounds[i].value)) bounds.set(i, Bound::unconstrained());
+    }
+    return bounds;
+  }
+
+  template <class State>
   void run(std::int64_t plane) {
     const std::int64_t rows = sizes_.key_size;
     const std::int64_t head = plane % sizes_.states;
@@ -74,20 +93,21 @@ class Recurrence {
     const Bounded initial = past_.block(plane * rows, 0, rows, sizes_.value_size);
     keep(0, [&] { return as_operand(initial); });
 
-    RecurrentState state(as_operand(initial));
+    State state(as_operand(initial));
     for (std::int64_t t = 0; t < sizes_.tokens; ++t) {
       const std::int64_t token = plane / sizes_.states * sizes_.tokens + t;
       step(state, token, head);
       for (std::int64_t reader = head * readers; reader < (head + 1) * readers; ++reader) {
         const std::int64_t query_head = reader * sizes_.query_heads / sizes_.output_heads();
-        output.set_block(token * sizes_.output_heads() + reader, 0,
-                         state.read(query_.row(token).segment(query_head * rows, rows), scale_));
+        output.set_block(
+            token * sizes_.output_heads() + reader, 0,
+            allowing_chunks(state.read(query_.row(token).segment(query_head * rows, rows), scale_)));
       }
-      keep(t + 1, [&] { return state.bounds(); });
+      keep(t + 1, [&] { return allowing_chunks(state.bounds()); });
     }
   }
 
-  void step(RecurrentState& state, std::int64_t token, std::int64_t head) const {
+  void step(auto& state, std::int64_t token, std::int64_t head) const {
     const std::int64_t rows = sizes_.key_size;
     if (decay_.cols() == sizes_.states) {
       state.decay(RecurrentState::Column::Constant(rows, decay_(token, head)));
@@ -142,7 +162,8 @@ class LinearAttention final : public Operator {
     if (Sizes(call).value_size == 0) return;
     Recurrence recurrence(call, evaluation);
     evaluation.expect("output", std::move(recurrence.output), ZeroSign::free);
-    evaluation.expect("present_state", std::move(recurrence.present), ZeroSign::free);
+    std::optional<Bounded> alternative = recurrence.passed_through();
+    evaluation.expect("present_state", std::move(recurrence.present), ZeroSign::free, std::move(alternative));
   }
 
   bool takes_uncertain_inputs() const override { return false; }

@@ -28,6 +28,7 @@ RecurrentState::RecurrentState(Bounded initial)
     : state_(std::move(initial)),
       norm_(column_norms(state_.radius)),
       terms_(state_.value.abs()),
+      undecayed_(Array::Zero(state_.rows(), state_.columns())),
       lost_(decltype(lost_)::Constant(state_.columns(), false)),
       rounding_(Arithmetic::unit + state_.rules.storage_unit()),
       underflow_(state_.rules.underflow_error()) {}
@@ -39,6 +40,7 @@ void RecurrentState::note_reach(const Row& reach) {
 void RecurrentState::decay(const Column& logarithms) {
   const Arithmetic& rules = state_.rules;
   Array local(state_.rows(), state_.columns());
+  undecayed_ = state_.value.abs() + state_.radius;
   double largest = 0;
   for (Eigen::Index i = 0; i < state_.rows(); ++i) {
     const Bound factor = rules.exp(rules.load(logarithms[i]));
@@ -75,6 +77,7 @@ void RecurrentState::add_delta(const Column& key, const Row& value, double beta)
   const Array sizes = state_.value.abs() + state_.radius;
   const Row magnitudes = weighted_sum(key.abs(), sizes) + value.abs();
   note_reach(magnitudes * std::max(std::fabs(beta), 1.0));
+  note_reach(weighted_sum(key.abs(), undecayed_) * std::max(std::fabs(beta), 1.0));
   // Besides the sum: the subtraction, and beta applied to the difference, to both its terms, or to the key.
   const Row local = std::fabs(beta) * (sum_error(key, sizes) + 2 * rounding_ * magnitudes) +
                     underflow_ * (2 + std::fabs(beta) + magnitudes);
@@ -88,6 +91,7 @@ void RecurrentState::update(const Column& key, const Row& change, const Row& loc
                             const Row& inherited) {
   const Row reach = change.abs() + local_error + inherited;
   note_reach(reach);
+  key_reach_ = key.abs().maxCoeff();
   Array local(state_.rows(), state_.columns());
   for (Eigen::Index i = 0; i < state_.rows(); ++i) {
     const double size = std::fabs(key[i]);
@@ -112,10 +116,13 @@ Bounded RecurrentState::read(const Column& query, double scale) const {
   result.radius = std::fabs(scale) * (inherited_error(query) + sum_error(query, terms_) +
                                       (6 * Arithmetic::unit + 2 * rounding_) * magnitudes) +
                   underflow_ * (1 + magnitudes + weighted_sum(Column::Ones(query.size()), terms_));
-  const Row reach = magnitudes * std::max(std::fabs(scale), 1.0) * (1 + 0x1p-6);
+  const Row reach =
+      magnitudes.max(weighted_sum(query.abs(), undecayed_)).max(query.abs().sum() * key_reach_) *
+      std::max(std::fabs(scale), 1.0) * (1 + 0x1p-6);
   result = settled(std::move(result));
   for (Eigen::Index j = 0; j < result.size(); ++j) {
-    if (reach[j] >= state_.rules.overflow_limit()) result.set(j, Bound::unconstrained());
+    if (!std::isnan(result[j].value) && reach[j] >= state_.rules.overflow_limit())
+      result.set(j, Bound::unconstrained());
   }
   return result;
 }

@@ -33,6 +33,9 @@ class RecurrentState {
   Bounded state_;  ///< With a radius for each element.
   Row norm_;       ///< The 2-norm of each column's error.
   Array terms_;    ///< The magnitudes that the last update added up.
+  /// The magnitudes before this token's decay, which a kernel may apply after a sum over them.
+  Array undecayed_;
+  double key_reach_ = 0;  ///< This token's largest key element.
   /// Columns in which something may have overflowed.
   Eigen::Array<bool, 1, Eigen::Dynamic> lost_;
   double rounding_;

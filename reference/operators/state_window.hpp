@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "reference/model/call.hpp"
+#include "reference/numbers/bounded.hpp"
 
 namespace conformance {
 
@@ -25,6 +27,16 @@ class StateWindow {
   /// The slot for the state after `done` of `tokens` tokens, or a negative number.
   std::int64_t slot_after(std::int64_t done, std::int64_t tokens) const {
     return has_axis() && done == 0 ? -1 : slots() - 1 - (tokens - done);
+  }
+
+  /// With no new tokens, no upstream kernel defines the last slot. It may hold the incoming state in place of
+  /// zeros.
+  std::optional<Bounded> passed_through(std::int64_t tokens, const Bounded& present,
+                                        const Bounded& incoming) const {
+    if (tokens > 0 || !has_axis()) return std::nullopt;
+    Bounded other = present;
+    other.set_block(present.rows() - incoming.rows(), 0, incoming);
+    return other;
   }
 
   /// The part of past_state that is read.

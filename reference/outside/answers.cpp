@@ -58,6 +58,10 @@ class Answerer {
   }
 
   bool answer(std::string_view what) const {
+    if (what == "grades") {
+      emit("answer", "", {std::ssize(grade_names)});
+      return true;
+    }
     if (what == "describe") {
       for (const std::string& id : operator_ids()) describe(*find_operator(id));
       return true;
@@ -69,8 +73,9 @@ class Answerer {
     } else if (what == "output_spec") {
       const TensorSpec spec = op.output_spec(call, question_.output);
       emit("spec", "", spec.shape, std::string(name_of(spec.dtype)));
-    } else if (what == "evaluate") {
-      evaluate(op, call);
+    } else if (what == "evaluate" || what == "estimate") {
+      const Arithmetic rules(static_cast<Grade>(question_.number), op.storage_type(call));
+      evaluate(op, call, what == "estimate" ? rules.typical() : rules);
     } else if (what == "draw") {
       draw(op);
     } else if (what == "rows") {
@@ -142,8 +147,8 @@ class Answerer {
     for (const auto& [output, input] : draft.aliases) emit("alias", output, {}, input);
   }
 
-  void evaluate(const Operator& op, const Call& call) const {
-    Evaluation evaluation(Arithmetic(static_cast<Grade>(question_.number), op.storage_type(call)));
+  void evaluate(const Operator& op, const Call& call, const Arithmetic& rules) const {
+    Evaluation evaluation(rules);
     // A harness that does not ask for them would not know the record.
     if (question_.output == std::string_view("true_values")) {
       evaluation.run_with_true_values(op, call);

@@ -45,10 +45,12 @@ function worstElements(tensor, errors) {
     inputs && make("p", "id", `Inputs of the first: ${inputs}`)];
 }
 
-function evidence({ tensor, errors, identity }) {
+function evidence({ node, tensor, errors, identity, accuracy }, checks) {
+  const values = checks.find((check) => check.name === "values" && check.node === node && check.tensor === tensor);
   const first = identity?.difference;
   return [
     errors?.worst && worstElements(tensor, errors),
+    accuracy && values?.errors && make("p", "", errorPlot(values.errors, accuracy)),
     errors && make("p", "faint", ulpHistogram(errors), ` at most ${errors.max_ulps} ULP; passing elements use `,
       `${percent(errors.bound_share, 1)} of their bound; ${percent(errors.single_valued, errors.elements)} have one valid value; `,
       `${errors.unconstrained} unconstrained`),
@@ -76,12 +78,12 @@ function caseBody(result) {
   const others = result.checks.filter((check) => check.status !== "fail");
   const failed = others.length < result.checks.length;
   const rest = table(["Status", "Check", "Evidence"], others, (check) => [
-    make("span", check.status, check.status === "skip" ? "not checked" : check.status), title(check), [check.message, ...evidence(check)]]);
+    make("span", check.status, check.status === "skip" ? "not checked" : check.status), title(check), [check.message, ...evidence(check, result.checks)]]);
   const texts = [result.description, result.message, result.weak && `Weak: ${result.weak}`, result.shrunk && `Shrunk to ${result.shrunk}`,
     result.precision && `Its values meet the ${result.precision} grade.`];
   return make("div", "", texts.filter(Boolean).map((text) => make("p", "", text)),
     result.checks.filter((check) => check.status === "fail").map((check) =>
-      make("div", "failure", make("p", "", make("b", "fail", title(check)), " ", check.message), evidence(check))),
+      make("div", "failure", make("p", "", make("b", "fail", title(check)), " ", check.message), evidence(check, result.checks))),
     result.reproduce && command(result.reproduce), result.log && make("pre", "", result.log),
     others.length > 0 && (failed ? make("details", "", make("summary", "", `${others.length} other checks`), rest) : rest),
     make("p", "", link({ case: result.id }, "Link to this case")));

@@ -86,3 +86,21 @@ function meter(share) {
   filled.style.width = `${100 * share}%`;
   return [make("span", "meter", filled), percent(share, 1)];
 }
+
+// Relative errors on one logarithmic axis, from 1e-8 to 10.
+function errorPlot(errors, accuracy) {
+  const width = errors.unconstrained === errors.elements ? Infinity : errors.bound_width;
+  const marks = [["one-percent", 0.01], ["bound", width], ["yardstick", accuracy?.yardstick], ["error", accuracy?.error]];
+  const plot = make("span", "plot", marks.filter(([, share]) => share > 0).map(([kind, share]) => {
+    const mark = make("i", kind);
+    mark.style.setProperty("--at", `${100 * Math.min(Math.max((Math.log10(share) + 8) / 9, 0), 1)}%`);
+    return mark;
+  }));
+  const text = (share) => (share === Infinity ? "none" : share.toExponential(1));
+  return described(plot, [width ? `bound: ${text(width)}` : "exact bounds", ...(accuracy
+    ? [`yardstick: ${text(accuracy.yardstick)}`, `error: ${text(accuracy.error)}`, `ratio: ${accuracy.ratio.toPrecision(2)}`]
+    : [`error: at most ${errors.max_ulps} ULP`])].join("\n"));
+}
+
+const errorPlotLegend = () => note("The plot is logarithmic, from 1e-8 to 10 of the value, with a dotted line at 1%. The band ends at the bound, " +
+  "the bar is the yardstick, and the dot is the error beyond the last rounding. An output that needed no yardstick has only the band.");

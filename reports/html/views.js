@@ -23,7 +23,8 @@ function drawVerdict() {
   const word = data.verdict;
   const tone = { Pass: "pass", Fail: "fail" }[word] ?? "skip";
   const shard = run.shard && `only shard ${run.shard.index}/${run.shard.count}`;
-  const facts = [shard, `precision ${run.precision}`, `seed ${run.seed}`, run.started, `${run.seconds.toFixed(1)} s`,
+  const facts = [shard, `precision ${run.precision}`, ...Object.entries(run.precisions ?? {}).map((pair) => pair.join(" at ")),
+    `seed ${run.seed}`, run.started, `${run.seconds.toFixed(1)} s`,
     ...Object.entries(run.versions).map((pair) => pair.join(" "))];
   document.title = `${word}: ${run.impl} on ${run.device}`;
   byId("verdict").append(
@@ -88,7 +89,13 @@ function checkCell(op, name, passed) {
 function drawIdentity() {
   const names = present(IDENTITY_CHECKS);
   if (!names.length) return;
-  const rounded = (op) => ["correctly_rounded", "elements"].map((field) => sum(groupsOf(op), (group) => group.errors[field]));
+  // That of the output with the fewest, since a copied one has them all.
+  const rounded = (op) => {
+    const outputs = groupsOf(op).flatMap((group) => group.outputs).filter((output) => output.errors.elements);
+    const counts = unique(outputs.map((output) => output.name)).map((name) => ["correctly_rounded", "elements"].map((field) =>
+      sum(outputs.filter((output) => output.name === name), (output) => output.errors[field])));
+    return counts.sort((a, b) => a[0] / a[1] - b[0] / b[1])[0] ?? [0, 0];
+  };
   show("identity", note("The share of elements with the same bits: as the correctly rounded reference, and as the first run under each other condition."),
     table(["Operator", "reference", ...names.map(spaced)], ranOperators, (op) => [op, percent(...rounded(op)),
       ...names.map((name) => checkCell(op, name, () => {
@@ -98,14 +105,19 @@ function drawIdentity() {
 }
 
 function drawBounds() {
-  const judged = data.groups.filter((group) => group.errors.elements);
+  const judged = data.groups.flatMap((group) => group.outputs.filter((output) => output.errors.elements).map((output) => ({ ...group, ...output })));
   if (!judged.length) return;
-  show("bounds", note("Bars are logarithmic, and show their numbers on hover. The histogram's are 0, 1, 2 to 3, 4 to 7 ULP and so on. " +
+  const decider = ({ blindCalls, decidedByAccuracy }) => (!blindCalls ? "–"
+    : make("span", decidedByAccuracy < blindCalls ? "skip" : "", `accuracy in ${decidedByAccuracy} of ${blindCalls} calls`));
+  show("bounds", errorPlotLegend(), note("Bars are logarithmic, and show their numbers on hover. The histogram's are 0, 1, 2 to 3, 4 to 7 ULP and so on. " +
     "Magnitudes run from 2^-152 to 2^128. A result near zero can be many ULP off and still well within its bound."),
-  table(["Operator", "Type", "Grade met", "Most of a bound used", "One valid value", "Unconstrained", "Most ULP", "ULP histogram", "ULP by magnitude"],
-    judged, ({ op, dtype, grade, errors }) => [link({ op, dtype }, op), dtype, make("span", grade === "none" ? "fail" : "", grade),
+  table(["Operator", "Type", "Output", "Grade met", "Error, yardstick and bound", "Where bounds miss 1%", "Most of a bound used", "One valid value",
+    "ULP histogram", "ULP by magnitude"], judged, (row) => {
+    const { op, dtype, name, grade, errors } = row;
+    return [link({ op, dtype }, op), dtype, name, make("span", grade === "none" ? "fail" : "", grade), errorPlot(errors, row.accuracy), decider(row),
       errors.failed ? make("span", "fail", `${errors.failed} outside`) : meter(errors.bound_share), percent(errors.single_valued, errors.elements),
-      percent(errors.unconstrained, errors.elements), errors.max_ulps, ulpHistogram(errors), ulpsByMagnitude(errors)]));
+      ulpHistogram(errors), ulpsByMagnitude(errors)];
+  }));
 }
 
 function drawMemory() {

@@ -46,10 +46,12 @@ def test_value_fault_in_a_million_elements(run, case_file, tmp_path):
     case["inputs"]["X"]["patches"] = [{"at": [613, 777], "value": -0.0}]
     case["inputs"]["Y"]["patches"] = [{"at": [613, 777], "value": -0.0}]
     case["inputs"]["gate"]["fill"] = {"uniform": [1, 2]}
-    result = run(case_file(case), "--shrink", "--shrink-dir", tmp_path / "s", variant="loses_negative_zero")
+    shrinking = ("--shrink", "--shrink-dir", tmp_path / "s")
+    result = run(case_file(case), "--precision", "strict", *shrinking, variant="loses_negative_zero")
     path, shrunk = shrunk_case(result)
     assert all(math.prod(tensor["shape"]) == 1 for tensor in shrunk["inputs"].values())
-    assert "values" in run(path, "--seed", "9", variant="loses_negative_zero").failed_names
+    again = run(path, "--seed", "9", "--precision", "strict", variant="loses_negative_zero")
+    assert "values" in again.failed_names
     assert run(path).code == 0
 
 

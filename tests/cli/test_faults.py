@@ -38,7 +38,7 @@ FAULTS = [
     fault("too_many_threads", ADD, "launch"),
     fault("too_much_shared_memory", ADD, "launch"),
     fault("fused_multiply_add", "gated_add/two_roundings", "values", "float32_chain"),
-    fault("loses_negative_zero", SPECIALS, "values", "float32_chain"),
+    fault("loses_negative_zero", SPECIALS, "float32_chain"),
     fault(
         "wraps_at_2_32",
         "gated_add/past_2_32_elements",

@@ -160,3 +160,36 @@ def test_error_of_a_reference_is_not_the_kernels(run, edited_reference, tmp_path
     result = run(tmp_path / "cases.json", *libraries)
     assert (result.code, statuses(result)) == (2, ["skip", "skip", "pass"])
     assert "not the implementation" in result.report["cases"][1]["message"]
+
+
+NUMPY_PROJECTION = """
+import numpy as np
+DEVICE = "cpu"
+def cut(x, bits):
+    return (x.view(np.uint32) >> bits << bits).view(np.float32)
+def projection(inputs, outputs, attrs):
+    x, w, y = np.asarray(inputs["X"]), np.asarray(inputs["W"]), np.asarray(outputs["Y"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("formula", "tightest"),
+    [("x @ w.T", "strict"), ("cut(x, 13) @ cut(w, 13).T", "tensor_core"), ("x @ w.T * 1.01", None)],
+)
+def test_outside_operator_gets_the_accuracy_check(run, examples, script, formula, tightest):
+    arguments = [
+        examples / "projection/cases.json",
+        "--reference",
+        examples / "build/projection_reference.so",
+    ]
+    arguments += [
+        "--case",
+        "*T=float32,K=4096,fill=centred",
+        "--impl",
+        script(NUMPY_PROJECTION, f"y[...] = {formula}"),
+    ]
+    result = run(*arguments)
+    assert result.report["cases"][0]["precision"] == tightest
+    assert result.failed_names == (
+        set() if tightest == "strict" else {"values" if tightest is None else "accuracy"}
+    )

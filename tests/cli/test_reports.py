@@ -100,7 +100,9 @@ def test_failure_map_and_worst_elements(run, case_file):
     for name in "XY":
         case["inputs"][name]["patches"] = [{"at": [2, column], "value": -0.0} for column in range(64, 72)]
     case["inputs"]["gate"]["fill"] = {"constant": 1}
-    errors = run(case_file(case), variant="loses_negative_zero").failed_checks[0]["errors"]
+    errors = run(case_file(case), "--precision", "strict", variant="loses_negative_zero").failed_checks[0][
+        "errors"
+    ]
     assert {i: n for i, n in enumerate(errors["map"]["counts"]) if n} == {
         2 * 64 + 32 + i: 2 for i in range(4)
     }

@@ -1,4 +1,5 @@
 // Faults of attention, of its cache, and of the rotation that is fused into it.
+#include "tests/faults/narrowing.cuh"
 #include "tests/faults/rotation.cuh"
 
 namespace variants {
@@ -85,9 +86,15 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
         p.tables.rotated(p.query + token * p.query_pitch + head * p.width, d, p.position(row, step)));
     sums[d] = 0;
   }
+  const auto operand = [&](float x) {
+    return variant == "tensor_core_operands"_v ? as_tensor_core_operand<T>(x) : x;
+  };
+  const auto cached = [&](T x) {
+    return variant == "cache_in_fp8"_v ? through_fp8(to_float(x)) : operand(to_float(x));
+  };
   const auto score = [&](std::int64_t j) {
     float sum = 0;
-    for (std::int64_t d = 0; d < p.width; ++d) sum += query[d] * to_float(keys[j * p.width + d]);
+    for (std::int64_t d = 0; d < p.width; ++d) sum += operand(query[d]) * cached(keys[j * p.width + d]);
     return variant == "scores_in_storage_type"_v ? rounded_as<T>(sum * p.scale) : sum * p.scale;
   };
   const bool online = variant == "online_softmax"_v || variant == "sums_not_rescaled"_v;
@@ -97,18 +104,20 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
 
   float total = 0;
   for (std::int64_t j = 0; j < (variant == "masks_by_multiplying"_v ? p.rows : visible); ++j) {
+    if (variant == "one_tile_dropped"_v && j / 128 == 9) continue;
     const float own = j < visible ? score(j) : highest;
     const float rescale = online ? expf(highest - fmaxf(highest, own)) : 1.0F;
     if (online) highest = fmaxf(highest, own);
     const float weight = j < visible ? expf(own - highest) : 0.0F;
     total = total * rescale + weight;
-    const float used = variant == "weights_in_storage_type"_v ? rounded_as<T>(weight) : weight;
+    const float used = variant == "weights_in_storage_type"_v ? rounded_as<T>(weight) : operand(weight);
     for (std::int64_t d = 0; d < p.width; ++d) {
       sums[d] = sums[d] * (variant == "sums_not_rescaled"_v ? 1.0F : rescale) +
-                used * to_float(values[j * p.width + d]);
+                used * cached(values[j * p.width + d]);
       if (variant == "accumulates_in_storage_type"_v) sums[d] = rounded_as<T>(sums[d]);
     }
   }
+  if (variant == "output_2_percent_large"_v) total /= 1.02F;
   for (std::int64_t d = 0; d < p.width; ++d) {
     p.output[global_thread() * p.width + d] = from_float<T>(sums[d] / total);
   }

@@ -1,20 +1,11 @@
 // A thread takes one column of a state, which it keeps in the workspace.
-#include "tests/faults/state_window.cuh"
+#include "tests/faults/chunked_rule.cuh"
 
 namespace variants {
 namespace {
 
-template <class T>
-struct Problem {
-  const T *query, *key, *value, *past, *decay, *beta;
-  T *output, *present;
-  std::int64_t batch, tokens, query_heads, key_heads, heads, rows, columns, decays, betas;
-  float scale;
-  Window window;
-};
-
 template <class T, class Real>
-__global__ void column_kernel(Problem<T> p, Real* workspace) {
+__global__ void column_kernel(Recurrence<T> p, Real* workspace) {
   const Variant variant = p.window.variant;
   const std::int64_t plane = global_thread() / p.columns;
   const std::int64_t column = global_thread() % p.columns;
@@ -107,29 +98,30 @@ void run(const CallView& call) {
   const std::int64_t rows = present.extent(-2);
   if (present.size() == 0) return;
   dispatch_float(query.dtype(), [&]<class T>(T) {
-    const Problem<T> p{query.data<T>(),
-                       call.input("key").data<T>(),
-                       call.input("value").data<T>(),
-                       call.optional_input("past_state").data<T>(),
-                       decay.data<T>(),
-                       beta.data<T>(),
-                       call.output("output").data<T>(),
-                       present.data<T>(),
-                       query.extent(0),
-                       query.extent(1),
-                       call.int_attribute("q_num_heads"),
-                       call.input("key").extent(2) / rows,
-                       present.extent(-3),
-                       rows,
-                       present.extent(-1),
-                       decay ? decay.extent(2) : 0,
-                       beta ? beta.extent(2) : 0,
-                       scale != 0
-                           ? scale
-                           : 1.0F / sqrtf(static_cast<float>(
-                                        chosen() == "scale_from_value_size"_v ? present.extent(-1) : rows)),
-                       Window(call)};
+    const Recurrence<T> p{
+        query.data<T>(),
+        call.input("key").data<T>(),
+        call.input("value").data<T>(),
+        call.optional_input("past_state").data<T>(),
+        decay.data<T>(),
+        beta.data<T>(),
+        call.output("output").data<T>(),
+        present.data<T>(),
+        query.extent(0),
+        query.extent(1),
+        call.int_attribute("q_num_heads"),
+        call.input("key").extent(2) / rows,
+        present.extent(-3),
+        rows,
+        present.extent(-1),
+        decay ? decay.extent(2) : 0,
+        beta ? beta.extent(2) : 0,
+        scale != 0 ? scale
+                   : 1.0F / sqrtf(static_cast<float>(
+                                chosen() == "scale_from_value_size"_v ? present.extent(-1) : rows)),
+        Window(call)};
     const LaunchShape shape = thread_per_item(p.batch * p.heads * p.columns, call.stream());
+    if (is_chunked(chosen())) return launch(chunked_kernel<T>, shape, p, call.workspace<float>());
     if (chosen() == "float64"_v) return launch(column_kernel<T, double>, shape, p, call.workspace<double>());
     launch(column_kernel<T, float>, shape, p, call.workspace<float>());
   });

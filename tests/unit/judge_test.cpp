@@ -61,9 +61,11 @@ class NormVerdict : public testing::Test {
     return judge(*resolved_.op, resolved_.call, {{"Y", tensor_of(resolved_.call.outputs.at("Y"), y)}},
                  Grade::standard, threads);
   }
-  std::int64_t failures(const std::vector<double>& y) const { return verdict(y).outputs.at("Y").failed; }
+  std::int64_t failures(const std::vector<double>& y) const {
+    return verdict(y).outputs.at("Y").stats.failed;
+  }
   Element worst(const std::vector<double>& y, int threads = 1) const {
-    return verdict(y, threads).outputs.at("Y").worst.value_or(Element{});
+    return verdict(y, threads).outputs.at("Y").stats.worst.value_or(Element{});
   }
 
  private:
@@ -132,7 +134,7 @@ TEST_F(NormVerdict, AnOverflowingSumMayGiveZerosOrTheTruthButNothingBetween) {
   const std::vector<double> zeros = compute();
   EXPECT_EQ(zeros[0], 0);
   EXPECT_EQ(failures(zeros), 0);
-  EXPECT_TRUE(verdict(zeros).zeros_pass);
+  EXPECT_TRUE(verdict(zeros).outputs.at("Y").zeros_pass);
 
   prepare(DType::float32, 8, R"("fill": {"constant": 1e10})");
   std::vector<double> truth = compute();
@@ -147,15 +149,16 @@ TEST(Verdict, InfinitiesAndZerosMatchBySign) {
   const ResolvedCall resolved =
       call_of(case_of("mul", R"("inputs": {"A": {"dtype": "f16", "shape": [3], "values": [300, 0, 255]},
                                                               "B": {"dtype": "f16", "shape": [], "values": [-256]}})"));
-  const auto failures = [&](const std::vector<double>& c) {
-    return judge(*resolved.op, resolved.call, {{"C", tensor_of(resolved.call.outputs.at("C"), c)}},
-                 Grade::storage, 1)
+  const auto failures = [&](const std::vector<double>& c, Grade grade = Grade::strict) {
+    return judge(*resolved.op, resolved.call, {{"C", tensor_of(resolved.call.outputs.at("C"), c)}}, grade, 1)
         .outputs.at("C")
-        .failed;
+        .stats.failed;
   };
   EXPECT_EQ(failures({-INFINITY, -0.0, -65280}), 0);
   EXPECT_EQ(failures({INFINITY, 0.0, -INFINITY}), 3);
   EXPECT_EQ(failures({-65504, -0.0, NAN}), 2);
+  EXPECT_EQ(failures({-INFINITY, 0.0, -65280}, Grade::standard), 0);
+  EXPECT_EQ(failures({INFINITY, 0.0, -INFINITY}, Grade::storage), 2);
 }
 
 }  // namespace
