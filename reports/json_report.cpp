@@ -35,7 +35,7 @@ void fields(Is<ErrorStats> auto& value, auto field) {
 }
 
 void fields(Is<Accuracy> auto& value, auto field) {
-  FIELD(error), FIELD(yardstick), FIELD(ratio), FIELD(first), FIELD(count);
+  FIELD(error), FIELD(yardstick), FIELD(ratio), FIELD(first), FIELD(count), OMISSIBLE(of_scale);
 }
 
 void fields(Is<Difference> auto& value, auto field) {
@@ -105,6 +105,7 @@ Json write(const T& value) {
       Json json = write(member);
       if (!omissible ||
           !(json.empty() || (std::same_as<decltype(member), const std::int64_t&> && json == 0) ||
+            (std::same_as<decltype(member), const bool&> && json == false) ||
             (json.is_string() && json.get_ref<const std::string&>().empty()))) {
         object[name] = std::move(json);
       }

@@ -96,6 +96,8 @@ struct Accuracy {
   /// Of the stretch, in row-major order.
   std::int64_t first = 0;
   std::int64_t count = 0;
+  /// Whether both measure only a factor that all the elements have in common.
+  bool of_scale = false;
 };
 
 struct Difference {

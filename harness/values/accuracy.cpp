@@ -51,6 +51,35 @@ Accuracy accuracy_of(const Squares& sums, double allowance, std::int64_t first, 
           root(sums.error / sums.yardstick) / chance / allowance, first, count};
 }
 
+/// The one factor that best explains an output's errors, by least squares.
+class ScaleFit {
+ public:
+  void add(double truth, double error) {
+    truths_ += truth * truth;
+    products_ += truth * error;
+    errors_ += error * error;
+  }
+  void add(const ScaleFit& block, double scale) {
+    truths_ += block.truths_ * scale * scale;
+    products_ += block.products_ * scale * scale;
+    errors_ += block.errors_ * scale * scale;
+  }
+
+  /// Noise can lean along the true values too, so the yardstick grows with what the factor leaves
+  /// unexplained.
+  Accuracy against(double common_factor, std::int64_t count) const {
+    const double slope = std::fabs(products_ / truths_);
+    const double unexplained = std::sqrt(std::max(errors_ / truths_ - slope * slope, 0.0));
+    const double yardstick = common_factor / accuracy_limit + 1.25 * unexplained;
+    return {slope, yardstick, slope / yardstick, 0, count, true};
+  }
+
+ private:
+  double truths_ = 0;
+  double products_ = 0;
+  double errors_ = 0;
+};
+
 bool has_alternative(const Expectation& expectation, Eigen::Index i) {
   return expectation.alternative && (*expectation.alternative)[i].value != expectation.bounds[i].value;
 }
@@ -75,9 +104,11 @@ TileAccuracy measure(const Expectation& bounds, const Expectation& typical, DTyp
   std::vector<Sample> block;
   std::vector<Sample> tile;
   double scaled_truth = 0;
+  ScaleFit fit;
   for (std::int64_t first = 0; first < size; first += block_length(row_length)) {
     const std::int64_t count = std::min(block_length(row_length), size - first);
     block.clear();
+    ScaleFit block_fit;
     for (std::int64_t i = first; i < first + count; ++i) {
       const Bound usual = typical.bounds[i];
       if (!(std::fabs(usual.value) + 16 * usual.radius < format.largest()) ||
@@ -88,6 +119,8 @@ TileAccuracy measure(const Expectation& bounds, const Expectation& typical, DTyp
       result.zeros_are_right = result.zeros_are_right && format.round(usual.value) == 0;
       const double step = step_at(usual.value);
       const double beyond = std::fabs(actual(i) - usual.value) - step / 2;
+      if (std::fabs(usual.value) >= format.smallest_normal())
+        block_fit.add(usual.value, actual(i) - usual.value);
       block.push_back({usual.value, std::isnan(beyond) ? infinity : std::max(beyond, 0.0),
                        std::hypot(usual.radius, negligible * step)});
     }
@@ -100,6 +133,7 @@ TileAccuracy measure(const Expectation& bounds, const Expectation& typical, DTyp
     const double scale = std::sqrt(static_cast<double>(block.size()) / sums.yardstick);
     for (const Sample& sample : block)
       tile.push_back({sample.truth, sample.error * scale, sample.yardstick * scale});
+    fit.add(block_fit, scale);
     scaled_truth += sums.truth * scale * scale;
   }
   if (tile.empty()) return result;
@@ -107,6 +141,12 @@ TileAccuracy measure(const Expectation& bounds, const Expectation& typical, DTyp
   sums.truth = scaled_truth;
   if (const Accuracy whole = accuracy_of(sums, 1, 0, size); whole.ratio >= result.worst.ratio)
     result.worst = whole;
+  // Only among many values, each well above the last rounding's step.
+  if (typical.common_factor && sums.weight >= 64 && sums.truth > 100 * sums.yardstick &&
+      result.worst.ratio <= accuracy_limit) {
+    if (const Accuracy scaled = fit.against(*typical.common_factor, size); scaled.ratio > result.worst.ratio)
+      result.worst = scaled;
+  }
   return result;
 }
 

@@ -57,7 +57,9 @@ std::optional<Check> accuracy_check(const std::string& output, const OutputJudge
         "{} {} {} where a plain {} evaluation is off by {}: a ratio of {:.3g} after chance, and {} is "
         "allowed",
         stretch_of(output, judged.stats, *accuracy), accuracy->count == judged.stats.elements ? "is" : "are",
-        accuracy->error < 1e30 ? "off by " + percent(accuracy->error) : "not finite or far off",
+        accuracy->error < 1e30
+            ? (accuracy->of_scale ? "off by a common factor of " : "off by ") + percent(accuracy->error)
+            : "not finite or far off",
         name_of(grade), percent(accuracy->yardstick), accuracy->ratio, accuracy_limit);
   } else {
     check.status = Status::pass;

@@ -24,6 +24,10 @@ struct Expectation {
   std::optional<Array> true_values{};
   /// Where only some values of an interval can come about: whether that element can be this one.
   std::function<bool(Eigen::Index, double)> admits{};
+  /// Under the typical rules: the most by which roundings multiply the whole output. It is given only if the
+  /// other errors look like noise, so that a larger factor must be a fault even where it is within the
+  /// yardstick.
+  std::optional<double> common_factor{};
 
   double true_value(Eigen::Index i) const { return (true_values ? *true_values : bounds.value).data()[i]; }
 };

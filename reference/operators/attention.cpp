@@ -100,7 +100,7 @@ Bound non_finite_average(const Column& values, const Weights& weights, double le
 }  // namespace
 
 Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values, Eigen::Index visible,
-               double scale) {
+               double scale, ScaleErrors& of_scale) {
   const Arithmetic& rules = query.rules;
   Bounded result(rules, 1, values.columns());
   const auto everywhere = [&](Bound bound) {
@@ -153,7 +153,7 @@ Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values,
       result.set(d, Bound::unconstrained());
     }
   }
-  if (rules.is_typical()) narrow_to_typical(query, keys, values, scores.value, scale, result);
+  if (rules.is_typical()) narrow_to_typical(query, keys, values, scores.value, scale, result, of_scale);
   return result;
 }
 

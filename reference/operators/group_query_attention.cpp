@@ -55,13 +55,18 @@ class GroupQueryAttention final : public Operator {
     const NewTokens fresh = new_tokens(call, layout, evaluation);
     Bounded keys = present(call, layout, evaluation, "key", fresh.keys);
     Bounded values = present(call, layout, evaluation, "value", fresh.values);
-    Bounded output = attention(call, layout, as_operand(fresh.queries), keys, values);
+    ScaleErrors of_scale;
+    Bounded output = attention(call, layout, as_operand(fresh.queries), keys, values, of_scale);
     for (auto [name, bounds] :
          {std::pair{"output", &output}, {"present_key", &keys}, {"present_value", &values}}) {
       for (const ElementRange& range : unspecified(call, name)) {
         for (std::int64_t i = 0; i < range.count; ++i) bounds->set(range.first + i, Bound::unconstrained());
       }
-      evaluation.expect(name, std::move(*bounds), bounds == &output ? ZeroSign::free : ZeroSign::checked);
+      evaluation.expect({.output = name,
+                         .bounds = std::move(*bounds),
+                         .zero_sign = bounds == &output ? ZeroSign::free : ZeroSign::checked,
+                         .alternative = {},
+                         .common_factor = bounds == &output ? of_scale.common_factor() : std::nullopt});
     }
   }
 
@@ -229,7 +234,7 @@ class GroupQueryAttention final : public Operator {
   }
 
   static Bounded attention(const Call& call, const GqaLayout& layout, const Bounded& queries,
-                           const Bounded& keys, const Bounded& values) {
+                           const Bounded& keys, const Bounded& values, ScaleErrors& of_scale) {
     const std::int64_t width = layout.head_size;
     const std::int64_t group = layout.heads / layout.kv_heads;
     const double scale =
@@ -244,8 +249,9 @@ class GroupQueryAttention final : public Operator {
         const std::int64_t visible = call.flag("causal") ? layout.past_length(row) + s + 1 : length;
         const std::int64_t first = (row * layout.tokens + s) * layout.heads + plane % layout.kv_heads * group;
         for (std::int64_t head = first; head < first + group; ++head) {
-          output.set_block(head, 0,
-                           attend(queries.block(head, 0, 1, width), own_keys, own_values, visible, scale));
+          output.set_block(
+              head, 0,
+              attend(queries.block(head, 0, 1, width), own_keys, own_values, visible, scale, of_scale));
         }
       }
     }

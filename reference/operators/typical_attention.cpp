@@ -21,6 +21,7 @@ Column score_errors(const Bounded& query, const Bounded& keys, const Column& sco
   const Arithmetic& rules = query.rules;
   const auto q = query.value.row(0);
   const auto width = static_cast<double>(query.columns());
+  const double top = scores.maxCoeff();
   Column errors = Column::Zero(scores.size());
   for (Eigen::Index j = 0; j < scores.size(); ++j) {
     if (!std::isfinite(scores[j])) continue;
@@ -32,8 +33,11 @@ Column score_errors(const Bounded& query, const Bounded& keys, const Column& sco
         std::sqrt((query.radius.row(0) * k.abs() + q.abs() * keys.radius.row(j)).square().sum());
     errors[j] =
         rules.accumulation_unit() * ((width / 4 + 6) * size + width / 4 * terms) + inherited +
-        2 * rules.storage_unit() * (size + terms) + rules.operand_unit() / 2 * terms +
+        rules.operand_unit() / 2 * terms +
         std::max(std::fabs(scale), 1.0) * rules.underflow_error() * (width + q.abs().sum() + k.abs().sum());
+    // Eager code stores both operands, the sum, the scaled sum and its gap to the top, each on its own.
+    errors[j] +=
+        2 * rules.storage_unit() * std::hypot(size, terms, std::min(top - scores[j], 1e3) * 0.7 + 0.7);
   }
   return errors;
 }
@@ -55,7 +59,7 @@ int rescalings(const Column& scores) {
 }  // namespace
 
 void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded& values, const Column& scores,
-                       double scale, Bounded& result) {
+                       double scale, Bounded& result, ScaleErrors& of_scale) {
   const Arithmetic& rules = query.rules;
   const Eigen::Index count = scores.size();
   Eigen::Index top = 0;
@@ -63,15 +67,18 @@ void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded&
   const Column weights = (-gap).exp();
   const Column share = weights / weights.sum();
   const int rescaled = rescalings(scores);
-  const Column noise = score_errors(query, keys, scores, scale) +
-                       unit * (4 + 2 * gap + 2 * std::sqrt(rescaled)) + rules.storage_unit() * (1 + gap);
+  const Column noise =
+      score_errors(query, keys, scores, scale) + unit * (4 + 2 * gap + 2 * std::sqrt(rescaled));
   // So large an error may put any key on top, and then no error of the result is usual.
   if ((noise > 0.25 && gap < 100 + 8 * (noise + noise[top])).any()) {
     for (Eigen::Index d = 0; d < result.size(); ++d) result.set(d, Bound::unconstrained());
     return;
   }
   // Many rescalings may all err the same way, so the worst case stays.
-  if (rescaled > 64) return;
+  if (rescaled > 64) {
+    of_scale.common = infinity;
+    return;
+  }
 
   const FloatFormat narrow(rules.grade() == Grade::strict ? DType::float32 : rules.storage());
   const double weight_rounding = rms_of_rounding * narrow.unit_roundoff() + rules.operand_unit() / 2;
@@ -88,6 +95,8 @@ void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded&
   Row sharpened = variance;
   Row underflowed = variance;
   Row inherited = variance;
+  const Row direction = average.matrix().stableNormalized().array();
+  double along = 0;
   for (auto key = order.begin(); key != order.end(); ++key) {
     const Eigen::Index j = *key;
     of_scores += share[j] * noise[j] * (v.row(j) - average);
@@ -97,12 +106,22 @@ void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded&
     inherited += share[j] * values.radius.row(j);
     if (key + 1 != order.end() && gap[key[1]] == gap[j]) continue;
     variance += of_scores.square() + of_weights.square();
+    along += std::pow((of_scores * direction).sum(), 2);
     of_scores = of_weights = 0;
   }
 
   // An error in the scale, or truncation of the operands, sharpens or flattens the whole softmax.
   const double scale_error = 8 * unit + rules.storage_unit() + 0.7 * rules.operand_unit();
   const double common = typical_sum_error(rules, share) + 4 * unit + 0.7 * rules.operand_unit();
+  // Equal weights and the denominator may each be rounded to T, by as much as a rounding can.
+  const Row one_way = scale_error * sharpened.abs() + underflowed.abs() + inherited;
+  of_scale.common = std::max(of_scale.common, 2 * narrow.unit_roundoff() + 2 * common);
+  if (const double size = average.square().sum() + variance.sum() + one_way.square().sum(); size > 0) {
+    const double one_way_along = scale_error * std::fabs((sharpened * direction).sum()) +
+                                 ((underflowed.abs() + inherited) * direction.abs()).sum();
+    of_scale.along += (along + one_way_along * one_way_along) / size;
+    of_scale.total += (variance.sum() + one_way.square().sum()) / size;
+  }
   for (Eigen::Index d = 0; d < v.cols(); ++d) {
     if (result[d].radius == 0 || !std::isfinite(result[d].reach())) continue;
     const double usual = std::sqrt(variance[d]) + scale_error * std::fabs(sharpened[d]) +

@@ -19,6 +19,12 @@ Row weighted_sum(const Column& weights, const Array& rows) {
   return (weights.matrix().transpose() * rows.matrix()).array();
 }
 
+/// The norm of each column. One that holds a NaN may hide an overflow, and so counts as infinite.
+Row reach_of(const Array& squares) {
+  const Row norms = weighted_sum(Column::Ones(squares.rows()), squares).sqrt();
+  return norms.isNaN().select(infinity, norms);
+}
+
 }  // namespace
 
 TypicalState::TypicalState(const Bounded& initial)
@@ -29,15 +35,15 @@ TypicalState::TypicalState(const Bounded& initial)
       terms_(value_.square()),
       key_(Column::Zero(value_.rows())),
       fresh_variance_(Row::Zero(value_.cols())),
-      reach_(weighted_sum(Column::Ones(value_.rows()), terms_).sqrt()),
+      reach_(reach_of(terms_)),
       // The typical storage unit is 0.3 of the largest error, where one rounding alone has an RMS of 0.42.
       narrowing_(square(1.4 * rules_.storage_unit()) + square(0.6 * rules_.operand_unit())) {}
 
 void TypicalState::decay(const Column& logarithms) {
   recent_decays_.at(tokens_++ % recent_decays_.size()) = std::min(logarithms.abs().maxCoeff(), 1e30);
-  const double cancelled = rules_.grade() == Grade::tensor_core
-                               ? unit * std::reduce(recent_decays_.begin(), recent_decays_.end())
-                               : 0;
+  const double cancelled =
+      is_chunked() ? unit * std::reduce(recent_decays_.begin(), recent_decays_.end()) : 0;
+  growth_ = std::max(growth_ * std::exp(logarithms.maxCoeff()), 1.0);
   for (Eigen::Index i = 0; i < value_.rows(); ++i) {
     const Bound factor = rules_.exp({logarithms[i], 0});
     if (!(factor.reach() < rules_.overflow_limit())) reach_ = infinity;
@@ -48,7 +54,16 @@ void TypicalState::decay(const Column& logarithms) {
     drift_.row(i) = drift_.row(i) * exact + (error + underflow) * value_.row(i).abs();
     variance_.row(i) = variance_.row(i) * square(exact) + square(error + underflow) * value_.row(i).square();
     value_.row(i) *= exact;
+    terms_.row(i) *= square(exact);
   }
+}
+
+// A chunked form never forms the state within a chunk. It adds up the chunk's first state and all the
+// updates, so what a delta step has erased is still among its terms, and cancels only with an error.
+void TypicalState::start_terms() {
+  const bool ends_chunk = updates_++ % longest_chunk == 0;
+  if (is_chunked() && !ends_chunk) return;
+  if (is_chunked()) variance_ += narrowing_ * (terms_ - value_.square()).max(0.0);
   terms_ = value_.square();
 }
 
@@ -61,12 +76,12 @@ Row TypicalState::sum_variance(const Column& weights, const Row& sum) const {
 }
 
 void TypicalState::add(const Column& key, const Row& value) {
-  terms_ = value_.square();
+  start_terms();
   update(key, value, Row::Constant(value.size(), square(rules_.underflow_error())));
 }
 
 void TypicalState::add_delta(const Column& key, const Row& value, double beta) {
-  terms_ = value_.square();
+  start_terms();
   const Row predicted = weighted_sum(key, value_);
   const double tiny = rules_.underflow_error();
   const Row fresh = square(beta) * (sum_variance(key, predicted) +
@@ -77,6 +92,7 @@ void TypicalState::add_delta(const Column& key, const Row& value, double beta) {
   // An error is multiplied by I - beta k k'. If that stretches, the error may lie along k.
   const double stretch = std::fabs(1 - beta * key.square().sum());
   if (stretch > 1) {
+    ++stretches_;
     variance_.rowwise() += square(stretch) * variance_.colwise().sum() - variance_.colwise().sum();
   } else {
     const Row inherited = square(beta) * weighted_sum(key.square(), variance_);
@@ -90,6 +106,9 @@ void TypicalState::add_delta(const Column& key, const Row& value, double beta) {
 
 void TypicalState::update(const Column& key, const Row& change, const Row& change_variance) {
   key_ = key;
+  longest_key_ = std::max(longest_key_, key.matrix().norm());
+  if (is_chunked() && !(square(std::max(longest_key_, 1.0)) * growth_ < rules_.overflow_limit()))
+    reach_ = infinity;
   fresh_variance_ = change_variance + narrowing_ * change.square();
   const double tiny = rules_.underflow_error();
   const Row of_key = narrowing_ * change.square();
@@ -102,7 +121,7 @@ void TypicalState::update(const Column& key, const Row& change, const Row& chang
         0x1p-149;
     value_.row(i) += key[i] * change;
   }
-  reach_ = reach_.max(weighted_sum(Column::Ones(key.size()), terms_).sqrt()).max(change.abs());
+  reach_ = reach_.max(reach_of(terms_)).max(change.abs());
 }
 
 Bounded TypicalState::read(const Column& query, double scale) const {
@@ -112,7 +131,9 @@ Bounded TypicalState::read(const Column& query, double scale) const {
   const Row drift = weighted_sum(query.square(), drift_.square()).sqrt() +
                     weighted_sum(query, drift_ * value_.sign()).abs();
   const double growth = query.abs().sum() * std::max(std::fabs(scale), 1.0);
-  const bool overflows = growth * key_.abs().maxCoeff() >= rules_.overflow_limit();
+  // A chunked form multiplies the query with the earlier keys too.
+  const bool overflows =
+      growth * (is_chunked() ? longest_key_ * growth_ : key_.abs().maxCoeff()) >= rules_.overflow_limit();
   return settled(scale * sum,
                  std::fabs(scale) * (variance.sqrt() + drift) +
                      rules_.underflow_error() * (1 + reach_ * std::sqrt(query.size())),
@@ -128,6 +149,8 @@ Bounded TypicalState::settled(Array value, Array error, double growth) const {
   Bounded result(rules_, value.rows(), value.cols());
   result.value = std::move(value);
   result.radius = std::move(error);
+  // With truncated operands, each step that stretches the state adds the same bias.
+  if (is_chunked()) result.radius *= std::sqrt(1 + stretches_);
   for (Eigen::Index i = 0; i < result.size(); ++i) {
     const double reach = std::max(reach_[i % reach_.size()] * std::max(growth, 1.0), result[i].reach());
     if (!(reach < rules_.overflow_limit()) || !std::isfinite(result[i].reach()))

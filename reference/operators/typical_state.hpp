@@ -22,6 +22,10 @@ class TypicalState {
   Bounded bounds() const;
 
  private:
+  static constexpr std::size_t longest_chunk = 64;
+
+  void start_terms();
+  bool is_chunked() const { return rules_.grade() == Grade::tensor_core; }
   /// Of weights . state, from the roundings of this one sum.
   Row sum_variance(const Column& weights, const Row& sum) const;
   void update(const Column& key, const Row& change, const Row& change_variance);
@@ -34,7 +38,7 @@ class TypicalState {
   /// The float32 roundings of the running sum, added up as if all fell one way, which with equal tokens they
   /// do.
   Array drift_;
-  /// The squares of what the last update added up.
+  /// The squares of what the last update added up, or in a chunked form all those of its chunk.
   Array terms_;
   /// The last update's key, and the variance that it gave all rows alike.
   Column key_;
@@ -44,8 +48,14 @@ class TypicalState {
   /// The relative variance of an operand that a kernel narrows.
   double narrowing_;
   /// The last tokens' largest log decays. A chunked form subtracts running sums of them.
-  std::array<double, 64> recent_decays_{};
+  std::array<double, longest_chunk> recent_decays_{};
   std::size_t tokens_ = 0;
+  std::size_t updates_ = 0;
+  /// The most by which decays have enlarged any earlier term, and the delta steps that have stretched the
+  /// state.
+  double growth_ = 1;
+  double stretches_ = 0;
+  double longest_key_ = 0;
 };
 
 }  // namespace conformance

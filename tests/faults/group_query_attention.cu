@@ -95,6 +95,7 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
   const auto score = [&](std::int64_t j) {
     float sum = 0;
     for (std::int64_t d = 0; d < p.width; ++d) sum += operand(query[d]) * cached(keys[j * p.width + d]);
+    if (variant == "eager"_v) return rounded_as<T>(rounded_as<T>(sum) * p.scale);
     return variant == "scores_in_storage_type"_v ? rounded_as<T>(sum * p.scale) : sum * p.scale;
   };
   const bool online = variant == "online_softmax"_v || variant == "sums_not_rescaled"_v;
@@ -106,11 +107,13 @@ __global__ void attention_kernel(Problem<T> p, float* workspace) {
   for (std::int64_t j = 0; j < (variant == "masks_by_multiplying"_v ? p.rows : visible); ++j) {
     if (variant == "one_tile_dropped"_v && j / 128 == 9) continue;
     const float own = j < visible ? score(j) : highest;
+    if (online && own == -INFINITY) continue;  // As the first score, it would be subtracted from itself.
     const float rescale = online ? expf(highest - fmaxf(highest, own)) : 1.0F;
     if (online) highest = fmaxf(highest, own);
     const float weight = j < visible ? expf(own - highest) : 0.0F;
     total = total * rescale + weight;
-    const float used = variant == "weights_in_storage_type"_v ? rounded_as<T>(weight) : operand(weight);
+    const float used = variant == "weights_in_storage_type"_v || variant == "eager"_v ? rounded_as<T>(weight)
+                                                                                      : operand(weight);
     for (std::int64_t d = 0; d < p.width; ++d) {
       sums[d] = sums[d] * (variant == "sums_not_rescaled"_v ? 1.0F : rescale) +
                 used * cached(values[j * p.width + d]);

@@ -152,7 +152,9 @@ TEST_P(Containment, OfAnOnlineSoftmax) {
       weighted =
           maybe_flushed(weighted * rescale + maybe_flushed((rules_.flushes() ? narrow : weight) * v.at(j)));
     }
-    expect_inside(attend(query, keys, values, count, scale)[0], maybe_flushed(weighted / total), "attend");
+    ScaleErrors unused;
+    expect_inside(attend(query, keys, values, count, scale, unused)[0], maybe_flushed(weighted / total),
+                  "attend");
   }
 }
 
