@@ -37,7 +37,7 @@ TypicalState::TypicalState(const Bounded& initial)
       fresh_variance_(Row::Zero(value_.cols())),
       reach_(reach_of(terms_)),
       // The typical storage unit is 0.3 of the largest error, where one rounding alone has an RMS of 0.42.
-      narrowing_(square(1.4 * rules_.storage_unit()) + square(0.6 * rules_.operand_unit())) {}
+      narrowing_(square(1.4 * rules_.storage_unit()) + square(0.7 * rules_.operand_unit())) {}
 
 void TypicalState::decay(const Column& logarithms) {
   recent_decays_.at(tokens_++ % recent_decays_.size()) = std::min(logarithms.abs().maxCoeff(), 1e30);
@@ -69,10 +69,11 @@ void TypicalState::start_terms() {
 
 Row TypicalState::sum_variance(const Column& weights, const Row& sum) const {
   const auto count = static_cast<double>(weights.size());
-  const double relative = narrowings * narrowing_ + square(rules_.accumulation_unit() * (count / 4 + 4));
+  const double accumulated = square(rules_.accumulation_unit() * (count / 4 + 4));
   const double tiny = rules_.underflow_error();
-  return weighted_sum(relative * weights.square() + square(tiny) * count, terms_) + relative * sum.square() +
-         square(tiny * (count + weights.abs().sum()));
+  // Both factors of each term may be narrowed, and then the sum.
+  return weighted_sum((2 * narrowing_ + accumulated) * weights.square() + square(tiny) * count, terms_) +
+         (narrowing_ + accumulated) * sum.square() + square(tiny * (count + weights.abs().sum()));
 }
 
 void TypicalState::add(const Column& key, const Row& value) {
@@ -126,8 +127,10 @@ void TypicalState::update(const Column& key, const Row& change, const Row& chang
 
 Bounded TypicalState::read(const Column& query, double scale) const {
   const Row sum = weighted_sum(query, value_);
-  const Row variance = weighted_sum(query.square(), variance_) +
-                       square((query * key_).sum()) * fresh_variance_ + sum_variance(query, sum);
+  // The last update's error is one for all rows, where `variance_` counts it row by row.
+  const double coherent = square((query * key_).sum()) - (query * key_).square().sum();
+  const Row variance =
+      (weighted_sum(query.square(), variance_) + coherent * fresh_variance_).abs() + sum_variance(query, sum);
   const Row drift = weighted_sum(query.square(), drift_.square()).sqrt() +
                     weighted_sum(query, drift_ * value_.sign()).abs();
   const double growth = query.abs().sum() * std::max(std::fabs(scale), 1.0);
