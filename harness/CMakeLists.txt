@@ -19,7 +19,7 @@ add_executable(conformance::run ALIAS conformance-run)
 set_source_files_properties(support/bundled.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Its CUDA runtime stays private, since the process may hold PyTorch's too.
-add_library(conformance-worker MODULE main/hosted_worker.cpp)
+add_library(conformance-worker MODULE main/hosted_worker.cpp main/hosted_allocations.cpp)
 target_link_libraries(conformance-worker PRIVATE conformance_harness conformance_reference conformance_device)
 target_link_options(conformance-worker PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
 set_target_properties(conformance-worker PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -10,6 +10,9 @@ namespace conformance {
 std::string describe_case(const CaseResult& result, bool all_checks);
 
 /// A row per operator, then what was skipped or weak, then the verdict.
+std::string describe_totals(const Report& report);
+
+/// The causes of its failures, then the totals.
 std::string describe_run(const Report& report);
 
 /// Such as "Y[0, 17]".

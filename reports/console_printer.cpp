@@ -27,18 +27,11 @@ class ConsolePrinter final : public Printer {
   }
 
   void add(const CaseResult& result) override {
-    constexpr std::size_t most_shown = 25;
     ++done_;
     const bool failed = result.status == Status::fail || result.status == Status::xpass;
     if (failed) ++failed_;
-    if (verbose_ || (failed && failed_ <= most_shown)) {
-      print(describe_case(result, verbose_));
-    } else if (failed) {
-      if (failed_ == most_shown + 1) {
-        print("Further failures by id only; --verbose and the reports have their details.\n");
-      }
-      print((result.status == Status::fail ? "FAIL " : "xpass ") + printable(result.id) + "\n");
-    }
+    // Failures wait for the end, where they are told by cause.
+    if (verbose_ || result.status == Status::xpass) print(describe_case(result, verbose_));
     show_progress(result.id);
   }
 

@@ -81,7 +81,8 @@ void withdraw_report(const fs::path& path) {
   using Render = std::string (*)(const Report&);
   for (const auto& [mark, render] : {std::pair<const char*, Render>{",\n\"run\":{\"backend\":", to_json_text},
                                      {"<title>conformance report</title>", to_html},
-                                     {"<testsuites name=\"conformance on ", to_junit}}) {
+                                     {"<testsuites name=\"conformance on ", to_junit},
+                                     {"<!-- conformance report -->", to_markdown}}) {
     if (start.find(mark) == std::string::npos) continue;
     Report unfinished;
     unfinished.run.device = "no device";

@@ -132,6 +132,7 @@ void add_totals(const Report& report, json& data) {
     data["notChecked"].push_back({key.first, key.second, count});
   }
   data["skipped"] = summary.skipped;
+  data["outsideDomain"] = summary.outside_domain;
 }
 
 json run_of(RunInfo run) {
@@ -147,6 +148,15 @@ std::string page_of(const Report& report, json data) {
   data["untested"] = json::array();
   for (const RequestedCases& part : report.untested())
     data["untested"].push_back({part.pattern, part.obstacle});
+  data["causes"] = json::array();
+  for (const Cause& cause : causes_of(report)) {
+    json ids = json::array();
+    for (const CaseResult* result : cause.cases) ids.push_back(result->id);
+    data["causes"].push_back({{"headline", headline_of(cause)},
+                              {"when", condition_text(cause)},
+                              {"advice", cause.advice},
+                              {"cases", ids}});
+  }
   add_cases(report, data);
   add_totals(report, data);
   std::string text;

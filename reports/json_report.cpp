@@ -60,11 +60,20 @@ void fields(Is<Strength> auto& value, auto field) {
       OMISSIBLE(ordinary_test_fails);
 }
 
+void fields(Is<CallFacts> auto& value, auto field) {
+  FIELD(op), FIELD(elements), OMISSIBLE(sizes), OMISSIBLE(options);
+}
+
+void fields(Is<Cause> auto& value, auto field) {
+  FIELD(op), FIELD(check), FIELD(count), FIELD(example), FIELD(when), FIELD(what), FIELD(passing_alike),
+      OMISSIBLE(advice);
+}
+
 void fields(Is<CaseResult> auto& value, auto field) {
   FIELD(id), FIELD(op), FIELD(dtype), OMISSIBLE(description), OMISSIBLE(tags), FIELD(status),
       OMISSIBLE(message);
   FIELD(precision), OMISSIBLE(weak), FIELD(seconds), FIELD(checks), OMISSIBLE(log), OMISSIBLE(reproduce);
-  OMISSIBLE(shrunk), OMISSIBLE(strength);
+  OMISSIBLE(shrunk), OMISSIBLE(strength), OMISSIBLE(outside_domain), OMISSIBLE(facts);
 }
 
 void fields(Is<Shard> auto& value, auto field) {
@@ -77,7 +86,8 @@ void fields(Is<RunInfo> auto& value, auto field) {
   FIELD(backend), FIELD(device), FIELD(impl), FIELD(seed), FIELD(precision), FIELD(versions), FIELD(started);
   FIELD(seconds), FIELD(complete), OMISSIBLE(visible_devices), OMISSIBLE(operators), OMISSIBLE(stale_entries),
       OMISSIBLE(shard);
-  OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions);
+  OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions), OMISSIBLE(profile), OMISSIBLE(variables),
+      OMISSIBLE(features);
 }
 
 template <class T>
@@ -157,6 +167,8 @@ T parse(std::string_view text, Reader reader) {
 
 std::string to_json_text(const CaseResult& result) { return one_line(write(result)); }
 std::string to_json_text(const ErrorStats& errors) { return one_line(write(errors)); }
+std::string to_json_text(const std::vector<Cause>& causes) { return one_line(write(causes)); }
+
 std::string to_json_text(const RunInfo& run) { return one_line(write(run)); }
 CaseResult case_result_from_json(std::string_view text) { return parse<CaseResult>(text, read<CaseResult>); }
 RunInfo run_info_from_json(std::string_view text) { return parse<RunInfo>(text, read<RunInfo>); }
@@ -169,7 +181,7 @@ std::string to_json_text(const Report& report) {
   }
   std::string text = "{\"format\":" + std::to_string(report_format) +
                      ",\n\"run\":" + to_json_text(report.run) + ",\n\"summary\":" + one_line(summary) +
-                     ",\n\"cases\":[";
+                     ",\n\"causes\":" + to_json_text(causes_of(report)) + ",\n\"cases\":[";
   for (const CaseResult& result : report.cases) {
     text += (text.back() == '[' ? "\n" : ",\n") + to_json_text(result);
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "reports/case_text.hpp"
+#include "reports/causes.hpp"
 #include "reports/printer.hpp"
 #include "reports/summary.hpp"
 #include "reports/text.hpp"
@@ -11,17 +12,19 @@
 namespace conformance {
 namespace {
 
-std::string outcome_of(const CaseResult& result) {
+/// `cause` is null unless the case has failed.
+std::string outcome_of(const CaseResult& result, const Cause* cause) {
   if (result.status == Status::pass) return {};
   if (result.status == Status::skip || result.status == Status::xfail) {
     return fmt::format(R"(<skipped message="{}{}"/>)",
                        result.status == Status::xfail ? "known failure: " : "", xml_text(result.message));
   }
-  const auto check = std::ranges::find(result.checks, Status::fail, &Check::status);
-  const bool named = check != result.checks.end();
-  return fmt::format(R"(<failure type="{}" message="{}">{}</failure>)",
-                     named ? xml_text(check->name) : name_of(result.status),
-                     xml_text(named ? check->message : result.message),
+  if (cause == nullptr) {
+    return fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", name_of(result.status),
+                       xml_text(result.message), xml_text(describe_case(result, false)));
+  }
+  return fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", xml_text(cause->check),
+                     xml_text(headline_of(*cause) + ". When: " + condition_text(*cause)),
                      xml_text(describe_case(result, false)));
 }
 
@@ -55,6 +58,11 @@ struct Suite {
 }  // namespace
 
 std::string to_junit(const Report& report) {
+  const std::vector<Cause> causes = causes_of(report);
+  std::map<const CaseResult*, const Cause*> cause_of;
+  for (const Cause& cause : causes) {
+    for (const CaseResult* result : cause.cases) cause_of[result] = &cause;
+  }
   Suite whole;
   std::map<std::string, Suite> suites;
   for (const CaseResult& result : report.cases) {
@@ -62,7 +70,8 @@ std::string to_junit(const Report& report) {
     Suite& suite = suites[result.op];
     suite.add(result);
     suite.cases += fmt::format("    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}</testcase>\n",
-                               xml_text(result.op), xml_text(result.id), result.seconds, outcome_of(result));
+                               xml_text(result.op), xml_text(result.id), result.seconds,
+                               outcome_of(result, cause_of[&result]));
   }
   // Otherwise a run that was cut short would look green.
   if (report.exit_code() == 2) {
@@ -85,6 +94,10 @@ std::string to_junit(const Report& report) {
   std::string text =
       fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"conformance on {}\" {}>\n",
                   xml_text(run.device), whole.totals());
+  if (!causes.empty()) {
+    text += fmt::format("  <testsuite name=\"causes\" {}>\n    <system-out>{}</system-out>\n  </testsuite>\n",
+                        Suite().totals(), xml_text(describe_causes(causes)));
+  }
   for (const auto& [op, suite] : suites) {
     text +=
         fmt::format("  <testsuite name=\"{} [{}]\" {}>\n    <properties>{}</properties>\n{}  </testsuite>\n",

@@ -1,6 +1,7 @@
 #include "reports/merge.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -21,6 +22,8 @@ std::map<std::string, std::string> conditions_of(const RunInfo& run) {
       {"seed", std::to_string(run.seed)},
       {"number of shards", std::to_string(run.shard->count)},
       {"selection of cases", fmt::format("{} cases with the digest {}", run.shard->cases, run.shard->digest)},
+      {"profile", run.profile},
+      {"variables", fmt::format("{}", run.variables)},
       {"versions", ""}};
   for (const auto& [name, version] : run.versions) {
     conditions["versions"] += fmt::format("{} {}; ", name, version);

@@ -18,7 +18,7 @@ class Printer {
   virtual void end(const Report& report) = 0;
 };
 
-/// Failures as they come and a summary on standard output, progress on standard error.
+/// Causes and totals on standard output, progress on standard error.
 std::unique_ptr<Printer> make_console_printer(bool verbose);
 
 /// Writes `render(report)` to `path` at the end, whole or not at all. Throws now if that could not be done.
@@ -33,5 +33,6 @@ void finish_standard_output();
 
 std::string to_html(const Report& report);
 std::string to_junit(const Report& report);
+std::string to_markdown(const Report& report);
 
 }  // namespace conformance

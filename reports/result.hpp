@@ -156,6 +156,16 @@ struct Strength {
   std::optional<bool> ordinary_test_fails;
 };
 
+/// What sets a call apart from the others of its operator.
+struct CallFacts {
+  std::string op;
+  std::int64_t elements = 0;  ///< Of its inputs.
+  /// Named sizes and integer attributes.
+  std::map<std::string, std::int64_t> sizes{};
+  /// T, the other attributes, and which optional tensors it has.
+  std::map<std::string, std::string> options{};
+};
+
 struct CaseResult {
   std::string id;
   std::string op;
@@ -173,6 +183,10 @@ struct CaseResult {
   std::string reproduce;
   std::string shrunk;  ///< The file that --shrink wrote.
   std::optional<Strength> strength;
+  /// Of a skip: the implementation does not claim to serve this call.
+  bool outside_domain = false;
+  /// Of the call that failed, or else of the first call of the case's operator.
+  std::optional<CallFacts> facts;
 
   bool fails(std::string_view check) const;
 };
@@ -217,6 +231,12 @@ struct RunInfo {
   std::string hardware{};
   /// By operator, where it is not `precision`.
   std::map<std::string, std::string> precisions{};
+  /// "kernel", or empty for a whole operator.
+  std::string profile{};
+  /// Those of --let, as JSON.
+  std::map<std::string, std::string> variables{};
+  /// By operator: the optional parts of its contract that the implementation declares.
+  std::map<std::string, std::vector<std::string>> features{};
 
   bool on_gpu() const { return hardware == "gpu"; }
   bool emulated() const { return hardware == "emulated"; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reports/case_text.hpp"
+#include "reports/causes.hpp"
 #include "reports/summary.hpp"
 #include "reports/text.hpp"
 
@@ -77,6 +78,26 @@ std::string blind_spots_of(const Summary& summary) {
   return text;
 }
 
+/// A line for each operator, with its commonest reasons.
+std::string outside_domain_of(const Summary& summary) {
+  constexpr std::size_t most_reasons = 3;
+  std::string text;
+  for (const auto& [op, counts] : summary.outside_domain) {
+    std::vector<std::pair<std::string, std::int64_t>> reasons(counts.begin(), counts.end());
+    std::ranges::stable_sort(reasons, std::greater(), [](const auto& reason) { return reason.second; });
+    std::int64_t total = 0;
+    std::string named;
+    for (std::size_t i = 0; i < reasons.size(); ++i) {
+      total += reasons[i].second;
+      if (i < most_reasons)
+        named += fmt::format("{}{} ({})", i == 0 ? "" : "; ", printable(reasons[i].first), reasons[i].second);
+    }
+    text += fmt::format("outside the domain of its {}: {}: {}{}\n", printable(op), total, named,
+                        reasons.size() > most_reasons ? "; ..." : "");
+  }
+  return text;
+}
+
 std::string caveats_of(const Report& report, const Summary& summary) {
   std::string text = blind_spots_of(summary);
   for (const auto& [op, grade] : report.run.precisions)
@@ -88,6 +109,7 @@ std::string caveats_of(const Report& report, const Summary& summary) {
   for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
   }
+  text += outside_domain_of(summary);
   for (const RequestedCases& part : report.untested()) {
     text += fmt::format("nothing of --case {} ran: {}\n", printable(part.pattern), printable(part.obstacle));
   }
@@ -103,6 +125,10 @@ std::string caveats_of(const Report& report, const Summary& summary) {
 }  // namespace
 
 std::string describe_run(const Report& report) {
+  return describe_causes(causes_of(report)) + describe_totals(report);
+}
+
+std::string describe_totals(const Report& report) {
   const Summary summary = summarise(report);
   std::string verdict(name_of(report.verdict()));
   for (char& letter : verdict) letter = static_cast<char>(std::toupper(letter));
@@ -110,11 +136,13 @@ std::string describe_run(const Report& report) {
                                 ? ""
                                 : fmt::format(", {} failed as expected, {} passed unexpectedly",
                                               report.count(Status::xfail), report.count(Status::xpass));
+  const auto outside = std::ranges::count(report.cases, true, &CaseResult::outside_domain);
   return fmt::format("\n{}\n{}{} on {}, in {:.1f} s\n{} passed, {} failed, {} skipped{}\n",
                      table_of(summary) + fusions_of(summary), caveats_of(report, summary), verdict,
                      report.run.emulated() ? "the EMULATOR, not on a GPU" : printable(report.run.device),
                      report.run.seconds, report.count(Status::pass), report.count(Status::fail),
-                     report.count(Status::skip), known);
+                     report.count(Status::skip),
+                     (outside > 0 ? fmt::format(" ({} outside its domain)", outside) : "") + known);
 }
 
 }  // namespace conformance

@@ -50,7 +50,8 @@ Summary summarise(const Report& report) {
   for (const CaseResult& result : report.cases) {
     Summary::Group& group = summary.groups[{result.op, result.dtype}];
     ++group.statuses[result.status];
-    if (result.status == Status::skip) ++summary.skipped[result.message];
+    if (result.status == Status::skip)
+      ++(result.outside_domain ? summary.outside_domain[result.op] : summary.skipped)[result.message];
     if (const auto grade = grade_of(result); grade && (!group.grade || is_looser(*grade, *group.grade))) {
       group.grade = grade;
     }

@@ -51,6 +51,8 @@ struct Summary {
   /// By operator and type.
   std::map<std::pair<std::string, std::string>, Group> groups;
   std::vector<FusionRow> fusions;
+  /// By operator and reason. They are not among `skipped`.
+  std::map<std::string, std::map<std::string, std::int64_t>> outside_domain;
   /// By reason, and by check and reason.
   std::map<std::string, std::int64_t> skipped;
   std::map<std::pair<std::string, std::string>, std::int64_t> not_checked;

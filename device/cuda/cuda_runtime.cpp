@@ -140,6 +140,8 @@ class CudaRuntime final : public TimedRuntime {
 
   void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
 
+  void copy(const StridedCopy& strided) override { enqueue_strided_copy(strided, stream_); }
+
   Offsets compare(std::span<const Span> spans) override {
     return comparisons_.first_differences(spans, stream_);
   }

@@ -110,6 +110,12 @@ __global__ void random_fill_kernel(std::byte* to, std::int64_t count, RandomFill
   }
 }
 
+__global__ void strided_copy_kernel(const StridedCopy strided) {
+  for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < strided.elements;
+       i += std::int64_t{gridDim.x} * threads)
+    strided.move(i);
+}
+
 /// Magnitudes above `infinity` are NaN.
 template <class Word>
 __global__ void difference_count_kernel(const Word* a, const Word* b, std::int64_t count, Word infinity,
@@ -160,6 +166,10 @@ void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_
   in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
     launch_service(compare_kernel, shape, batch, first_differences + first, any_difference);
   });
+}
+
+void enqueue_strided_copy(const StridedCopy& strided, void* stream) {
+  launch_service(strided_copy_kernel, sweep_of(strided.elements, stream), strided);
 }
 
 void enqueue_random_fill(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key,

@@ -9,6 +9,8 @@
 namespace conformance::cuda {
 
 void enqueue_writes(std::span<const Span> spans, void* stream);
+void enqueue_strided_copy(const StridedCopy& strided, void* stream);
+
 /// Lowers `first_differences[i]` to the offset of the first unexpected byte of `spans[i]`.
 void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
                          bool* any_difference, void* stream);

@@ -57,6 +57,10 @@ class EmulatorRuntime final : public HostMemoryRuntime {
     });
   }
 
+  void copy(const StridedCopy& strided) override {
+    stream_.pending.emplace_back([strided] { copy_on_host(strided); });
+  }
+
   void* stream() override { return &stream_; }
 
   void synchronize() override {

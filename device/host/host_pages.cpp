@@ -68,6 +68,22 @@ void write_on_host(const Span& span) {
   }
 }
 
+void copy_on_host(const StridedCopy& strided) {
+  // The usual layouts move a row at a time.
+  if (strided.elements > 0 && strided.rank > 1 && strided.strides[strided.rank - 1] == 1) {
+    const std::int64_t length = strided.extents[strided.rank - 1];
+    const std::size_t bytes = static_cast<std::size_t>(length) * strided.element_bytes;
+    for (std::int64_t row = 0; row < strided.elements / length; ++row) {
+      std::byte* const spread = strided.address_of(row * length);
+      std::byte* const packed = strided.dense + static_cast<std::size_t>(row) * bytes;
+      std::memcpy(strided.collects ? packed : spread, strided.collects ? spread : packed, bytes);
+      if (strided.collects) std::memset(spread, strided.fill, bytes);
+    }
+    return;
+  }
+  for (std::int64_t i = 0; i < strided.elements; ++i) strided.move(i);
+}
+
 std::optional<std::size_t> compare_on_host(const Span& span) {
   if (span.bytes == 0) return std::nullopt;
   const std::byte* begin = span.address;

@@ -14,6 +14,7 @@ Region map_host_pages(std::size_t bytes, Memory memory, Populate populate = Popu
 void unmap_host_pages(const Region& region) noexcept;
 
 void write_on_host(const Span& span);
+void copy_on_host(const StridedCopy& strided);
 std::optional<std::size_t> compare_on_host(const Span& span);
 
 }  // namespace conformance

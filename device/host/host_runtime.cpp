@@ -13,7 +13,7 @@
 namespace conformance {
 namespace {
 
-// Regions come and go only between calls.
+// A call may add regions while its other threads run, so the list has room enough never to move.
 std::vector<Region> regions;
 std::atomic<std::uintptr_t> first_fault = 0;
 struct sigaction earlier_handler;
@@ -39,6 +39,7 @@ void on_illegal_access(int signal, siginfo_t* info, void* /*context*/) {
 class HostRuntime final : public HostMemoryRuntime {
  public:
   HostRuntime() {
+    regions.reserve(1 << 16);
     struct sigaction action{};
     action.sa_sigaction = on_illegal_access;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK;
@@ -59,6 +60,8 @@ class HostRuntime final : public HostMemoryRuntime {
   void write(std::span<const Span> spans) override {
     for (const Span& span : spans) write_on_host(span);
   }
+
+  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
 
   void synchronize() override {
     if (first_fault != 0) {

@@ -11,13 +11,14 @@ namespace {
 constexpr int usual_taps = 4;
 constexpr int tokens_per_thread = 16;
 
-template <class T>
+/// S is the type of the states.
+template <class T, class S>
 struct Convolution {
   const T* input;
   const T* weight;
   const T* bias;
   T* output;
-  StateSlots<T> states;
+  StateSlots<S> states;
   std::int64_t batch, channels, tokens, taps, dilation, carried;
   bool channels_last;
   bool uses_silu;
@@ -29,9 +30,16 @@ struct Convolution {
   }
 
   /// Negative times are in the past.
-  __device__ __forceinline__ T history(std::int64_t row, std::int64_t channel, std::int64_t time) const {
-    if (time >= 0) return input[at(row, channel, time, tokens)];
-    return states.incoming != nullptr ? states.incoming[at(row, channel, carried + time, carried)] : T{};
+  __device__ __forceinline__ S history(std::int64_t row, std::int64_t channel, std::int64_t time) const {
+    if (time >= 0) {
+      const T own = input[at(row, channel, time, tokens)];
+      if constexpr (std::is_same_v<S, T>) {
+        return own;
+      } else {
+        return to_float(own);
+      }
+    }
+    return states.incoming != nullptr ? states.incoming[at(row, channel, carried + time, carried)] : S{};
   }
 
   __device__ __forceinline__ float bias_of(std::int64_t channel) const {
@@ -47,8 +55,8 @@ struct Convolution {
   }
 };
 
-template <class T>
-__global__ void __launch_bounds__(256) general_kernel(const Convolution<T> p) {
+template <class T, class S>
+__global__ void __launch_bounds__(256) general_kernel(const Convolution<T, S> p) {
   const std::int64_t index = flat_index();
   const std::int64_t row = index / (p.channels * p.tokens);
   const std::int64_t channel = p.channels_last ? index % p.channels : index / p.tokens % p.channels;
@@ -64,9 +72,9 @@ __global__ void __launch_bounds__(256) general_kernel(const Convolution<T> p) {
 }
 
 /// A thread takes a run of one channel's tokens.
-template <class T>
+template <class T, class S>
 __global__ void __launch_bounds__(256)
-    along_tokens_kernel(const Convolution<T> p, const Divisor runs, const Divisor channels) {
+    along_tokens_kernel(const Convolution<T, S> p, const Divisor runs, const Divisor channels) {
   const std::int64_t lane = runs.quotient(flat_index());
   const std::int64_t row = channels.quotient(lane);
   const std::int64_t channel = lane - row * p.channels;
@@ -101,8 +109,8 @@ __global__ void __launch_bounds__(256)
 }
 
 /// A thread takes a pack of channels through a run of tokens.
-template <class T>
-__global__ void __launch_bounds__(256) across_channels_kernel(const Convolution<T> p) {
+template <class T, class S>
+__global__ void __launch_bounds__(256) across_channels_kernel(const Convolution<T, S> p) {
   const std::int64_t packs = p.channels / vector_width;
   const std::int64_t runs = ceil_div(p.tokens, tokens_per_thread);
   const std::int64_t channel = flat_index() % packs * vector_width;
@@ -138,8 +146,8 @@ __global__ void __launch_bounds__(256) across_channels_kernel(const Convolution<
 }
 
 /// Oldest first and after the outputs, so that the state may be updated in place.
-template <class T>
-__global__ void __launch_bounds__(256) state_kernel(const Convolution<T> p) {
+template <class T, class S>
+__global__ void __launch_bounds__(256) state_kernel(const Convolution<T, S> p) {
   const std::int64_t channel = flat_index() % p.channels;
   const std::int64_t row = flat_index() / p.channels % p.batch;
   const std::int64_t slot = flat_index() / p.channels / p.batch;
@@ -148,24 +156,26 @@ __global__ void __launch_bounds__(256) state_kernel(const Convolution<T> p) {
   const std::int64_t done = p.states.tokens_in(static_cast<int>(slot), p.tokens);
   for (std::int64_t i = 0; i < p.carried; ++i) {
     p.states.present[slot * p.states.slot_size + p.at(row, channel, i, p.carried)] =
-        done < 0 ? T{} : p.history(row, channel, done - p.carried + i);
+        done < 0 ? S{} : p.history(row, channel, done - p.carried + i);
   }
 }
 
-template <class T>
-void launch_outputs(const Convolution<T>& p, void* stream) {
+template <class T, class S>
+void launch_outputs(const Convolution<T, S>& p, void* stream) {
   const std::int64_t count = p.batch * p.channels * p.tokens;
   const bool usual = p.taps == usual_taps && p.dilation == 1 && vector_aligned(p.input, p.weight, p.output);
-  if (usual && !p.channels_last && p.tokens % tokens_per_thread == 0) {
-    launch(along_tokens_kernel<T>, flat_launch(count / tokens_per_thread, stream), p,
+  if constexpr (!std::is_same_v<S, T>) {
+    launch(general_kernel<T, S>, flat_launch(count, stream), p);
+  } else if (usual && !p.channels_last && p.tokens % tokens_per_thread == 0) {
+    launch(along_tokens_kernel<T, S>, flat_launch(count / tokens_per_thread, stream), p,
            Divisor(p.tokens / tokens_per_thread), Divisor(p.channels));
   } else if (usual && p.channels_last && p.channels % vector_width == 0 &&
              vector_aligned(p.bias, p.states.incoming)) {
-    launch(across_channels_kernel<T>,
+    launch(across_channels_kernel<T, S>,
            flat_launch(p.batch * p.channels / vector_width * ceil_div(p.tokens, tokens_per_thread), stream),
            p);
   } else {
-    launch(general_kernel<T>, flat_launch(count, stream), p);
+    launch(general_kernel<T, S>, flat_launch(count, stream), p);
   }
 }
 
@@ -197,27 +207,30 @@ void run(const CallView& call) {
   state[time_axis] = (taps - 1) * dilation;
 
   dispatch_float(input.dtype(), [&]<class T>(T) {
-    const Convolution<T> p{input.data<T>(),
-                           weight.data<T>(),
-                           bias.data<T>(),
-                           call.output("output").data<T>(),
-                           read_state_slots<T>(call, input.dtype(), state),
-                           input.extent(0),
-                           channels,
-                           input.extent(time_axis),
-                           taps,
-                           dilation,
-                           state[time_axis],
-                           channels_last,
-                           activation != "none"};
-    if (input.size() > 0) launch_outputs(p, call.stream());
-    if (p.states.slot_size > 0) {
-      launch(state_kernel<T>, flat_launch(p.states.count * p.batch * channels, call.stream()), p);
-    }
+    const DType state_type = call.output("present_state").dtype();
+    dispatch_mixed<T>(state_type, input.dtype(), [&]<class S>(S) {
+      const Convolution<T, S> p{input.data<T>(),
+                                weight.data<T>(),
+                                bias.data<T>(),
+                                call.output("output").data<T>(),
+                                read_state_slots<S>(call, state_type, state),
+                                input.extent(0),
+                                channels,
+                                input.extent(time_axis),
+                                taps,
+                                dilation,
+                                state[time_axis],
+                                channels_last,
+                                activation != "none"};
+      if (input.size() > 0) launch_outputs(p, call.stream());
+      if (p.states.slot_size > 0) {
+        launch(state_kernel<T, S>, flat_launch(p.states.count * p.batch * channels, call.stream()), p);
+      }
+    });
   });
 }
 
-const Builtin<run> registration("causal_conv_with_state");
+const Builtin<run> registration("causal_conv_with_state", {.features = "mixed_precision"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -228,7 +228,7 @@ void run(const CallView& call) {
              output("sin_out", DType::bfloat16, head_shape).data<std::uint16_t>()});
 }
 
-const Builtin<run> registration("fold_mid2");
+const Builtin<run> registration("fold_mid2", {.updates_inputs = true});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD::fold

@@ -74,7 +74,7 @@ void run(const CallView& call) {
          call.output("done").data<std::int32_t>());
 }
 
-const Builtin<run> registration("fold_tail");
+const Builtin<run> registration("fold_tail", {.updates_inputs = true});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD::fold

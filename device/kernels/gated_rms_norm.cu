@@ -15,27 +15,28 @@ void run(const CallView& call) {
           "activation must be silu, swish or sigmoid");
   require(x.rank() > 0, "X needs at least one axis");
   require(gate.is_like(x) && y.is_like(x), "gate and Y must be like X");
-  require(scale.dtype() == x.dtype(), "scale must have the type of X");
   require(width > 0 && width <= int32_limit, "scale must have 1 to 2^31 - 1 elements");
   require(x.extent(-1) % width == 0, "the last axis of X must be a multiple of the size of scale");
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
-    const NormProblem<T> problem{x.data<T>(),
-                                 scale.data<T>(),
-                                 gate.data<T>(),
-                                 y.data<T>(),
-                                 x.size() / width,
-                                 width,
-                                 call.float_attribute("epsilon")};
-    if (activation == "sigmoid") {
-      launch_norm<NormGate::sigmoid>(problem, call.stream());
-    } else {
-      launch_norm<NormGate::silu>(problem, call.stream());
-    }
+    dispatch_mixed<T>(scale.dtype(), x.dtype(), [&]<class S>(S) {
+      const NormProblem<T, S> problem{x.data<T>(),
+                                      scale.data<S>(),
+                                      gate.data<T>(),
+                                      y.data<T>(),
+                                      x.size() / width,
+                                      width,
+                                      call.float_attribute("epsilon")};
+      if (activation == "sigmoid") {
+        launch_norm<NormGate::sigmoid>(problem, call.stream());
+      } else {
+        launch_norm<NormGate::silu>(problem, call.stream());
+      }
+    });
   });
 }
 
-const Builtin<run> registration("gated_rms_norm");
+const Builtin<run> registration("gated_rms_norm", {.features = "mixed_precision"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -120,7 +120,7 @@ void run(const CallView& call) {
   });
 }
 
-const Builtin<run> registration("group_query_attention", workspace_entry<workspace_bytes>);
+const Builtin<run, workspace_bytes> registration("group_query_attention");
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -31,6 +31,14 @@ __host__ __device__ constexpr Number lesser(Number a, Number b) {
   return b < a ? b : a;
 }
 
+/// Calls `visit(U{})` with the C++ type of a tensor that is either T or float32.
+template <class T, class Visitor>
+void dispatch_mixed(DType dtype, DType of_t, Visitor visit) {
+  if (dtype == of_t) return visit(T{});
+  require(dtype == DType::float32, "a state, decay or scale must be float32 or of the data's type");
+  visit(float{});
+}
+
 /// A pack from an address that may be aligned to one element only.
 template <int N, bool Aligned, class T>
 __device__ __forceinline__ Pack<T, N> load_any(const T* from) {

@@ -13,12 +13,15 @@ namespace {
 constexpr int side = 8;
 constexpr int most_threads = 256;
 
-template <class T>
+/// S is the type of the states, and G that of the decays.
+template <class T, class S, class G>
 struct Recurrence {
   const T *query, *key, *value;
-  const T *decay, *beta;  ///< Null unless the rule uses them.
+  // Both are null unless the rule uses them.
+  const G* decay;
+  const T* beta;
   T* output;
-  StateSlots<T> states;
+  StateSlots<S> states;
   std::int64_t tokens;
   int query_heads, key_heads, value_heads, key_size, value_size;
   bool decay_per_row, beta_per_head;
@@ -31,10 +34,10 @@ struct Recurrence {
   int blocks_ahead = 2 * multiprocessor_count();
 };
 
-template <class T, bool Vector>
+template <class T, class S, class G, bool Vector>
 class StateTile {
  public:
-  __device__ explicit StateTile(const Recurrence<T>& p)
+  __device__ explicit StateTile(const Recurrence<T, S, G>& p)
       : p_(p),
         columns_(static_cast<int>(blockDim.x) * side),
         first_row_(static_cast<int>(threadIdx.y) * side),
@@ -75,8 +78,10 @@ class StateTile {
  private:
   /// This thread's part of a token's inputs.
   struct Token {
-    Pack<T, side> query, key, value, row_decays;
-    T head_decay, beta;
+    Pack<T, side> query, key, value;
+    Pack<G, side> row_decays;
+    G head_decay;
+    T beta;
   };
 
   __device__ __forceinline__ Token load_token(std::int64_t token) const {
@@ -84,15 +89,16 @@ class StateTile {
     return {own_rows(p_.query, token * p_.query_heads + first_query_head_),
             own_rows(p_.key, token * p_.key_heads + key_head_),
             read(p_.value + head * p_.value_size + first_column_, p_.value_size - first_column_),
-            p_.decay_per_row ? own_rows(p_.decay, head) : Pack<T, side>{},
-            p_.decay != nullptr && !p_.decay_per_row ? p_.decay[head] : T{},
+            p_.decay_per_row ? own_rows(p_.decay, head) : Pack<G, side>{},
+            p_.decay != nullptr && !p_.decay_per_row ? p_.decay[head] : G{},
             p_.beta != nullptr ? p_.beta[p_.beta_per_head ? head : token] : T{}};
   }
 
   /// Zeros from `available` elements on.
-  static __device__ __forceinline__ Pack<T, side> read(const T* from, int available) {
+  template <class U>
+  static __device__ __forceinline__ Pack<U, side> read(const U* from, int available) {
     if (Vector) return load_pack<side>(from);
-    Pack<T, side> pack{};
+    Pack<U, side> pack{};
     CONFORMANCE_UNROLL
     for (int i = 0; i < side; ++i) {
       if (i < available) pack.items[i] = from[i];
@@ -100,7 +106,8 @@ class StateTile {
     return pack;
   }
 
-  __device__ __forceinline__ Pack<T, side> own_rows(const T* heads, std::int64_t head) const {
+  template <class U>
+  __device__ __forceinline__ Pack<U, side> own_rows(const U* heads, std::int64_t head) const {
     return read(heads + head * p_.key_size + first_row_, p_.key_size - first_row_);
   }
   __device__ __forceinline__ std::int64_t offset_of(int row) const {
@@ -115,7 +122,7 @@ class StateTile {
     if (p_.states.incoming == nullptr) return;
     CONFORMANCE_UNROLL
     for (int i = 0; i < side; ++i) {
-      const Pack<T, side> row = read(p_.states.incoming + offset_of(i), columns_in(i));
+      const Pack<S, side> row = read(p_.states.incoming + offset_of(i), columns_in(i));
       CONFORMANCE_UNROLL
       for (int j = 0; j < side; ++j) state_[i][j] = row[j];
     }
@@ -132,8 +139,8 @@ class StateTile {
   __device__ __forceinline__ void store_state(int slot) const {
     CONFORMANCE_UNROLL
     for (int i = 0; i < side; ++i) {
-      T* to = p_.states.present + slot * p_.states.slot_size + offset_of(i);
-      const Pack<T, side> row = round_pack<T>(state_[i]);
+      S* to = p_.states.present + slot * p_.states.slot_size + offset_of(i);
+      const Pack<S, side> row = round_pack<S>(state_[i]);
       if (Vector) store_pack(to, row);
       CONFORMANCE_UNROLL
       for (int j = 0; j < side; ++j) {
@@ -213,7 +220,7 @@ class StateTile {
     }
   }
 
-  const Recurrence<T>& p_;
+  const Recurrence<T, S, G>& p_;
   int columns_;
   int first_row_;
   float* shared_;  ///< A sum for each column, then each thread's part of them.
@@ -227,14 +234,14 @@ class StateTile {
   float state_[side][side] = {};
 };
 
-template <class T, bool Vector>
+template <class T, class S, class G, bool Vector>
 __global__ void __launch_bounds__(most_threads, Vector ? 2 : 1)
-    recurrence_kernel(const Recurrence<T> problem) {
-  StateTile<T, Vector>(problem).run();
+    recurrence_kernel(const Recurrence<T, S, G> problem) {
+  StateTile<T, S, G, Vector>(problem).run();
 }
 
-template <class T>
-void launch_recurrence(Recurrence<T> p, std::int64_t batch, void* stream) {
+template <class T, class S, class G>
+void launch_recurrence(Recurrence<T, S, G> p, std::int64_t batch, void* stream) {
   const std::int64_t row_lanes = ceil_div(p.key_size, side);
   const std::int64_t packs = ceil_div(p.value_size, side);
   if (row_lanes > most_threads) throw Unsupported("key heads wider than 2048");
@@ -246,7 +253,7 @@ void launch_recurrence(Recurrence<T> p, std::int64_t batch, void* stream) {
   const bool vector = p.key_size % side == 0 && p.value_size % side == 0 &&
                       vector_aligned(p.query, p.key, p.value, p.decay_per_row ? p.decay : nullptr,
                                      p.states.incoming, p.states.present);
-  launch(vector ? recurrence_kernel<T, true> : recurrence_kernel<T, false>,
+  launch(vector ? recurrence_kernel<T, S, G, true> : recurrence_kernel<T, S, G, false>,
          LaunchShape{
              .grid = static_cast<unsigned>(blocks),
              .block = dim3(static_cast<unsigned>(column_lanes), static_cast<unsigned>(row_lanes)),
@@ -274,7 +281,8 @@ void run(const CallView& call) {
   require(query.rank() == 3 && key.rank() == 3 && value.rank() == 3, "query, key and value must have rank 3");
 
   const auto has_width = [&](const TensorView& tensor, std::int64_t width) {
-    return tensor.is(query.dtype(), {query.extent(0), query.extent(1), width});
+    return tensor.is(&tensor == &decay ? decay.dtype() : query.dtype(),
+                     {query.extent(0), query.extent(1), width});
   };
   const std::int64_t key_size = query.extent(2) / query_heads;
   const std::int64_t value_size = value.extent(2) / value_heads;
@@ -293,15 +301,16 @@ void run(const CallView& call) {
   if (std::max(key_size, value_size) > int32_limit - 64) throw Unsupported("heads beyond int32");
 
   const float scale = call.float_attribute("scale");
-  dispatch_float(query.dtype(), [&]<class T>(T) {
-    const Recurrence<T> problem{
+  const DType state_type = call.output("present_state").dtype();
+  const auto run_as = [&]<class T, class S, class G>(T, S, G) {
+    const Recurrence<T, S, G> problem{
         query.data<T>(),
         key.data<T>(),
         value.data<T>(),
-        gated ? decay.data<T>() : nullptr,
+        gated ? decay.data<G>() : nullptr,
         delta ? beta.data<T>() : nullptr,
         call.output("output").data<T>(),
-        read_state_slots<T>(call, query.dtype(), {query.extent(0), value_heads, key_size, value_size}),
+        read_state_slots<S>(call, state_type, {query.extent(0), value_heads, key_size, value_size}),
         query.extent(1),
         static_cast<int>(query_heads),
         static_cast<int>(key_heads),
@@ -312,10 +321,16 @@ void run(const CallView& call) {
         delta && beta.extent(2) != 1,
         scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(key_size))};
     if (problem.states.slot_size > 0) launch_recurrence(problem, query.extent(0), call.stream());
+  };
+  dispatch_float(query.dtype(), [&]<class T>(T) {
+    dispatch_mixed<T>(state_type, query.dtype(), [&]<class S>(S) {
+      dispatch_mixed<T>(decay ? decay.dtype() : query.dtype(), query.dtype(),
+                        [&]<class G>(G) { run_as(T{}, S{}, G{}); });
+    });
   });
 }
 
-const Builtin<run> registration("linear_attention");
+const Builtin<run> registration("linear_attention", {.features = "mixed_precision"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -17,10 +17,11 @@ namespace conformance::inline CONFORMANCE_BUILD {
 
 enum class NormGate : std::uint8_t { none, silu, sigmoid };
 
-template <class T>
+/// S is the type of the scale.
+template <class T, class S>
 struct NormProblem {
   const T* x;
-  const T* scale;
+  const S* scale;
   const T* gate;
   T* y;
   std::int64_t groups;
@@ -39,16 +40,17 @@ template <class T, NormGate Gate, bool Vector>
 class NormChunk {
  public:
   /// `count` may be anything; a chunk past the group's end is empty.
-  template <class Count>
-  __device__ __forceinline__ void load(const NormProblem<T>& problem, std::int64_t offset, Count count) {
+  template <class S, class Count>
+  __device__ __forceinline__ void load(const NormProblem<T, S>& problem, std::int64_t offset, Count count) {
     count_ = count <= 0 ? 0 : count < vector_width ? static_cast<int>(count) : vector_width;
     x_ = read(problem.x + offset);
     if constexpr (Gate != NormGate::none) gate_ = read(problem.gate + offset);
   }
 
   /// As many elements as the chunk has, and zeros for the rest.
-  __device__ __forceinline__ Pack<T, vector_width> read(const T* from) const {
-    Pack<T, vector_width> pack{};
+  template <class U>
+  __device__ __forceinline__ Pack<U, vector_width> read(const U* from) const {
+    Pack<U, vector_width> pack{};
     if constexpr (Vector) {
       // As words, or nvcc would merge the two outcomes element by element.
       constexpr int word_count = sizeof(pack) / sizeof(std::uint32_t);
@@ -73,8 +75,8 @@ class NormChunk {
   }
 
   /// `inverse_rms()` may be a reduction, whose latency the gate's arithmetic then hides.
-  template <class InverseRms>
-  __device__ __forceinline__ void finish(const Pack<T, vector_width>& weights, T* y,
+  template <class S, class InverseRms>
+  __device__ __forceinline__ void finish(const Pack<S, vector_width>& weights, T* y,
                                          InverseRms inverse_rms) const {
     float result[vector_width] = {};
     CONFORMANCE_UNROLL
@@ -101,8 +103,8 @@ class NormChunk {
   int count_ = 0;
 };
 
-template <class T>
-__device__ __forceinline__ float inverse_rms(const NormProblem<T>& problem, float sum_of_squares) {
+template <class T, class S>
+__device__ __forceinline__ float inverse_rms(const NormProblem<T, S>& problem, float sum_of_squares) {
   return rsqrtf(__fmaf_rn(sum_of_squares, problem.inverse_width, problem.epsilon));
 }
 
@@ -111,9 +113,9 @@ inline constexpr int narrow_norm_depth = 2;
 
 /// Groups of up to 256 elements: 2^`lane_bits` lanes of a warp each. A thread works on `Depth` groups at
 /// once.
-template <class T, NormGate Gate, bool Vector, int Depth>
+template <class T, class S, NormGate Gate, bool Vector, int Depth>
 __global__ void __launch_bounds__(narrow_norm_threads)
-    narrow_norm_kernel(NormProblem<T> problem, std::int64_t first_group, int lane_bits) {
+    narrow_norm_kernel(NormProblem<T, S> problem, std::int64_t first_group, int lane_bits) {
   const int groups_per_pass = static_cast<int>(blockDim.x >> lane_bits);
   const int groups_per_block = groups_per_pass * Depth;
   const std::int64_t group =
@@ -130,7 +132,7 @@ __global__ void __launch_bounds__(narrow_norm_threads)
     chunks[k].load(problem, offset + std::int64_t{k} * groups_per_pass * width,
                    group + std::int64_t{k} * groups_per_pass < problem.groups ? width - column : 0);
   }
-  const Pack<T, vector_width> weights = chunks[0].read(problem.scale + column);
+  const Pack<S, vector_width> weights = chunks[0].read(problem.scale + column);
 
   CONFORMANCE_UNROLL
   for (int k = 0; k < Depth; ++k) {
@@ -142,8 +144,8 @@ __global__ void __launch_bounds__(narrow_norm_threads)
 
 /// A few such groups, where only latency counts: a block each, with a thread per element. Every warp forms
 /// the whole sum for itself, in the same order as above.
-template <class T, NormGate Gate>
-__global__ void few_norm_kernel(NormProblem<T> problem, int lanes) {
+template <class T, class S, NormGate Gate>
+__global__ void few_norm_kernel(NormProblem<T, S> problem, int lanes) {
   const int width = static_cast<int>(problem.width);
   const int column = static_cast<int>(threadIdx.x & (lanes - 1)) * vector_width;
   const int own = static_cast<int>(threadIdx.x) < width ? static_cast<int>(threadIdx.x) : 0;
@@ -168,9 +170,9 @@ inline constexpr int wide_norm_max_threads = 1024;
 
 /// One block per group. Up to 16,384 elements stay in registers; the rest are read twice. `Fits` says
 /// that there is no rest, which without a gate saves enough registers to fill a multiprocessor.
-template <class T, NormGate Gate, bool Vector, bool Fits = false>
+template <class T, class S, NormGate Gate, bool Vector, bool Fits = false>
 __global__ void __launch_bounds__(wide_norm_max_threads)
-    wide_norm_kernel(NormProblem<T> problem, std::int64_t first_group) {
+    wide_norm_kernel(NormProblem<T, S> problem, std::int64_t first_group) {
   CONFORMANCE_SHARED(float, warp_sums, 32);
   const std::int64_t base = (first_group + blockIdx.x) * problem.width;
   const std::int64_t first = std::int64_t{threadIdx.x} * vector_width;
@@ -211,8 +213,8 @@ __global__ void __launch_bounds__(wide_norm_max_threads)
   }
 }
 
-template <NormGate Gate, class T>
-void launch_norm(const NormProblem<T>& problem, void* stream) {
+template <NormGate Gate, class T, class S>
+void launch_norm(const NormProblem<T, S>& problem, void* stream) {
   const bool vector =
       problem.width % vector_width == 0 && vector_aligned(problem.x, problem.scale, problem.gate, problem.y);
   const std::int64_t chunks = ceil_div(problem.width, vector_width);
@@ -220,7 +222,7 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
   const int lane_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(chunks - 1)));
   if (narrow && vector && problem.groups > 0 && problem.groups <= 256) {
     const auto threads = static_cast<unsigned>(ceil_div(problem.width, 32) * 32);
-    return launch(few_norm_kernel<T, Gate>,
+    return launch(few_norm_kernel<T, S, Gate>,
                   LaunchShape{.grid = static_cast<unsigned>(problem.groups),
                               .block = threads,
                               .stream = stream,
@@ -241,15 +243,15 @@ void launch_norm(const NormProblem<T>& problem, void* stream) {
                             .stream = stream,
                             .early_start = true};
     if (narrow) {
-      launch(vector ? narrow_norm_kernel<T, Gate, true, narrow_norm_depth>
-                    : narrow_norm_kernel<T, Gate, false, 1>,
+      launch(vector ? narrow_norm_kernel<T, S, Gate, true, narrow_norm_depth>
+                    : narrow_norm_kernel<T, S, Gate, false, 1>,
              shape, problem, first, lane_bits);
     } else {
       constexpr bool gains_if_it_fits = Gate == NormGate::none;
       const bool fits = chunks <= threads * wide_norm_held_chunks;
       const auto with_vectors =
-          fits ? wide_norm_kernel<T, Gate, true, gains_if_it_fits> : wide_norm_kernel<T, Gate, true>;
-      launch(vector ? with_vectors : wide_norm_kernel<T, Gate, false>, shape, problem, first);
+          fits ? wide_norm_kernel<T, S, Gate, true, gains_if_it_fits> : wide_norm_kernel<T, S, Gate, true>;
+      launch(vector ? with_vectors : wide_norm_kernel<T, S, Gate, false>, shape, problem, first);
     }
   }
 }

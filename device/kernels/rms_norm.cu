@@ -13,18 +13,20 @@ void run(const CallView& call) {
   require(y.is_like(x), "Y must be like X");
   std::vector<std::int64_t> group_shape = x.shape();
   group_shape.erase(group_shape.begin(), group_shape.begin() + (axis < 0 ? axis + x.rank() : axis));
-  require(scale.is(x.dtype(), group_shape), "scale must have the type of X and its shape from axis on");
+  require(scale.shape() == group_shape, "scale must have the shape of X from axis on");
   require(scale.size() > 0, "the normalised axes must not be empty");
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
-    launch_norm<NormGate::none>(
-        NormProblem<T>{x.data<T>(), scale.data<T>(), nullptr, y.data<T>(), x.size() / scale.size(),
-                       scale.size(), call.float_attribute("epsilon")},
-        call.stream());
+    dispatch_mixed<T>(scale.dtype(), x.dtype(), [&]<class S>(S) {
+      launch_norm<NormGate::none>(
+          NormProblem<T, S>{x.data<T>(), scale.data<S>(), nullptr, y.data<T>(), x.size() / scale.size(),
+                            scale.size(), call.float_attribute("epsilon")},
+          call.stream());
+    });
   });
 }
 
-const Builtin<run> registration("rms_norm");
+const Builtin<run> registration("rms_norm", {.features = "mixed_precision"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -16,6 +16,7 @@
 #include <conformance/memory_kind.hpp>
 
 #include "device/runtime/random_fill.hpp"
+#include "device/runtime/strided_copy.hpp"
 
 namespace conformance {
 
@@ -107,6 +108,8 @@ class Runtime {
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
+  /// Enqueues it.
+  virtual void copy(const StridedCopy& strided) = 0;
   /// Follows the work on the stream, and waits for all streams.
   virtual Offsets compare(std::span<const Span> spans) = 0;
 

@@ -9,6 +9,7 @@ import torch
 
 DEVICE = "cuda"
 GRADE = "tensor_core"
+PROMISES = ["strided"]
 torch.backends.cuda.matmul.allow_tf32 = True
 # No grade lets partial sums be rounded to 16 bits.
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False

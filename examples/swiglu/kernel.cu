@@ -2,12 +2,18 @@
 
 using namespace conformance;
 
+struct Pitches {
+  std::int64_t gate, up, y;
+};
+
 template <class T>
-__global__ void swiglu_kernel(const T* gate, const T* up, T* y, std::int64_t count, float alpha) {
+__global__ void swiglu_kernel(const T* gate, const T* up, T* y, Pitches pitch, std::int64_t count,
+                              std::int64_t width, float alpha) {
   const std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i >= count) return;
-  const float g = to_float(gate[i]);
-  y[i] = from_float<T>(g / (1.0F + __expf(-alpha * g)) * to_float(up[i]));
+  const auto at = [&](std::int64_t row_pitch) { return i / width * row_pitch + i % width; };
+  const float g = to_float(gate[at(pitch.gate)]);
+  y[at(pitch.y)] = from_float<T>(g / (1.0F + __expf(-alpha * g)) * to_float(up[at(pitch.up)]));
 }
 
 static void swiglu(const CallView& call) {
@@ -21,8 +27,10 @@ static void swiglu(const CallView& call) {
         swiglu_kernel<T>,
         LaunchShape{
             .grid = static_cast<unsigned>((gate.size() + 255) / 256), .block = 256, .stream = call.stream()},
-        gate.data<T>(), up.data<T>(), y.data<T>(), gate.size(), call.float_attribute("alpha"));
+        gate.data<T>(), up.data<T>(), y.data<T>(), Pitches{gate.row_pitch(), up.row_pitch(), y.row_pitch()},
+        gate.size(), gate.rank() > 0 ? gate.extent(-1) : 1, call.float_attribute("alpha"));
   });
 }
 
-CONFORMANCE_PLUGIN("swiglu", describe_operator<swiglu>("swiglu", CONFORMANCE_PROMISE_IN_PLACE))
+CONFORMANCE_PLUGIN("swiglu", describe_operator<swiglu>("swiglu", CONFORMANCE_PROMISE_IN_PLACE |
+                                                                     CONFORMANCE_PROMISE_STRIDED))

@@ -81,6 +81,10 @@ struct Case {
   std::optional<Comparison> comparison;
   std::optional<ObserverSpec> observer;
   std::optional<BenchSpec> bench;
+  /// The variables of --let that it uses.
+  std::set<std::string> overridden;
+  /// Why they do not suit it. It then has only its names and tags, and cannot be run.
+  std::string obstacle;
 
   bool has_tag(std::string_view tag) const;
   std::uint64_t key(std::uint64_t seed) const { return fill_key(seed, id); }

@@ -100,15 +100,30 @@ Json substituted(const Json& entry, Variables& variables) {
   return within_case_limit(Json::container(Json::Kind::object, std::move(members), entry.line()));
 }
 
+/// An axis of named values can be given one of its names.
+void override_axes(Json::Members& axes, const Overrides& overrides) {
+  for (auto& [name, values] : axes) {
+    const auto given = overrides.find(name);
+    if (given == overrides.end()) continue;
+    const std::string label = given->second.is(Json::Kind::object) ? "given" : label_of(given->second);
+    const Json* named = values.is(Json::Kind::object) ? values.find(label) : nullptr;
+    values = Json::container(Json::Kind::object, {{label, named != nullptr ? *named : given->second}},
+                             values.line());
+  }
+}
+
 class Expansion {
  public:
+  explicit Expansion(const Overrides& overrides) : overrides_(overrides) {}
+
   std::vector<ExpandedCase> cases;
 
   /// `own` is the entry as written, and `entry` has the defaults merged in.
   void add(const Json& own, const Json& entry) {
     const std::string& name = entry.at("name").as_string("name");
     if (name.empty()) entry.at("name").fail("name is empty");
-    const Json::Members axes = axes_of(entry);
+    Json::Members axes = axes_of(entry);
+    override_axes(axes, overrides_);
     const Json* constants = entry.find("let");
     std::set<std::string> unused;
     if (const Json* own_constants = own.find("let")) {
@@ -121,6 +136,7 @@ class Expansion {
       if (constants != nullptr) {
         for (const auto& [key, value] : constants->as_object("let")) variables.define(key, value);
       }
+      for (const auto& [key, value] : overrides_) variables.define(key, value);
       std::string labels;
       for (std::size_t i = 0; i < axes.size(); ++i) {
         const auto& [key, value] = axes[i].value.members()[choice[i]];
@@ -128,7 +144,8 @@ class Expansion {
         labels += (i == 0 ? "/" : ",") + axes[i].key + "=" +
                   (axes[i].value.is(Json::Kind::object) ? key : label_of(value));
       }
-      Json body = substituted(entry, variables);
+      ExpandedCase expanded = substituted_with_overrides(entry, variables);
+      const Json& body = expanded.body;
       std::erase_if(unused, [&](const std::string& key) { return variables.was_used(key); });
       std::string id = fmt::format("{}/{}{}", body.at("op").as_string("op"), name, labels);
       if (id.size() > 1000 || id.find('\0') != std::string::npos) {
@@ -139,15 +156,30 @@ class Expansion {
         entry.fail(fmt::format("a file may expand to at most {} cases and {} values", max_file_cases,
                                max_file_weight));
       }
-      cases.push_back({std::move(id), std::move(body)});
+      expanded.id = std::move(id);
+      cases.push_back(std::move(expanded));
     } while (advance(choice, axes));
     // A misspelt override would otherwise leave the default in force.
-    if (!unused.empty()) {
+    if (!unused.empty() && overrides_.empty()) {
       own.at("let").fail(fmt::format("let defines \"{}\", which the case never uses", *unused.begin()));
     }
   }
 
  private:
+  ExpandedCase substituted_with_overrides(const Json& entry, Variables& variables) const {
+    ExpandedCase expanded{"", entry};
+    try {
+      expanded.body = substituted(entry, variables);
+    } catch (const InputError& error) {
+      if (overrides_.empty()) throw;
+      expanded.obstacle = error.what();
+    }
+    for (const auto& [name, value] : overrides_) {
+      if (variables.was_used(name)) expanded.overridden.insert(name);
+    }
+    return expanded;
+  }
+
   static bool advance(std::vector<std::size_t>& choice, const Json::Members& axes) {
     for (std::size_t i = axes.size(); i-- > 0;) {
       if (++choice[i] < axes[i].value.members().size()) return true;
@@ -156,12 +188,13 @@ class Expansion {
     return false;
   }
 
+  const Overrides& overrides_;
   std::size_t weight_ = 0;
 };
 
 }  // namespace
 
-std::vector<ExpandedCase> expand_case_file(const Json& file) {
+std::vector<ExpandedCase> expand_case_file(const Json& file, const Overrides& overrides) {
   file.as_object("a case file");
   if (const Json* format = file.find("format");
       format != nullptr && format->as_integer("format") != case_format) {
@@ -181,7 +214,7 @@ std::vector<ExpandedCase> expand_case_file(const Json& file) {
     defaults = merged_case(defaults, *given);
   }
 
-  Expansion expansion;
+  Expansion expansion(overrides);
   if (file.at("cases").as_array("cases").empty()) file.at("cases").fail("cases is empty");
   for (const Json::Member& entry : file.at("cases").members()) {
     entry.value.allow_keys("a case", keys);

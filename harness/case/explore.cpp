@@ -90,13 +90,28 @@ std::string case_text(const Signature& signature, const Draft& draft, Dice& dice
       fmt::join(outputs, ", "));
 }
 
-Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
-  const std::string id = fmt::format("{}/explore_{}", op.signature().id, number);
-  Dice dice(fill_key(seed, id));
+/// With dice of their own, so that a case that gets none is the same as for an implementation that has none.
+void add_features(const Operator& op, const Exploration& exploration, std::uint64_t key, Draft& draft) {
+  const auto declared = exploration.features.find(op.signature().id);
+  Dice dice(key);
+  if (declared == exploration.features.end() || dice.one_in(2)) return;
+  for (const std::string& feature : declared->second) {
+    if (dice.one_in(2)) op.draw_feature(feature, draft, dice);
+  }
+}
+
+std::uint64_t key_of(const std::string& id, int attempt, std::uint64_t seed) {
+  return fill_key(seed, attempt == 0 ? id : fmt::format("{} {}", id, attempt));
+}
+
+Case draw_case(const Operator& op, const std::string& id, int round, const Exploration& exploration) {
+  const std::uint64_t seed = exploration.seed;
+  Dice dice(key_of(id, round, seed));
   std::string problem;
   for (int attempt = 0; attempt < 100; ++attempt) {
     Draft draft = op.draw(dice);
-    if (dice.one_in(4)) perturb(draft, dice);
+    add_features(op, exploration, fill_key(key_of(id, round, seed), std::to_string(attempt)), draft);
+    if (dice.one_in(4) && !exploration.valid_only) perturb(draft, dice);
     const std::string text = case_text(op.signature(), draft, dice);
     for (const char* ending : {"}", R"(, "expect": "reject"})"}) {
       try {
@@ -104,7 +119,12 @@ Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
         // The loader judged values of seed 0, and validity can depend on them.
         const ResolvedCall resolved = resolve_node(item.nodes.front(), item.generate_inputs(seed));
         check_expectation(resolved, item.expect == Expect::reject);
+        if (resolved.rejection && exploration.valid_only) break;
         if (!resolved.rejection) check_addresses(resolved);
+        // A change of type has made it one that only an implementation with that feature accepts.
+        if (item.expect == Expect::accept && op.features_used(resolved.call).contains(mixed_precision) &&
+            !exploration.features.contains(item.op))
+          continue;
         // Broadcasting can make a huge output of small inputs.
         if (std::ranges::all_of(resolved.call.outputs,
                                 [](const auto& output) { return output.second.size() <= 1 << 20; })) {
@@ -123,7 +143,7 @@ Case draw_case(const Operator& op, std::int64_t number, std::uint64_t seed) {
 }  // namespace
 
 std::vector<Case> explore(std::vector<std::string> operators, const Selection& selection, std::int64_t count,
-                          std::uint64_t seed) {
+                          const Exploration& exploration) {
   std::erase_if(operators, [&](const std::string& op) {
     const auto names = [&](const std::string& pattern) {
       return fnmatch(pattern.substr(0, pattern.find('/')).c_str(), op.c_str(), 0) == 0;
@@ -139,10 +159,33 @@ std::vector<Case> explore(std::vector<std::string> operators, const Selection& s
   for (std::int64_t k = 0; k < std::ssize(operators); ++k) {
     const Operator& op = *find_operator(operators[static_cast<std::size_t>(k)]);
     for (std::int64_t number = 0; number * std::ssize(operators) + k < count; ++number) {
-      cases.push_back(draw_case(op, number, seed));
+      cases.push_back(draw_case(op, fmt::format("{}/explore_{}", op.signature().id, number), 0, exploration));
     }
   }
   return cases;
+}
+
+Case draw_again(const Case& item, int attempt, const Exploration& exploration) {
+  return draw_case(*find_operator(item.op), item.id, attempt, exploration);
+}
+
+std::optional<Case> draw_like(const Case& item, int attempt, const std::vector<Case>& models,
+                              const Exploration& exploration) {
+  std::vector<const Case*> suitable;
+  for (const Case& model : models) {
+    if (model.op == item.op && model.obstacle.empty() && model.expect == Expect::accept &&
+        model.body.find("nodes") == nullptr && model.expected.empty() && !model.has_tag("huge") &&
+        !model.has_tag("pedantic"))
+      suitable.push_back(&model);
+  }
+  if (suitable.empty()) return std::nullopt;
+  Dice dice(key_of(item.id, attempt, exploration.seed));
+  Case drawn = *suitable[static_cast<std::size_t>(dice.between(0, std::ssize(suitable) - 1))];
+  Json::Members members = drawn.body.members();
+  std::erase_if(members, [](const Json::Member& member) { return member.key == "weak"; });
+  members.push_back({"weak", item.body.at("weak")});
+  // Fills depend on the id.
+  return parse_case({item.id, Json::container(Json::Kind::object, std::move(members), 0)}, drawn.file);
 }
 
 std::int64_t explored_number(const std::string& id) { return std::stoll(id.substr(id.rfind('_') + 1)); }

@@ -77,8 +77,9 @@ std::int64_t position_of(const Json& value, const char* what) {
 }
 
 NodeInput parse_input(const std::string& parameter, const Json& operand) {
-  operand.allow_keys("a node's input", {"tensor", "shape", "offset", "columns"});
+  operand.allow_keys("a node's input", {"tensor", "shape", "offset", "columns", "strides"});
   NodeInput input{parameter, tensor_name(parameter, operand), stated_shape(operand)};
+  input.strides = stated_strides(operand);
   if (const Json* offset = operand.find("offset")) input.first = position_of(*offset, "offset");
   if (const Json* columns = operand.find("columns")) {
     const Json::Members& range = columns->as_array("columns");
@@ -89,8 +90,9 @@ NodeInput parse_input(const std::string& parameter, const Json& operand) {
 }
 
 NodeOutput parse_output(const std::string& parameter, const Json& operand, const Node& node) {
-  operand.allow_keys("an output", {"tensor", "dtype", "shape", "alias", "offset"});
+  operand.allow_keys("an output", {"tensor", "dtype", "shape", "alias", "offset", "strides"});
   NodeOutput output{parameter, tensor_name(parameter, operand), std::nullopt, stated_shape(operand)};
+  output.strides = stated_strides(operand);
   if (const Json* dtype = operand.find("dtype")) output.dtype = parse_dtype(*dtype);
   if (const Json* offset = operand.find("offset")) {
     output.alias_offset = offset->as_integer("offset");

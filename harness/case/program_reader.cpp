@@ -28,7 +28,13 @@ void ProgramReader::add_nodes(const Json& nodes, Expect of_last) {
 }
 
 void ProgramReader::add(Node node, const Json& place, Expect expect) {
-  for (const NodeInput& input : node.inputs) {
+  for (NodeInput& input : node.inputs) {
+    const auto defined = std::ranges::find(case_.inputs, input.tensor, &TensorDefinition::name);
+    if (defined != case_.inputs.end() && !defined->strides.empty() && input.strides.empty()) {
+      if (input.shape || input.columns)
+        place.fail(input.tensor + " has strides, so a view of it must state its own");
+      input.strides = defined->strides;
+    }
     if (!scope_.contains(input.tensor)) place.fail(unknown_name("tensor", input.tensor, keys_of(scope_)));
     read_.insert(input.tensor);
   }

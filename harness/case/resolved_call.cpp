@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/case/strides.hpp"
+#include "harness/inputs/tensor_definition.hpp"
 #include "harness/support/names.hpp"
 
 namespace conformance {
@@ -54,6 +56,30 @@ Tensor view_of(const NodeInput& input, Tensor tensor) {
          (input.first ? fmt::format(" from element {} on", *input.first) : ""));
   }
   return tensor.view(shape, input.first.value_or(0));
+}
+
+void add_strides(ResolvedCall& resolved, const std::string& parameter, const Shape& strides) {
+  if (strides.empty()) return;
+  const Call& call = resolved.call;
+  const Shape& shape = resolved.result_spec(parameter).shape;
+  const auto refuse_if = [&](bool condition, const char* cause) {
+    if (condition)
+      throw InvalidCase(fmt::format("{} of shape {} cannot have the strides {}: {}", parameter,
+                                    to_text(shape), to_text(strides), cause));
+  };
+  refuse_if(strides.size() != shape.size(), "each axis needs one");
+  refuse_if(footprint(shape, strides) > max_tensor_elements, "they span more than 2^40 elements");
+  refuse_if(!keeps_elements_apart(shape, strides), "its axes overlap");
+  refuse_if(call.has(parameter) &&
+                (call.input(parameter).memory != Memory::device || !call.input(parameter).addresses.empty()),
+            "only plain device memory takes them");
+  if (const auto alias = resolved.aliases.find(parameter); alias != resolved.aliases.end()) {
+    const auto& [input, offset] = alias->second;
+    refuse_if(offset != 0 || call.input(input).spec() != call.outputs.at(parameter) ||
+                  !resolved.strides.contains(input) || resolved.strides.at(input) != strides,
+              "it must lie exactly as the input whose buffer it shares");
+  }
+  resolved.strides[parameter] = strides;
 }
 
 void add_reachable(ResolvedCall& resolved, const Node& node, const Address& address, const Tensors& scope) {
@@ -115,6 +141,11 @@ ResolvedCall resolve_node(const Node& node, const Tensors& scope) {
       call.shared.insert(output.parameter);
     }
   }
+  for (const NodeInput& input : node.inputs) add_strides(resolved, input.parameter, input.strides);
+  for (const NodeOutput& output : node.outputs) {
+    const bool inherits = output.strides.empty() && resolved.strides.contains(output.alias);
+    add_strides(resolved, output.parameter, inherits ? resolved.strides.at(output.alias) : output.strides);
+  }
   for (const NodeInput& input : node.inputs) {
     if (!resolved.updates(input.parameter)) continue;
     if (input.columns || element_count(call.input(input.parameter).shape) != scope.at(input.tensor).size()) {
@@ -139,7 +170,8 @@ void check_expectation(const ResolvedCall& resolved, bool expects_refusal) {
         fmt::format("{} refuses this call: {}. To test that refusal, add \"expect\": \"reject\"", op,
                     *resolved.rejection));
   }
-  if (expects_refusal && !resolved.rejection) {
+  if (expects_refusal && !resolved.rejection &&
+      !resolved.op->features_used(resolved.call).contains(mixed_precision)) {
     throw InvalidCase(fmt::format("the case expects a refusal, but {} accepts this call", op));
   }
 }

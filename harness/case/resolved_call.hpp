@@ -23,6 +23,8 @@ struct ResolvedCall {
   /// The program's name for each result. Results are the outputs, the inputs that are updated in place, and
   /// the reachable tensors.
   std::map<std::string, std::string> destinations{};
+  /// By parameter, for the buffers that are not dense.
+  std::map<std::string, Shape> strides{};
 
   bool updates(const std::string& input) const;
   const TensorSpec& result_spec(const std::string& result) const;
@@ -36,7 +38,8 @@ struct InvalidCase : std::runtime_error {
 /// `scope` must hold every tensor that the node reads. Throws InvalidCase.
 ResolvedCall resolve_node(const Node& node, const Tensors& scope);
 
-/// Throws InvalidCase unless the contract agrees with the case on whether the call is refused.
+/// Throws InvalidCase unless the contract agrees with the case on whether the call is refused. A case may
+/// expect mixed precision to be refused, as it is by an implementation that lacks that feature.
 void check_expectation(const ResolvedCall& resolved, bool expects_refusal);
 
 /// Throws InvalidCase unless every address that a valid call may use lies in a tensor of the case.

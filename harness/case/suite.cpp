@@ -38,6 +38,36 @@ std::vector<fs::path> files_at(const fs::path& path) {
   return files;
 }
 
+/// The file is known to be valid as written, so any error comes from the overrides.
+Case parse_overridden(const ExpandedCase& expanded, const fs::path& file) {
+  Case item;
+  item.obstacle = expanded.obstacle;
+  if (!expanded.overridden.empty() && expanded.body.find("expected") != nullptr)
+    item.obstacle = "it states its results";
+  try {
+    if (item.obstacle.empty()) item = parse_case(expanded, file);
+  } catch (const InputError& error) {
+    item.obstacle = error.what();
+  }
+  item.overridden = expanded.overridden;
+  if (item.obstacle.empty()) return item;
+  item.id = expanded.id;
+  item.op = expanded.id.substr(0, expanded.id.find('/'));
+  item.file = file;
+  item.body = expanded.body;
+  if (const Json* tags = expanded.body.find("tags")) {
+    for (const Json::Member& tag : tags->members()) item.tags.push_back(tag.value.as_string("a tag"));
+  }
+  return item;
+}
+
+void refuse_unused(const Overrides& overrides, const std::vector<Case>& cases) {
+  for (const auto& entry : overrides) {
+    if (std::ranges::none_of(cases, [&](const Case& item) { return item.overridden.contains(entry.first); }))
+      throw UsageError(fmt::format("--let: no case uses a variable \"{}\"", entry.first));
+  }
+}
+
 }  // namespace
 
 std::string read_text(const fs::path& file) {
@@ -56,7 +86,7 @@ std::string read_text(const fs::path& file) {
   return text;
 }
 
-std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
+std::vector<Case> load_case_text(std::string_view text, const fs::path& file, const Overrides& overrides) {
   std::string context;
   try {
     std::vector<Case> cases;
@@ -66,6 +96,11 @@ std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
       context = expanded.id;
       cases.push_back(parse_case(expanded, file));
     }
+    if (overrides.empty()) return cases;
+    context.clear();
+    cases.clear();
+    for (const ExpandedCase& expanded : expand_case_file(parse_json(text), overrides))
+      cases.push_back(parse_overridden(expanded, file));
     return cases;
   } catch (const InputError& error) {
     throw UsageError(fmt::format("{}:{}: {}{}", file.string(), error.line, error.what(),
@@ -73,7 +108,7 @@ std::vector<Case> load_case_text(std::string_view text, const fs::path& file) {
   }
 }
 
-std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
+std::vector<Case> load_cases(const std::vector<fs::path>& paths, const Overrides& overrides) {
   struct Loaded {
     fs::path file;
     std::vector<Case> cases{};
@@ -91,7 +126,7 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
   parallel_for(std::ssize(files), std::min(processor_count(), 8), [&](std::int64_t i) {
     Loaded& own = files[static_cast<std::size_t>(i)];
     try {
-      own.cases = load_case_text(read_text(own.file), own.file);
+      own.cases = load_case_text(read_text(own.file), own.file, overrides);
     } catch (...) {
       own.failure = std::current_exception();  // So that the first file's is the one reported.
     }
@@ -113,6 +148,7 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
       cases.push_back(std::move(item));
     }
   }
+  refuse_unused(overrides, cases);
   return cases;
 }
 

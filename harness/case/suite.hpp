@@ -12,9 +12,12 @@ namespace conformance {
 inline constexpr std::size_t max_case_file_bytes = std::size_t{16} << 20;
 
 /// These throw UsageError, naming file, line and cause.
-std::vector<Case> load_case_text(std::string_view text, const std::filesystem::path& file);
+std::vector<Case> load_case_text(std::string_view text, const std::filesystem::path& file,
+                                 const Overrides& overrides = {});
+
 /// A folder gives every .json and .jsonc file below it, in name order, but for hidden ones and *.schema.json.
-std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
+std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths,
+                             const Overrides& overrides = {});
 
 /// Of a case file, or another of its kind. Throws UsageError.
 std::string read_text(const std::filesystem::path& file);

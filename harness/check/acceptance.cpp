@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "harness/check/table.hpp"
+#include "harness/execute/features.hpp"
 
 namespace conformance {
 namespace {
@@ -11,8 +12,10 @@ class Acceptance final : public Checker {
   void before_call(const CallContext& context, RunConditions& /*first_run*/) override {
     const DType type = context.op().storage_type(context.call());
     if (!is_kernel_float(type) || context.takes_type()) return;
-    context.in_case.end_with("support", fmt::format("the implementation of {} lacks {}",
-                                                    context.implementation.id, name_of(type)));
+    const std::string lack =
+        fmt::format("the implementation of {} lacks {}", context.implementation.id, name_of(type));
+    if (context.in_case.settings.profile == Profile::bare_kernel) throw OutsideDomain{lack};
+    context.in_case.end_with("support", lack);
   }
 
   void after_first_answer(const CallContext& context, const Answer& answer) override {
@@ -21,6 +24,10 @@ class Acceptance final : public Checker {
     if (const std::optional<std::string>& rejection = context.resolved.rejection; rejection && answer.ok()) {
       in_case.end_with("acceptance", "the call was accepted, but must be refused: " + *rejection);
     }
+    // A refusal that the contract allows has tested nothing of a kernel.
+    const bool is_bare = in_case.settings.profile == Profile::bare_kernel && !context.resolved.rejection;
+    if (is_bare && (in_case.is_outside_domain(answer) || (answer.refused() && may_refuse(context))))
+      throw OutsideDomain{answer.message};
     if (answer.refused() && !may_refuse(context)) {
       const bool unsupported = answer.status == CONFORMANCE_UNSUPPORTED;
       in_case.end_with(
@@ -32,7 +39,9 @@ class Acceptance final : public Checker {
 
  private:
   static bool may_refuse(const CallContext& context) {
-    if (context.expect == Expect::reject) return true;
+    if (context.expect == Expect::reject ||
+        !missing_features(context.implementation, context.resolved).empty())
+      return true;
     return (context.expect == Expect::may_reject || context.op().may_be_refused(context.call())) &&
            !context.promises(CONFORMANCE_PROMISE_NO_OPTIONAL_REFUSAL);
   }

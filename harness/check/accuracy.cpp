@@ -9,8 +9,10 @@ class AccuracyCheck final : public Checker {
  public:
   void finish_call(AcceptedCall& accepted) override {
     for (const auto& [output, judged] : accepted.judgement.get().outputs) {
-      if (const std::optional<Check> check = accuracy_check(output, judged, accepted.grade()))
-        accepted.findings().record(*check);
+      std::optional<Check> check = accuracy_check(output, judged, accepted.grade());
+      if (check && check->status == Status::fail)
+        check->message += note_on_narrowing(accepted.baseline, output);
+      if (check) accepted.findings().record(*check);
     }
   }
 };

@@ -3,6 +3,7 @@
 
 #include "harness/check/table.hpp"
 #include "harness/execute/bit_comparison.hpp"
+#include "harness/execute/features.hpp"
 #include "harness/procedure/call_procedure.hpp"
 #include "reference/numbers/number_format.hpp"
 
@@ -35,6 +36,9 @@ ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const
     check_addresses(resolved);
     if (op == nullptr || !CallContext{accepted.in_case, *op, resolved}.takes_type()) {
       throw CannotRun{"the implementation lacks " + node.op};
+    }
+    for (const std::string& feature : missing_features(*op, resolved)) {
+      if (feature != mixed_precision) throw CannotRun{"the implementation lacks the feature " + feature};
     }
     GuardedRunner runner(worker, *op, resolved);
     const RunConditions conditions{.check = check,

@@ -21,22 +21,28 @@ const char* check_for(DeviceFault::Kind kind) {
   }
 }
 
+const GuardedBuffer* buffer_near(const GuardedRunner& runner, const std::byte* address) {
+  const auto is_near = [&](const GuardedBuffer& buffer) { return buffer.is_near(address); };
+  if (const auto given = std::ranges::find_if(runner.buffers(), is_near); given != runner.buffers().end())
+    return &*given;
+  const auto own = std::ranges::find_if(runner.own_buffers(), is_near);
+  return own != runner.own_buffers().end() ? &*own : nullptr;
+}
+
 Aftermath record_fault(Findings& findings, const GuardedRunner& runner, const RunConditions& conditions,
                        const DeviceFault& fault) {
   const std::string message = fmt::format("{}, in the run {}", fault.what(), conditions.description);
   const bool illegal = fault.kind == DeviceFault::Kind::illegal_address;
   const bool misaligned = fault.kind == DeviceFault::Kind::misaligned;
   const auto* address = reinterpret_cast<const std::byte*>(fault.address.value_or(0));
-  for (const GuardedBuffer& buffer : runner.buffers()) {
-    if (!fault.address || !buffer.is_near(address)) continue;
+  if (const GuardedBuffer* buffer = fault.address ? buffer_near(runner, address) : nullptr) {
     findings.record({.name = illegal ? "guard_pages" : check_for(fault.kind),
                      .status = Status::fail,
-                     .message = fmt::format("{}: {}", buffer.describe(address), message),
-                     .tensor = buffer.name,
-                     .memory = buffer.finding_at(address)});
+                     .message = fmt::format("{}: {}", buffer->describe(address), message),
+                     .tensor = buffer->name,
+                     .memory = buffer->finding_at(address)});
     return Aftermath::faulted;
   }
-
   // A GPU does not say where it faulted, but the one tensor that was moved does.
   const bool moved = conditions.placement != Placement::padded;
   if (!fault.address && moved && (misaligned || (illegal && conditions.placement != Placement::misaligned))) {

@@ -24,6 +24,10 @@ std::vector<RunConditions> guarded_runs(const CaseContext& context, const Guarde
       runs.push_back({"guard_pages", fmt::format("with a guard page {} of {}", side, buffer.name), placement,
                       buffer.name});
     }
+    if (context.settings.mode == CaseMode::locating && context.worker.implementation.compiles) {
+      runs.push_back({"guard_pages", fmt::format("with a guard page {} of {}", side, OwnMemory::name),
+                      placement, OwnMemory::name});
+    }
     runs.push_back({"guard_pages", fmt::format("with a guard page {} of every tensor", side), placement});
   }
   return runs;

@@ -9,9 +9,9 @@ namespace {
 
 bool can_share(const CallContext& context, const OutputParameter& output, const std::string& input) {
   const Call& call = context.call();
-  return context.resolved.aliases.empty() && !output.keeps_input_when_shared &&
-         context.op().allows_in_place(call) && call.wants(output.name) && call.has(input) &&
-         call.input(input).memory == Memory::device &&
+  return context.resolved.aliases.empty() && context.resolved.strides.empty() &&
+         !output.keeps_input_when_shared && context.op().allows_in_place(call) && call.wants(output.name) &&
+         call.has(input) && call.input(input).memory == Memory::device &&
          call.input(input).spec() == call.outputs.at(output.name);
 }
 

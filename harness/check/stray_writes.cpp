@@ -20,7 +20,14 @@ class StrayWrites final : public Checker {
  public:
   void after_run(CaseContext& context, const GuardedRunner& /*runner*/, const RunConditions& conditions,
                  const Observations& seen) override {
+    if (seen.unguarded_allocations) {
+      context.findings.not_checked(
+          "own_memory", fmt::format("only {} of the tensors that it allocates are guarded, and {} GiB",
+                                    OwnMemory::most_buffers, OwnMemory::most_bytes >> 30));
+    }
     for (const auto& [kind, buffer, first_change] : seen.watched) {
+      // An adapter may learn only part-way that its kernel cannot take the call.
+      if (kind == WatchedMemory::Kind::of_refused_call && context.is_outside_domain(seen.answer)) continue;
       const auto& [check, complaint] = wordings.at(static_cast<std::size_t>(kind));
       if (first_change == nullptr) {
         context.findings.pass(check);

@@ -14,8 +14,9 @@ class Values final : public Checker {
   // The judgement may be ready only now, but a reader wants it ahead of what the later runs found.
   void finish_call(AcceptedCall& accepted) override {
     for (const auto& [output, judged] : accepted.judgement.get().outputs) {
-      place_ = accepted.findings().record_at(place_,
-                                             values_check("values", output, judged.stats, accepted.grade()));
+      Check check = values_check("values", output, judged.stats, accepted.grade());
+      if (check.status == Status::fail) check.message += note_on_narrowing(accepted.baseline, output);
+      place_ = accepted.findings().record_at(place_, std::move(check));
     }
   }
 

@@ -25,18 +25,29 @@
 namespace conformance {
 namespace {
 
+/// Without starting a backend. The built-in kernels have every feature of every bundled operator.
+RunInfo describe_builtin() {
+  RunInfo run;
+  run.operators = operator_ids();
+  std::erase_if(run.operators, is_outside_operator);
+  for (const std::string& id : run.operators) {
+    for (const std::string& feature : find_operator(id)->signature().features())
+      run.features[id].push_back(feature);
+  }
+  return run;
+}
+
 std::vector<Case> gather_cases(const Options& options) {
   mallopt(M_TOP_PAD, 16 << 20);  // Loading would otherwise grow the heap a few pages at a time.
   if (options.explore > 0) {
-    std::vector<std::string> operators = operator_ids();
-    if (options.impl != "builtin") operators = Supervisor(options).start().value_or(RunInfo()).operators;
-    // The built-in kernels have none for an outside operator.
-    if (options.impl == "builtin") std::erase_if(operators, is_outside_operator);
-    return explore(operators, options.selection, options.explore, options.seed);
+    const RunInfo run =
+        options.impl == "builtin" ? describe_builtin() : Supervisor(options).start().value_or(RunInfo());
+    return explore(run.operators, options.selection, options.explore, options.exploration(run));
   }
   return load_cases(options.paths.empty()
                         ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
-                        : options.paths);
+                        : options.paths,
+                    options.overrides);
 }
 
 int run(Options options) {
@@ -49,6 +60,8 @@ int run(Options options) {
   if (options.worker.threads > 0) return serve_as_worker(options, options.worker);
   if (options.sanitizer_batch) return run_sanitizer_batch(options, *options.sanitizer_batch);
 
+  if (options.explore > 0 && !options.overrides.empty() && options.profile != Profile::bare_kernel)
+    throw UsageError("with --explore, --let needs --profile kernel");
   if (options.bench && is_hosted_by_python(options.impl)) {
     throw UsageError("--bench times the built-in kernels and plugins only");
   }
@@ -59,6 +72,7 @@ int run(Options options) {
   if (options.known_failures) static_cast<void>(KnownFailures(*options.known_failures, all));
   std::vector<Case> cases = select_cases(std::move(all), options.selection);
   if (options.shard) cases = take_shard(std::move(cases), *options.shard);
+  std::erase_if(cases, [](const Case& item) { return !item.obstacle.empty(); });
   if (options.bench && !options.list) return run_benchmarks(options, cases);
   for (const Case& item : cases) fmt::print("{}\n", printable(item.id));
   finish_standard_output();

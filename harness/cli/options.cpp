@@ -14,6 +14,8 @@
 namespace conformance {
 namespace {
 
+constexpr std::array left_out_for_kernels{"rejection", "pedantic"};
+
 void add_filters(CLI::App& app, Selection& selection) {
   const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* type,
                               const char* help) {
@@ -44,6 +46,19 @@ void add_grade(const std::string& text, GradeChoice& choice) {
   }
 }
 
+void add_override(const std::string& text, Overrides& overrides) {
+  const std::size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string::npos) throw CLI::ValidationError("--let", "must be NAME=VALUE");
+  const std::string value = text.substr(equals + 1);
+  const bool is_word = !value.empty() && std::isalpha(static_cast<unsigned char>(value[0])) != 0;
+  try {
+    overrides.insert_or_assign(text.substr(0, equals), is_word ? Json::string(value, 0) : parse_json(value));
+  } catch (const InputError& error) {
+    throw CLI::ValidationError("--let",
+                               fmt::format("{} is neither a word nor JSON: {}", value, error.what()));
+  }
+}
+
 std::uint64_t parse_seed(const std::string& text) {
   std::uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
@@ -68,6 +83,17 @@ std::string Options::reproduce_command(const std::vector<const Case*>& items) co
   }
   if (explore > 0)
     selecting.insert(selecting.end(), {"--explore", std::to_string(drawn * std::ssize(operators))});
+  for (const auto& entry : overrides) {
+    // A variable that none of these files uses would be an error.
+    const auto uses = [&](const Case* item) { return item->overridden.contains(entry.first); };
+    if (paths.empty() || std::ranges::any_of(items, uses))
+      selecting.insert(selecting.end(), {"--let", entry.first + "=" + entry.second.dump()});
+  }
+  if (profile == Profile::bare_kernel) {
+    for (const char* tag : left_out_for_kernels) {
+      if (items.back()->has_tag(tag)) selecting.insert(selecting.end(), {"--tag", tag});
+    }
+  }
   if (items.size() > 1) selecting.insert(selecting.end(), {"--jobs", "1"});
   if (items.size() > 1 && fail_fast) selecting.emplace_back("--fail-fast");  // For its order.
   if (std::ranges::all_of(items, [](const Case* item) { return item->has_tag("huge"); })) {
@@ -104,6 +130,9 @@ Options parse_options(int argc, char** argv) {
   };
 
   std::vector<std::string> paths;
+  // Read last, so that the reports' paths are known by the time of an error.
+  std::vector<std::string> grades;
+  std::vector<std::string> overrides;
   CLI::Option* path_option =
       app.add_option("PATH", paths, "Case files or folders (default: the bundled suite)");
   add_filters(app, options.selection);
@@ -122,9 +151,21 @@ Options parse_options(int argc, char** argv) {
       ->type_name("FILE.so")
       ->trigger_on_parse();
   app.add_option_function<std::string>(
-         "--precision", [&](const std::string& text) { add_grade(text, options.grades); },
+         "--precision", [&](const std::string& text) { grades.push_back(text); },
          "strict, standard (default), storage or tensor_core, for all operators or for one (can be repeated)")
       ->type_name("[OP=]GRADE")
+      ->trigger_on_parse();
+  app.add_option_function<std::string>(
+         "--profile",
+         [&](const std::string& name) {
+           options.profile = name == "kernel" ? Profile::bare_kernel : Profile::whole_operator;
+         },
+         "kernel tests one that validates nothing and serves part of the contract (default: operator)")
+      ->check(CLI::IsMember({"operator", "kernel"}));
+  app.add_option_function<std::string>(
+         "--let", [&](const std::string& text) { overrides.push_back(text); },
+         "Gives a variable of the case files this value, such as a size (can be repeated)")
+      ->type_name("NAME=VALUE")
       ->trigger_on_parse();
   app.add_option_function<std::string>(
          "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
@@ -143,6 +184,7 @@ Options parse_options(int argc, char** argv) {
   CLI::Option* json = add_path("--json", options.json, "Write a JSON report");
   CLI::Option* html = add_path("--html", options.html, "Write an HTML report");
   CLI::Option* junit = add_path("--junit", options.junit, "Write a JUnit XML report");
+  CLI::Option* markdown = add_path("--markdown", options.markdown, "Write a short Markdown report");
   app.add_option_function<std::string>(
          "--shard", [&](const std::string& text) { options.shard = parse_shard(text); },
          "Run part I (from 0) of N; auto takes them from a Slurm array or a Kubernetes indexed job")
@@ -162,7 +204,7 @@ Options parse_options(int argc, char** argv) {
       ->needs(shrink);
   app.add_flag("-v,--verbose", options.verbose, "Print every case and check");
   app.add_flag("--bench", options.bench, "Time kernels on a GPU (default PATH: the bundled benchmarks)")
-      ->excludes(json, html, junit, sanitize, explore, shrink);
+      ->excludes(json, html, junit, markdown, sanitize, explore, shrink);
   app.add_option("--worker-threads", options.worker.threads)->group("");
   app.add_option("--worker-gpu", options.worker.gpu)->group("");
   app.add_option("--worker-pipes", options.worker.pipes)->expected(2)->group("");
@@ -170,13 +212,15 @@ Options parse_options(int argc, char** argv) {
 
   const auto early_exit = [&](int code) {
     EarlyExit early{code, {}};
-    for (const CLI::Option* report : {json, html, junit}) {
+    for (const CLI::Option* report : {json, html, junit, markdown}) {
       std::ranges::copy(report->results(), std::back_inserter(early.report_paths));
     }
     return early;
   };
   try {
     app.parse(argc, argv);
+    for (const std::string& text : grades) add_grade(text, options.grades);
+    for (const std::string& text : overrides) add_override(text, options.overrides);
     if (std::isnan(options.timeout + options.compile_timeout.value_or(0))) {
       throw CLI::ValidationError("--timeout", "must be a number");
     }
@@ -187,6 +231,10 @@ Options parse_options(int argc, char** argv) {
     throw early_exit(2);
   }
   options.paths.assign(paths.begin(), paths.end());
+  for (const char* tag : left_out_for_kernels) {
+    if (options.profile == Profile::bare_kernel && std::ranges::count(options.selection.tags, tag) == 0)
+      options.selection.skipped_tags.emplace_back(tag);
+  }
   return options;
 }
 

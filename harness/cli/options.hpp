@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/case/explore.hpp"
 #include "harness/case/selection.hpp"
 #include "harness/workers/worker_options.hpp"
 #include "reports/result.hpp"
@@ -16,6 +17,7 @@ struct Options : WorkerOptions {
   std::string program;  ///< As it was invoked.
   std::vector<std::filesystem::path> paths;
   Selection selection;
+  Overrides overrides;
   bool list = false;
   bool bench = false;
   bool sanitize = false;
@@ -27,11 +29,16 @@ struct Options : WorkerOptions {
   std::optional<std::filesystem::path> json;
   std::optional<std::filesystem::path> html;
   std::optional<std::filesystem::path> junit;
+  std::optional<std::filesystem::path> markdown;
   std::optional<Shard> shard;
 
   // Given when the program starts a copy of itself.
   WorkerRole worker;
   std::optional<std::filesystem::path> sanitizer_batch;
+
+  Exploration exploration(const RunInfo& run) const {
+    return {seed, run.features, profile == Profile::bare_kernel};
+  }
 
   /// Runs just these cases, in the same way and in one process.
   std::string reproduce_command(const std::vector<const Case*>& items) const;

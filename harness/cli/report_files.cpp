@@ -32,7 +32,7 @@ void refuse_to_overwrite(const fs::path& report, const Options& options, const s
 }  // namespace
 
 void withdraw_older_reports(const Options& options) {
-  for (const auto& path : {options.json, options.html, options.junit}) {
+  for (const auto& path : {options.json, options.html, options.junit, options.markdown}) {
     if (path) withdraw_report(*path);
   }
 }
@@ -53,6 +53,7 @@ std::vector<std::unique_ptr<Printer>> make_printers(const Options& options, cons
   add("--json", "JSON", options.json, to_json_text);
   add("--html", "HTML", options.html, to_html);
   add("--junit", "JUnit", options.junit, to_junit);
+  add("--markdown", "Markdown", options.markdown, to_markdown);
   return printers;
 }
 

@@ -7,10 +7,14 @@
 #include <ctime>
 
 #include "device/runtime/gpu_presence.hpp"
+#include "harness/case/suite.hpp"
 #include "harness/cli/known_failures.hpp"
 #include "harness/cli/report_files.hpp"
 #include "harness/procedure/blank_result.hpp"
+#include "harness/procedure/facts.hpp"
 #include "harness/shrink/shrink.hpp"
+#include "harness/support/bundled.hpp"
+#include "harness/workers/deadly_causes.hpp"
 #include "harness/workers/earlier_cases.hpp"
 #include "harness/workers/sanitize.hpp"
 #include "harness/workers/sharding.hpp"
@@ -56,13 +60,7 @@ class SuiteRun {
         options_.sanitize && !interrupted() ? make_sanitizer_run(options_, cases_) : nullptr;
     for (const auto& printer : printers_) printer->begin(report_.run, cases_.size());
     try {
-      EarlierCases earlier_cases(options_, cases_);
-      supervisor.run(cases_, runnable_cases(), [&](std::size_t index, CaseResult result, auto earlier) {
-        if (is_unexpected_failure(result))
-          add_command(index, earlier_cases.needed_for(index, result, earlier), result);
-        accept(index, std::move(result));
-        if (options_.fail_fast && report_.cases[index].status == Status::fail) supervisor.cancel();
-      });
+      run_cases(supervisor);
       if (options_.shrink) shrink_failures(supervisor);
       if (sanitizer) rerun_under(sanitizer);
       report_.run.complete = !interrupted() && !supervisor.lost_a_verdict();
@@ -78,6 +76,60 @@ class SuiteRun {
   }
 
  private:
+  bool tests_a_kernel() const { return options_.profile == Profile::bare_kernel; }
+
+  void run_cases(Supervisor& supervisor) {
+    EarlierCases earlier_cases(options_, cases_);
+    DeadlyCauses deadly;
+    if (tests_a_kernel()) {
+      supervisor.left_out = [&](std::size_t index) {
+        CaseResult blank = blank_result(cases_[index]);
+        blank.facts = facts_of(cases_[index], options_.seed);
+        return deadly.plan(blank);
+      };
+    }
+    bool cancelled = false;
+    std::vector<std::size_t> pending = runnable_cases();
+    for (int attempt = 1; !pending.empty() && !cancelled && !interrupted(); ++attempt) {
+      std::vector<std::pair<std::size_t, Case>> redrawn;
+      supervisor.run(
+          cases_, std::exchange(pending, {}), [&](std::size_t index, CaseResult result, auto earlier) {
+            if (std::optional<Case> other =
+                    result.outside_domain ? another_draw(cases_[index], attempt) : std::nullopt) {
+              redrawn.emplace_back(index, std::move(*other));
+              return;
+            }
+            if (result.status == Status::fail && !result.facts)
+              result.facts = facts_of(cases_[index], options_.seed);
+            if (is_unexpected_failure(result))
+              add_command(index, earlier_cases.needed_for(index, result, earlier), result);
+            accept(index, std::move(result));
+            if (tests_a_kernel()) deadly.note(report_.cases[index]);
+            cancelled = cancelled || (options_.fail_fast && report_.cases[index].status == Status::fail);
+            if (cancelled) supervisor.cancel();
+          });
+      for (auto& [index, item] : redrawn) {
+        cases_[index] = std::move(item);
+        pending.push_back(index);
+      }
+    }
+    supervisor.left_out = nullptr;
+  }
+
+  /// For an explored case that was outside a kernel's domain. Chance gets the first attempts, unless --let
+  /// gives sizes.
+  std::optional<Case> another_draw(const Case& item, int attempt) {
+    constexpr int by_chance = 30;
+    constexpr int from_the_suite = 100;
+    if (options_.explore == 0 || !tests_a_kernel() || attempt > by_chance + from_the_suite)
+      return std::nullopt;
+    const Exploration exploration = options_.exploration(report_.run);
+    if (attempt <= by_chance && options_.overrides.empty()) return draw_again(item, attempt, exploration);
+    if (models_.empty()) models_ = load_cases({bundled("cases")}, options_.overrides);
+    const std::optional<Case> alike = draw_like(item, attempt, models_, exploration);
+    return alike ? alike : draw_again(item, attempt, exploration);
+  }
+
   void describe_run(const std::optional<RunInfo>& from_worker) {
     RunInfo& run = report_.run;
     run.backend = options_.backend;
@@ -97,6 +149,12 @@ class SuiteRun {
     run.started = utc_now();
     run.stale_entries = known_.stale();
     run.shard = options_.shard;
+    if (tests_a_kernel()) run.profile = "kernel";
+    for (const auto& [name, value] : options_.overrides) run.variables[name] = value.dump();
+    for (const Case& item : cases_) {
+      if (tests_a_kernel() && std::ranges::count(run.operators, item.op) > 0)
+        requested_[item.op].insert(item.id);
+    }
   }
 
   void count_requested() {
@@ -136,9 +194,12 @@ class SuiteRun {
   std::vector<std::size_t> runnable_cases() {
     std::vector<std::size_t> indices;
     for (std::size_t index = 0; index < cases_.size(); ++index) {
-      if (!report_.run.on_gpu() && too_slow(cases_[index])) {
+      const std::string& obstacle = cases_[index].obstacle;
+      if (!obstacle.empty() || (!report_.run.on_gpu() && too_slow(cases_[index]))) {
         CaseResult skipped = blank_result(cases_[index]);
-        skipped.message = "without a GPU, huge cases run only with --tag huge";
+        skipped.message = obstacle.empty() ? "without a GPU, huge cases run only with --tag huge"
+                                           : "the values of --let do not suit the case";
+        skipped.description = obstacle.empty() ? skipped.description : obstacle;
         accept(index, std::move(skipped));
       } else {
         indices.push_back(index);
@@ -225,7 +286,9 @@ class SuiteRun {
   KnownFailures known_;
   std::vector<std::unique_ptr<Printer>> printers_;
   std::vector<Case> cases_;
-  /// The ids that each --case means.
+  /// The bundled cases, once an exploration needs them.
+  std::vector<Case> models_;
+  /// The ids that each --case means, and for a kernel those of each of its operators.
   std::map<std::string, std::set<std::string>> requested_;
   Report report_;
 };

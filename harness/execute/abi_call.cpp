@@ -68,6 +68,12 @@ void AbiCall::set_address(const std::string& parameter, void* address) {
   }
 }
 
+void AbiCall::set_strides(const std::string& parameter, const Shape& strides) {
+  for (ConformanceTensor& tensor : tensors_) {
+    if (parameter == tensor.name) tensor.tensor.strides = const_cast<std::int64_t*>(strides.data());
+  }
+}
+
 ConformanceCall AbiCall::describe() const {
   ConformanceCall call{};
   call.struct_size = sizeof(ConformanceCall);

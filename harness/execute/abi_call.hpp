@@ -32,6 +32,8 @@ class AbiCall {
 
   void set_address(const std::string& parameter, void* address);
 
+  /// `strides` must outlive this.
+  void set_strides(const std::string& parameter, const Shape& strides);
   ConformanceCall describe() const;
   std::size_t workspace_bytes();
   Answer run(void* workspace, std::size_t workspace_size, void* stream);

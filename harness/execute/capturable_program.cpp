@@ -1,4 +1,5 @@
 #include "harness/execute/capturable_program.hpp"
+#include "harness/execute/features.hpp"
 
 #include <fmt/core.h>
 
@@ -77,6 +78,7 @@ void CapturableProgram::add(const Node& node, Tensors& scope, bool unfused) {
   }
   const ResolvedCall resolved = resolve_node(node, scope);
   if (resolved.rejection) throw InvalidCase("a graph cannot hold a refusal: " + *resolved.rejection);
+  if (!resolved.strides.empty()) throw InvalidCase("a graph has no place for strides");
   for (const Chain& chain : unfused ? resolved.op->chains(resolved.call) : std::vector<Chain>()) {
     if (chain.kind != Chain::Kind::exported) continue;
     Tensors inner = resolved.call.inputs;
@@ -87,7 +89,9 @@ void CapturableProgram::add(const Node& node, Tensors& scope, bool unfused) {
 
   const ConformanceOperator* op = worker_.implementation.find(node.op);
   if (op == nullptr) throw InvalidCase("the implementation lacks " + node.op);
-  Step& step = steps_.emplace_back(*op, resolved.call);
+  for (const std::string& feature : missing_features(*op, resolved))
+    throw InvalidCase("the implementation lacks the feature " + feature);
+  Step& step = steps_.emplace_back(*op, call_as_declared(*op, resolved));
   step.results = resolved.call.inputs;
   for (const NodeOutput& output : node.outputs) {
     step.results.emplace(output.parameter, buffer_for(resolved, node, output));

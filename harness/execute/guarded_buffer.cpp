@@ -4,9 +4,16 @@
 
 #include <algorithm>
 
+#include "harness/case/strides.hpp"
 #include "harness/execute/device_memory.hpp"
 
 namespace conformance {
+
+std::size_t GuardedBuffer::bytes() const {
+  if (tensor.memory == Memory::none) return 0;
+  return strides.empty() ? tensor.bytes()
+                         : static_cast<std::size_t>(footprint(tensor.shape, strides)) * size_of(tensor.dtype);
+}
 
 void GuardedBuffer::place(Placement where) {
   placement = where;
@@ -23,14 +30,24 @@ void GuardedBuffer::place(Placement where) {
 }
 
 Span GuardedBuffer::contents(Poison poison) const {
-  if (role != Role::input) return {data, bytes(), nullptr, static_cast<std::uint8_t>(poison)};
-  return {data, bytes(), on_host() ? host_copy.data() : DeviceMemory::address_of(tensor)};
+  const std::size_t size = packed ? tensor.bytes() : bytes();
+  if (role != Role::input) return {elements(), size, nullptr, static_cast<std::uint8_t>(poison)};
+  return {elements(), size, on_host() ? host_copy.data() : DeviceMemory::address_of(tensor)};
 }
 
 std::array<Span, 2> GuardedBuffer::canaries() const {
   const auto before = static_cast<std::size_t>(data - region->base);
+  const std::size_t skipped = packed ? 0 : bytes();
   return {Span{region->base, before, nullptr, canary},
-          Span{data + bytes(), region->bytes - before - bytes(), nullptr, canary}};
+          Span{data + skipped, region->bytes - before - skipped, nullptr, canary}};
+}
+
+StridedCopy GuardedBuffer::strided_copy(bool collects) const {
+  StridedCopy copy{data,     packed->base, size_of(tensor.dtype), tensor.size(), tensor.rank(), {}, {},
+                   collects, canary};
+  std::ranges::copy(tensor.shape, copy.extents);
+  std::ranges::copy(strides, copy.strides);
+  return copy;
 }
 
 bool GuardedBuffer::is_near(const std::byte* address) const {
@@ -47,11 +64,16 @@ std::string GuardedBuffer::describe(const std::byte* address) const {
   const auto size = static_cast<std::int64_t>(size_of(tensor.dtype));
   const std::int64_t element = (offset < 0 ? offset - size + 1 : offset) / size;
   const std::string side = finding_at(address).side;
+  if (!strides.empty() && side == "inside" && !element_at_offset(tensor.shape, strides, element)) {
+    return fmt::format("in a gap of {}, at byte {} (shape {}, strides {})", name, offset,
+                       to_text(tensor.shape), to_text(strides));
+  }
   return fmt::format("{} {}, at byte {} (element {} of {})",
                      side == "start" ? "before the start of"
                      : side == "end" ? "past the end of"
                                      : "in",
-                     name, offset, element, tensor.size());
+                     name, offset, element,
+                     static_cast<std::int64_t>(strides.empty() ? tensor.bytes() : bytes()) / size);
 }
 
 }  // namespace conformance

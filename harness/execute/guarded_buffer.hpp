@@ -38,6 +38,9 @@ struct GuardedBuffer {
   bool updated = false;  ///< An input that is a result too.
   std::shared_ptr<const Region> region{};
   std::vector<std::byte> host_copy{};  ///< Of an input that the device cannot reach.
+  Shape strides{};                     ///< Empty if it is dense.
+  /// With strides, its elements rest here before and after a run, and are spread out only for the call.
+  std::shared_ptr<const Region> packed{};
 
   // These change with each run.
   std::byte* data = nullptr;
@@ -46,14 +49,19 @@ struct GuardedBuffer {
   bool borrows = false;  ///< An output that lies in an input's buffer.
   bool lends = false;    ///< That input.
 
-  std::size_t bytes() const { return tensor.memory == Memory::none ? 0 : tensor.bytes(); }
+  /// From its first element to its last, gaps included.
+  std::size_t bytes() const;
+  /// Where its elements are dense.
+  std::byte* elements() const { return packed ? packed->base : data; }
   bool is_result() const { return role == Role::output || updated; }
   bool on_host() const { return tensor.memory == Memory::host; }
 
   void place(Placement where);
   /// What the buffer holds before a run.
   Span contents(Poison poison) const;
+  /// With strides, they hold only while its elements are not spread out.
   std::array<Span, 2> canaries() const;
+  StridedCopy strided_copy(bool collects) const;
   /// Whether `address` is in its region or the guard pages around that.
   bool is_near(const std::byte* address) const;
   MemoryFinding finding_at(const std::byte* address) const;

@@ -1,5 +1,6 @@
 // Staging and running. The inspection afterwards is in guarded_inspection.cpp.
 #include "harness/execute/guarded_runner.hpp"
+#include "harness/execute/features.hpp"
 
 #include <fmt/core.h>
 
@@ -15,7 +16,7 @@ GuardedRunner::GuardedRunner(WorkerResources& worker, const ConformanceOperator&
     : worker_(worker),
       op_(op),
       resolved_(resolved),
-      abi_(op, resolved.call, !worker.backend().has_streams()),
+      abi_(op, call_as_declared(op, resolved), !worker.backend().has_streams()),
       unbacked_(std::ranges::any_of(resolved.call.inputs,
                                     [](const auto& input) { return input.second.memory == Memory::none; })) {
   for (const Tensors* inputs : {&resolved.call.inputs, &resolved.call.reachable}) {
@@ -52,6 +53,13 @@ void GuardedRunner::add_buffer(GuardedBuffer buffer) {
                          ? 256
                          : std::max<std::size_t>(op_.alignment, size_of(buffer.tensor.dtype));
   const Memory memory = buffer.tensor.memory == Memory::none ? Memory::device : buffer.tensor.memory;
+  if (const auto strides = resolved_.strides.find(buffer.name);
+      strides != resolved_.strides.end() && !unbacked_) {
+    buffer.strides = strides->second;
+    abi_.set_strides(buffer.name, strides->second);
+    if (!resolved_.aliases.contains(buffer.name))
+      buffer.packed = worker_.memory.allocate(buffer.tensor.bytes(), Memory::device);
+  }
   if (!resolved_.aliases.contains(buffer.name)) {
     buffer.region = worker_.memory.allocate(
         buffer.bytes() + (worker_.implementation.exact_allocations ? 0 : 2 * GuardedBuffer::padding), memory);
@@ -114,13 +122,26 @@ void GuardedRunner::stage(Poison poison, bool decoy_floats, bool decoy_integers,
     // Host tensors may be read during the call itself, so they are always real.
     if (item.role == GuardedBuffer::Role::input && !item.on_host() &&
         (floats ? decoy_floats : decoy_integers)) {
-      batch.back() = {item.data, item.bytes(), nullptr, static_cast<std::uint8_t>(floats ? 0x3C : 0)};
+      batch.back() = {item.elements(), batch.back().bytes, nullptr,
+                      static_cast<std::uint8_t>(floats ? 0x3C : 0)};
     }
     // Canaries are set once, with the workspace, so that a later staging cannot hide an overrun.
     if (!keep_workspace) std::ranges::copy(item.canaries(), std::back_inserter(batch));
   }
   write(spans[0], false);
   write(spans[1], true);
+  move_strided(false);
+}
+
+void GuardedRunner::move_strided(bool collects) const {
+  for (const GuardedBuffer& item : buffers_) {
+    if (item.packed && !item.borrows) worker_.runtime().copy(item.strided_copy(collects));
+  }
+}
+
+/// An output that lies in an input's buffer has its elements where that has them.
+const GuardedBuffer& GuardedRunner::holder_of(const GuardedBuffer& item) const {
+  return item.borrows && !item.strides.empty() ? buffer(resolved_.aliases.at(item.name).input) : item;
 }
 
 Answer GuardedRunner::call() {
@@ -147,12 +168,14 @@ Observations GuardedRunner::deliver(const RunConditions& conditions) {
   const bool direct = conditions.delivery == Delivery::direct;
   const bool in_one_go = direct && conditions.trusts_stream;
   stage(conditions.poison, !direct, !direct, false);
+  worker_.own_memory.begin_run(conditions);
   if (!in_one_go) runtime.synchronize();
 
   Observations seen;
   Answer& answer = seen.answer;
   if (direct) {
-    answer = call_directly(conditions.watches_host);
+    seen.unguarded_allocations =
+        worker_.own_memory.serve([&] { answer = call_directly(conditions.watches_host); });
   } else if (conditions.delivery == Delivery::late_inputs) {
     using namespace std::chrono_literals;
     const auto enqueue = [&] {
@@ -188,7 +211,7 @@ void GuardedRunner::blank_unspecified() const {
   for (const auto& [name, spec] : resolved_.call.outputs) {
     const std::size_t size = size_of(spec.dtype);
     for (const ElementRange& range : resolved_.op->unspecified(resolved_.call, name)) {
-      spans.push_back({buffer(name).data + static_cast<std::size_t>(range.first) * size,
+      spans.push_back({holder_of(buffer(name)).elements() + static_cast<std::size_t>(range.first) * size,
                        static_cast<std::size_t>(range.count) * size, nullptr,
                        static_cast<std::uint8_t>(Poison::nan)});
     }
@@ -206,6 +229,7 @@ Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& 
         worker_.heartbeat, fmt::format("the run of {} {}", op_.id, conditions.description),
         worker_.implementation.may_compile(op_.id, resolved_.op->type_parameter(resolved_.call)));
     Observations seen = deliver(conditions);
+    move_strided(true);
     if (seen.answer.ok()) blank_unspecified();
     inspect(conditions.poison, baseline, seen);
     return seen;
@@ -220,7 +244,7 @@ Tensors GuardedRunner::results() const {
     if (!item.is_result()) continue;
     tensors.emplace(item.name, item.on_host()
                                    ? Tensor::holding(item.tensor, {item.data, item.data + item.bytes()})
-                                   : worker_.memory.borrowed(item.tensor, item.data));
+                                   : worker_.memory.borrowed(item.tensor, holder_of(item).elements()));
   }
   return tensors;
 }
@@ -245,7 +269,7 @@ Tensors GuardedRunner::keep_results() const {
   Tensors kept = results();
   for (auto& [name, tensor] : kept) {
     const GuardedBuffer& item = buffer(name);
-    if (item.on_host() || !item.region) return copy_results();
+    if (item.on_host() || !item.region || item.packed) return copy_results();
     tensor = worker_.memory.borrowed(tensor, item.data, item.region);
   }
   return kept;

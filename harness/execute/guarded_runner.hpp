@@ -29,6 +29,8 @@ class GuardedRunner {
 
   /// The workspace is among them from the first run on.
   const std::vector<GuardedBuffer>& buffers() const { return buffers_; }
+  /// What the implementation allocated itself, and had not freed before the last run.
+  const std::list<GuardedBuffer>& own_buffers() const { return worker_.own_memory.buffers(); }
   const GuardedBuffer& buffer(const std::string& name) const;
 
  private:
@@ -38,6 +40,8 @@ class GuardedRunner {
   void arrange(const RunConditions& conditions);
   void write(const std::vector<Span>& spans, bool on_host) const;
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
+  void move_strided(bool collects) const;
+  const GuardedBuffer& holder_of(const GuardedBuffer& item) const;
   Answer call();
   Answer call_directly(bool watches_host);
   Observations deliver(const RunConditions& conditions);

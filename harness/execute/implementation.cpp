@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "harness/execute/features.hpp"
 #include "harness/execute/foreign_code.hpp"
 #include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
@@ -23,7 +24,11 @@ HostedLoader hosted_loader = nullptr;
 const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::string, std::string>& hints) {
   if (hosted_loader == nullptr) throw std::logic_error(impl + " can be loaded only in a Python process");
   std::string ids;
-  for (const std::string& id : operator_ids()) ids += id + '\n';
+  for (const std::string& id : operator_ids()) {
+    ids += id;
+    for (const OutputParameter& output : find_operator(id)->signature().outputs) ids += '\t' + output.name;
+    ids += '\n';
+  }
   std::string message(8192, '\0');
   const ImplementationScope scope;
   const ConformancePlugin* plugin =
@@ -72,6 +77,14 @@ ConformanceOperator checked_copy(const ConformanceOperator* given, const std::st
   if (op.grade != nullptr && !grade_named(op.grade)) {
     throw UsageError(fmt::format("{}: {}", impl,
                                  unknown_name("grade", op.grade, {grade_names.begin(), grade_names.end()})));
+  }
+  for (const std::string& feature : declared_features(op)) {
+    Features known;
+    for (const std::string& id : operator_ids()) known.merge(find_operator(id)->signature().features());
+    // One list may serve all of an implementation's operators.
+    if (!known.contains(feature))
+      throw UsageError(
+          fmt::format("{}: {}", impl, unknown_name("feature", feature, {known.begin(), known.end()})));
   }
   return op;
 }

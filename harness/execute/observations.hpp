@@ -23,6 +23,8 @@ struct Observations {
   /// False if inputs that were to arrive late were there before the call returned.
   bool inputs_came_late = true;
   std::vector<WatchedMemory> watched{};
+  /// Whether the implementation allocated more than could be guarded.
+  bool unguarded_allocations = false;
 
   // After either of these nothing else was seen.
   std::optional<DeviceFault> fault{};

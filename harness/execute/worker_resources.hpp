@@ -4,6 +4,7 @@
 #include "harness/execute/device_memory.hpp"
 #include "harness/execute/heartbeat.hpp"
 #include "harness/execute/implementation.hpp"
+#include "harness/execute/own_memory.hpp"
 
 namespace conformance {
 
@@ -12,7 +13,8 @@ struct WorkerResources {
       : implementation(std::move(loaded)),
         threads(thread_count),
         heartbeat(shared_heartbeat),
-        memory(runtime(), backend().is_gpu(), threads) {}
+        memory(runtime(), backend().is_gpu(), threads),
+        own_memory(runtime(), memory, implementation.exact_allocations) {}
 
   Runtime& runtime() const { return *implementation.runtime; }
   const Backend& backend() const { return *implementation.backend; }
@@ -22,6 +24,7 @@ struct WorkerResources {
   int threads;
   Heartbeat& heartbeat;
   DeviceMemory memory;
+  OwnMemory own_memory;
 };
 
 }  // namespace conformance

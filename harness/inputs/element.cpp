@@ -21,23 +21,21 @@ std::uint64_t parse_raw_bits(const Json& value, std::string_view digits, DType d
 }
 
 std::uint64_t parse_integer(const Json& value, std::string_view word, DType dtype) {
-  const int width = info_of(dtype).bits;
+  if (dtype == DType::boolean && value.is(Json::Kind::boolean)) return value.as_bool("an element") ? 1 : 0;
+  const int width = dtype == DType::boolean ? 1 : info_of(dtype).bits;
   const std::uint64_t mask = ~std::uint64_t{0} >> (64 - width);
   const std::uint64_t largest = is_signed(dtype) ? mask >> 1 : mask;
   if (word == "max") return largest;
   if (word == "min") return (largest + 1) & mask;
   const std::int64_t number = value.as_integer(fmt::format("an element of {}", name_of(dtype)));
-  const std::uint64_t bits = static_cast<std::uint64_t>(number) & mask;
-  if (decode_integer(dtype, bits) != number) {
-    value.fail(fmt::format("{} does not fit {}", number, name_of(dtype)));
-  }
-  return bits;
+  if (!holds_integer(dtype, number)) value.fail(fmt::format("{} does not fit {}", number, name_of(dtype)));
+  return static_cast<std::uint64_t>(number) & mask;
 }
 
 double parse_float(const Json& value, std::string_view word, DType dtype) {
   const double sign = word.starts_with('-') ? -1 : 1;
   if (sign < 0) word.remove_prefix(1);
-  if (is_kernel_float(dtype)) {
+  if (dtype != DType::float64) {
     const FloatFormat format(dtype);
     if (word == "max") return sign * format.largest();
     if (word == "min_normal") return sign * format.smallest_normal();
@@ -70,8 +68,11 @@ void flatten(const Json& values, DType dtype, std::vector<std::uint64_t>& bits,
 std::uint64_t parse_element(const Json& value, DType dtype) {
   const std::string word = value.is(Json::Kind::string) ? lower_case(value.as_string("an element")) : "";
   if (word.starts_with("0x")) return parse_raw_bits(value, std::string_view(word).substr(2), dtype);
-  return is_float(dtype) ? encode_float(dtype, parse_float(value, word, dtype))
-                         : parse_integer(value, word, dtype);
+  if (!is_float(dtype)) return parse_integer(value, word, dtype);
+  const double number = parse_float(value, word, dtype);
+  if (std::isinf(number) && !info_of(dtype).has_infinity)
+    value.fail(fmt::format("{} has no infinity", name_of(dtype)));
+  return encode_float(dtype, number);
 }
 
 Fill parse_values(const Json& values, DType dtype, std::int64_t count, std::vector<Address>& addresses) {

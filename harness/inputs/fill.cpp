@@ -65,6 +65,8 @@ class FillReader {
       if (bits.empty()) argument.fail(kind + " is empty");
       return listed(bits, kind == "choice");
     }
+    if (dtype_ == DType::boolean && (kind == "ramp" || kind == "bit_patterns"))
+      argument.fail(kind + " cannot fill a bool tensor");
     if (kind == "segments") return segments(argument);
     if (kind == "rotary") return rotary(argument);
     if (kind == "bit_patterns") return bit_patterns(argument);

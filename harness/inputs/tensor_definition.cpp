@@ -203,9 +203,20 @@ Shape parse_shape(const Json& json) {
   return shape;
 }
 
+Shape stated_strides(const Json& object) {
+  Shape strides;
+  if (object.find("strides") == nullptr) return strides;
+  for (const Json::Member& item : object.at("strides").as_array("strides")) {
+    strides.push_back(item.value.as_integer("a stride"));
+    if (strides.back() < 1 || strides.back() > max_tensor_elements)
+      item.value.fail("a stride must be from 1 to 2^40");
+  }
+  return strides;
+}
+
 const std::vector<std::string>& input_keys() {
-  static const std::vector<std::string> keys{"dtype", "shape",   "fill",   "values",  "file",
-                                             "key",   "patches", "memory", "per_step"};
+  static const std::vector<std::string> keys{"dtype", "shape",   "fill",   "values",   "file",
+                                             "key",   "patches", "memory", "per_step", "strides"};
   return keys;
 }
 
@@ -229,6 +240,7 @@ TensorDefinition parse_tensor(const std::string& name, const Json& tensor,
   }
   spec.dtype = dtype == nullptr && implied ? implied->dtype : parse_dtype(tensor.at("dtype"));
   spec.shape = shape == nullptr && implied ? implied->shape : parse_shape(tensor.at("shape"));
+  definition.strides = stated_strides(tensor);
   definition.per_step = tensor.find("per_step") != nullptr && tensor.at("per_step").as_bool("per_step");
   if (definition.per_step) {
     if (shape == nullptr) tensor.fail("a per_step tensor must state the shape of one step");

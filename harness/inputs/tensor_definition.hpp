@@ -31,6 +31,8 @@ struct TensorDefinition {
   bool per_step = false;
   /// The file that its contents come from, if any.
   std::string file{};
+  /// For the nodes that read it whole.
+  Shape strides{};
 
   /// Its bytes are made when they are read.
   Tensor generate(std::uint64_t case_key) const;
@@ -47,6 +49,8 @@ std::optional<RandomRecipe> recipe_of(const Tensor& tensor);
 
 DType parse_dtype(const Json& dtype);
 Shape parse_shape(const Json& shape);
+/// Those of a tensor, or of a node's input or output. Empty if it states none.
+Shape stated_strides(const Json& object);
 
 const std::vector<std::string>& input_keys();
 /// `folder` is where relative file names start. With `known`, type and shape need not be stated.

@@ -62,8 +62,7 @@ FileFill open_tensor_file(const std::filesystem::path& path, const std::optional
   }
   for (std::int64_t i = 0; !is_float(to) && from != to && i < stored.spec.size(); ++i) {
     const std::int64_t value = decode_integer(from, stored.bits_at(i));
-    if (decode_integer(
-            to, static_cast<std::uint64_t>(value) & ~std::uint64_t{0} >> (64 - info_of(to).bits)) != value) {
+    if (!holds_integer(to, value)) {
       throw TensorFileError(
           fmt::format("its element {} is {}, which does not fit {}", i, value, name_of(to)));
     }

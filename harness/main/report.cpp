@@ -17,6 +17,7 @@ struct Arguments {
   std::string out;
   std::string html;
   std::string junit;
+  std::string markdown;
   std::string format;
   bool identical = false;
 };
@@ -59,7 +60,8 @@ int merge(const Arguments& arguments) {
   shards.reserve(arguments.inputs.size());
   for (const std::string& input : arguments.inputs) shards.push_back({input, read_report(input)});
   const Report report = merge_shards(std::move(shards));
-  if (arguments.out.empty() && arguments.html.empty() && arguments.junit.empty()) {
+  if (arguments.out.empty() && arguments.html.empty() && arguments.junit.empty() &&
+      arguments.markdown.empty()) {
     std::fputs(to_json_text(report).c_str(), stdout);
     return report.exit_code();
   }
@@ -67,6 +69,7 @@ int merge(const Arguments& arguments) {
   if (!arguments.out.empty()) write("JSON", arguments.out, to_json_text(report));
   if (!arguments.html.empty()) write("HTML", arguments.html, to_html(report));
   if (!arguments.junit.empty()) write("JUnit", arguments.junit, to_junit(report));
+  if (!arguments.markdown.empty()) write("Markdown", arguments.markdown, to_markdown(report));
   return report.exit_code();
 }
 
@@ -103,10 +106,13 @@ int run(int argc, char** argv) {
   };
   const CLI::App* html = command("html", "Render a report as one HTML file", 1, "Default: beside the report");
   const CLI::App* junit = command("junit", "Render a report as JUnit XML", 1, "Default: beside the report");
+  const CLI::App* markdown = command("markdown", "Render a report's verdict and causes as Markdown", 1,
+                                     "Default: beside the report");
   CLI::App* merging =
       command("merge", "Join all the shards of a run, and exit as that run would", -1, "The JSON report");
   merging->add_option("--html", arguments.html, "The HTML report")->type_name("FILE");
   merging->add_option("--junit", arguments.junit, "The JUnit report")->type_name("FILE");
+  merging->add_option("--markdown", arguments.markdown, "The Markdown report")->type_name("FILE");
   CLI::App* diffing = command("diff", "Compare a report with a later one, and exit 1 on a regression", 2,
                               "Default: standard output");
   diffing->add_option("--format", arguments.format, "Default: by the extension of --out, or text")
@@ -118,10 +124,11 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  for (const std::string& path : {arguments.out, arguments.html, arguments.junit})
+  for (const std::string& path : {arguments.out, arguments.html, arguments.junit, arguments.markdown})
     prepare_output(arguments, path);
   if (html->parsed()) return render(arguments, "HTML", ".html", to_html);
   if (junit->parsed()) return render(arguments, "JUnit", ".xml", to_junit);
+  if (markdown->parsed()) return render(arguments, "Markdown", ".md", to_markdown);
   return merging->parsed() ? merge(arguments) : diff(arguments);
 }
 

@@ -27,7 +27,7 @@ struct Record {
 struct Library {
   std::string path;
   decltype(&conformance_reference) entry;
-  /// The first release knew three, and does not answer the question.
+  /// The first release knew three, and does not say so.
   std::int64_t grades = 3;
 
   /// No records if the library is too old for the question. Throws Rejection, or UsageError.
@@ -63,9 +63,11 @@ struct Library {
 };
 
 void add_to_signature(Signature& signature, const Record& record) {
-  const auto flag = [&](std::size_t i) { return record.integers.at(i) != 0; };
+  const auto flag = [&](std::size_t i) { return i < record.integers.size() && record.integers[i] != 0; };
   if (record.kind == "input")
-    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1)});
+    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1), flag(2)});
+  if (record.kind == "input_feature") signature.inputs.back().feature = record.name;
+  if (record.kind == "attribute_feature") signature.attributes.back().feature = record.name;
   if (record.kind == "updated_without") signature.inputs.back().updated_without = record.name;
   if (record.kind == "output") signature.outputs.push_back({record.name, {}, flag(0), flag(1)});
   if (record.kind == "in_place_over") signature.outputs.back().in_place_over.push_back(record.name);
@@ -215,9 +217,9 @@ void load_outside_operators(const std::string& path) {
     throw UsageError(fmt::format(
         "{} does not export conformance_reference; build it with conformance_add_reference", path));
   }
-  for (const Record& record : library.ask("grades")) library.grades = record.integers.at(0);
   std::vector<Signature> signatures;
   for (const Record& record : library.ask("describe")) {
+    if (record.kind == "grades") library.grades = record.integers.at(0);
     if (record.kind == "operator") signatures.push_back({record.name, {}, {}});
     if (!signatures.empty()) add_to_signature(signatures.back(), record);
   }

@@ -59,6 +59,9 @@ std::optional<Tensors> check_call(const CallContext& context) {
   start_judging(accepted);
   if (!in_case.first_run_only()) run_further(accepted);
   finish(accepted);
+  if (!in_case.first_run_only() && in_case.findings.any_failed()) {
+    for (const auto& checker : in_case.checkers) checker->after_failure(accepted);
+  }
   return accepted.baseline;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace conformance {
 
@@ -15,6 +17,16 @@ enum class CaseMode : std::uint8_t {
   without_implementation,
 };
 
+enum class Profile : std::uint8_t {
+  /// It serves the whole contract, and refuses what that refuses.
+  whole_operator,
+  /// It validates nothing, and may serve a part.
+  bare_kernel,
+};
+
+/// As the check that is left out of a case, it means that nothing is run.
+inline constexpr std::string_view every_check = "every check";
+
 /// The state that a case leaves its process in. After any but the first, that can run no more cases.
 enum class Aftermath : std::uint8_t {
   usable,
@@ -28,6 +40,11 @@ enum class Aftermath : std::uint8_t {
 /// Thrown once a failure is recorded that leaves nothing more to check.
 struct CaseEnded {
   Aftermath aftermath = Aftermath::usable;
+};
+
+/// Thrown for a call that the implementation does not claim to serve. The case is a skip.
+struct OutsideDomain {
+  std::string reason;
 };
 
 }  // namespace conformance

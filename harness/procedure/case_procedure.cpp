@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "harness/execute/features.hpp"
 #include "harness/procedure/blank_result.hpp"
 #include "harness/procedure/call_procedure.hpp"
+#include "harness/procedure/facts.hpp"
 
 namespace conformance {
 namespace {
@@ -31,6 +33,22 @@ void run_programs(CaseContext& context) {
     context.findings.enter("");
     checker->after_program(context, inputs, *first);
   }
+}
+
+/// What to expect of this implementation, given what it declares. Throws OutsideDomain.
+Expect admit(const Case& item, const ConformanceOperator& op, ResolvedCall& resolved, Expect expect) {
+  if (!resolved.strides.empty() && (op.promises & CONFORMANCE_PROMISE_STRIDED) == 0)
+    throw OutsideDomain{"it does not make the promise strided"};
+  const Features missing = missing_features(op, resolved);
+  for (const std::string& feature : missing) {
+    // Types can be seen and refused, so a case without the tag may offer them to any implementation.
+    if (feature != mixed_precision || item.has_tag(mixed_precision))
+      throw OutsideDomain{"it does not declare the feature " + feature};
+  }
+  if (expect != Expect::reject || resolved.rejection) return expect;
+  if (missing.empty()) return Expect::accept;
+  resolved.rejection = "float32 beside a 16-bit T needs the feature mixed_precision";
+  return expect;
 }
 
 void note_writer(const ResolvedCall& resolved, ProgramRun& run) {
@@ -99,11 +117,15 @@ std::optional<ProgramRun> run_program(CaseContext& context, const Program& nodes
       context.worker.memory.make_resident(resolved.call.inputs);
       check_expectation(resolved, expect == Expect::reject);
       if (!resolved.rejection) check_addresses(resolved);
+      const ConformanceOperator& op = *context.worker.implementation.find(nodes[i].op);
+      // Until this call has passed, it is the one that a failure is about.
+      std::optional<CallFacts> earlier = std::exchange(context.facts, facts_of(resolved));
       const std::optional<Tensors> results =
-          check_call({context, *context.worker.implementation.find(nodes[i].op), resolved, expect,
+          check_call({context, op, resolved, admit(item, op, resolved, expect),
                       is_first && step + 1 == item.steps ? std::optional(i) : std::nullopt});
       // Later nodes would only be shown wrong inputs.
       if (context.findings.any_failed()) return std::nullopt;
+      if (earlier || nodes[i].op != item.op) context.facts = std::move(earlier);
       run.refused = !results;
       if (!results) return run;
       publish(resolved, *results, run.scope);
@@ -133,6 +155,10 @@ CaseOutcome check_case(WorkerResources& worker, const Case& item, const CaseSett
   } catch (const CaseEnded& ended) {
     result.status = Status::fail;
     outcome.aftermath = ended.aftermath;
+  } catch (const OutsideDomain& outside) {
+    result.status = Status::skip;
+    result.outside_domain = !findings.any_failed();
+    if (result.outside_domain) result.message = outside.reason;
   } catch (const InvalidCase& error) {
     findings.fail("case", fmt::format("the case is at fault, not the implementation: {}", error.what()));
   } catch (const OutOfMemory& error) {
@@ -150,7 +176,8 @@ CaseOutcome check_case(WorkerResources& worker, const Case& item, const CaseSett
   if (findings.any_failed()) result.status = Status::fail;
   const std::optional<Grade> tightest = tightest_grade(context);
   if (tightest && result.status != Status::skip) result.precision = name_of(*tightest);
-  result.checks = findings.checks();
+  if (!result.outside_domain) result.checks = findings.checks();
+  result.facts = context.facts;
   return outcome;
 }
 

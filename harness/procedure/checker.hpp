@@ -23,6 +23,8 @@ class Checker {
   /// Follows those runs, even if one of them has ended the case.
   virtual void finish_call(AcceptedCall& /*accepted*/) {}
 
+  /// For further runs of a call that has failed a check without ending the case.
+  virtual void after_failure(AcceptedCall& /*accepted*/) {}
   /// After the first step of a program.
   virtual void after_first_step(CaseContext& /*context*/, const Program& /*nodes*/,
                                 const Tensors& /*inputs*/) {}

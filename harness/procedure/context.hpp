@@ -20,6 +20,7 @@ struct CaseSettings {
   GradeChoice grades{};
   std::uint64_t seed = 0;
   CaseMode mode = CaseMode::in_full;
+  Profile profile = Profile::whole_operator;
 };
 
 /// All that one case owns. It ends with the case, so how a case runs never depends on those before it.
@@ -31,6 +32,8 @@ struct CaseContext {
   Findings findings{};
   /// Of the calls so far, by their nodes' labels, for the case's grade and strength.
   std::multimap<std::string, Judgement> judgements{};
+  /// Of the call that failed, or else of the first call of the case's operator.
+  std::optional<CallFacts> facts{};
 
   Grade grade_of(const std::string& op) const { return settings.grades.of(*worker.implementation.find(op)); }
   bool first_run_only() const {
@@ -38,6 +41,9 @@ struct CaseContext {
   }
   /// Whether to save time by overlapping work, some of which a fault then spoils.
   bool overlaps_work() const { return worker.backend().is_gpu() && settings.mode == CaseMode::in_full; }
+  bool is_outside_domain(const Answer& answer) const {
+    return settings.profile == Profile::bare_kernel && answer.status == CONFORMANCE_UNSUPPORTED;
+  }
   bool under_sanitizer() const { return worker.implementation.exact_allocations; }
 
   [[noreturn]] void end_with(const std::string& check, const std::string& message) {

@@ -46,7 +46,7 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
   conditions.trusts_stream = accepted.trusts_stream;
   const Observations seen = run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline);
   if (!seen.answer.ok()) {
-    return {{conditions.check, Status::fail,
+    return {{conditions.check, accepted.in_case.is_outside_domain(seen.answer) ? Status::skip : Status::fail,
              fmt::format("the run {} was not answered: {}", conditions.description, seen.answer.message)},
             seen};
   }

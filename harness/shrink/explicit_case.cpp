@@ -31,7 +31,10 @@ ExplicitCase spell_out(const ResolvedCall& resolved, Node node, Expect expect) {
   ExplicitCase spelt_out{node.op, resolved.call.inputs, std::nullopt};
   spelt_out.inputs.insert(resolved.call.reachable.begin(), resolved.call.reachable.end());
   for (NodeInput& input : node.inputs) input = {input.parameter, input.parameter};
-  for (NodeOutput& output : node.outputs) output.tensor = output.parameter;
+  for (NodeOutput& output : node.outputs) {
+    output.tensor = output.parameter;
+    output.strides.clear();
+  }
   spelt_out.node = std::move(node);
   if (resolved.rejection || expect == Expect::may_reject) {
     spelt_out.members.push_back({"expect", Json::string(resolved.rejection ? "reject" : "may_reject", 0)});
@@ -64,6 +67,8 @@ ExplicitCase spell_out_case(const Case& item, std::uint64_t seed, std::int64_t s
       tensor = tensor.view(shape);
       members.push_back({"per_step", Json::boolean(true, 0)});
     }
+    if (!input.strides.empty())
+      members.push_back({"strides", item.body.at("inputs").at(input.name).at("strides")});
     if (input.edits.empty()) continue;
     Json::Members edits = item.body.at("inputs").at(input.name).at("patches").members();
     std::erase_if(edits, [&](const Json::Member& patch) {

@@ -204,10 +204,10 @@ class Judge {
       if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
         throw std::logic_error("the reference misjudged the size of " + expectation.output);
       }
-      if (!is_kernel_float(tensor.dtype)) {
+      if (!is_float(tensor.dtype) || tensor.dtype == DType::float64) {
         throw std::logic_error(
             fmt::format("the reference gives bounds for {}, which is {}: use expect_exactly for types other "
-                        "than float32, float16 and bfloat16",
+                        "than floats of up to 32 bits",
                         expectation.output, name_of(tensor.dtype)));
       }
       Tally& own = tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());

@@ -2,7 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+
 #include "harness/support/names.hpp"
+#include "reference/numbers/number_format.hpp"
 #include "reports/case_text.hpp"
 
 namespace conformance {
@@ -66,6 +70,24 @@ std::optional<Check> accuracy_check(const std::string& output, const OutputJudge
     check.message = output + " is near enough to the correctly rounded result to need no yardstick";
   }
   return check;
+}
+
+std::string note_on_narrowing(const Tensors& results, const std::string& output) {
+  const auto result = results.find(output);
+  if (result == results.end() || result->second.dtype != DType::float32) return {};
+  std::vector<double> values(
+      static_cast<std::size_t>(std::min<std::int64_t>(result->second.size(), 1 << 16)));
+  const std::int64_t count = std::ssize(values);
+  decode_floats(DType::float32, result->second.read(result->second.size() - count, count).data(),
+                values.size(), values.data());
+  std::erase_if(values, [](double x) { return !std::isfinite(x); });
+  // Fewer may be round numbers by design.
+  if (std::set(values.begin(), values.end()).size() < 16) return {};
+  for (const DType narrow : {DType::bfloat16, DType::float16}) {
+    if (std::ranges::all_of(values, [&](double x) { return FloatFormat(narrow).round(x) == x; }))
+      return fmt::format("; it is float32, but seems to have been rounded through {}", name_of(narrow));
+  }
+  return {};
 }
 
 }  // namespace conformance

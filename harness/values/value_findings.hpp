@@ -10,4 +10,7 @@ Check values_check(const std::string& name, const std::string& output, const Err
 /// Empty for an output that has nothing to measure, such as one of integers.
 std::optional<Check> accuracy_check(const std::string& output, const OutputJudgement& judged, Grade grade);
 
+/// For a wrong float32 result whose values all fit a 16-bit type, a clause that says so. Otherwise empty.
+std::string note_on_narrowing(const Tensors& results, const std::string& output);
+
 }  // namespace conformance

@@ -9,12 +9,13 @@
 namespace conformance {
 
 // The path goes as hex, since its bytes need not be UTF-8, and whole, since the working folder may change.
-std::string encode_request(const Case& item, CaseMode mode) {
+std::string encode_request(const Case& item, CaseMode mode, const std::string& left_out) {
   const std::string file = item.file.empty() ? "" : absolute(item.file);
   return Json::container(Json::Kind::object,
                          {{"id", Json::string(item.id, 0)},
                           {"file", Json::string(boost::algorithm::hex(file), 0)},
                           {"mode", Json::integer(static_cast<int>(mode), 0)},
+                          {"left_out", Json::string(left_out, 0)},
                           {"case", item.body}},
                          0)
       .dump();
@@ -24,7 +25,8 @@ Request decode_request(std::string_view line) {
   const Json request = parse_json(line);
   return {parse_case({request.at("id").as_string("id"), request.at("case")},
                      boost::algorithm::unhex(request.at("file").as_string("file"))),
-          static_cast<CaseMode>(request.at("mode").as_integer("mode"))};
+          static_cast<CaseMode>(request.at("mode").as_integer("mode")),
+          request.at("left_out").as_string("left_out")};
 }
 
 bool LineReader::receive(int descriptor) {

@@ -29,9 +29,11 @@ enum class Reply : char {
 struct Request {
   Case item;
   CaseMode mode;
+  /// The name of a check, `every_check`, or nothing.
+  std::string left_out;
 };
 
-std::string encode_request(const Case& item, CaseMode mode);
+std::string encode_request(const Case& item, CaseMode mode, const std::string& left_out = {});
 Request decode_request(std::string_view line);
 
 class LineReader {

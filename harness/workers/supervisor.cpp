@@ -64,9 +64,10 @@ void Supervisor::dispatch(WorkerSlot& slot) {
   if (!slot.job) {
     slot.job = Job{queue_.front(), mode_};
     queue_.pop_front();
+    if (left_out) slot.job->left_out = left_out(slot.job->index);
   }
   slot.started = std::chrono::steady_clock::now();
-  slot.worker->send(encode_request((*cases_)[slot.job->index], slot.job->mode));
+  slot.worker->send(encode_request((*cases_)[slot.job->index], slot.job->mode, slot.job->left_out));
 }
 
 void Supervisor::wait_for_news() {

@@ -23,6 +23,9 @@ class Supervisor {
   /// Runs the cases at `indices`, until they are done or the run is interrupted.
   void run(const std::vector<Case>& cases, const std::vector<std::size_t>& indices,
            const Callback& on_result);
+  /// Asked as each case starts, for a check to leave out of it.
+  std::function<std::string(std::size_t index)> left_out;
+
   /// From the callback: starts no further case.
   void cancel() { queue_.clear(); }
   /// A skip if the run is interrupted.
@@ -41,6 +44,7 @@ class Supervisor {
     std::vector<std::size_t> earlier{};
     std::string log{};
     double seconds = 0;
+    std::string left_out{};
   };
   struct WorkerSlot {
     std::unique_ptr<WorkerHandle> worker;

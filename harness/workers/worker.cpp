@@ -12,6 +12,8 @@
 #include <fstream>
 
 #include "harness/check/table.hpp"
+#include "harness/execute/features.hpp"
+#include "harness/procedure/blank_result.hpp"
 #include "harness/procedure/case_procedure.hpp"
 #include "harness/support/parallel.hpp"
 #include "harness/workers/sharding.hpp"
@@ -68,9 +70,26 @@ RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
   info.versions["backend"] = worker.runtime().version();
   for (const auto& [id, op] : worker.implementation.operators) {
     info.operators.push_back(id);
+    for (const std::string& feature : declared_features(op)) {
+      if (find_operator(id)->signature().features().contains(feature)) info.features[id].push_back(feature);
+    }
     if (grades.of(op) != grades.usual()) info.precisions[id] = name_of(grades.of(op));
   }
   return info;
+}
+
+CaseOutcome answer(WorkerResources& worker, const Request& request, const WorkerOptions& options) {
+  CaseOutcome outcome{blank_result(request.item)};
+  if (request.left_out != every_check) {
+    outcome = check_case(worker, request.item, {options.grades, options.seed, request.mode, options.profile},
+                         all_checks(request.left_out));
+    if (request.left_out.empty() || outcome.result.status != Status::pass) return outcome;
+  }
+  outcome.result.status = Status::skip;
+  outcome.result.message =
+      fmt::format("{} was left out, since cases of {} like this one keep ending the worker", request.left_out,
+                  request.item.op);
+  return outcome;
 }
 
 void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
@@ -80,8 +99,7 @@ void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, Supe
     const Request request = decode_request(*line);
     const bool disconnected = request.mode == CaseMode::without_implementation;
     if (disconnected) disconnect(worker.implementation);
-    const CaseOutcome outcome =
-        check_case(worker, request.item, {options.grades, options.seed, request.mode}, all_checks());
+    const CaseOutcome outcome = answer(worker, request, options);
     std::fflush(stdout);
     link.reply(kind_of(outcome), to_json_text(outcome.result));
     if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
@@ -125,7 +143,7 @@ int run_sanitizer_batch(const WorkerOptions& options, const std::filesystem::pat
   Heartbeat unwatched;
   WorkerResources worker(load_implementation(options.impl, options.backend, true), processor_count(),
                          unwatched);
-  const CaseSettings settings{options.grades, options.seed, CaseMode::first_run_only};
+  const CaseSettings settings{options.grades, options.seed, CaseMode::first_run_only, options.profile};
   for (const std::string& line : lines) {
     const CaseResult result = check_case(worker, decode_request(line).item, settings, all_checks()).result;
     if (result.status == Status::pass) continue;

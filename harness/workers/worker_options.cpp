@@ -12,6 +12,7 @@ std::vector<std::string> WorkerOptions::check_flags() const {
   if (grades.for_all) flags.insert(flags.end(), {"--precision", std::string(name_of(*grades.for_all))});
   for (const auto& [op, grade] : grades.by_operator)
     flags.insert(flags.end(), {"--precision", op + "=" + std::string(name_of(grade))});
+  if (profile == Profile::bare_kernel) flags.insert(flags.end(), {"--profile", "kernel"});
   flags.insert(flags.end(), {"--seed", std::to_string(seed)});
   if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
   for (const std::string& reference : references) flags.insert(flags.end(), {"--reference", reference});

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/procedure/case_mode.hpp"
 #include "harness/procedure/grade_choice.hpp"
 
 namespace conformance {
@@ -16,6 +17,7 @@ struct WorkerOptions {
   std::string impl = "builtin";
   std::vector<std::string> references;
   GradeChoice grades;
+  Profile profile = Profile::whole_operator;
   std::uint64_t seed = 0;
   int jobs = 0;  ///< 0 leaves it to the backend.
   double timeout = default_timeout;

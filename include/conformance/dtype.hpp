@@ -11,7 +11,20 @@
 
 namespace conformance {
 
-enum class DType : std::uint8_t { float32, float16, bfloat16, float64, int8, uint8, int32, int64 };
+enum class DType : std::uint8_t {
+  float32,
+  float16,
+  bfloat16,
+  float64,
+  int8,
+  uint8,
+  int32,
+  int64,
+  int16,
+  boolean,
+  float8_e4m3,
+  float8_e5m2
+};
 
 struct DTypeInfo {
   DType dtype;
@@ -26,9 +39,16 @@ struct DTypeInfo {
   std::array<std::string_view, 3> aliases{};
   /// The relative tolerance that torch.testing.assert_close uses by default.
   double usual_tolerance = 0;
+  /// Of a float type. Without one, it has a single NaN of each sign and rounding saturates.
+  bool has_infinity = true;
 };
 
-/// In the order of DType. NumPy has no bfloat16, and ml_dtypes saves it as two opaque bytes.
+// DLPack's codes since its versions 0.8 and 1.1, which an installed header may lack.
+inline constexpr std::uint8_t dlpack_bool = 6;
+inline constexpr std::uint8_t dlpack_float8_e4m3 = 10;
+inline constexpr std::uint8_t dlpack_float8_e5m2 = 12;
+
+/// In the order of DType. NumPy has no bfloat16 or e4m3, and ml_dtypes saves them as opaque bytes.
 inline constexpr std::array all_dtypes{
     DTypeInfo{
         DType::float32, "float32", kDLFloat, 32, 8, 23, "F32", "f4", {"fp32", "float", "single"}, 1.3e-6},
@@ -39,6 +59,28 @@ inline constexpr std::array all_dtypes{
     DTypeInfo{DType::uint8, "uint8", kDLUInt, 8, 0, 0, "U8", "u1"},
     DTypeInfo{DType::int32, "int32", kDLInt, 32, 0, 0, "I32", "i4"},
     DTypeInfo{DType::int64, "int64", kDLInt, 64, 0, 0, "I64", "i8", {"long"}},
+    DTypeInfo{DType::int16, "int16", kDLInt, 16, 0, 0, "I16", "i2", {"short"}},
+    DTypeInfo{DType::boolean, "bool", dlpack_bool, 8, 0, 0, "BOOL", "b1", {"boolean"}},
+    DTypeInfo{DType::float8_e4m3,
+              "float8_e4m3fn",
+              dlpack_float8_e4m3,
+              8,
+              4,
+              3,
+              "F8_E4M3",
+              "V1",
+              {"float8_e4m3", "fp8_e4m3", "e4m3"},
+              0,
+              false},
+    DTypeInfo{DType::float8_e5m2,
+              "float8_e5m2",
+              dlpack_float8_e5m2,
+              8,
+              5,
+              2,
+              "F8_E5M2",
+              "f1",
+              {"fp8_e5m2", "e5m2"}},
 };
 
 constexpr const DTypeInfo& info_of(DType dtype) { return all_dtypes[static_cast<std::size_t>(dtype)]; }

@@ -45,7 +45,8 @@ enum {
   CONFORMANCE_PROMISE_IN_PLACE = 1 << 2,            /* An output may be its matching input's buffer. */
   CONFORMANCE_PROMISE_GRAPH_CAPTURE = 1 << 3,       /* A call can be captured and replayed. */
   CONFORMANCE_PROMISE_MATCHES_UNFUSED = 1 << 4,     /* Bits equal those of the plugin's float32 chain. */
-  CONFORMANCE_PROMISE_NO_OPTIONAL_REFUSAL = 1 << 5  /* Calls that may be refused are answered. */
+  CONFORMANCE_PROMISE_NO_OPTIONAL_REFUSAL = 1 << 5, /* Calls that may be refused are answered. */
+  CONFORMANCE_PROMISE_STRIDED = 1 << 6 /* It follows a tensor's strides, or answers unsupported. */
 };
 
 enum { CONFORMANCE_ATTRIBUTE_INT = 0, CONFORMANCE_ATTRIBUTE_FLOAT = 1, CONFORMANCE_ATTRIBUTE_STRING = 2 };
@@ -58,7 +59,7 @@ typedef struct ConformanceAttribute {
   const char* string_value;
 } ConformanceAttribute;
 
-/* Dense and row-major: strides is null and byte_offset is 0. */
+/* Dense and row-major if strides is null, as it always is without the promise STRIDED. byte_offset is 0. */
 typedef struct ConformanceTensor {
   const char* name;
   DLTensor tensor;
@@ -92,6 +93,9 @@ typedef struct ConformanceOperator {
   size_t (*workspace_bytes)(const ConformanceCall* call);
   /* May be null. The grade that its values are held to, such as "tensor_core", unless --precision says. */
   const char* grade;
+  /* May be null. The optional parts of its contract that it has, such as "mixed_precision", between spaces.
+   */
+  const char* features;
 } ConformanceOperator;
 
 typedef struct ConformancePlugin {

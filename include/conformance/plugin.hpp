@@ -48,6 +48,30 @@ class TensorView {
   }
   std::size_t bytes() const { return static_cast<std::size_t>(size()) * size_of(dtype()); }
 
+  /// In elements. Without the promise STRIDED, every tensor is dense.
+  std::int64_t stride(int axis) const {
+    if (axis < 0) axis += rank();
+    if (tensor_->strides != nullptr) return tensor_->strides[axis];
+    std::int64_t step = 1;
+    while (++axis < rank()) step *= extent(axis);
+    return step;
+  }
+
+  /// The elements from one run of the last axis to the next. Throws Unsupported if no one number says that.
+  std::int64_t row_pitch() const {
+    if (rank() == 0) return 1;
+    if (size() == 0) return extent(-1);
+    std::int64_t pitch = 0;
+    std::int64_t rows = 1;
+    bool regular = extent(-1) == 1 || stride(-1) == 1;
+    for (int axis = rank() - 2; axis >= 0; rows *= extent(axis--)) {
+      if (rows == 1) pitch = stride(axis);
+      regular = regular && (extent(axis) == 1 || stride(axis) == pitch * rows);
+    }
+    if (!regular) throw Unsupported("the rows of a tensor are not dense and evenly spaced");
+    return rows > 1 ? pitch : extent(-1);
+  }
+
   bool is(DType type, const std::vector<std::int64_t>& extents) const {
     return dtype() == type && shape() == extents;
   }
@@ -83,6 +107,7 @@ class CallView {
   }
   std::string_view string_attribute(std::string_view name) const { return attribute(name).string_value; }
 
+  const ConformanceCall& raw() const { return *call_; }
   void* stream() const { return call_->stream; }
   template <class T>
   T* workspace() const {
@@ -143,8 +168,15 @@ std::size_t workspace_entry(const ConformanceCall* call) noexcept {
 /// An operator for all float types, with no alignment need and no workspace.
 template <void (*Run)(const CallView&)>
 constexpr ConformanceOperator describe_operator(const char* id, std::uint32_t promises = 0) {
-  return {
-      sizeof(ConformanceOperator), id, CONFORMANCE_ALL_FLOATS, 0, promises, run_entry<Run>, nullptr, nullptr};
+  return {sizeof(ConformanceOperator),
+          id,
+          CONFORMANCE_ALL_FLOATS,
+          0,
+          promises,
+          run_entry<Run>,
+          nullptr,
+          nullptr,
+          nullptr};
 }
 
 }  // namespace conformance

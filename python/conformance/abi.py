@@ -28,6 +28,7 @@ PROMISES = (
     "graph_capture",
     "matches_unfused",
     "no_optional_refusal",
+    "strided",
 )
 DL_CPU, DL_CUDA = 1, 2
 
@@ -109,6 +110,7 @@ class Operator(Structure):
         ("run", RunFunction),
         ("workspace_bytes", WorkspaceFunction),
         ("grade", c_char_p),
+        ("features", c_char_p),
     )
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from conformance import abi, streams
+from conformance.allocations import GuardedAllocations
 from conformance.implementation import Function, Implementation, Operator, Tensors, UnusableError, load_file
+from conformance.returned import Output, store_returned
 from conformance.tensor import Tensor
 
 
@@ -36,14 +38,15 @@ def _text_of(error: BaseException) -> str:
 
 
 def _arguments(call: abi.Call) -> tuple[Tensors, Tensors, dict[str, Any]]:
-    def tensors(items: Any) -> Tensors:
-        return {item.name.decode(): Tensor.of(item.tensor, call.stream or 0) for item in items}
+    def tensors(kind: type[Tensor], items: Any) -> Tensors:
+        return {item.name.decode(): kind.of(item.tensor, call.stream or 0) for item in items}
 
     attributes = {
         item.name.decode(): (item.integer, item.real, item.text.decode())[item.kind]
         for item in call.attributes[: call.attribute_count]
     }
-    return tensors(call.inputs[: call.input_count]), tensors(call.outputs[: call.output_count]), attributes
+    inputs = tensors(Tensor, call.inputs[: call.input_count])
+    return inputs, tensors(Output, call.outputs[: call.output_count]), attributes
 
 
 def _make_current(stream: int, scopes: contextlib.ExitStack) -> None:
@@ -76,7 +79,10 @@ def _run(function: Function, call: abi.Call, device: str) -> tuple[int, str]:
         return status, f"{type(error).__name__}: {_text_of(error)}"
 
 
-def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operator:
+def _describe_operator(
+    name: str, operator: Operator, order: list[str], own: GuardedAllocations
+) -> abi.Operator:
+    """`order` names its outputs."""
     sizing_errors: list[BaseException] = []
 
     def workspace_bytes(call: Any) -> int:
@@ -92,10 +98,14 @@ def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operat
     def function(inputs: Tensors, outputs: Tensors, attributes: dict[str, Any]) -> object:
         if sizing_errors:
             raise sizing_errors[0]
-        return operator.run(inputs, outputs, attributes)
+        given = dict(outputs)
+        with own.during_call() if operator.guards_allocations else contextlib.nullcontext():
+            returned = operator.run(inputs, outputs, attributes)
+        store_returned(returned, given, order)
+        return returned
 
     def run(call: Any) -> int:
-        status, message = _run(function, call.contents, device)
+        status, message = _run(function, call.contents, own.device)
         # The implementation may have closed them, and ctypes has no way to pass an exception on.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
@@ -112,13 +122,18 @@ def _describe_operator(name: str, operator: Operator, device: str) -> abi.Operat
         abi.RunFunction(run),
         abi.WorkspaceFunction(workspace_bytes),
         operator.grade.encode() if operator.grade is not None else None,
+        operator.features.encode(),
     )
 
 
-def _describe_plugin(implementation: Implementation) -> abi.Plugin:
+def _describe_plugin(
+    implementation: Implementation, outputs: dict[str, list[str]], harness: ctypes.CDLL
+) -> abi.Plugin:
     device = implementation.device
+    own = GuardedAllocations(harness, device)
     operators = [
-        ctypes.pointer(_describe_operator(*item, device)) for item in implementation.operators.items()
+        ctypes.pointer(_describe_operator(name, operator, outputs[name], own))
+        for name, operator in implementation.operators.items()
     ]
     plugin = abi.Plugin(abi.VERSION, abi.TARGETS[device], ctypes.sizeof(abi.Plugin), b"python")
     plugin.operators = (ctypes.POINTER(abi.Operator) * len(operators))(*operators)
@@ -126,7 +141,7 @@ def _describe_plugin(implementation: Implementation) -> abi.Plugin:
     plugin.version = implementation.version.encode()
     if implementation.programs is not None:
         plugin.programs = ctypes.pointer(
-            _describe_operator("the program", Operator(implementation.programs), device)
+            _describe_operator("the program", Operator(implementation.programs), [], own)
         )
     return plugin
 
@@ -140,13 +155,16 @@ def _load(impl: str, operator_ids: list[str]) -> Implementation:
 
 
 def main(module: str, arguments: list[str]) -> NoReturn:
+    harness = ctypes.CDLL(module)
     plugins = []
 
     def loader(impl: bytes, ids: bytes, message: int, capacity: int) -> int | None:
         name = os.fsdecode(impl)
         try:
-            implementation = _load(name, ids.decode().split("\n")[:-1])
-            plugins.append(_describe_plugin(implementation))
+            lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
+            outputs = {line[0]: line[1:] for line in lines}
+            implementation = _load(name, list(outputs))
+            plugins.append(_describe_plugin(implementation, outputs, harness))
             _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
             return ctypes.addressof(plugins[-1])
         except UnusableError as error:
@@ -156,7 +174,7 @@ def main(module: str, arguments: list[str]) -> NoReturn:
         return None
 
     words = [os.fsencode(word) for word in ("conformance-run", *arguments)]
-    code = ctypes.CDLL(module).conformance_hosted_main(
+    code = harness.conformance_hosted_main(
         len(words), (ctypes.c_char_p * len(words))(*words), abi.Loader(loader)
     )
     # Libraries' exit handlers could touch memory that the harness has unmapped.

@@ -36,6 +36,8 @@ class Operator:
     promises: int = 0
     workspace: int | Function = 0
     grade: str | None = None
+    features: str = ""
+    guards_allocations: bool = False
 
 
 @dataclass
@@ -102,8 +104,16 @@ def _read_operator(module: ModuleType, name: str) -> Operator:
     dtypes = _bits("DTYPES", constant("DTYPES", abi.DTYPES), abi.DTYPES)
     promises = _bits("PROMISES", constant("PROMISES", ()), abi.PROMISES)
     grade = constant("GRADE", None)
+    features = constant("FEATURES", ())
     return Operator(
-        getattr(module, name), dtypes, alignment, promises, workspace, None if grade is None else str(grade)
+        getattr(module, name),
+        dtypes,
+        alignment,
+        promises,
+        workspace,
+        None if grade is None else str(grade),
+        features if isinstance(features, str) else " ".join(map(str, features)),
+        bool(constant("GUARD_ALLOCATIONS", True)),
     )
 
 
@@ -128,7 +138,7 @@ def load_file(path: Path, operator_ids: list[str]) -> Implementation:
     device = getattr(module, "DEVICE", None)
     if device not in abi.TARGETS:
         raise UnusableError(f'DEVICE must be "cuda" or "cpu", not {device!r}')
-    for key in ("ALIGNMENT", "DTYPES", "PROMISES", "WORKSPACE", "GRADE"):
+    for key in ("ALIGNMENT", "DTYPES", "PROMISES", "WORKSPACE", "GRADE", "FEATURES", "GUARD_ALLOCATIONS"):
         by_operator = getattr(module, key, None)
         if isinstance(by_operator, dict) and (unknown := set(by_operator) - set(operator_ids)):
             raise UnusableError(f"{key} names {min(map(repr, unknown))}, which is no operator")

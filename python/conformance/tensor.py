@@ -10,8 +10,17 @@ from typing import Any
 
 from conformance import abi, streams
 
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
-_CODES = {kind: code for code, kind in _KINDS.items()}
+# DLPack's code and bits, by the name that PyTorch and NumPy give a type.
+_TYPES = {
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "uint8": (1, 8),
+    "bfloat16": (4, 16),
+    "bool": (6, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+}
+_NAMES = {form: name for name, form in _TYPES.items()}
 _libc = ctypes.CDLL(None)
 _calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("calloc", _libc))
 _free = ctypes.cast(_libc.free, ctypes.c_void_p)
@@ -22,7 +31,7 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_cha
 
 @dataclass(frozen=True)
 class Tensor:
-    """Dense and row-major. Its memory is valid only during the call."""
+    """Its memory is valid only during the call."""
 
     address: int
     dtype: str
@@ -30,22 +39,21 @@ class Tensor:
     device: str
     # The cudaStream_t that all work must go on; 0 on the CPU.
     stream: int = 0
+    # In elements. Without the promise "strided", they are those of a dense row-major tensor.
+    strides: tuple[int, ...] = ()
 
-    @staticmethod
-    def of(tensor: abi.DLTensor, stream: int) -> Tensor:
+    def __post_init__(self) -> None:
+        if not self.strides:
+            dense = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+            object.__setattr__(self, "strides", dense)
+
+    @classmethod
+    def of(cls, tensor: abi.DLTensor, stream: int) -> Tensor:
         # Mapped host memory is handed over as the GPU's, which is how a kernel sees it.
         device = "cpu" if tensor.device_type == abi.DL_CPU else "cuda"
-        return Tensor(
-            tensor.data or 0,
-            f"{_KINDS[tensor.code]}{tensor.bits}",
-            tuple(tensor.shape[: tensor.ndim]),
-            device,
-            stream,
-        )
-
-    @property
-    def _bits(self) -> int:
-        return int(self.dtype.lstrip("bfloatuin"))
+        strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else ()
+        dtype = _NAMES[tensor.code, tensor.bits]
+        return cls(tensor.data or 0, dtype, tuple(tensor.shape[: tensor.ndim]), device, stream, strides)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (abi.DL_CPU if self.device == "cpu" else abi.DL_CUDA, 0)
@@ -62,7 +70,9 @@ class Tensor:
         if self.device == "cuda":
             streams.lend_to(stream, self.stream)
         # Only the versioned form can say that a tensor is writable.
-        versioned = max_version is not None and max_version[0] >= 1
+        return self.capsule(versioned=max_version is not None and max_version[0] >= 1)
+
+    def capsule(self, versioned: bool = False, deleter: ctypes.c_void_p = _free) -> object:
         header = abi.DLManagedTensorVersioned if versioned else abi.DLManagedTensor
         rank = len(self.shape)
         # One block that C frees, since a consumer may keep it beyond the call.
@@ -70,23 +80,28 @@ class Tensor:
         extents = (ctypes.c_int64 * rank).from_address(block + ctypes.sizeof(header))
         strides = (ctypes.c_int64 * rank).from_address(block + ctypes.sizeof(header) + 8 * rank)
         extents[:] = list(self.shape)
-        strides[:] = [math.prod(self.shape[axis + 1 :]) for axis in range(rank)]
+        strides[:] = list(self.strides)
         managed = header.from_address(block)
-        managed.deleter = _free
+        managed.deleter = deleter
         data = self.address if math.prod(self.shape) or self.device == "cpu" else None
-        code = _CODES[self.dtype.rstrip("0123456789")]
         managed.tensor = abi.DLTensor(
-            data, *self.__dlpack_device__(), rank, code, self._bits, 1, extents, strides, 0
+            data, *self.__dlpack_device__(), rank, *_TYPES[self.dtype], 1, extents, strides, 0
         )
         if versioned:
             managed.major = 1
         return _new_capsule(block, b"dltensor_versioned" if versioned else b"dltensor", None)
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
-        """Writable in every NumPy version, and in bfloat16 too if ml_dtypes is installed."""
+        """Writable in every NumPy version, and in bfloat16 and float8 too if ml_dtypes is installed."""
         if self.device != "cpu":
             raise TypeError('NumPy needs DEVICE = "cpu"')
         numpy = importlib.import_module("numpy")
-        own = importlib.import_module("ml_dtypes").bfloat16 if self.dtype == "bfloat16" else self.dtype
-        memory = (ctypes.c_char * (math.prod(self.shape) * self._bits // 8)).from_address(self.address)
-        return numpy.ndarray(self.shape, own, memory).astype(dtype or own, copy=bool(copy))
+        is_foreign = self.dtype == "bfloat16" or self.dtype.startswith("float8")
+        own = getattr(importlib.import_module("ml_dtypes"), self.dtype) if is_foreign else self.dtype
+        size = _TYPES[self.dtype][1] // 8
+        last = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        memory = (ctypes.c_char * ((last + 1) * size if math.prod(self.shape) else 0)).from_address(
+            self.address
+        )
+        strides = [stride * size for stride in self.strides] if memory else None
+        return numpy.ndarray(self.shape, own, memory, strides=strides).astype(dtype or own, copy=bool(copy))

@@ -1,5 +1,7 @@
 #include "reference/model/operator.hpp"
 
+#include <algorithm>
+
 namespace conformance {
 namespace {
 
@@ -23,9 +25,46 @@ std::string describe(const TensorSpec& spec) {
 
 }  // namespace
 
+Features Signature::features() const {
+  Features all;
+  for (const InputParameter& input : inputs) {
+    all.insert(input.feature);
+    if (input.may_be_float32) all.insert(mixed_precision);
+  }
+  for (const AttributeParameter& attribute : attributes) all.insert(attribute.feature);
+  all.erase("");
+  return all;
+}
+
+Features Operator::features_used(const Call& call) const {
+  Features used;
+  const DType type = storage_type(call);
+  for (const InputParameter& input : signature_.inputs) {
+    if (!call.has(input.name)) continue;
+    used.insert(input.feature);
+    if (input.may_be_float32 && call.input(input.name).dtype != type) used.insert(mixed_precision);
+  }
+  // A state's type may be chosen by the output alone.
+  for (const OutputParameter& output : signature_.outputs) {
+    const auto is_free = [&](const InputParameter& input) {
+      return input.may_be_float32 && std::ranges::count(output.in_place_over, input.name) > 0;
+    };
+    if (call.wants(output.name) && call.outputs.at(output.name).dtype != type &&
+        std::ranges::any_of(signature_.inputs, is_free))
+      used.insert(mixed_precision);
+  }
+  for (const AttributeParameter& attribute : signature_.attributes) {
+    const auto given = call.attributes.find(attribute.name);
+    if (given != call.attributes.end() && given->second != attribute.value) used.insert(attribute.feature);
+  }
+  used.erase("");
+  return used;
+}
+
 std::optional<DType> Operator::type_parameter(const Call& call) const {
   for (const InputParameter& parameter : signature_.inputs) {
-    if (!parameter.dtype && call.has(parameter.name)) return call.input(parameter.name).dtype;
+    if (!parameter.dtype && !parameter.may_be_float32 && call.has(parameter.name))
+      return call.input(parameter.name).dtype;
   }
   return std::nullopt;
 }
@@ -36,8 +75,11 @@ void Operator::validate(const Call& call) const {
   for (const InputParameter& parameter : signature_.inputs) {
     if (parameter.optional && !call.has(parameter.name)) continue;
     const DType wanted = parameter.dtype.value_or(type);
-    if (call.input(parameter.name).dtype != wanted) {
-      throw Rejection(parameter.name + " must be " + std::string(name_of(wanted)));
+    const DType given = call.input(parameter.name).dtype;
+    const bool has_choice = parameter.may_be_float32 && wanted != DType::float32;
+    if (given != wanted && !(has_choice && given == DType::float32)) {
+      throw Rejection(parameter.name + " must be " + std::string(name_of(wanted)) +
+                      (has_choice ? " or float32" : ""));
     }
   }
   for (const AttributeParameter& parameter : signature_.attributes) {
@@ -104,6 +146,17 @@ std::vector<AddressUse> Operator::address_uses(const Call& /*call*/) const {
   return by_default<std::vector<AddressUse>>();
 }
 
+NamedSizes Operator::sizes(const Call& /*call*/) const { return by_default<NamedSizes>(); }
+
+void Operator::draw_feature(const std::string& feature, Draft& draft, Dice& dice) const {
+  reached_default = true;
+  for (const InputParameter& input : signature_.inputs) {
+    if (feature == mixed_precision && input.may_be_float32 && draft.inputs.contains(input.name) &&
+        !dice.one_in(4))
+      draft.inputs.at(input.name).dtype = DType::float32;
+  }
+}
+
 std::vector<std::string> Operator::overridden_builtin_hooks() const {
   std::vector<std::string> names;
   const auto probe = [&](const char* name, const auto& hook) {
@@ -120,6 +173,12 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
   probe("field_name", [&] { return field_name({}, {}, 0); });
   probe("fields", [&] { return fields({}, {}); });
   probe("address_uses", [&] { return address_uses({}); });
+  probe("sizes", [&] { return sizes({}); });
+  probe("draw_feature", [&] {
+    Draft draft;
+    Dice dice(0);
+    draw_feature({}, draft, dice);
+  });
   return names;
 }
 

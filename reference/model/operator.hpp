@@ -17,6 +17,13 @@ class Evaluation;
 
 inline constexpr std::int64_t largest_int32 = 0x7FFFFFFF;
 
+/// A feature is an optional part of a contract, which an implementation declares by name.
+using Features = std::set<std::string>;
+inline constexpr const char* mixed_precision = "mixed_precision";
+
+/// A call's sizes, by the names that the contract gives them.
+using NamedSizes = std::map<std::string, std::int64_t>;
+
 struct InputParameter {
   std::string name;
   std::optional<DType> dtype{};  ///< Without one it is T: float32, float16 or bfloat16, the same throughout.
@@ -25,6 +32,10 @@ struct InputParameter {
   std::string updated_without{};
   /// It is read during the call itself, so a case need not say that it is in host memory.
   bool on_host = false;
+  /// It is T or float32. Float32 beside a 16-bit T is the feature mixed_precision.
+  bool may_be_float32 = false;
+  /// The feature that a call uses by having this optional input.
+  std::string feature{};
 };
 
 struct OutputParameter {
@@ -42,6 +53,8 @@ struct AttributeParameter {
   std::string name;
   Attribute value;  ///< The default. Of a required attribute, only its kind counts.
   bool required = false;
+  /// The feature that a call uses by giving it another value.
+  std::string feature{};
 };
 
 struct Signature {
@@ -49,6 +62,8 @@ struct Signature {
   std::vector<InputParameter> inputs;
   std::vector<OutputParameter> outputs;
   std::vector<AttributeParameter> attributes{};
+
+  Features features() const;
 };
 
 struct InputElement {
@@ -83,6 +98,9 @@ class Operator {
   std::optional<DType> type_parameter(const Call& call) const;
   /// The same, or else float32.
   DType storage_type(const Call& call) const { return type_parameter(call).value_or(DType::float32); }
+  /// Of a valid call.
+  Features features_used(const Call& call) const;
+
   /// Throws Rejection for a call that breaks the signature or the contract.
   void validate(const Call& call) const;
 
@@ -123,7 +141,11 @@ class Operator {
   virtual std::vector<Field> fields(const Call& call, const std::string& output) const;
   virtual std::vector<AddressUse> address_uses(const Call& call) const;
 
-  /// The names of those five that this operator overrides.
+  /// For telling what failed cases have in common. Without any, its inputs' extents are used.
+  virtual NamedSizes sizes(const Call& call) const;
+  /// Makes a drawn call use this feature, if it can.
+  virtual void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const;
+  /// The names of those that this operator overrides.
   std::vector<std::string> overridden_builtin_hooks() const;
 
  private:

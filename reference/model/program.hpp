@@ -16,6 +16,8 @@ struct NodeInput {
   std::optional<std::int64_t> first{};  ///< With this, the view may be of a part.
   /// A copy of that stretch of the last axis, taken before any view.
   std::optional<ElementRange> columns{};
+  /// Of its buffer during the call. Empty for a dense one.
+  Shape strides{};
 };
 
 struct NodeOutput {
@@ -27,6 +29,7 @@ struct NodeOutput {
   /// The input parameter whose buffer this output shares, and from which element on.
   std::string alias{};
   std::int64_t alias_offset = 0;
+  Shape strides{};
 };
 
 struct Node {

@@ -27,10 +27,15 @@ class FloatFormat {
   constexpr double unit_roundoff() const { return power_of_two(-fraction_bits_ - 1); }
   constexpr double smallest_normal() const { return power_of_two(1 - bias_); }
   constexpr double smallest_subnormal() const { return power_of_two(1 - bias_ - fraction_bits_); }
-  constexpr double largest() const { return power_of_two(bias_ + 1) * (1 - unit_roundoff()); }
+  constexpr double largest() const {
+    return has_infinity() ? power_of_two(bias_ + 1) * (1 - unit_roundoff())
+                          : power_of_two(bias_ + 2) * (1 - 2 * unit_roundoff());
+  }
+  constexpr bool has_infinity() const { return (infinity_ & 2) == 0; }
   constexpr bool is_nan(std::uint32_t bits) const { return (bits & ~sign_) > infinity_; }
 
-  /// To nearest with ties to even, keeping subnormals and overflowing to infinity.
+  /// To nearest with ties to even, keeping subnormals and overflowing to infinity, or without one to the
+  /// largest value.
   std::uint32_t encode(double x) const {
     const double size = std::fabs(x);
     const auto bits = std::bit_cast<std::uint64_t>(size);
@@ -40,8 +45,7 @@ class FloatFormat {
     // Doubles from this one up are spaced like the subnormals, so the addition does the rounding.
     const auto subnormal = std::bit_cast<std::uint64_t>(size + smallest_subnormal() * 0x1p52);
     const std::uint64_t number = sign | (size >= smallest_normal() ? normal : subnormal);
-    return static_cast<std::uint32_t>(std::isnan(x) ? infinity_ | std::uint64_t{1} << (fraction_bits_ - 1)
-                                                    : number);
+    return static_cast<std::uint32_t>(std::isnan(x) ? nan_ : number);
   }
 
   double decode(std::uint32_t bits) const {
@@ -51,7 +55,7 @@ class FloatFormat {
       size = magnitude * smallest_subnormal();
     if (magnitude >= infinity_) [[unlikely]] {
       if (magnitude > infinity_) return std::numeric_limits<double>::quiet_NaN();
-      size = std::numeric_limits<double>::infinity();
+      if (has_infinity()) size = std::numeric_limits<double>::infinity();
     }
     return std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) | std::uint64_t{bits & sign_}
                                                                           << 32 << std::countl_zero(sign_));
@@ -99,7 +103,9 @@ class FloatFormat {
       : fraction_bits_(info.fraction_bits),
         bias_((1 << (info.exponent_bits - 1)) - 1),
         sign_(1U << (info.bits - 1)),
-        infinity_(static_cast<std::uint32_t>(2 * bias_ + 1) << fraction_bits_) {}
+        infinity_(info.has_infinity ? static_cast<std::uint32_t>(2 * bias_ + 1) << fraction_bits_
+                                    : sign_ - 2),
+        nan_(info.has_infinity ? infinity_ | 1U << (fraction_bits_ - 1) : sign_ - 1) {}
 
   /// A double's bits without those that the format lacks, rounded to nearest even.
   constexpr std::uint64_t nearest_steps(std::uint64_t bits) const {
@@ -113,7 +119,9 @@ class FloatFormat {
   int fraction_bits_;
   int bias_;
   std::uint32_t sign_;
+  /// The largest magnitude that is no NaN.
   std::uint32_t infinity_;
+  std::uint32_t nan_;
 };
 
 /// Element `index` of an array of `size`-byte elements, zero-extended.
@@ -157,6 +165,12 @@ auto with_word_of(DType dtype, Visitor visit) {
 inline std::int64_t decode_integer(DType dtype, std::uint64_t bits) {
   const int unused = is_signed(dtype) ? 64 - info_of(dtype).bits : 0;
   return static_cast<std::int64_t>(bits << unused) >> unused;
+}
+
+/// Whether an integer type, or bool, has this value.
+inline bool holds_integer(DType dtype, std::int64_t value) {
+  const int bits = dtype == DType::boolean ? 1 : info_of(dtype).bits;
+  return decode_integer(dtype, static_cast<std::uint64_t>(value) & ~std::uint64_t{0} >> (64 - bits)) == value;
 }
 
 /// Of any type. An integer beyond 2^53 is rounded.

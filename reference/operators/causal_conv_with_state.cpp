@@ -76,7 +76,7 @@ class CausalConvWithState final : public Operator {
                   .inputs = {{"input"},
                              {"weight"},
                              {.name = "bias", .optional = true},
-                             {.name = "past_state", .optional = true}},
+                             {.name = "past_state", .optional = true, .may_be_float32 = true}},
                   .outputs = {{"output"}, {"present_state", {"past_state"}}},
                   .attributes = {{"activation", "none"},
                                  {"ndim", 1},
@@ -86,7 +86,13 @@ class CausalConvWithState final : public Operator {
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     const Tensor& input = call.input("input");
-    return {input.dtype, output == "output" ? input.shape : StateWindow(call).before(Sizes(call).state)};
+    if (output == "output") return input.spec();
+    return {state_type(call, input.dtype), StateWindow(call).before(Sizes(call).state)};
+  }
+
+  NamedSizes sizes(const Call& call) const override {
+    const Sizes n(call);
+    return {{"B", n.batch}, {"C", n.channels}, {"L", n.tokens}, {"K", n.taps}};
   }
 
   bool rounds_once() const override { return true; }

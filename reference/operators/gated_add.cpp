@@ -16,6 +16,10 @@ class GatedAdd final : public Operator {
     return call.input("X").spec();
   }
 
+  NamedSizes sizes(const Call& call) const override {
+    return {{"C", call.input("X").shape.back()}, {"rows", call.input("gate").size()}};
+  }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const DType type = call.input("X").dtype;
     const Bounded x = evaluation.load(call.input("X"), width(call));

@@ -9,12 +9,16 @@ class GatedRmsNorm final : public Operator {
  public:
   GatedRmsNorm()
       : Operator({.id = "gated_rms_norm",
-                  .inputs = {{"X"}, {"scale"}, {"gate"}},
+                  .inputs = {{"X"}, {.name = "scale", .may_be_float32 = true}, {"gate"}},
                   .outputs = {{"Y", {"X", "gate"}}},
                   .attributes = {{"epsilon", double{1e-5F}}, {"activation", "silu"}}}) {}
 
   TensorSpec output_spec(const Call& call, const std::string& /*output*/) const override {
     return call.input("X").spec();
+  }
+
+  NamedSizes sizes(const Call& call) const override {
+    return {{"C", call.input("scale").size()}, {"rows", call.input("X").size() / call.input("scale").size()}};
   }
 
   bool rounds_once() const override { return true; }
@@ -42,7 +46,9 @@ class GatedRmsNorm final : public Operator {
     for (const Chain::Kind kind : {Chain::Kind::float32, Chain::Kind::exported}) {
       ChainBuilder chain(call.input("X").dtype);
       // Exporters normalise in T, which rounds a first time.
-      const auto normalised = kind == Chain::Kind::exported
+      const bool is_mixed = call.input("scale").dtype != call.input("X").dtype;
+      const auto normalised = is_mixed ? chain.rms_norm(chain.widen(x), scale, epsilon)
+                              : kind == Chain::Kind::exported
                                   ? chain.widen(chain.rms_norm(x, scale, epsilon))
                                   : chain.rms_norm(chain.widen(x), chain.widen(scale), epsilon);
       const auto gate = chain.widen({"gate", groups});

@@ -50,6 +50,16 @@ class GroupQueryAttention final : public Operator {
     return {query.dtype, {extent(query, 0), kv_heads, rows, head_size}};
   }
 
+  NamedSizes sizes(const Call& call) const override {
+    const GqaLayout layout(call);
+    return {{"B", layout.batch},
+            {"S", layout.tokens},
+            {"H", layout.head_size},
+            {"L", layout.total_length},
+            {"L - S", layout.total_length - layout.tokens},
+            {"N / K", layout.heads / layout.kv_heads}};
+  }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const GqaLayout layout(call);
     const NewTokens fresh = new_tokens(call, layout, evaluation);

@@ -44,6 +44,7 @@ class Recurrence {
                       output.columns())),
         sizes_(call),
         window_(call),
+        state_type_(call.outputs.at("present_state").dtype),
         scale_(call.real("scale") != 0 ? call.real("scale")
                                        : 1 / std::sqrt(static_cast<double>(sizes_.key_size))),
         past_(call.has("past_state")
@@ -94,6 +95,7 @@ class Recurrence {
     keep(0, [&] { return as_operand(initial); });
 
     State state(as_operand(initial));
+    if constexpr (std::same_as<State, TypicalState>) state.stored_as = state_type_;
     for (std::int64_t t = 0; t < sizes_.tokens; ++t) {
       const std::int64_t token = plane / sizes_.states * sizes_.tokens + t;
       step(state, token, head);
@@ -126,6 +128,7 @@ class Recurrence {
 
   Sizes sizes_;
   StateWindow window_;
+  DType state_type_;
   double scale_;
   Bounded past_;
   // A row for each token. The last two have no columns unless the rule uses them.
@@ -139,8 +142,8 @@ class LinearAttention final : public Operator {
                   .inputs = {{"query"},
                              {"key"},
                              {"value"},
-                             {.name = "past_state", .optional = true},
-                             {.name = "decay", .optional = true},
+                             {.name = "past_state", .optional = true, .may_be_float32 = true},
+                             {.name = "decay", .optional = true, .may_be_float32 = true},
                              {.name = "beta", .optional = true}},
                   .outputs = {{"output"}, {"present_state", {"past_state"}}},
                   .attributes = {{"q_num_heads", 0, true},
@@ -152,10 +155,19 @@ class LinearAttention final : public Operator {
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     const Sizes sizes(call);
-    return {call.input("query").dtype,
-            output == "output"
-                ? Shape{sizes.batch, sizes.tokens, element_count({sizes.output_heads(), sizes.value_size})}
-                : StateWindow(call).before(sizes.state())};
+    const DType type = call.input("query").dtype;
+    if (output != "output") return {state_type(call, type), StateWindow(call).before(sizes.state())};
+    return {type, {sizes.batch, sizes.tokens, element_count({sizes.output_heads(), sizes.value_size})}};
+  }
+
+  NamedSizes sizes(const Call& call) const override {
+    const Sizes n(call);
+    return {{"B", n.batch},
+            {"L", n.tokens},
+            {"Hk", n.key_heads},
+            {"dk", n.key_size},
+            {"dv", n.value_size},
+            {"decays a head", call.has("decay") ? call.input("decay").shape[2] / n.states : 0}};
   }
 
   void evaluate(const Call& call, Evaluation& evaluation) const override {

@@ -22,6 +22,10 @@ class LinearAttentionGate final : public Operator {
 
   bool rounds_once() const override { return true; }
 
+  NamedSizes sizes(const Call& call) const override {
+    return {{"H", heads(call)}, {"rows", call.input("a").size() / heads(call)}};
+  }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const auto load = [&](const char* name) { return evaluation.load(call.input(name), heads(call)); };
     evaluation.expect("decay", load("decay_scale") * softplus(load("a") + load("dt_bias")),

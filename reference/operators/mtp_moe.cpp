@@ -117,6 +117,11 @@ class MtpMoe final : public Operator {
            std::to_string(index % n.width);
   }
 
+  NamedSizes sizes(const Call& call) const override {
+    const Sizes n(call);
+    return {{"R", n.rows}, {"H", n.hidden}, {"I", n.width}, {"E", n.experts}};
+  }
+
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     const Sizes n(call);
     const Bounded logits = evaluation.load(call.input("router_logits"), n.experts);

@@ -8,12 +8,16 @@ class RmsNorm final : public Operator {
  public:
   RmsNorm()
       : Operator({.id = "rms_norm",
-                  .inputs = {{"X"}, {"scale"}},
+                  .inputs = {{"X"}, {.name = "scale", .may_be_float32 = true}},
                   .outputs = {{"Y", {"X"}}},
                   .attributes = {{"epsilon", double{1e-5F}}, {"axis", std::int64_t{-1}}}}) {}
 
   TensorSpec output_spec(const Call& call, const std::string& /*output*/) const override {
     return call.input("X").spec();
+  }
+
+  NamedSizes sizes(const Call& call) const override {
+    return {{"C", call.input("scale").size()}, {"rows", call.input("X").size() / call.input("scale").size()}};
   }
 
   bool rounds_once() const override { return true; }

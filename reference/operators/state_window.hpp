@@ -9,6 +9,14 @@
 
 namespace conformance {
 
+/// That of past_state. Without one it is T, or float32 if present_state says so.
+inline DType state_type(const Call& call, DType type) {
+  const bool is_wide = call.has("past_state") ? call.input("past_state").dtype == DType::float32
+                                              : call.wants("present_state") &&
+                                                    call.outputs.at("present_state").dtype == DType::float32;
+  return is_wide ? DType::float32 : type;
+}
+
 class StateWindow {
  public:
   explicit StateWindow(std::int64_t size) : size_(size) {}

@@ -144,7 +144,8 @@ Bounded TypicalState::read(const Column& query, double scale) const {
 }
 
 Bounded TypicalState::bounds() const {
-  return settled(value_, (variance_ + narrowing_ * terms_).sqrt() + drift_, 1);
+  const Array narrowed = stored_as == rules_.storage() ? terms_ : (terms_ - value_.square()).abs().eval();
+  return settled(value_, (variance_ + narrowing_ * narrowed).sqrt() + drift_, 1);
 }
 
 /// `growth` is the most by which a partial result exceeds the state's largest element.

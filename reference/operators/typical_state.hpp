@@ -21,6 +21,9 @@ class TypicalState {
   Bounded read(const Column& query, double scale) const;
   Bounded bounds() const;
 
+  /// A state in float32 is never narrowed as a whole.
+  DType stored_as = DType::float32;
+
  private:
   static constexpr std::size_t longest_chunk = 64;
 

@@ -58,11 +58,8 @@ class Answerer {
   }
 
   bool answer(std::string_view what) const {
-    if (what == "grades") {
-      emit("answer", "", {std::ssize(grade_names)});
-      return true;
-    }
     if (what == "describe") {
+      emit("grades", "", {std::ssize(grade_names)});
       for (const std::string& id : operator_ids()) describe(*find_operator(id));
       return true;
     }
@@ -112,9 +109,10 @@ class Answerer {
     }
     emit("operator", signature.id);
     for (const InputParameter& input : signature.inputs) {
-      emit("input", input.name, {input.optional ? 1 : 0, input.on_host ? 1 : 0},
+      emit("input", input.name, {input.optional ? 1 : 0, input.on_host ? 1 : 0, input.may_be_float32 ? 1 : 0},
            std::string(input.dtype ? name_of(*input.dtype) : ""));
       emit("updated_without", input.updated_without);
+      emit("input_feature", input.feature);
     }
     for (const OutputParameter& output : signature.outputs) {
       if (output.keeps_input_when_shared) {
@@ -123,7 +121,10 @@ class Answerer {
       emit("output", output.name, {output.optional ? 1 : 0, output.in_place_required ? 1 : 0});
       for (const std::string& input : output.in_place_over) emit("in_place_over", input);
     }
-    for (const auto& [name, value, required] : signature.attributes) emit_attribute(name, value, required);
+    for (const AttributeParameter& attribute : signature.attributes) {
+      emit_attribute(attribute.name, attribute.value, attribute.required);
+      emit("attribute_feature", attribute.feature);
+    }
   }
 
   void emit_attribute(const std::string& name, const Attribute& value, bool required) const {

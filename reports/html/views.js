@@ -1,6 +1,6 @@
 
 const STATUSES = ["pass", "fail", "skip", "xfail", "xpass"];
-const IDENTITY_CHECKS = ["repeat", "schedule", "stream_order", "graph_replay", "in_place", "row_alone", "alignment", "float32_chain", "exported_chain"];
+const IDENTITY_CHECKS = ["repeat", "schedule", "stream_order", "graph_replay", "in_place", "row_alone", "alignment", "strides", "float32_chain", "exported_chain"];
 const MEMORY_CHECKS = ["guard_pages", "canaries", "outputs_written", "inputs_unchanged", "alignment", "absent_outputs",
   "refusal_writes_nothing", "workspace", "address_space", "shared_memory", "barrier", "crash", "memcheck", "racecheck", "synccheck"];
 const operators = unique(data.groups.map((group) => group.op));
@@ -23,7 +23,8 @@ function drawVerdict() {
   const word = data.verdict;
   const tone = { Pass: "pass", Fail: "fail" }[word] ?? "skip";
   const shard = run.shard && `only shard ${run.shard.index}/${run.shard.count}`;
-  const facts = [shard, `precision ${run.precision}`, ...Object.entries(run.precisions ?? {}).map((pair) => pair.join(" at ")),
+  const facts = [shard, run.profile && `profile ${run.profile}`, ...Object.entries(run.variables ?? {}).map((pair) => pair.join(" = ")),
+    `precision ${run.precision}`, ...Object.entries(run.precisions ?? {}).map((pair) => pair.join(" at ")),
     `seed ${run.seed}`, run.started, `${run.seconds.toFixed(1)} s`,
     ...Object.entries(run.versions).map((pair) => pair.join(" "))];
   document.title = `${word}: ${run.impl} on ${run.device}`;
@@ -31,6 +32,16 @@ function drawVerdict() {
     make("h1", tone, `${word}: ${STATUSES.filter((status) => counts[status]).map((status) => `${counts[status]} ${status}`).join(", ")}`),
     make("p", "", make("b", "", run.impl), " on ", whereRun(run)), note(facts.filter(Boolean).join(" · ")),
     ...data.untested.map(([pattern, why]) => make("p", "skip", `Nothing of --case ${pattern} ran: ${why}`)));
+}
+
+function drawCauses() {
+  data.causes.forEach((cause, rank) => {
+    const example = cases.find((item) => item.id === cause.cases[0]);
+    show("causes", make("h3", "fail", cause.headline), make("p", "", make("b", "", "When: "), cause.when),
+      cause.advice && make("p", "", make("b", "", "Next: "), cause.advice), caseRow(example, rank === 0),
+      cause.cases.length > 1 && make("details", "", make("summary", "", `All ${cause.cases.length} cases, smallest first`),
+        table(["Case"], cause.cases, (id) => [caseLink(id)], 20)));
+  });
 }
 
 function drawChanges() {
@@ -142,6 +153,8 @@ function drawCoverage() {
   const part = (title, headings, rows, cellsOf) => (rows.length ? [make("h3", "", title), table(headings, rows, cellsOf, 50)] : []);
   const gaps = [
     ...part("Skipped cases", ["Reason", "Cases"], Object.entries(data.skipped)),
+    ...part("Outside the implementation's domain", ["Operator", "Reason", "Cases"],
+      Object.entries(data.outsideDomain).flatMap(([op, reasons]) => Object.entries(reasons).map((pair) => [op, ...pair]))),
     ...part("Not checked", ["Check", "Reason", "Calls"], data.notChecked),
     ...part("Weak cases", ["Case", "Why its pass says little"], data.weak, ([id, why]) => [caseLink(id), why]),
     ...part("Stale known failures", ["Matches no case"], (data.run.stale_entries ?? []).map((entry) => [entry]))];
@@ -152,7 +165,7 @@ function drawCoverage() {
     gaps.length ? gaps : make("p", "", "No case was skipped, and no check was left out."));
 }
 
-for (const draw of [drawVerdict, drawChanges, drawOperators, drawStrength, drawIdentity, drawBounds, drawMemory, drawFusions, drawCoverage]) draw();
+for (const draw of [drawVerdict, drawCauses, drawChanges, drawOperators, drawStrength, drawIdentity, drawBounds, drawMemory, drawFusions, drawCoverage]) draw();
 for (const section of document.querySelectorAll("section:not([hidden])")) {
   section.prepend(make("h2", "", section.dataset.title));
   byId("contents").append(Object.assign(make("a", "", section.dataset.title), { href: `#${section.id}` }));

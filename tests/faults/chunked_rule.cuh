@@ -28,7 +28,7 @@ class ChunkedColumn {
 
   __device__ void run() {
     for (std::int64_t i = 0; i < p_.rows; ++i)
-      state_[i] = p_.past != nullptr ? to_float(p_.past[p_.window.incoming() + at(i)]) : 0.0F;
+      state_[i] = p_.past != nullptr ? p_.past_at(p_.window.incoming() + at(i)) : 0.0F;
     keep(0);
     // A window needs the states of the last tokens one by one, and so does a decay for each row.
     const std::int64_t chunked = p_.decays > p_.heads ? 0 : p_.tokens - p_.window.slots + 1;
@@ -57,7 +57,7 @@ class ChunkedColumn {
       if (!takes && !(done == 0 && p_.window.clears(slot, p_.tokens))) continue;
       for (std::int64_t i = 0; i < p_.rows; ++i) {
         const std::int64_t place = transposes ? (plane_ * p_.rows + column_) * p_.columns + i : at(i);
-        p_.present[slot * p_.window.slot_size + place] = from_float<T>(takes ? state_[i] * factor : 0.0F);
+        p_.keep_at(slot * p_.window.slot_size + place, takes ? state_[i] * factor : 0.0F);
       }
     }
   }
@@ -83,9 +83,9 @@ class ChunkedColumn {
     for (std::int64_t t = 0; t < count; ++t) {
       const std::int64_t token = first + t;
       for (std::int64_t i = 0; i < p_.rows && p_.decays > p_.heads; ++i)
-        state_[i] *= expf(to_float(p_.decay[token * p_.decays + head_ * p_.rows + i]));
+        state_[i] *= expf(p_.decay_at(token * p_.decays + head_ * p_.rows + i));
       if (p_.decays == p_.heads) {
-        const float logarithm = to_float(p_.decay[token * p_.decays + head_]);
+        const float logarithm = p_.decay_at(token * p_.decays + head_);
         decayed += logarithm < -200 ? -200 : logarithm;  // Running sums of infinities cannot be subtracted.
       }
       decayed_[t] = decayed;

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <thread>
 
+#include "tests/faults/pitched_add.cuh"
 #include "tests/faults/undefined_uses.cuh"
 #include "tests/faults/variant.cuh"
 
@@ -127,6 +128,7 @@ void run(const CallView& call) {
   }
 #endif
   if (x.size() == 0 && variant != "launches_empty_grid"_v) return;
+  if (is_pitched(variant)) return launch_pitched_add(call);
   make_undefined_use(x, call.stream());
   if (variant == "waits_for_its_stream"_v) {
     std::uint16_t first = 0;
@@ -161,6 +163,7 @@ ConformanceOperator description() {
     return chosen() == "asks_for_impossible_workspace"_v ? std::size_t{0} - 256 : std::size_t{256};
   };
   if (chosen() == "waits_for_its_stream"_v) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;
+  if (is_pitched(chosen())) op.promises |= CONFORMANCE_PROMISE_STRIDED;
   if (chosen() == "lacks_bfloat16"_v) op.dtypes = CONFORMANCE_FLOAT32 | CONFORMANCE_FLOAT16;
   if (chosen() == "misspelt_id"_v) op.id = "gated_ad";
   if (chosen() == "declares_alignment"_v || chosen() == "reads_in_alignment_slack"_v) op.alignment = 16;

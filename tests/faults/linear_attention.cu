@@ -18,14 +18,13 @@ __global__ void column_kernel(Recurrence<T> p, Real* workspace) {
       const bool takes = p.window.takes(slot, done, p.tokens);
       if (!takes && !(done == 0 && p.window.clears(slot, p.tokens))) continue;
       for (std::int64_t i = 0; i < p.rows; ++i) {
-        p.present[slot * p.window.slot_size + at(i)] =
-            from_float<T>(takes ? static_cast<float>(state[i]) : 0.0F);
+        p.keep_at(slot * p.window.slot_size + at(i), takes ? static_cast<float>(state[i]) : 0.0F);
       }
     }
   };
   for (std::int64_t i = 0; i < p.rows; ++i) {
     if (p.past != nullptr || variant != "absent_past_not_cleared"_v)
-      state[i] = p.past != nullptr ? to_float(p.past[p.window.incoming() + at(i)]) : 0.0F;
+      state[i] = p.past != nullptr ? p.past_at(p.window.incoming() + at(i)) : 0.0F;
   }
   keep(0);
 
@@ -41,7 +40,7 @@ __global__ void column_kernel(Recurrence<T> p, Real* workspace) {
       for (std::int64_t i = 0; i < p.rows && p.decay != nullptr; ++i) {
         const std::int64_t row = variant == "row_decay_read_per_head"_v ? 0 : i;
         const float logarithm =
-            to_float(p.decay[token * p.decays + (p.decays == p.heads ? head : head * p.rows + row)]);
+            p.decay_at(token * p.decays + (p.decays == p.heads ? head : head * p.rows + row));
         if (variant == "decay_from_running_sums"_v && p.decays == p.heads) {
           state[i] *= expf(total_decay + logarithm) * expf(-total_decay);
           if (i + 1 == p.rows) total_decay = t % 64 == 63 ? 0 : total_decay + logarithm;
@@ -119,7 +118,9 @@ void run(const CallView& call) {
         scale != 0 ? scale
                    : 1.0F / sqrtf(static_cast<float>(
                                 chosen() == "scale_from_value_size"_v ? present.extent(-1) : rows)),
-        Window(call)};
+        Window(call),
+        present.dtype() == DType::float32,
+        decay && decay.dtype() == DType::float32};
     const LaunchShape shape = thread_per_item(p.batch * p.heads * p.columns, call.stream());
     if (is_chunked(chosen())) return launch(chunked_kernel<T>, shape, p, call.workspace<float>());
     if (chosen() == "float64"_v) return launch(column_kernel<T, double>, shape, p, call.workspace<double>());
@@ -127,8 +128,9 @@ void run(const CallView& call) {
   });
 }
 
-const Registration registration(with_workspace<workspace_bytes>(describe_operator<run>("linear_attention",
-                                                                                       usual_promises)));
+const Registration registration(with_features(
+    "mixed_precision",
+    with_workspace<workspace_bytes>(describe_operator<run>("linear_attention", usual_promises))));
 
 }  // namespace
 }  // namespace variants

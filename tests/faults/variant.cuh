@@ -52,6 +52,11 @@ ConformanceOperator with_workspace(ConformanceOperator op) {
   return op;
 }
 
+inline ConformanceOperator with_features(const char* features, ConformanceOperator op) {
+  op.features = features;
+  return op;
+}
+
 inline constexpr unsigned block_size = 128;
 
 inline LaunchShape thread_per_item(std::int64_t count, void* stream) {

@@ -31,6 +31,7 @@ class StandInGpu final : public HostMemoryRuntime {
     return true;
   }
   void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
+  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
 
   void synchronize() override {
     ++waits;
