@@ -179,8 +179,7 @@ Split split_into(const Group& failed, const Group& passed, int most_parts) {
   for (const Clause& clause : dividing_clauses(failed)) {
     Group part = failed;
     std::erase_if(part, [&](const Traits* traits) { return !clause.holds(*traits); });
-    if (part.size() <= covered || failed.size() - part.size() < smallest_part || !tried.insert(part).second)
-      continue;
+    if (part.size() <= covered || part.size() == failed.size() || !tried.insert(part).second) continue;
     Fit fit = best_fit(part, passed, Caution::exact);
     if (!is_clean(fit, part) || fit.condition.clauses.size() > 2) continue;
     widest = std::move(fit.condition);
@@ -189,7 +188,7 @@ Split split_into(const Group& failed, const Group& passed, int most_parts) {
   Group part;
   Group rest;
   for (const Traits* traits : failed) (widest && widest->holds_for(*traits) ? part : rest).push_back(traits);
-  if (part.empty() || rest.size() < smallest_part) return {{failed}, whole.confused};
+  if (part.empty() || rest.empty()) return {{failed}, whole.confused};
   Split split = split_into(rest, passed, most_parts - 1);
   split.parts.push_back(part);
   return split;

@@ -23,9 +23,10 @@ std::string outcome_of(const CaseResult& result, const Cause* cause) {
     return fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", name_of(result.status),
                        xml_text(result.message), xml_text(describe_case(result, false)));
   }
-  return fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", xml_text(cause->check),
-                     xml_text(headline_of(*cause) + ". When: " + condition_text(*cause)),
-                     xml_text(describe_case(result, false)));
+  const auto check = std::ranges::find(result.checks, Status::fail, &Check::status);
+  return fmt::format(R"(<failure type="{}" message="{}">{}. When: {}&#10;{}</failure>)",
+                     xml_text(check->name), xml_text(check->message), xml_text(headline_of(*cause)),
+                     xml_text(condition_text(*cause)), xml_text(describe_case(result, false)));
 }
 
 std::string why_no_verdict(const Report& report) {

@@ -163,20 +163,21 @@ __global__ void __launch_bounds__(256) state_kernel(const Convolution<T, S> p) {
 template <class T, class S>
 void launch_outputs(const Convolution<T, S>& p, void* stream) {
   const std::int64_t count = p.batch * p.channels * p.tokens;
-  const bool usual = p.taps == usual_taps && p.dilation == 1 && vector_aligned(p.input, p.weight, p.output);
-  if constexpr (!std::is_same_v<S, T>) {
-    launch(general_kernel<T, S>, flat_launch(count, stream), p);
-  } else if (usual && !p.channels_last && p.tokens % tokens_per_thread == 0) {
-    launch(along_tokens_kernel<T, S>, flat_launch(count / tokens_per_thread, stream), p,
-           Divisor(p.tokens / tokens_per_thread), Divisor(p.channels));
-  } else if (usual && p.channels_last && p.channels % vector_width == 0 &&
-             vector_aligned(p.bias, p.states.incoming)) {
-    launch(across_channels_kernel<T, S>,
-           flat_launch(p.batch * p.channels / vector_width * ceil_div(p.tokens, tokens_per_thread), stream),
-           p);
-  } else {
-    launch(general_kernel<T, S>, flat_launch(count, stream), p);
+  if constexpr (std::is_same_v<S, T>) {
+    const bool usual = p.taps == usual_taps && p.dilation == 1 && vector_aligned(p.input, p.weight, p.output);
+    if (usual && !p.channels_last && p.tokens % tokens_per_thread == 0) {
+      return launch(along_tokens_kernel<T, S>, flat_launch(count / tokens_per_thread, stream), p,
+                    Divisor(p.tokens / tokens_per_thread), Divisor(p.channels));
+    }
+    if (usual && p.channels_last && p.channels % vector_width == 0 &&
+        vector_aligned(p.bias, p.states.incoming)) {
+      return launch(
+          across_channels_kernel<T, S>,
+          flat_launch(p.batch * p.channels / vector_width * ceil_div(p.tokens, tokens_per_thread), stream),
+          p);
+    }
   }
+  launch(general_kernel<T, S>, flat_launch(count, stream), p);
 }
 
 void run(const CallView& call) {

@@ -6,7 +6,7 @@ conformance-run --impl fla_core.py --profile kernel --skip-tag huge
 from typing import Any
 
 import torch
-from fla.modules.fused_norm_gate import rms_norm_gated
+from fla.modules.norm.fused_norm_gate import rms_norm_gated
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 
 DEVICE = "cuda"

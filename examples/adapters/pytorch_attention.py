@@ -9,7 +9,6 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 DEVICE = "cuda"
-GRADE = "tensor_core"
 Named = dict[str, Any]
 
 

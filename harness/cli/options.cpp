@@ -1,5 +1,7 @@
 #include "harness/cli/options.hpp"
 
+#include <fmt/core.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 

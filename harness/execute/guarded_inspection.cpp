@@ -29,8 +29,8 @@ void GuardedRunner::inspect(Poison poison, const Tensors& baseline, Observations
     // The device cannot compare host memory, so that is left to the slower comparison of bits.
     seen.differs = seen.differs || item.on_host();
     if (!item.on_host())
-      spans.push_back({holder_of(item).elements(), item.tensor.bytes(),
-                       DeviceMemory::address_of(baseline.at(item.name))});
+      spans.push_back(
+          {elements_of(item), item.tensor.bytes(), DeviceMemory::address_of(baseline.at(item.name))});
   }
 
   const Offsets offsets = worker_.runtime().compare(spans);

@@ -140,8 +140,9 @@ void GuardedRunner::move_strided(bool collects) const {
 }
 
 /// An output that lies in an input's buffer has its elements where that has them.
-const GuardedBuffer& GuardedRunner::holder_of(const GuardedBuffer& item) const {
-  return item.borrows && !item.strides.empty() ? buffer(resolved_.aliases.at(item.name).input) : item;
+std::byte* GuardedRunner::elements_of(const GuardedBuffer& item) const {
+  return item.borrows && !item.strides.empty() ? buffer(resolved_.aliases.at(item.name).input).elements()
+                                               : item.elements();
 }
 
 Answer GuardedRunner::call() {
@@ -211,7 +212,7 @@ void GuardedRunner::blank_unspecified() const {
   for (const auto& [name, spec] : resolved_.call.outputs) {
     const std::size_t size = size_of(spec.dtype);
     for (const ElementRange& range : resolved_.op->unspecified(resolved_.call, name)) {
-      spans.push_back({holder_of(buffer(name)).elements() + static_cast<std::size_t>(range.first) * size,
+      spans.push_back({elements_of(buffer(name)) + static_cast<std::size_t>(range.first) * size,
                        static_cast<std::size_t>(range.count) * size, nullptr,
                        static_cast<std::uint8_t>(Poison::nan)});
     }
@@ -244,7 +245,7 @@ Tensors GuardedRunner::results() const {
     if (!item.is_result()) continue;
     tensors.emplace(item.name, item.on_host()
                                    ? Tensor::holding(item.tensor, {item.data, item.data + item.bytes()})
-                                   : worker_.memory.borrowed(item.tensor, holder_of(item).elements()));
+                                   : worker_.memory.borrowed(item.tensor, elements_of(item)));
   }
   return tensors;
 }

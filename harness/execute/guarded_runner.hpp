@@ -41,7 +41,7 @@ class GuardedRunner {
   void write(const std::vector<Span>& spans, bool on_host) const;
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
   void move_strided(bool collects) const;
-  const GuardedBuffer& holder_of(const GuardedBuffer& item) const;
+  std::byte* elements_of(const GuardedBuffer& item) const;
   Answer call();
   Answer call_directly(bool watches_host);
   Observations deliver(const RunConditions& conditions);

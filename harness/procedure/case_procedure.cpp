@@ -36,7 +36,8 @@ void run_programs(CaseContext& context) {
 }
 
 /// What to expect of this implementation, given what it declares. Throws OutsideDomain.
-Expect admit(const Case& item, const ConformanceOperator& op, ResolvedCall& resolved, Expect expect) {
+Expect admit(const Case& item, const Node& node, const ConformanceOperator& op, ResolvedCall& resolved,
+             Expect expect) {
   if (!resolved.strides.empty() && (op.promises & CONFORMANCE_PROMISE_STRIDED) == 0)
     throw OutsideDomain{"it does not make the promise strided"};
   const Features missing = missing_features(op, resolved);
@@ -47,6 +48,11 @@ Expect admit(const Case& item, const ConformanceOperator& op, ResolvedCall& reso
   }
   if (expect != Expect::reject || resolved.rejection) return expect;
   if (missing.empty()) return Expect::accept;
+  // To such an implementation every state is in T.
+  for (const NodeOutput& output : node.outputs) {
+    DType& dtype = resolved.call.outputs.at(output.parameter).dtype;
+    if (!output.dtype && dtype == DType::float32) dtype = resolved.op->storage_type(resolved.call);
+  }
   resolved.rejection = "float32 beside a 16-bit T needs the feature mixed_precision";
   return expect;
 }
@@ -121,7 +127,7 @@ std::optional<ProgramRun> run_program(CaseContext& context, const Program& nodes
       // Until this call has passed, it is the one that a failure is about.
       std::optional<CallFacts> earlier = std::exchange(context.facts, facts_of(resolved));
       const std::optional<Tensors> results =
-          check_call({context, op, resolved, admit(item, op, resolved, expect),
+          check_call({context, op, resolved, admit(item, nodes[i], op, resolved, expect),
                       is_first && step + 1 == item.steps ? std::optional(i) : std::nullopt});
       // Later nodes would only be shown wrong inputs.
       if (context.findings.any_failed()) return std::nullopt;

@@ -31,7 +31,8 @@ std::string DeadlyCauses::plan(const CaseResult& blank) {
           condition_of(pointers_to(known.deaths), pointers_to(passes_[blank.op]), Caution::broad);
     if (!known.condition->holds_for(traits)) continue;
     // Ever fewer are still run in full, since the condition may be too broad.
-    if (++known.spared >= 4 && std::has_single_bit(known.spared)) return {};
+    ++known.spared;
+    if (known.spared >= 4 && std::has_single_bit(known.spared)) return {};
     return left_out_[blank.id] = known.in_every_run ? every_check : key.second;
   }
   return {};

@@ -28,7 +28,7 @@ def test_three_faults_over_500_cases_are_three_causes_worst_first(run, case_file
     result = run(case_file(grid()), *flags, variant="three_faults")
     assert len(result.report["cases"]) > 500 and result.code == 1
     assert told(result) == [
-        ("canaries", "bfloat16, and C not a multiple of 8", 12 * len(ROWS) + len(ROWS)),
+        ("canaries", "bfloat16, and C not a multiple of 8", 12 * len(ROWS)),
         ("schedule", "float32, and C above 128", 6 * len(ROWS)),
         ("values", "float16, and rows above 16", 3 * len(WIDTHS)),
     ]
@@ -55,9 +55,11 @@ def test_two_faults_of_one_check_are_told_apart(run, case_file, script):
 
 
 def test_fault_that_depends_on_values_is_one_cause_that_owns_up_to_passing_cases(run, case_file, script):
-    result = run(case_file(grid(["float32"])), "--impl", script(NUMPY_GATED_ADD, "out[0, 0] += x[0, 0] > 0"))
+    result = run(
+        case_file(grid(["float32"])), "--impl", script(NUMPY_GATED_ADD, "out += x.view(np.uint32) % 251 == 0")
+    )
     (cause,) = result.report["causes"]
-    assert cause["passing_alike"] > 20 and "such cases pass" in result.out
+    assert cause["passing_alike"] > 0 and "such cases pass" in result.out
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ SUM = "\nreturn own.copy_(x + y * gate)"
         ("beyond(own, 64).clone()" + SUM, {"guard_pages"}),
         ("own[1:] = (x + y * gate)[1:]\nreturn own", {"values", "outputs_written"}),
         ("return (x + y * gate) + own * 0", {"values", "outputs_written"}),
-        ("own = kept.setdefault('table', torch.zeros_like(x))" + SUM, set()),
+        ("own = kept.setdefault(x.shape, torch.zeros_like(x))" + SUM, set()),
         ("torch.empty(3, device=DEVICE).resize_(5000).fill_(1)" + SUM, set()),
         ("if kept: beyond(kept[0], 32).fill_(1)\nkept.setdefault(0, x.new_zeros(32))" + SUM, {"canaries"}),
     ],

@@ -50,7 +50,7 @@ def test_pytorch_raises_no_alarm(run):
         ("raise SystemExit(0)", {"launch"}, "SystemExit"),
         ("{}['absent']", {"launch"}, 'my impl.py", line 10, in gated_add'),
         ("raise ValueError('too odd')", {"acceptance", "refusal_writes_nothing"}, "too odd"),
-        ("raise NotImplementedError", {"support", "refusal_writes_nothing"}, "not supported"),
+        ("raise NotImplementedError", {"support", "refusal_writes_nothing"}, "it also fails support"),
     ],
 )
 def test_cpu_file_gets_every_check(run, script, case_file, body, checks, says):

@@ -42,7 +42,10 @@ def test_layout_that_is_unsupported_is_not_shown_as_passed(run):
         ("", set()),
         ("out += np.lib.stride_tricks.as_strided(x, strides=y.strides) * 0", {"strides"}),
         ("if not x.flags.c_contiguous: x[-1, -1] = 0", {"inputs_unchanged"}),
-        ("if not x.flags.c_contiguous: raise ValueError('dense only')", {"strides"}),
+        (
+            "if not x.flags.c_contiguous: raise ValueError('dense only')",
+            {"strides", "refusal_writes_nothing"},
+        ),
     ],
 )
 def test_python_gets_every_layout_with_poison_in_the_gaps(run, case_file, script, fault, failed):
