@@ -78,7 +78,7 @@ def compare_harness(program: Path, folder: Path) -> None:
     print(f"    share of the script's time: {verdict(small / casual, 0.5)}")
     print("Seconds from start to exit")
     for name, arguments, limit in (
-        ("the suite without huge", ["--skip-tag", "huge"], 30),
+        ("the suite without large cases", ["--skip-tag", "huge", "--skip-tag", "fills_gpu"], 30),
         ("one case", ["--case", "gated_add/model/T=float32,C=2048,tokens=1"], 1),
         ("--list", ["--list"], 0.2),
     ):

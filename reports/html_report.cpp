@@ -131,6 +131,7 @@ void add_totals(const Report& report, json& data) {
   for (const auto& [key, count] : summary.not_checked) {
     data["notChecked"].push_back({key.first, key.second, count});
   }
+  data["unlaunched"] = report.unlaunched_kernels();
   data["skipped"] = summary.skipped;
   data["outsideDomain"] = summary.outside_domain;
 }

@@ -73,7 +73,7 @@ void fields(Is<CaseResult> auto& value, auto field) {
   FIELD(id), FIELD(op), FIELD(dtype), OMISSIBLE(description), OMISSIBLE(tags), FIELD(status),
       OMISSIBLE(message);
   FIELD(precision), OMISSIBLE(weak), FIELD(seconds), FIELD(checks), OMISSIBLE(log), OMISSIBLE(reproduce);
-  OMISSIBLE(shrunk), OMISSIBLE(strength), OMISSIBLE(outside_domain), OMISSIBLE(facts);
+  OMISSIBLE(shrunk), OMISSIBLE(strength), OMISSIBLE(outside_domain), OMISSIBLE(facts), OMISSIBLE(launched);
 }
 
 void fields(Is<Shard> auto& value, auto field) {
@@ -88,6 +88,7 @@ void fields(Is<RunInfo> auto& value, auto field) {
       OMISSIBLE(shard);
   OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions), OMISSIBLE(profile), OMISSIBLE(variables),
       OMISSIBLE(features);
+  OMISSIBLE(kernels), OMISSIBLE(kernels_unseen);
 }
 
 template <class T>
@@ -181,7 +182,10 @@ std::string to_json_text(const Report& report) {
   }
   std::string text = "{\"format\":" + std::to_string(report_format) +
                      ",\n\"run\":" + to_json_text(report.run) + ",\n\"summary\":" + one_line(summary) +
-                     ",\n\"causes\":" + to_json_text(causes_of(report)) + ",\n\"cases\":[";
+                     ",\n\"causes\":" + to_json_text(causes_of(report));
+  if (!report.run.kernels.empty())
+    text += ",\n\"unlaunched_kernels\":" + one_line(report.unlaunched_kernels());
+  text += ",\n\"cases\":[";
   for (const CaseResult& result : report.cases) {
     text += (text.back() == '[' ? "\n" : ",\n") + to_json_text(result);
   }

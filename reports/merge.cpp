@@ -24,6 +24,9 @@ std::map<std::string, std::string> conditions_of(const RunInfo& run) {
       {"selection of cases", fmt::format("{} cases with the digest {}", run.shard->cases, run.shard->digest)},
       {"profile", run.profile},
       {"variables", fmt::format("{}", run.variables)},
+      // A case names its kernels by their places in this list.
+      {"list of kernels", fmt::format("{} with the digest {:x}", run.kernels.size(),
+                                      std::hash<std::string>()(fmt::format("{}", run.kernels)))},
       {"versions", ""}};
   for (const auto& [name, version] : run.versions) {
     conditions["versions"] += fmt::format("{} {}; ", name, version);

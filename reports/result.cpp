@@ -1,6 +1,7 @@
 #include "reports/result.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace conformance {
 
@@ -42,6 +43,16 @@ std::vector<RequestedCases> Report::untested() const {
   std::vector<RequestedCases> parts = run.requested;
   std::erase_if(parts, [&](const RequestedCases& part) { return part.ran > 0 || run.shard; });
   return parts;
+}
+
+std::vector<std::string> Report::unlaunched_kernels() const {
+  std::set<std::int64_t> launched;
+  for (const CaseResult& result : cases) launched.insert(result.launched.begin(), result.launched.end());
+  std::vector<std::string> names;
+  for (std::int64_t i = 0; i < std::ssize(run.kernels) && !run.shard; ++i) {
+    if (!launched.contains(i)) names.push_back(run.kernels[static_cast<std::size_t>(i)]);
+  }
+  return names;
 }
 
 Verdict Report::verdict() const {

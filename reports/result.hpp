@@ -187,6 +187,8 @@ struct CaseResult {
   bool outside_domain = false;
   /// Of the call that failed, or else of the first call of the case's operator.
   std::optional<CallFacts> facts;
+  /// The kernels that it launched, by their places in the run's list.
+  std::vector<std::int64_t> launched;
 
   bool fails(std::string_view check) const;
 };
@@ -237,6 +239,9 @@ struct RunInfo {
   std::map<std::string, std::string> variables{};
   /// By operator: the optional parts of its contract that the implementation declares.
   std::map<std::string, std::vector<std::string>> features{};
+  /// Those of a plugin, or else why their launches could not be seen.
+  std::vector<std::string> kernels{};
+  std::string kernels_unseen{};
 
   bool on_gpu() const { return hardware == "gpu"; }
   bool emulated() const { return hardware == "emulated"; }
@@ -256,6 +261,8 @@ struct Report {
   std::int64_t count(Status status) const;
   /// The requests of which nothing ran. A shard has none, since another may hold their cases.
   std::vector<RequestedCases> untested() const;
+  /// A shard has none either.
+  std::vector<std::string> unlaunched_kernels() const;
   Verdict verdict() const;
   /// 0 for a pass, 1 for a failure, and 2 otherwise.
   int exit_code() const;

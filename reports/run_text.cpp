@@ -98,6 +98,22 @@ std::string outside_domain_of(const Summary& summary) {
   return text;
 }
 
+std::string unlaunched_kernels_of(const Report& report) {
+  constexpr std::size_t most_named = 5;
+  constexpr std::size_t longest = 150;
+  if (!report.run.kernels_unseen.empty())
+    return fmt::format("which kernels were launched was not checked: {}\n",
+                       printable(report.run.kernels_unseen));
+  const std::vector<std::string> names = report.unlaunched_kernels();
+  if (names.empty()) return {};
+  std::string text = fmt::format("no case launched {} of the plugin's {} kernels{}:\n", names.size(),
+                                 report.run.kernels.size(), names.size() > most_named ? ", among them" : "");
+  for (std::size_t i = 0; i < std::min(names.size(), most_named); ++i)
+    text += fmt::format("  {}{}\n", printable(names[i].substr(0, longest)),
+                        names[i].size() > longest ? "..." : "");
+  return text;
+}
+
 std::string caveats_of(const Report& report, const Summary& summary) {
   std::string text = blind_spots_of(summary);
   for (const auto& [op, grade] : report.run.precisions)
@@ -109,7 +125,7 @@ std::string caveats_of(const Report& report, const Summary& summary) {
   for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
   }
-  text += outside_domain_of(summary);
+  text += outside_domain_of(summary) + unlaunched_kernels_of(report);
   for (const RequestedCases& part : report.untested()) {
     text += fmt::format("nothing of --case {} ran: {}\n", printable(part.pattern), printable(part.obstacle));
   }

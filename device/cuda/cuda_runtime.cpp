@@ -5,6 +5,8 @@
 
 #include "device/cuda/comparisons.hpp"
 #include "device/cuda/errors.hpp"
+#include "device/cuda/graph_memory.hpp"
+#include "device/cuda/kernel_watch.hpp"
 #include "device/cuda/service_kernels.hpp"
 #include "device/cuda/staging.hpp"
 #include "device/cuda/virtual_memory.hpp"
@@ -35,6 +37,8 @@ class CudaGraph final : public Graph {
     if (executable_ == nullptr) check(cudaGraphInstantiate(&executable_, graph_, 0));
     check(cudaGraphLaunch(executable_, stream_));
   }
+
+  std::set<std::uint64_t> allocations() const override { return allocations_of(graph_); }
 
  private:
   cudaGraph_t graph_;
@@ -139,6 +143,8 @@ class CudaRuntime final : public TimedRuntime {
   }
 
   void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
+  void write_slowly(std::span<const Span> spans) override { enqueue_slow_writes(spans, stream_); }
+  bool starts_kernels_early() const override { return properties_.major >= 9; }
 
   void copy(const StridedCopy& strided) override { enqueue_strided_copy(strided, stream_); }
 
@@ -190,6 +196,11 @@ class CudaRuntime final : public TimedRuntime {
     work();
     return true;
   }
+
+  std::set<std::string> watch_kernels(const std::string& plugin) override {
+    return cuda::watch_kernels(plugin);
+  }
+  std::set<std::string> take_launched_kernels() override { return cuda::take_launched_kernels(); }
 
   double seconds_of(const std::function<void()>& enqueue) override {
     check(cudaEventRecord(started_, stream_));

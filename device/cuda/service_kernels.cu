@@ -53,7 +53,15 @@ __device__ __forceinline__ void sweep(const Span& span, Visitor visit) {
   sweep_as<std::uint8_t>(span, visit);
 }
 
+template <bool Slow>
 __global__ void write_kernel(const Batch batch) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (Slow) {
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+    for (int i = 0; i < 40; ++i) __nanosleep(1000);
+    asm volatile("" ::: "memory");
+  }
+#endif
   const Span span = batch.spans[blockIdx.y];
   sweep(span, [&]<class Word>(Word, std::size_t offset) {
     *reinterpret_cast<Word*>(span.address + offset) = wanted<Word>(span, offset);
@@ -103,7 +111,9 @@ LaunchShape sweep_of(std::int64_t count, void* stream) {
 __global__ void random_fill_kernel(std::byte* to, std::int64_t count, RandomFill fill, std::uint64_t key) {
   for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < count;
        i += std::int64_t{gridDim.x} * threads) {
-    const double x = fill.is_normal ? fill.number<true>(key, i) : fill.number<false>(key, i);
+    const auto place = static_cast<std::uint64_t>(i);
+    const std::uint64_t index = place < fill.period ? place : place % fill.period;
+    const double x = fill.is_normal ? fill.number<true>(key, index) : fill.number<false>(key, index);
     if (fill.dtype == DType::float32) reinterpret_cast<float*>(to)[i] = __double2float_rn(x);
     if (fill.dtype == DType::float16) reinterpret_cast<__half*>(to)[i] = __double2half(x);
     if (fill.dtype == DType::bfloat16) reinterpret_cast<__nv_bfloat16*>(to)[i] = __double2bfloat16(x);
@@ -157,7 +167,15 @@ __global__ void empty_early_kernel() { await_predecessor(); }
 
 void enqueue_writes(std::span<const Span> spans, void* stream) {
   in_batches(spans, stream, [](const LaunchShape& shape, const Batch& batch, std::size_t) {
-    launch_service(write_kernel, shape, batch);
+    launch_service(write_kernel<false>, shape, batch);
+  });
+}
+
+void enqueue_slow_writes(std::span<const Span> spans, void* stream) {
+  in_batches(spans, stream, [](LaunchShape shape, const Batch& batch, std::size_t) {
+    // The successor starts only once every block has, so all must fit on the GPU at once.
+    shape.grid.x = std::min(shape.grid.x, 256 / shape.grid.y);
+    launch_service(write_kernel<true>, shape, batch);
   });
 }
 

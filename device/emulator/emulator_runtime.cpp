@@ -1,3 +1,4 @@
+#include <cstring>
 #include <utility>
 
 #include "device/emulator/address_space.hpp"
@@ -5,6 +6,7 @@
 #include "device/emulator/services.hpp"
 #include "device/emulator/store_watch.hpp"
 #include "device/host/host_runtime.hpp"
+#include "device/host/loaded_library.hpp"
 #include "device/runtime/backends.hpp"
 
 namespace conformance::emulator {
@@ -57,6 +59,13 @@ class EmulatorRuntime final : public HostMemoryRuntime {
     });
   }
 
+  void write_slowly(std::span<const Span> spans) override {
+    stream_.pending.emplace_back(
+        [this, copy = std::vector(spans.begin(), spans.end())] { stream_.late_stores.watch(copy); });
+    write(spans);
+  }
+  bool starts_kernels_early() const override { return true; }
+
   void copy(const StridedCopy& strided) override {
     stream_.pending.emplace_back([strided] { copy_on_host(strided); });
   }
@@ -64,9 +73,11 @@ class EmulatorRuntime final : public HostMemoryRuntime {
   void* stream() override { return &stream_; }
 
   void synchronize() override {
+    stream_.sides.join_all(stream_.pending);
     const Work pending = std::exchange(stream_.pending, {});
     if (const auto fault = std::exchange(stream_.fault, std::nullopt)) throw DeviceFault(*fault);
     for (const auto& work : pending) work();
+    stream_.late_stores.watch({});
   }
 
   // The stream is stalled until something waits for it.
@@ -82,7 +93,9 @@ class EmulatorRuntime final : public HostMemoryRuntime {
     stream_.capturing = true;
     enqueue();
     stream_.capturing = false;
-    return std::make_unique<RecordedGraph>(std::exchange(stream_.pending, {}));
+    Work work = std::exchange(stream_.pending, {});
+    if (stream_.sides.join_all(work)) throw CaptureError("work on another stream was not joined");
+    return std::make_unique<RecordedGraph>(std::move(work));
   }
 
   bool observe(const Region& region, const std::function<void()>& look,
@@ -94,12 +107,30 @@ class EmulatorRuntime final : public HostMemoryRuntime {
   }
   void let_run() override { synchronize(); }
 
+  std::set<std::string> watch_kernels(const std::string& plugin) override {
+    // What __global__ starts a function with: lea 0(%rsp), %rsp.
+    constexpr std::string_view mark("\x48\x8D\xA4\x24\0\0\0\0", 8);
+    std::set<std::string> symbols;
+    for (const auto& [code, symbol] : LoadedLibrary(plugin).functions()) {
+      if (std::memcmp(code, mark.data(), mark.size()) == 0) symbols.insert(kernels_[code] = symbol);
+    }
+    return symbols;
+  }
+  std::set<std::string> take_launched_kernels() override {
+    std::set<std::string> symbols;
+    for (const void* kernel : std::exchange(stream_.launched_kernels, {})) {
+      if (kernels_.contains(kernel)) symbols.insert(kernels_.at(kernel));
+    }
+    return symbols;
+  }
+
   int schedule_count() const override { return emulator::schedule_count; }
   void set_conditions(const LaunchConditions& conditions) override { stream_.conditions = conditions; }
 
  private:
   Stream& stream_ = Stream::instance();
   AddressSpace& space_ = AddressSpace::instance();
+  std::map<const void*, std::string> kernels_;
 };
 
 }  // namespace

@@ -35,10 +35,13 @@ Machine& Machine::instance() {
   return *machine;
 }
 
-void Machine::run(const ConformanceLaunch& launch, const LaunchConditions& conditions) {
+void Machine::run(const ConformanceLaunch& launch, const LaunchConditions& conditions,
+                  LateStores& late_stores) {
   const auto schedule = static_cast<Schedule>(conditions.schedule);
   const std::uint32_t count = launch.block.x * launch.block.y * launch.block.z;
   launch_ = &launch;
+  late_stores_ = &late_stores;
+  awaiting_predecessor_.clear();
   visible_.block_dim = launch.block;
   visible_.grid_dim = launch.grid;
   blocks_left_ = std::uint64_t{launch.grid.x} * launch.grid.y * launch.grid.z;
@@ -53,6 +56,7 @@ void Machine::run(const ConformanceLaunch& launch, const LaunchConditions& condi
 
   begin_block();
   switch_to(idle_fiber());
+  late_stores.land();
   if (const auto fault = std::exchange(fault_, std::nullopt)) throw DeviceFault(*fault);
   if (const auto overrun = shared_.find_overrun()) {
     throw DeviceFault(DeviceFault::Kind::shared_memory, *overrun);
@@ -75,6 +79,7 @@ void Machine::fiber_body() {
   Machine& machine = instance();
   for (;;) {
     if (machine.alive_ == 0 && machine.blocks_left_ > 0) machine.begin_block();
+    if (machine.ready_.empty()) machine.end_early_start();
     if (!machine.ready_.empty() && machine.threads_[machine.ready_.back()].fiber == nullptr) {
       machine.enter(machine.ready_.back());
       machine.threads_[machine.current_].fiber = machine.running_;
@@ -112,7 +117,22 @@ void Machine::retire_thread() {
   if (barrier_.arrived > 0) complete_barrier();
 }
 
+void Machine::await_predecessor() {
+  if (!late_stores_->are_withheld()) return;
+  awaiting_predecessor_.push_back(current_);
+  wait();
+}
+
+// Only once no thread of the block can go on, so that each has done all that it does before its wait.
+void Machine::end_early_start() {
+  if (awaiting_predecessor_.empty()) return;
+  late_stores_->land();
+  ready_.assign(awaiting_predecessor_.rbegin(), awaiting_predecessor_.rend());
+  awaiting_predecessor_.clear();
+}
+
 void Machine::wait() {
+  if (ready_.empty()) end_early_start();
   if (ready_.empty()) {
     abort_launch(DeviceFault::Kind::barrier, [&] {
       return "divergent barrier: lanes wait at a warp exchange that others in its mask never reach" +

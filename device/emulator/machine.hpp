@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "device/emulator/fiber.hpp"
+#include "device/emulator/late_stores.hpp"
 #include "device/emulator/schedule.hpp"
 #include "device/emulator/shared_arena.hpp"
 #include "device/runtime/runtime.hpp"
@@ -24,7 +25,7 @@ class Machine {
   static Machine& instance();
 
   /// Throws DeviceFault. The machine can run further launches after one.
-  void run(const ConformanceLaunch& launch, const LaunchConditions& conditions);
+  void run(const ConformanceLaunch& launch, const LaunchConditions& conditions, LateStores& late_stores);
 
   const ConformanceThread* thread() const { return &visible_; }
   bool in_kernel() const { return running_ != &host_; }
@@ -33,6 +34,7 @@ class Machine {
   std::uint32_t barrier(const char* file, int line, bool predicate);
   ConformanceExchange exchange(const char* intrinsic, std::uint32_t mask, std::uint64_t value,
                                std::uint32_t source_lane);
+  void await_predecessor();
   void* shared(const void* key, const char* name, std::size_t bytes, std::size_t alignment);
   /// The message comes from a function, so that no string is left behind on the abandoned stack.
   template <class Describe>
@@ -70,6 +72,7 @@ class Machine {
   void enter(std::uint16_t thread);
   void retire_thread();
   void wait();
+  void end_early_start();
   void switch_to(Fiber& next);
   Fiber& idle_fiber();
   void complete_exchange(std::uint32_t warp, std::uint32_t mask);
@@ -85,6 +88,8 @@ class Machine {
   std::vector<std::uint16_t> reversed_order_;
   std::vector<std::uint16_t> reversed_lanes_;
   std::vector<std::uint16_t> ready_;  // A stack: the last one runs next.
+  LateStores* late_stores_ = nullptr;
+  std::vector<std::uint16_t> awaiting_predecessor_;
   std::vector<Thread> threads_;
   std::array<Warp, 32> warps_{};
   std::uint16_t current_ = 0;

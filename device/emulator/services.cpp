@@ -1,5 +1,6 @@
 #include "device/emulator/services.hpp"
 
+#include <sys/mman.h>
 #include <ucontext.h>
 
 #include <array>
@@ -16,12 +17,8 @@
 namespace conformance::emulator {
 namespace {
 
-void submit(void* stream, std::function<void()> work) {
+void run_now(const std::function<void()>& work) {
   Stream& own = Stream::instance();
-  if (stream == &own) {
-    own.pending.push_back(std::move(work));
-    return;
-  }
   // This is inside the implementation's call, but a device shares neither its view of memory nor its
   // rounding.
   const ClosedToHost nothing_closed({});
@@ -34,6 +31,24 @@ void submit(void* stream, std::function<void()> work) {
     own.fault = fault;
   }
   std::fesetenv(&host_mode);
+}
+
+void submit(void* stream, std::function<void()> work) {
+  Stream& own = Stream::instance();
+  if (stream == &own) {
+    own.pending.push_back(std::move(work));
+    return;
+  }
+  if (own.sides.holds_back(stream)) return own.sides.add(stream, std::move(work));
+  run_now(work);
+}
+
+/// For the host to wait for.
+void drain() {
+  Stream& own = Stream::instance();
+  own.awaited = true;
+  for (const std::function<void()>& work : std::exchange(own.pending, {})) run_now(work);
+  own.late_stores.settle();
 }
 
 std::string broken_limit(const ConformanceLaunch& launch) {
@@ -61,8 +76,17 @@ const char* launch(const ConformanceLaunch* request) {
   static std::string refusal;
   refusal = broken_limit(*request);
   if (!refusal.empty()) return refusal.c_str();
-  submit(request->stream,
-         [copy = *request, arguments] { Machine::instance().run(copy, Stream::instance().conditions); });
+  // A plugin built against an older header has a shorter structure.
+  ConformanceLaunch copy{};
+  std::memcpy(&copy, request, std::min(request->struct_size, sizeof(copy)));
+  Stream::instance().launched_kernels.insert(copy.kernel);
+  submit(request->stream, [copy, arguments] {
+    Stream& own = Stream::instance();
+    own.late_stores.begin_launch(copy.early_start != 0 && copy.stream == &own);
+    Machine::instance().run(copy, own.conditions, own.late_stores);
+    // Only a kernel on the same stream lets the next start early.
+    if (copy.kernel == nullptr || copy.stream != &own) own.late_stores.settle();
+  });
   return nullptr;
 }
 
@@ -78,20 +102,50 @@ void memset_async(void* address, int byte, std::size_t bytes, void* stream) {
       [](void* span) { delete static_cast<Span*>(span); },
       new Span{
           static_cast<std::byte*>(const_cast<void*>(AddressSpace::instance().as_kernel_argument(address))),
-          bytes, nullptr, static_cast<std::uint8_t>(byte)}};
+          bytes, nullptr, static_cast<std::uint8_t>(byte)},
+      nullptr,
+      0};
   launch(&request);
 }
 
 int read_back(void* to, const void* from, std::size_t bytes, void* stream) {
   Stream& own = Stream::instance();
-  if (stream == &own && own.capturing) return 0;
-  const ClosedToHost nothing_closed({});
-  if (stream == &own) {
-    own.awaited = true;
-    for (std::function<void()>& work : std::exchange(own.pending, {})) submit(nullptr, std::move(work));
+  if (stream == &own || own.sides.holds_back(stream)) {
+    if (own.capturing) return 0;
+    own.sides.join(stream, own.pending);
+    drain();
   }
+  const ClosedToHost nothing_closed({});
   std::memcpy(to, from, bytes);
   return 1;
+}
+
+void wait_for_stream(void* waiter, void* awaited) {
+  Stream& own = Stream::instance();
+  if (waiter == &own) return own.sides.join(awaited, own.pending);
+  awaited == &own ? own.sides.fork(waiter) : own.sides.wait(waiter, awaited);
+}
+
+std::map<void*, Region> allocations;
+
+void* allocate(std::size_t bytes) {
+  const std::size_t page = host_page_bytes();
+  const Region region = map_host_pages((bytes / page + 1) * page, Memory::device);
+  std::memset(region.base, 0xFF, region.bytes);
+  AddressSpace::instance().add(region);
+  return allocations.emplace(region.base, region).first->first;
+}
+
+// Its addresses are never used again, so that any later access faults.
+void deallocate(void* address) {
+  const auto found = allocations.extract(address);
+  if (found.empty()) return;
+  if (Stream& own = Stream::instance(); !own.capturing) {
+    own.sides.join_all(own.pending);
+    drain();
+  }
+  madvise(address, found.mapped().bytes, MADV_DONTNEED);
+  mprotect(address, found.mapped().bytes, PROT_NONE);
 }
 
 struct sigaction earlier_handler;
@@ -166,7 +220,11 @@ const ConformanceEmulator& services() {
         }
         return machine.exchange(intrinsic, mask, value, source);
       },
-      [](const void* pointer) { return AddressSpace::instance().as_kernel_argument(pointer); }};
+      [](const void* pointer) { return AddressSpace::instance().as_kernel_argument(pointer); },
+      [] { machine.await_predecessor(); },
+      wait_for_stream,
+      allocate,
+      deallocate};
   return table;
 }
 

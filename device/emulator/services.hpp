@@ -3,23 +3,23 @@
 
 #include <conformance/emulator.h>
 
-#include <functional>
-#include <vector>
-
+#include "device/emulator/late_stores.hpp"
+#include "device/emulator/side_streams.hpp"
 #include "device/runtime/runtime.hpp"
 
 namespace conformance::emulator {
 
 const ConformanceEmulator& services();
 
-using Work = std::vector<std::function<void()>>;
-
-/// Work on this stream waits until it is synchronised, while work on any other runs at once. That is the
-/// worst order that CUDA allows for a kernel launched on the wrong stream.
+/// Work on this stream waits until it is synchronised, while work on one that does not wait for it runs at
+/// once. That is the worst order that CUDA allows for a kernel launched on the wrong stream.
 struct Stream {
   static Stream& instance();
 
   Work pending;
+  SideStreams sides;
+  LateStores late_stores;
+  std::set<const void*> launched_kernels;
   bool capturing = false;
   /// Set when a call waits for this stream.
   bool awaited = false;

@@ -2,6 +2,7 @@
 #include "device/kernels/activations.cuh"
 #include "device/kernels/indexing.cuh"
 #include "device/kernels/registry.cuh"
+#include "device/kernels/sequences.cuh"
 #include "device/kernels/state_window.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
@@ -19,6 +20,7 @@ struct Convolution {
   const T* bias;
   T* output;
   StateSlots<S> states;
+  Sequences sequences;
   std::int64_t batch, channels, tokens, taps, dilation, carried;
   bool channels_last;
   bool uses_silu;
@@ -30,16 +32,18 @@ struct Convolution {
   }
 
   /// Negative times are in the past.
-  __device__ __forceinline__ S history(std::int64_t row, std::int64_t channel, std::int64_t time) const {
+  __device__ __forceinline__ S history(const Sequence& sequence, std::int64_t channel,
+                                       std::int64_t time) const {
     if (time >= 0) {
-      const T own = input[at(row, channel, time, tokens)];
+      const T own = input[at(sequence.row, channel, sequence.first + time, tokens)];
       if constexpr (std::is_same_v<S, T>) {
         return own;
       } else {
         return to_float(own);
       }
     }
-    return states.incoming != nullptr ? states.incoming[at(row, channel, carried + time, carried)] : S{};
+    return states.incoming != nullptr ? states.incoming[at(sequence.state, channel, carried + time, carried)]
+                                      : S{};
   }
 
   __device__ __forceinline__ float bias_of(std::int64_t channel) const {
@@ -63,10 +67,12 @@ __global__ void __launch_bounds__(256) general_kernel(const Convolution<T, S> p)
   const std::int64_t time = p.channels_last ? index / p.channels % p.tokens : index % p.tokens;
   await_predecessor();
   if (row >= p.batch) return;
+  const Sequence own = p.sequences.holding(row, time);
+  if (own.state < 0) return;
   float sum = p.bias_of(channel);
   for (std::int64_t k = 0; k < p.taps; ++k) {
     sum = __fmaf_rn(to_float(p.weight[channel * p.taps + k]),
-                    to_float(p.history(row, channel, time - p.carried + k * p.dilation)), sum);
+                    to_float(p.history(own, channel, time - own.first - p.carried + k * p.dilation)), sum);
   }
   p.output[index] = from_float<T>(p.uses_silu ? silu(sum) : sum);
 }
@@ -149,14 +155,15 @@ __global__ void __launch_bounds__(256) across_channels_kernel(const Convolution<
 template <class T, class S>
 __global__ void __launch_bounds__(256) state_kernel(const Convolution<T, S> p) {
   const std::int64_t channel = flat_index() % p.channels;
-  const std::int64_t row = flat_index() / p.channels % p.batch;
-  const std::int64_t slot = flat_index() / p.channels / p.batch;
+  const std::int64_t sequence = flat_index() / p.channels % p.sequences.count;
+  const std::int64_t slot = flat_index() / p.channels / p.sequences.count;
   await_predecessor();
   if (slot >= p.states.count) return;
-  const std::int64_t done = p.states.tokens_in(static_cast<int>(slot), p.tokens);
-  for (std::int64_t i = 0; i < p.carried; ++i) {
-    p.states.present[slot * p.states.slot_size + p.at(row, channel, i, p.carried)] =
-        done < 0 ? S{} : p.history(row, channel, done - p.carried + i);
+  const Sequence own = p.sequences[sequence];
+  const std::int64_t done = p.states.tokens_in(static_cast<int>(slot), own.tokens);
+  for (std::int64_t i = 0; i < p.carried && own.state >= 0; ++i) {
+    p.states.present[slot * p.states.slot_size + p.at(own.state, channel, i, p.carried)] =
+        done < 0 ? S{} : p.history(own, channel, done - p.carried + i);
   }
 }
 
@@ -164,7 +171,8 @@ template <class T, class S>
 void launch_outputs(const Convolution<T, S>& p, void* stream) {
   const std::int64_t count = p.batch * p.channels * p.tokens;
   if constexpr (std::is_same_v<S, T>) {
-    const bool usual = p.taps == usual_taps && p.dilation == 1 && vector_aligned(p.input, p.weight, p.output);
+    const bool usual = !p.sequences.are_indexed() && p.taps == usual_taps && p.dilation == 1 &&
+                       vector_aligned(p.input, p.weight, p.output);
     if (usual && !p.channels_last && p.tokens % tokens_per_thread == 0) {
       return launch(along_tokens_kernel<T, S>, flat_launch(count / tokens_per_thread, stream), p,
                     Divisor(p.tokens / tokens_per_thread), Divisor(p.channels));
@@ -204,7 +212,9 @@ void run(const CallView& call) {
   require(dilation > 0 && (taps == 1 || dilation <= int32_limit / (taps - 1)),
           "dilation must be positive, and the state's length fit int32");
   require(!bias || bias.is(input.dtype(), {channels}), "bias must be (C)");
+  const Sequences sequences = read_sequences(call, input.extent(0), input.extent(time_axis));
   std::vector<std::int64_t> state = input.shape();
+  state[0] = sequences.states;
   state[time_axis] = (taps - 1) * dilation;
 
   dispatch_float(input.dtype(), [&]<class T>(T) {
@@ -215,6 +225,7 @@ void run(const CallView& call) {
                                 bias.data<T>(),
                                 call.output("output").data<T>(),
                                 read_state_slots<S>(call, state_type, state),
+                                sequences,
                                 input.extent(0),
                                 channels,
                                 input.extent(time_axis),
@@ -224,14 +235,15 @@ void run(const CallView& call) {
                                 channels_last,
                                 activation != "none"};
       if (input.size() > 0) launch_outputs(p, call.stream());
-      if (p.states.slot_size > 0) {
-        launch(state_kernel<T, S>, flat_launch(p.states.count * p.batch * channels, call.stream()), p);
+      if (p.states.slot_size > 0 && sequences.count > 0) {
+        launch(state_kernel<T, S>, flat_launch(p.states.count * sequences.count * channels, call.stream()),
+               p);
       }
     });
   });
 }
 
-const Builtin<run> registration("causal_conv_with_state", {.features = "mixed_precision"});
+const Builtin<run> registration("causal_conv_with_state", {.features = "mixed_precision varlen state_slots"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -19,6 +19,18 @@ struct Attention {
   float* partial_outputs;
   Pack<float, 2>* partial_weights;
   T* output;
+
+  float softcap = 0;
+  const T* bias = nullptr;
+  // In elements, and 0 where it is broadcast.
+  std::int64_t bias_row_pitch = 0;
+  std::int64_t bias_head_pitch = 0;
+  const T* sinks = nullptr;
+  bool has_zero_sink = false;
+
+  bool is_plain() const {
+    return shape.window == 0 && shape.block_table == nullptr && softcap == 0 && bias == nullptr;
+  }
 };
 
 /// A block's shared memory, in floats. The padding keeps neighbouring threads on different banks.
@@ -41,7 +53,8 @@ __device__ __forceinline__ float weight_of(float score, float highest) {
   return expf(score - (highest == minus_infinity() ? 0.0F : highest));
 }
 
-template <class T, bool Aligned>
+/// `Plain` leaves out windows, pages, caps and biases, and the registers that they cost.
+template <class T, bool Aligned, bool Plain>
 class AttentionBlock {
  public:
   __device__ explicit AttentionBlock(const Attention<T>& p)
@@ -71,12 +84,13 @@ class AttentionBlock {
     }
     __syncthreads();
 
-    const std::int64_t begin = split_ * shape.keys_per_split;
+    std::int64_t begin = split_ * shape.keys_per_split;
     const std::int64_t end = lesser<std::int64_t>(begin + shape.keys_per_split, visible()[queries - 1]);
+    if (begin < hidden(0)) begin = hidden(0);
     for (std::int64_t first = begin; first < end; first += shape.threads) {
       const int count = static_cast<int>(lesser<std::int64_t>(shape.threads, end - first));
-      const std::int64_t offset = (plane_ * shape.present_rows() + first) * width_;
-      score(p_.keys + offset, p_.values + offset, count);
+      const std::int64_t offset = Plain ? (plane_ * shape.present_rows() + first) * width_ : 0;
+      score(p_.keys + offset, p_.values + offset, static_cast<int>(first), count);
       __syncthreads();
       weigh(static_cast<int>(first), count);
       __syncthreads();
@@ -96,20 +110,54 @@ class AttentionBlock {
     return visible_keys;
   }
 
+  /// The keys that lie before a query's window.
+  __device__ __forceinline__ int hidden(int query) const {
+    return Plain ? 0 : static_cast<int>(p_.shape.first_visible(visible()[query]));
+  }
+
+  /// Of a tile's key: from the tile's start in a plain call, and otherwise from the cache's.
+  __device__ __forceinline__ std::int64_t offset_of(int first_key, int key) const {
+    if constexpr (Plain) return key * width_;
+    const auto heads = static_cast<unsigned>(p_.shape.kv_heads);
+    const auto plane = static_cast<unsigned>(plane_);
+    // A graph cannot refuse an invalid page, so there the cache's first row stands in for it.
+    const std::int64_t row = p_.shape.cache_row(plane / heads, plane % heads, first_key + key);
+    return row < 0 ? 0 : row * width_;
+  }
+
+  __device__ __forceinline__ float finished(float product, int query, int key) const {
+    float score = __fmul_rn(product, p_.scale);
+    if constexpr (!Plain) {
+      if (p_.softcap > 0) score = __fmul_rn(p_.softcap, tanhf(__fdiv_rn(score, p_.softcap)));
+      if (p_.bias == nullptr) return score;
+      const GqaShape& shape = p_.shape;
+      const std::int64_t own = own_query_ + lesser(query, query_count_ - 1);
+      const std::int64_t head = plane_ % shape.kv_heads * shape.group() + own % shape.group();
+      score = __fadd_rn(
+          score, to_float(p_.bias[plane_ / shape.kv_heads * p_.bias_row_pitch + head * p_.bias_head_pitch +
+                                  own / shape.group() * shape.total_length + key]));
+    }
+    return score;
+  }
+
   /// Four threads share four keys, each taking every fourth pack of the head.
-  __device__ __forceinline__ void score(const T* keys, const T* values, int count) const {
+  __device__ __forceinline__ void score(const T* keys, const T* values, int first_key, int count) const {
     const int slice = static_cast<int>(threadIdx.x) % slices;
     const int first = static_cast<int>(threadIdx.x) / slices * depth;
     if (first >= count) return;
     float sums[queries][depth] = {};
     const float* own_queries = p_.queries + first_query_ * width_;
+    std::int64_t offsets[depth];
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < depth; ++k) offsets[k] = offset_of(first_key, lesser(first + k, count - 1));
+    const std::int64_t own_offset = offset_of(first_key, lesser(first + slice, count - 1));
     for (std::int64_t column = std::int64_t{slice} * 8; column < width_; column += std::int64_t{slices} * 8) {
       Pack<T, 8> key[depth];
       CONFORMANCE_UNROLL
       for (int k = 0; k < depth; ++k) {
-        key[k] = load_any<8, Aligned>(keys + lesser(first + k, count - 1) * width_ + column);
+        key[k] = load_any<8, Aligned>(keys + offsets[k] + column);
       }
-      prefetch(values + lesser(first + slice, count - 1) * width_ + column - std::int64_t{slice} * 8);
+      prefetch(values + own_offset + column - std::int64_t{slice} * 8);
       CONFORMANCE_UNROLL
       for (int q = 0; q < queries; ++q) {
         // Surplus queries repeat the last, since a branch here would have every key converted eight times.
@@ -145,7 +193,8 @@ class AttentionBlock {
     float highest = highest_;
     CONFORMANCE_UNROLL
     for (int k = 0; k < 8; ++k) {
-      scores[k] = first + k < seen ? __fmul_rn(scores[k], p_.scale) : minus_infinity();
+      const bool is_seen = first + k < seen && (Plain || first_key + first + k >= hidden(query));
+      scores[k] = is_seen ? finished(scores[k], query, first_key + first + k) : minus_infinity();
       highest = fmaxf(highest, scores[k]);
     }
     float* const per_thread = shared_ + layout_.per_thread();
@@ -172,7 +221,8 @@ class AttentionBlock {
     const int pack_lanes = static_cast<int>(lesser<std::int64_t>(width_ / 8, layout_.threads));
     const int key_lanes = lesser(layout_.threads / pack_lanes, (count + depth - 1) / depth);
     const int key_lane = static_cast<int>(threadIdx.x) / pack_lanes;
-    const int seen_by_all = lesser(visible()[0] - first_key, count);
+    const int seen_by_all =
+        !Plain && first_key < hidden(queries - 1) ? 0 : lesser(visible()[0] - first_key, count);
 
     for (std::int64_t first_column = 0; first_column < width_; first_column += std::int64_t{pack_lanes} * 8) {
       const std::int64_t column = first_column + std::int64_t{threadIdx.x % pack_lanes} * 8;
@@ -184,7 +234,8 @@ class AttentionBlock {
         CONFORMANCE_UNROLL
         for (int q = 0; q < queries; ++q) {
           // Skipped, since a weight of zero would let a later token's NaN through.
-          if (masked && first_key + key >= visible()[q]) continue;
+          if (masked && (first_key + key >= visible()[q] || (!Plain && first_key + key < hidden(q))))
+            continue;
           CONFORMANCE_UNROLL
           for (int i = 0; i < 8; ++i) sums[q][i] += weights[q] * value[i];
         }
@@ -194,14 +245,14 @@ class AttentionBlock {
         Pack<T, 8> value[depth];
         CONFORMANCE_UNROLL
         for (int k = 0; k < depth; ++k) {
-          value[k] = load_any<8, Aligned>(values + (key + k * key_lanes) * width_ + column);
+          value[k] = load_any<8, Aligned>(values + offset_of(first_key, key + k * key_lanes) + column);
         }
         CONFORMANCE_UNROLL
         for (int k = 0; k < depth; ++k) add(key + k * key_lanes, value[k], false);
       }
       CONFORMANCE_KEEP_LOOP
       for (; key < count; key += key_lanes) {
-        add(key, load_any<8, Aligned>(values + key * width_ + column), true);
+        add(key, load_any<8, Aligned>(values + offset_of(first_key, key) + column), true);
       }
       // The scores' space holds half of these at a time.
       CONFORMANCE_UNROLL
@@ -261,9 +312,9 @@ class AttentionBlock {
   float total_ = 0;
 };
 
-template <class T, bool Aligned>
+template <class T, bool Aligned, bool Plain>
 __global__ void __launch_bounds__(gqa_most_threads, 2) attention_kernel(const Attention<T> problem) {
-  AttentionBlock<T, Aligned>(problem).run();
+  AttentionBlock<T, Aligned, Plain>(problem).run();
 }
 
 inline constexpr int merge_columns = 16;
@@ -321,6 +372,8 @@ __global__ void __launch_bounds__(merge_columns* merge_lanes) merge_kernel(const
     for (unsigned lane = 1; lane < blockDim.y; ++lane) merged.add(lanes[lane * merge_columns + threadIdx.x]);
   }
   if (valid) {
+    if (p.sinks != nullptr || p.has_zero_sink)
+      merged.add({p.sinks != nullptr ? to_float(p.sinks[head]) : 0.0F, 1, 0});
     p.output[(token * shape.heads + head) * shape.head_size + column] =
         from_float<T>(merged.sum / merged.total);
   }

@@ -59,8 +59,11 @@ __global__ void __launch_bounds__(256) append_kernel(const GqaShape shape, const
       target[columns.second + i] = second[i];
     }
   } else {
-    T* target = (kind == 1 ? fresh.present_key : fresh.present_value) +
-                ((row * shape.kv_heads + head) * shape.present_rows() + past + step) * shape.head_size;
+    // A padding token has no page.
+    if (shape.block_table != nullptr && step > fresh.last_rows[row]) return;
+    const std::int64_t cache_row = shape.cache_row(row, head, past + step);
+    if (cache_row < 0) return;
+    T* target = (kind == 1 ? fresh.present_key : fresh.present_value) + cache_row * shape.head_size;
     store_pack(target + columns.first, first);
     store_pack(target + columns.second, second);
   }

@@ -1,6 +1,8 @@
 // The sizes of a group_query_attention call, how its work is divided, and its validation.
 #pragma once
 
+#include <cmath>
+
 #include "device/kernels/indexing.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
@@ -12,6 +14,10 @@ inline constexpr int gqa_most_threads = 256;
 struct GqaShape {
   std::int64_t batch, tokens, heads, kv_heads, head_size, past_rows, total_length;
   bool causal;
+  std::int64_t window;  ///< 0 for none.
+  // Null unless the cache is paged.
+  const std::int32_t* block_table;
+  std::int64_t pages, page_rows, table_width;
   // The division of work. It does not depend on the batch, so neither do a row's bits.
   int threads;  ///< Also the keys in a tile.
   std::int64_t query_tiles;
@@ -29,6 +35,17 @@ struct GqaShape {
   __host__ __device__ std::int64_t past_length(std::int64_t last_row) const {
     const std::int64_t past = first_prompt() ? 0 : last_row + 1 - tokens;
     return last_row < 0 || last_row >= total_length || past < 0 || past > past_rows ? -1 : past;
+  }
+  /// Of a token that sees no key from `end` on.
+  __host__ __device__ std::int64_t first_visible(std::int64_t end) const {
+    return window > 0 && end > window ? end - window : 0;
+  }
+  /// Where a head's key lies, counted in heads from the start of a present tensor, or -1 if its page is
+  /// invalid.
+  __device__ std::int64_t cache_row(std::int64_t row, std::int64_t head, std::int64_t key) const {
+    if (block_table == nullptr) return (row * kv_heads + head) * present_rows() + key;
+    const std::int64_t page = block_table[row * table_width + key / page_rows];
+    return page < 0 || page >= pages ? -1 : (page * page_rows + key % page_rows) * kv_heads + head;
   }
 };
 
@@ -50,6 +67,59 @@ inline void check_gqa_rotary_inputs(const CallView& call, const GqaShape& shape)
   require(shape.head_size % 16 == 0, "with caches, the head size must be a multiple of 16");
 }
 
+inline void read_gqa_scoring(const CallView& call, GqaShape& s) {
+  const DType type = call.input("query").dtype();
+  const std::int64_t window = call.int_attribute("local_window_size");
+  const float softcap = call.float_attribute("softcap");
+  const TensorView sink = call.optional_input("head_sink");
+  const TensorView bias = call.optional_input("attention_bias");
+  require(window == -1 || (window > 0 && s.causal), "local_window_size must be -1, or positive with causal");
+  require(softcap >= 0 && std::isfinite(softcap), "softcap must be finite and not negative");
+  require(!sink || sink.is(type, {s.heads}), "head_sink must be (N)");
+  require(!bias || (bias.rank() == 4 &&
+                    bias.is(type, {bias.extent(0) == 1 ? 1 : s.batch, bias.extent(1) == 1 ? 1 : s.heads,
+                                   s.tokens, s.total_length})),
+          "attention_bias must be (B or 1, N or 1, S, L)");
+  s.window = std::max<std::int64_t>(window, 0);
+}
+
+inline void read_gqa_pages(const CallView& call, GqaShape& s) {
+  const TensorView table = call.input("block_table");
+  const TensorView pool = call.input("past_key");
+  require(pool.rank() == 4 && pool.extent(1) > 0, "a paged past_key must have rank 4, and rows");
+  s.pages = pool.extent(0);
+  s.page_rows = pool.extent(1);
+  for (const std::string kind : {"key", "value"}) {
+    const TensorView past = call.input("past_" + kind);
+    const TensorView present = call.output("present_" + kind);
+    require(past.is(call.input("query").dtype(), {s.pages, s.page_rows, s.kv_heads, s.head_size}) &&
+                present.is_like(past) && present.data<void>() == past.data<void>(),
+            "a paged cache must be (pages, rows, K, H), and be updated in its own buffer");
+  }
+  s.table_width = table.rank() == 2 ? table.extent(1) : 0;
+  require(table.is(DType::int32, {s.batch, s.table_width}) &&
+              s.table_width >= ceil_div(s.total_length, s.page_rows),
+          "block_table must be int32, with the pages of total_sequence_length for each batch row");
+  s.block_table = table.data<std::int32_t>();
+  s.past_rows = s.total_length;
+}
+
+inline void read_gqa_cache(const CallView& call, GqaShape& s) {
+  const DType type = call.input("query").dtype();
+  if (call.optional_input("past_key") || call.optional_input("past_value")) {
+    const TensorView past = call.input("past_key");
+    require(past.rank() == 4, "past_key must have rank 4");
+    s.past_rows = past.extent(2);
+    require(past.is(type, {s.batch, s.kv_heads, s.past_rows, s.head_size}) &&
+                call.input("past_value").is_like(past),
+            "past_key and past_value must be (B, K, C, H)");
+  }
+  require(s.first_prompt() || s.tokens <= 1 || s.batch <= 1, "a later prompt must have one batch row");
+  require(call.output("present_key").is(type, {s.batch, s.kv_heads, s.present_rows(), s.head_size}) &&
+              call.output("present_value").is_like(call.output("present_key")),
+          "present_key and present_value must be (B, K, max(C, L), H)");
+}
+
 /// How many parts the keys of each query tile may be cut into, to fill the GPU with one batch row.
 inline std::int64_t most_gqa_splits(std::int64_t kv_heads, std::int64_t queries_per_head, std::int64_t keys) {
   const std::int64_t resident_blocks = 2 * std::int64_t{multiprocessor_count()};
@@ -67,7 +137,7 @@ inline void divide_gqa_work(GqaShape& shape) {
   shape.splits = ceil_div(shape.total_length, shape.keys_per_split);
 }
 
-/// Checks all but the values of seqlens_k.
+/// Checks all but the values of seqlens_k and block_table.
 inline GqaShape read_gqa_shape(const CallView& call) {
   const TensorView total = call.input("total_sequence_length");
   require(total.dtype() == DType::int32 && total.rank() <= 1 && total.size() == 1,
@@ -95,24 +165,14 @@ inline GqaShape read_gqa_shape(const CallView& call) {
   require(packed || (call.input("key").is(type, {s.batch, s.tokens, s.kv_heads * s.head_size}) &&
                      call.input("value").is_like(call.input("key"))),
           "key and value must be (B, S, K * H)");
-  if (call.optional_input("past_key") || call.optional_input("past_value")) {
-    const TensorView past = call.input("past_key");
-    require(past.rank() == 4, "past_key must have rank 4");
-    s.past_rows = past.extent(2);
-    require(past.is(type, {s.batch, s.kv_heads, s.past_rows, s.head_size}) &&
-                call.input("past_value").is_like(past),
-            "past_key and past_value must be (B, K, C, H)");
-  }
   require(call.input("seqlens_k").dtype() == DType::int32 && call.input("seqlens_k").size() == s.batch,
           "seqlens_k must be B elements of int32");
   require(total_length > 0 && total_length >= s.tokens,
           "total_sequence_length must be positive and at least S");
-  require(s.first_prompt() || s.tokens <= 1 || s.batch <= 1, "a later prompt must have one batch row");
   require(call.output("output").is(type, {s.batch, s.tokens, s.heads * s.head_size}),
           "output must be (B, S, N * H)");
-  require(call.output("present_key").is(type, {s.batch, s.kv_heads, s.present_rows(), s.head_size}) &&
-              call.output("present_value").is_like(call.output("present_key")),
-          "present_key and present_value must be (B, K, max(C, L), H)");
+  (call.optional_input("block_table") ? read_gqa_pages : read_gqa_cache)(call, s);
+  read_gqa_scoring(call, s);
   check_gqa_rotary_inputs(call, s);
   divide_gqa_work(s);
   return s;

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <map>
 
 #include "device/kernels/gqa_attention.cuh"
 #include "device/kernels/gqa_cache.cuh"
@@ -12,21 +13,48 @@ std::size_t workspace_bytes(const CallView& call) {
   const TensorView output = call.output("output");
   const TensorView present = call.output("present_key");
   if (present.rank() != 4 || present.size() == 0 || output.size() == 0) return 0;
+  const TensorView table = call.optional_input("block_table");
+  if (table && (table.rank() != 2 || table.size() == 0)) return 0;
+  const std::int64_t kv_heads = present.extent(table ? 2 : 1);
+  const std::int64_t keys = table ? table.extent(1) * present.extent(1) : present.extent(2);
   const std::int64_t queries = output.size() / present.extent(3);
-  const std::int64_t splits = most_gqa_splits(
-      present.extent(1), queries / (present.extent(0) * present.extent(1)), present.extent(2));
+  const std::int64_t splits =
+      most_gqa_splits(kv_heads, queries / ((table ? table : present).extent(0) * kv_heads), keys);
   return static_cast<std::size_t>(output.size() * (1 + splits) + 2 * queries * splits) * sizeof(float);
 }
 
-/// Invalid lengths can be refused only from the host. In a graph the kernels leave such a row unwritten.
+void check_pages(const GqaShape& shape, const std::vector<std::int32_t>& last_rows,
+                 const std::vector<std::int32_t>& table) {
+  std::map<std::int32_t, int> users;
+  std::vector<std::int32_t> written;
+  for (std::int64_t row = 0; row < shape.batch; ++row) {
+    const std::int64_t last_row = last_rows[static_cast<std::size_t>(row)];
+    const std::int64_t past = shape.past_length(last_row);
+    const std::int64_t first = shape.first_visible(past + 1);
+    for (std::int64_t key = first; key <= last_row; key += shape.page_rows - key % shape.page_rows) {
+      const std::int32_t page =
+          table[static_cast<std::size_t>(row * shape.table_width + key / shape.page_rows)];
+      require(page >= 0 && page < shape.pages, "block_table must name pages of the cache");
+      ++users[page];
+      if (shape.tokens > 0 && key / shape.page_rows >= past / shape.page_rows) written.push_back(page);
+    }
+  }
+  for (const std::int32_t page : written)
+    require(users[page] == 1, "a page that takes a new token must be named once");
+}
+
+/// Invalid lengths and pages can be refused only from the host. In a graph the kernels stay within their
+/// tensors.
 void check_lengths(const CallView& call, const GqaShape& shape) {
-  std::vector<std::int32_t> last_rows(static_cast<std::size_t>(shape.batch));
-  const TensorView on_device = call.input("seqlens_k");
-  if (!read_back(last_rows.data(), on_device.data<void>(), on_device.bytes(), call.stream())) return;
-  for (const std::int32_t last_row : last_rows) {
-    require(shape.past_length(last_row) >= 0,
+  const auto last_rows = integers_on_host(call.input("seqlens_k"), call.stream());
+  if (!last_rows) return;
+  for (const std::int32_t last_row : *last_rows) {
+    require(shape.past_length(last_row) >= 0 || (shape.block_table != nullptr && last_row == -1),
             "seqlens_k does not fit the past, the new tokens and total_sequence_length");
   }
+  if (shape.block_table == nullptr) return;
+  if (const auto table = integers_on_host(call.input("block_table"), call.stream()))
+    check_pages(shape, *last_rows, *table);
 }
 
 template <class T>
@@ -80,24 +108,34 @@ void attend(const CallView& call, const GqaShape& shape) {
   const float scale = call.float_attribute("scale");
   const std::int64_t elements = shape.queries() * shape.head_size;
   auto* const workspace = call.workspace<float>();
-  const Attention<T> problem{shape,
-                             scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(shape.head_size)),
-                             call.input("seqlens_k").data<std::int32_t>(),
-                             workspace,
-                             call.output("present_key").data<T>(),
-                             call.output("present_value").data<T>(),
-                             workspace + elements,
-                             reinterpret_cast<Pack<float, 2>*>(workspace + elements * (1 + shape.splits)),
-                             call.output("output").data<T>()};
-  launch(
-      vector_aligned(problem.keys, problem.values) ? attention_kernel<T, true> : attention_kernel<T, false>,
-      LaunchShape{
-          .grid = static_cast<unsigned>(shape.batch * shape.kv_heads * shape.splits * shape.query_tiles),
-          .block = static_cast<unsigned>(shape.threads),
-          .stream = call.stream(),
-          .shared_bytes = AttentionScratch{shape.threads}.size() * sizeof(float),
-          .early_start = true},
-      problem);
+  Attention<T> problem{shape,
+                       scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(shape.head_size)),
+                       call.input("seqlens_k").data<std::int32_t>(),
+                       workspace,
+                       call.output("present_key").data<T>(),
+                       call.output("present_value").data<T>(),
+                       workspace + elements,
+                       reinterpret_cast<Pack<float, 2>*>(workspace + elements * (1 + shape.splits)),
+                       call.output("output").data<T>()};
+  problem.softcap = call.float_attribute("softcap");
+  problem.sinks = call.optional_input("head_sink").data<T>();
+  problem.has_zero_sink = call.int_attribute("smooth_softmax") == 1;
+  if (const TensorView bias = call.optional_input("attention_bias")) {
+    problem.bias = bias.data<T>();
+    problem.bias_row_pitch = bias.extent(0) > 1 ? bias.stride(0) : 0;
+    problem.bias_head_pitch = bias.extent(1) > 1 ? bias.stride(1) : 0;
+  }
+  const bool aligned = vector_aligned(problem.keys, problem.values);
+  const auto plain = aligned ? attention_kernel<T, true, true> : attention_kernel<T, false, true>;
+  const auto general = aligned ? attention_kernel<T, true, false> : attention_kernel<T, false, false>;
+  launch(problem.is_plain() ? plain : general,
+         LaunchShape{
+             .grid = static_cast<unsigned>(shape.batch * shape.kv_heads * shape.splits * shape.query_tiles),
+             .block = static_cast<unsigned>(shape.threads),
+             .stream = call.stream(),
+             .shared_bytes = AttentionScratch{shape.threads}.size() * sizeof(float),
+             .early_start = true},
+         problem);
   launch(merge_kernel<T>,
          LaunchShape{.grid = static_cast<unsigned>(ceil_div(elements, merge_columns)),
                      .block = dim3(merge_columns,
@@ -115,12 +153,14 @@ void run(const CallView& call) {
   dispatch_float(call.input("query").dtype(), [&]<class T>(T) {
     if (shape.batch == 0) return;
     check_lengths(call, shape);
+    if (shape.block_table != nullptr && shape.pages == 0) return;
     build_present<T>(call, shape);
     if (shape.tokens > 0) attend<T>(call, shape);
   });
 }
 
-const Builtin<run, workspace_bytes> registration("group_query_attention");
+const Builtin<run, workspace_bytes> registration("group_query_attention",
+                                                 {.features = "window softcap bias sinks paged"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -2,6 +2,8 @@
 
 #include <bit>
 #include <conformance/kernel.cuh>
+#include <optional>
+#include <vector>
 
 namespace conformance::inline CONFORMANCE_BUILD {
 
@@ -37,6 +39,14 @@ void dispatch_mixed(DType dtype, DType of_t, Visitor visit) {
   if (dtype == of_t) return visit(T{});
   require(dtype == DType::float32, "a state, decay or scale must be float32 or of the data's type");
   visit(float{});
+}
+
+/// Waits for the stream. Empty during a capture.
+inline std::optional<std::vector<std::int32_t>> integers_on_host(const TensorView& tensor, void* stream) {
+  std::vector<std::int32_t> values(static_cast<std::size_t>(tensor.size()));
+  if (!values.empty() && !read_back(values.data(), tensor.data<void>(), tensor.bytes(), stream))
+    return std::nullopt;
+  return values;
 }
 
 /// A pack from an address that may be aligned to one element only.

@@ -5,6 +5,7 @@
 #include "device/kernels/indexing.cuh"
 #include "device/kernels/overlap.cuh"
 #include "device/kernels/registry.cuh"
+#include "device/kernels/sequences.cuh"
 #include "device/kernels/state_window.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
@@ -22,7 +23,7 @@ struct Recurrence {
   const T* beta;
   T* output;
   StateSlots<S> states;
-  std::int64_t tokens;
+  Sequences sequences;
   int query_heads, key_heads, value_heads, key_size, value_size;
   bool decay_per_row, beta_per_head;
   float scale;
@@ -44,7 +45,7 @@ class StateTile {
         shared_(dynamic_shared<float>()) {
     plane_ = p.blocks_per_state.quotient(blockIdx.x);
     const std::int64_t row = p.states_per_row.quotient(plane_);
-    first_token_ = row * p.tokens;
+    first_token_ = row * p.sequences.tokens;
     head_ = static_cast<int>(plane_ - row * p.value_heads);
     key_head_ = static_cast<int>(p.states_per_key.quotient(head_));
     first_query_head_ = static_cast<int>(p.states_per_query.quotient(head_)) * p.readers;
@@ -54,23 +55,31 @@ class StateTile {
 
   __device__ __forceinline__ void run() {
     await_predecessor();
+    std::int64_t tokens = p_.sequences.tokens;
+    if constexpr (!Vector) {
+      const Sequence own = p_.sequences[p_.states_per_row.quotient(plane_)];
+      if (own.state < 0) return;
+      plane_ = own.state * p_.value_heads + head_;
+      first_token_ = own.row * tokens + own.first;
+      tokens = own.tokens;
+    }
     // Asked for ahead of the state, so that a decode step waits for memory once.
-    Token token = p_.tokens > 0 ? load_token(first_token_) : Token{};
+    Token token = tokens > 0 ? load_token(first_token_) : Token{};
     CONFORMANCE_KEEP_LOOP
-    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, p_.tokens) < 0; ++slot) {
+    for (int slot = 0; slot < p_.states.count && p_.states.tokens_in(slot, tokens) < 0; ++slot) {
       store_state(slot);
     }
     load_state();
-    if (p_.tokens == 0 && !p_.states.windowed) store_state(0);
+    if (tokens == 0 && !p_.states.windowed) store_state(0);
     CONFORMANCE_KEEP_LOOP
-    for (std::int64_t t = 0; t < p_.tokens; ++t) {
+    for (std::int64_t t = 0; t < tokens; ++t) {
       if (p_.decay != nullptr) decay(token);
       update(token.key, token.value, to_float(token.beta));
-      if (const std::int64_t slot = p_.states.count - (p_.tokens - t); slot >= 0) {
+      if (const std::int64_t slot = p_.states.count - (tokens - t); slot >= 0) {
         store_state(static_cast<int>(slot));
       }
       const Pack<T, side> query = token.query;
-      if (t + 1 < p_.tokens) token = load_token(first_token_ + t + 1);
+      if (t + 1 < tokens) token = load_token(first_token_ + t + 1);
       write_outputs(first_token_ + t, query);
     }
   }
@@ -241,16 +250,16 @@ __global__ void __launch_bounds__(most_threads, Vector ? 2 : 1)
 }
 
 template <class T, class S, class G>
-void launch_recurrence(Recurrence<T, S, G> p, std::int64_t batch, void* stream) {
+void launch_recurrence(Recurrence<T, S, G> p, void* stream) {
   const std::int64_t row_lanes = ceil_div(p.key_size, side);
   const std::int64_t packs = ceil_div(p.value_size, side);
   if (row_lanes > most_threads) throw Unsupported("key heads wider than 2048");
   std::int64_t column_lanes = std::min<std::int64_t>(8, most_threads / row_lanes);
   while (packs % column_lanes != 0) --column_lanes;
   p.blocks_per_state = Divisor(packs / column_lanes);
-  const std::int64_t blocks = batch * p.value_heads * (packs / column_lanes);
+  const std::int64_t blocks = p.sequences.count * p.value_heads * (packs / column_lanes);
   if (blocks > int32_limit) throw Unsupported("the states are too large for one grid");
-  const bool vector = p.key_size % side == 0 && p.value_size % side == 0 &&
+  const bool vector = !p.sequences.are_indexed() && p.key_size % side == 0 && p.value_size % side == 0 &&
                       vector_aligned(p.query, p.key, p.value, p.decay_per_row ? p.decay : nullptr,
                                      p.states.incoming, p.states.present);
   launch(vector ? recurrence_kernel<T, S, G, true> : recurrence_kernel<T, S, G, false>,
@@ -302,6 +311,7 @@ void run(const CallView& call) {
 
   const float scale = call.float_attribute("scale");
   const DType state_type = call.output("present_state").dtype();
+  const Sequences sequences = read_sequences(call, query.extent(0), query.extent(1));
   const auto run_as = [&]<class T, class S, class G>(T, S, G) {
     const Recurrence<T, S, G> problem{
         query.data<T>(),
@@ -310,8 +320,8 @@ void run(const CallView& call) {
         gated ? decay.data<G>() : nullptr,
         delta ? beta.data<T>() : nullptr,
         call.output("output").data<T>(),
-        read_state_slots<S>(call, state_type, {query.extent(0), value_heads, key_size, value_size}),
-        query.extent(1),
+        read_state_slots<S>(call, state_type, {sequences.states, value_heads, key_size, value_size}),
+        sequences,
         static_cast<int>(query_heads),
         static_cast<int>(key_heads),
         static_cast<int>(value_heads),
@@ -320,7 +330,7 @@ void run(const CallView& call) {
         gated && decay.extent(2) != value_heads,
         delta && beta.extent(2) != 1,
         scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(key_size))};
-    if (problem.states.slot_size > 0) launch_recurrence(problem, query.extent(0), call.stream());
+    if (problem.states.slot_size > 0 && sequences.count > 0) launch_recurrence(problem, call.stream());
   };
   dispatch_float(query.dtype(), [&]<class T>(T) {
     dispatch_mixed<T>(state_type, query.dtype(), [&]<class S>(S) {
@@ -330,7 +340,7 @@ void run(const CallView& call) {
   });
 }
 
-const Builtin<run> registration("linear_attention", {.features = "mixed_precision"});
+const Builtin<run> registration("linear_attention", {.features = "mixed_precision varlen state_slots"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

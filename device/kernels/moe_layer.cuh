@@ -16,7 +16,9 @@ struct Layer {
   float* scratch;
   std::int64_t rows;
   int hidden, width, experts, top_k;
-  float gate_up_scale, down_scale;
+  float gate_scale, up_scale, down_scale;
+  bool uses_sigmoid;
+  const float* bias;
 
   __host__ __device__ int hidden_blocks() const { return hidden / nvfp4::block_weights; }
   __host__ __device__ int width_blocks() const { return width / nvfp4::block_weights; }
@@ -40,8 +42,8 @@ struct Layer {
   /// Also writes this element's share of the zeros that follow the hidden values.
   __device__ __forceinline__ void store_hidden(std::int64_t row, int slot, int feature, float gate_sum,
                                                float up_sum) const {
-    const float gate = round_to_bfloat16(__fmul_rn(gate_sum, gate_up_scale));
-    const float up = round_to_bfloat16(__fmul_rn(up_sum, gate_up_scale));
+    const float gate = round_to_bfloat16(__fmul_rn(gate_sum, gate_scale));
+    const float up = round_to_bfloat16(__fmul_rn(up_sum, up_scale));
     hidden_values(row, slot)[feature] =
         __bfloat16_as_ushort(from_float<__nv_bfloat16>(__fmul_rn(round_to_bfloat16(silu(gate)), up)));
     hidden_values(row, top_k + slot)[feature] = 0;

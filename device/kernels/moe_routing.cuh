@@ -1,8 +1,9 @@
-// Softmax and top-k of one row, by a warp or by one thread.
+// The scores and the top-k of one row.
 #pragma once
 
 #include <cfloat>
 
+#include "device/kernels/activations.cuh"
 #include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::moe {
@@ -11,6 +12,9 @@ inline constexpr int max_top_k = 16;
 inline constexpr int header_floats = 32;
 
 __device__ __forceinline__ float round_to_bfloat16(float x) { return to_float(from_float<__nv_bfloat16>(x)); }
+
+/// Its own inverse. The integers are in the order of the floats.
+__device__ __forceinline__ int ordered(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
 
 struct Candidate {
   int bits = -1;
@@ -72,8 +76,6 @@ class Router {
   static constexpr int held_count = 16;
 
   static __device__ __forceinline__ int largest(int value) { return Lanes == 1 ? value : warp_max(value); }
-  /// Its own inverse. The integers are in the order of the floats.
-  static __device__ __forceinline__ int ordered(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
 
   __device__ __forceinline__ float logit(int expert) const { return to_float(logits_[expert]); }
   __device__ __forceinline__ float exponential(int expert) const {
@@ -142,5 +144,38 @@ class Router {
   int chosen_[Lanes == 1 ? max_top_k : 1] = {};
   float chosen_p_[Lanes == 1 ? max_top_k : 1] = {};
 };
+
+/// The same header from sigmoid scores, by a warp. `bias` may be null.
+__device__ __forceinline__ void route_by_sigmoid(const __nv_bfloat16* logits, const float* bias, int experts,
+                                                 int top_k, float* header) {
+  const auto lane = static_cast<int>(threadIdx.x % 32);
+  const auto bias_of = [&](int expert) { return bias != nullptr ? bias[expert] : 0.0F; };
+  const auto score = [&](int expert) { return sigmoid(to_float(logits[expert])); };
+  bool finite = true;
+  for (int expert = lane; expert < experts; expert += 32)
+    finite = finite && isfinite(to_float(logits[expert])) && isfinite(bias_of(expert));
+  finite = __all_sync(0xFFFFFFFFU, finite ? 1 : 0) != 0;
+
+  Candidate last{INT32_MAX, -1};
+  int own = lane;
+  float total = 0.0F;
+  for (int slot = 0; slot < top_k && finite; ++slot) {
+    Candidate best{INT32_MIN, 0};
+    for (int expert = lane; expert < experts; expert += 32) {
+      const int bits = ordered(__float_as_int(__fadd_rn(score(expert), bias_of(expert))));
+      if (bits < last.bits || (bits == last.bits && expert > last.expert)) best.consider({bits, expert});
+    }
+    last.bits = warp_max(best.bits);
+    last.expert = -warp_max(best.bits == last.bits ? -best.expert : -INT32_MAX);
+    total = __fadd_rn(total, score(last.expert));
+    if (slot == lane) own = last.expert;
+  }
+  if (lane < top_k) {
+    header[lane] = __int_as_float(own);
+    header[top_k + lane] =
+        finite ? round_to_bfloat16(__fdiv_rn(score(own), total)) : __int_as_float(0x7FC00000);
+  }
+  if (lane >= 2 * top_k) header[lane] = 0.0F;
+}
 
 }  // namespace conformance::inline CONFORMANCE_BUILD::moe

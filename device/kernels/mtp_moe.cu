@@ -17,6 +17,12 @@ __global__ void route_kernel(Layer p) {
   Router<32>(p.logits + row * p.experts, p.experts).route(p.top_k, p.header(row));
 }
 
+__global__ void sigmoid_route_kernel(Layer p) {
+  const std::int64_t row = blockIdx.x;
+  await_predecessor();
+  route_by_sigmoid(p.logits + row * p.experts, p.bias, p.experts, p.top_k, p.header(row));
+}
+
 /// How weights are read. The model's row lengths are compiled in, so that their loops unroll.
 enum class Path : std::uint8_t { direct, streamed, model };
 constexpr int model_hidden_blocks = 2560 / nvfp4::block_weights;
@@ -194,11 +200,11 @@ void launch_layer(const Layer& whole, void* stream) {
   constexpr std::int64_t most_rows = 65535;
   for (std::int64_t first = 0; first < whole.rows; first += most_rows) {
     const Layer p = whole.part(first, std::min(most_rows, whole.rows - first));
-    if (p.hidden_blocks() == 1 && p.width_blocks() == 1 && p.experts <= 16) {
+    if (p.hidden_blocks() == 1 && p.width_blocks() == 1 && p.experts <= 16 && !p.uses_sigmoid) {
       launch(tiny_layer_kernel, shape_of(ceil_div(p.rows, tiny_threads), 1, 1, tiny_threads, stream), p);
       continue;
     }
-    launch(route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
+    launch(p.uses_sigmoid ? sigmoid_route_kernel : route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
     (p.hidden_blocks() >= 64 ? launch_gate_up<32> : launch_gate_up<8>)(p, stream);
     launch_down(p, stream);
   }
@@ -231,16 +237,25 @@ void run(const CallView& call) {
   require(call.output("output").is_like(input) &&
               call.output("scratch").is(DType::float32, {rows, header_floats + top_k * width}),
           "output must be like input, and scratch float32 [R, 32 + top_k width]");
+  const bool uses_sigmoid = call.string_attribute("scoring") == "sigmoid";
+  const TensorView bias = call.optional_input("router_bias");
+  require(uses_sigmoid || call.string_attribute("scoring") == "softmax",
+          "scoring must be softmax or sigmoid");
+  require(!bias || (uses_sigmoid && bias.is(DType::float32, {experts})),
+          "router_bias must be float32 [experts], and goes with sigmoid scoring");
 
-  launch_layer({input.data<std::uint16_t>(), logits.data<__nv_bfloat16>(), gate_up.data<std::uint8_t>(),
-                down.data<std::uint8_t>(), call.output("output").data<__nv_bfloat16>(),
-                call.output("scratch").data<float>(), rows, static_cast<int>(hidden), static_cast<int>(width),
-                static_cast<int>(experts), static_cast<int>(top_k),
-                call.float_attribute("gate_up_global_scale"), call.float_attribute("down_global_scale")},
-               call.stream());
+  const float gate_scale = call.float_attribute("gate_up_global_scale");
+  const float up_scale = call.float_attribute("up_global_scale");
+  launch_layer(
+      {input.data<std::uint16_t>(), logits.data<__nv_bfloat16>(), gate_up.data<std::uint8_t>(),
+       down.data<std::uint8_t>(), call.output("output").data<__nv_bfloat16>(),
+       call.output("scratch").data<float>(), rows, static_cast<int>(hidden), static_cast<int>(width),
+       static_cast<int>(experts), static_cast<int>(top_k), gate_scale, up_scale != 0 ? up_scale : gate_scale,
+       call.float_attribute("down_global_scale"), uses_sigmoid, bias.data<float>()},
+      call.stream());
 }
 
-const Builtin<run> registration("mtp_moe");
+const Builtin<run> registration("mtp_moe", {.features = "sigmoid_routing separate_scales"});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD::moe

@@ -1,4 +1,4 @@
-// Help for kernels that start while their predecessor is ending. None of it does anything on the emulator.
+// Help for kernels that start while their predecessor is ending.
 #pragma once
 
 #include <algorithm>
@@ -21,6 +21,8 @@ __device__ __forceinline__ void await_predecessor_for_successor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#else
+  await_predecessor();
 #endif
 }
 

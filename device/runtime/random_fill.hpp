@@ -41,6 +41,8 @@ struct RandomFill {
   bool is_normal;
   double offset;
   double scale;
+  /// The numbers start again after this many.
+  std::uint64_t period = ~std::uint64_t{0};
 
   template <bool Normal>
   CONFORMANCE_ON_BOTH double number(std::uint64_t key, std::uint64_t index) const {

@@ -8,6 +8,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -77,6 +78,9 @@ class Graph {
   virtual std::size_t node_count() const = 0;
   /// Enqueues the graph on the runtime's stream.
   virtual void replay() = 0;
+  /// The live allocations that its nodes point into, by numbers that are never used again. A backend on which
+  /// freed memory faults need give none.
+  virtual std::set<std::uint64_t> allocations() const { return {}; }
 };
 
 /// The conditions under which the next launches run, where a backend can choose them.
@@ -108,6 +112,9 @@ class Runtime {
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
+  /// The same, but a kernel that may start early does so well before these writes land.
+  virtual void write_slowly(std::span<const Span> spans) { write(spans); }
+  virtual bool starts_kernels_early() const { return false; }
   /// Enqueues it.
   virtual void copy(const StridedCopy& strided) = 0;
   /// Follows the work on the stream, and waits for all streams.
@@ -146,6 +153,12 @@ class Runtime {
                                      const std::function<void()>& host_code) {
     host_code();
   }
+
+  /// The symbols of the kernels in a loaded plugin. From now on their launches are noted. Throws
+  /// std::runtime_error if they cannot be.
+  virtual std::set<std::string> watch_kernels(const std::string& /*plugin*/) { return {}; }
+  /// Those launched since it was last asked, and maybe kernels of others.
+  virtual std::set<std::string> take_launched_kernels() { return {}; }
 
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const LaunchConditions& /*conditions*/) {}

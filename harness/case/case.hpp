@@ -87,6 +87,8 @@ struct Case {
   std::string obstacle;
 
   bool has_tag(std::string_view tag) const;
+  /// The tag that says that only a GPU runs it in good time, or nothing.
+  std::string size_tag() const { return has_tag("huge") ? "huge" : has_tag("fills_gpu") ? "fills_gpu" : ""; }
   std::uint64_t key(std::uint64_t seed) const { return fill_key(seed, id); }
   /// Those that change by step have a leading axis of steps.
   Tensors generate_inputs(std::uint64_t seed) const;

@@ -174,7 +174,7 @@ std::optional<Case> draw_like(const Case& item, int attempt, const std::vector<C
   std::vector<const Case*> suitable;
   for (const Case& model : models) {
     if (model.op == item.op && model.obstacle.empty() && model.expect == Expect::accept &&
-        model.body.find("nodes") == nullptr && model.expected.empty() && !model.has_tag("huge") &&
+        model.body.find("nodes") == nullptr && model.expected.empty() && model.size_tag().empty() &&
         !model.has_tag("pedantic"))
       suitable.push_back(&model);
   }

@@ -57,7 +57,10 @@ Aftermath record_fault(Findings& findings, const GuardedRunner& runner, const Ru
     findings.record(std::move(failure));
     return conditions.only.empty() ? Aftermath::faulted_somewhere : Aftermath::faulted;
   }
-  findings.fail(illegal && conditions.check == "absent_outputs" ? "absent_outputs" : check_for(fault.kind),
+  // These runs look for a pointer that is no longer good.
+  const bool is_stale =
+      illegal && (conditions.check == "absent_outputs" || conditions.check == "graph_lifetime");
+  findings.fail(is_stale ? conditions.check : check_for(fault.kind),
                 fault.address
                     ? fmt::format("{}, at address {:#x}, which is near no tensor", message, *fault.address)
                     : message);

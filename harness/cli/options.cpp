@@ -98,8 +98,9 @@ std::string Options::reproduce_command(const std::vector<const Case*>& items) co
   }
   if (items.size() > 1) selecting.insert(selecting.end(), {"--jobs", "1"});
   if (items.size() > 1 && fail_fast) selecting.emplace_back("--fail-fast");  // For its order.
-  if (std::ranges::all_of(items, [](const Case* item) { return item->has_tag("huge"); })) {
-    selecting.insert(selecting.end(), {"--tag", "huge"});
+  if (const std::string tag = items.back()->size_tag();
+      !tag.empty() && std::ranges::all_of(items, [&](const Case* item) { return item->has_tag(tag); })) {
+    selecting.insert(selecting.end(), {"--tag", tag});
   }
   return command_for(files, selecting);
 }

@@ -186,9 +186,9 @@ class SuiteRun {
     result.reproduce = options_.reproduce_command(items);
   }
 
-  /// Huge cases take the emulator and the sanitizer hours, so there they must be asked for.
+  /// Large cases take the emulator and the sanitizer hours, so there they must be asked for.
   bool too_slow(const Case& item) const {
-    return item.has_tag("huge") && std::ranges::count(options_.selection.tags, "huge") == 0;
+    return !item.size_tag().empty() && std::ranges::count(options_.selection.tags, item.size_tag()) == 0;
   }
 
   std::vector<std::size_t> runnable_cases() {
@@ -197,7 +197,8 @@ class SuiteRun {
       const std::string& obstacle = cases_[index].obstacle;
       if (!obstacle.empty() || (!report_.run.on_gpu() && too_slow(cases_[index]))) {
         CaseResult skipped = blank_result(cases_[index]);
-        skipped.message = obstacle.empty() ? "without a GPU, huge cases run only with --tag huge"
+        skipped.message = obstacle.empty() ? fmt::format("without a GPU, {0} cases run only with --tag {0}",
+                                                         cases_[index].size_tag())
                                            : "the values of --let do not suit the case";
         skipped.description = obstacle.empty() ? skipped.description : obstacle;
         accept(index, std::move(skipped));
@@ -240,7 +241,8 @@ class SuiteRun {
         indices.push_back(index);
       } else if (report_.cases[index].status == Status::pass) {
         report_.cases[index].checks.push_back(
-            {"memcheck", Status::skip, "huge cases are sanitized only with --tag huge"});
+            {"memcheck", Status::skip,
+             fmt::format("{0} cases are sanitized only with --tag {0}", cases_[index].size_tag())});
       }
     }
     fmt::print(stderr, "Rerunning {} cases under compute-sanitizer.\n", indices.size());

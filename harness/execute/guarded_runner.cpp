@@ -1,6 +1,6 @@
-// Staging and running. The inspection afterwards is in guarded_inspection.cpp.
+// Placing and staging. The call itself is in guarded_delivery.cpp, and the inspection in
+// guarded_inspection.cpp.
 #include "harness/execute/guarded_runner.hpp"
-#include "harness/execute/features.hpp"
 
 #include <fmt/core.h>
 
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "device/host/host_pages.hpp"
+#include "harness/execute/features.hpp"
 
 namespace conformance {
 
@@ -145,66 +146,6 @@ std::byte* GuardedRunner::elements_of(const GuardedBuffer& item) const {
                                                : item.elements();
 }
 
-Answer GuardedRunner::call() {
-  const bool has_workspace = !buffers_.empty() && buffers_.back().role == GuardedBuffer::Role::workspace;
-  return abi_.run(has_workspace ? buffers_.back().data : nullptr,
-                  has_workspace ? buffers_.back().tensor.bytes() : 0, worker_.runtime().stream());
-}
-
-Answer GuardedRunner::call_directly(bool watches_host) {
-  std::vector<Region> of_device;
-  for (const GuardedBuffer& item : buffers_) {
-    if (watches_host && item.region && item.region->memory == Memory::device)
-      of_device.push_back(*item.region);
-  }
-  Answer answer;
-  const auto started = std::chrono::steady_clock::now();
-  worker_.runtime().run_without_access_to(of_device, [&] { answer = call(); });
-  call_time_ = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
-  return answer;
-}
-
-Observations GuardedRunner::deliver(const RunConditions& conditions) {
-  Runtime& runtime = worker_.runtime();
-  const bool direct = conditions.delivery == Delivery::direct;
-  const bool in_one_go = direct && conditions.trusts_stream;
-  stage(conditions.poison, !direct, !direct, false);
-  worker_.own_memory.begin_run(conditions);
-  if (!in_one_go) runtime.synchronize();
-
-  Observations seen;
-  Answer& answer = seen.answer;
-  if (direct) {
-    seen.unguarded_allocations =
-        worker_.own_memory.serve([&] { answer = call_directly(conditions.watches_host); });
-  } else if (conditions.delivery == Delivery::late_inputs) {
-    using namespace std::chrono_literals;
-    const auto enqueue = [&] {
-      stage(conditions.poison, false, false, true);
-      answer = call();
-    };
-    // A call that waits for its stream cannot return before the stall ends, so the stall is kept short.
-    seen.inputs_came_late = runtime.with_stalled_stream(
-        enqueue, 1ms + call_time_ + std::min<std::chrono::microseconds>(3 * call_time_, 1s));
-  } else {
-    try {
-      const std::unique_ptr<Graph> graph = runtime.capture([&] { answer = call(); });
-      launches_ = static_cast<std::int64_t>(graph->node_count());
-      // Two replays on one workspace, so that what the first leaves there is stale for the second.
-      for (const bool decoy : {true, false}) {
-        runtime.synchronize();
-        stage(conditions.poison, decoy, false, true);
-        graph->replay();
-      }
-      runtime.synchronize();
-    } catch (const CaptureError& error) {
-      answer = {CONFORMANCE_ERROR, std::string("the capture failed: ") + error.what()};
-    }
-  }
-  if (!in_one_go) runtime.synchronize();
-  return seen;
-}
-
 /// With NaN, so that runs compare equal there and a later node that reads those elements shows it.
 void GuardedRunner::blank_unspecified() const {
   if (resolved_.rejection) return;
@@ -278,7 +219,7 @@ Tensors GuardedRunner::keep_results() const {
 
 std::optional<std::int64_t> GuardedRunner::count_launches() {
   if ((op_.promises & CONFORMANCE_PROMISE_GRAPH_CAPTURE) == 0) return std::nullopt;
-  if (launches_) return launches_;
+  if (graph_) return static_cast<std::int64_t>(graph_->node_count());
   const InImplementation inside(worker_.heartbeat, fmt::format("the capture of {}", op_.id));
   std::optional<std::int64_t> count;
   try {

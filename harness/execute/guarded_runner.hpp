@@ -20,6 +20,8 @@ class GuardedRunner {
   Tensors copy_results() const;
   /// Without a copy, for a runner that will not run again.
   Tensors keep_results() const;
+  /// Of the last run that made one.
+  const Graph* graph() const { return graph_.get(); }
   /// Empty unless the call can be captured.
   std::optional<std::int64_t> count_launches();
 
@@ -44,6 +46,8 @@ class GuardedRunner {
   std::byte* elements_of(const GuardedBuffer& item) const;
   Answer call();
   Answer call_directly(bool watches_host);
+  void deliver_late(const RunConditions& conditions, Observations& seen);
+  void deliver_by_graph(const RunConditions& conditions, Answer& answer);
   Observations deliver(const RunConditions& conditions);
   void blank_unspecified() const;
   void inspect(Poison poison, const Tensors& baseline, Observations& seen) const;
@@ -57,7 +61,7 @@ class GuardedRunner {
   bool workspace_sized_ = false;
   std::vector<GuardedBuffer> buffers_;
   std::chrono::microseconds call_time_{};
-  std::optional<std::int64_t> launches_;
+  std::unique_ptr<Graph> graph_;
 };
 
 }  // namespace conformance

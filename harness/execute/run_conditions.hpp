@@ -8,8 +8,11 @@ namespace conformance {
 /// How the inputs and the call reach the device.
 enum class Delivery : std::uint8_t {
   direct,
-  late_inputs,  ///< The inputs arrive on the stream just ahead of the call.
-  graph,        ///< The call is captured, and first replayed on other inputs.
+  late_inputs,   ///< The inputs arrive on the stream just ahead of the call.
+  slow_inputs,   ///< The same, from a kernel that lets its successor start first.
+  read_at_once,  ///< The same as late_inputs, and the results are taken on the stream just after the call.
+  graph,         ///< The call is captured, and first replayed on other inputs.
+  last_graph,    ///< The graph of the last such run is replayed again, with the tensors where they were.
 };
 
 /// All that can differ between two runs of one call.

@@ -30,10 +30,15 @@ struct PlainRandom {
 
   void operator()(std::uint64_t key, std::int64_t first, std::span<std::uint64_t> bits) const {
     const FloatFormat format(fill.dtype);
-    if (fill.is_normal) {
-      return encode_each(numbers_of<true>(fill), format, key, static_cast<std::uint64_t>(first), bits);
+    for (std::uint64_t index = static_cast<std::uint64_t>(first) % fill.period; !bits.empty(); index = 0) {
+      const auto run = bits.first(std::min<std::uint64_t>(bits.size(), fill.period - index));
+      if (fill.is_normal) {
+        encode_each(numbers_of<true>(fill), format, key, index, run);
+      } else {
+        encode_each(numbers_of<false>(fill), format, key, index, run);
+      }
+      bits = bits.subspan(run.size());
     }
-    encode_each(numbers_of<false>(fill), format, key, static_cast<std::uint64_t>(first), bits);
   }
 };
 
@@ -106,16 +111,17 @@ class FillReader {
     return fill_from(repeated(element));
   }
 
-  bool is_plain() const { return every_ == 1 && period_ == 0 && exponents_ == 0 && is_kernel_float(dtype_); }
+  bool is_plain() const { return every_ == 1 && exponents_ == 0 && is_kernel_float(dtype_); }
 
-  Fill random(const RandomFill& fill) const {
+  Fill random(RandomFill fill) const {
+    if (period_ > 0) fill.period = period_;
     if (is_plain()) return PlainRandom{fill};
     return fill.is_normal ? of_reals(numbers_of<true>(fill)) : of_reals(numbers_of<false>(fill));
   }
 
   template <class Element>
   Fill of_reals(const Element& element) const {
-    if (is_plain()) {
+    if (is_plain() && period_ == 0) {
       return [element, format = FloatFormat(dtype_)](std::uint64_t key, std::int64_t first,
                                                      std::span<std::uint64_t> bits) {
         encode_each(element, format, key, static_cast<std::uint64_t>(first), bits);

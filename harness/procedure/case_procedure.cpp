@@ -18,7 +18,7 @@ void skip_if_too_wide(const CaseContext& context, const Tensors& inputs) {
   item.begin_step(0, inputs, context.settings.seed, scope);
   const ResolvedCall first = resolve_node(item.nodes.front(), scope);
   if (first.rejection) return;
-  const std::int64_t widest = first.op->rows(first.call).widest_row(first.call);
+  const std::int64_t widest = widest_judged_row(*first.op, first.call);
   if (widest > max_row_elements && !first.op->may_be_refused(first.call)) throw RowTooWide(widest);
 }
 

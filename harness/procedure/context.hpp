@@ -88,6 +88,7 @@ struct AcceptedCall : CallContext {
   std::shared_future<Judgement> judgement{};
   /// Set once this call has been seen to keep to its stream.
   bool trusts_stream = false;
+  bool waits_for_stream = false;
   /// Known once the runner is released, if the call can be captured.
   std::optional<std::int64_t> launches{};
 

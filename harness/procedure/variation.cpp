@@ -70,4 +70,22 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
   return {std::move(check), seen};
 }
 
+void check_late_variation(AcceptedCall& accepted, const RunConditions& conditions) {
+  Findings& findings = accepted.findings();
+  if (findings.failed("stream_order"))
+    return findings.not_checked(conditions.check, "its result would only repeat an earlier failure");
+  const auto says_nothing = [](const Variation& run) {
+    return run.finding.status == Status::pass && !run.seen.inputs_came_late;
+  };
+  Variation run = try_variation(accepted, conditions);
+  // The stall may have run out only because the host was busy with something else.
+  if (says_nothing(run) && accepted.worker().backend().is_gpu() && !accepted.waits_for_stream)
+    run = try_variation(accepted, conditions);
+  accepted.waits_for_stream = says_nothing(run);
+  if (says_nothing(run))
+    return findings.not_checked(conditions.check,
+                                "the call waits for its stream, so its inputs cannot come late");
+  findings.record(run.finding);
+}
+
 }  // namespace conformance

@@ -26,4 +26,7 @@ inline void check_variation(AcceptedCall& accepted, RunConditions conditions,
   accepted.findings().record(try_variation(accepted, std::move(conditions), other_bits).finding);
 }
 
+/// For a run whose inputs arrive late. It cannot pass unless they did.
+void check_late_variation(AcceptedCall& accepted, const RunConditions& conditions);
+
 }  // namespace conformance

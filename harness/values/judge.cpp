@@ -8,7 +8,8 @@
 #include "harness/support/parallel.hpp"
 #include "harness/values/digest.hpp"
 #include "harness/values/fields.hpp"
-#include "harness/values/tally.hpp"
+#include "harness/values/judged_slabs.hpp"
+#include "harness/values/pools.hpp"
 #include "reference/numbers/number_format.hpp"
 
 namespace conformance {
@@ -19,8 +20,6 @@ namespace {
 constexpr std::int64_t slab_elements = 1 << 19;
 constexpr std::int64_t tile_elements = 1 << 12;
 constexpr int grade_count = grade_names.size();
-
-using Tallies = std::map<std::string, Tally>;
 
 bool all_pass(const Tallies& tallies) {
   return std::ranges::all_of(tallies, [](const auto& entry) {
@@ -84,6 +83,31 @@ class Judge {
     Tensors observed = split_.slice(observed_, first, count);
     for (auto& [name, tensor] : observed) tensor = tensor.fetched();
 
+    const JudgedSlabs::Contents contents = comparable_contents(call, observed);
+    std::optional<Tallies> total = contents.empty() ? std::nullopt : passed_slabs_.find(contents);
+    if (!total) {
+      total = judge_tiles(call, observed, first, count);
+      if (!contents.empty() && all_pass(*total)) passed_slabs_.add(contents, *total);
+    }
+    for (const auto& [name, tensor] : observed) {
+      (*total)[name].stats.digest = digest_of_slab(name, tensor, first, count);
+    }
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, part] : *total) tallies_[name].add(part);
+  }
+
+  /// Empty unless the call is large enough for repeats to matter, and the slab small enough to keep.
+  JudgedSlabs::Contents comparable_contents(const Call& call, const Tensors& observed) const {
+    if (split_.rows * widest_row_ < 64 * slab_elements || widest_row_ > slab_elements) return {};
+    JudgedSlabs::Contents contents;
+    for (const auto& [name, tensor] : call.inputs) {
+      if (split_.axes.contains(name)) contents.push_back(tensor.fetched());
+    }
+    for (const auto& [name, tensor] : observed) contents.push_back(tensor);
+    return contents;
+  }
+
+  Tallies judge_tiles(const Call& call, const Tensors& observed, std::int64_t first, std::int64_t count) {
     const RowSplit slab{count, split_.axes};
     Tallies total;
     for (std::int64_t row = 0; row < count; row += tile_rows_) {
@@ -99,11 +123,7 @@ class Judge {
         total[name].add(part);
       }
     }
-    for (const auto& [name, tensor] : observed) {
-      total[name].stats.digest = digest_of_slab(name, tensor, first, count);
-    }
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [name, part] : total) tallies_[name].add(part);
+    return total;
   }
 
   Digest digest_of_slab(const std::string& name, const Tensor& slab, std::int64_t first,
@@ -250,6 +270,7 @@ class Judge {
   std::int64_t tile_rows_;
   DType type_;
 
+  JudgedSlabs passed_slabs_;
   std::mutex mutex_;
   Tallies tallies_;
   std::map<std::string, FailureMap> maps_;
@@ -259,7 +280,23 @@ class Judge {
 }  // namespace
 
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads) {
-  return Judge(op, call, observed, grade).run(threads);
+  const std::optional<Pool> pool = op.pool(call);
+  if (!pool) return Judge(op, call, observed, grade).run(threads);
+  const Call compact = pool->compact(call);
+  Tensors gathered = observed;
+  for (const auto& [output, input] : pool->tensors) gathered.at(output) = pool->gather(observed.at(output));
+  Judgement judgement = Judge(op, compact, gathered, grade).run(threads);
+  extend_to_whole_pool(judgement, *pool, call, observed, threads);
+  return judgement;
+}
+
+std::int64_t widest_judged_row(const Operator& op, const Call& call) {
+  Call judged = call;
+  if (const std::optional<Pool> pool = op.pool(call)) {
+    for (const auto& [output, input] : pool->tensors)
+      judged.outputs.at(output).shape.front() = std::ssize(pool->used);
+  }
+  return op.rows(call).widest_row(judged);
 }
 
 }  // namespace conformance

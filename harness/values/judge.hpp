@@ -50,4 +50,7 @@ struct Judgement {
 /// Judges the results in `observed`. Throws RowTooWide.
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads);
 
+/// In elements. Above `max_row_elements`, the call cannot be judged.
+std::int64_t widest_judged_row(const Operator& op, const Call& call);
+
 }  // namespace conformance

@@ -49,6 +49,11 @@ nlohmann::json describe(const Node& node, const ResolvedCall& resolved) {
   for (const auto& attribute : resolved.call.attributes) {
     std::visit([&](const auto& value) { json["attrs"][attribute.first] = value; }, attribute.second);
   }
+  // An implementation may not know a feature that the node does not use.
+  for (const AttributeParameter& attribute : resolved.op->signature().attributes) {
+    if (!attribute.feature.empty() && resolved.call.attributes.at(attribute.name) == attribute.value)
+      json["attrs"].erase(attribute.name);
+  }
   for (const NodeInput& input : node.inputs) {
     nlohmann::json& operand = json["inputs"][input.parameter] = {{"tensor", input.tensor}};
     if (input.columns) operand["columns"] = {input.columns->first, input.columns->count};

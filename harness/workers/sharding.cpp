@@ -95,7 +95,7 @@ std::vector<Case> take_shard(std::vector<Case> cases, Shard& shard) {
     std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
     for (std::int64_t index = 0; index < shard.count; ++index) loads.emplace(0, index);
     for (const std::size_t i : dearest_first) {
-      if (cases[i].has_tag("huge") != huge) continue;
+      if (cases[i].size_tag().empty() == huge) continue;
       const auto [load, index] = loads.top();
       loads.pop();
       loads.emplace(load + costs[i], index);

@@ -16,6 +16,7 @@
 #include "harness/procedure/blank_result.hpp"
 #include "harness/procedure/case_procedure.hpp"
 #include "harness/support/parallel.hpp"
+#include "harness/workers/plugin_kernels.hpp"
 #include "harness/workers/sharding.hpp"
 #include "harness/workers/supervisor_link.hpp"
 #include "reports/case_text.hpp"
@@ -94,12 +95,16 @@ CaseOutcome answer(WorkerResources& worker, const Request& request, const Worker
 
 void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
   WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
-  link.reply(Reply::ready, to_json_text(describe(worker, options.grades)));
+  PluginKernels kernels(worker.implementation);
+  RunInfo info = describe(worker, options.grades);
+  kernels.describe(info);
+  link.reply(Reply::ready, to_json_text(info));
   while (const std::optional<std::string> line = link.next_request()) {
     const Request request = decode_request(*line);
     const bool disconnected = request.mode == CaseMode::without_implementation;
     if (disconnected) disconnect(worker.implementation);
-    const CaseOutcome outcome = answer(worker, request, options);
+    CaseOutcome outcome = answer(worker, request, options);
+    outcome.result.launched = kernels.take_launched();
     std::fflush(stdout);
     link.reply(kind_of(outcome), to_json_text(outcome.result));
     if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);

@@ -27,6 +27,8 @@ typedef struct ConformanceLaunch {
   void (*run_thread)(const void* arguments);
   void (*release)(void* arguments); /* Called once, also when the launch is refused. */
   void* arguments;
+  const void* kernel;
+  int early_start;
 } ConformanceLaunch;
 
 typedef struct ConformanceExchange {
@@ -56,6 +58,10 @@ typedef struct ConformanceEmulator {
                                         uint32_t source_lane);
   /* What a kernel is to be given for a pointer argument: the same, unless it points to the host's memory. */
   const void* (*kernel_argument)(const void* pointer);
+  void (*await_predecessor)(void);
+  void (*wait_for_stream)(void* waiter, void* awaited);
+  void* (*allocate)(size_t bytes);
+  void (*deallocate)(void* address);
 } ConformanceEmulator;
 
 #ifdef __cplusplus

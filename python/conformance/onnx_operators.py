@@ -78,10 +78,11 @@ OPERATORS = (
         "group_query_attention",
         f"{MICROSOFT}:GroupQueryAttention",
         "query key value past_key past_value seqlens_k total_sequence_length "
-        "cos_cache sin_cache position_ids",
+        "cos_cache sin_cache position_ids attention_bias head_sink",
         "output present_key present_value",
-        "num_heads kv_num_heads scale causal do_rotary rotary_interleaved",
-        {"local_window_size": -1, "softcap": 0.0, "smooth_softmax": 0, "qk_output": 0},
+        "num_heads kv_num_heads scale causal do_rotary rotary_interleaved "
+        "local_window_size softcap smooth_softmax",
+        {"qk_output": 0},
     ),
     _operator(
         "linear_attention",

@@ -17,6 +17,7 @@ from conformance.onnx_operators import OPERATORS, find_by_id
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 PROVIDER = CUDA if CUDA in onnxruntime.get_available_providers() else CPU
+FEATURES = "window softcap bias sinks"
 REFUSALS = (state.Fail, state.InvalidArgument, state.InvalidGraph, state.RuntimeException, RuntimeError)
 
 
@@ -100,7 +101,7 @@ def load() -> Implementation:
     onnxruntime.set_default_logger_severity(4)
     kernels = {(k.domain, k.op_name) for k in state.get_all_opkernel_def() if k.provider == PROVIDER}
     operators = {
-        op.id: Operator(functools.partial(_run_node, op.id))
+        op.id: Operator(functools.partial(_run_node, op.id), features=FEATURES)
         for op in OPERATORS
         if op is find_by_id(op.id) and (op.domain, op.op_type) in kernels
     }

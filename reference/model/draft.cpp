@@ -41,6 +41,12 @@ Shape Dice::shape(std::int64_t most, const Shape& last) {
   return shape;
 }
 
+std::vector<std::int64_t> Dice::permutation(std::int64_t count) {
+  std::vector<std::int64_t> numbers;
+  for (std::int64_t i = 0; i < count; ++i) numbers.insert(numbers.begin() + between(0, i), i);
+  return numbers;
+}
+
 std::string uniform_in(double low, double high) {
   return R"("fill": {"uniform": [)" + number_text(low) + ", " + number_text(high) + "]}";
 }

@@ -28,6 +28,8 @@ class Dice {
   std::int64_t count(std::int64_t most) { return one_in(25) ? 0 : extent(most); }
   /// Of up to `most` elements, ending in `last`.
   Shape shape(std::int64_t most, const Shape& last = {});
+  /// The numbers below `count`, in any order.
+  std::vector<std::int64_t> permutation(std::int64_t count);
   DType float_type() { return pick({DType::float32, DType::float16, DType::bfloat16}); }
 
  private:

@@ -32,6 +32,13 @@ struct Expectation {
   double true_value(Eigen::Index i) const { return (true_values ? *true_values : bounds.value).data()[i]; }
 };
 
+/// For the elements of an output that its contract leaves unspecified.
+inline void leave_open(Bounded& bounds, const std::vector<ElementRange>& ranges) {
+  for (const ElementRange& range : ranges) {
+    for (std::int64_t i = 0; i < range.count; ++i) bounds.set(range.first + i, Bound::unconstrained());
+  }
+}
+
 class Operator;
 struct Call;
 

@@ -148,6 +148,8 @@ std::vector<AddressUse> Operator::address_uses(const Call& /*call*/) const {
 
 NamedSizes Operator::sizes(const Call& /*call*/) const { return by_default<NamedSizes>(); }
 
+std::optional<Pool> Operator::pool(const Call& /*call*/) const { return by_default<std::optional<Pool>>(); }
+
 void Operator::draw_feature(const std::string& feature, Draft& draft, Dice& dice) const {
   reached_default = true;
   for (const InputParameter& input : signature_.inputs) {
@@ -174,6 +176,7 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
   probe("fields", [&] { return fields({}, {}); });
   probe("address_uses", [&] { return address_uses({}); });
   probe("sizes", [&] { return sizes({}); });
+  probe("pool", [&] { return pool({}); });
   probe("draw_feature", [&] {
     Draft draft;
     Dice dice(0);

@@ -8,6 +8,7 @@
 
 #include "reference/model/call.hpp"
 #include "reference/model/draft.hpp"
+#include "reference/model/pool.hpp"
 #include "reference/model/program.hpp"
 #include "reference/model/rows.hpp"
 
@@ -145,6 +146,7 @@ class Operator {
   virtual NamedSizes sizes(const Call& call) const;
   /// Makes a drawn call use this feature, if it can.
   virtual void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const;
+  virtual std::optional<Pool> pool(const Call& call) const;
   /// The names of those that this operator overrides.
   std::vector<std::string> overridden_builtin_hooks() const;
 

@@ -48,6 +48,24 @@ Call RowSplit::slice(const Call& call, std::int64_t first, std::int64_t count) c
   return part;
 }
 
+Call RowSplit::repeat(const Call& call, std::int64_t times) const {
+  Call larger = call;
+  for (const auto& [name, axis] : axes) {
+    if (call.wants(name)) larger.outputs.at(name).shape = axis.with_rows(rows * times);
+    if (!call.has(name)) continue;
+    const std::int64_t run = rows * element_count(axis.after);
+    std::vector<std::byte> bytes;
+    for (std::int64_t i = 0; i < element_count(axis.before); ++i) {
+      const std::vector<std::byte> part = call.input(name).read(i * run, run);
+      for (std::int64_t copy = 0; copy < times; ++copy) bytes.insert(bytes.end(), part.begin(), part.end());
+    }
+    Tensor& input = larger.inputs.at(name);
+    input.shape = axis.with_rows(rows * times);
+    input = input.with_bytes(std::move(bytes));
+  }
+  return larger;
+}
+
 std::int64_t RowSplit::locate(const std::string& name, std::int64_t index, std::int64_t first,
                               std::int64_t count) const {
   const auto found = axes.find(name);

@@ -26,6 +26,8 @@ struct RowSplit {
   Tensors slice(const Tensors& tensors, std::int64_t first, std::int64_t count) const;
   /// A valid call that computes just these rows.
   Call slice(const Call& call, std::int64_t first, std::int64_t count) const;
+  /// The call with all its rows, that many times over. The contract may not allow so many.
+  Call repeat(const Call& call, std::int64_t times) const;
   /// Where element `index` of a slice lies in the whole tensor.
   std::int64_t locate(const std::string& name, std::int64_t index, std::int64_t first,
                       std::int64_t count) const;

@@ -13,11 +13,6 @@ using Column = Eigen::ArrayXd;
 constexpr double unit = Arithmetic::unit;
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
-struct Scores {
-  Column value;
-  Column radius;  ///< Infinite where the evaluation decides whether the score is finite.
-};
-
 Scores score(const Bounded& query, const Bounded& keys, Eigen::Index visible, double scale) {
   const Arithmetic& rules = query.rules;
   const auto q = query.value.row(0);
@@ -97,18 +92,15 @@ Bound non_finite_average(const Column& values, const Weights& weights, double le
                                                                          : Bound{total, 0};
 }
 
-}  // namespace
-
-Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values, Eigen::Index visible,
-               double scale, ScaleErrors& of_scale) {
-  const Arithmetic& rules = query.rules;
+/// Over as many rows of `values` as there are scores.
+Bounded average_of(const Bounded& values, const Scores& scores, const Arithmetic& rules) {
+  const Eigen::Index visible = scores.value.size();
   Bounded result(rules, 1, values.columns());
   const auto everywhere = [&](Bound bound) {
     result.value = bound.value;
     result.radius = bound.radius;
     return result;
   };
-  const Scores scores = score(query, keys, visible, scale);
   if ((scores.value.isNaN() && scores.radius != infinity).any()) return everywhere({not_a_number, 0});
   if ((scores.radius == infinity).any() || !std::isfinite(scores.value.maxCoeff())) {
     return everywhere(Bound::unconstrained());
@@ -153,7 +145,27 @@ Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values,
       result.set(d, Bound::unconstrained());
     }
   }
-  if (rules.is_typical()) narrow_to_typical(query, keys, values, scores.value, scale, result, of_scale);
+  return result;
+}
+
+}  // namespace
+
+Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values, Eigen::Index visible,
+               const Scoring& scoring, ScaleErrors& of_scale) {
+  const Arithmetic& rules = query.rules;
+  std::optional<Bounded> with_sink;
+  if (scoring.sink) {
+    with_sink = zeros(rules, visible + 1, values.columns());
+    with_sink->set_block(0, 0, values.block(0, 0, visible, values.columns()));
+  }
+  const Bounded& weighed = with_sink ? *with_sink : values;
+  const Scores products = score(query, keys, visible, scoring.scale);
+  const Scores scores = scoring.finish(products, rules);
+  Bounded result = average_of(weighed, scores, rules);
+  const bool is_ordinary = !scores.value.isNaN().any() && (scores.radius < infinity).all() &&
+                           std::isfinite(scores.value.maxCoeff());
+  if (rules.is_typical() && is_ordinary)
+    narrow_to_typical(weighed, typical_scores(query, keys, products.value, scoring), result, of_scale);
   return result;
 }
 

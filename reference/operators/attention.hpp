@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "reference/numbers/bounded.hpp"
+#include "reference/operators/attention_scoring.hpp"
 
 namespace conformance {
 
@@ -21,8 +21,9 @@ struct ScaleErrors {
   }
 };
 
-/// softmax(scale * keys query) values, over the first `visible` rows. `query` and the result are one row.
+/// softmax(the scores of keys and query) values, over the first `visible` rows. `query` and the result are
+/// one row.
 Bounded attend(const Bounded& query, const Bounded& keys, const Bounded& values, Eigen::Index visible,
-               double scale, ScaleErrors& of_scale);
+               const Scoring& scoring, ScaleErrors& of_scale);
 
 }  // namespace conformance

@@ -1,7 +1,6 @@
-
-
 #include "reference/model/evaluation.hpp"
 #include "reference/model/operator.hpp"
+#include "reference/operators/sequences.hpp"
 #include "reference/operators/state_window.hpp"
 
 namespace conformance {
@@ -35,6 +34,7 @@ struct Sizes {
                   carried > largest_int32,
               "the state is longer than 2^31 - 1");
     state = shape;
+    state[0] = state_count(call, batch);
     state[channels_last ? 1 : 2] = carried;
   }
 
@@ -73,10 +73,11 @@ class CausalConvWithState final : public Operator {
  public:
   CausalConvWithState()
       : Operator({.id = "causal_conv_with_state",
-                  .inputs = {{"input"},
-                             {"weight"},
-                             {.name = "bias", .optional = true},
-                             {.name = "past_state", .optional = true, .may_be_float32 = true}},
+                  .inputs = with_sequence_inputs(
+                      {{"input"},
+                       {"weight"},
+                       {.name = "bias", .optional = true},
+                       {.name = "past_state", .optional = true, .may_be_float32 = true}}),
                   .outputs = {{"output"}, {"present_state", {"past_state"}}},
                   .attributes = {{"activation", "none"},
                                  {"ndim", 1},
@@ -110,37 +111,55 @@ class CausalConvWithState final : public Operator {
     const Bounded past = call.has("past_state")
                              ? evaluation.copy(window.incoming(call.input("past_state")), 1)
                              : zeros(rules, element_count(sizes.state), 1);
-    Bounded sums(rules, input.size(), 1);
-    Bounded present = zeros(rules, window.slots() * past.size(), 1);
-    for (std::int64_t lane = 0; lane < sizes.batch * sizes.channels; ++lane) {
-      const std::int64_t row = lane / sizes.channels;
-      const std::int64_t channel = lane % sizes.channels;
+    Bounded sums = zeros(rules, input.size(), 1);
+    Bounded present = call.has("state_indices") ? past : zeros(rules, window.slots() * past.size(), 1);
+    const auto convolve = [&](const Sequence& own, std::int64_t channel) {
       const auto history = [&](std::int64_t i) {
-        return i < sizes.carried ? past[of_state.at(row, channel, i)]
-                                 : input[of_input.at(row, channel, i - sizes.carried)];
+        return i < sizes.carried ? past[of_state.at(own.state, channel, i)]
+                                 : input[of_input.at(own.row, channel, own.first + i - sizes.carried)];
       };
-      for (std::int64_t t = 0; t < sizes.tokens; ++t) {
+      for (std::int64_t t = 0; t < own.tokens; ++t) {
         TapSum sum(bias[channel]);
         for (std::int64_t k = 0; k < sizes.taps; ++k) {
           sum.add(weight[channel * sizes.taps + k], rules.load(history(t + k * sizes.dilation)));
         }
-        sums.set(of_input.at(row, channel, t), sum.bound(rules, sizes.taps));
+        sums.set(of_input.at(own.row, channel, own.first + t), sum.bound(rules, sizes.taps));
       }
-      for (std::int64_t done = sizes.tokens; done >= 0 && window.slot_after(done, sizes.tokens) >= 0;
-           --done) {
+      for (std::int64_t done = own.tokens; done >= 0 && window.slot_after(done, own.tokens) >= 0; --done) {
         for (std::int64_t i = 0; i < sizes.carried; ++i) {
-          present.set(window.slot_after(done, sizes.tokens) * past.size() + of_state.at(row, channel, i),
+          present.set(window.slot_after(done, own.tokens) * past.size() + of_state.at(own.state, channel, i),
                       history(done + i));
         }
       }
+    };
+    for (const Sequence& sequence : sequences_of(call, sizes.batch, sizes.tokens)) {
+      for (std::int64_t channel = 0; channel < sizes.channels && !sequence.is_padding(); ++channel)
+        convolve(sequence, channel);
     }
-    evaluation.expect("output", call.text("activation") == "none" ? sums : sums * sigmoid(sums),
-                      ZeroSign::free);
+    if (call.text("activation") != "none") sums = sums * sigmoid(sums);
+    leave_open(sums, unspecified(call, "output"));
+    evaluation.expect("output", std::move(sums), ZeroSign::free);
     std::optional<Bounded> alternative = window.passed_through(sizes.tokens, present, past);
     evaluation.expect("present_state", std::move(present), ZeroSign::checked, std::move(alternative));
   }
 
+  std::vector<ElementRange> unspecified(const Call& call, const std::string& output) const override {
+    if (output != "output" || !call.has("state_indices")) return {};
+    const Sizes sizes(call);
+    const Layout layout{sizes.channels_last, sizes.channels, sizes.tokens};
+    std::vector<ElementRange> ranges;
+    for (const Sequence& own : sequences_of(call, sizes.batch, sizes.tokens)) {
+      const std::int64_t runs = sizes.channels_last || own.tokens == sizes.tokens ? 1 : sizes.channels;
+      for (std::int64_t channel = 0; channel < runs && own.is_padding(); ++channel)
+        ranges.push_back({layout.at(own.row, channel, own.first), own.tokens * sizes.channels / runs});
+    }
+    return ranges;
+  }
+
+  std::optional<Pool> pool(const Call& call) const override { return state_pool(call); }
+
   RowSplit rows(const Call& call) const override {
+    if (has_indexed_sequences(call)) return {};
     const Sizes sizes(call);
     const StateWindow window(call);
     if (sizes.batch == 1 && !sizes.channels_last) {
@@ -194,6 +213,12 @@ class CausalConvWithState final : public Operator {
     return draft;
   }
 
+  void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const override {
+    Operator::draw_feature(feature, draft, dice);
+    draw_sequences(feature, draft, dice, {"input"},
+                   std::get<std::int64_t>(draft.attributes.at("channels_last")) == 1 ? 1 : 2);
+  }
+
  private:
   void check_rules(const Call& call) const override {
     const std::string& activation = call.text("activation");
@@ -205,6 +230,7 @@ class CausalConvWithState final : public Operator {
               "channels_last is not 0 or 1");
     StateWindow(call).check();
     const Sizes sizes(call);
+    check_sequences(call, sizes.batch, sizes.tokens);
     reject_if(!sizes.channels_last && call.input("input").rank() != 3, "input's rank is not 3");
     reject_if(call.input("weight").shape != Shape{sizes.channels, 1, sizes.taps}, "weight is not (C, 1, K)");
     reject_if(sizes.taps == 0, "K is 0");

@@ -1,5 +1,7 @@
+#include "reference/model/evaluation.hpp"
 #include "reference/model/operator.hpp"
 #include "reference/operators/attention.hpp"
+#include "reference/operators/gqa_draft.hpp"
 #include "reference/operators/gqa_layout.hpp"
 #include "reference/operators/rotation.hpp"
 
@@ -9,30 +11,37 @@ namespace {
 class GroupQueryAttention final : public Operator {
  public:
   GroupQueryAttention()
-      : Operator({.id = "group_query_attention",
-                  .inputs = {{"query"},
-                             {.name = "key", .optional = true},
-                             {.name = "value", .optional = true},
-                             {.name = "past_key", .optional = true},
-                             {.name = "past_value", .optional = true},
-                             {"seqlens_k", DType::int32},
-                             {.name = "total_sequence_length", .dtype = DType::int32, .on_host = true},
-                             {.name = "cos_cache", .optional = true},
-                             {.name = "sin_cache", .optional = true},
-                             {"position_ids", DType::int64, true}},
-                  .outputs = {{"output"},
-                              {.name = "present_key",
-                               .in_place_over = {"past_key"},
-                               .keeps_input_when_shared = true},
-                              {.name = "present_value",
-                               .in_place_over = {"past_value"},
-                               .keeps_input_when_shared = true}},
-                  .attributes = {{"num_heads", 0, true},
-                                 {"kv_num_heads", 0, true},
-                                 {"scale", 0.0},
-                                 {"causal", 1},
-                                 {"do_rotary", 0},
-                                 {"rotary_interleaved", 0}}}) {}
+      : Operator(
+            {.id = "group_query_attention",
+             .inputs = {{"query"},
+                        {.name = "key", .optional = true},
+                        {.name = "value", .optional = true},
+                        {.name = "past_key", .optional = true},
+                        {.name = "past_value", .optional = true},
+                        {"seqlens_k", DType::int32},
+                        {.name = "total_sequence_length", .dtype = DType::int32, .on_host = true},
+                        {.name = "cos_cache", .optional = true},
+                        {.name = "sin_cache", .optional = true},
+                        {"position_ids", DType::int64, true},
+                        {.name = "attention_bias", .optional = true, .feature = "bias"},
+                        {.name = "head_sink", .optional = true, .feature = "sinks"},
+                        {.name = "block_table", .dtype = DType::int32, .optional = true, .feature = "paged"}},
+             .outputs = {{"output"},
+                         {.name = "present_key",
+                          .in_place_over = {"past_key"},
+                          .keeps_input_when_shared = true},
+                         {.name = "present_value",
+                          .in_place_over = {"past_value"},
+                          .keeps_input_when_shared = true}},
+             .attributes = {{"num_heads", 0, true},
+                            {"kv_num_heads", 0, true},
+                            {"scale", 0.0},
+                            {"causal", 1},
+                            {"do_rotary", 0},
+                            {"rotary_interleaved", 0},
+                            {.name = "local_window_size", .value = -1, .feature = "window"},
+                            {.name = "softcap", .value = 0.0, .feature = "softcap"},
+                            {.name = "smooth_softmax", .value = 0, .feature = "sinks"}}}) {}
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     const Tensor& query = call.input("query");
@@ -43,6 +52,7 @@ class GroupQueryAttention final : public Operator {
     const std::int64_t kv_heads = std::clamp<std::int64_t>(call.integer("kv_num_heads"), 1, heads);
     const std::int64_t head_size = extent(query, 2) / (call.has("key") ? heads : heads + 2 * kv_heads);
     if (output == "output") return {query.dtype, {extent(query, 0), extent(query, 1), heads * head_size}};
+    if (call.has("block_table")) return {query.dtype, call.input("past_key").shape};
     const Tensor& total = call.input("total_sequence_length");
     const bool readable = total.dtype == DType::int32 && total.size() > 0 && total.has_contents();
     const std::int64_t rows = std::max(call.has("past_key") ? extent(call.input("past_key"), 2) : 0,
@@ -66,12 +76,10 @@ class GroupQueryAttention final : public Operator {
     Bounded keys = present(call, layout, evaluation, "key", fresh.keys);
     Bounded values = present(call, layout, evaluation, "value", fresh.values);
     ScaleErrors of_scale;
-    Bounded output = attention(call, layout, as_operand(fresh.queries), keys, values, of_scale);
+    Bounded output = attention(call, layout, evaluation, as_operand(fresh.queries), keys, values, of_scale);
     for (auto [name, bounds] :
          {std::pair{"output", &output}, {"present_key", &keys}, {"present_value", &values}}) {
-      for (const ElementRange& range : unspecified(call, name)) {
-        for (std::int64_t i = 0; i < range.count; ++i) bounds->set(range.first + i, Bound::unconstrained());
-      }
+      leave_open(*bounds, unspecified(call, name));
       evaluation.expect({.output = name,
                          .bounds = std::move(*bounds),
                          .zero_sign = bounds == &output ? ZeroSign::free : ZeroSign::checked,
@@ -84,9 +92,11 @@ class GroupQueryAttention final : public Operator {
     const GqaLayout layout(call);
     // There the first row's first id serves every row.
     if (layout.first_prompt() && call.has("position_ids")) return {};
+    if (layout.paged) return {};
     RowSplit split{layout.batch, {{"seqlens_k", {}}}};
-    for (const char* name : {"query", "key", "value", "past_key", "past_value", "position_ids"}) {
-      if (call.has(name)) {
+    for (const char* name :
+         {"query", "key", "value", "past_key", "past_value", "position_ids", "attention_bias"}) {
+      if (call.has(name) && call.input(name).shape[0] == layout.batch) {
         split.axes[name] = {{}, {call.input(name).shape.begin() + 1, call.input(name).shape.end()}};
       }
     }
@@ -94,6 +104,13 @@ class GroupQueryAttention final : public Operator {
       split.axes[name] = {{}, {spec.shape.begin() + 1, spec.shape.end()}};
     }
     return split;
+  }
+
+  std::optional<Pool> pool(const Call& call) const override {
+    if (!call.has("block_table")) return std::nullopt;
+    Pool pages{"block_table", {{"present_key", "past_key"}, {"present_value", "past_value"}}, {}};
+    for (const auto& [page, users] : GqaLayout(call).pages_in_use()) pages.used.insert(page);
+    return pages;
   }
 
   // No new tokens is none of the phases. ONNX Runtime's CUDA rotation also stops at heads of 256.
@@ -108,59 +125,23 @@ class GroupQueryAttention final : public Operator {
   std::vector<ElementRange> unspecified(const Call& call, const std::string& output) const override {
     const GqaLayout layout(call);
     const bool is_cache = output != "output";
+    if (is_cache && layout.paged) return {};
     const std::int64_t planes = is_cache ? layout.kv_heads : 1;
     const std::int64_t rows = is_cache ? layout.present_rows() : layout.tokens;
     const std::int64_t width = (is_cache ? 1 : layout.heads) * layout.head_size;
     std::vector<ElementRange> ranges;
     for (std::int64_t plane = 0; plane < layout.batch * planes; ++plane) {
       const std::int64_t length = layout.length(plane / planes);
-      if (layout.is_padded(plane / planes)) {
+      if (length < layout.tokens) {
         ranges.push_back({(plane * rows + length) * width, (rows - length) * width});
       }
     }
     return ranges;
   }
 
-  Draft draw(Dice& dice) const override {
-    const DType type = dice.float_type();
-    const bool rotates = dice.one_in(2);
-    const std::int64_t kv_heads = dice.extent(3);
-    const std::int64_t heads = kv_heads * dice.extent(10);
-    const std::int64_t width = (rotates ? 16 : 8) * dice.extent(6);
-    const std::int64_t tokens = dice.one_in(2) ? 1 : dice.extent(20);
-    const std::int64_t past = dice.one_in(3) ? 0 : dice.extent(600 / tokens);
-    const std::int64_t total = tokens + past;
-    const std::int64_t batch = past > 0 && tokens > 1 ? 1 : dice.count(3);
-    const std::int64_t capacity = dice.pick({past, total, total + 3});
-    const std::int64_t shortest = past > 0 ? tokens - 1 : 0;
-    const std::vector<std::int64_t> last_rows{dice.one_in(2) ? total - 1 : dice.between(shortest, total - 1),
-                                              dice.between(shortest, total - 1), total - 1};
-    const bool packed = dice.one_in(3);
-    Draft draft{{{"num_heads", heads},
-                 {"kv_num_heads", kv_heads},
-                 {"causal", dice.one_in(4) ? 0 : 1},
-                 {"scale", dice.pick({0.0, 0.0, 1.0, -0.125})},
-                 {"do_rotary", rotates ? 1 : 0},
-                 {"rotary_interleaved", dice.between(0, 1)}},
-                {{"query", {{type, {batch, tokens, (heads + (packed ? 2 * kv_heads : 0)) * width}}}},
-                 {"seqlens_k", {{DType::int32, {batch}}, cycle_of(last_rows)}},
-                 {"total_sequence_length", {{DType::int32, {1}}, cycle_of({total})}}}};
-    if (!packed) draft.inputs["key"] = draft.inputs["value"] = {{type, {batch, tokens, kv_heads * width}}};
-    if (past > 0 || dice.one_in(2)) {
-      draft.inputs["past_key"] = draft.inputs["past_value"] = {{type, {batch, kv_heads, capacity, width}}};
-      if (capacity >= total && dice.one_in(2)) {
-        draft.aliases = {{"present_key", "past_key"}, {"present_value", "past_value"}};
-      }
-    }
-    if (!rotates) return draft;
-    draft.inputs["cos_cache"] =
-        draft.inputs["sin_cache"] = {{type, {total + dice.between(0, 2), 8 * dice.between(1, width / 16)}},
-                                     dice.one_in(5) ? "" : uniform_in(-1, 1)};
-    if (dice.one_in(2)) {
-      draft.inputs["position_ids"] = {{DType::int64, {batch, tokens}},
-                                      uniform_in(dice.one_in(6) ? -2 : 0, static_cast<double>(past))};
-    }
-    return draft;
+  Draft draw(Dice& dice) const override { return draw_gqa(dice); }
+  void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const override {
+    draw_gqa_feature(feature, draft, dice);
   }
 
  private:
@@ -219,49 +200,91 @@ class GroupQueryAttention final : public Operator {
     return fresh;
   }
 
-  /// A row for each cache row of each head.
-  static Bounded present(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
-                         const std::string& kind, const Bounded& fresh) {
+  /// A row for each cache row of each head, before the new tokens are stored.
+  static Bounded carried_over(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
+                              const std::string& kind) {
     const std::int64_t width = layout.head_size;
+    if (layout.paged) return evaluation.copy(call.input("past_" + kind), width);
     Bounded cache = zeros(evaluation.rules(), layout.batch * layout.kv_heads * layout.present_rows(), width);
     for (std::int64_t plane = 0; plane < layout.batch * layout.kv_heads; ++plane) {
+      const std::int64_t kept = call.shared.contains("present_" + kind)
+                                    ? layout.past_rows
+                                    : layout.past_length(plane / layout.kv_heads);
+      if (kept == 0) continue;
+      const Tensor past = call.input("past_" + kind).view({kept, width}, plane * layout.past_rows * width);
+      cache.set_block(plane * layout.present_rows(), 0, evaluation.copy(past, width));
+    }
+    return cache;
+  }
+
+  static Bounded present(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
+                         const std::string& kind, const Bounded& fresh) {
+    Bounded cache = carried_over(call, layout, evaluation, kind);
+    for (std::int64_t plane = 0; plane < layout.batch * layout.kv_heads; ++plane) {
       const std::int64_t row = plane / layout.kv_heads;
-      const std::int64_t start = plane * layout.present_rows();
-      const std::int64_t kept =
-          call.shared.contains("present_" + kind) ? layout.past_rows : layout.past_length(row);
-      if (kept > 0) {
+      const std::int64_t head = plane % layout.kv_heads;
+      for (std::int64_t s = 0; s < layout.live_tokens(row); ++s) {
         cache.set_block(
-            start, 0,
-            evaluation.copy(call.input("past_" + kind).view({kept, width}, plane * layout.past_rows * width),
-                            width));
-      }
-      for (std::int64_t s = 0; s < layout.tokens; ++s) {
-        const std::int64_t source = (row * layout.tokens + s) * layout.kv_heads + plane % layout.kv_heads;
-        cache.set_block(start + layout.past_length(row) + s, 0, fresh.block(source, 0, 1, width));
+            layout.cache_row(row, head, layout.past_length(row) + s), 0,
+            fresh.block((row * layout.tokens + s) * layout.kv_heads + head, 0, 1, layout.head_size));
       }
     }
     return cache;
   }
 
-  static Bounded attention(const Call& call, const GqaLayout& layout, const Bounded& queries,
-                           const Bounded& keys, const Bounded& values, ScaleErrors& of_scale) {
+  /// One head's keys or values from `first` to before `end`.
+  static Bounded history(const GqaLayout& layout, const Bounded& cache, std::int64_t plane,
+                         std::int64_t first, std::int64_t end) {
+    Bounded own(cache.rules, end - first, layout.head_size);
+    for (std::int64_t key = first; key < end; ++key) {
+      const std::int64_t source = layout.cache_row(plane / layout.kv_heads, plane % layout.kv_heads, key);
+      own.value.row(key - first) = cache.value.row(source);
+      own.radius.row(key - first) = cache.radius.row(source);
+    }
+    return as_operand(std::move(own));
+  }
+
+  /// Of one head of one token, for these of its keys.
+  static Scoring scoring_of(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
+                            std::int64_t token, std::int64_t head, ElementRange keys) {
+    const double scale = call.real("scale");
+    Scoring scoring{scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(layout.head_size)),
+                    call.real("softcap")};
+    if (call.flag("smooth_softmax")) scoring.sink = Bound{};
+    if (call.has("head_sink")) scoring.sink = evaluation.load(call.input("head_sink").view({1}, head), 1)[0];
+    if (!call.has("attention_bias")) return scoring;
+    const Tensor& bias = call.input("attention_bias");
+    const std::int64_t plane = token / layout.tokens % bias.shape[0] * bias.shape[1] + head % bias.shape[1];
+    const std::int64_t start = (plane * layout.tokens + token % layout.tokens) * layout.total_length;
+    scoring.bias = evaluation.load(bias.view({keys.count}, start + keys.first), keys.count);
+    return scoring;
+  }
+
+  static Bounded attention(const Call& call, const GqaLayout& layout, const Evaluation& evaluation,
+                           const Bounded& queries, const Bounded& keys, const Bounded& values,
+                           ScaleErrors& of_scale) {
     const std::int64_t width = layout.head_size;
     const std::int64_t group = layout.heads / layout.kv_heads;
-    const double scale =
-        call.real("scale") != 0 ? call.real("scale") : 1 / std::sqrt(static_cast<double>(width));
     Bounded output(queries.rules, queries.rows(), width);
     for (std::int64_t plane = 0; plane < layout.batch * layout.kv_heads; ++plane) {
       const std::int64_t row = plane / layout.kv_heads;
-      const std::int64_t length = layout.length(row);
-      const Bounded own_keys = as_operand(keys.block(plane * layout.present_rows(), 0, length, width));
-      const Bounded own_values = as_operand(values.block(plane * layout.present_rows(), 0, length, width));
-      for (std::int64_t s = 0; s < std::min(layout.tokens, length); ++s) {
-        const std::int64_t visible = call.flag("causal") ? layout.past_length(row) + s + 1 : length;
-        const std::int64_t first = (row * layout.tokens + s) * layout.heads + plane % layout.kv_heads * group;
-        for (std::int64_t head = first; head < first + group; ++head) {
+      const std::int64_t first_head = plane % layout.kv_heads * group;
+      Bounded own_keys(queries.rules, 0, width);
+      Bounded own_values = own_keys;
+      for (std::int64_t s = 0; s < layout.live_tokens(row); ++s) {
+        const std::int64_t token = row * layout.tokens + s;
+        const std::int64_t end = call.flag("causal") ? layout.past_length(row) + s + 1 : layout.length(row);
+        const std::int64_t first = layout.first_visible(end);
+        if (s == 0 || first > 0) {
+          own_keys = history(layout, keys, plane, first, first > 0 ? end : layout.length(row));
+          own_values = history(layout, values, plane, first, first > 0 ? end : layout.length(row));
+        }
+        for (std::int64_t head = first_head; head < first_head + group; ++head) {
+          const std::int64_t query = token * layout.heads + head;
           output.set_block(
-              head, 0,
-              attend(queries.block(head, 0, 1, width), own_keys, own_values, visible, scale, of_scale));
+              query, 0,
+              attend(queries.block(query, 0, 1, width), own_keys, own_values, end - first,
+                     scoring_of(call, layout, evaluation, token, head, {first, end - first}), of_scale));
         }
       }
     }

@@ -1,6 +1,7 @@
 #include "reference/model/evaluation.hpp"
 #include "reference/model/operator.hpp"
 #include "reference/operators/recurrent_state.hpp"
+#include "reference/operators/sequences.hpp"
 #include "reference/operators/state_window.hpp"
 #include "reference/operators/typical_state.hpp"
 
@@ -19,12 +20,13 @@ struct Sizes {
     key_size = call.input("query").shape[2] / query_heads;
     value_size = call.input("value").shape[2] / states;
     key_heads = call.input("key").shape[2] / std::max<std::int64_t>(key_size, 1);
+    state_rows = state_count(call, batch);
   }
 
   std::int64_t output_heads() const { return std::max(query_heads, states); }
-  Shape state() const { return {batch, states, key_size, value_size}; }
+  Shape state() const { return {state_rows, states, key_size, value_size}; }
 
-  std::int64_t query_heads, states, batch, tokens, key_size, value_size, key_heads;
+  std::int64_t query_heads, states, batch, tokens, key_size, value_size, key_heads, state_rows;
 };
 
 bool is_gated(const Call& call) {
@@ -59,8 +61,10 @@ class Recurrence {
     if (is_gated(call)) decay_ = by_token("decay");
     if (is_delta(call)) beta_ = by_token("beta");
     const Arithmetic& rules = evaluation.rules();
-    for (std::int64_t plane = 0; plane < sizes_.batch * sizes_.states; ++plane) {
-      rules.is_typical() ? run<TypicalState>(plane) : run<RecurrentState>(plane);
+    if (call.has("state_indices")) present = past_;
+    for (const Sequence& sequence : sequences_of(call, sizes_.batch, sizes_.tokens)) {
+      for (std::int64_t head = 0; head < sizes_.states && !sequence.is_padding(); ++head)
+        rules.is_typical() ? run<TypicalState>(sequence, head) : run<RecurrentState>(sequence, head);
     }
   }
 
@@ -83,12 +87,12 @@ class Recurrence {
   }
 
   template <class State>
-  void run(std::int64_t plane) {
+  void run(const Sequence& sequence, std::int64_t head) {
     const std::int64_t rows = sizes_.key_size;
-    const std::int64_t head = plane % sizes_.states;
+    const std::int64_t plane = sequence.state * sizes_.states + head;
     const std::int64_t readers = sizes_.output_heads() / sizes_.states;
     const auto keep = [&](std::int64_t done, const auto& state) {
-      const std::int64_t slot = window_.slot_after(done, sizes_.tokens);
+      const std::int64_t slot = window_.slot_after(done, sequence.tokens);
       if (slot >= 0) present.set_block(slot * past_.rows() + plane * rows, 0, state());
     };
     const Bounded initial = past_.block(plane * rows, 0, rows, sizes_.value_size);
@@ -96,8 +100,8 @@ class Recurrence {
 
     State state(as_operand(initial));
     if constexpr (std::same_as<State, TypicalState>) state.stored_as = state_type_;
-    for (std::int64_t t = 0; t < sizes_.tokens; ++t) {
-      const std::int64_t token = plane / sizes_.states * sizes_.tokens + t;
+    for (std::int64_t t = 0; t < sequence.tokens; ++t) {
+      const std::int64_t token = sequence.row * sizes_.tokens + sequence.first + t;
       step(state, token, head);
       for (std::int64_t reader = head * readers; reader < (head + 1) * readers; ++reader) {
         const std::int64_t query_head = reader * sizes_.query_heads / sizes_.output_heads();
@@ -138,20 +142,21 @@ class Recurrence {
 class LinearAttention final : public Operator {
  public:
   LinearAttention()
-      : Operator({.id = "linear_attention",
-                  .inputs = {{"query"},
-                             {"key"},
-                             {"value"},
-                             {.name = "past_state", .optional = true, .may_be_float32 = true},
-                             {.name = "decay", .optional = true, .may_be_float32 = true},
-                             {.name = "beta", .optional = true}},
-                  .outputs = {{"output"}, {"present_state", {"past_state"}}},
-                  .attributes = {{"q_num_heads", 0, true},
-                                 {"kv_num_heads", 0, true},
-                                 {"update_rule", "gated_delta"},
-                                 {"scale", 0.0},
-                                 {"chunk_size", 64},
-                                 {"state_window", 0}}}) {}
+      : Operator(
+            {.id = "linear_attention",
+             .inputs = with_sequence_inputs({{"query"},
+                                             {"key"},
+                                             {"value"},
+                                             {.name = "past_state", .optional = true, .may_be_float32 = true},
+                                             {.name = "decay", .optional = true, .may_be_float32 = true},
+                                             {.name = "beta", .optional = true}}),
+             .outputs = {{"output"}, {"present_state", {"past_state"}}},
+             .attributes = {{"q_num_heads", 0, true},
+                            {"kv_num_heads", 0, true},
+                            {"update_rule", "gated_delta"},
+                            {"scale", 0.0},
+                            {"chunk_size", 64},
+                            {"state_window", 0}}}) {}
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     const Sizes sizes(call);
@@ -173,6 +178,7 @@ class LinearAttention final : public Operator {
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     if (Sizes(call).value_size == 0) return;
     Recurrence recurrence(call, evaluation);
+    leave_open(recurrence.output, unspecified(call, "output"));
     evaluation.expect("output", std::move(recurrence.output), ZeroSign::free);
     std::optional<Bounded> alternative = recurrence.passed_through();
     evaluation.expect("present_state", std::move(recurrence.present), ZeroSign::free, std::move(alternative));
@@ -180,7 +186,22 @@ class LinearAttention final : public Operator {
 
   bool takes_uncertain_inputs() const override { return false; }
 
+  std::vector<ElementRange> unspecified(const Call& call, const std::string& output) const override {
+    if (output != "output" || !call.has("state_indices")) return {};
+    const Sizes sizes(call);
+    const std::int64_t width = sizes.output_heads() * sizes.value_size;
+    std::vector<ElementRange> ranges;
+    for (const Sequence& own : sequences_of(call, sizes.batch, sizes.tokens)) {
+      if (own.is_padding())
+        ranges.push_back({(own.row * sizes.tokens + own.first) * width, own.tokens * width});
+    }
+    return ranges;
+  }
+
+  std::optional<Pool> pool(const Call& call) const override { return state_pool(call); }
+
   RowSplit rows(const Call& call) const override {
+    if (has_indexed_sequences(call)) return {};
     const Sizes sizes(call);
     const RowAxis of_state{StateWindow(call).before({}), {sizes.states, sizes.key_size, sizes.value_size}};
     RowSplit split{sizes.batch, {{"past_state", of_state}, {"present_state", of_state}}};
@@ -233,6 +254,11 @@ class LinearAttention final : public Operator {
     return draft;
   }
 
+  void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const override {
+    Operator::draw_feature(feature, draft, dice);
+    draw_sequences(feature, draft, dice, {"query", "key", "value", "decay", "beta"}, 1);
+  }
+
  private:
   void check_rules(const Call& call) const override {
     const Sizes sizes(call);
@@ -245,6 +271,7 @@ class LinearAttention final : public Operator {
     reject_if(!is_gated(call) && !is_delta(call) && call.text("update_rule") != "linear",
               "update_rule is unknown");
     StateWindow(call).check();
+    check_sequences(call, sizes.batch, sizes.tokens);
     reject_if(sizes.key_size == 0 || sizes.key_heads == 0, "the last axis of query or key holds no head");
     reject_if(!is_per_token("query", sizes.query_heads * sizes.key_size) ||
                   !is_per_token("key", sizes.key_heads * sizes.key_size) ||

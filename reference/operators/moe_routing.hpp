@@ -1,6 +1,7 @@
 // Which experts a row of mtp_moe may go to, and with what weights.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,8 +14,18 @@ struct Route {
   Bounded weights;  ///< One row.
 };
 
-/// `logits` is one row. Where probabilities tie within their bounds several choices are right, so `proposed`
-/// is taken if it is one of them.
-Route route(const Bounded& logits, std::int64_t top_k, std::span<const std::int64_t> proposed);
+struct Router {
+  std::int64_t top_k;
+  bool uses_sigmoid;
+  /// One row. It counts for the choice of experts, and not for their weights.
+  std::optional<Bounded> bias;
+
+  /// `logits` is one row. Where scores tie within their bounds several choices are right, so `proposed` is
+  /// taken if it is one of them.
+  Route route(const Bounded& logits, std::span<const std::int64_t> proposed) const;
+
+ private:
+  bool is_valid(const Bounded& logits, const Bounded& ranks, std::span<const std::int64_t> experts) const;
+};
 
 }  // namespace conformance::moe

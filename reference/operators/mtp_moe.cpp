@@ -67,11 +67,17 @@ class MtpMoe final : public Operator {
                   .inputs = {{"input", bf16},
                              {"router_logits", bf16},
                              {"gate_up_weights", DType::uint8},
-                             {"down_weights", DType::uint8}},
+                             {"down_weights", DType::uint8},
+                             {.name = "router_bias",
+                              .dtype = DType::float32,
+                              .optional = true,
+                              .feature = "sigmoid_routing"}},
                   .outputs = {{"output"}, {"scratch"}},
                   .attributes = {{.name = "gate_up_global_scale", .value = 0.0, .required = true},
                                  {.name = "down_global_scale", .value = 0.0, .required = true},
-                                 {"top_k", std::int64_t{10}}}}) {}
+                                 {"top_k", std::int64_t{10}},
+                                 {.name = "scoring", .value = "softmax", .feature = "sigmoid_routing"},
+                                 {.name = "up_global_scale", .value = 0.0, .feature = "separate_scales"}}}) {}
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     const Tensor& input = call.input("input");
@@ -126,11 +132,13 @@ class MtpMoe final : public Operator {
     const Sizes n(call);
     const Bounded logits = evaluation.load(call.input("router_logits"), n.experts);
     const Tensor* proposed = evaluation.observed("scratch.experts");
+    Router router{n.top_k, call.text("scoring") == "sigmoid", std::nullopt};
+    if (call.has("router_bias")) router.bias = evaluation.load(call.input("router_bias"), n.experts);
     std::vector<std::int64_t> slots;
     Bounded weights(evaluation.rules(), n.rows, n.top_k);
     for (std::int64_t row = 0; row < n.rows; ++row) {
-      const Route chosen = route(
-          logits.block(row, 0, 1, n.experts), n.top_k,
+      const Route chosen = router.route(
+          logits.block(row, 0, 1, n.experts),
           proposed != nullptr ? proposed->integers(row * n.top_k, n.top_k) : std::vector<std::int64_t>());
       slots.insert(slots.end(), chosen.experts.begin(), chosen.experts.end());
       weights.set_block(row, 0, chosen.weights);
@@ -179,17 +187,27 @@ class MtpMoe final : public Operator {
              {"down_weights", weights(hidden, width)}}};
   }
 
+  void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const override {
+    if (feature == "separate_scales") draft.attributes["up_global_scale"] = dice.pick({0.0625, 0.0213, -1.0});
+    if (feature != "sigmoid_routing") return;
+    draft.attributes["scoring"] = "sigmoid";
+    if (!dice.one_in(3))
+      draft.inputs["router_bias"] = {{DType::float32, {draft.inputs.at("router_logits").shape[2]}}};
+  }
+
  private:
   static Bounded hidden_values(const Call& call, const Evaluation& evaluation,
                                const std::vector<std::int64_t>& slots) {
     const Sizes n(call);
     const Bounded scale = evaluation.constant(call.real("gate_up_global_scale"));
+    const Bounded up_scale =
+        call.real("up_global_scale") != 0 ? evaluation.constant(call.real("up_global_scale")) : scale;
     return by_expert(slots, evaluation.load(call.input("input"), n.hidden), n.width,
                      [&](std::int64_t expert, const Bounded& x) {
                        const Bounded gate =
                            project(x, call.input("gate_up_weights"), 2 * expert * n.width, n.width, scale);
                        const Bounded up = project(x, call.input("gate_up_weights"),
-                                                  (2 * expert + 1) * n.width, n.width, scale);
+                                                  (2 * expert + 1) * n.width, n.width, up_scale);
                        return multiply_in(bf16, round_to(bf16, gate * sigmoid(gate)), up);
                      });
   }
@@ -215,8 +233,14 @@ class MtpMoe final : public Operator {
 
   // The limit of 65,535 rows comes from a launch shape: beyond it a case says may_reject.
   void check_rules(const Call& call) const override {
-    for (const auto& [name, tensor] : call.inputs) reject_if(tensor.rank() != 3, "a rank is not 3");
+    for (const auto& [name, tensor] : call.inputs)
+      reject_if(name != "router_bias" && tensor.rank() != 3, "a rank is not 3");
     const Sizes n(call);
+    const bool uses_sigmoid = call.text("scoring") == "sigmoid";
+    reject_if(!uses_sigmoid && call.text("scoring") != "softmax", "scoring is not softmax or sigmoid");
+    reject_if(
+        call.has("router_bias") && (!uses_sigmoid || call.input("router_bias").shape != Shape{n.experts}),
+        "router_bias is not [experts], or is given without sigmoid scoring");
     const auto packed = [](std::int64_t weights) { return weights / nvfp4::block * nvfp4::bytes_per_block; };
     reject_if(call.input("input").shape[0] != 1 || n.rows == 0,
               "input is not [1, R, hidden] with R at least 1");

@@ -56,21 +56,37 @@ int rescalings(const Column& scores) {
   return std::max(count(scores), count(scores.reverse()));
 }
 
+/// Of the scale itself, or from truncating the operands. It is relative, and the same for every product.
+double scale_error_of(const Arithmetic& rules) {
+  return 8 * unit + rules.storage_unit() + 0.7 * rules.operand_unit();
+}
+
 }  // namespace
 
-void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded& values, const Column& scores,
-                       double scale, Bounded& result, ScaleErrors& of_scale) {
+Scores typical_scores(const Bounded& query, const Bounded& keys, const Column& products,
+                      const Scoring& scoring) {
   const Arithmetic& rules = query.rules;
-  const Eigen::Index count = scores.size();
+  Column errors = score_errors(query, keys, products, scoring.scale);
+  if (!scoring.changes_scores() && !scoring.sink) return {products, errors};
+  // Beside a cap, a bias or a sink, a wrong scale no longer just sharpens the softmax.
+  errors += products.isFinite().select(scale_error_of(rules) * products.abs(), 0.0);
+  Scores scores = scoring.finish({products, errors}, rules);
+  scores.radius += 1.4 * rules.storage_unit() * (scores.value.maxCoeff() - scores.value).min(1e3);
+  return scores;
+}
+
+void narrow_to_typical(const Bounded& values, const Scores& scores, Bounded& result, ScaleErrors& of_scale) {
+  const Arithmetic& rules = result.rules;
+  const Eigen::Index count = scores.value.size();
   Eigen::Index top = 0;
-  const Column gap = (scores.maxCoeff(&top) - scores).min(1000);
+  const Column whole_gap = scores.value.maxCoeff(&top) - scores.value;
+  const Column gap = whole_gap.min(1000);
   const Column weights = (-gap).exp();
   const Column share = weights / weights.sum();
-  const int rescaled = rescalings(scores);
-  const Column noise =
-      score_errors(query, keys, scores, scale) + unit * (4 + 2 * gap + 2 * std::sqrt(rescaled));
+  const int rescaled = rescalings(scores.value);
+  const Column noise = scores.radius + unit * (4 + 2 * gap + 2 * std::sqrt(rescaled));
   // So large an error may put any key on top, and then no error of the result is usual.
-  if ((noise > 0.25 && gap < 100 + 8 * (noise + noise[top])).any()) {
+  if ((noise > 0.25 && whole_gap < 100 + 8 * (noise + noise[top])).any()) {
     for (Eigen::Index d = 0; d < result.size(); ++d) result.set(d, Bound::unconstrained());
     return;
   }
@@ -110,8 +126,8 @@ void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded&
     of_scores = of_weights = 0;
   }
 
-  // An error in the scale, or truncation of the operands, sharpens or flattens the whole softmax.
-  const double scale_error = 8 * unit + rules.storage_unit() + 0.7 * rules.operand_unit();
+  // It sharpens or flattens the whole softmax.
+  const double scale_error = scale_error_of(rules);
   const double common = typical_sum_error(rules, share) + 4 * unit + 0.7 * rules.operand_unit();
   // Equal weights and the denominator may each be rounded to T, by as much as a rounding can.
   const Row one_way = scale_error * sharpened.abs() + underflowed.abs() + inherited;

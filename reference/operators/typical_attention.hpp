@@ -1,12 +1,15 @@
+// The usual error of attention, for the yardstick.
 #pragma once
 
 #include "reference/operators/attention.hpp"
 
 namespace conformance {
 
-/// Replaces the finite radii of one query's `result` with the usual errors. There is a score for each visible
-/// key.
-void narrow_to_typical(const Bounded& query, const Bounded& keys, const Bounded& values,
-                       const Eigen::ArrayXd& scores, double scale, Bounded& result, ScaleErrors& of_scale);
+/// The scores of these scaled products, each with its usual error for a radius.
+Scores typical_scores(const Bounded& query, const Bounded& keys, const Eigen::ArrayXd& products,
+                      const Scoring& scoring);
+
+/// Narrows the worst-case radii of `result` to the usual error.
+void narrow_to_typical(const Bounded& values, const Scores& scores, Bounded& result, ScaleErrors& of_scale);
 
 }  // namespace conformance

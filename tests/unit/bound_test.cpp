@@ -122,7 +122,7 @@ TEST(Routing, TakesAnyChoiceWithinTheBoundsAndNoOther) {
   const auto accepts = [](const std::vector<double>& logits, const std::vector<std::int64_t>& experts) {
     Bounded row(strict, 1, std::ssize(logits));
     for (Eigen::Index i = 0; i < row.size(); ++i) row.set(i, {logits[static_cast<std::size_t>(i)]});
-    return moe::route(row, std::ssize(experts), experts).experts == experts;
+    return moe::Router{std::ssize(experts), false, {}}.route(row, experts).experts == experts;
   };
   EXPECT_TRUE(accepts({1e-9, 2e-9, -1}, {0, 1}));
   EXPECT_TRUE(accepts({1e-9, 2e-9, -1}, {1, 0}));

@@ -1,8 +1,11 @@
 // Whatever float32 makes of any point of the operands' intervals must lie in the result's.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "reference/numbers/number_format.hpp"
 #include "reference/operators/attention.hpp"
+#include "reference/operators/moe_routing.hpp"
 #include "reference/operators/recurrent_state.hpp"
 #include "tests/unit/float32.hpp"
 
@@ -153,8 +156,75 @@ TEST_P(Containment, OfAnOnlineSoftmax) {
           maybe_flushed(weighted * rescale + maybe_flushed((rules_.flushes() ? narrow : weight) * v.at(j)));
     }
     ScaleErrors unused;
-    expect_inside(attend(query, keys, values, count, scale, unused)[0], maybe_flushed(weighted / total),
+    expect_inside(attend(query, keys, values, count, {scale}, unused)[0], maybe_flushed(weighted / total),
                   "attend");
+  }
+}
+
+TEST_P(Containment, OfACapABiasAndASink) {
+  for (int trial = 0; trial < 5000; ++trial) {
+    const int count = 1 + static_cast<int>(random_() % 12);
+    std::vector<float> q;
+    std::vector<float> k;
+    std::vector<float> v;
+    std::vector<float> bias;
+    const Bounded query = matrix(1, 1, between(-10, 8), q);
+    const Bounded keys = matrix(count, 1, between(-3, 3), k);
+    const Bounded values = matrix(count, 1, between(-20, 20), v);
+    const auto scale = static_cast<float>(between(0.05, 2));
+    const auto cap = coin() ? 0 : static_cast<float>(between(0.5, 50));
+    const Operand sink = operand(-3, 6, true);
+    const Scoring scoring{scale, cap, matrix(1, count, between(-3, 6), bias), sink.known};
+
+    std::vector<float> scores{sink.actual};
+    for (int j = 0; j < count; ++j) {
+      const float product = q.at(0) * k.at(j);
+      if (cap == 0) {
+        scores.push_back(
+            kept(coin() ? product * scale + bias.at(j) : (product + bias.at(j) / scale) * scale));
+        continue;
+      }
+      const float x = coin() ? product * scale / cap : product * (scale * (1 / cap));
+      const float bent = rules_.flushes() && coin() ? 2 / (1 + exponential(-2 * x)) - 1 : std::tanh(x);
+      scores.push_back(kept(kept(cap * bent) + bias.at(j)));
+    }
+    const float top = std::ranges::max(scores);
+    std::vector<float> weights;
+    std::vector<float> terms;
+    for (int j = 0; j <= count; ++j) {
+      weights.push_back(maybe_flushed(exponential(scores.at(j) - top)));
+      if (j > 0) terms.push_back(maybe_flushed(weights.back() * v.at(j - 1)));
+    }
+    ScaleErrors unused;
+    expect_inside(attend(query, keys, values, count, scoring, unused)[0],
+                  maybe_flushed(sum_of(terms) / sum_of(weights)), "attend");
+  }
+}
+
+TEST_P(Containment, OfSigmoidRouting) {
+  for (int trial = 0; trial < 5000; ++trial) {
+    const int experts = 4 + static_cast<int>(random_() % 20);
+    std::vector<float> logits;
+    std::vector<float> bias;
+    const Bounded known = matrix(1, experts, between(-3, 5), logits);
+    // A large bias rounds the scores away, so that many ranks tie.
+    const moe::Router router{3, true, matrix(1, experts, between(-30, 26), bias)};
+    std::vector<float> scores;
+    for (const float logit : logits) scores.push_back(1 / (1 + exponential(-logit)));
+    std::vector<std::int64_t> chosen(experts);
+    std::iota(chosen.begin(), chosen.end(), 0);
+    std::ranges::stable_sort(chosen, std::greater(),
+                             [&](std::int64_t e) { return scores.at(e) + bias.at(e); });
+    chosen.resize(3);
+
+    const moe::Route route = router.route(known, chosen);
+    ASSERT_EQ(route.experts, chosen);
+    const float total = sum_of({scores.at(chosen[0]), scores.at(chosen[1]), scores.at(chosen[2])});
+    for (int slot = 0; slot < 3; ++slot) {
+      expect_inside(route.weights[slot],
+                    static_cast<float>(FloatFormat(DType::bfloat16).round(scores.at(chosen[slot]) / total)),
+                    "weight");
+    }
   }
 }
 

@@ -68,6 +68,31 @@ inline bool read_back(void* to, const void* from, std::size_t bytes, void* strea
   return true;
 }
 
+/// One that is not ordered against any other, and lives as long as the process.
+inline void* create_stream() {
+  cudaStream_t stream = nullptr;
+  throw_on_error(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+/// Later work on `waiter` follows all that is on `awaited` so far.
+inline void wait_for_stream(void* waiter, void* awaited) {
+  cudaEvent_t event = nullptr;
+  throw_on_error(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  throw_on_error(cudaEventRecord(event, static_cast<cudaStream_t>(awaited)));
+  throw_on_error(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter), event));
+  throw_on_error(cudaEventDestroy(event));
+}
+
+inline void* device_allocate(std::size_t bytes) {
+  void* address = nullptr;
+  throw_on_error(cudaMalloc(&address, bytes));
+  return address;
+}
+
+/// Waits for the device.
+inline void device_free(void* address) { throw_on_error(cudaFree(address)); }
+
 /// See `LaunchShape::early_start`. Arguments are addresses worth computing before the wait rather than after.
 template <class... T>
 __device__ __forceinline__ void await_predecessor([[maybe_unused]] const T*... addresses) {

@@ -14,7 +14,6 @@ using namespace conformance::emulator_build::intrinsics;
 
 #include <conformance/kernel/launch_shape.hpp>
 
-#define __global__
 #define __device__
 #define __host__
 #define __forceinline__ inline
@@ -64,7 +63,9 @@ void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Arguments..
                                   shape.stream,
                                   [](const void* copy) { (*static_cast<const Body*>(copy))(); },
                                   [](void* copy) { delete static_cast<Body*>(copy); },
-                                  new Body(body)};
+                                  new Body(body),
+                                  reinterpret_cast<const void*>(kernel),
+                                  shape.early_start ? 1 : 0};
   if (const char* broken_limit = emulator_services->launch(&request)) throw std::runtime_error(broken_limit);
 }
 
@@ -76,8 +77,19 @@ inline bool read_back(void* to, const void* from, std::size_t bytes, void* strea
   return emulator_services->read_back(to, from, bytes, stream) != 0;
 }
 
+// The emulator tells streams apart by their addresses alone.
+inline void* create_stream() { return emulator_services->allocate(1); }
+inline void wait_for_stream(void* waiter, void* awaited) {
+  emulator_services->wait_for_stream(waiter, awaited);
+}
+
+inline void* device_allocate(std::size_t bytes) { return emulator_services->allocate(bytes); }
+inline void device_free(void* address) { emulator_services->deallocate(address); }
+
 template <class... T>
-void await_predecessor(const T*... /*addresses*/) {}
+void await_predecessor(const T*... /*addresses*/) {
+  emulator_services->await_predecessor();
+}
 
 template <class T>
 T* dynamic_shared() {

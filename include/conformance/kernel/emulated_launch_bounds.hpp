@@ -2,9 +2,13 @@
 // can take a number, and `launch` has only the kernel's address. So the attribute puts four no-ops for each
 // thread in front of the kernel's code, and `launch` counts them. The linker's own padding has fewer than
 // four.
+//
+// __global__ leaves a mark too: a first instruction that does nothing, by which the harness finds a plugin's
+// kernels.
 #pragma once
 
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)
+#define __global__ __attribute__((ms_hook_prologue))
 #define CONFORMANCE_BOUND_NOPS(...) (::conformance::emulated_bound_nops(__VA_ARGS__))
 #define __launch_bounds__(...) \
   __attribute__((              \
@@ -26,6 +30,7 @@ __attribute__((used, no_reorder, patchable_function_entry(1, 1))) inline void em
 __attribute__((no_sanitize("address", "undefined"))) inline unsigned emulated_launch_bound(
     const void* kernel) {
   const auto* code = static_cast<const volatile unsigned char*>(kernel);
+  while (code[-1] == 0xCC) --code;  // The filler that comes with the mark of __global__.
   unsigned nops = 0;
   while (*--code == 0x90) ++nops;
   return nops / 4;
@@ -33,6 +38,7 @@ __attribute__((no_sanitize("address", "undefined"))) inline unsigned emulated_la
 
 }  // namespace conformance::inline emulator_build
 #else
+#define __global__
 #define __launch_bounds__(...)
 
 namespace conformance::inline emulator_build {

@@ -1,0 +1,106 @@
+#include "device/cuda/kernel_watch.hpp"
+
+#include <cuda.h>
+#if __has_include(<cupti.h>)
+#include <cupti.h>
+#endif
+
+#include <cstring>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "device/cuda/driver.hpp"
+#include "device/host/loaded_library.hpp"
+
+namespace conformance::cuda {
+namespace {
+
+std::mutex mutex;
+std::set<std::string> launched;
+
+void add_kernels(const std::byte* fatbin, std::set<std::string>& symbols) {
+  const auto load = driver_function<CUlibrary*, const void*, void*, void*, unsigned, void*, void*, unsigned>(
+      "cuLibraryLoadData");
+  const auto count_kernels = driver_function<unsigned*, CUlibrary>("cuLibraryGetKernelCount");
+  const auto list_kernels = driver_function<CUkernel*, unsigned, CUlibrary>("cuLibraryEnumerateKernels");
+  const auto get_name = driver_function<const char**, CUkernel>("cuKernelGetName");
+  if (list_kernels == nullptr) throw std::runtime_error("that needs a driver for CUDA 12.4 or later");
+  const auto succeed = [](int result) {
+    if (result != 0) throw std::runtime_error("the driver cannot list them: error " + std::to_string(result));
+  };
+  CUlibrary library = nullptr;
+  unsigned count = 0;
+  succeed(load(&library, fatbin, nullptr, nullptr, 0, nullptr, nullptr, 0));
+  succeed(count_kernels(&count, library));
+  std::vector<CUkernel> kernels(count);
+  if (count > 0) succeed(list_kernels(kernels.data(), count, library));
+  for (CUkernel kernel : kernels) {
+    const char* name = nullptr;
+    succeed(get_name(&name, kernel));
+    symbols.insert(name);
+  }
+  driver_function<CUlibrary>("cuLibraryUnload")(library);
+}
+
+/// The section has a fatbin for each source file, with padding between them.
+std::set<std::string> kernels_in(std::span<const std::byte> section) {
+  struct Header {
+    std::uint32_t magic;
+    std::uint16_t version, header_bytes;
+    std::uint64_t bytes;
+  };
+  std::set<std::string> symbols;
+  for (std::size_t at = 0; at + sizeof(Header) <= section.size();) {
+    Header header{};
+    std::memcpy(&header, &section[at], sizeof(header));
+    const bool is_fatbin = header.magic == 0xBA55ED50;
+    if (is_fatbin) add_kernels(&section[at], symbols);
+    at += is_fatbin ? header.header_bytes + header.bytes : 1;
+  }
+  return symbols;
+}
+
+#if __has_include(<cupti.h>)
+void note_call(void* /*user*/, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId /*id*/, const void* data) {
+  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+  const std::string_view function = call.functionName;
+  const bool launches =
+      function.starts_with("cuLaunchKernel") || function.starts_with("cuLaunchCooperativeKernel");
+  if (call.callbackSite != CUPTI_API_ENTER || !launches || call.symbolName == nullptr) return;
+  const std::scoped_lock lock(mutex);
+  launched.insert(call.symbolName);
+}
+
+void subscribe() {
+  // Loaded only here, so that everything else runs without it.
+  const std::string name = "libcupti.so." + std::to_string(CUDA_VERSION / 1000);
+  void* cupti = dlopen(name.c_str(), RTLD_NOW);
+  if (cupti == nullptr) cupti = dlopen((CONFORMANCE_CUPTI_FOLDER "/" + name).c_str(), RTLD_NOW);
+  if (cupti == nullptr) throw std::runtime_error(name + " is not on the library path");
+  const auto start = reinterpret_cast<decltype(&cuptiSubscribe)>(dlsym(cupti, "cuptiSubscribe"));
+  const auto enable = reinterpret_cast<decltype(&cuptiEnableDomain)>(dlsym(cupti, "cuptiEnableDomain"));
+  CUpti_SubscriberHandle subscriber = nullptr;
+  if (start(&subscriber, note_call, nullptr) != CUPTI_SUCCESS ||
+      enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API) != CUPTI_SUCCESS)
+    throw std::runtime_error("CUPTI does not start, perhaps because a profiler has it");
+}
+#else
+void subscribe() { throw std::runtime_error("this build's CUDA Toolkit had no CUPTI"); }
+#endif
+
+}  // namespace
+
+std::set<std::string> watch_kernels(const std::string& plugin) {
+  std::set<std::string> symbols = kernels_in(LoadedLibrary(plugin).section(".nv_fatbin"));
+  if (!symbols.empty()) subscribe();
+  return symbols;
+}
+
+std::set<std::string> take_launched_kernels() {
+  const std::scoped_lock lock(mutex);
+  return std::exchange(launched, {});
+}
+
+}  // namespace conformance::cuda

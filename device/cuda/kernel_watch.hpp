@@ -1,0 +1,13 @@
+// A plugin has a CUDA runtime of its own, so only the driver knows its kernels and sees their launches.
+#pragma once
+
+#include <set>
+#include <string>
+
+namespace conformance::cuda {
+
+/// See Runtime::watch_kernels. It needs CUPTI, which one tool at a time can have.
+std::set<std::string> watch_kernels(const std::string& plugin);
+std::set<std::string> take_launched_kernels();
+
+}  // namespace conformance::cuda

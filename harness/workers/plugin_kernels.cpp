@@ -1,0 +1,35 @@
+#include "harness/workers/plugin_kernels.hpp"
+
+#include <boost/algorithm/string/erase.hpp>
+#include <boost/core/demangle.hpp>
+
+namespace conformance {
+
+PluginKernels::PluginKernels(const Implementation& implementation) : runtime_(*implementation.runtime) {
+  if (implementation.name == "builtin" || is_hosted_by_python(implementation.name)) return;
+  try {
+    symbols_ = runtime_.watch_kernels(implementation.name);
+  } catch (const std::exception& error) {
+    obstacle_ = error.what();
+  }
+}
+
+void PluginKernels::describe(RunInfo& run) const {
+  run.kernels_unseen = obstacle_;
+  for (const std::string& symbol : symbols_) {
+    const std::string name = symbol.starts_with("_Z") ? boost::core::demangle(symbol.c_str()) : symbol;
+    run.kernels.push_back(
+        boost::erase_all_copy(name.substr(name.starts_with("void ") ? 5 : 0), "(anonymous namespace)::"));
+  }
+}
+
+std::vector<std::int64_t> PluginKernels::take_launched() {
+  std::vector<std::int64_t> places;
+  for (const std::string& symbol : runtime_.take_launched_kernels()) {
+    if (const auto found = symbols_.find(symbol); found != symbols_.end())
+      places.push_back(std::distance(symbols_.begin(), found));
+  }
+  return places;
+}
+
+}  // namespace conformance
