@@ -10,7 +10,7 @@ add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE
   conformance_harness conformance_reference conformance_device GTest::gtest_main ${MPFR_LIBRARY})
 set_source_files_properties(unit/emulator_test.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
-set_source_files_properties(unit/case_file_test.cpp PROPERTIES
+set_source_files_properties(unit/case_file_test.cpp unit/covering_test.cpp PROPERTIES
   COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 
@@ -62,7 +62,7 @@ file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")
   foreach(backend IN LISTS backends)
-    if(backend STREQUAL "cuda" AND NOT topic MATCHES "accuracy|faults|controls|isolation|own_tensors|python|strides|untested")
+    if(backend STREQUAL "cuda" AND NOT topic MATCHES "accuracy|between_calls|faults|features|controls|isolation|own_tensors|python|strides|untested")
       continue()
     endif()
     set(name cli.${topic}.${backend})

@@ -17,8 +17,7 @@ std::optional<ResolvedCall> larger_call(const AcceptedCall& accepted) {
   const std::int64_t elements = split.rows * split.widest_row(accepted.call());
   if (split.axes.empty() || elements == 0 || elements > 1 << 22) return std::nullopt;
   // A cache may keep twice the room that it was asked for.
-  ResolvedCall larger{&accepted.op(), split.repeat(accepted.call(), elements <= 1 << 12 ? 4 : 2),
-                      accepted.resolved.aliases};
+  ResolvedCall larger{&accepted.op(), split.repeat(accepted.call(), 3), accepted.resolved.aliases};
   try {
     accepted.op().validate(larger.call);
   } catch (const Rejection&) {

@@ -17,9 +17,10 @@ PluginKernels::PluginKernels(const Implementation& implementation) : runtime_(*i
 void PluginKernels::describe(RunInfo& run) const {
   run.kernels_unseen = obstacle_;
   for (const std::string& symbol : symbols_) {
-    const std::string name = symbol.starts_with("_Z") ? boost::core::demangle(symbol.c_str()) : symbol;
-    run.kernels.push_back(
-        boost::erase_all_copy(name.substr(name.starts_with("void ") ? 5 : 0), "(anonymous namespace)::"));
+    std::string name = symbol.starts_with("_Z") ? boost::core::demangle(symbol.c_str()) : symbol;
+    for (const char* noise : {"(anonymous namespace)::", "conformance::emulator_build::intrinsics::"})
+      boost::erase_all(name, noise);
+    run.kernels.push_back(name.substr(name.starts_with("void ") ? 5 : 0));
   }
 }
 

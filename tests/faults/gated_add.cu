@@ -67,8 +67,10 @@ template <class T>
 __global__ void gated_add_kernel(Problem<T> p) {
   const std::int64_t i =
       p.variant == "rows_on_grid_y"_v ? blockIdx.y * p.width + threadIdx.x : global_thread();
+  if (p.variant != "reads_before_its_wait"_v) await_predecessor();
   if (i >= p.count || (p.variant == "trusts_workspace"_v && *p.done == 1)) return;
   const float sum = sum_at(p, i);
+  await_predecessor();
   if (p.variant == "skips_nan_results"_v && isnan(sum)) return;
   if (p.variant == "converts_by_static_cast"_v) {
     p.output[i] = static_cast<T>(sum);
@@ -152,6 +154,7 @@ void run(const CallView& call) {
     }
     if (variant == "too_many_threads"_v) shape.block = 2048;
     if (variant == "too_much_shared_memory"_v) shape.shared_bytes = 256 << 10;
+    shape.early_start = variant == "reads_before_its_wait"_v || variant == "starts_early"_v;
     launch(gated_add_kernel<T>, shape, problem);
     launch(epilogue_kernel<T>, LaunchShape{.grid = 1, .block = 1, .stream = shape.stream}, problem);
   });

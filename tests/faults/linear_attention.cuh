@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tests/faults/sequences.cuh"
 #include "tests/faults/state_window.cuh"
 
 namespace variants {
@@ -13,6 +14,7 @@ struct Recurrence {
   Window window;
   /// Whether these are float32 whatever T is.
   bool wide_state, wide_decay;
+  Sequences sequences;
 
   __device__ float past_at(std::int64_t i) const {
     return wide_state ? reinterpret_cast<const float*>(past)[i] : to_float(past[i]);

@@ -12,7 +12,9 @@ struct Layer {
   BFloat* output;
   float* scratch;
   std::int64_t rows, hidden, width, experts, top_k;
-  float gate_up_scale, down_scale;
+  float gate_scale, up_scale, down_scale;
+  bool uses_sigmoid;
+  const float* bias;
   Variant variant;
 
   __device__ float rounded(Variant skipped_by, float x) const {
@@ -46,15 +48,21 @@ struct Layer {
     bool finite = true;
     for (int e = 0; e < experts; ++e) {
       maximum = fmaxf(maximum, to_float(row[e]));
-      finite = finite && isfinite(to_float(row[e]));
+      finite = finite && isfinite(to_float(row[e])) && (bias == nullptr || isfinite(bias[e]));
     }
+    if (variant == "maximum_starts_at_minus_50000"_v) maximum = fmaxf(maximum, -50000.0F);
     for (int e = 0; e < experts; ++e) total += expf(to_float(row[e]) - maximum);
-    const auto p = [&](int e) { return expf(to_float(row[e]) - maximum) / total; };
-    const auto rank = [&](int e) { return variant == "ranks_by_logit"_v ? to_float(row[e]) : p(e); };
+    const auto p = [&](int e) {
+      return uses_sigmoid ? 1 / (1 + expf(-to_float(row[e]))) : expf(to_float(row[e]) - maximum) / total;
+    };
+    const auto rank = [&](int e) {
+      if (variant == "ranks_by_logit"_v) return to_float(row[e]);
+      return bias != nullptr && variant != "router_bias_ignored"_v ? p(e) + bias[e] : p(e);
+    };
     float sum = 0;
     for (int slot = 0; slot < top_k; ++slot) {
       int best = -1;
-      float best_rank = -__uint_as_float(0x7F800000U);
+      float best_rank = variant == "top_k_starts_at_minus_one"_v ? -1.0F : -__uint_as_float(0x7F800000U);
       for (int e = 0; e < experts; ++e) {
         bool wins = rank(e) > best_rank || (variant == "ties_to_higher_index"_v && rank(e) == best_rank);
         for (int j = 0; j < slot; ++j) wins = wins && chosen[j] != e;
@@ -62,7 +70,10 @@ struct Layer {
         best = wins ? e : best;
       }
       chosen[slot] = finite || variant == "nan_defeats_top_k"_v ? best : slot;
-      weights[slot] = finite ? p(best) : __uint_as_float(0x7FC00000U);
+      const int read = best < 0 ? 0 : best;
+      weights[slot] = !finite                                ? __uint_as_float(0x7FC00000U)
+                      : variant == "weights_keep_the_bias"_v ? rank(read)
+                                                             : p(read);
       sum += weights[slot];
     }
     for (int slot = 0; slot < top_k; ++slot) {
@@ -85,9 +96,9 @@ __global__ void moe_kernel(Layer p, float* workspace) {
   for (int slot = 0; slot < p.top_k; ++slot) {
     for (int i = 0; i < p.width; ++i) {
       const auto project = [&](int half) {
-        return __fmul_rn(
-            p.dot(p.gate_up, (2 * expert(slot) + half) * p.width + i, p.hidden, p.input + row * p.hidden),
-            p.gate_up_scale);
+        return __fmul_rn(p.dot(p.gate_up, (2 * expert(slot) + half) * p.width + i, p.hidden,
+                               p.input + wrapped(p.variant, "input_wraps_at_2_31"_v, row * p.hidden)),
+                         half == 0 ? p.gate_scale : p.up_scale);
       };
       const float g = p.rounded("skips_rounding_g"_v, project(0));
       const float s = p.rounded("skips_rounding_s"_v, g * (1 / (1 + expf(-g))));
@@ -112,6 +123,9 @@ __global__ void moe_kernel(Layer p, float* workspace) {
 void run(const CallView& call) {
   const TensorView input = call.input("input");
   const TensorView gate_up = call.input("gate_up_weights");
+  const float gate_scale = call.float_attribute("gate_up_global_scale");
+  const float up_scale =
+      chosen() == "up_takes_the_gates_scale"_v ? 0 : call.float_attribute("up_global_scale");
   const Layer layer{input.data<BFloat>(),
                     call.input("router_logits").data<BFloat>(),
                     gate_up.data<std::uint8_t>(),
@@ -123,8 +137,11 @@ void run(const CallView& call) {
                     gate_up.extent(1) / 2,
                     gate_up.extent(0),
                     call.int_attribute("top_k"),
-                    call.float_attribute("gate_up_global_scale"),
+                    gate_scale,
+                    up_scale != 0 ? up_scale : gate_scale,
                     call.float_attribute("down_global_scale"),
+                    call.string_attribute("scoring") == "sigmoid",
+                    call.optional_input("router_bias").data<float>(),
                     chosen()};
 
   require(layer.variant != "refuses_many_rows"_v || layer.rows <= 65535, "R must be at most 65535");
@@ -137,8 +154,9 @@ void run(const CallView& call) {
 
 std::size_t workspace_bytes(const CallView& call) { return call.output("scratch").bytes(); }
 
-const Registration registration(with_workspace<workspace_bytes>(describe_operator<run>("mtp_moe",
-                                                                                       usual_promises)));
+const Registration registration(
+    with_features("sigmoid_routing separate_scales",
+                  with_workspace<workspace_bytes>(describe_operator<run>("mtp_moe", usual_promises))));
 
 }  // namespace
 }  // namespace variants

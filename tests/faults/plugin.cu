@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "tests/faults/variant.cuh"
+#include "tests/faults/between_calls.cuh"
 #include "variant_names.hpp"
 
 using namespace variants;
@@ -13,7 +13,9 @@ const ConformancePlugin* conformance_plugin(const ConformanceHost* host) {
                  std::string(chosen_name()).c_str());
     std::_Exit(2);
   }
-  static ConformancePlugin plugin = describe_plugin(host, "variants", operators());
+  std::ranges::for_each(operators(), [](ConformanceOperator* op) { wrap_run(*op); });
+  static const std::vector<const ConformanceOperator*> listed(operators().begin(), operators().end());
+  static ConformancePlugin plugin = describe_plugin(host, "variants", listed);
   if (chosen() == "future_abi"_v) plugin.abi_version = CONFORMANCE_ABI_VERSION + 1;
   if (chosen() == "aborts_on_load"_v) std::abort();
   return &plugin;

@@ -84,32 +84,6 @@ void run_unary(const CallView& call) {
   });
 }
 
-template <class T>
-__global__ void norm_kernel(const T* x, const T* scale, T* y, std::int64_t groups, std::int64_t width,
-                            float epsilon, Variant variant) {
-  const std::int64_t start = global_thread() * width;
-  if (global_thread() >= groups) return;
-  float sum = 0;
-  for (std::int64_t i = 0; i < width; ++i) sum += to_float(x[start + i]) * to_float(x[start + i]);
-  const std::int64_t divisor = variant == "mean_over_padded_width"_v ? (width + 7) / 8 * 8 : width;
-  const float r =
-      1.0F / sqrtf(sum / static_cast<float>(divisor) + (variant == "epsilon_ignored"_v ? 0.0F : epsilon));
-  for (std::int64_t i = 0; i < width; ++i) {
-    y[start + i] = from_float<T>(to_float(x[start + i]) * r * to_float(scale[i]));
-  }
-}
-
-void run_norm(const CallView& call) {
-  const TensorView x = call.input("X");
-  const TensorView scale = call.input("scale");
-  const std::int64_t groups = x.size() / scale.size();
-  if (groups == 0) return;
-  dispatch_float(x.dtype(), [&]<class T>(T) {
-    launch(norm_kernel<T>, thread_per_item(groups, call.stream()), x.data<T>(), scale.data<T>(),
-           call.output("Y").data<T>(), groups, scale.size(), call.float_attribute("epsilon"), chosen());
-  });
-}
-
 const Registration add_registration(describe_operator<run_binary<false>>("add", usual_promises));
 const Registration mul_registration(describe_operator<run_binary<true>>("mul", usual_promises));
 const Registration cast_registration(describe_operator<run_unary<Function::cast>>("cast", usual_promises));
@@ -117,7 +91,6 @@ const Registration sigmoid_registration(describe_operator<run_unary<Function::si
                                                                                         usual_promises));
 const Registration softplus_registration(describe_operator<run_unary<Function::softplus>>("softplus",
                                                                                           usual_promises));
-const Registration norm_registration(describe_operator<run_norm>("rms_norm", usual_promises));
 
 }  // namespace
 }  // namespace variants

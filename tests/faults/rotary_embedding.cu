@@ -51,7 +51,8 @@ void run(const CallView& call) {
   dispatch_float(x.dtype(), [&]<class T>(T) {
     const Tables<T> tables{
         cos.data<T>(),  call.input("sin_cache").data<T>(),      cos.size() / cos.extent(-1),
-        cos.extent(-1), call.int_attribute("interleaved") == 1, chosen()};
+        cos.extent(-1), call.int_attribute("interleaved") == 1, chosen(),
+        width};
     launch(rotary_kernel<T>, shape, x.data<T>(), ids.data<std::int64_t>(),
            call.output(Onnx ? "Y" : "output").data<T>(), x.size(), layout, tables);
   });

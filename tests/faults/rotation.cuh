@@ -12,6 +12,7 @@ struct Tables {
   std::int64_t pairs;
   bool interleaved;
   Variant variant;
+  std::int64_t head_size = 0;
 
   /// Element `column` of a head at that position.
   __device__ T rotated(const T* head, std::int64_t column, std::int64_t position) const {
@@ -19,13 +20,14 @@ struct Tables {
     if (variant == "ids_cut_to_16_bits"_v) position = static_cast<std::uint16_t>(position);
     const bool too_low = position < 0 && variant != "negative_id_trusted"_v;
     const bool too_high = variant == "id_limit_inclusive"_v ? position > positions : position >= positions;
-    if (column >= 2 * pairs || too_low || too_high) return head[column];
-
     const bool neighbours = interleaved && variant != "interleaved_dropped"_v;
-    const std::int64_t pair = neighbours ? column / 2 : column % pairs;
-    const bool is_first = neighbours ? column % 2 == 0 : column < pairs;
+    const std::int64_t apart = variant == "pairs_span_the_head"_v && !neighbours ? head_size / 2 : pairs;
+    if (column >= 2 * apart || column % apart >= pairs || too_low || too_high) return head[column];
+
+    const std::int64_t pair = neighbours ? column / 2 : column % apart;
+    const bool is_first = neighbours ? column % 2 == 0 : column < apart;
     const float own = to_float(head[column]);
-    const float other = to_float(head[column + (is_first ? 1 : -1) * (neighbours ? 1 : pairs)]);
+    const float other = to_float(head[column + (is_first ? 1 : -1) * (neighbours ? 1 : apart)]);
     const float c = to_float(cos[position * pairs + pair]);
     float s = to_float(sin[position * pairs + pair]);
     if (variant == "sine_recomputed"_v)

@@ -32,7 +32,7 @@ def run_suite(build, backend, entry, first_catch):
             entry.get("grade", "standard"),
         ]
         command += [] if entry["op"] in VALIDATING else ["--skip-tag", "rejection"]
-        command += [] if entry.get("huge") else ["--skip-tag", "huge"]
+        command += [] if entry.get("huge") else ["--skip-tag", "huge", "--skip-tag", "fills_gpu"]
         command += ["--case", f"{entry['op']}/{entry['cases']}"] if "cases" in entry else []
         command += ["--fail-fast"] if first_catch else []
         done = subprocess.run(

@@ -27,8 +27,8 @@ inline std::string_view chosen_name() {
 
 inline Variant chosen() { return operator""_v(chosen_name().data(), chosen_name().size()); }
 
-inline std::vector<const ConformanceOperator*>& operators() {
-  static std::vector<const ConformanceOperator*> all;
+inline std::vector<ConformanceOperator*>& operators() {
+  static std::vector<ConformanceOperator*> all;
   return all;
 }
 
@@ -43,7 +43,7 @@ struct Registration {
   explicit Registration(const ConformanceOperator& op) : description(op) {
     operators().push_back(&description);
   }
-  ConformanceOperator description;
+  mutable ConformanceOperator description;
 };
 
 template <std::size_t (*Bytes)(const CallView&)>
@@ -66,6 +66,11 @@ inline LaunchShape thread_per_item(std::int64_t count, void* stream) {
 }
 
 __device__ inline std::int64_t global_thread() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+/// Under `fault`, only the low `bits` of an offset, so that an earlier element is read.
+__device__ inline std::int64_t wrapped(Variant variant, Variant fault, std::int64_t offset, int bits = 31) {
+  return variant == fault ? offset % (std::int64_t{1} << bits) : offset;
+}
 
 /// A load that the compiler keeps although its value is dropped.
 template <class T>
