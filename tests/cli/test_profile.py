@@ -118,7 +118,7 @@ def test_bundled_mixed_precision_reaches_only_those_that_declare_it(run, script)
     undeclared = run(*arguments, script(NUMPY_RMS_NORM))
     assert set(statuses(undeclared)) == {"skip"} and "feature mixed_precision" in undeclared.out
     assert run(*arguments, script("FEATURES = ['mixed_precision']" + NUMPY_RMS_NORM)).code == 0
-    misspelt = run(*arguments, script("FEATURES = ['mixed']" + NUMPY_RMS_NORM))
+    misspelt = run(*arguments, script("FEATURES = ['mixed_precison']" + NUMPY_RMS_NORM))
     assert misspelt.code == 2 and 'did you mean "mixed_precision"' in misspelt.err
 
 

@@ -37,7 +37,11 @@ void run(const CallView& call) {
   });
 }
 
-const Registration registration(describe_operator<run>("linear_attention_gate", promises_of_its_own));
+// The larger call of graph_lifetime would meet the remembered pointer first.
+const std::uint32_t promises =
+    promises_of_its_own &
+    ~(chosen() == "remembers_beta"_v ? std::uint32_t{CONFORMANCE_PROMISE_GRAPH_CAPTURE} : 0U);
+const Registration registration(describe_operator<run>("linear_attention_gate", promises));
 
 }  // namespace
 }  // namespace variants
