@@ -1,5 +1,7 @@
 // Work that a call puts on another stream must be joined to its own, or the next kernel there finds it
 // undone.
+#include <algorithm>
+
 #include "harness/check/table.hpp"
 #include "harness/procedure/variation.hpp"
 
@@ -8,6 +10,15 @@ namespace {
 
 /// The results are copied, and a huge case has no room for that.
 constexpr std::size_t most_bytes = std::size_t{1} << 30;
+
+/// On a GPU a short kernel on another stream may well end before its results are read. Earlier calls hold it
+/// up there, while the call's own stream, which has none of their work, runs ahead.
+int backlog_for(const AcceptedCall& accepted, std::size_t result_bytes) {
+  const bool changes_state = std::ranges::any_of(accepted.runner->buffers(), &GuardedBuffer::updated);
+  const bool is_short = result_bytes <= std::size_t{1} << 20;
+  return accepted.worker().backend().is_gpu() && is_short && !changes_state && !accepted.waits_for_stream ? 6
+                                                                                                          : 0;
+}
 
 class SideStream final : public Checker {
  public:
@@ -20,7 +31,8 @@ class SideStream final : public Checker {
     } else {
       check_late_variation(accepted, {.check = "side_stream",
                                       .description = "whose results are read at once on its stream",
-                                      .delivery = Delivery::read_at_once});
+                                      .delivery = Delivery::read_at_once,
+                                      .calls_on_decoys = backlog_for(accepted, bytes)});
     }
     // This is the last of the checks on streams.
     accepted.trusts_stream =

@@ -41,14 +41,16 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
     put_back.push_back({item.data, item.bytes(), copy});
   }
   const auto enqueue = [&] {
+    for (int i = 0; i < conditions.calls_on_decoys; ++i) call();
     conditions.delivery == Delivery::slow_inputs ? runtime.write_slowly(contents) : runtime.write(contents);
     move_strided(false);
     seen.answer = call();
     runtime.write(taken);
   };
   // A call that waits for its stream cannot return before the stall ends, so the stall is kept short.
-  seen.inputs_came_late = runtime.with_stalled_stream(
-      enqueue, 1ms + call_time_ + std::min<std::chrono::microseconds>(3 * call_time_, 1s));
+  seen.inputs_came_late =
+      runtime.with_stalled_stream(enqueue, 1ms + (1 + conditions.calls_on_decoys) * call_time_ +
+                                               std::min<std::chrono::microseconds>(3 * call_time_, 1s));
   runtime.synchronize();
   if (put_back.empty()) return;
   runtime.write(put_back);
@@ -80,7 +82,7 @@ Observations GuardedRunner::deliver(const RunConditions& conditions) {
   Runtime& runtime = worker_.runtime();
   const bool direct = conditions.delivery == Delivery::direct;
   const bool in_one_go = direct && conditions.trusts_stream;
-  stage(conditions.poison, !direct, !direct, false);
+  stage(conditions.poison, !direct, !direct && conditions.calls_on_decoys == 0, false);
   worker_.own_memory.begin_run(conditions);
   if (!in_one_go) runtime.synchronize();
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from conftest import report_tool, statuses
+from conftest import emulator_only, report_tool, statuses
 
 RELEASED_ATTENTION = """
 DEVICE = "cpu"
@@ -13,6 +13,7 @@ def group_query_attention(inputs, outputs, attrs):
 """
 
 
+@emulator_only
 def test_released_contract_gets_no_feature(run, script):
     result = run("--case", "group_query_attention/stressed_*/T=float32,stress=ragged", "--impl", script(RELEASED_ATTENTION))
     skipped = {name.split("/")[1] for name, case in result.cases.items() if case["status"] == "skip"}
@@ -20,6 +21,7 @@ def test_released_contract_gets_no_feature(run, script):
     assert result.failed_checks and all("extra: []" in check["message"] for check in result.failed_checks)
 
 
+@emulator_only
 def test_declared_feature_brings_its_attribute_alone(run, script):
     declared = script(RELEASED_ATTENTION + 'FEATURES = ["window"]\n')
     result = run("--case", "group_query_attention/stressed_window/T=float32,stress=ragged", "--impl", declared)

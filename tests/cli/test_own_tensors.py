@@ -50,7 +50,7 @@ def test_pytorch_tensor_is_guarded_and_poisoned(run, case_file, script, body, fa
 @gpu_only
 @pytest.mark.parametrize(
     ("fault", "code"),
-    [("", 0), ("cupy.cuda.runtime.memsetAsync(own.data.ptr, 1, 129, inputs['X'].stream)", 1)],
+    [("", 0), ("cupy.cuda.runtime.memsetAsync(own.data.ptr + 128, 1, 1, inputs['X'].stream)", 1)],
 )
 def test_cupy_array_is_guarded(run, case_file, script, fault, code):
     result = run(
@@ -59,7 +59,7 @@ def test_cupy_array_is_guarded(run, case_file, script, fault, code):
         script(CUPY, fault + "\nreturn own"),
         python=python_with("cupy"),
     )
-    assert result.code == code and result.failed_names <= {"canaries", "stream_order"}, result.out
+    assert result.code == code and result.failed_names == ({"canaries"} if fault else set()), result.out
 
 
 @pytest.mark.parametrize(
