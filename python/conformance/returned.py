@@ -10,7 +10,7 @@ from conformance.tensor import Tensor
 
 
 class Output(Tensor):
-    """Notes whether the function has taken its memory, in which case what that returns does not replace it."""
+    """Notes whether the function has taken its memory: then what it returns does not replace that."""
 
     is_taken = False
 

@@ -18,7 +18,9 @@ def status_of(result, name):
     ("fault", "control", "case", "check"),
     [
         ("reads_before_its_wait", "starts_early", ADD, "early_start"),
-        pytest.param("second_kernel_reads_before_its_wait", "plain", NORM, "early_start", marks=emulator_only),
+        pytest.param(
+            "second_kernel_reads_before_its_wait", "plain", NORM, "early_start", marks=emulator_only
+        ),
         ("side_stream_not_joined", "side_stream_joined", ADD, "side_stream"),
         ("side_stream_not_joined", "side_stream_joined", CONV, "side_stream"),
         ("cached_workspace_freed", "cached_workspace_kept", NORM, "graph_lifetime"),

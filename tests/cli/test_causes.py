@@ -49,7 +49,8 @@ def test_three_faults_over_500_cases_are_three_causes_worst_first(run, case_file
 
 
 def test_two_faults_of_one_check_are_told_apart(run, case_file, script):
-    faults = "if x.dtype == np.float16 and len(x) > 16 or x.shape[1] % 2 == 1 and x.dtype == np.float32:\n    out += 1"
+    condition = "x.dtype == np.float16 and len(x) > 16 or x.shape[1] % 2 == 1 and x.dtype == np.float32"
+    faults = f"if {condition}:\n    out += 1"
     result = run(case_file(grid(("float32", "float16"))), "--impl", script(NUMPY_GATED_ADD, faults))
     assert {when for _, when, _ in told(result)} == {"float16, and rows above 16", "float32, and C odd"}
 

@@ -15,16 +15,25 @@ def group_query_attention(inputs, outputs, attrs):
 
 @emulator_only
 def test_released_contract_gets_no_feature(run, script):
-    result = run("--case", "group_query_attention/stressed_*/T=float32,stress=ragged", "--impl", script(RELEASED_ATTENTION))
+    result = run(
+        "--case",
+        "group_query_attention/stressed_*/T=float32,stress=ragged",
+        "--impl",
+        script(RELEASED_ATTENTION),
+    )
     skipped = {name.split("/")[1] for name, case in result.cases.items() if case["status"] == "skip"}
-    assert skipped == {f"stressed_{name}" for name in ("window", "softcap", "bias", "sinks", "zero_sink", "paged")}
+    assert skipped == {
+        f"stressed_{name}" for name in ("window", "softcap", "bias", "sinks", "zero_sink", "paged")
+    }
     assert result.failed_checks and all("extra: []" in check["message"] for check in result.failed_checks)
 
 
 @emulator_only
 def test_declared_feature_brings_its_attribute_alone(run, script):
     declared = script(RELEASED_ATTENTION + 'FEATURES = ["window"]\n')
-    result = run("--case", "group_query_attention/stressed_window/T=float32,stress=ragged", "--impl", declared)
+    result = run(
+        "--case", "group_query_attention/stressed_window/T=float32,stress=ragged", "--impl", declared
+    )
     assert "extra: ['local_window_size']" in result.out
 
 
@@ -32,7 +41,11 @@ def test_declared_feature_brings_its_attribute_alone(run, script):
     ("variant", "case", "tensor"),
     [
         ("padding_stored_in_slot_0", "group_query_attention/padding_tokens/T=float32", "present_key.unused"),
-        ("padding_takes_slot_0", "causal_conv_with_state/padding_slots/T=float32,slots=all", "present_state.unused"),
+        (
+            "padding_takes_slot_0",
+            "causal_conv_with_state/padding_slots/T=float32,slots=all",
+            "present_state.unused",
+        ),
     ],
 )
 def test_write_to_an_unused_part_of_a_pool_is_placed(run, variant, case, tensor):
@@ -50,7 +63,9 @@ def test_kernels_that_no_case_launched_are_named(run):
     assert statuses(result) == ["pass"] and "no case launched" in result.out, result.out
     every, unlaunched = result.report["run"]["kernels"], result.report["unlaunched_kernels"]
     assert len(kernels_with("gated_add_kernel<", every)) == 3
-    assert kernels_with("gated_add_kernel<", set(every) - set(unlaunched)) == kernels_with("gated_add_kernel<float>", every)
+    assert kernels_with("gated_add_kernel<", set(every) - set(unlaunched)) == kernels_with(
+        "gated_add_kernel<float>", every
+    )
     assert kernels_with("moe_kernel", unlaunched)
 
 

@@ -107,6 +107,7 @@ import numpy as np
 DEVICE = "cpu"
 def linear_attention_gate(inputs, outputs, attrs):
     a, bias, scale, b = (np.asarray(inputs[name], float) for name in ("a", "dt_bias", "decay_scale", "b"))
-    return [result.astype(inputs["a"].dtype) for result in (scale * np.logaddexp(0, a + bias), 1 / (1 + np.exp(-b)))]
+    results = scale * np.logaddexp(0, a + bias), 1 / (1 + np.exp(-b))
+    return [result.astype(inputs["a"].dtype) for result in results]
 """
     assert run("--case", "linear_attention_gate/model/T=float32", "--impl", script(impl)).code == 0

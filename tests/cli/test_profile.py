@@ -151,7 +151,8 @@ def test_float32_state_that_went_through_bfloat16_is_named(run, grade):
 
 def test_released_implementation_sees_no_strides_or_mixed_types(run, script, tmp_path):
     log = tmp_path / "calls"
-    note = f"print([[t.dtype, np.asarray(t).flags.c_contiguous] for t in inputs.values()], file=open({str(log)!r}, 'a'))"
+    seen = "[[t.dtype, np.asarray(t).flags.c_contiguous] for t in inputs.values()]"
+    note = f"print({seen}, file=open({str(log)!r}, 'a'))"
     run("--case", "rms_norm", "--skip-tag", "rejection", "--impl", script(NUMPY_RMS_NORM, note))
     calls = [json.loads(line.replace("'", '"').lower()) for line in log.read_text().splitlines()]
     assert len(calls) > 100 and all(x == scale and x[1] for x, scale in calls)
