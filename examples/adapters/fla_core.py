@@ -18,29 +18,20 @@ Named = dict[str, Any]
 
 
 def linear_attention(inputs: Named, outputs: Named, attrs: Named) -> tuple[torch.Tensor, ...]:
-    given, state = (
-        {name: torch.from_dlpack(tensor) for name, tensor in inputs.items()},
-        outputs["present_state"],
-    )
-    heads, rows, columns = state.shape[-3:]
+    given = {name: torch.from_dlpack(tensor) for name, tensor in inputs.items()}
+    heads, rows, columns = outputs["present_state"].shape[-3:]
     if attrs["update_rule"] != "gated_delta" or attrs["state_window"] or given["decay"].shape[2] != heads:
         raise NotImplementedError("another rule, a window or a decay for each row")
     if given["query"].shape != given["key"].shape or attrs["q_num_heads"] > heads or not 0 < rows <= 256:
         raise NotImplementedError("other query heads than key heads, or more than 256 rows")
     if 0 in outputs["output"].shape:
         raise NotImplementedError("an empty call")
-    q, k, v = (
-        given[name].unflatten(2, (-1, size))
-        for name, size in (("query", rows), ("key", rows), ("value", columns))
-    )
+    q, k = (given[name].unflatten(2, (-1, rows)) for name in ("query", "key"))
+    v, beta = given["value"].unflatten(2, (-1, columns)), given["beta"].expand(-1, -1, heads)
     rule = chunk_gated_delta_rule if q.shape[1] > 64 else fused_recurrent_gated_delta_rule
-    gates = {
-        "g": given["decay"],
-        "beta": given["beta"].expand(-1, -1, heads),
-        "scale": attrs["scale"] or None,
-    }
-    output, present = rule(q, k, v, **gates, initial_state=given.get("past_state"), output_final_state=True)
-    return output.flatten(2), present.to(getattr(torch, state.dtype))
+    options = {"scale": attrs["scale"] or None, "initial_state": given.get("past_state")}
+    output, present = rule(q, k, v, g=given["decay"], beta=beta, **options, output_final_state=True)
+    return output.flatten(2), present.to(getattr(torch, outputs["present_state"].dtype))
 
 
 def gated_rms_norm(inputs: Named, outputs: Named, attrs: Named) -> Any:

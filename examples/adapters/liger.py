@@ -35,7 +35,6 @@ def rotary_embedding(inputs: Named, outputs: Named, attrs: Named) -> Any:
         cos, sin = cos[ids], sin[ids]
     heads = x if x.dim() == 4 else x.unflatten(2, (attrs["num_heads"], -1)).transpose(1, 2)
     # It rotates queries and keys in place, by tables in which each angle stands twice.
-    y, _ = LigerRopeFunction.apply(
-        heads.clone(), heads[:, :1].clone(), cos.repeat(1, 1, 2), sin.repeat(1, 1, 2)
-    )
+    tables = cos.repeat(1, 1, 2), sin.repeat(1, 1, 2)
+    y, _ = LigerRopeFunction.apply(heads.clone(), heads[:, :1].clone(), *tables)
     return y if x.dim() == 4 else y.transpose(1, 2).flatten(2)
