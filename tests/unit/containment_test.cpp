@@ -209,8 +209,8 @@ TEST_P(Containment, OfSigmoidRouting) {
     const Bounded known = matrix(1, experts, between(-3, 5), logits);
     // A large bias rounds the scores away, so that many ranks tie.
     const moe::Router router{3, true, matrix(1, experts, between(-30, 26), bias)};
-    std::vector<float> scores;
-    for (const float logit : logits) scores.push_back(1 / (1 + exponential(-logit)));
+    std::vector<float> scores = logits;
+    for (float& score : scores) score = 1 / (1 + exponential(-score));
     std::vector<std::int64_t> chosen(experts);
     std::iota(chosen.begin(), chosen.end(), 0);
     std::ranges::stable_sort(chosen, std::greater(),
