@@ -25,11 +25,18 @@ Answer GuardedRunner::call_directly(bool watches_host) {
   return answer;
 }
 
+void GuardedRunner::call_into(const SpareOutputs& outputs, int times) {
+  for (const auto& [name, region] : outputs) abi_.set_address(name, region->base);
+  for (int i = 0; i < times; ++i) call();
+  for (const auto& [name, region] : outputs) abi_.set_address(name, buffer(name).data);
+}
+
 void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& seen) {
   using namespace std::chrono_literals;
   Runtime& runtime = worker_.runtime();
   std::vector<Span> contents;
   std::vector<std::shared_ptr<const Region>> copies;
+  SpareOutputs spare_outputs;
   std::vector<Span> taken;
   std::vector<Span> put_back;
   for (const GuardedBuffer& item : buffers_) {
@@ -39,17 +46,19 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
     std::byte* const copy = copies.emplace_back(worker_.memory.allocate(item.bytes(), Memory::device))->base;
     taken.push_back({copy, item.bytes(), item.data});
     put_back.push_back({item.data, item.bytes(), copy});
+    if (conditions.calls_ahead > 0)
+      spare_outputs[item.name] = worker_.memory.allocate(item.bytes(), Memory::device);
   }
   const auto enqueue = [&] {
-    for (int i = 0; i < conditions.calls_on_decoys; ++i) call();
     conditions.delivery == Delivery::slow_inputs ? runtime.write_slowly(contents) : runtime.write(contents);
     move_strided(false);
+    call_into(spare_outputs, conditions.calls_ahead);
     seen.answer = call();
     runtime.write(taken);
   };
   // A call that waits for its stream cannot return before the stall ends, so the stall is kept short.
   seen.inputs_came_late =
-      runtime.with_stalled_stream(enqueue, 1ms + (1 + conditions.calls_on_decoys) * call_time_ +
+      runtime.with_stalled_stream(enqueue, 1ms + (1 + conditions.calls_ahead) * call_time_ +
                                                std::min<std::chrono::microseconds>(3 * call_time_, 1s));
   runtime.synchronize();
   if (put_back.empty()) return;
@@ -82,7 +91,7 @@ Observations GuardedRunner::deliver(const RunConditions& conditions) {
   Runtime& runtime = worker_.runtime();
   const bool direct = conditions.delivery == Delivery::direct;
   const bool in_one_go = direct && conditions.trusts_stream;
-  stage(conditions.poison, !direct, !direct && conditions.calls_on_decoys == 0, false);
+  stage(conditions.poison, !direct, !direct, false);
   worker_.own_memory.begin_run(conditions);
   if (!in_one_go) runtime.synchronize();
 

@@ -36,6 +36,8 @@ class GuardedRunner {
   const GuardedBuffer& buffer(const std::string& name) const;
 
  private:
+  using SpareOutputs = std::map<std::string, std::shared_ptr<const Region>>;
+
   void add_buffer(GuardedBuffer buffer);
   /// Returns the size that was asked for, if that is impossible.
   std::optional<std::size_t> add_workspace();
@@ -46,6 +48,7 @@ class GuardedRunner {
   std::byte* elements_of(const GuardedBuffer& item) const;
   Answer call();
   Answer call_directly(bool watches_host);
+  void call_into(const SpareOutputs& outputs, int times);
   void deliver_late(const RunConditions& conditions, Observations& seen);
   void deliver_by_graph(const RunConditions& conditions, Answer& answer);
   Observations deliver(const RunConditions& conditions);

@@ -28,8 +28,8 @@ struct RunConditions {
   int schedule = 0;
   Delivery delivery = Delivery::direct;
   std::map<std::string, Alias> aliases{};
-  /// Made just ahead of a late delivery, on other floats and the real integers.
-  int calls_on_decoys = 0;
+  /// Made just before a call whose results are read at once, with their outputs elsewhere.
+  int calls_ahead = 0;
   /// Whether to make sure that the call's host code keeps out of device memory, which costs time.
   bool watches_host = false;
   /// The call is known to keep to its stream, so the host need not wait for the device before and after it.

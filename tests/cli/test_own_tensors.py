@@ -1,7 +1,7 @@
 """The tensors that a Python implementation allocates itself, and those that it returns."""
 
 import pytest
-from conftest import BACKEND, NUMPY_GATED_ADD, gated_add_case, gpu_only, python_with
+from conftest import BACKEND, NUMPY_GATED_ADD, emulator_only, gated_add_case, gpu_only, python_with
 
 TORCH = f"""
 import torch
@@ -62,6 +62,7 @@ def test_cupy_array_is_guarded(run, case_file, script, fault, code):
     assert result.code == code and result.failed_names == ({"canaries"} if fault else set()), result.out
 
 
+@emulator_only
 @pytest.mark.parametrize(
     ("body", "failed"),
     [
@@ -76,6 +77,7 @@ def test_numpy_array_is_guarded_and_poisoned(run, case_file, script, body, faile
     assert failed <= result.failed_names and bool(failed) == bool(result.code), result.out
 
 
+@emulator_only
 def test_what_could_not_be_guarded_is_said(run, case_file, script):
     result = run(
         case_file(gated_add_case()), "--impl", script(NUMPY_GATED_ADD, "for _ in range(300): np.empty(8)")
@@ -84,6 +86,7 @@ def test_what_could_not_be_guarded_is_said(run, case_file, script):
     assert result.code == 0 and checks["own_memory"] == "skip"
 
 
+@emulator_only
 @pytest.mark.parametrize(
     ("body", "says"),
     [
@@ -101,6 +104,7 @@ def test_function_may_return_its_outputs(run, case_file, script, body, says):
     assert says in run(case_file(gated_add_case()), "--impl", script(RETURNS, body)).out
 
 
+@emulator_only
 def test_returned_outputs_are_in_the_order_of_the_contract(run, script):
     impl = """
 import numpy as np
