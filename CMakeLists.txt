@@ -48,6 +48,7 @@ set(common_headers <algorithm> <chrono> <filesystem> <functional> <map> <memory>
 
 add_subdirectory(reference)
 add_subdirectory(device)
+add_subdirectory(ptx)
 add_subdirectory(reports)
 add_subdirectory(harness)
 if(PROJECT_IS_TOP_LEVEL)

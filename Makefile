@@ -17,11 +17,11 @@ bench: programs
 	$(BUILD)/conformance-run --bench $(ARGS)
 
 strength: configure
-	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report variants
+	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report ptx variants
 	python3 tests/faults/strength.py $(BUILD) $(ARGS)
 
 programs: configure
-	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report
+	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report conformance-emulate
 
 configure:
 	@cmake/install-packages

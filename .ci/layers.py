@@ -7,17 +7,21 @@ from pathlib import Path
 # By tree, lowest first. docs/architecture.md says what each is for.
 LAYERS = {
     "reference": ["numbers", "model", "operators", "outside"],
-    "device": ["runtime", "host", "cuda", "emulator", "kernels"],
+    "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels"],
+    "ptx": ["syntax", "memory", "machine", "instructions", "execute", "device", "cudart", "backend", "main"],
     "harness": [
         *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],
         *["workers", "shrink", "bench", "cli", "main"],
     ],
 }
-# What the harness may see of the other trees. They see nothing of each other, or of it.
-OPEN_TO_HARNESS = {"reference/numbers", "reference/model", "device/runtime", "device/host", "reports"}
+# What a tree may see of the others.
+OPEN_TO = {
+    "harness": {"reference/numbers", "reference/model", "device/runtime", "device/host", "reports"},
+    "ptx": {"device/runtime", "device/host", "device/emulator", "device/interpreted"},
+}
 MOST_FILES = 32
 SUFFIXES = {".cpp", ".hpp", ".cu", ".cuh"}
-INCLUDE = re.compile(r'^#include "((?:reference|device|harness|reports)/[^"]+)"', re.MULTILINE)
+INCLUDE = re.compile(r'^#include "((?:reference|device|ptx|harness|reports)/[^"]+)"', re.MULTILINE)
 
 
 def allowed_from(folder: Path) -> set[str] | None:
@@ -28,7 +32,7 @@ def allowed_from(folder: Path) -> set[str] | None:
     if len(folder.parts) != 2 or folder.name not in LAYERS[tree]:
         return None
     below = {f"{tree}/{name}" for name in LAYERS[tree][: LAYERS[tree].index(folder.name) + 1]}
-    return below | OPEN_TO_HARNESS if tree == "harness" else below
+    return below | OPEN_TO.get(tree, set())
 
 
 def is_released_path(file: Path, text: str) -> bool:

@@ -3,11 +3,13 @@ include(CMakePackageConfigHelpers)
 
 set_target_properties(conformance-run PROPERTIES EXPORT_NAME run)
 set_target_properties(conformance-report PROPERTIES EXPORT_NAME report)
+set_target_properties(conformance-emulate PROPERTIES EXPORT_NAME emulate)
 set_target_properties(conformance_headers PROPERTIES EXPORT_NAME headers)
 set_target_properties(conformance_reference_core PROPERTIES EXPORT_NAME reference)
-install(TARGETS conformance-run conformance-report conformance_headers conformance_reference_core
+install(TARGETS conformance-run conformance-report conformance-emulate conformance_headers conformance_reference_core
         EXPORT conformanceTargets RUNTIME DESTINATION bin ARCHIVE DESTINATION lib)
 install(TARGETS conformance-worker LIBRARY DESTINATION lib/conformance)
+install(TARGETS ${ptx_libraries} LIBRARY DESTINATION lib/conformance/ptx)
 install(DIRECTORY include/conformance DESTINATION include)
 install(DIRECTORY reference DESTINATION include/conformance/internal FILES_MATCHING PATTERN "*.hpp" PATTERN operators EXCLUDE)
 install(DIRECTORY benchmarks cases examples python DESTINATION share/conformance USE_SOURCE_PERMISSIONS

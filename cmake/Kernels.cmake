@@ -30,7 +30,20 @@ function(conformance_add_cuda_sources target)
   target_link_libraries(${target} PRIVATE conformance::headers CUDA::cudart_static)
 endfunction()
 
-# Makes the plugins NAME_emulator.so and, with the CUDA Toolkit, NAME_cuda.so.
+# Links the objects of NAME_cuda again, with the shared runtime, as NAME_ptx.so. That runs on a GPU too, if the
+# toolkit's library is there.
+function(_conformance_add_ptx_plugin name)
+  set(empty "${CMAKE_CURRENT_BINARY_DIR}/conformance_empty.cpp")
+  file(CONFIGURE OUTPUT "${empty}" CONTENT "")
+  add_library(${name}_ptx MODULE "${empty}" $<TARGET_OBJECTS:${name}_cuda>)
+  set_target_properties(${name}_ptx PROPERTIES PREFIX "" LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+  # With whatever the caller links to NAME_cuda later.
+  set(libraries "$<TARGET_PROPERTY:${name}_cuda,LINK_LIBRARIES>")
+  target_link_libraries(${name}_ptx PRIVATE "$<FILTER:$<TARGET_GENEX_EVAL:${name}_cuda,${libraries}>,EXCLUDE,cudart_static>" CUDA::cudart)
+  add_dependencies(${name}_ptx ${name}_cuda)
+endfunction()
+
+# Makes the plugins NAME_emulator.so and, with the CUDA Toolkit, NAME_cuda.so and NAME_ptx.so.
 function(conformance_add_plugin name)
   add_library(${name}_emulator MODULE)
   conformance_add_emulated_sources(${name}_emulator ${ARGN})
@@ -39,6 +52,7 @@ function(conformance_add_plugin name)
     add_library(${name}_cuda MODULE)
     conformance_add_cuda_sources(${name}_cuda ${ARGN})
     list(APPEND targets ${name}_cuda)
+    _conformance_add_ptx_plugin(${name})
   endif()
   set_target_properties(${targets} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 endfunction()
@@ -69,13 +83,16 @@ function(_conformance_add_kernel_test name)
     endif()
   endforeach()
   if(TARGET ${name}_cuda)
+    add_test(NAME ${name}.ptx WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+             COMMAND conformance::run ${given_CASES} --backend ptx --impl "$<TARGET_FILE:${name}_ptx>" ${given_ARGS})
+    set_tests_properties(${name}.ptx PROPERTIES LABELS "conformance;ptx")
     set_tests_properties(${name}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "^conformance-run: no usable CUDA device" RESOURCE_LOCK gpu)
   endif()
 endfunction()
 
 set(CONFORMANCE_CMAKE_DIR "${CMAKE_CURRENT_LIST_DIR}" CACHE INTERNAL "")
 
-# The plugins of conformance_add_plugin, and the tests NAME.emulator and NAME.cuda. A macro, since CUDA must be
+# The plugins of conformance_add_plugin, and the tests NAME.emulator, NAME.cuda and NAME.ptx. A macro, since CUDA must be
 # enabled in the caller's own folder.
 macro(conformance_add_kernel_test)
   if(NOT DEFINED CONFORMANCE_HAS_CUDA)

@@ -1,5 +1,5 @@
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp host/*.cpp emulator/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp host/*.cpp emulator/*.cpp interpreted/*.cpp)
 
 # Objects rather than an archive: kernels register themselves, so nothing refers to them by name.
 add_library(conformance_device OBJECT ${sources})
@@ -8,10 +8,12 @@ target_link_libraries(conformance_device PUBLIC conformance::headers Boost::cont
 set_source_files_properties(emulator/emulator_runtime.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_VERSION="${PROJECT_VERSION}")
 
 if(CONFORMANCE_HAS_CUDA)
-  set_source_files_properties(runtime/backends.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_HAS_CUDA)
+  set_source_files_properties(runtime/backends.cpp interpreted/backend.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_HAS_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
   add_library(conformance_device_cuda OBJECT)
-  conformance_add_cuda_sources(conformance_device_cuda ${cuda_sources} ${kernels})
+  conformance_add_cuda_sources(conformance_device_cuda ${cuda_sources})
+  add_library(conformance_kernels_cuda OBJECT)
+  conformance_add_cuda_sources(conformance_kernels_cuda ${kernels})
   # CUPTI is optional, and toolkits keep it in either of two places.
   set(cupti "${CUDAToolkit_BIN_DIR}/../extras/CUPTI")
   set(cupti_libraries "${CUDAToolkit_LIBRARY_DIR}")
@@ -20,6 +22,6 @@ if(CONFORMANCE_HAS_CUDA)
     set(cupti_libraries "${cupti}/lib64")
   endif()
   set_source_files_properties(cuda/kernel_watch.cpp PROPERTIES COMPILE_DEFINITIONS CONFORMANCE_CUPTI_FOLDER="${cupti_libraries}")
-  target_sources(conformance_device INTERFACE $<TARGET_OBJECTS:conformance_device_cuda>)
+  target_sources(conformance_device INTERFACE $<TARGET_OBJECTS:conformance_device_cuda> $<TARGET_OBJECTS:conformance_kernels_cuda>)
   target_link_libraries(conformance_device INTERFACE conformance_device_cuda)
 endif()

@@ -132,6 +132,10 @@ void add_totals(const Report& report, json& data) {
     data["notChecked"].push_back({key.first, key.second, count});
   }
   data["unlaunched"] = report.unlaunched_kernels();
+  data["unreached"] = json::array();
+  for (const FileLines& file : report.partly_reached_files())
+    data["unreached"].push_back({file.file, file.unreached_ranges(), file.unreached.size(),
+                                 file.reached.size() + file.unreached.size()});
   data["skipped"] = summary.skipped;
   data["outsideDomain"] = summary.outside_domain;
 }

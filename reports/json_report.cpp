@@ -69,11 +69,14 @@ void fields(Is<Cause> auto& value, auto field) {
       OMISSIBLE(advice);
 }
 
+void fields(Is<FileLines> auto& value, auto field) { FIELD(file), FIELD(reached), FIELD(unreached); }
+
 void fields(Is<CaseResult> auto& value, auto field) {
   FIELD(id), FIELD(op), FIELD(dtype), OMISSIBLE(description), OMISSIBLE(tags), FIELD(status),
       OMISSIBLE(message);
   FIELD(precision), OMISSIBLE(weak), FIELD(seconds), FIELD(checks), OMISSIBLE(log), OMISSIBLE(reproduce);
   OMISSIBLE(shrunk), OMISSIBLE(strength), OMISSIBLE(outside_domain), OMISSIBLE(facts), OMISSIBLE(launched);
+  OMISSIBLE(new_lines);
 }
 
 void fields(Is<Shard> auto& value, auto field) {
@@ -88,7 +91,7 @@ void fields(Is<RunInfo> auto& value, auto field) {
       OMISSIBLE(shard);
   OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions), OMISSIBLE(profile), OMISSIBLE(variables),
       OMISSIBLE(features);
-  OMISSIBLE(kernels), OMISSIBLE(kernels_unseen);
+  OMISSIBLE(kernels), OMISSIBLE(kernels_unseen), OMISSIBLE(lines);
 }
 
 template <class T>

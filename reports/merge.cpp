@@ -74,6 +74,7 @@ Report merge_shards(std::vector<NamedReport> shards) {
       requested.try_emplace(part.pattern, RequestedCases{part.pattern})
           .first->second.add(part.ran, part.obstacle);
     }
+    add_lines(merged.run.lines, report.run.lines);
     merged.run.started = std::min(merged.run.started, report.run.started);
     merged.run.seconds = std::max(merged.run.seconds, report.run.seconds);
     merged.run.complete = merged.run.complete && report.run.complete;

@@ -55,6 +55,12 @@ std::vector<std::string> Report::unlaunched_kernels() const {
   return names;
 }
 
+std::vector<FileLines> Report::partly_reached_files() const {
+  std::vector<FileLines> files = run.lines;
+  std::erase_if(files, [&](const FileLines& file) { return file.unreached.empty() || run.shard; });
+  return files;
+}
+
 Verdict Report::verdict() const {
   if (!run.complete) return Verdict::incomplete;
   if (count(Status::skip) == std::ssize(cases)) return Verdict::nothing_ran;

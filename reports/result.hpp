@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "reports/source_lines.hpp"
+
 namespace conformance {
 
 inline constexpr int report_format = 1;
@@ -189,6 +191,8 @@ struct CaseResult {
   std::optional<CallFacts> facts;
   /// The kernels that it launched, by their places in the run's list.
   std::vector<std::int64_t> launched;
+  /// Only on its way from a worker, which tells each line once.
+  std::vector<FileLines> new_lines;
 
   bool fails(std::string_view check) const;
 };
@@ -242,6 +246,8 @@ struct RunInfo {
   /// Those of a plugin, or else why their launches could not be seen.
   std::vector<std::string> kernels{};
   std::string kernels_unseen{};
+  /// Of the kernels that were launched, where the backend sees them.
+  std::vector<FileLines> lines{};
 
   bool on_gpu() const { return hardware == "gpu"; }
   bool emulated() const { return hardware == "emulated"; }
@@ -263,6 +269,8 @@ struct Report {
   std::vector<RequestedCases> untested() const;
   /// A shard has none either.
   std::vector<std::string> unlaunched_kernels() const;
+  /// Nor these: the files that have a line that no case reached.
+  std::vector<FileLines> partly_reached_files() const;
   Verdict verdict() const;
   /// 0 for a pass, 1 for a failure, and 2 otherwise.
   int exit_code() const;

@@ -114,6 +114,28 @@ std::string unlaunched_kernels_of(const Report& report) {
   return text;
 }
 
+std::string unreached_lines_of(const Report& report) {
+  constexpr std::size_t most_named = 5;
+  constexpr std::size_t longest = 80;
+  const std::vector<FileLines> files = report.partly_reached_files();
+  if (files.empty()) return {};
+  std::size_t unreached = 0;
+  std::size_t all = 0;
+  for (const FileLines& file : report.run.lines) {
+    unreached += file.unreached.size();
+    all += file.reached.size() + file.unreached.size();
+  }
+  std::string text = fmt::format("no case reached {} of the {} lines in the kernels that were launched{}:\n",
+                                 unreached, all, files.size() > most_named ? ", among them" : "");
+  for (std::size_t i = 0; i < std::min(files.size(), most_named); ++i) {
+    const std::string ranges = files[i].unreached_ranges();
+    text += fmt::format(
+        "  {}: {}\n", printable(files[i].file),
+        ranges.size() > longest ? ranges.substr(0, ranges.rfind(',', longest)) + ", ..." : ranges);
+  }
+  return text;
+}
+
 std::string caveats_of(const Report& report, const Summary& summary) {
   std::string text = blind_spots_of(summary);
   for (const auto& [op, grade] : report.run.precisions)
@@ -125,7 +147,7 @@ std::string caveats_of(const Report& report, const Summary& summary) {
   for (const auto& [reason, count] : summary.skipped) {
     text += fmt::format("skipped {}: {}\n", count, printable(reason));
   }
-  text += outside_domain_of(summary) + unlaunched_kernels_of(report);
+  text += outside_domain_of(summary) + unlaunched_kernels_of(report) + unreached_lines_of(report);
   for (const RequestedCases& part : report.untested()) {
     text += fmt::format("nothing of --case {} ran: {}\n", printable(part.pattern), printable(part.obstacle));
   }

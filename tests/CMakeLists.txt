@@ -45,6 +45,9 @@ foreach(backend IN LISTS backends)
     add_dependencies(variants variants_${backend})
   endif()
 endforeach()
+if(TARGET variants_ptx)
+  add_dependencies(variants variants_ptx)
+endif()
 
 # `make test` makes this environment. Without it, the tests take the python3 on PATH.
 find_program(python python3 HINTS "${PROJECT_SOURCE_DIR}/build/python/bin" NO_CACHE)

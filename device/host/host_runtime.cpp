@@ -36,56 +36,28 @@ void on_illegal_access(int signal, siginfo_t* info, void* /*context*/) {
   if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
 }
 
-class HostRuntime final : public HostMemoryRuntime {
- public:
-  HostRuntime() {
-    regions.reserve(1 << 16);
-    struct sigaction action{};
-    action.sa_sigaction = on_illegal_access;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-    sigaction(SIGSEGV, &action, &earlier_handler);
-  }
-
-  std::string device_name() const override { return "the CPU (no GPU)"; }
-  std::string version() const override { return "host memory"; }
-
-  Region map(std::size_t bytes, Memory memory) override {
-    return regions.emplace_back(map_host_pages(bytes, memory));
-  }
-  void unmap(const Region& region) noexcept override {
-    std::erase_if(regions, [&](const Region& other) { return other.base == region.base; });
-    unmap_host_pages(region);
-  }
-
-  void write(std::span<const Span> spans) override {
-    for (const Span& span : spans) write_on_host(span);
-  }
-
-  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
-
-  void synchronize() override {
-    if (first_fault != 0) {
-      throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access", first_fault);
-    }
-  }
-
-  void* stream() override { return nullptr; }
-
-  bool with_stalled_stream(const std::function<void()>& enqueue,
-                           std::chrono::microseconds /*patience*/) override {
-    enqueue();
-    return false;
-  }
-  std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
-    throw CaptureError("the CPU has no graphs");
-  }
-  bool observe(const Region& /*region*/, const std::function<void()>& /*look*/,
-               const std::function<void()>& /*work*/) override {
-    return false;
-  }
-};
-
 }  // namespace
+
+HostRuntime::HostRuntime() {
+  regions.reserve(1 << 16);
+  struct sigaction action{};
+  action.sa_sigaction = on_illegal_access;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  sigaction(SIGSEGV, &action, &earlier_handler);
+}
+
+Region HostRuntime::map(std::size_t bytes, Memory memory) {
+  return regions.emplace_back(map_host_pages(bytes, memory));
+}
+
+void HostRuntime::unmap(const Region& region) noexcept {
+  std::erase_if(regions, [&](const Region& other) { return other.base == region.base; });
+  unmap_host_pages(region);
+}
+
+void HostRuntime::synchronize() {
+  if (first_fault != 0) throw DeviceFault(DeviceFault::Kind::illegal_address, "illegal access", first_fault);
+}
 
 std::unique_ptr<Runtime> start_host_runtime(bool /*exact_allocations*/) {
   return std::make_unique<HostRuntime>();

@@ -34,4 +34,37 @@ class HostMemoryRuntime : public Runtime {
   }
 };
 
+/// For an implementation that is ordinary host code.
+class HostRuntime : public HostMemoryRuntime {
+ public:
+  HostRuntime();
+
+  std::string device_name() const override { return "the CPU (no GPU)"; }
+  std::string version() const override { return "host memory"; }
+
+  Region map(std::size_t bytes, Memory memory) override;
+  void unmap(const Region& region) noexcept override;
+
+  void write(std::span<const Span> spans) override {
+    for (const Span& span : spans) write_on_host(span);
+  }
+  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
+
+  void synchronize() override;
+  void* stream() override { return nullptr; }
+
+  bool with_stalled_stream(const std::function<void()>& enqueue,
+                           std::chrono::microseconds /*patience*/) override {
+    enqueue();
+    return false;
+  }
+  std::unique_ptr<Graph> capture(const std::function<void()>& /*enqueue*/) override {
+    throw CaptureError("the CPU has no graphs");
+  }
+  bool observe(const Region& /*region*/, const std::function<void()>& /*look*/,
+               const std::function<void()>& /*work*/) override {
+    return false;
+  }
+};
+
 }  // namespace conformance

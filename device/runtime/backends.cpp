@@ -18,13 +18,18 @@ std::span<const Backend> all_backends() {
       {"cuda", CONFORMANCE_TARGET_CUDA, gpu, start_cuda_runtime, builtin_cuda_plugin},
       {"emulator", CONFORMANCE_TARGET_EMULATOR, emulated, start_emulator_runtime, builtin_emulator_plugin},
       {"cpu", CONFORMANCE_TARGET_CPU, cpu, start_host_runtime, nullptr},
+      {"ptx", CONFORMANCE_TARGET_CUDA, emulated, start_ptx_runtime, builtin_ptx_plugin, false,
+       stand_in_for_cuda},
+      {"ptx", CONFORMANCE_TARGET_CPU, cpu, start_ptx_host_runtime, nullptr, false},
   });
   return table;
 }
 
 std::vector<std::string> backend_names() {
   std::vector<std::string> names;
-  for (const Backend& backend : all_backends()) names.emplace_back(backend.name);
+  for (const Backend& backend : all_backends()) {
+    if (find_backend(backend.name) == &backend) names.emplace_back(backend.name);
+  }
   return names;
 }
 

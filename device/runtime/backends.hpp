@@ -26,12 +26,16 @@ struct Backend {
   std::unique_ptr<Runtime> (*start)(bool exact_allocations);
   /// Null if it has no built-in kernels.
   const ConformancePlugin* (*builtin)(const ConformanceHost* host);
+  /// Whether `--backend auto` may take it.
+  bool is_automatic = true;
+  /// Must come before a plugin is loaded.
+  void (*prepare)() = nullptr;
 
   bool is_gpu() const { return hardware == Hardware::gpu; }
   bool has_streams() const { return hardware != Hardware::cpu; }
 };
 
-/// In the order in which `--backend auto` tries them.
+/// In the order in which `--backend auto` tries them. One name may have a row for each of several targets.
 std::span<const Backend> all_backends();
 std::vector<std::string> backend_names();
 /// Null for any other name, "auto" included.
@@ -44,6 +48,10 @@ const ConformanceHost* plugin_host();
 std::unique_ptr<Runtime> start_cuda_runtime(bool exact_allocations);
 std::unique_ptr<Runtime> start_emulator_runtime(bool exact_allocations);
 std::unique_ptr<Runtime> start_host_runtime(bool exact_allocations);
+std::unique_ptr<Runtime> start_ptx_runtime(bool exact_allocations);
+std::unique_ptr<Runtime> start_ptx_host_runtime(bool exact_allocations);
+void stand_in_for_cuda();
+const ConformancePlugin* builtin_ptx_plugin(const ConformanceHost* host);
 const ConformancePlugin* builtin_cuda_plugin(const ConformanceHost* host);
 const ConformancePlugin* builtin_emulator_plugin(const ConformanceHost* host);
 

@@ -16,6 +16,7 @@
 
 #include <conformance/memory_kind.hpp>
 
+#include "device/runtime/detectors.hpp"
 #include "device/runtime/random_fill.hpp"
 #include "device/runtime/strided_copy.hpp"
 
@@ -57,6 +58,9 @@ struct DeviceFault : std::runtime_error {
     barrier,
     shared_memory,
     address_space,
+    timeout,
+    /// No fault of the kernel.
+    not_interpreted,
     other
   };
 
@@ -65,6 +69,8 @@ struct DeviceFault : std::runtime_error {
 
   Kind kind;
   std::optional<std::uintptr_t> address;
+  /// Where that is, if the backend knows: in memory that the implementation has allocated, for one.
+  std::string place;
 };
 
 /// The work given to `Runtime::capture` could not be captured. The runtime stays usable.
@@ -88,6 +94,9 @@ struct LaunchConditions {
   int schedule = 0;  ///< Below `Runtime::schedule_count()`.
   std::uint8_t shared_poison = 0xFF;
   bool shared_against_start = false;  ///< Which end of a shared array meets its guard page.
+  // For a backend with detectors.
+  bool is_thorough = false;  ///< Whether to follow global memory as closely as shared, which costs time.
+  bool rounds_otherwise = false;
 };
 
 class Runtime {
@@ -98,6 +107,8 @@ class Runtime {
   virtual std::string version() const = 0;
   /// How many this process could have used.
   virtual int device_count() const { return 1; }
+  /// Why it cannot run the plugin that has been loaded, if so.
+  virtual std::string why_unfit() const { return {}; }
 
   /// All that the device has, used or not.
   virtual std::size_t memory_bytes() const = 0;
@@ -162,6 +173,8 @@ class Runtime {
 
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const LaunchConditions& /*conditions*/) {}
+  /// Null unless it sees every instruction.
+  virtual Detectors* detectors() { return nullptr; }
 };
 
 /// A backend that can also be timed.

@@ -10,7 +10,9 @@ class EarlyStart final : public Checker {
   void after_acceptance(AcceptedCall& accepted) override {
     if (!accepted.worker().backend().has_streams()) return;
     if (!accepted.worker().runtime().starts_kernels_early())
-      return accepted.findings().not_checked("early_start", "this GPU starts no kernel early");
+      return accepted.findings().not_checked("early_start", accepted.worker().backend().is_gpu()
+                                                                ? "this GPU starts no kernel early"
+                                                                : "PTX before sm_90 starts no kernel early");
     if (!accepted.resolved.strides.empty())
       return accepted.findings().not_checked("early_start",
                                              "the case's strides put another kernel before the call");

@@ -16,6 +16,10 @@ const char* check_for(DeviceFault::Kind kind) {
       return "shared_memory";
     case DeviceFault::Kind::address_space:
       return "address_space";
+    case DeviceFault::Kind::timeout:
+      return "timeout";
+    case DeviceFault::Kind::not_interpreted:
+      return "interpreter";
     default:
       return "crash";
   }
@@ -60,6 +64,13 @@ Aftermath record_fault(Findings& findings, const GuardedRunner& runner, const Ru
   // These runs look for a pointer that is no longer good.
   const bool is_stale =
       illegal && (conditions.check == "absent_outputs" || conditions.check == "graph_lifetime");
+  if (!fault.place.empty()) {
+    findings.fail(is_stale  ? conditions.check
+                  : illegal ? "guard_pages"
+                            : check_for(fault.kind),
+                  fmt::format("{}: {}", fault.place, message));
+    return Aftermath::faulted;
+  }
   findings.fail(is_stale ? conditions.check : check_for(fault.kind),
                 fault.address
                     ? fmt::format("{}, at address {:#x}, which is near no tensor", message, *fault.address)

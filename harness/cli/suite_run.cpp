@@ -213,6 +213,7 @@ class SuiteRun {
   }
 
   void accept(std::size_t index, CaseResult result) {
+    add_lines(report_.run.lines, std::exchange(result.new_lines, {}));
     if (options_.fail_on_weak && !result.weak.empty()) {
       result.status = Status::fail;
       result.checks.push_back({"strength", Status::fail, "the case is weak: " + result.weak});

@@ -98,7 +98,7 @@ Observations GuardedRunner::deliver(const RunConditions& conditions) {
   Observations seen;
   if (direct) {
     seen.unguarded_allocations =
-        worker_.own_memory.serve([&] { seen.answer = call_directly(conditions.watches_host); });
+        worker_.own_memory.serve([&] { seen.answer = call_directly(conditions.is_thorough); });
     if (!in_one_go) runtime.synchronize();
   } else if (conditions.delivery == Delivery::graph || conditions.delivery == Delivery::last_graph) {
     deliver_by_graph(conditions, seen.answer);

@@ -101,7 +101,21 @@ void GuardedRunner::arrange(const RunConditions& conditions) {
     item.tensor = worker_.memory.resident(item.tensor.with_bytes(item.host_copy));
   }
   worker_.runtime().set_conditions({conditions.schedule, static_cast<std::uint8_t>(conditions.poison),
-                                    conditions.placement == Placement::against_start});
+                                    conditions.placement == Placement::against_start, conditions.is_thorough,
+                                    conditions.rounds_otherwise});
+}
+
+void GuardedRunner::show_tensors(Detectors& detectors) const {
+  // What other kinds of run have left is not this one's.
+  detectors.forget_tensors();
+  detectors.take_hazards();
+  for (const GuardedBuffer& item : buffers_) {
+    if (item.borrows) continue;
+    const bool has_unspecified = item.role == GuardedBuffer::Role::output && !resolved_.rejection &&
+                                 !resolved_.op->unspecified(resolved_.call, item.name).empty();
+    detectors.watch({item.name, item.data, item.bytes(), item.role != GuardedBuffer::Role::input,
+                     item.role == GuardedBuffer::Role::workspace || has_unspecified});
+  }
 }
 
 void GuardedRunner::write(const std::vector<Span>& spans, bool on_host) const {
@@ -170,7 +184,13 @@ Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& 
     const InImplementation inside(
         worker_.heartbeat, fmt::format("the run of {} {}", op_.id, conditions.description),
         worker_.implementation.may_compile(op_.id, resolved_.op->type_parameter(resolved_.call)));
+    Detectors* const detectors = worker_.runtime().detectors();
+    if (detectors != nullptr) show_tensors(*detectors);
     Observations seen = deliver(conditions);
+    if (detectors != nullptr) {
+      detectors->forget_tensors();
+      seen.hazards = detectors->take_hazards();
+    }
     move_strided(true);
     if (seen.answer.ok()) blank_unspecified();
     inspect(conditions.poison, baseline, seen);

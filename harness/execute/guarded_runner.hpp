@@ -42,6 +42,7 @@ class GuardedRunner {
   /// Returns the size that was asked for, if that is impossible.
   std::optional<std::size_t> add_workspace();
   void arrange(const RunConditions& conditions);
+  void show_tensors(Detectors& detectors) const;
   void write(const std::vector<Span>& spans, bool on_host) const;
   void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
   void move_strided(bool collects) const;

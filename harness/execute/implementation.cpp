@@ -97,13 +97,14 @@ std::vector<const Backend*> usable_backends(const std::string& impl, const Confo
   for (const Backend& backend : all_backends()) {
     if (plugin != nullptr ? backend.target != plugin->target : backend.builtin == nullptr) continue;
     names.push_back(backend.name);
+    if (asked != nullptr && asked->name == backend.name) return {&backend};
     // Asking for an emulator is asking for no GPU, which host code satisfies too.
-    if (asked == nullptr || asked == &backend || (!asked->is_gpu() && !backend.has_streams()))
+    if (backend.is_automatic && (asked == nullptr || (!asked->is_gpu() && !backend.has_streams())))
       usable.push_back(&backend);
   }
   if (!usable.empty() || asked == nullptr) return usable;
   throw UsageError(plugin == nullptr
-                       ? fmt::format("the built-in kernels run on the backends {}", fmt::join(names, " and "))
+                       ? fmt::format("the built-in kernels run on the backends {}", fmt::join(names, ", "))
                        : fmt::format("{} is built for the backend {}, not {}", impl, fmt::join(names, " or "),
                                      asked->name));
 }
@@ -115,7 +116,8 @@ void start_first_of(const std::vector<const Backend*>& backends, Implementation&
       implementation.backend = backend;
       return;
     } catch (const NoGpu& error) {
-      if (backend == backends.back()) throw UsageError(error.what());
+      if (backend == backends.back())
+        throw UsageError(fmt::format("{}; --backend ptx needs none", error.what()));
     }
   }
 }
@@ -135,11 +137,16 @@ bool is_hosted_by_python(const std::string& impl) {
 Implementation load_implementation(const std::string& impl, const std::string& backend,
                                    bool exact_allocations) {
   Implementation result{.name = impl, .operators = {}, .exact_allocations = exact_allocations};
+  const Backend* const asked = find_backend(backend);
+  // Python's own libraries may hold the real runtime.
+  if (asked != nullptr && asked->prepare != nullptr && !is_hosted_by_python(impl)) asked->prepare();
   const ConformancePlugin* plugin = impl == "builtin"           ? nullptr
                                     : is_hosted_by_python(impl) ? open_hosted(impl, result.hints)
                                                                 : open_plugin(impl);
-  start_first_of(usable_backends(impl, plugin, find_backend(backend)), result);
+  start_first_of(usable_backends(impl, plugin, asked), result);
   if (plugin == nullptr) plugin = result.backend->builtin(plugin_host());
+  if (const std::string cause = result.runtime->why_unfit(); !cause.empty())
+    throw UsageError(fmt::format("{}: {}", impl, cause));
   for (std::size_t i = 0; i < plugin->operator_count; ++i) {
     ConformanceOperator op = checked_copy(plugin->operators[i], impl);
     if (!result.backend->has_streams()) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;

@@ -25,6 +25,7 @@ struct Observations {
   std::vector<WatchedMemory> watched{};
   /// Whether the implementation allocated more than could be guarded.
   bool unguarded_allocations = false;
+  std::vector<Hazard> hazards{};
 
   // After either of these nothing else was seen.
   std::optional<DeviceFault> fault{};

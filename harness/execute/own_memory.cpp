@@ -59,6 +59,8 @@ std::byte* OwnMemory::allocate(std::size_t bytes, const std::string& description
     const auto [before, after] = buffer.canaries();
     runtime_.write(std::array{before, buffer.contents(poison_), after});
     runtime_.synchronize();  // Its first use may be on any stream.
+    if (Detectors* const detectors = runtime_.detectors())
+      detectors->watch({description, buffer.data, bytes, true, true});
     return buffers_.emplace_back(std::move(buffer)).data;
   } catch (const std::runtime_error&) {
     declined_ = true;  // If that was a fault of the call's earlier work, it is reported after the call.

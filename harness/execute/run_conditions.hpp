@@ -30,8 +30,9 @@ struct RunConditions {
   std::map<std::string, Alias> aliases{};
   /// Made just before a call whose results are read at once, with their outputs elsewhere.
   int calls_ahead = 0;
-  /// Whether to make sure that the call's host code keeps out of device memory, which costs time.
-  bool watches_host = false;
+  /// Whether to look for what costs time: host code in device memory, and hazards in global memory.
+  bool is_thorough = false;
+  bool rounds_otherwise = false;
   /// The call is known to keep to its stream, so the host need not wait for the device before and after it.
   bool trusts_stream = false;
 };

@@ -44,7 +44,7 @@ Observations run_checked(CaseContext& context, GuardedRunner& runner, const RunC
 
 std::optional<Tensors> check_call(const CallContext& context) {
   CaseContext& in_case = context.in_case;
-  RunConditions first_run{.check = "crash", .description = "in padded buffers", .watches_host = true};
+  RunConditions first_run{.check = "crash", .description = "in padded buffers", .is_thorough = true};
   for (const auto& checker : in_case.checkers) checker->before_call(context, first_run);
   std::unique_ptr<GuardedRunner> runner = context.new_runner();
   const Answer answer = run_checked(in_case, *runner, first_run).answer;

@@ -14,6 +14,8 @@ class PluginKernels {
   void describe(RunInfo& run) const;
   /// Since it was last asked, by their places in the run's list.
   std::vector<std::int64_t> take_launched();
+  /// What is new since it was last asked, if the backend sees lines.
+  std::vector<FileLines> take_lines();
 
  private:
   Runtime& runtime_;

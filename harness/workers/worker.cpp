@@ -64,7 +64,8 @@ Reply kind_of(const CaseOutcome& outcome) {
 RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
   RunInfo info;
   info.backend = worker.backend().name;
-  info.hardware = worker.backend().is_gpu() ? "gpu" : worker.backend().has_streams() ? "emulated" : "cpu";
+  const bool is_emulated = worker.backend().has_streams() || worker.runtime().detectors() != nullptr;
+  info.hardware = worker.backend().is_gpu() ? "gpu" : is_emulated ? "emulated" : "cpu";
   if (!worker.implementation.version.empty()) info.versions["implementation"] = worker.implementation.version;
   info.visible_devices = worker.runtime().device_count();
   info.device = worker.runtime().device_name();
@@ -95,6 +96,9 @@ CaseOutcome answer(WorkerResources& worker, const Request& request, const Worker
 
 void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
   WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
+  // Before the supervisor's own limit, since only the interpreter can say where a kernel is stuck.
+  if (Detectors* const detectors = worker.runtime().detectors())
+    detectors->set_limits(threads, std::chrono::duration<double>(0.8 * options.timeout));
   PluginKernels kernels(worker.implementation);
   RunInfo info = describe(worker, options.grades);
   kernels.describe(info);
@@ -105,6 +109,7 @@ void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, Supe
     if (disconnected) disconnect(worker.implementation);
     CaseOutcome outcome = answer(worker, request, options);
     outcome.result.launched = kernels.take_launched();
+    outcome.result.new_lines = kernels.take_lines();
     std::fflush(stdout);
     link.reply(kind_of(outcome), to_json_text(outcome.result));
     if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);

@@ -24,8 +24,9 @@ WorkerHandle::WorkerHandle(const WorkerOptions& options, int threads, int gpu)
   heartbeat_ = new (shared) Heartbeat;
 
   std::vector<std::string> command = options.host_command();
-  command.insert(command.end(), {"--worker-threads", std::to_string(threads), "--worker-gpu",
-                                 std::to_string(gpu), "--worker-pipes"});
+  command.insert(command.end(),
+                 {"--worker-threads", std::to_string(threads), "--worker-gpu", std::to_string(gpu),
+                  "--timeout", fmt::format("{}", options.timeout), "--worker-pipes"});
   for (const int end : {requests_.read_end.get(), replies_.write_end.get()}) {
     command.push_back(fmt::format("/proc/{}/fd/{}", getpid(), end));
   }

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib.util
+import itertools
 import os
 import sys
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from conformance import abi, streams
+from conformance import abi, streams, torch_without_gpu, triton_driver
 from conformance.allocations import GuardedAllocations
 from conformance.implementation import Function, Implementation, Operator, Tensors, UnusableError, load_file
 from conformance.returned import Output, store_returned
@@ -154,8 +156,22 @@ def _load(impl: str, operator_ids: list[str]) -> Implementation:
     return onnxruntime_adapter.load()
 
 
+def _load_for_ptx(impl: str, operator_ids: list[str], interpreter: Path) -> Implementation:
+    if importlib.util.find_spec("triton") is None or importlib.util.find_spec("torch") is None:
+        raise UnusableError(
+            f"the backend ptx runs Triton kernels, and {sys.executable} lacks triton or torch"
+        )
+    torch_without_gpu.activate()
+    triton_driver.activate(interpreter)
+    implementation = _load(impl, operator_ids)
+    implementation.device = "cpu"
+    return implementation
+
+
 def main(module: str, arguments: list[str]) -> NoReturn:
     harness = ctypes.CDLL(module)
+    is_on_ptx = ("--backend", "ptx") in itertools.pairwise(arguments)
+    interpreter = Path(module).parent / "ptx" / "libconformance-ptx.so"
     plugins = []
 
     def loader(impl: bytes, ids: bytes, message: int, capacity: int) -> int | None:
@@ -163,7 +179,9 @@ def main(module: str, arguments: list[str]) -> NoReturn:
         try:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
             outputs = {line[0]: line[1:] for line in lines}
-            implementation = _load(name, list(outputs))
+            implementation = (
+                _load_for_ptx(name, list(outputs), interpreter) if is_on_ptx else _load(name, list(outputs))
+            )
             plugins.append(_describe_plugin(implementation, outputs, harness))
             _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
             return ctypes.addressof(plugins[-1])

@@ -2,7 +2,7 @@
 const STATUSES = ["pass", "fail", "skip", "xfail", "xpass"];
 const IDENTITY_CHECKS = ["repeat", "schedule", "stream_order", "early_start", "side_stream", "graph_replay", "graph_lifetime", "in_place", "row_alone", "alignment", "strides", "float32_chain", "exported_chain"];
 const MEMORY_CHECKS = ["guard_pages", "canaries", "outputs_written", "inputs_unchanged", "alignment", "absent_outputs",
-  "refusal_writes_nothing", "workspace", "address_space", "shared_memory", "barrier", "crash", "memcheck", "racecheck", "synccheck"];
+  "refusal_writes_nothing", "workspace", "address_space", "shared_memory", "barrier", "race", "unwritten", "crash", "memcheck", "racecheck", "synccheck"];
 const operators = unique(data.groups.map((group) => group.op));
 const groupsOf = (op) => data.groups.filter((group) => group.op === op);
 const ranOperators = operators.filter((op) => groupsOf(op).some((group) => Object.keys(group.checks).length));
@@ -157,6 +157,8 @@ function drawCoverage() {
       Object.entries(data.outsideDomain).flatMap(([op, reasons]) => Object.entries(reasons).map((pair) => [op, ...pair]))),
     ...part("Not checked", ["Check", "Reason", "Calls"], data.notChecked),
     ...part("Kernels that no case launched", [`Of the plugin's ${data.run.kernels?.length}`], data.unlaunched, (name) => [make("span", "id", name)]),
+    ...part("Lines that no case reached, in the kernels that were launched", ["File", "Lines", "Count", "Of"], data.unreached,
+      ([file, ...rest]) => [make("span", "id", file), ...rest]),
     ...part("Launches not seen", ["Reason"], data.run.kernels_unseen ? [[data.run.kernels_unseen]] : []),
     ...part("Weak cases", ["Case", "Why its pass says little"], data.weak, ([id, why]) => [caseLink(id), why]),
     ...part("Stale known failures", ["Matches no case"], (data.run.stale_entries ?? []).map((entry) => [entry]))];

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -155,3 +156,23 @@ def shell(*command, **options):
 
 def statuses(result):
     return [case["status"] for case in result.report["cases"]]
+
+
+def nvcc(folder, text, *flags, runtime="shared", code="compute_80"):
+    """Builds the text. Skips the test without the CUDA Toolkit."""
+    compiler = shutil.which("nvcc") or pytest.skip("there is no nvcc")
+    (folder / "source.cu").write_text(text)
+    target = f"-gencode=arch=compute_80,code={code}"
+    shell(
+        compiler,
+        "-w",
+        "-lineinfo",
+        target,
+        f"-cudart={runtime}",
+        *flags,
+        "source.cu",
+        "-o",
+        "built",
+        cwd=folder,
+    )
+    return folder / "built"

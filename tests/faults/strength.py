@@ -26,6 +26,8 @@ def run_suite(build, backend, entry, first_catch):
         report = Path(folder) / "report.json"
         command = [build / "conformance-run", ROOT / "cases" / entry["op"], "--json", report]
         command += [
+            "--backend",
+            backend,
             "--impl",
             build / "tests" / f"variants_{backend}.so",
             "--precision",
@@ -130,7 +132,7 @@ def summarise(results, first_catch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--backend", choices=["emulator", "cuda"], default="emulator")
+    parser.add_argument("--backend", choices=["emulator", "cuda", "ptx"], default="emulator")
     parser.add_argument("--only", default="", help="a part of OPERATOR/NAME")
     parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
     parser.add_argument("--catalogue", type=Path, default=Path(__file__).with_name("catalogue.jsonl"))

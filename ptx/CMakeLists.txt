@@ -1,0 +1,53 @@
+# The interpreter, with its stand-in for CUDA's runtime. It is a library of its own, loaded only when it is asked
+# for, since it exports the same names as the real runtime.
+find_library(ZSTD_LIBRARY zstd REQUIRED)
+find_library(LZ4_LIBRARY lz4 REQUIRED)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/ptx")
+
+file(GLOB syntax CONFIGURE_DEPENDS syntax/*.cpp)
+file(GLOB machine CONFIGURE_DEPENDS memory/*.cpp machine/*.cpp instructions/*.cpp execute/*.cpp)
+add_library(conformance_ptx_machine OBJECT ${syntax} ${machine} ../device/emulator/schedule.cpp)
+target_link_libraries(conformance_ptx_machine PUBLIC conformance::headers Boost::boost fmt::fmt Threads::Threads
+                      ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
+target_precompile_headers(conformance_ptx_machine PRIVATE ${common_headers} <fmt/format.h> <boost/container/small_vector.hpp>)
+# A warp's lanes are the host's vector lanes. device/interpreted/library.cpp asks the CPU first.
+target_compile_options(conformance_ptx_machine PUBLIC -fwrapv -fno-strict-aliasing
+                       $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3>)
+
+file(GLOB runtime CONFIGURE_DEPENDS device/*.cpp cudart/*.cpp backend/*.cpp)
+list(FILTER runtime EXCLUDE REGEX builtin_plugin)
+add_library(conformance-ptx SHARED ${runtime} ../device/emulator/late_stores.cpp ../device/host/host_pages.cpp
+            ../device/host/host_runtime.cpp)
+target_link_libraries(conformance-ptx PRIVATE conformance_ptx_machine)
+target_precompile_headers(conformance-ptx REUSE_FROM conformance_ptx_machine)
+target_link_options(conformance-ptx PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined)
+set(ptx_libraries conformance-ptx)
+
+# A program asks for the runtime by these names and versions. They are empty, and only bring the library in.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+foreach(version 12 13)
+  file(CONFIGURE OUTPUT cudart_${version}.map CONTENT "libcudart.so.@version@ {};\n" @ONLY)
+  add_library(conformance_cudart_${version} SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+  set_target_properties(conformance_cudart_${version} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${version})
+  target_link_options(conformance_cudart_${version} PRIVATE
+                      "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/cudart_${version}.map" LINKER:--no-as-needed)
+  target_link_libraries(conformance_cudart_${version} PRIVATE conformance-ptx)
+  list(APPEND ptx_libraries conformance_cudart_${version})
+endforeach()
+
+if(CONFORMANCE_HAS_CUDA)
+  add_library(conformance_builtin_ptx MODULE backend/builtin_plugin.cpp $<TARGET_OBJECTS:conformance_kernels_cuda>)
+  set_target_properties(conformance_builtin_ptx PROPERTIES PREFIX "" OUTPUT_NAME builtin LINKER_LANGUAGE CXX)
+  target_link_libraries(conformance_builtin_ptx PRIVATE conformance::headers conformance-ptx)
+  list(APPEND ptx_libraries conformance_builtin_ptx)
+endif()
+set_target_properties(${ptx_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+set(ptx_libraries ${ptx_libraries} PARENT_SCOPE)
+add_custom_target(ptx DEPENDS ${ptx_libraries})
+
+add_executable(conformance-emulate main/emulate.cpp ../device/interpreted/library.cpp)
+target_link_libraries(conformance-emulate PRIVATE conformance::headers CLI11::CLI11 fmt::fmt ${CMAKE_DL_LIBS})
+target_compile_definitions(conformance-emulate PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
+set_target_properties(conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+add_executable(conformance::emulate ALIAS conformance-emulate)
+add_dependencies(conformance-emulate ptx)

@@ -1,0 +1,7 @@
+// The built-in kernels as nvcc made them, linked to the stand-in runtime.
+#include "device/runtime/backends.hpp"
+
+extern "C" [[gnu::visibility("default")]] const ConformancePlugin* conformance_plugin(
+    const ConformanceHost* host) {
+  return conformance::builtin_cuda_plugin(host);
+}

@@ -1,0 +1,47 @@
+// The runtime for Python, whose tensors are the host's. python/conformance/triton_driver.py launches on it.
+#include "device/host/host_runtime.hpp"
+#include "ptx/backend/interpreted.hpp"
+#include "ptx/cudart/api.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+class RuntimeOnHost final : public Interpreted<HostRuntime> {
+ public:
+  RuntimeOnHost() : Interpreted(true) {}
+
+  void synchronize() override {
+    detectors_.throw_if_failed();
+    HostRuntime::synchronize();
+  }
+};
+
+std::vector<void*> lent;
+
+}  // namespace
+
+CUDA_EXPORT Runtime* conformance_ptx_on_host() { return new RuntimeOnHost; }
+
+/// Lets kernels reach a tensor that the harness does not know of.
+CUDA_EXPORT Status conformance_ptx_lend(void* start, std::size_t bytes, const char* name) {
+  return answer([&](Device& device) {
+    if (bytes == 0 || device.heap.type_at(start) != MemoryType::unregistered) return;
+    device.heap.adopt(start, bytes, MemoryType::managed, name).is_scratch = true;
+    lent.push_back(start);
+  });
+}
+
+CUDA_EXPORT Status conformance_ptx_take_back() {
+  return answer([](Device& device) {
+    for (void* start : std::exchange(lent, {})) device.heap.free(start);
+  });
+}
+
+/// Empty unless the device has failed.
+CUDA_EXPORT const char* conformance_ptx_failure() {
+  static std::string text;
+  const Device& device = Device::instance();
+  return (text = device.failure ? device.describe(*device.failure) : "").c_str();
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,120 @@
+#include "ptx/device/device.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <csignal>
+#include <utility>
+
+#include "device/host/host_pages.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+struct sigaction earlier_handler;
+
+Status status_of(Finding::Kind kind) {
+  switch (kind) {
+    case Finding::Kind::illegal_address:
+    case Finding::Kind::shared_memory:
+    case Finding::Kind::address_space:
+      return Status::illegal_address;
+    case Finding::Kind::misaligned:
+      return Status::misaligned_address;
+    case Finding::Kind::assertion:
+      return Status::assertion;
+    case Finding::Kind::timeout:
+      return Status::timeout;
+    case Finding::Kind::unsupported:
+      return Status::not_supported;
+    default:
+      return Status::launch_failure;
+  }
+}
+
+}  // namespace
+
+Device::Device() {
+  catch_host_accesses();
+  emulation::set_up(*this);
+}
+
+Device& Device::instance() {
+  static auto* const device = new Device;
+  return *device;
+}
+
+int Device::architecture() const {
+  int newest = 80;
+  for (const Program& program : programs) newest = std::max(newest, program.architecture());
+  return std::min(newest, 90);
+}
+
+void Device::fail(const Finding& finding) {
+  if (failure) return;
+  failure = finding;
+  if (finding.address) failure->place = memory.describe(*finding.address);
+  on_failure(*failure);
+}
+
+std::string Device::describe(const Finding& finding) const {
+  if (!finding.address) return finding.what();
+  const std::string place = finding.place.empty() ? memory.describe(*finding.address) : finding.place;
+  return place.empty() ? fmt::format("{}, at address {:#x}, which is near no allocation", finding.what(),
+                                     *finding.address)
+                       : place + ": " + finding.what();
+}
+
+void Device::throw_if_failed() const {
+  if (failure) throw ApiError(status_of(failure->kind));
+}
+
+std::span<const Region> Device::close_to_host(std::span<const Region> regions) {
+  for (const Region& region : closed_) mprotect(region.base, region.bytes, PROT_READ | PROT_WRITE);
+  for (const Region& region : regions) mprotect(region.base, region.bytes, PROT_NONE);
+  return std::exchange(closed_, regions);
+}
+
+// This may be inside a call of the program's, but a device shares neither its view of memory nor its
+// rounding.
+void Device::run(const Step& step) {
+  if (failure) return;
+  const std::span<const Region> closed = close_to_host({});
+  std::fenv_t host_mode;
+  std::fegetenv(&host_mode);
+  std::fesetenv(FE_DFL_ENV);
+  try {
+    step.work(*step.stream);
+  } catch (const Finding& finding) {
+    fail(finding);
+  } catch (const std::exception& error) {
+    fail({Finding::Kind::unsupported, error.what()});
+  }
+  std::fesetenv(&host_mode);
+  close_to_host(closed);
+}
+
+// The page is opened, so that the host's code goes on to where the failure can be reported.
+void Device::catch_host_accesses() {
+  struct sigaction action{};
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  action.sa_sigaction = [](int signal, siginfo_t* info, void*) {
+    Device& device = instance();
+    const auto address = reinterpret_cast<std::uint64_t>(info->si_addr);
+    const auto holds = [&](const Region& region) {
+      return address - reinterpret_cast<std::uint64_t>(region.base) < region.bytes;
+    };
+    if (info->si_code > 0 &&
+        (device.heap.is_hidden(info->si_addr) || std::ranges::any_of(device.closed_, holds)) &&
+        mprotect(reinterpret_cast<void*>(address - address % host_page_bytes()), 1, PROT_READ | PROT_WRITE) ==
+            0)
+      return device.fail({Finding::Kind::address_space, "host code touches device memory", address});
+    sigaction(signal, &earlier_handler, nullptr);
+    if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+  };
+  sigaction(SIGSEGV, &action, &earlier_handler);
+}
+
+}  // namespace conformance::ptx

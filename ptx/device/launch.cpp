@@ -1,0 +1,109 @@
+#include "ptx/device/launch.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ptx/execute/grid.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest& request) {
+  struct Limit {
+    const char* name;
+    std::uint64_t value, least, most;
+    Status status = Status::invalid_configuration;
+  };
+  const auto& [grid, block] = std::tie(request.grid, request.block);
+  const std::uint64_t resident =
+      request.is_cooperative
+          ? multiprocessors * blocks_per_multiprocessor(kernel, block.count(), request.shared_bytes)
+          : ~std::uint64_t{0};
+  for (const Limit& limit :
+       {Limit{"grid.x", grid.x, 1, 0x7FFFFFFF}, Limit{"grid.y", grid.y, 1, 65535},
+        Limit{"grid.z", grid.z, 1, 65535}, Limit{"block.z", block.z, 1, 64},
+        Limit{"the number of threads per block", block.count(), 1, 1024},
+        Limit{"the number of threads per block", block.count(), kernel.function->required_threads,
+              most_threads(kernel), Status::invalid_value},
+        Limit{"dynamic shared memory in bytes", request.shared_bytes, 0, most_dynamic_shared(entry, kernel),
+              Status::invalid_value},
+        Limit{"the number of cooperating blocks", grid.count(), 1, resident,
+              Status::cooperative_launch_too_large}}) {
+    if (limit.value >= limit.least && limit.value <= limit.most) continue;
+    Device::instance().on_refusal(
+        {Finding::Kind::launch_limit,
+         fmt::format("an invalid launch of {}: {} is {}, and CUDA allows it {} to {}", kernel.name,
+                     limit.name, limit.value, limit.least, limit.most)});
+    throw ApiError(limit.status);
+  }
+  if (request.has_cluster || kernel.function->needs_cluster)
+    throw ReadError("the interpreter lacks clusters, which " + kernel.name + " needs");
+}
+
+void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::vector<std::byte> parameters,
+         const Stream& stream) {
+  Device& device = Device::instance();
+  const Kernel& kernel = plain.has_open_results && device.rounding != Rounding::plain
+                             ? entry.program->kernel(entry.symbol, device.rounding)
+                             : plain;
+  device.has_met_open_results |= plain.has_open_results;
+  if (device.launches++ == 0) device.on_first_launch();
+  Launch launch{kernel,
+                device.memory,
+                device.settings,
+                request.grid,
+                request.block,
+                request.shared_bytes,
+                {.name = "the kernel's parameters",
+                 .bytes = parameters.size(),
+                 .data = parameters.data(),
+                 .window = Window::parameter,
+                 .is_read_only = true}};
+  if (request.is_cooperative)
+    launch.grid_workspace = device.heap.allocate(8, MemoryType::device, "the grid's barrier").address;
+  device.late_stores.begin_launch(request.starts_early && stream.is_held && device.architecture() >= 90);
+  if (device.late_stores.are_withheld()) launch.await_predecessor = [&] { device.late_stores.land(); };
+  run_grid(launch);
+  // Only a kernel on the same stream lets the next start early.
+  if (!stream.is_held) device.late_stores.settle();
+  if (request.is_cooperative) device.heap.free(reinterpret_cast<void*>(launch.grid_workspace));
+}
+
+}  // namespace
+
+std::uint64_t most_dynamic_shared(const Entry& entry, const Kernel& kernel) {
+  return entry.most_dynamic_shared.value_or(default_shared_bytes -
+                                            std::min(kernel.static_shared_bytes(), default_shared_bytes));
+}
+
+std::uint64_t most_threads(const Kernel& kernel) {
+  const std::uint64_t declared = std::max(kernel.function->most_threads, kernel.function->required_threads);
+  return declared == 0 ? 1024 : std::min<std::uint64_t>(declared, 1024);
+}
+
+std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t threads,
+                                        std::uint64_t shared_bytes) {
+  constexpr std::uint64_t reserved = 1024;
+  const std::uint64_t warps = std::max<std::uint64_t>((threads + warp_size - 1) / warp_size, 2);
+  return threads > most_threads(kernel)
+             ? 0
+             : std::min(64 / warps, (Device::instance().most_shared_bytes() + reserved) /
+                                        (kernel.static_shared_bytes() + shared_bytes + reserved));
+}
+
+void launch(Entry& entry, const LaunchRequest& request, const void* const* arguments, Stream& stream) {
+  const Kernel& kernel = entry.program->kernel(entry.symbol, Rounding::plain);
+  check_limits(entry, kernel, request);
+  std::vector<std::byte> parameters(kernel.parameter_bytes);
+  for (const Extent extent : kernel.main->parameters)
+    std::memcpy(parameters.data() + extent.offset, *arguments++, extent.bytes);
+  entry.was_launched = true;
+  Device::instance().streams.submit(
+      stream, [&entry, &kernel, request, parameters = std::move(parameters)](const Stream& own) {
+        run(entry, kernel, request, parameters, own);
+      });
+}
+
+}  // namespace conformance::ptx

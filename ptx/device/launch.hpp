@@ -1,0 +1,26 @@
+// Holds a launch to CUDA's limits, and puts it on a stream.
+#pragma once
+
+#include "ptx/device/device.hpp"
+
+namespace conformance::ptx {
+
+inline constexpr std::uint64_t default_shared_bytes = 48 << 10;
+
+struct LaunchRequest {
+  Dim3 grid, block;
+  std::uint64_t shared_bytes = 0;
+  bool is_cooperative = false;
+  bool starts_early = false;
+  bool has_cluster = false;
+};
+
+/// `arguments` has the address of each. Throws ApiError and ReadError.
+void launch(Entry& entry, const LaunchRequest& request, const void* const* arguments, Stream& stream);
+
+std::uint64_t most_dynamic_shared(const Entry& entry, const Kernel& kernel);
+std::uint64_t most_threads(const Kernel& kernel);
+std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t threads,
+                                        std::uint64_t shared_bytes);
+
+}  // namespace conformance::ptx

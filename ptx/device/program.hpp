@@ -1,0 +1,42 @@
+// The code of one source file: a fatbin, or PTX itself. It is read when it is first needed.
+#pragma once
+
+#include <array>
+
+#include "ptx/device/heap.hpp"
+#include "ptx/machine/kernel.hpp"
+
+namespace conformance::ptx {
+
+class Program {
+ public:
+  /// A fatbin must stay where it is. Text is copied.
+  Program(const void* image, Heap& heap);
+
+  /// Such as 80. Zero if it has no PTX.
+  int architecture() const { return architecture_; }
+  /// Why it has none.
+  const std::string& obstacle() const { return obstacle_; }
+  /// All of these throw ReadError.
+  const Module& module();
+  const Kernel& kernel(const std::string& symbol, Rounding rounding);
+  /// Null if it has no such global or constant variable.
+  Area* variable(const std::string& symbol);
+
+  /// By symbol and rounding: those that have been asked for.
+  const auto& kernels() const { return kernels_; }
+
+ private:
+  void place_variables();
+
+  Heap& heap_;
+  int architecture_ = 0;
+  std::string obstacle_;
+  std::function<std::string()> text_;
+  std::optional<Module> module_;
+  std::vector<std::uint64_t> addresses_;
+  std::map<std::string, Area*> variables_;
+  std::map<std::pair<std::string, Rounding>, std::unique_ptr<Kernel>> kernels_;
+};
+
+}  // namespace conformance::ptx

@@ -1,0 +1,49 @@
+// The values of cudaError_t that the stand-in runtime gives.
+#pragma once
+
+#include <exception>
+#include <utility>
+
+namespace conformance::ptx {
+
+enum class Status : int {
+  success = 0,
+  invalid_value = 1,
+  out_of_memory = 2,
+  invalid_configuration = 9,
+  invalid_symbol = 13,
+  invalid_device_function = 98,
+  invalid_device = 101,
+  invalid_handle = 400,
+  illegal_state = 401,
+  symbol_not_found = 500,
+  not_ready = 600,
+  illegal_address = 700,
+  out_of_resources = 701,
+  timeout = 702,
+  assertion = 710,
+  misaligned_address = 716,
+  launch_failure = 719,
+  cooperative_launch_too_large = 720,
+  not_supported = 801,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
+  capture_unjoined = 904,
+  capture_isolation = 905,
+  capture_implicit = 906,
+};
+
+/// Its name and its meaning.
+std::pair<const char*, const char*> words_for(Status status);
+
+/// Ends a call of the runtime.
+struct ApiError : std::exception {
+  explicit ApiError(Status own_status) : status(own_status) {}
+  Status status;
+};
+
+inline void require(bool holds, Status otherwise = Status::invalid_value) {
+  if (!holds) throw ApiError(otherwise);
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,142 @@
+// Of the lanes that can run, those at the lowest address go first, and stop where the next ones stand. So
+// lanes that have parted run together again as soon as they can.
+#include "ptx/execute/interpreter.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "ptx/execute/calls.hpp"
+#include "ptx/execute/meetings.hpp"
+#include "ptx/machine/races.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+Mask passing(const Instruction& instruction, Frame frame, Mask lanes) {
+  return instruction.is_guarded ? lanes & (*frame.out(instruction.guard) ^ instruction.guard_flip) : lanes;
+}
+
+void note_entry(const Kernel& kernel, std::uint32_t at) {
+  std::atomic_ref(kernel.entered[at]).store(1, std::memory_order_relaxed);
+}
+
+/// Returns whether these lanes seem to be waiting for others, which should then have their turn.
+bool go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
+  const Launch& launch = warp.block.launch;
+  if (++warp.block.loops % 1024 == 0 && launch.settings.patience.count() > 0 &&
+      std::chrono::steady_clock::now() - launch.started > launch.settings.patience)
+    warp.fail(
+        Finding::Kind::timeout,
+        fmt::format("no end within {:g} s: a loop is still being run", launch.settings.patience.count()),
+        branch, first_of(lanes));
+  if (warp.polls < 2) return false;
+  warp.polls = 0;
+  return true;
+}
+
+/// For the instructions after which lanes may be anywhere.
+void leave_straight_run(Warp& warp, const Instruction& instruction, std::uint32_t at, Mask lanes) {
+  const auto scatter = [&](auto next_of) {
+    for_each_lane(lanes, [&](unsigned lane) { warp.paths.push_back({next_of(lane), 1U << lane}); });
+  };
+  switch (instruction.flow) {
+    case Flow::call:
+      return scatter([&](unsigned lane) { return enter_function(warp, instruction, lane); });
+    case Flow::leave_function:
+      return scatter([&](unsigned lane) { return leave_function(warp, lane); });
+    case Flow::indexed_branch:
+      return scatter([&](unsigned lane) {
+        const std::uint32_t choice = warp.frame.in(instruction.in[0])[lane];
+        if (warp.has_twin)
+          warp.check_agreement((choice != warp.twin.in(instruction.in[0])[lane] ? 1U : 0U) << lane,
+                               "a branch", instruction);
+        if (choice >= instruction.mode)
+          warp.fail(Finding::Kind::trap, "a branch beyond its table", instruction, lane);
+        return at + 1 + choice;
+      });
+    case Flow::exit:
+      if (warp.threads_are_used) await_copies(warp, lanes, std::nullopt);
+      warp.alive &= ~lanes;
+      if (warp.alive == 0) note_exit(warp);
+      return;
+    case Flow::barrier:
+      return warp.paths.push_back({at, lanes, Path::Wait::barrier});
+    case Flow::await_predecessor:
+      return warp.paths.push_back(
+          {at + 1, lanes,
+           warp.block.launch.await_predecessor ? Path::Wait::predecessor : Path::Wait::nothing});
+    default:
+      return warp.paths.push_back({at, lanes, Path::Wait::lanes});
+  }
+}
+
+/// Leaves the lanes among the warp's paths again, unless they exit.
+void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t limit) {
+  const Kernel& kernel = warp.block.launch.kernel;
+  const Instruction* const code = kernel.code.data();
+  const Instruction* const end = code + limit;
+  const Frame frame = warp.frame;
+  note_entry(kernel, start);
+  const Instruction* next = code + start;
+  while (next < end) {
+    const Instruction& instruction = *next++;
+    Mask active = passing(instruction, frame, lanes);
+    if (instruction.flow == Flow::pure) [[likely]] {
+      if (warp.has_twin) [[unlikely]]
+        instruction.pure(instruction, warp.twin, passing(instruction, warp.twin, lanes));
+      if (active != 0) instruction.pure(instruction, frame, active);
+      continue;
+    }
+    if (warp.has_twin)
+      warp.check_agreement(active ^ passing(instruction, warp.twin, lanes), "a condition", instruction);
+    if (instruction.flow == Flow::effect) {
+      active &= instruction.lanes;
+      if (active != 0) instruction.effect(instruction, warp, active);
+      continue;
+    }
+    const auto after = static_cast<std::uint32_t>(next - code);
+    if (active == 0 || (instruction.flow == Flow::collective && try_collective(warp, instruction, active))) {
+      note_entry(kernel, after);
+      continue;
+    }
+    if (active != lanes) warp.paths.push_back({after, lanes & ~active});
+    if (instruction.flow != Flow::branch) return leave_straight_run(warp, instruction, after - 1, active);
+    const auto target = static_cast<std::uint32_t>(instruction.immediate);
+    if (target < after && go_round_loop(warp, instruction, active))
+      return warp.paths.push_back({target, active, Path::Wait::turn});
+    if (active != lanes) return warp.paths.push_back({target, active});
+    note_entry(kernel, target);
+    next = code + target;
+  }
+  warp.paths.push_back({static_cast<std::uint32_t>(next - code), lanes});
+}
+
+}  // namespace
+
+bool run_warp(Warp& warp) {
+  const auto nowhere = static_cast<std::uint32_t>(warp.block.launch.kernel.code.size());
+  for (bool has_run = false;; has_run = true) {
+    std::uint32_t lowest = nowhere;
+    std::uint32_t limit = nowhere;
+    for (const Path& path : warp.paths) {
+      if (path.wait != Path::Wait::nothing || path.next == lowest) continue;
+      limit = std::min(limit, std::max(lowest, path.next));
+      lowest = std::min(lowest, path.next);
+    }
+    if (lowest == nowhere) {
+      if (end_waits(warp)) continue;
+      return has_run;
+    }
+    Mask lanes = 0;
+    std::erase_if(warp.paths, [&](const Path& path) {
+      const bool is_chosen = path.wait == Path::Wait::nothing && path.next == lowest;
+      lanes |= is_chosen ? path.lanes : 0;
+      return is_chosen;
+    });
+    run_path(warp, lowest, lanes, limit);
+  }
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,112 @@
+// Instructions for which PTX gives only a largest error. The plain result is the nearest to the true one. The
+// other is the neighbour on its far side, and further off where the hardware is known to be.
+#include <numbers>
+
+#include "ptx/instructions/elements.hpp"
+#include "ptx/instructions/floats.hpp"
+#include "ptx/instructions/opcodes.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+/// Within 2^-37, and exact for whole numbers.
+inline double two_to_the(double x) {
+  constexpr double shifter = 0x1.8p52;
+  const double bounded = x < -200 ? -200 : x > 200 ? 200 : x;
+  const double shifted = bounded + shifter;
+  const double rest = (bounded - (shifted - shifter)) * std::numbers::ln2;
+  double series = 1.0 / 362880;
+#pragma GCC unroll 9
+  for (const double factorial : {40320, 5040, 720, 120, 24, 6, 2, 1, 1})
+    series = std::fma(series, rest, 1 / factorial);
+  return series * std::bit_cast<double>((bits_of(shifted) + 1023) << 52);
+}
+
+inline double hyperbolic_tangent(double x) {
+  const double far = 1 - 2 / (two_to_the(2 * std::numbers::log2e * x) + 1);
+  return std::abs(x) < 0x1p-6 ? x * (1 - x * x * (1.0 / 3 - x * x * (2.0 / 15))) : far;
+}
+
+/// The hardware takes whole turns off an angle in float32, which is why its error grows with the angle.
+double reduced_angle(float x) {
+  const double exact = double{x} * static_cast<float>(std::numbers::inv_pi / 2);
+  const auto nearest = static_cast<float>(exact);
+  const double turns = std::abs(nearest) > std::abs(exact) ? stepped(nearest, exact - nearest) : nearest;
+  return 2 * std::numbers::pi * (turns - std::rint(turns));
+}
+
+/// `function` takes a sign by which to be wrong, which is zero for the plain result, and then its inputs.
+template <unsigned Arity, class Function>
+Pure rounded(bool otherwise, Function /*captures_nothing*/) {
+  if (!otherwise)
+    return alike<float, Arity>(
+        [](auto... inputs) { return canonical(static_cast<float>(Function{}(0, inputs...))); });
+  return alike<float, Arity>([](auto... inputs) {
+    const double value = Function{}(1, inputs...);
+    const auto nearest = static_cast<float>(value);
+    const float moved = stepped(nearest, value - nearest);
+    const bool is_normal = std::abs(nearest) > 0x1p-126F && std::abs(nearest) < 0x1.FFFFFEp127F;
+    return canonical(is_normal ? moved : nearest);
+  });
+}
+
+Pure work_of(Decoder& d, std::string_view name, bool is_full) {
+  const bool otherwise = d.rounds_otherwise();
+  if (name == "ex2") return rounded<1>(otherwise, [](int, double x) { return two_to_the(x); });
+  if (name == "rcp") return rounded<1>(otherwise, [](int, double x) { return 1 / x; });
+  if (name == "sqrt") return rounded<1>(otherwise, [](int, double x) { return std::sqrt(x); });
+  if (name == "rsqrt") return rounded<1>(otherwise, [](int, double x) { return 1 / std::sqrt(x); });
+  // The added errors are those that the recorded vectors show, and lie well inside the documented ones.
+  if (name == "tanh")
+    return rounded<1>(otherwise, [](int off, double x) {
+      return hyperbolic_tangent(x) * (std::abs(x) > 0x1p-6 && std::abs(x) < 4 ? 1 - off * 0x1p-17 : 1);
+    });
+  if (name == "lg2")
+    return rounded<1>(otherwise, [](int off, double x) {
+      return std::log2(x) + (x > 0.5 && x < 2 && x != 1 ? off * 0x1p-23 : 0);
+    });
+  if (name == "sin")
+    return rounded<1>(otherwise,
+                      [](int off, float x) { return std::sin(reduced_angle(x)) * (1 - off * 0x1p-23); });
+  if (name == "cos")
+    return rounded<1>(otherwise, [](int off, float x) {
+      return x == 0 ? 1 : std::cos(reduced_angle(x)) * (1 - off * 0x1p-23);
+    });
+  if (is_full) return rounded<2>(otherwise, [](int, double a, double b) { return a / b; });
+  // It multiplies by a reciprocal that has been flushed.
+  return rounded<2>(otherwise, [](int, double a, double b) {
+    return std::abs(b) > 0x1p126 ? a * std::copysign(0.0, b) : a / b;
+  });
+}
+
+/// With .ftz, only the upper 32 bits are read and written.
+void in_float64(Decoder& d) {
+  const bool is_short = d.has("ftz");
+  const u64 kept = is_short ? ~low_bits(32) : ~u64{0};
+  const Pure work = d.name() == "rcp" ? alike<double, 1>([](double x) { return 1 / x; })
+                                      : alike<double, 1>([](double x) { return 1 / std::sqrt(x); });
+  if (d.name() != "rcp" && d.name() != "rsqrt") throw Lacking{};
+  const auto shortened = [&](Slot value) {
+    return combined(d, "and", d.type(), value, d.constant(kept, d.type()));
+  };
+  d.assign(for_each_element(d, {shortened(d.in(1))}, is_short,
+                            [&](const Slots& own) { return shortened(d.compute(work, d.type(), own)); }));
+}
+
+}  // namespace
+
+void approximate(Decoder& decoder) {
+  const bool is_full = decoder.required({"approx", "full"}) == 1;
+  if (decoder.type() == types::f64) return in_float64(decoder);
+  const Pure work = work_of(decoder, decoder.name(), is_full);
+  decoder.assign(for_each_element(decoder, decoder.inputs(decoder.name() == "div" ? 2 : 1, decoder.type()),
+                                  decoder.has("ftz"),
+                                  [&](const Slots& own) { return decoder.compute(work, types::f32, own); }));
+}
+
+Opcodes approximation_opcodes() {
+  return {{"ex2", approximate}, {"lg2", approximate},  {"sin", approximate},
+          {"cos", approximate}, {"tanh", approximate}, {"rsqrt", approximate}};
+}
+
+}  // namespace conformance::ptx

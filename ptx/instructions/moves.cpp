@@ -1,0 +1,79 @@
+// Moving, packing, and changing the space of an address.
+#include "ptx/instructions/opcodes.hpp"
+#include "ptx/memory/area.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+void move(Decoder& d) {
+  const auto element_of = [&](std::size_t count) {
+    return types::b32.with_bits(8 * d.type().bytes() / static_cast<unsigned>(count));
+  };
+  if (const std::span<const Operand> results = d.items(0); results.size() > 1) {
+    const Type element = element_of(results.size());
+    const Slot whole = d.in(1);
+    for (unsigned i = 0; i < results.size(); ++i)
+      d.assign(
+          results[i],
+          i == 0 && whole.width == Slot::Width::narrow ? d.copy(whole) : part_of(d, whole, i, element.bits),
+          element);
+  } else if (const std::span<const Operand> items = d.items(1); items.size() > 1) {
+    Slots parts;
+    for (const Operand& item : items) parts.push_back(d.in(item, element_of(items.size())));
+    d.assign(packed(d, parts, element_of(items.size()).bits));
+  } else {
+    d.assign(d.in(1));
+  }
+}
+
+Window window_for(Space space) {
+  return space == Space::shared ? Window::shared : space == Space::local ? Window::local : Window::global;
+}
+
+void convert_address(Decoder& d) {
+  const bool leaves_generic = d.has("to");
+  const u64 window = start_of(window_for(d.space()));
+  if (window == 0) return d.assign(d.in(1));
+  if (d.type().bits != 64) throw Lacking{};
+  // An address of the shared or local space has only 32 bits.
+  const Slot within = combined(d, "and", d.type(), d.in(1), d.constant(low_bits(32), d.type()));
+  d.assign(leaves_generic ? within : combined(d, "or", d.type(), within, d.constant(window, d.type())));
+}
+
+void is_in_space(Decoder& d) {
+  const Space space = d.space();
+  if (space != Space::global && space != Space::shared && space != Space::local) throw Lacking{};
+  const Slots inputs{d.in(1, types::b64), d.constant(start_of(window_for(space)), types::b64)};
+  d.assign(d.operand(0),
+           d.compute(lanewise<bool, u64, u64>([](u64 a, u64 window) { return (a ^ window) >> 56 == 0; }),
+                     types::pred, inputs),
+           types::pred);
+}
+
+}  // namespace
+
+Slot packed(Decoder& decoder, const Slots& parts, unsigned bits) {
+  if (parts.size() == 1) return parts[0];
+  Slots pairs;
+  for (std::size_t i = 0; i < parts.size(); i += 2) {
+    const Pure work = bits == 32 ? lanewise<u64, u32, u32>([](u64 low, u64 high) { return low | high << 32; })
+                      : bits == 16
+                          ? alike<u32, 2>([](u32 low, u32 high) { return (low & 0xFFFF) | high << 16; })
+                          : alike<u32, 2>([](u32 low, u32 high) { return (low & 0xFF) | high << 8; });
+    if (bits > 32) throw Lacking{};
+    pairs.push_back(decoder.compute(work, types::b32.with_bits(2 * bits), {parts[i], parts.at(i + 1)}));
+  }
+  return packed(decoder, pairs, 2 * bits);
+}
+
+Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits) {
+  const bool is_wide = whole.width == Slot::Width::wide;
+  if (place == 0 && is_wide == (bits == 64)) return whole;
+  constexpr auto shifted = [](auto a, auto count) { return a >> count; };
+  return decoder.compute(is_wide ? lanewise<u32, u64, u64>(shifted) : alike<u32, 2>(shifted), types::b32,
+                         {whole, decoder.constant(u64{place} * bits, is_wide ? types::b64 : types::b32)});
+}
+
+Opcodes move_opcodes() { return {{"mov", move}, {"cvta", convert_address}, {"isspacep", is_in_space}}; }
+
+}  // namespace conformance::ptx

@@ -1,0 +1,47 @@
+// Each file of this folder has a table of the opcodes that it decodes.
+#pragma once
+
+#include "ptx/instructions/decoder.hpp"
+
+namespace conformance::ptx {
+
+using Opcodes = std::map<std::string_view, void (*)(Decoder&)>;
+
+/// These two come first for a statement whose type is a float.
+Opcodes real_opcodes();
+Opcodes approximation_opcodes();
+
+Opcodes integer_opcodes();
+Opcodes bit_opcodes();
+Opcodes comparison_opcodes();
+Opcodes conversion_opcodes();
+Opcodes move_opcodes();
+Opcodes transfer_opcodes();
+Opcodes atomic_opcodes();
+Opcodes collective_opcodes();
+Opcodes matrix_opcodes();
+Opcodes control_opcodes();
+
+// What several files emit.
+void approximate(Decoder& decoder);
+void multiply_matrices(Decoder& decoder);
+Slot special_register(Decoder& decoder, std::string_view name);
+/// By "and", "or" or "xor".
+Slot combined(Decoder& decoder, std::string_view logic, Type type, Slot a, Slot b);
+/// The low `bits` of each part, the first lowest.
+Slot packed(Decoder& decoder, const Slots& parts, unsigned bits);
+Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits);
+/// The caller gives it its results.
+Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element);
+Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element, const Slots& values);
+/// Reads the statement's scope and semantics, and emits the fence of a release.
+Stamp::Kind read_strength(Decoder& decoder, Stamp::Kind unless_given);
+void emit_fence(Decoder& decoder, bool reaches_device);
+void emit_await_copies(Decoder& decoder);
+void decode_arrival_of_copies(Decoder& decoder);
+/// For an instruction that the whole warp runs together.
+Instruction& emit_convergence(Decoder& decoder, Slots inputs = {});
+/// For a function that CUDA provides, such as vprintf. Null for any other name.
+Effect provided_function(std::string_view name);
+
+}  // namespace conformance::ptx

@@ -1,0 +1,281 @@
+// Loads, stores and asynchronous copies.
+#include "ptx/instructions/opcodes.hpp"
+#include "ptx/machine/transfer.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+template <class T>
+using Row = std::array<BitsOf<T>, warp_size>;
+
+template <class T>
+void gather(const std::byte* bytes, const Reach& reach, std::size_t element, std::size_t count,
+            Row<T>& values) {
+  const auto* const run = reinterpret_cast<const T*>(bytes + reach.offsets[0]) + element;
+  const auto of_run = [&](auto step) {
+    for (unsigned lane = 0; lane < warp_size; ++lane)
+      values[lane] = static_cast<BitsOf<T>>(run[lane * step()]);  // NOLINT(bugprone-signed-char-misuse)
+  };
+  if (reach.is_dense && count == 1) return of_run([] { return 1; });
+  if (reach.is_dense && count == 2) return of_run([] { return 2; });
+  if (reach.is_dense && count == 4) return of_run([] { return 4; });
+  for (unsigned lane = 0; lane < warp_size; ++lane)
+    values[lane] = static_cast<BitsOf<T>>(reinterpret_cast<const T*>(
+        bytes + reach.offsets[lane])[element]);  // NOLINT(bugprone-signed-char-misuse)
+}
+
+template <class T>
+void load(const Instruction& instruction, Warp& warp, Mask lanes) {
+  const std::size_t count = instruction.out.size();
+  const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count), false};
+  u64 seen = 0;
+  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
+    const bool is_unwritten = begin_read(access, reach);
+    for (std::size_t element = 0; element < count; ++element) {
+      alignas(64) Row<T> values;
+      gather<T>(reach.area->data, reach, element, count, values);
+      put(warp.frame, instruction.out[element], values, reach.lanes);
+      seen = seen * 31 + values[first_of(reach.lanes)] + reach.offsets[first_of(reach.lanes)];
+      if (!warp.has_twin) continue;
+      if (is_unwritten) {
+        Row<T> differences;
+        gather<T>(reach.area->difference.data(), reach, element, count, differences);
+        for (unsigned lane = 0; lane < warp_size; ++lane) values[lane] ^= differences[lane];
+      }
+      put(warp.twin, instruction.out[element], values, reach.lanes);
+    }
+  });
+  if (instruction.strength != Stamp::plain) warp.note_poll(instruction, seen);
+}
+
+/// From a place that is known to be among the kernel's parameters.
+template <class T>
+void load_parameter(const Instruction& instruction, Warp& warp, Mask lanes) {
+  const auto* const from =
+      reinterpret_cast<const T*>(warp.block.launch.parameters.data + instruction.immediate);
+  for (std::size_t element = 0; element < instruction.out.size(); ++element) {
+    alignas(64) Row<T> values;
+    values.fill(static_cast<BitsOf<T>>(from[element]));
+    warp.in_each_frame([&](Frame frame) { put(frame, instruction.out[element], values, lanes); });
+  }
+}
+
+template <class T>
+void store_unwatched(const Instruction& instruction, Frame frame, const Reach& reach) {
+  const std::size_t count = instruction.in.size() - 1;
+  std::byte* const data = reach.area->data;
+  for (std::size_t element = 0; element < count; ++element) {
+    const auto* const values = frame.in<BitsOf<T>>(instruction.in[1 + element]);
+    if (reach.is_dense) {
+      T* const run = reinterpret_cast<T*>(data + reach.offsets[0]) + element;
+      for (unsigned lane = 0; lane < warp_size; ++lane) run[lane * count] = static_cast<T>(values[lane]);
+    } else {
+      for_each_lane(reach.lanes, [&](unsigned lane) {
+        reinterpret_cast<T*>(data + reach.offsets[lane])[element] = static_cast<T>(values[lane]);
+      });
+    }
+  }
+  if (std::vector<std::byte>& difference = reach.area->difference; !difference.empty())
+    for_each_lane(reach.lanes, [&](unsigned lane) {
+      std::fill_n(reinterpret_cast<T*>(&difference[reach.offsets[lane]]), count, T{0});
+    });
+}
+
+template <class T>
+void store(const Instruction& instruction, Warp& warp, Mask lanes) {
+  const std::size_t count = instruction.in.size() - 1;
+  const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count), true};
+  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
+    Writer writer(access, *reach.area);
+    if (writer.is_unwatched()) return store_unwatched<T>(instruction, warp.frame, reach);
+    std::array<Packet, warp_size> packets;
+    for (std::size_t element = 0; element < count; ++element) {
+      const auto* const values = warp.frame.in<BitsOf<T>>(instruction.in[1 + element]);
+      const auto* const twins = warp.has_twin ? warp.twin.in<BitsOf<T>>(instruction.in[1 + element]) : values;
+      for (unsigned lane = 0; lane < warp_size; ++lane) {
+        reinterpret_cast<T*>(packets[lane].value.data())[element] = static_cast<T>(values[lane]);
+        reinterpret_cast<T*>(packets[lane].difference.data())[element] =
+            static_cast<T>(values[lane] ^ twins[lane]);
+      }
+    }
+    for_each_lane(reach.lanes,
+                  [&](unsigned lane) { writer.write(lane, reach.offsets[lane], packets[lane]); });
+  });
+  if (instruction.strength != Stamp::plain) warp.block.ordering.write_strongly(warp.index);
+}
+
+/// It lands at once, and counts as under way until its thread waits for it. The inputs are the two addresses,
+/// the source's offset and the bytes to read.
+void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes) {
+  const unsigned bytes = instruction.mode;
+  std::array<Packet, warp_size> packets;
+  const auto take = [&](unsigned lane, const Area& area, u64 offset, unsigned count, bool is_unwritten) {
+    std::memcpy(packets[lane].value.data(), area.data + offset, count);
+    if (is_unwritten) std::memcpy(packets[lane].difference.data(), &area.difference[offset], count);
+  };
+  const u32* const wanted = warp.frame.in(instruction.in[3]);
+  const u64 source_offset = warp.frame.get(instruction.in[2], 0);
+  Mask whole = 0;
+  for_each_lane(lanes, [&](unsigned lane) { whole |= (wanted[lane] >= bytes ? 1U : 0U) << lane; });
+  const Access read{instruction, warp, Space::global, bytes, false};
+  read.for_each_area(instruction.in[1], source_offset, whole, [&](const Reach& reach) {
+    const bool is_unwritten = begin_read(read, reach);
+    for_each_lane(reach.lanes,
+                  [&](unsigned lane) { take(lane, *reach.area, reach.offsets[lane], bytes, is_unwritten); });
+  });
+  for_each_lane(lanes & ~whole, [&](unsigned lane) {
+    if (wanted[lane] == 0) return;
+    const u64 address = warp.frame.get(instruction.in[1], lane) + source_offset;
+    if (address % bytes != 0)
+      warp.fail(Finding::Kind::misaligned, "misaligned asynchronous copy", instruction, lane, address);
+    const Access of_byte{instruction, warp, Space::global, 1, false};
+    of_byte.locate_one(address + wanted[lane] - 1, lane);
+    const auto [area, offset] = of_byte.locate_one(address, lane);
+    take(lane, *area, offset, wanted[lane], false);
+  });
+
+  const Access write{instruction, warp, Space::shared, bytes, true};
+  warp.threads_are_used = true;
+  write.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
+    Writer writer(write, *reach.area);
+    for_each_lane(reach.lanes, [&](unsigned lane) {
+      writer.write(lane, reach.offsets[lane], packets[lane], true);
+      warp.threads[lane].copies.push_back(
+          {reach.area, static_cast<u32>(reach.offsets[lane]), bytes, warp.threads[lane].committed});
+    });
+  });
+}
+
+void ignore_cache_hints(Decoder& d) {
+  d.ignore({"ca", "cg", "cs", "lu", "wb", "wt", "nc"});
+  while (d.take_prefixed("L1::") || d.take_prefixed("L2::")) {
+  }
+}
+
+std::size_t read_count(Decoder& d, std::size_t place) {
+  const std::optional<u32> vector = d.one_of({"v2", "v4"});
+  const std::size_t count = vector ? 2U << *vector : 1;
+  if (d.items(place).size() != count || count * d.type().bytes() > Packet::most_bytes ||
+      d.type().is_predicate())
+    throw Lacking{};
+  return count;
+}
+
+template <class Make>
+Effect by_element(Type type, Make make) {
+  switch (type.bytes()) {
+    case 1:
+      return type.is_signed() ? make(std::int8_t{}) : make(std::uint8_t{});
+    case 2:
+      return type.is_signed() ? make(std::int16_t{}) : make(u16{});
+    case 4:
+      return make(u32{});
+    default:
+      return make(u64{});
+  }
+}
+
+void decode_load(Decoder& d) {
+  ignore_cache_hints(d);
+  const std::size_t count = read_count(d, 0);
+  const Stamp::Kind strength = read_strength(d, d.has("cv") ? Stamp::is_volatile : Stamp::plain);
+  const Decoder::Address address = d.address(1, d.space());
+  const Operand& source = d.operand(1);
+  const bool is_parameter = address.space == Space::parameter && source.kind == Operand::Kind::variable;
+  if (is_parameter && source.value < d.symbols().extent_of(source.index).bytes &&
+      source.value + count * d.type().bytes() <= d.symbols().extent_of(source.index).bytes) {
+    d.effect(by_element(d.type(), []<class T>(T) -> Effect { return load_parameter<T>; })).immediate =
+        d.symbols().extent_of(source.index).offset + source.value;
+  } else {
+    emit_load(d, address, d.type()).strength = strength;
+  }
+  d.assign_results(d.items(0), d.type());
+}
+
+void decode_store(Decoder& d) {
+  ignore_cache_hints(d);
+  read_count(d, 1);
+  Slots values;
+  for (const Operand& item : d.items(1)) values.push_back(d.in(item, d.type()));
+  const Stamp::Kind strength = read_strength(d, Stamp::plain);
+  emit_store(d, d.address(0, d.space()), d.type(), values).strength = strength;
+}
+
+void decode_copy(Decoder& d) {
+  if (!d.has("async")) throw Lacking{};
+  if (d.has("wait_all")) return emit_await_copies(d);
+  if (d.has("mbarrier")) return decode_arrival_of_copies(d);
+  if (d.has("commit_group")) {
+    d.effect([](const Instruction&, Warp& warp, Mask lanes) {
+      warp.threads_are_used = true;
+      for_each_lane(lanes, [&](unsigned lane) { ++warp.threads[lane].committed; });
+    });
+    return;
+  }
+  if (d.has("wait_group")) {
+    d.effect([](const Instruction& instruction, Warp& warp, Mask lanes) {
+       await_copies(warp, lanes, instruction.mode);
+     }).mode = static_cast<u32>(d.operand(0).value);
+    return;
+  }
+  const std::size_t operands = d.operand_count() - (d.sees("L2::cache_hint") ? 1 : 0);
+  ignore_cache_hints(d);
+  const u64 bytes = d.operand(2).value;
+  if (d.space() != Space::shared || d.space() != Space::global || (bytes != 4 && bytes != 8 && bytes != 16))
+    throw Lacking{};
+  Slot wanted = d.constant(bytes);
+  if (operands > 3 && d.operand(3).kind == Operand::Kind::reg &&
+      d.function().registers[d.operand(3).index].is_predicate()) {
+    wanted = d.compute(lanewise<u32, u32, bool>([](u32 all, bool ignores) { return ignores ? 0 : all; }),
+                       types::u32, {wanted, d.in(3, types::pred)});
+  } else if (operands > 3) {
+    wanted = d.in(3, types::u32);
+  }
+  const Decoder::Address to = d.address(0, Space::shared);
+  const Decoder::Address from = d.address(1, Space::global);
+  Instruction& instruction =
+      d.effect(copy_asynchronously, {to.base, from.base, d.constant(from.offset, types::b64), wanted});
+  instruction.immediate = to.offset;
+  instruction.mode = static_cast<u32>(bytes);
+}
+
+Instruction& emit_access(Decoder& d, Effect work, const Decoder::Address& address, const Slots& values) {
+  Instruction& instruction = d.effect(work, {address.base});
+  instruction.in.insert(instruction.in.end(), values.begin(), values.end());
+  instruction.space = address.space;
+  instruction.immediate = address.offset;
+  return instruction;
+}
+
+}  // namespace
+
+Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element) {
+  return emit_access(decoder, by_element(element, []<class T>(T) -> Effect { return load<T>; }), address, {});
+}
+
+Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element,
+                        const Slots& values) {
+  return emit_access(decoder,
+                     by_element(element, []<class T>(T) -> Effect { return store<std::make_unsigned_t<T>>; }),
+                     address, values);
+}
+
+void emit_await_copies(Decoder& decoder) {
+  decoder.effect([](const Instruction&, Warp& warp, Mask lanes) { await_copies(warp, lanes, std::nullopt); });
+}
+
+Opcodes transfer_opcodes() {
+  const auto hint = [](Decoder& d) {
+    while (d.take_prefixed("")) {
+    }
+  };
+  const auto make_policy = [](Decoder& d) {
+    while (d.take_prefixed("")) {
+    }
+    d.assign(d.constant(0, types::b64));
+  };
+  return {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store},    {"cp", decode_copy},
+          {"prefetch", hint},  {"prefetchu", hint},  {"applypriority", hint}, {"createpolicy", make_policy}};
+}
+
+}  // namespace conformance::ptx

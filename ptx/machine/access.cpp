@@ -1,0 +1,152 @@
+#include "ptx/machine/access.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace conformance::ptx {
+namespace {
+
+constexpr std::uint64_t low_half = 0xFFFFFFFF;
+
+std::string describe(const Access& access) {
+  return fmt::format("{} of {} {}", access.writes ? "write" : "read", access.bytes,
+                     access.bytes == 1 ? "byte" : "bytes");
+}
+
+bool is_of_host(std::uint64_t address) {
+  const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  unsigned char resident = 0;
+  return mincore(reinterpret_cast<void*>(address / page * page), 1, &resident) == 0 && (resident & 1) != 0;
+}
+
+[[noreturn]] void fail_in_global(const Access& access, std::uint64_t address, unsigned lane) {
+  GlobalMemory& memory = access.warp.block.launch.memory;
+  if (memory.describe(address).empty() && is_of_host(address)) {
+    access.warp.fail(Finding::Kind::address_space,
+                     fmt::format("a kernel's {} through a pointer to host memory", describe(access)),
+                     access.instruction, lane);
+  }
+  access.warp.fail(Finding::Kind::illegal_address, "illegal " + describe(access), access.instruction, lane,
+                   address);
+}
+
+Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
+  Warp& warp = access.warp;
+  Block& block = warp.block;
+  const std::uint64_t within = address - start_of(window_of(address));
+  switch (window_of(address)) {
+    case Window::shared: {
+      const std::size_t index = within / shared_array_spacing;
+      if (index < block.shared.size() && block.shared[index].holds(within, access.bytes))
+        return block.shared[index];
+      const std::string place = index < block.shared.size() ? describe(block.shared[index], within)
+                                                            : "an address far from every shared array";
+      warp.fail(Finding::Kind::shared_memory, fmt::format("a {} at {}", describe(access), place),
+                access.instruction, lane);
+    }
+    case Window::local: {
+      const Thread& thread = warp.threads[lane];
+      if (within + access.bytes <= thread.stack_base + thread.routine->stack_bytes) return warp.stacks;
+      warp.fail(Finding::Kind::trap, fmt::format("a {} outside the thread's local memory", describe(access)),
+                access.instruction, lane);
+    }
+    case Window::parameter:
+      if (block.launch.parameters.holds(within, access.bytes)) return block.launch.parameters;
+      warp.fail(Finding::Kind::trap, fmt::format("a {} outside the kernel's parameters", describe(access)),
+                access.instruction, lane);
+    default:
+      Area*& last =
+          block.last_area[static_cast<std::size_t>(&access.instruction - block.launch.kernel.code.data())];
+      if (last == nullptr || !last->holds(address, access.bytes))
+        last = block.launch.memory.find(address, access.bytes);
+      if (last == nullptr) fail_in_global(access, address, lane);
+      return *last;
+  }
+}
+
+[[noreturn]] void fail_in_alignment(const Access& access, const Area& area, std::uint64_t address,
+                                    unsigned lane) {
+  const bool is_global = area.window == Window::global;
+  const std::string place = is_global ? "" : " at " + describe(area, address & low_half);
+  access.warp.fail(Finding::Kind::misaligned, "misaligned " + describe(access) + place, access.instruction,
+                   lane, is_global ? std::optional(address) : std::nullopt);
+}
+
+}  // namespace
+
+void Access::read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const {
+  const bool is_small = space == Space::shared || space == Space::local;
+  const std::uint64_t kept = is_small ? low_half : ~std::uint64_t{0};
+  const std::uint64_t window =
+      !is_small ? 0 : start_of(space == Space::shared ? Window::shared : Window::local);
+  const auto convert = [&](const auto* row) {
+    for (unsigned lane = 0; lane < warp_size; ++lane)
+      addresses[lane] = ((row[lane] + offset) & kept) + window;
+  };
+  base.width == Slot::Width::wide ? convert(warp.frame.in<std::uint64_t>(base))
+                                  : convert(warp.frame.in(base));
+  if (!warp.has_twin) return;
+  Mask differing = 0;
+  for_each_lane(lanes, [&](unsigned lane) {
+    differing |= (warp.frame.get(base, lane) != warp.twin.get(base, lane) ? 1U : 0U) << lane;
+  });
+  warp.check_agreement(differing, "an address", instruction);
+}
+
+std::pair<Area*, std::uint64_t> Access::locate_one(std::uint64_t address, unsigned lane) const {
+  Area& area = area_of(*this, address, lane);
+  if ((address & (bytes - 1)) != 0) fail_in_alignment(*this, area, address, lane);
+  if (writes && area.is_read_only)
+    warp.fail(Finding::Kind::trap, fmt::format("a write to {}, which is constant", area.name), instruction,
+              lane);
+  const std::uint64_t offset = address - start_of(area.window) - area.address;
+  return {&area,
+          offset + (area.window == Window::local ? std::uint64_t{lane} * warp.block.launch.kernel.stack_bytes
+                                                 : 0)};
+}
+
+void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const {
+  const unsigned first = first_of(lanes);
+  Area& area = *locate_one(addresses[first], first).first;
+  reach.area = &area;
+  reach.lanes = lanes;
+  const std::uint64_t start = start_of(area.window) + area.address;
+  const std::uint64_t last = area.bytes - bytes;
+  // The top bit of `outside` is set by an offset below zero or above the last.
+  std::uint64_t outside = 0;
+  std::uint64_t low_bits = 0;
+  std::uint64_t gaps = 0;
+  std::uint64_t expected = addresses[0] - start;
+  for (std::uint64_t lane = 0; lane < warp_size; ++lane) {
+    const std::uint64_t taken = -(std::uint64_t{lanes} >> lane & 1);
+    const std::uint64_t offset = (addresses[lane] - start) & taken;
+    reach.offsets[lane] = offset;
+    outside |= offset | (last - offset);
+    low_bits |= addresses[lane] & taken;
+    gaps |= offset ^ expected;
+    expected += bytes;
+  }
+  reach.is_dense = gaps == 0 && lanes == all_lanes;
+  if (outside >> 63 == 0 && (low_bits & (bytes - 1)) == 0 && area.window != Window::local) return;
+
+  reach.is_dense = false;
+  reach.offsets = {};
+  for_each_lane(lanes, [&](unsigned lane) {
+    const auto [own, offset] = locate_one(addresses[lane], lane);
+    if (own == &area) {
+      reach.offsets[lane] = offset;
+    } else {
+      reach.lanes &= ~(1U << lane);
+    }
+  });
+}
+
+void Access::note_unwritten(const Area& area, std::uint64_t offset) const {
+  warp.start_twin();
+  warp.unwritten_reader = &instruction;
+  warp.unwritten_area = &area;
+  warp.unwritten_offset = offset;
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,126 @@
+#include "ptx/machine/state.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace conformance::ptx {
+namespace {
+
+void set_up(Warp& warp, const Launch& launch) {
+  const Kernel& kernel = launch.kernel;
+  for (unsigned lane = 0; lane < warp_size && warp.thread(lane) < launch.block.count(); ++lane) {
+    warp.present |= 1U << lane;
+    const Dim3 index = launch.block.at(warp.thread(lane));
+    warp.thread_index[0][lane] = index.x;
+    warp.thread_index[1][lane] = index.y;
+    warp.thread_index[2][lane] = index.z;
+  }
+  warp.registers.resize(kernel.register_bytes);
+  warp.frame = {warp.registers.data(), kernel.constants.data()};
+  warp.stack_data.resize(std::size_t{kernel.stack_bytes} * warp_size);
+  warp.stacks = {.name = "its local memory",
+                 .bytes = warp.stack_data.size(),
+                 .data = warp.stack_data.data(),
+                 .window = Window::local,
+                 .is_scratch = true};
+}
+
+}  // namespace
+
+std::string to_text(Dim3 index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
+
+void report(Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
+            const std::function<std::string()>& message) {
+  const std::scoped_lock lock(launch.mutex);
+  if (launch.settings.reported.emplace(first, second).second)
+    launch.settings.report(Finding(kind, fmt::format("{}, in {}", message(), launch.kernel.name)));
+}
+
+void Warp::start_twin() {
+  if (has_twin) return;
+  has_twin = true;
+  twin_registers = registers;
+  twin = {twin_registers.data(), frame.constants};
+}
+
+void Warp::note_poll(const Instruction& instruction, std::uint64_t seen) {
+  block.ordering.read_strongly(index);
+  if (std::exchange(block.last_poll[static_cast<std::size_t>(&instruction - block.launch.kernel.code.data())],
+                    seen) == seen)
+    ++polls;
+}
+
+std::string Warp::who(const Instruction& instruction, unsigned lane) const {
+  return fmt::format("thread {} of block {} at {}", to_text(block.launch.block.at(thread(lane))),
+                     to_text(block.index), block.launch.kernel.module->describe(*instruction.statement));
+}
+
+void Warp::fail(Finding::Kind kind, const std::string& what, const Instruction& instruction, unsigned lane,
+                std::optional<std::uint64_t> address) const {
+  throw Finding(kind, fmt::format("{}, by {}, in {}", what, who(instruction, lane), block.launch.kernel.name),
+                address);
+}
+
+void Warp::check_agreement(Mask differing, std::string_view what, const Instruction& instruction) const {
+  if (differing == 0) return;
+  report(block.launch, Finding::Kind::unwritten, instruction.statement, nullptr, [&] {
+    const std::string origin = block.launch.kernel.module->describe(*unwritten_reader->statement);
+    const std::string user = who(instruction, first_of(differing));
+    if (unwritten_area == nullptr)
+      return fmt::format("{}, by {}, depends on a lane that took no part in the shuffle at {}", what, user,
+                         origin);
+    const std::string place = unwritten_area == &stacks
+                                  ? stacks.name
+                                  : describe(*unwritten_area, unwritten_area->address + unwritten_offset);
+    return fmt::format("{}, by {}, depends on unwritten memory; its warp last read such memory at {}: {}",
+                       what, user, origin, place);
+  });
+}
+
+Block::Block(Launch& own_launch, Clock& clock)
+    : launch(own_launch),
+      ordering(clock, (launch.block.count() + warp_size - 1) / warp_size),
+      last_area(launch.kernel.code.size()),
+      last_poll(launch.kernel.code.size()) {
+  for (unsigned i = 0; std::uint64_t{i} * warp_size < launch.block.count(); ++i)
+    set_up(warps.emplace_back(Warp{*this, i}), launch);
+  shared_data.resize(launch.kernel.static_shared_bytes() + launch.dynamic_shared_bytes);
+  std::byte* data = shared_data.data();
+  for (const SharedArray& array : launch.kernel.shared) {
+    const std::uint64_t bytes = shared.empty() ? launch.dynamic_shared_bytes : array.bytes;
+    shared.push_back({.name = fmt::format("{} ({} bytes)", array.name, bytes),
+                      .address = shared_array_address(shared.size()),
+                      .bytes = bytes,
+                      .data = data,
+                      .window = Window::shared,
+                      .is_scratch = true,
+                      .finds_races = true});
+    data += bytes;
+  }
+}
+
+void Block::begin(std::uint64_t own_number) {
+  number = own_number;
+  index = launch.grid.at(number);
+  ordering.begin_block(number);
+  barriers = {};
+  std::ranges::fill(shared_data, launch.settings.shared_poison);
+  for (Area& array : shared) array.mark_unwritten();
+  for (Warp& warp : warps) {
+    live_warps |= 1U << warp.index;
+    warp.alive = warp.present;
+    warp.paths.assign(1, {launch.kernel.main->entry, warp.present});
+    warp.has_twin = false;
+    warp.polls = 0;
+    warp.is_at_barrier = false;
+    if (std::exchange(warp.threads_are_used, false))
+      warp.threads.fill({.routine = launch.kernel.main, .calls = {}, .copies = {}});
+    std::ranges::fill(warp.stack_data, launch.settings.shared_poison);
+    warp.stacks.mark_unwritten();
+  }
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,180 @@
+// What a launch, a block and a warp hold while they run.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <set>
+
+#include "ptx/machine/finding.hpp"
+#include "ptx/machine/kernel.hpp"
+#include "ptx/memory/global_memory.hpp"
+#include "ptx/memory/ordering.hpp"
+
+namespace conformance::ptx {
+
+/// Few, so that a kernel that sizes its grid by them goes round its loops even in a small case.
+inline constexpr unsigned multiprocessors = 4;
+
+struct Dim3 {
+  std::uint32_t x = 1, y = 1, z = 1;
+
+  std::uint64_t count() const { return std::uint64_t{x} * y * z; }
+  /// The index of the element with this number.
+  Dim3 at(std::uint64_t number) const {
+    return {static_cast<std::uint32_t>(number % x), static_cast<std::uint32_t>(number / x % y),
+            static_cast<std::uint32_t>(number / x / y)};
+  }
+};
+
+struct Settings {
+  int schedule = 0;
+  std::byte shared_poison{0xFF};
+  bool finds_global_races = true;
+  /// Of the host. Only launches without that search use more than one.
+  int threads = 1;
+  /// Zero for no limit.
+  std::chrono::duration<double> patience{0};
+  /// Gets a race or a use of unwritten memory, after which the launch goes on unless this throws.
+  std::function<void(const Finding&)> report = [](const Finding& finding) { throw finding; };
+  /// The pairs of statements that it has been told of.
+  mutable std::set<std::pair<const Statement*, const Statement*>> reported;
+};
+
+struct Launch {
+  const Kernel& kernel;
+  GlobalMemory& memory;
+  const Settings& settings;
+  Dim3 grid, block;
+  std::uint64_t dynamic_shared_bytes = 0;
+  Area parameters{};
+  /// The address of what the blocks of a cooperative launch meet at.
+  std::uint64_t grid_workspace = 0;
+  /// Set while the stores of the kernel before it are withheld. It makes them land.
+  std::function<void()> await_predecessor{};
+
+  std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  std::mutex mutex{};
+};
+
+struct Block;
+
+/// Lanes that are at one instruction.
+struct Path {
+  enum class Wait : std::uint8_t { nothing, lanes, barrier, predecessor, turn };
+  std::uint32_t next;
+  Mask lanes;
+  Wait wait = Wait::nothing;
+};
+
+struct Call {
+  const Routine* caller;
+  /// The calling instruction.
+  std::uint32_t site;
+  std::uint32_t stack_base;
+  /// The callee's registers in both frames, if it was running already.
+  std::vector<std::uint64_t> saved;
+};
+
+struct AsyncCopy {
+  Area* area;
+  std::uint32_t offset;
+  std::uint32_t bytes;
+  /// How many groups its thread had committed before.
+  std::uint32_t group;
+};
+
+struct Thread {
+  const Routine* routine = nullptr;
+  std::uint32_t stack_base = 0;
+  std::vector<Call> calls;
+  std::uint32_t committed = 0;
+  std::vector<AsyncCopy> copies;
+};
+
+struct Warp {
+  Block& block;
+  unsigned index;
+  /// The lanes that the block has, and those that have not exited.
+  Mask present = 0, alive = 0;
+  std::vector<Path> paths{};
+  Rows registers{};
+  /// Once it has read unwritten memory, every instruction runs a second time, here, on that memory's other
+  /// value. So what differs between the two depends on it, bit for bit.
+  Rows twin_registers{};
+  bool has_twin = false;
+  Frame frame{}, twin{};
+  std::array<std::array<std::uint32_t, warp_size>, 3> thread_index{};
+  std::array<Thread, warp_size> threads{};
+  /// Whether any of `threads` has changed since the block began.
+  bool threads_are_used = true;
+  std::vector<std::byte> stack_data{};
+  Area stacks{};
+  /// Reads that may be waiting for another thread, since it last gave way.
+  unsigned polls = 0;
+  bool is_at_barrier = false;
+
+  /// After a strong read. `seen` stands for its address and value.
+  void note_poll(const Instruction& instruction, std::uint64_t seen);
+  void start_twin();
+  template <class Work>
+  void in_each_frame(Work work) const {
+    work(frame);
+    if (has_twin) work(twin);
+  }
+  unsigned thread(unsigned lane) const { return index * warp_size + lane; }
+
+  /// Such as "thread (3, 0, 0) of block (1, 0, 0) at norm.cu:41".
+  std::string who(const Instruction& instruction, unsigned lane) const;
+  [[noreturn]] void fail(Finding::Kind kind, const std::string& what, const Instruction& instruction,
+                         unsigned lane, std::optional<std::uint64_t> address = {}) const;
+  /// Reports that `what` depends on unwritten memory, if there are such lanes.
+  void check_agreement(Mask differing, std::string_view what, const Instruction& instruction) const;
+  /// Where it last read unwritten memory.
+  const Instruction* unwritten_reader = nullptr;
+  const Area* unwritten_area = nullptr;
+  std::uint64_t unwritten_offset = 0;
+};
+
+struct Barrier {
+  /// A bit for each warp.
+  std::uint32_t arrived = 0, waiting = 0;
+  /// None are expected if it waits for the whole block.
+  std::uint32_t threads = 0, expected_threads = 0;
+  std::uint32_t votes = 0, voters = 0;
+  const Instruction* first = nullptr;
+};
+
+struct Block {
+  Block(Launch& own_launch, Clock& clock);
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  /// Makes it the block with this number, at its start.
+  void begin(std::uint64_t own_number);
+
+  Launch& launch;
+  std::uint64_t number = 0;
+  Dim3 index;
+  std::deque<Warp> warps;
+  std::uint32_t live_warps = 0;
+  std::vector<std::byte> shared_data;
+  std::vector<Area> shared;
+  std::array<Barrier, 16> barriers{};
+  Ordering ordering;
+  /// By instruction: the area that it last reached.
+  std::vector<Area*> last_area;
+  std::vector<std::uint64_t> last_poll;
+  std::uint32_t loops = 0;
+  /// What %clock reads: it only ever goes on, and is the same in every run.
+  std::uint64_t cycles = 0;
+};
+
+std::string to_text(Dim3 index);
+/// Passes it on, unless there has been one for the same two statements.
+void report(Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
+            const std::function<std::string()>& message);
+
+}  // namespace conformance::ptx

@@ -1,0 +1,52 @@
+// A stretch of memory with exact bounds: an allocation, a tensor, a shared array or a warp's stacks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ptx/memory/shadow.hpp"
+
+namespace conformance::ptx {
+
+/// What an unwritten byte's two values differ by. Against 0xFF it gives a large finite float in every type.
+inline constexpr std::byte unwritten_difference{0x84};
+
+/// Generic addresses of the spaces that are not the host's own. No pointer of the host has such a top byte.
+enum class Window : std::uint8_t { global, shared, local, parameter, code };
+constexpr std::uint64_t start_of(Window window) { return static_cast<std::uint64_t>(window) << 56; }
+constexpr Window window_of(std::uint64_t address) { return static_cast<Window>(address >> 56); }
+
+/// Shared arrays lie this far apart, each in the middle of its stretch, so that no overrun reaches another.
+inline constexpr std::uint32_t shared_array_spacing = 1 << 20;
+constexpr std::uint32_t shared_array_address(std::size_t index) {
+  return static_cast<std::uint32_t>(index) * shared_array_spacing + shared_array_spacing / 2;
+}
+
+struct Area {
+  std::string name;
+  /// As kernels know it.
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  std::byte* data = nullptr;
+  Window window = Window::global;
+  bool is_read_only = false;
+  /// Whether a value that comes from unwritten memory may be stored here.
+  bool is_scratch = false;
+  bool finds_races = false;
+  /// Unwritten memory has two values, and so has all that is computed from it. This is their exclusive or, or
+  /// empty if they are the same throughout.
+  std::vector<std::byte> difference{};
+  Shadow shadow{};
+  /// Called after each lane's store.
+  const std::function<void()>* observer = nullptr;
+
+  bool holds(std::uint64_t first, std::uint64_t count) const {
+    return first - address <= bytes && count <= bytes - (first - address);
+  }
+  void mark_unwritten() { difference.assign(bytes, unwritten_difference); }
+};
+
+}  // namespace conformance::ptx

@@ -1,0 +1,27 @@
+// The container in which nvcc embeds a source file's code for several GPUs.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace conformance::ptx {
+
+struct EmbeddedPtx {
+  int architecture;
+  std::span<const std::byte> stored;
+  std::uint64_t flags;
+  std::uint64_t full_bytes;
+
+  /// Throws ReadError.
+  std::string text() const;
+};
+
+/// Of one that lies in memory, by its own header. Zero if no fatbin starts there.
+std::size_t fatbin_bytes(const void* start);
+
+/// Empty if it holds only machine code. Throws ReadError.
+std::vector<EmbeddedPtx> ptx_in(std::span<const std::byte> fatbin);
+
+}  // namespace conformance::ptx

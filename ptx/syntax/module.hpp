@@ -1,0 +1,123 @@
+// A PTX module as it is written, with its names resolved.
+#pragma once
+
+#include <array>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "ptx/syntax/type.hpp"
+
+namespace conformance::ptx {
+
+/// PTX or a fatbin that cannot be read.
+struct ReadError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The parameters of a function that is no kernel count as local.
+enum class Space : std::uint8_t { generic, global, constant, shared, local, parameter };
+
+struct Variable {
+  /// A place in the initial bytes that holds the address of a variable or function.
+  struct Address {
+    std::size_t at;
+    std::string symbol;
+    std::uint64_t offset;
+  };
+
+  std::string name;
+  Space space = Space::global;
+  /// None for dynamic shared memory.
+  std::uint64_t bytes = 0;
+  std::uint64_t alignment = 1;
+  bool is_managed = false;
+  /// Zeros follow.
+  std::vector<std::byte> initial{};
+  std::vector<Address> addresses{};
+};
+
+struct Operand {
+  enum class Kind : std::uint8_t {
+    integer,
+    float32,
+    float64,
+    reg,
+    variable,
+    label,
+    /// A function, a special register or the sink.
+    name,
+    /// In braces or parentheses, or joined by a bar.
+    list
+  };
+
+  Kind kind = Kind::integer;
+  bool is_negated = false;
+  /// Among its function's registers or statements, or its module's variables.
+  std::uint32_t index = 0;
+  /// A number's bits, or the offset of an address.
+  std::uint64_t value = 0;
+  std::string name{};
+  std::vector<Operand> items{};
+};
+
+/// In the source. The line is 0 without -lineinfo.
+struct Place {
+  std::uint32_t file = 0;
+  std::uint32_t line = 0;
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Statement {
+  std::optional<Operand> guard{};
+  std::string opcode{};
+  /// Empty too if they could not be read, which matters only if the statement is reached.
+  std::vector<Operand> operands{};
+  bool is_readable = true;
+  /// Among the module's locations.
+  std::uint32_t location = 0;
+  std::uint32_t ptx_line = 0;
+};
+
+struct Function {
+  std::string name;
+  bool is_kernel = false;
+  /// Places among the module's variables.
+  std::vector<std::uint32_t> parameters{}, results{}, locals{};
+  std::vector<Type> registers{};
+  std::vector<Statement> statements{};
+  /// From __launch_bounds__ and its like. Zero where there is none.
+  std::uint64_t most_threads = 0;
+  std::uint64_t required_threads = 0;
+  bool needs_cluster = false;
+};
+
+struct Module {
+  struct Location {
+    Place place;
+    /// The location that it was inlined at, which comes earlier. The first is no location.
+    std::uint32_t caller;
+  };
+
+  int architecture = 0;
+  std::vector<Variable> variables;
+  /// Only those with a body.
+  std::map<std::string, Function, std::less<>> functions;
+  std::map<std::uint32_t, std::string> files;
+  std::vector<Location> locations{Location{}};
+
+  /// Code that was inlined from the toolkit's headers or Triton's library counts as its caller's.
+  Place place_of(const Statement& statement) const;
+  bool is_library(std::uint32_t file) const;
+  /// Such as "norm.cu:41".
+  std::string describe(const Statement& statement) const;
+};
+
+/// Throws ReadError.
+Module parse_module(std::string_view text);
+
+/// A C++ name without its parameters, or the symbol itself.
+std::string readable_name(const std::string& symbol);
+
+}  // namespace conformance::ptx

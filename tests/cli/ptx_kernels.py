@@ -1,0 +1,178 @@
+"""Small kernels in plain CUDA. Each is sound, unless `wrong` is set: then its finding must match the pattern."""
+
+from dataclasses import dataclass
+
+PRELUDE = """
+#include <cooperative_groups.h>
+#include <cuda_pipeline.h>
+#include <cassert>
+#include <cstdlib>
+#include <string>
+"""
+
+
+@dataclass
+class Kernel:
+    name: str
+    finding: str
+    # It has `in` and `out` of 128 floats, `counter`, which is zero, and `t` for threadIdx.x.
+    body: str
+    blocks: int = 1
+    is_cooperative: bool = False
+
+
+KERNELS = [
+    Kernel(
+        "over_read",
+        r"0 bytes past the end of allocation 1 .* read of 4 bytes, by thread \(63, 0, 0\) .*over_read.cu:1",
+        "out[t] = in[t + 64 + wrong];",
+    ),
+    Kernel(
+        "under_write",
+        r"4 bytes before the start of allocation 2 .* write of 4 bytes, by thread \(0, 0, 0\)",
+        "out[t - wrong] = in[t];",
+    ),
+    Kernel(
+        "misaligned",
+        r"misaligned read of 16 bytes.*misaligned.cu:1",
+        "float4 v = *(float4*)(in + 4 - 2 * wrong);\n out[t] = v.x + v.y + v.z + v.w;",
+    ),
+    Kernel(
+        "into_neighbour",
+        r"write of 4 bytes at 0 bytes past the end of .*first.*into_neighbour.cu:3",
+        """__shared__ float first[64], second[64];
+        second[t] = first[t] = 0; __syncthreads();
+        first[t + wrong] = in[t]; __syncthreads();
+        out[t] = first[63 - t] + second[63 - t];""",
+    ),
+    Kernel(
+        "race_of_warps",
+        r"a race at byte \d+ of .*tile(?=.*race_of_warps.cu:2)(?=.*race_of_warps.cu:4)",
+        """__shared__ float tile[64];
+        tile[t] = in[t];
+        if (!wrong) __syncthreads();
+        out[t] = tile[t ^ 32];""",
+    ),
+    Kernel(
+        "race_of_lanes",
+        r"a race at byte \d+ of .*tile(?=.*race_of_lanes.cu:2)(?=.*race_of_lanes.cu:4)",
+        """__shared__ float tile[64];
+        tile[t] = in[t];
+        if (!wrong) __syncwarp();
+        out[t] = tile[t ^ 1];""",
+    ),
+    Kernel(
+        "race_of_blocks",
+        r"a race at byte 0 of allocation 3 (?=.*block \(1, 0, 0\))(?=.*block \(0, 0, 0\))",
+        "if (t == 0) { if (wrong) *counter += 1; else atomicAdd(counter, 1); }",
+        blocks=2,
+    ),
+    Kernel(
+        "two_values",
+        r"a race at byte 0 of allocation 2",
+        "out[0] = in[wrong ? t : 5];",
+        blocks=2,
+    ),
+    Kernel(
+        "last_block",
+        r"a race at byte \d+ of allocation 2(?=.*last_block.cu:2)(?=.*last_block.cu:4)",
+        """if (t != 0) return;
+        out[blockIdx.x] = in[blockIdx.x];
+        if (!wrong) __threadfence();
+        if (atomicAdd(counter, 1) == 1) out[2] = out[0] + out[1];""",
+        blocks=2,
+    ),
+    Kernel(
+        "grid_wait",
+        r"a race at byte \d+ of allocation 2",
+        """out[blockIdx.x * 64 + t] = t;
+        if (!wrong) cooperative_groups::this_grid().sync();
+        in[blockIdx.x * 64 + t] += out[(1 - blockIdx.x) * 64 + t];""",
+        blocks=2,
+        is_cooperative=True,
+    ),
+    Kernel(
+        "copy_in_flight",
+        r"copy_in_flight.cu:4.* has not waited for its copy",
+        """__shared__ float tile[64];
+        __pipeline_memcpy_async(tile + t, in + t, 4); __pipeline_commit();
+        if (!wrong) __pipeline_wait_prior(0); __syncthreads();
+        out[t] = tile[63 - t];""",
+    ),
+    Kernel(
+        "named_barrier",
+        r"a race at byte \d+ of .*tile",
+        """__shared__ float tile[32];
+        if (t < 32) { tile[t] = in[t]; asm volatile("bar.arrive 1, 64;" ::: "memory"); }
+        else { if (wrong) out[t] = tile[t - 32]; asm volatile("bar.sync 1, 64;" ::: "memory"); out[t + 32] = tile[t - 32]; }""",
+    ),
+    Kernel(
+        "unwritten_shared",
+        r"unwritten_shared.cu:4.* depends on unwritten memory.*unwritten_shared.cu:3",
+        """__shared__ float tile[64]; if (t < 60) tile[t] = in[t];
+        __syncthreads();
+        float v = ((volatile float*)tile)[t];
+        out[t] = wrong ? v * in[0] : t < 60 ? v : 0;""",
+    ),
+    Kernel(
+        "unwritten_global",
+        r"depends on unwritten memory.* of allocation 2",
+        "if (wrong) out[t] += in[t]; else out[t] = in[t];",
+    ),
+    Kernel(
+        "divergent_barrier",
+        r"divergent barrier(?=.*divergent_barrier.cu:1)(?=.*divergent_barrier.cu:2)",
+        """if (wrong && t < 32) { out[t] = 1; __syncthreads(); out[t] = 2; }
+        else { out[t + 64] = in[t]; __syncthreads(); atomicAdd(counter, 1); }""",
+    ),
+    Kernel(
+        "shuffle_mask",
+        r"leaves out its own lane.*shuffle_mask.cu:1",
+        "out[t] = __shfl_xor_sync(wrong ? 0xFFFF : ~0u, in[t], 1);",
+    ),
+    Kernel("assertion", r"in\[t\] < 64.*assertion.cu:1", "assert(in[t] < 64 - wrong);"),
+    Kernel(
+        "endless",
+        r"no end within 1 s.*endless.cu:1",
+        "while (*(volatile int*)counter < wrong) {}",
+    ),
+]
+
+# What `main` does beside a launch of the first kernel, by name: the statement and its finding.
+HOST_MISTAKES = {
+    "host_access": ("out[0] = 1;", "byte 0 of allocation 2 .*host code touches device memory"),
+    "host_pointer": (
+        "float own[128]{}; over_read<<<1, 64>>>(own, out, counter, 0);",
+        "pointer to host memory",
+    ),
+    "freed": ("cudaFree(in); over_read<<<1, 64>>>(in, out, counter, 0);", "allocation 1 .*has been freed"),
+    "large_block": ("over_read<<<1, 1025>>>(in, out, counter, 0);", "threads per block is 1025"),
+    "large_shared": ("over_read<<<1, 1, 50000>>>(in, out, counter, 0);", "shared memory in bytes is 50000"),
+    "long_copy": ("cudaMemset(out, 0, 513);", "fill of 513 bytes"),
+}
+
+
+def program_of(kernels, host_code):
+    """Its arguments are the name of a kernel or of some host code, and the value of `wrong`."""
+    text, choices = PRELUDE, ""
+    for kernel in kernels:
+        text += f"__global__ void {kernel.name}(float* in, float* out, int* counter, int wrong) {{\n"
+        text += f'const int t = threadIdx.x;\n#line 1 "{kernel.name}.cu"\n{kernel.body}\n}}\n'
+        launch = "cudaLaunchCooperativeKernel" if kernel.is_cooperative else "cudaLaunchKernel"
+        choices += (
+            f'if (name == "{kernel.name}") {launch}((void*){kernel.name}, {kernel.blocks}, 64, all, 0, 0);\n'
+        )
+    for name, (statement, _) in host_code.items():
+        choices += f'if (name == "{name}") {{ {statement} }}\n'
+    return f"""{text}
+    int main(int, char** words) {{
+      const std::string name = words[1];
+      float *in, *out, values[128];
+      int *counter, wrong = std::atoi(words[2]);
+      for (int i = 0; i < 128; ++i) values[i] = i;
+      cudaMalloc(&in, 512), cudaMalloc(&out, 512), cudaMalloc(&counter, 4);
+      cudaMemcpy(in, values, 512, cudaMemcpyHostToDevice), cudaMemset(counter, 0, 4);
+      void* all[] = {{&in, &out, &counter, &wrong}};
+      {choices}
+      return cudaDeviceSynchronize() != cudaSuccess ? 3 : words[3] ? std::atoi(words[3]) : 0;
+    }}"""

@@ -1,0 +1,89 @@
+"""The backend ptx, with plugins in plain CUDA and with Triton."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+from conftest import ROOT, gated_add_case, nvcc, python_with, report_tool, statuses
+
+PLUGIN = """#include <conformance/kernel.cuh>
+__global__ void kernel(const float* x, const float* y, const float* gate, float* output, int count, int width) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= count) return;
+  float result = __fadd_rn(x[i], __fmul_rn(y[i], gate[i / width]));
+  if (width == 1000)
+    asm volatile("pmevent 1;");
+  while (width == 9 && *(volatile const float*)x < 10) {}
+  if (width == 10) result += 0 * x[i + 1];
+  if (width == 11) output[(i + 32) % count] = 0;
+  output[i] = result;
+}
+static void gated_add(const conformance::CallView& call) {
+  const auto x = call.input("X");
+  kernel<<<(x.size() + 63) / 64, 64, 0, static_cast<cudaStream_t>(call.stream())>>>(
+      x.data<float>(), call.input("Y").data<float>(), call.input("gate").data<float>(),
+      call.output("output").data<float>(), x.size(), x.extent(-1));
+}
+CONFORMANCE_PLUGIN("plain", conformance::describe_operator<gated_add>("gated_add", CONFORMANCE_PROMISE_GRAPH_CAPTURE))
+"""
+AS_PLUGIN = ["-std=c++20", "-shared", "-Xcompiler=-fPIC", f"-I{ROOT}/include"]
+
+
+@pytest.fixture(scope="module")
+def plugin(tmp_path_factory):
+    return nvcc(tmp_path_factory.mktemp("plugin"), PLUGIN, *AS_PLUGIN)
+
+
+def messages(result, name):
+    return " ".join(check["message"] for check in result.failed_checks if check["name"] == name)
+
+
+def test_a_sound_kernel_passes_and_its_unreached_lines_are_reported(run, case_file, plugin, tmp_path):
+    result = run(case_file(gated_add_case()), "--backend", "ptx", "--impl", plugin)
+    assert result.code == 0, result.out + result.err
+    passed = {check["name"] for check in result.report["cases"][0]["checks"] if check["status"] == "pass"}
+    assert {"race", "unwritten", "guard_pages", "graph_replay", "stream_order", "schedule"} <= passed
+    (lines,) = result.report["run"]["lines"]
+    assert {3, 5, 11} <= set(lines["reached"])
+    assert 7 in lines["unreached"]
+    assert re.search(r"no case reached .*\n.*source.cu: 7", result.out)
+    jsonschema.validate(result.report, json.loads((ROOT / "reports/report.schema.json").read_text()))
+    assert report_tool("html", tmp_path / "out" / "report.json").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("width", "check", "message"),
+    [
+        (1000, "interpreter", r"pmevent.*source.cu:7"),
+        (9, "timeout", r"a loop is still being run.*source.cu:8"),
+        (10, "guard_pages", r"past the end of X.*thread \(39, 0, 0\).*source.cu:9"),
+        (11, "race", r"byte \d+ of output(?=.*source.cu:10)(?=.*source.cu:11)"),
+    ],
+)
+def test_a_finding_names_its_line_and_the_next_case_runs(run, case_file, plugin, width, check, message):
+    cases = case_file(gated_add_case("bad", width), gated_add_case())
+    result = run(cases, "--backend", "ptx", "--impl", plugin, "--timeout", "2")
+    assert statuses(result) == ["fail", "pass"]
+    assert re.search(message, messages(result, check)), result.out
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"), [({"runtime": "static"}, "-cudart shared"), ({"code": "sm_80"}, "holds no PTX")]
+)
+def test_a_plugin_that_cannot_be_interpreted_is_refused(run, tmp_path, options, advice):
+    result = run("--backend", "ptx", "--impl", nvcc(tmp_path, PLUGIN, *AS_PLUGIN, **options))
+    assert result.code == 2
+    assert advice in result.err
+
+
+def test_triton_runs_unchanged_and_fails_with_its_line_once_a_mask_is_gone(run, script):
+    python, example = python_with("triton"), ROOT / "examples/triton_kernel.py"
+    arguments = ["--backend", "ptx", "--case", "gated_rms_norm/narrow/T=float32,*", "--impl"]
+    sound = run(*arguments, example, python=python)
+    assert sound.code == 0, sound.out + sound.err
+    lines = example.read_text().splitlines()
+    number = next(i for i, line in enumerate(lines) if "tl.load(gate" in line)
+    lines[number] = lines[number].replace(", mask=inside", "")
+    wrong = run(*arguments, script("\n".join(lines)), python=python)
+    assert re.search(rf"past the end of gate.*my impl.py:{number + 1}\b", messages(wrong, "guard_pages"))

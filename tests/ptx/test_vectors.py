@@ -1,0 +1,71 @@
+"""The interpreter gives what a GPU gave, for every form of instruction."""
+
+import os
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from forms import FORMS
+from operands import bits_of, parts_of
+from vectors import Runtime, module_text, name_of, operands_of
+
+TYPES = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    build = Path(os.environ.get("CONFORMANCE_BUILD_DIR", Path(__file__).parents[2] / "build"))
+    return Runtime(build / "ptx" / "libconformance-ptx.so", module_text().encode())
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    with np.load(Path(__file__).with_name("h200.npz")) as file:
+        return file["names"], file["rows"]
+
+
+def numbers_in(row, kind):
+    element, count = parts_of(kind)
+    with np.errstate(invalid="ignore"):
+        return (
+            row.astype(f"<u{bits_of(kind) // 8}").view(TYPES[element]).astype(np.float64).reshape(-1, count)
+        )
+
+
+def documented_error(opcode, kind, x, result):
+    """The largest error that the PTX manual gives, with half a unit for the interpreter's own rounding."""
+    name, element = opcode.split(".")[0], parts_of(kind)[0]
+    limits = ml_dtypes.finfo(TYPES[element])
+    size = np.abs(result)
+    unit = np.maximum(size * float(limits.eps), float(limits.smallest_subnormal))
+    if element == "f64":
+        return size * 2.0**-19 if ".ftz" in opcode else 2 * unit
+    if name == "tanh":
+        return {"f32": size * 2.0**-11, "f16": 2**-10.987, "bf16": 2.0**-8}[element] + unit / 2
+    if name in ("sin", "cos"):
+        # It is specified up to 100 pi, and the result must be a sine beyond.
+        return np.select([np.abs(x) <= 2 * np.pi, np.abs(x) <= 100 * np.pi], [2**-20.5, 2**-14.7], 2)
+    if name == "lg2":
+        return np.where((x > 0.5) & (x < 2), 2.0**-22, size * 2.0**-22) + unit / 2
+    return 2.5 * unit if element == "f32" else 1.5 * unit
+
+
+@pytest.mark.parametrize("form", FORMS, ids=lambda form: form.text[:60])
+def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
+    names, rows = recorded
+    expected, actual = rows[names == name_of(form)], runtime.run(form)
+    assert len(expected) == len(actual) > 0, "record the vectors again"
+    agrees = expected == actual
+    opcode = form.text.split()[0]
+    if ".approx" in opcode or ".full" in opcode:
+        (kind,) = form.outputs
+        x, theirs, ours = (numbers_in(row[0], kind) for row in (operands_of(form), expected, actual))
+        with np.errstate(invalid="ignore", over="ignore"):
+            is_near = np.isfinite(ours) & (np.abs(theirs - ours) <= documented_error(opcode, kind, x, ours))
+        agrees = (is_near | (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))).all(axis=1)[None]
+    wrong = [
+        f"{[hex(value) for value in operands_of(form)[:, lane]]}: {actual[i, lane]:#x}, not {expected[i, lane]:#x}"
+        for i, lane in np.argwhere(~agrees)[:4]
+    ]
+    assert not wrong
