@@ -30,7 +30,7 @@ foreach(version 12 13)
   add_library(conformance_cudart_${version} SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
   set_target_properties(conformance_cudart_${version} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${version})
   target_link_options(conformance_cudart_${version} PRIVATE
-                      "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/cudart_${version}.map" LINKER:--no-as-needed)
+                      "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/cudart_${version}.map" LINKER:--no-as-needed -nostdlib)
   target_link_libraries(conformance_cudart_${version} PRIVATE conformance-ptx)
   list(APPEND ptx_libraries conformance_cudart_${version})
 endforeach()
@@ -42,6 +42,8 @@ if(CONFORMANCE_HAS_CUDA)
   list(APPEND ptx_libraries conformance_builtin_ptx)
 endif()
 set_target_properties(${ptx_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+# With a path of its own, it would not take the C++ library from that of a program, which may need a later one.
+set_target_properties(conformance-ptx PROPERTIES INSTALL_RPATH "")
 set(ptx_libraries ${ptx_libraries} PARENT_SCOPE)
 add_custom_target(ptx DEPENDS ${ptx_libraries})
 

@@ -61,6 +61,15 @@ foreach(backend IN LISTS backends)
 endforeach()
 set_tests_properties(strength.cuda explore.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 
+add_test(NAME vectors.ptx COMMAND "${python}" -B -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}/ptx")
+set_tests_properties(vectors.ptx PROPERTIES LABELS ptx ENVIRONMENT "CONFORMANCE_BUILD_DIR=${PROJECT_BINARY_DIR}")
+if(TARGET variants_ptx)
+  add_test(NAME suite.ptx COMMAND conformance-run --backend ptx --precision strict --shard 1/4)
+  add_test(NAME strength.ptx COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
+                                     "${PROJECT_BINARY_DIR}" --backend ptx --first-catch --every 5)
+  set_tests_properties(suite.ptx strength.ptx PROPERTIES LABELS ptx)
+endif()
+
 file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")

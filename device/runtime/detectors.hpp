@@ -41,6 +41,7 @@ class Detectors {
   virtual void forget_tensors() = 0;
 
   // Each tells what is new since it was last asked.
+  virtual bool take_launches() = 0;
   virtual std::vector<Hazard> take_hazards() = 0;
   /// Whether a kernel has run whose results a GPU may round otherwise.
   virtual bool take_open_results() = 0;

@@ -14,12 +14,21 @@ class Hazards final : public Checker {
  public:
   void after_run(CaseContext& context, const GuardedRunner& /*runner*/, const RunConditions& conditions,
                  const Observations& seen) override {
-    if (context.worker.runtime().detectors() == nullptr) return;
+    Detectors* const detectors = context.worker.runtime().detectors();
+    if (detectors == nullptr) return;
+    const bool has_launched = detectors->take_launches();
     for (const auto& [kind, message] : seen.hazards)
       context.findings.fail(names.at(static_cast<std::size_t>(kind)),
                             fmt::format("{}, in the run {}", message, conditions.description));
     if (!seen.answer.ok()) return;
-    for (const char* name : names) context.findings.pass(name);
+    for (const char* name : names) {
+      if (has_launched) {
+        context.findings.pass(name);
+      } else if (!context.worker.backend().has_streams()) {
+        context.findings.not_checked(
+            name, "the call launches no Triton kernel, so all of it ran as code for the CPU");
+      }
+    }
   }
 };
 

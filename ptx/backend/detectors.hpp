@@ -14,6 +14,7 @@ class DeviceDetectors final : public Detectors {
   void set_limits(int threads, std::chrono::duration<double> launch_time) override;
   void watch(const WatchedTensor& tensor) override;
   void forget_tensors() override;
+  bool take_launches() override { return std::exchange(launches_, device_.launches) != device_.launches; }
   std::vector<Hazard> take_hazards() override;
   bool take_open_results() override { return std::exchange(device_.has_met_open_results, false); }
   LinesReached take_lines() override;
@@ -26,6 +27,7 @@ class DeviceDetectors final : public Detectors {
   Device& device_ = Device::instance();
   bool shares_host_memory_;
   bool is_thorough_ = false;
+  std::uint64_t launches_ = 0;
   std::vector<Hazard> hazards_;
   /// How many stretches of each had been entered when its lines were last given.
   std::map<const Kernel*, std::ptrdiff_t> entered_;

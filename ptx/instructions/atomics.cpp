@@ -60,9 +60,9 @@ Slot emit_modify(Decoder& d, Decoder::Address address, Type type, Scalar work, c
 u64 add_reals(const Lane& x) {
   if (x.type.bits == 64) {
     const auto [a, b] = std::pair{std::bit_cast<double>(x.a), std::bit_cast<double>(x.b)};
-    // The adder of global memory leaves a signalling NaN as it is.
-    const u64 quiet = x.mode != 0 ? 0 : u64{1} << 51;
-    return std::isnan(b) ? x.b | quiet : std::isnan(a) ? x.a | quiet : bits_of(a + b);
+    // The adder of global memory passes on the operand's NaN first, and leaves a signalling one as it is.
+    if (x.mode != 0) return std::isnan(b) ? x.b : std::isnan(a) ? x.a : bits_of(a + b);
+    return std::isnan(a) ? x.a | u64{1} << 51 : bits_of(a + b);
   }
   const auto a = static_cast<u32>(x.a);
   const auto b = static_cast<u32>(x.b);

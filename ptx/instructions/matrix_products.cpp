@@ -5,11 +5,11 @@
 #include "ptx/instructions/fragments.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/instructions/rounding.hpp"
+#include "ptx/instructions/usual_product.hpp"
 
 namespace conformance::ptx {
 namespace {
 
-constexpr int kept_bits = 25;
 constexpr unsigned most_elements = 512;
 /// The exponent of a zero, which never is the largest.
 constexpr int no_exponent = -1000;
@@ -96,7 +96,7 @@ struct Operands {
   Matrix<s32> a_exponents, b_exponents;
 };
 
-/// Returns whether float32 holds every product of two such, and the power of two that aligns it.
+/// Returns whether all are moderate.
 bool find_exponents(const Fragment& fragment, const Matrix<float>& values, Matrix<s32>& exponents) {
   const s32 least = least_exponent(fragment.element);
   s32 widest = 0;
@@ -104,7 +104,7 @@ bool find_exponents(const Fragment& fragment, const Matrix<float>& values, Matri
     exponents[i] = exponent_of(values[i], least);
     widest = std::max(widest, exponents[i] == no_exponent ? 0 : std::abs(exponents[i]));
   }
-  return widest <= 48;
+  return widest <= moderate_exponent;
 }
 
 template <class Real>
@@ -163,6 +163,7 @@ void accumulate(const Product& product, Operands& x, unsigned row, unsigned colu
 }
 
 void multiply_floats(const Instruction& instruction, Frame frame, Mask lanes) {
+  if (try_usual_product(instruction, frame, lanes)) return;
   const Product product(instruction);
   const Shape shape = product.a.shape;
   const Slot* const slots = instruction.in.data();

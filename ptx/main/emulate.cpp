@@ -52,6 +52,8 @@ int judge(const std::string& program, int status, const std::string& events) {
     say(fmt::format("{} {}", findings, findings == 1 ? "finding" : "findings"));
     return 1;
   }
+  if (count(emulation::launched) == 0 && WIFEXITED(status) && WEXITSTATUS(status) != 0)
+    say(fmt::format("exited with {}", WEXITSTATUS(status)));
   if (count(emulation::cannot_judge) > 0 || count(emulation::launched) == 0) {
     say(count(emulation::cannot_judge) > 0 ? "not judged, since the interpreter could not run all of it"
                                            : no_kernels_registered);

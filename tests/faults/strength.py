@@ -17,6 +17,13 @@ VALIDATING = {"gated_add"}
 ONE_CALL = {"acceptance", "support", "launch", "crash", "timeout", "barrier", "shared_memory"}
 
 
+# On ptx a detector ends or fails the first run, before the check that other backends need has its turn.
+SOONER_ON_PTX = {
+    "canaries": "guard_pages",
+    "schedule": "race",
+}
+
+
 def name_of(entry):
     return entry.get("fault") or entry["control"]
 
@@ -53,11 +60,15 @@ def failed_checks(case):
     return {check["name"] for check in case["checks"] if check["status"] == "fail"}
 
 
+def is_caught(entry, backend, checks):
+    return entry["check"] in checks or (backend == "ptx" and SOONER_ON_PTX.get(entry["check"]) in checks)
+
+
 def run_until_caught(build, backend, entry, first_catch):
     """The first case that fails need not be one that the fault's own check fails."""
     report = run_suite(build, backend, entry, first_catch)
     found = set().union(*map(failed_checks, report["cases"]))
-    if first_catch and "fault" in entry and found and entry["check"] not in found:
+    if first_catch and "fault" in entry and found and not is_caught(entry, backend, found):
         return run_suite(build, backend, entry, first_catch=False)
     return report
 
@@ -101,7 +112,11 @@ def judge(entry, report, first_catch):
         "examples": sorted({"/".join(case["id"].split("/")[:2]) for case in failed}),
         "ordinary_test_fails": None if first_catch else ordinary_test_fails(ran),
     }
-    status = "pass" if ran and (entry["check"] in checks if is_fault else not failed) else "fail"
+    status = (
+        "pass"
+        if ran and (is_caught(entry, report["run"]["backend"], checks) if is_fault else not failed)
+        else "fail"
+    )
     if is_fault and status == "fail":
         result["message"] = f"{entry['check']} must catch it, and does not"
     return result | {"status": status, "seconds": report["run"]["seconds"], "strength": strength}
@@ -135,6 +150,7 @@ def main():
     parser.add_argument("--backend", choices=["emulator", "cuda", "ptx"], default="emulator")
     parser.add_argument("--only", default="", help="a part of OPERATOR/NAME")
     parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth entry")
     parser.add_argument("--catalogue", type=Path, default=Path(__file__).with_name("catalogue.jsonl"))
     arguments = parser.parse_args()
     build, backend = arguments.build.resolve(), arguments.backend
@@ -147,10 +163,10 @@ def main():
 
     print(f"{'kernel':58} {'suite':9}{'ordinary':9}{'cases':>8}  {'among them':34} checks")
     results, run = [], None
-    for entry in map(json.loads, arguments.catalogue.read_text().splitlines()):
+    for entry in map(json.loads, arguments.catalogue.read_text().splitlines()[:: arguments.every]):
         if arguments.only not in f"{entry['op']}/{name_of(entry)}":
             continue
-        shows = entry.get("backend", backend) == backend
+        shows = entry.get("backend", backend) == backend or (backend == "ptx" and not entry.get("huge"))
         report = run_until_caught(build, backend, entry, arguments.first_catch) if shows else None
         run = report["run"] if report else run
         results.append(judge(entry, report, arguments.first_catch))
