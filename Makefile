@@ -17,7 +17,7 @@ bench: programs
 	$(BUILD)/conformance-run --bench $(ARGS)
 
 strength: configure
-	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report ptx variants
+	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report conformance-emulate variants
 	python3 tests/faults/strength.py $(BUILD) $(ARGS)
 
 programs: configure

@@ -45,11 +45,11 @@ set_target_properties(${ptx_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON IN
 # With a path of its own, it would not take the C++ library from that of a program, which may need a later one.
 set_target_properties(conformance-ptx PROPERTIES INSTALL_RPATH "")
 set(ptx_libraries ${ptx_libraries} PARENT_SCOPE)
-add_custom_target(ptx DEPENDS ${ptx_libraries})
+add_custom_target(conformance_ptx_libraries DEPENDS ${ptx_libraries})
 
 add_executable(conformance-emulate main/emulate.cpp ../device/interpreted/library.cpp)
 target_link_libraries(conformance-emulate PRIVATE conformance::headers CLI11::CLI11 fmt::fmt ${CMAKE_DL_LIBS})
 target_compile_definitions(conformance-emulate PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
 set_target_properties(conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_executable(conformance::emulate ALIAS conformance-emulate)
-add_dependencies(conformance-emulate ptx)
+add_dependencies(conformance-emulate conformance_ptx_libraries)

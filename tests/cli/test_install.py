@@ -1,6 +1,7 @@
 """An installed copy works wherever it is put, and another project can test its kernels with it."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, python_with, shell, statuses
+from conftest import BUILD, gated_add_case, python_with, shell, statuses
+from test_ptx import PLUGIN
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +54,26 @@ def test_pytorch_example_runs(prefix):
 def test_examples_pass_under_ctest(examples):
     output = shell("ctest", "--test-dir", examples / "build", "--output-on-failure")
     assert all(f"{name}.emulator ..." in output for name in ("gated_add", "swiglu"))
+
+
+@pytest.mark.skipif(not (BUILD / "ptx/builtin.so").exists(), reason="this build has no CUDA backend")
+def test_plain_cuda_is_tested_with_no_gpu(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.22)
+project(mine LANGUAGES CXX)
+enable_testing()
+find_package(conformance REQUIRED)
+conformance_add_kernel_test(right PLAIN_CUDA SOURCES plain.cu ARGS right.json)
+conformance_add_kernel_test(wrong PLAIN_CUDA SOURCES plain.cu ARGS wrong.json)""")
+    (tmp_path / "plain.cu").write_text(PLUGIN)
+    for name, width in (("right", 8), ("wrong", 10)):
+        cases = {"format": 1, "op": "gated_add", "cases": [gated_add_case(name, width)]}
+        (tmp_path / f"{name}.json").write_text(json.dumps(cases))
+    shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell("cmake", "--build", tmp_path / "build")
+    command = ["ctest", "--test-dir", tmp_path / "build", "--output-on-failure", "-L", "ptx"]
+    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert re.search(r"right\.ptx \.+ +Passed", output) and re.search(r"wrong\.ptx \.+\*+Failed", output)
+    assert "plain.cu:9" in output
 
 
 def test_outside_operator_can_be_explored(run, examples):
