@@ -10,9 +10,11 @@ add_library(conformance_ptx_machine OBJECT ${syntax} ${machine} ../device/emulat
 target_link_libraries(conformance_ptx_machine PUBLIC conformance::headers Boost::boost fmt::fmt Threads::Threads
                       ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
 target_precompile_headers(conformance_ptx_machine PRIVATE ${common_headers} <fmt/format.h> <boost/container/small_vector.hpp>)
-# A warp's lanes are the host's vector lanes. device/interpreted/library.cpp asks the CPU first.
+# A warp's lanes are the host's vector lanes. device/interpreted/library.cpp asks the CPU first. The generic tuning
+# would copy a row in half vectors, and the next instruction's load of a whole one would stall.
 target_compile_options(conformance_ptx_machine PUBLIC -fwrapv -fno-strict-aliasing
-                       $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3>)
+                       $<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>
+                       "$<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3;-mtune=skylake>")
 
 file(GLOB runtime CONFIGURE_DEPENDS device/*.cpp cudart/*.cpp backend/*.cpp)
 list(FILTER runtime EXCLUDE REGEX builtin_plugin)

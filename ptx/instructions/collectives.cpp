@@ -1,4 +1,6 @@
 // What the lanes of a warp do together. The last input of each is the mask of those that take part.
+#include <fmt/core.h>
+
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/state.hpp"
 
@@ -11,6 +13,10 @@ enum Shuffle : u32 { up, down, butterfly, indexed };
 template <Shuffle Kind>
 void shuffle(const Instruction& instruction, Warp& warp, Mask lanes) {
   const u32* const members = warp.frame.in(instruction.in[3]);
+  const u32 width = warp_size - (warp.frame.in(instruction.in[2])[first_of(lanes)] >> 8 & 31);
+  if (!std::has_single_bit(width))
+    warp.fail(Finding::Kind::barrier, fmt::format("a shuffle of width {}, which is no power of two", width),
+              instruction, first_of(lanes));
   // Returns the lanes whose source takes no part.
   const auto run = [&](Frame frame, u32 undefined) {
     const u32* const values = frame.in(instruction.in[0]);

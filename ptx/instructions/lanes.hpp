@@ -22,13 +22,6 @@ __extension__ using u128 = unsigned __int128;
 template <class T>
 using BitsOf = std::conditional_t<sizeof(T) == 8, u64, u32>;
 
-template <class T>
-alignas(64) inline constexpr auto lane_bits = [] {
-  std::array<T, warp_size> bits{};
-  for (unsigned lane = 0; lane < warp_size; ++lane) bits[lane] = T{1} << lane;
-  return bits;
-}();
-
 constexpr u64 low_bits(unsigned count) { return count >= 64 ? ~u64{0} : (u64{1} << count) - 1; }
 
 /// The number that the low bits hold.

@@ -17,11 +17,14 @@ Row transposed(const Row& tile) {
 
 /// From 8 lanes that each hold a row in 4 registers to one register of all lanes, for each result.
 void spread_rows(const Instruction& instruction, Frame frame, Mask lanes) {
+  const std::array words{frame.in(instruction.in[0]), frame.in(instruction.in[1]),
+                         frame.in(instruction.in[2]), frame.in(instruction.in[3])};
   for (std::size_t matrix = 0; matrix < instruction.out.size(); ++matrix) {
-    Row tile;
-    for (unsigned word = 0; word < 4; ++word) {
-      const u32* const rows = frame.in(instruction.in[word]) + 8 * matrix;
-      for (unsigned row = 0; row < 8; ++row) tile[4 * row + word] = rows[row];
+    alignas(64) Row tile;
+#pragma GCC unroll 1
+    for (std::size_t row = 0; row < 8; ++row) {
+#pragma GCC unroll 4
+      for (std::size_t word = 0; word < 4; ++word) tile[4 * row + word] = words[word][8 * matrix + row];
     }
     put(frame, instruction.out[matrix], instruction.mode != 0 ? transposed(tile) : tile, lanes);
   }

@@ -8,44 +8,61 @@ namespace {
 template <class T>
 using Row = std::array<BitsOf<T>, warp_size>;
 
-template <class T>
-void gather(const std::byte* bytes, const Reach& reach, std::size_t element, std::size_t count,
-            Row<T>& values) {
-  const auto* const run = reinterpret_cast<const T*>(bytes + reach.offsets[0]) + element;
-  const auto of_run = [&](auto step) {
+/// Calls `work` with the number as a constant, so that loops over a lane's elements vectorise. `read_count`
+/// lets no other number through.
+template <class T, class Work>
+void with_count(std::size_t count, Work work) {
+  if (count == 1) return work(std::integral_constant<unsigned, 1>{});
+  if (count == 2) return work(std::integral_constant<unsigned, 2>{});
+  if constexpr (4 * sizeof(T) <= Packet::most_bytes) work(std::integral_constant<unsigned, 4>{});
+}
+
+template <class T, unsigned Count>
+[[gnu::always_inline]] inline void gather(const std::byte* bytes, const Reach& reach,
+                                          std::array<Row<T>, Count>& values) {
+  alignas(64) std::array<T, std::size_t{Count} * warp_size> packed;
+  const T* run = reinterpret_cast<const T*>(bytes + reach.offsets[0]);
+  if (!reach.is_dense) {
     for (unsigned lane = 0; lane < warp_size; ++lane)
-      values[lane] = static_cast<BitsOf<T>>(run[lane * step()]);  // NOLINT(bugprone-signed-char-misuse)
-  };
-  if (reach.is_dense && count == 1) return of_run([] { return 1; });
-  if (reach.is_dense && count == 2) return of_run([] { return 2; });
-  if (reach.is_dense && count == 4) return of_run([] { return 4; });
-  for (unsigned lane = 0; lane < warp_size; ++lane)
-    values[lane] = static_cast<BitsOf<T>>(reinterpret_cast<const T*>(
-        bytes + reach.offsets[lane])[element]);  // NOLINT(bugprone-signed-char-misuse)
+      std::memcpy(&packed[lane * Count], bytes + reach.offsets[lane], sizeof(T) * Count);
+    run = packed.data();
+  }
+#pragma GCC ivdep
+#pragma GCC unroll 1
+  for (std::size_t lane = 0; lane < warp_size; ++lane) {
+#pragma GCC unroll 4
+    for (std::size_t element = 0; element < Count; ++element)  // NOLINTNEXTLINE(bugprone-signed-char-misuse)
+      values[element][lane] = static_cast<BitsOf<T>>(run[lane * Count + element]);
+  }
+}
+
+template <class T, unsigned Count>
+void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
+  const Access access{instruction, warp, instruction.space, sizeof(T) * Count, false};
+  u64 seen = 0;
+  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
+    const bool is_unwritten = begin_read(access, reach);
+    alignas(64) std::array<Row<T>, Count> values;
+    gather<T, Count>(reach.area->data, reach, values);
+    for (std::size_t element = 0; element < Count; ++element) {
+      put(warp.frame, instruction.out[element], values[element], reach.lanes);
+      seen = seen * 31 + values[element][first_of(reach.lanes)] + reach.offsets[first_of(reach.lanes)];
+    }
+    if (!warp.has_twin) return;
+    alignas(64) std::array<Row<T>, Count> twins{};
+    if (is_unwritten) gather<T, Count>(reach.area->difference.data(), reach, twins);
+    for (std::size_t element = 0; element < Count; ++element) {
+      for (unsigned lane = 0; lane < warp_size; ++lane) twins[element][lane] ^= values[element][lane];
+      put(warp.twin, instruction.out[element], twins[element], reach.lanes);
+    }
+  });
+  if (instruction.strength != Stamp::plain) warp.note_poll(instruction, seen);
 }
 
 template <class T>
 void load(const Instruction& instruction, Warp& warp, Mask lanes) {
-  const std::size_t count = instruction.out.size();
-  const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count), false};
-  u64 seen = 0;
-  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    const bool is_unwritten = begin_read(access, reach);
-    for (std::size_t element = 0; element < count; ++element) {
-      alignas(64) Row<T> values;
-      gather<T>(reach.area->data, reach, element, count, values);
-      put(warp.frame, instruction.out[element], values, reach.lanes);
-      seen = seen * 31 + values[first_of(reach.lanes)] + reach.offsets[first_of(reach.lanes)];
-      if (!warp.has_twin) continue;
-      if (is_unwritten) {
-        Row<T> differences;
-        gather<T>(reach.area->difference.data(), reach, element, count, differences);
-        for (unsigned lane = 0; lane < warp_size; ++lane) values[lane] ^= differences[lane];
-      }
-      put(warp.twin, instruction.out[element], values, reach.lanes);
-    }
-  });
-  if (instruction.strength != Stamp::plain) warp.note_poll(instruction, seen);
+  with_count<T>(instruction.out.size(),
+                [&](auto count) { load_elements<T, count>(instruction, warp, lanes); });
 }
 
 /// From a place that is known to be among the kernel's parameters.
@@ -60,25 +77,49 @@ void load_parameter(const Instruction& instruction, Warp& warp, Mask lanes) {
   }
 }
 
-template <class T>
+template <class T, unsigned Count>
 void store_unwatched(const Instruction& instruction, Frame frame, const Reach& reach) {
-  const std::size_t count = instruction.in.size() - 1;
+  std::array<const BitsOf<T>*, Count> values;
+  for (std::size_t element = 0; element < Count; ++element)
+    values[element] = frame.in<BitsOf<T>>(instruction.in[1 + element]);
   std::byte* const data = reach.area->data;
-  for (std::size_t element = 0; element < count; ++element) {
-    const auto* const values = frame.in<BitsOf<T>>(instruction.in[1 + element]);
-    if (reach.is_dense) {
-      T* const run = reinterpret_cast<T*>(data + reach.offsets[0]) + element;
-      for (unsigned lane = 0; lane < warp_size; ++lane) run[lane * count] = static_cast<T>(values[lane]);
-    } else {
-      for_each_lane(reach.lanes, [&](unsigned lane) {
-        reinterpret_cast<T*>(data + reach.offsets[lane])[element] = static_cast<T>(values[lane]);
-      });
+  std::vector<std::byte>& difference = reach.area->difference;
+  if (reach.is_dense) {
+    T* const run = reinterpret_cast<T*>(data + reach.offsets[0]);
+#pragma GCC ivdep
+#pragma GCC unroll 1
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+#pragma GCC unroll 4
+      for (std::size_t element = 0; element < Count; ++element)
+        run[lane * Count + element] = static_cast<T>(values[element][lane]);
     }
+    if (!difference.empty()) std::memset(&difference[reach.offsets[0]], 0, sizeof(T) * Count * warp_size);
+    return;
   }
-  if (std::vector<std::byte>& difference = reach.area->difference; !difference.empty())
-    for_each_lane(reach.lanes, [&](unsigned lane) {
-      std::fill_n(reinterpret_cast<T*>(&difference[reach.offsets[lane]]), count, T{0});
-    });
+  for_each_lane(reach.lanes, [&](unsigned lane) {
+    for (std::size_t element = 0; element < Count; ++element)
+      reinterpret_cast<T*>(data + reach.offsets[lane])[element] = static_cast<T>(values[element][lane]);
+    if (!difference.empty()) std::memset(&difference[reach.offsets[lane]], 0, sizeof(T) * Count);
+  });
+}
+
+template <class T, unsigned Count>
+void store_watched(const Instruction& instruction, const Warp& warp, const Reach& reach, Writer& writer) {
+  std::array<const BitsOf<T>*, Count> values;
+  std::array<const BitsOf<T>*, Count> twins;
+  for (std::size_t element = 0; element < Count; ++element) {
+    values[element] = warp.frame.in<BitsOf<T>>(instruction.in[1 + element]);
+    twins[element] = (warp.has_twin ? warp.twin : warp.frame).in<BitsOf<T>>(instruction.in[1 + element]);
+  }
+  for_each_lane(reach.lanes, [&](unsigned lane) {
+    Packet packet;
+    for (std::size_t element = 0; element < Count; ++element) {
+      reinterpret_cast<T*>(packet.value.data())[element] = static_cast<T>(values[element][lane]);
+      reinterpret_cast<T*>(packet.difference.data())[element] =
+          static_cast<T>(values[element][lane] ^ twins[element][lane]);
+    }
+    writer.write(lane, reach.offsets[lane], packet);
+  });
 }
 
 template <class T>
@@ -87,19 +128,10 @@ void store(const Instruction& instruction, Warp& warp, Mask lanes) {
   const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count), true};
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
     Writer writer(access, *reach.area);
-    if (writer.is_unwatched()) return store_unwatched<T>(instruction, warp.frame, reach);
-    std::array<Packet, warp_size> packets;
-    for (std::size_t element = 0; element < count; ++element) {
-      const auto* const values = warp.frame.in<BitsOf<T>>(instruction.in[1 + element]);
-      const auto* const twins = warp.has_twin ? warp.twin.in<BitsOf<T>>(instruction.in[1 + element]) : values;
-      for (unsigned lane = 0; lane < warp_size; ++lane) {
-        reinterpret_cast<T*>(packets[lane].value.data())[element] = static_cast<T>(values[lane]);
-        reinterpret_cast<T*>(packets[lane].difference.data())[element] =
-            static_cast<T>(values[lane] ^ twins[lane]);
-      }
-    }
-    for_each_lane(reach.lanes,
-                  [&](unsigned lane) { writer.write(lane, reach.offsets[lane], packets[lane]); });
+    with_count<T>(count, [&](auto known) {
+      writer.is_unwatched() ? store_unwatched<T, known>(instruction, warp.frame, reach)
+                            : store_watched<T, known>(instruction, warp, reach, writer);
+    });
   });
   if (instruction.strength != Stamp::plain) warp.block.ordering.write_strongly(warp.index);
 }
@@ -110,7 +142,10 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
   const unsigned bytes = instruction.mode;
   std::array<Packet, warp_size> packets;
   const auto take = [&](unsigned lane, const Area& area, u64 offset, unsigned count, bool is_unwritten) {
-    std::memcpy(packets[lane].value.data(), area.data + offset, count);
+    // A constant size spares the usual copy a call.
+    count == Packet::most_bytes
+        ? std::memcpy(packets[lane].value.data(), area.data + offset, Packet::most_bytes)
+        : std::memcpy(packets[lane].value.data(), area.data + offset, count);
     if (is_unwritten) std::memcpy(packets[lane].difference.data(), &area.difference[offset], count);
   };
   const u32* const wanted = warp.frame.in(instruction.in[3]);

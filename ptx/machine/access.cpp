@@ -118,14 +118,18 @@ void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const 
   std::uint64_t low_bits = 0;
   std::uint64_t gaps = 0;
   std::uint64_t expected = addresses[0] - start;
+  const std::uint64_t step = bytes;
+#pragma GCC ivdep
+#pragma GCC unroll 1
   for (std::uint64_t lane = 0; lane < warp_size; ++lane) {
-    const std::uint64_t taken = -(std::uint64_t{lanes} >> lane & 1);
-    const std::uint64_t offset = (addresses[lane] - start) & taken;
+    const std::uint64_t taken = (lanes & lane_bits<std::uint64_t>[lane]) != 0 ? ~std::uint64_t{0} : 0;
+    const std::uint64_t address = addresses[lane];
+    const std::uint64_t offset = (address - start) & taken;
     reach.offsets[lane] = offset;
     outside |= offset | (last - offset);
-    low_bits |= addresses[lane] & taken;
+    low_bits |= address & taken;
     gaps |= offset ^ expected;
-    expected += bytes;
+    expected += step;
   }
   reach.is_dense = gaps == 0 && lanes == all_lanes;
   if (outside >> 63 == 0 && (low_bits & (bytes - 1)) == 0 && area.window != Window::local) return;

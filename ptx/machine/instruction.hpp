@@ -1,6 +1,7 @@
 // A decoded instruction, which works on all lanes of a warp at once. One statement of PTX may become several.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <boost/container/small_vector.hpp>
 #include <cstddef>
@@ -15,6 +16,13 @@ inline constexpr unsigned warp_size = 32;
 /// A bit for each lane.
 using Mask = std::uint32_t;
 inline constexpr Mask all_lanes = ~Mask{0};
+
+template <class T>
+alignas(64) inline constexpr auto lane_bits = [] {
+  std::array<T, warp_size> bits{};
+  for (unsigned lane = 0; lane < warp_size; ++lane) bits[lane] = T{1} << lane;
+  return bits;
+}();
 
 constexpr bool has(Mask lanes, unsigned lane) { return (lanes >> lane & 1U) != 0; }
 constexpr unsigned first_of(Mask lanes) { return static_cast<unsigned>(std::countr_zero(lanes)); }

@@ -75,8 +75,13 @@ inline void RaceDetector::read(unsigned lane, std::uint64_t offset) {
 void RaceDetector::read(const Reach& reach) {
   // A cell keeps two readers, so of a run of lanes at one place only the ends count.
   Mask like_next = 0;
-  for (unsigned lane = 0; lane + 1 < warp_size; ++lane)
-    like_next |= (reach.offsets[lane] == reach.offsets[lane + 1] ? 1U : 0U) << lane;
+  if (!reach.is_dense) {
+    std::uint64_t alike = 0;
+#pragma GCC unroll 1
+    for (std::size_t lane = 0; lane + 1 < warp_size; ++lane)
+      alike |= reach.offsets[lane] == reach.offsets[lane + 1] ? lane_bits<std::uint64_t>[lane] : 0;
+    like_next = static_cast<Mask>(alike);
+  }
   like_next &= reach.lanes & reach.lanes >> 1;
   for_each_lane(reach.lanes & ~(like_next & like_next << 1),
                 [&](unsigned lane) { read(lane, reach.offsets[lane]); });

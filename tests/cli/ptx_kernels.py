@@ -130,6 +130,11 @@ KERNELS = [
         r"leaves out its own lane.*shuffle_mask.cu:1",
         "out[t] = __shfl_xor_sync(wrong ? 0xFFFF : ~0u, in[t], 1);",
     ),
+    Kernel(
+        "shuffle_width",
+        r"width 24, which is no power of two.*shuffle_width.cu:1",
+        "out[t] = __shfl_xor_sync(~0u, in[t], 1, wrong ? 24 : 16);",
+    ),
     Kernel("assertion", r"in\[t\] < 64.*assertion.cu:1", "assert(in[t] < 64 - wrong);"),
     Kernel(
         "endless",

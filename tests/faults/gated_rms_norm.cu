@@ -76,11 +76,10 @@ __global__ void norm_kernel(Problem<T> p) {
   const std::int64_t base = std::int64_t{blockIdx.x} * p.width;
   partials[threadIdx.x] = partial_sum(p, p.x + base);
   if (p.variant == "overruns_shared"_v && threadIdx.x == 0) partials[p.width * 64] = 0.0F;
-#ifndef __CUDACC__  // These can hang a GPU.
+  // These can hang a GPU, so the catalogue runs them on the other backends only.
   if (p.variant == "divergent_barrier"_v && threadIdx.x < 32) __syncthreads();
   if (p.variant == "divergent_shuffle"_v && threadIdx.x < 16) __shfl_xor_sync(0xFFFFFFFFU, 0, 1);
   if (p.variant == "underruns_shared"_v && threadIdx.x == 0) touch(partials - 1);
-#endif
   __syncthreads();
   if (p.variant == "harmless_race"_v && threadIdx.x == 32) touch(factor);
   if (threadIdx.x == 0) factor[0] = inverse_rms(p, p.x + base, partials);
