@@ -41,7 +41,19 @@ bool RaceDetector::conflicts(Stamp earlier, bool earlier_writes, bool writes, un
   if (earlier.is_strong() && own_.is_strong() && !relies_on_step) return false;
   if (!writes && (earlier.kind == Stamp::agreed || earlier.kind == Stamp::compare_and_swap)) return false;
   if (!earlier_writes && own_.kind == Stamp::compare_and_swap) return false;
-  return !ordering_.precedes(earlier, thread, is_global_);
+  return !is_between_copies(earlier, earlier_writes, writes) &&
+         !ordering_.precedes(earlier, thread, is_global_);
+}
+
+// Triton, whose kernels state their number of threads, gives several of them a copy of each element of a
+// small tile. All load it and one stores the result, so an update in place looks like a race. And all put
+// their copy of a sum in shared memory, though each has rounded in its own way. `schedule` finds any effect
+// of either.
+bool RaceDetector::is_between_copies(Stamp earlier, bool earlier_writes, bool writes) const {
+  if (access_.warp.block.launch.kernel.function->required_threads == 0) return false;
+  if (!is_global_) return earlier_writes && writes && earlier.instruction == own_.instruction;
+  if (earlier.time < own_since_ || earlier_writes == writes) return false;
+  return writes ? earlier.instruction < own_.instruction : own_.instruction < earlier.instruction;
 }
 
 void RaceDetector::report_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane,

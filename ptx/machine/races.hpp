@@ -24,6 +24,7 @@ class RaceDetector {
   /// 0 if it plainly precedes, then 1 for this warp, 2 for this block and 3 for any other.
   unsigned distance(Stamp earlier, unsigned thread) const;
   bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const;
+  bool is_between_copies(Stamp earlier, bool earlier_writes, bool writes) const;
   void report_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane,
                    std::uint64_t offset) const;
   Stamp stamp_of(unsigned lane) const;

@@ -87,3 +87,31 @@ def test_triton_runs_unchanged_and_fails_with_its_line_once_a_mask_is_gone(run, 
     lines[number] = lines[number].replace(", mask=inside", "")
     wrong = run(*arguments, script("\n".join(lines)), python=python)
     assert re.search(rf"past the end of gate.*my impl.py:{number + 1}\b", messages(wrong, "guard_pages"))
+
+
+IN_PLACE = """import torch, triton, triton.language as tl
+DEVICE, ALIGNMENT = "cuda", 16
+
+@triton.jit
+def halve(x, n, SHIFT: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(x + i, tl.load(x + i + SHIFT, mask=i < n) / 2, mask=i < n)
+
+def mul(inputs, outputs, attrs):
+    a, b = (torch.from_dlpack(inputs[name]) for name in "AB")
+    doubled = torch.cat([a[:{shift}], 2 * a]).clone()
+    halve[(1,)](doubled, len(a), {shift}, triton.next_power_of_2(len(a)))
+    return doubled[: len(a)] * b
+"""
+
+
+@pytest.mark.parametrize(("size", "shift", "code"), [(4, 0, 0), (64, 0, 0), (128, 1, 1)])
+def test_an_update_in_place_by_triton_is_a_race_only_if_threads_exchange_elements(
+    run, script, case_file, size, shift, code
+):
+    tensor = {"dtype": "float32", "shape": [size], "fill": {"uniform": [1, 2]}}
+    cases = case_file({"name": "n", "inputs": {"A": tensor, "B": tensor}}, op="mul")
+    impl = script(IN_PLACE.format(shift=shift))
+    done = run(cases, "--backend", "ptx", "--impl", impl, python=python_with("triton"))
+    assert done.code == code, done.out + done.err
+    assert ("schedule" in done.out) == (code == 1)
