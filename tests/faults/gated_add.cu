@@ -48,7 +48,8 @@ __device__ float sum_at(const Problem<T>& p, std::int64_t i) {
   const std::int64_t source = p.variant == "wraps_at_2_32"_v ? static_cast<std::uint32_t>(i) : i;
   const float gate = to_float(p.gate[source / p.width]);
   float y = to_float(p.y[source]);
-  if (p.variant == "assumes_alignment"_v || p.variant == "declares_alignment"_v) {
+  const bool is_in_whole_vector = i < p.count / 4 * 4;
+  if (is_in_whole_vector && (p.variant == "assumes_alignment"_v || p.variant == "declares_alignment"_v)) {
     y = load_pack<4>(p.y + i / 4 * 4)[static_cast<int>(i % 4)];
   }
   if (p.variant == "flushes_subnormals"_v && fabsf(y) < 0x1p-126F) y *= 0.0F;
