@@ -6,7 +6,7 @@ from pathlib import Path
 
 # By tree, lowest first. docs/architecture.md says what each is for.
 LAYERS = {
-    "reference": ["numbers", "model", "operators", "outside"],
+    "reference": ["numbers", "model", "graph", "operators", "outside"],
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels"],
     "ptx": ["syntax", "memory", "machine", "instructions", "execute", "device", "cudart", "backend", "main"],
     "harness": [
@@ -16,7 +16,14 @@ LAYERS = {
 }
 # What a tree may see of the others.
 OPEN_TO = {
-    "harness": {"reference/numbers", "reference/model", "device/runtime", "device/host", "reports"},
+    "harness": {
+        "reference/numbers",
+        "reference/model",
+        "reference/graph",
+        "device/runtime",
+        "device/host",
+        "reports",
+    },
     "ptx": {"device/runtime", "device/host", "device/emulator", "device/interpreted"},
 }
 MOST_FILES = 32

@@ -11,7 +11,8 @@ install(TARGETS conformance-run conformance-report conformance-emulate conforman
 install(TARGETS conformance-worker LIBRARY DESTINATION lib/conformance)
 install(TARGETS ${ptx_libraries} LIBRARY DESTINATION lib/conformance/ptx)
 install(DIRECTORY include/conformance DESTINATION include)
-install(DIRECTORY reference DESTINATION include/conformance/internal FILES_MATCHING PATTERN "*.hpp" PATTERN operators EXCLUDE)
+install(DIRECTORY reference DESTINATION include/conformance/internal FILES_MATCHING PATTERN "*.hpp"
+        PATTERN graph EXCLUDE PATTERN operators EXCLUDE)
 install(DIRECTORY benchmarks cases examples python DESTINATION share/conformance USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(FILES reports/report.schema.json DESTINATION share/conformance)

@@ -1,9 +1,14 @@
-"""Started by conformance-run: makes this process a worker for a Python implementation."""
+"""Started by conformance-run: makes this process a worker for a Python implementation, or has a warm one be it."""
 
+import os
 import sys
 
-from conformance.host import main
+from conformance.checking.warm import ADDRESS_VARIABLE, hand_over
 
 # The implementation's spawned helpers import this file too.
 if __name__ == "__main__":
+    if ADDRESS_VARIABLE in os.environ:
+        hand_over("conformance.host", sys.argv[1:])
+    from conformance.host import main
+
     main(sys.argv[1], sys.argv[2:])

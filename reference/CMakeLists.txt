@@ -8,6 +8,10 @@ target_include_directories(conformance_reference_core INTERFACE
 # Whole cache lines for the widest vectors, whichever instruction set each source is built for.
 target_compile_definitions(conformance_reference_core PUBLIC EIGEN_MAX_ALIGN_BYTES=64)
 
+file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cpp)
+add_library(conformance_graph STATIC ${graph_sources})
+target_link_libraries(conformance_graph PUBLIC conformance::reference)
+
 file(GLOB sources CONFIGURE_DEPENDS operators/*.cpp)
 # Objects rather than an archive: operators register themselves, so nothing refers to them by name.
 add_library(conformance_reference OBJECT ${sources})

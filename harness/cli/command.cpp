@@ -14,7 +14,6 @@
 #include "harness/execute/foreign_code.hpp"
 #include "harness/execute/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
-#include "harness/support/bundled.hpp"
 #include "harness/support/names.hpp"
 #include "harness/workers/sharding.hpp"
 #include "harness/workers/supervisor.hpp"
@@ -44,15 +43,14 @@ std::vector<Case> gather_cases(const Options& options) {
         options.impl == "builtin" ? describe_builtin() : Supervisor(options).start().value_or(RunInfo());
     return explore(run.operators, options.selection, options.explore, options.exploration(run));
   }
-  return load_cases(options.paths.empty()
-                        ? std::vector{bundled(options.bench ? "benchmarks/kernels" : "cases")}
-                        : options.paths,
-                    options.overrides);
+  return load_cases(
+      options.paths.empty() ? bundled_cases(options.bench ? "benchmarks/kernels" : "cases") : options.paths,
+      options.overrides);
 }
 
 int run(Options options) {
   if (!options.list) withdraw_older_reports(options);
-  for (const std::string& reference : options.references) load_outside_operators(reference);
+  load_outside_operators(options.references);
   for (const auto& [op, grade] : options.grades.by_operator) {
     if (find_operator(op) == nullptr)
       throw UsageError("--precision: " + unknown_name("operator", op, operator_ids()));

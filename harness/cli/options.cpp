@@ -151,7 +151,7 @@ Options parse_options(int argc, char** argv) {
   app.add_option_function<std::string>(
          "--reference", [&](const std::string& file) { options.references.push_back(file); },
          "Operators defined outside the project (can be repeated)")
-      ->type_name("FILE.so")
+      ->type_name("FILE.so|FILE.py")
       ->trigger_on_parse();
   app.add_option_function<std::string>(
          "--precision", [&](const std::string& text) { grades.push_back(text); },
@@ -165,6 +165,8 @@ Options parse_options(int argc, char** argv) {
          },
          "kernel tests one that validates nothing and serves part of the contract (default: operator)")
       ->check(CLI::IsMember({"operator", "kernel"}));
+  app.add_flag("--nondeterministic", options.nondeterministic,
+               "Let runs differ within their bounds, as those of a kernel that adds with atomics do");
   app.add_option_function<std::string>(
          "--let", [&](const std::string& text) { overrides.push_back(text); },
          "Gives a variable of the case files this value, such as a size (can be repeated)")

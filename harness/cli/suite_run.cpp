@@ -10,10 +10,10 @@
 #include "harness/case/suite.hpp"
 #include "harness/cli/known_failures.hpp"
 #include "harness/cli/report_files.hpp"
+#include "harness/outside/outside_operator.hpp"
 #include "harness/procedure/blank_result.hpp"
 #include "harness/procedure/facts.hpp"
 #include "harness/shrink/shrink.hpp"
-#include "harness/support/bundled.hpp"
 #include "harness/workers/deadly_causes.hpp"
 #include "harness/workers/earlier_cases.hpp"
 #include "harness/workers/sanitize.hpp"
@@ -125,7 +125,7 @@ class SuiteRun {
       return std::nullopt;
     const Exploration exploration = options_.exploration(report_.run);
     if (attempt <= by_chance && options_.overrides.empty()) return draw_again(item, attempt, exploration);
-    if (models_.empty()) models_ = load_cases({bundled("cases")}, options_.overrides);
+    if (models_.empty()) models_ = load_cases(bundled_cases("cases"), options_.overrides);
     const std::optional<Case> alike = draw_like(item, attempt, models_, exploration);
     return alike ? alike : draw_again(item, attempt, exploration);
   }

@@ -25,7 +25,7 @@ const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::stri
   if (hosted_loader == nullptr) throw std::logic_error(impl + " can be loaded only in a Python process");
   std::string ids;
   for (const std::string& id : operator_ids()) {
-    ids += id;
+    ids += (find_operator(id)->signature().yields_its_name ? "?" : "") + id;
     for (const OutputParameter& output : find_operator(id)->signature().outputs) ids += '\t' + output.name;
     ids += '\n';
   }
@@ -149,6 +149,7 @@ Implementation load_implementation(const std::string& impl, const std::string& b
     throw UsageError(fmt::format("{}: {}", impl, cause));
   for (std::size_t i = 0; i < plugin->operator_count; ++i) {
     ConformanceOperator op = checked_copy(plugin->operators[i], impl);
+    if (impl == "builtin" && find_operator(op.id)->signature().is_outside) continue;
     if (!result.backend->has_streams()) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;
     if (!result.operators.emplace(op.id, op).second) {
       throw UsageError(fmt::format("{} lists {} twice", impl, op.id));

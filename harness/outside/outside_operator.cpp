@@ -9,6 +9,9 @@
 
 #include "harness/execute/abi_call.hpp"
 #include "harness/execute/foreign_code.hpp"
+#include "harness/outside/traced_operator.hpp"
+#include "harness/outside/tracer_link.hpp"
+#include "harness/support/bundled.hpp"
 #include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
 #include "reference/model/evaluation.hpp"
@@ -195,18 +198,13 @@ void check_names(const Signature& signature, const std::string& path) {
     throw UsageError(
         fmt::format("{}: two tensors of {} have one name, or one is named workspace", path, signature.id));
   }
-  if (find_operator(signature.id) != nullptr) {
+  if (const Operator* other = find_operator(signature.id);
+      other != nullptr && !other->signature().yields_its_name) {
     throw UsageError(fmt::format("{}: there is an operator named {} already", path, signature.id));
   }
 }
 
-}  // namespace
-
-bool is_outside_operator(const std::string& id) {
-  return dynamic_cast<const OutsideOperator*>(find_operator(id)) != nullptr;
-}
-
-void load_outside_operators(const std::string& path) {
+std::vector<std::unique_ptr<const Operator>> library_operators(const std::string& path) {
   // Never closed: its operators are in use until the process ends.
   void* handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   use_default_float_mode();  // A library linked with -ffast-math changes it on loading.
@@ -220,13 +218,49 @@ void load_outside_operators(const std::string& path) {
   std::vector<Signature> signatures;
   for (const Record& record : library.ask("describe")) {
     if (record.kind == "grades") library.grades = record.integers.at(0);
-    if (record.kind == "operator") signatures.push_back({record.name, {}, {}});
+    if (record.kind == "operator")
+      signatures.push_back({.id = record.name, .inputs = {}, .outputs = {}, .is_outside = true});
     if (!signatures.empty()) add_to_signature(signatures.back(), record);
   }
   if (signatures.empty()) throw UsageError(path + " registers no operator");
-  for (Signature& signature : signatures) {
-    check_names(signature, path);
-    register_operator(std::make_unique<OutsideOperator>(std::move(signature), library));
+  std::vector<std::unique_ptr<const Operator>> operators;
+  operators.reserve(signatures.size());
+  for (Signature& signature : signatures)
+    operators.push_back(std::make_unique<OutsideOperator>(std::move(signature), library));
+  return operators;
+}
+
+bool is_python(const std::string& path) { return lower_case(path).ends_with(".py"); }
+
+}  // namespace
+
+bool is_outside_operator(const std::string& id) {
+  return find_operator(id) != nullptr && find_operator(id)->signature().is_outside;
+}
+
+std::vector<std::filesystem::path> bundled_cases(const std::string& folder) {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& entry : std::filesystem::directory_iterator(bundled(folder))) {
+    const std::filesystem::path& path = entry.path();
+    const std::string name = path.filename().string();
+    const bool holds_cases =
+        is_directory(path) || (name.ends_with(".json") && !name.ends_with(".schema.json"));
+    if (holds_cases && !name.starts_with('.') && !is_outside_operator(path.stem().string()))
+      paths.push_back(path);
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+void load_outside_operators(const std::vector<std::string>& paths) {
+  std::vector<std::string> python_files;
+  std::ranges::copy_if(paths, std::back_inserter(python_files), is_python);
+  if (!python_files.empty()) start_tracer(python_files);
+  for (const std::string& path : paths) {
+    for (auto& op : is_python(path) ? traced_operators(path) : library_operators(path)) {
+      check_names(op->signature(), path);
+      register_operator(std::move(op));
+    }
   }
 }
 

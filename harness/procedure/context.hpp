@@ -21,6 +21,8 @@ struct CaseSettings {
   std::uint64_t seed = 0;
   CaseMode mode = CaseMode::in_full;
   Profile profile = Profile::whole_operator;
+  /// Any run may give other bits than the first, within their bounds.
+  bool nondeterministic = false;
 };
 
 /// All that one case owns. It ends with the case, so how a case runs never depends on those before it.

@@ -60,6 +60,7 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
     const bool unwritten =
         is_all(first->first_bits, Poison::nan) && is_all(first->second_bits, Poison::finite);
     if (unwritten) check.message += fmt::format("; {} is not fully written", first->tensor);
+    if (accepted.in_case.settings.nondeterministic) other_bits = OtherBits::must_be_within_bounds;
     // Once repeats disagree, every other run will too, and that says nothing about its own conditions.
     if (unwritten || (other_bits == OtherBits::fail && !accepted.findings().failed("repeat"))) {
       check.status = Status::fail;

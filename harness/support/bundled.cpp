@@ -17,4 +17,9 @@ fs::path bundled(const std::string& folder) {
   throw UsageError("the bundled folder " + folder + " is not found under " + prefix.string());
 }
 
+std::vector<std::string> python_command(const std::string& script) {
+  const char* const chosen = std::getenv("CONFORMANCE_PYTHON");
+  return {chosen != nullptr ? chosen : "python3", (bundled("python") / script).string()};
+}
+
 }  // namespace conformance

@@ -241,7 +241,10 @@ class Judge {
       if (expected.bytes() != found->second.bytes() || tallies.contains(name)) {
         throw std::logic_error("the reference misjudged the size of " + name);
       }
-      tallies[name] = tally_exactly(expected, found->second.read(0, found->second.size()));
+      Tally& own = tallies[name] = tally_exactly(expected, found->second.read(0, found->second.size()));
+      own.stats.unconstrained = own.unjudged = evaluation.unconstrained_in(name);
+      own.stats.single_valued -= own.unjudged;
+      own.stats.correctly_rounded -= own.unjudged;
     }
     return tallies;
   }

@@ -83,8 +83,10 @@ RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
 CaseOutcome answer(WorkerResources& worker, const Request& request, const WorkerOptions& options) {
   CaseOutcome outcome{blank_result(request.item)};
   if (request.left_out != every_check) {
-    outcome = check_case(worker, request.item, {options.grades, options.seed, request.mode, options.profile},
-                         all_checks(request.left_out));
+    outcome =
+        check_case(worker, request.item,
+                   {options.grades, options.seed, request.mode, options.profile, options.nondeterministic},
+                   all_checks(request.left_out));
     if (request.left_out.empty() || outcome.result.status != Status::pass) return outcome;
   }
   outcome.result.status = Status::skip;

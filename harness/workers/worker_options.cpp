@@ -13,6 +13,7 @@ std::vector<std::string> WorkerOptions::check_flags() const {
   for (const auto& [op, grade] : grades.by_operator)
     flags.insert(flags.end(), {"--precision", op + "=" + std::string(name_of(grade))});
   if (profile == Profile::bare_kernel) flags.insert(flags.end(), {"--profile", "kernel"});
+  if (nondeterministic) flags.emplace_back("--nondeterministic");
   flags.insert(flags.end(), {"--seed", std::to_string(seed)});
   if (impl != "builtin") flags.insert(flags.end(), {"--impl", impl});
   for (const std::string& reference : references) flags.insert(flags.end(), {"--reference", reference});
@@ -25,7 +26,9 @@ std::vector<std::string> WorkerOptions::host_command() const {
   for (const std::filesystem::path& module :
        {folder / "conformance-worker.so", folder.parent_path() / "lib/conformance/conformance-worker.so"}) {
     if (std::filesystem::exists(module)) {
-      return {"python3", (bundled("python") / "host_worker.py").string(), module.string()};
+      std::vector<std::string> command = python_command("host_worker.py");
+      command.push_back(module.string());
+      return command;
     }
   }
   throw UsageError("conformance-worker.so, which Python implementations need, is not beside " +

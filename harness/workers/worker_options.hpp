@@ -18,6 +18,7 @@ struct WorkerOptions {
   std::vector<std::string> references;
   GradeChoice grades;
   Profile profile = Profile::whole_operator;
+  bool nondeterministic = false;
   std::uint64_t seed = 0;
   int jobs = 0;  ///< 0 leaves it to the backend.
   double timeout = default_timeout;

@@ -27,7 +27,10 @@ def _write(text: str, address: int, capacity: int) -> None:
 def _describe(error: BaseException) -> str:
     """The traceback from the user's own code on."""
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_globals.get("__package__") == "conformance":
+    while (
+        frames is not None
+        and str(frames.tb_frame.f_globals.get("__package__")).split(".")[0] == "conformance"
+    ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
@@ -178,10 +181,9 @@ def main(module: str, arguments: list[str]) -> NoReturn:
         name = os.fsdecode(impl)
         try:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
-            outputs = {line[0]: line[1:] for line in lines}
-            implementation = (
-                _load_for_ptx(name, list(outputs), interpreter) if is_on_ptx else _load(name, list(outputs))
-            )
+            outputs = {line[0].removeprefix("?"): line[1:] for line in lines}
+            marked = [line[0] for line in lines]
+            implementation = _load_for_ptx(name, marked, interpreter) if is_on_ptx else _load(name, marked)
             plugins.append(_describe_plugin(implementation, outputs, harness))
             _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
             return ctypes.addressof(plugins[-1])

@@ -133,8 +133,20 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def load_file(path: Path, operator_ids: list[str]) -> Implementation:
+def _may_mean(module: ModuleType, marked_id: str) -> bool:
+    """A leading "?" marks a name that a file's own helper may have had before the operator was bundled."""
+    function = getattr(module, marked_id.removeprefix("?"), None)
+    if not marked_id.startswith("?") or function is None:
+        return True
+    return _is_operator(function) and list(inspect.signature(function).parameters)[:2] == [
+        "inputs",
+        "outputs",
+    ]
+
+
+def load_file(path: Path, marked_ids: list[str]) -> Implementation:
     module = import_file(path.absolute())
+    operator_ids = [marked.removeprefix("?") for marked in marked_ids if _may_mean(module, marked)]
     device = getattr(module, "DEVICE", None)
     if device not in abi.TARGETS:
         raise UnusableError(f'DEVICE must be "cuda" or "cpu", not {device!r}')

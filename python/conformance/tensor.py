@@ -11,7 +11,7 @@ from typing import Any
 from conformance import abi, streams
 
 # DLPack's code and bits, by the name that PyTorch and NumPy give a type.
-_TYPES = {
+TYPES = {
     **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
     "uint8": (1, 8),
@@ -20,7 +20,7 @@ _TYPES = {
     "float8_e4m3fn": (10, 8),
     "float8_e5m2": (12, 8),
 }
-_NAMES = {form: name for name, form in _TYPES.items()}
+_NAMES = {form: name for name, form in TYPES.items()}
 _libc = ctypes.CDLL(None)
 _calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("calloc", _libc))
 _free = ctypes.cast(_libc.free, ctypes.c_void_p)
@@ -85,7 +85,7 @@ class Tensor:
         managed.deleter = deleter
         data = self.address if math.prod(self.shape) or self.device == "cpu" else None
         managed.tensor = abi.DLTensor(
-            data, *self.__dlpack_device__(), rank, *_TYPES[self.dtype], 1, extents, strides, 0
+            data, *self.__dlpack_device__(), rank, *TYPES[self.dtype], 1, extents, strides, 0
         )
         if versioned:
             managed.major = 1
@@ -98,7 +98,7 @@ class Tensor:
         numpy = importlib.import_module("numpy")
         is_foreign = self.dtype == "bfloat16" or self.dtype.startswith("float8")
         own = getattr(importlib.import_module("ml_dtypes"), self.dtype) if is_foreign else self.dtype
-        size = _TYPES[self.dtype][1] // 8
+        size = TYPES[self.dtype][1] // 8
         last = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
         memory = (ctypes.c_char * ((last + 1) * size if math.prod(self.shape) else 0)).from_address(
             self.address

@@ -67,9 +67,11 @@ class Evaluation {
     if (rules_.grade() != Grade::strict) expectation.zero_sign = ZeroSign::free;
     expectations_.push_back(std::move(expectation));
   }
-  /// For integers and copies: every bit is fixed, in a NaN too.
-  void expect_exactly(const std::string& result, Tensor tensor) {
+  /// For integers and copies: every bit is fixed, in a NaN too. So many `unconstrained` elements are only
+  /// copied from the observed result.
+  void expect_exactly(const std::string& result, Tensor tensor, std::int64_t unconstrained = 0) {
     exact_.insert_or_assign(result, std::move(tensor));
+    unconstrained_[result] = unconstrained;
   }
 
   /// Has `op` evaluate the call, and a second time if the expectations need their `true_values`.
@@ -77,12 +79,16 @@ class Evaluation {
 
   const std::vector<Expectation>& expectations() const { return expectations_; }
   const Tensors& exact() const { return exact_; }
+  std::int64_t unconstrained_in(const std::string& exact_result) const {
+    return unconstrained_.at(exact_result);
+  }
 
  private:
   Arithmetic rules_;
   Tensors observed_;
   std::vector<Expectation> expectations_;
   Tensors exact_;
+  std::map<std::string, std::int64_t> unconstrained_;
 };
 
 }  // namespace conformance

@@ -62,11 +62,14 @@ Features Operator::features_used(const Call& call) const {
 }
 
 std::optional<DType> Operator::type_parameter(const Call& call) const {
+  std::optional<DType> narrowest;
   for (const InputParameter& parameter : signature_.inputs) {
-    if (!parameter.dtype && !parameter.may_be_float32 && call.has(parameter.name))
-      return call.input(parameter.name).dtype;
+    if (parameter.dtype || parameter.may_be_float32 || !call.has(parameter.name)) continue;
+    const DType given = call.input(parameter.name).dtype;
+    if (!parameter.any_type) return given;
+    if (is_kernel_float(given)) narrowest = std::max(narrowest.value_or(given), given);
   }
-  return std::nullopt;
+  return narrowest;
 }
 
 void Operator::validate(const Call& call) const {
@@ -77,7 +80,7 @@ void Operator::validate(const Call& call) const {
     const DType wanted = parameter.dtype.value_or(type);
     const DType given = call.input(parameter.name).dtype;
     const bool has_choice = parameter.may_be_float32 && wanted != DType::float32;
-    if (given != wanted && !(has_choice && given == DType::float32)) {
+    if (given != wanted && !parameter.any_type && !(has_choice && given == DType::float32)) {
       throw Rejection(parameter.name + " must be " + std::string(name_of(wanted)) +
                       (has_choice ? " or float32" : ""));
     }
@@ -150,6 +153,8 @@ NamedSizes Operator::sizes(const Call& /*call*/) const { return by_default<Named
 
 std::optional<Pool> Operator::pool(const Call& /*call*/) const { return by_default<std::optional<Pool>>(); }
 
+std::string Operator::why_unbounded(const Call& /*call*/) const { return by_default<std::string>(); }
+
 void Operator::draw_feature(const std::string& feature, Draft& draft, Dice& dice) const {
   reached_default = true;
   for (const InputParameter& input : signature_.inputs) {
@@ -177,6 +182,7 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
   probe("address_uses", [&] { return address_uses({}); });
   probe("sizes", [&] { return sizes({}); });
   probe("pool", [&] { return pool({}); });
+  probe("why_unbounded", [&] { return why_unbounded({}); });
   probe("draw_feature", [&] {
     Draft draft;
     Dice dice(0);
@@ -187,7 +193,9 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
 
 bool register_operator(std::unique_ptr<const Operator> op) {
   const std::string id = op->signature().id;
-  if (!registry().emplace(id, std::move(op)).second) throw std::logic_error("two operators are named " + id);
+  std::unique_ptr<const Operator>& entry = registry()[id];
+  if (entry && !entry->signature().yields_its_name) throw std::logic_error("two operators are named " + id);
+  entry = std::move(op);
   return true;
 }
 

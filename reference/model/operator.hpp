@@ -37,6 +37,8 @@ struct InputParameter {
   bool may_be_float32 = false;
   /// The feature that a call uses by having this optional input.
   std::string feature{};
+  /// The reference itself decides which types it takes. T is then the narrowest float among such inputs.
+  bool any_type = false;
 };
 
 struct OutputParameter {
@@ -63,6 +65,10 @@ struct Signature {
   std::vector<InputParameter> inputs;
   std::vector<OutputParameter> outputs;
   std::vector<AttributeParameter> attributes{};
+  /// It was bundled when users could already have an operator or a function of that name, which go first.
+  bool yields_its_name = false;
+  /// It comes from --reference.
+  bool is_outside = false;
 
   Features features() const;
 };
@@ -147,6 +153,8 @@ class Operator {
   /// Makes a drawn call use this feature, if it can.
   virtual void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const;
   virtual std::optional<Pool> pool(const Call& call) const;
+  /// Empty unless the call's outputs have a yardstick alone.
+  virtual std::string why_unbounded(const Call& call) const;
   /// The names of those that this operator overrides.
   std::vector<std::string> overridden_builtin_hooks() const;
 
@@ -157,7 +165,7 @@ class Operator {
   Signature signature_;
 };
 
-/// Returns true, so that a constant at namespace scope can register an operator.
+/// Replaces one that yields its name. Returns true, so that a constant at namespace scope can call it.
 bool register_operator(std::unique_ptr<const Operator> op);
 const Operator* find_operator(const std::string& id);
 std::vector<std::string> operator_ids();

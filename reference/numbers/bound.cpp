@@ -90,6 +90,17 @@ Bound Arithmetic::recentred(Bound x, double low, double high) const {
   return {(low + high) / 2, (high - low) / 2 * (1 + 0x1p-50)};
 }
 
+Bound Arithmetic::between(double value, double low, double high) const {
+  if (low == high || std::isnan(value)) return {std::isnan(value) ? value : low, 0};
+  if (!std::isfinite(high - low)) return Bound::unconstrained();
+  intervals_recentred += keeps_true_values_ ? 0 : 1;
+  const double centre = keeps_true_values_ ? value : (low + high) / 2;
+  const Bound span{centre, std::max(centre - low, high - centre)};
+  // Widened only if float64 has lost an end, so that whole numbers stay whole.
+  return span.low() <= low && span.high() >= high ? span
+                                                  : Bound{centre, span.radius + span.reach() * 0x1p-51};
+}
+
 Bound Arithmetic::or_zero(Bound x) const {
   if (x.holds_zero() || !std::isfinite(x.value)) return x;
   if (typical_) return {x.value, std::fabs(x.value)};

@@ -116,18 +116,24 @@ class Arithmetic {
   Bound add_in(DType dtype, Bound a, Bound b) const;
   Bound multiply_in(DType dtype, Bound a, Bound b) const;
 
+  // What further rules are made of.
+  /// A finite intermediate beyond the range is infinite in one evaluation and finite in another.
+  bool is_lost(Bound x) const { return std::isfinite(x.value) && !in_range(x); }
+  /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
+  Bound rounded(Bound exact, double units) const;
+  /// From `low` to `high`, for a result whose true value is `value`.
+  Bound between(double value, double low, double high) const;
+  /// What a decision must allow for. An error may well be a few times the usual one.
+  Bound doubted(Bound x) const { return {x.value, typical_ ? 8 * x.radius : x.radius}; }
+
  private:
   friend struct BranchFree;
 
   bool in_range(Bound x) const { return x.reach() < overflow_limit_; }
-  /// A finite intermediate beyond the range is infinite in one evaluation and finite in another.
-  bool is_lost(Bound x) const { return std::isfinite(x.value) && !in_range(x); }
   /// A usual error says nothing of a function that is far from straight within a few times that error.
   bool is_too_curved(Bound x, double straight_within) const {
-    return typical_ && 8 * x.radius > straight_within;
+    return typical_ && doubted(x).radius > straight_within;
   }
-  /// The result of an operation that errs by `units` float32 roundings, stored as an intermediate.
-  Bound rounded(Bound exact, double units) const;
   Bound edge_product(std::span<const Bound> factors, Bound plain) const;
   /// A sum in which `flushable` intermediates may each be flushed.
   Bound accumulated(double values, double radii, double magnitudes, std::int64_t terms,

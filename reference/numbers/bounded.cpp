@@ -1,11 +1,8 @@
 #include "reference/numbers/bounded.hpp"
 
 #include <array>
-#include <bit>
-#include <cstring>
 #include <stdexcept>
 
-#include "reference/numbers/typical_sum.hpp"
 #include "reference/numbers/vectorised.hpp"
 
 namespace conformance {
@@ -89,74 +86,6 @@ CONFORMANCE_VECTORISED bool any_may_be_subnormal(BoundRun<const double> x, Eigen
   return found > 0;
 }
 
-struct Totals {
-  double values;
-  double radii;
-  double magnitudes;
-};
-
-// In four lanes whatever the instructions, so that every processor gives the same bits.
-CONFORMANCE_VECTORISED Totals totals_of(BoundRun<const double> terms, Eigen::Index count) {
-  using Lanes = double __attribute__((vector_size(32)));
-  Lanes values{-0.0, -0.0, -0.0, -0.0};  // Which leaves any term as it is, where 0 would turn -0 into 0.
-  Lanes radii{};
-  Lanes magnitudes{};
-  Eigen::Index first = 0;
-  for (; first + 4 <= count; first += 4) {
-    Lanes value;
-    Lanes radius;
-    std::memcpy(&value, terms.value + first, sizeof(Lanes));
-    std::memcpy(&radius, terms.radius + first, sizeof(Lanes));
-    values += value;
-    radii += radius;
-    magnitudes += value < 0 ? -value : value;
-  }
-  const auto sum = [](const Lanes& x) { return (x[0] + x[1]) + (x[2] + x[3]); };
-  Totals totals{sum(values), sum(radii), sum(magnitudes)};
-  for (; first < count; ++first) {
-    totals = {totals.values + terms.value[first], totals.radii + terms.radius[first],
-              totals.magnitudes + std::fabs(terms.value[first])};
-  }
-  return totals;
-}
-
-/// The largest power of two that divides every element of the row; infinity for a row of zeros.
-double granule_of(const Array& x, Eigen::Index row) {
-  int lowest = 4096;
-  for (const double item : x.row(row)) {
-    const auto bits = std::bit_cast<std::uint64_t>(item);
-    const int last_bit =
-        static_cast<int>(bits >> 52 & 0x7FF) - 1075 + std::countr_zero(bits | std::uint64_t{1} << 52);
-    lowest = std::min(lowest, last_bit + (item == 0 ? 8192 : 0));
-  }
-  return std::ldexp(1.0, lowest);
-}
-
-/// An infinite term settles a sum, unless the finite ones can overflow the other way and make NaN of it.
-template <class Terms>
-bool may_meet_opposite_infinity(const Arithmetic& rules, double total, const Terms& terms) {
-  return std::isinf(total) &&
-         (terms.isFinite() && terms * total < 0).select(terms.abs(), 0.0).sum() * (1 + 0x1p-8) >=
-             rules.overflow_limit();
-}
-
-/// In place of a sum's `worst_case`, unless that is exact or settles nothing.
-Bound typical_sum(const Arithmetic& rules, Bound worst_case, const Terms& terms, const Terms& errors) {
-  if (worst_case.radius == 0 || !std::isfinite(worst_case.reach())) return worst_case;
-  const double usual = typical_sum_error(rules, terms) + typical_inherited_error(terms, errors) +
-                       rules.storage_unit() * std::fabs(worst_case.value) + rules.underflow_error();
-  return {worst_case.value, std::min(usual, worst_case.radius)};
-}
-
-Bound typical_dot(const Bounded& x, Eigen::Index row, const Terms& weights, Bound worst_case) {
-  const Eigen::ArrayXd terms = x.value.row(row).transpose() * weights;
-  // Truncation takes 0.35 of its largest error from each of the two factors, on average.
-  const double relative = Arithmetic::unit / 2 + 0.7 * x.rules.operand_unit();
-  return typical_sum(
-      x.rules, worst_case, terms,
-      x.radius.row(row).transpose() * weights.abs() + relative * terms.abs() + terms.abs().min(0x1p-150));
-}
-
 }  // namespace
 
 Bounded::Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns)
@@ -214,47 +143,8 @@ Bounded product(const Arithmetic& arithmetic, Operands factors) {
                  [](const Arithmetic& rules, Runs x, auto to, auto count) { rules.product(x, to, count); });
 }
 
-Bounded row_sums(const Bounded& x) {
-  Bounded sums(x.rules, x.rows(), 1);
-  for (Eigen::Index row = 0; row < x.rows(); ++row) {
-    auto [total, radii, magnitudes] =
-        totals_of({x.value.row(row).data(), x.radius.row(row).data()}, x.columns());
-    if (may_meet_opposite_infinity(x.rules, total, x.value.row(row))) radii = infinity;
-    const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule_of(x.value, row));
-    const Bound sum = exact ? Bound{total, 0} : x.rules.sum(total, radii, magnitudes, x.columns());
-    sums.set(row, x.rules.is_typical()
-                      ? typical_sum(x.rules, sum, x.value.row(row).transpose(), x.radius.row(row).transpose())
-                      : sum);
-  }
-  return sums;
-}
-
-Bounded dot_rows(const Bounded& x, const Array& weights) {
-  const Array sizes = weights.abs();
-  const auto dot = [](const auto& a, const auto& b) { return (a * b).sum(); };
-  Eigen::ArrayXd weight_granules(weights.rows());
-  for (Eigen::Index j = 0; j < weights.rows(); ++j) weight_granules[j] = granule_of(weights, j);
-
-  Bounded dots(x.rules, x.rows(), weights.rows());
-  for (Eigen::Index i = 0; i < x.rows(); ++i) {
-    const double widest = x.radius.row(i).maxCoeff();
-    const double granule = granule_of(x.value, i);
-    // A value that may have been flushed makes either NaN or infinity of an infinite weight.
-    const bool open = widest == infinity || (widest > 0 && weights.isInf().any());
-    for (Eigen::Index j = 0; j < weights.rows(); ++j) {
-      const double total = dot(x.value.row(i), weights.row(j));
-      const double magnitudes = dot(x.value.row(i).abs(), sizes.row(j));
-      const double radii = open || may_meet_opposite_infinity(x.rules, total, x.value.row(i) * weights.row(j))
-                               ? infinity
-                           : widest == 0 ? 0
-                                         : dot(x.radius.row(i), sizes.row(j));
-      const bool exact = radii == 0 && x.rules.sums_exactly(magnitudes, granule * weight_granules[j]);
-      const Bound sum = exact ? Bound{total, 0} : x.rules.dot(total, radii, magnitudes, x.columns());
-      dots.set(i * weights.rows() + j,
-               x.rules.is_typical() ? typical_dot(x, i, weights.row(j).transpose(), sum) : sum);
-    }
-  }
-  return dots;
+Bounded pointwise(Operands operands, const PointRule& rule) {
+  return elementwise(operands, [&](const Arithmetic& rules, const auto& x) { return rule(rules, x); });
 }
 
 Bounded exp(const Bounded& x) {

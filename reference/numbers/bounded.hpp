@@ -49,11 +49,21 @@ Bounded product(std::initializer_list<std::reference_wrapper<const Bounded>> fac
 /// The same under other rules than the first factor's.
 Bounded product(const Arithmetic& arithmetic,
                 std::initializer_list<std::reference_wrapper<const Bounded>> factors);
-// Both are in any order, and have no radius where every order is provably exact.
+/// Applies a rule of one's own at every position.
+using PointRule = std::function<Bound(const Arithmetic&, std::span<const Bound> operands)>;
+Bounded pointwise(std::initializer_list<std::reference_wrapper<const Bounded>> operands,
+                  const PointRule& rule);
+
+// These are in any order, and have no radius where every order is provably exact.
 /// One column.
 Bounded row_sums(const Bounded& x);
 /// Each row of `x` with each row of `weights`, which are exact.
 Bounded dot_rows(const Bounded& x, const Array& weights);
+/// Both sides may be uncertain. `addend` has the result's shape, and is one more term of each sum.
+Bounded matrix_product(const Bounded& a, const Bounded& b, const Bounded& addend);
+/// Element k of a row is the sum of its first k + 1.
+Bounded running_sums(const Bounded& x);
+
 Bounded exp(const Bounded& x);
 Bounded rsqrt(const Bounded& x);
 Bounded sigmoid(const Bounded& x);

@@ -1,0 +1,187 @@
+// The launch shared by operators that reduce a row and then rewrite it.
+//
+// A thread takes chunks of eight elements whether or not it can load them as vectors, so the order of a sum
+// depends on the width alone. It reads and writes only its own columns, so an output may lie over an input.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "device/kernels/indexing.cuh"
+#include "device/kernels/warp.cuh"
+
+namespace conformance::inline CONFORMANCE_BUILD {
+
+inline constexpr int held_row_chunks = 2;
+inline constexpr int most_row_threads = 1024;
+inline constexpr int narrow_row_threads = 128;
+
+struct Floats {
+  float items[vector_width];
+};
+
+/// One to eight neighbouring columns of a row.
+template <bool Vector>
+struct RowChunk {
+  std::int64_t column;
+  /// Of its first element, in a tensor of whole rows.
+  std::int64_t offset;
+  int count;
+
+  __device__ __forceinline__ bool has(int i) const { return Vector || i < count; }
+
+  template <class T>
+  __device__ __forceinline__ Floats read(const T* from) const {
+    Pack<T, vector_width> pack{};
+    if constexpr (Vector) pack = load_pack<vector_width>(from);
+    Floats values;
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < vector_width; ++i)
+      values.items[i] = Vector ? pack[i] : has(i) ? to_float(from[i]) : 0.0F;
+    return values;
+  }
+
+  template <class T>
+  __device__ __forceinline__ void write(T* to, const Pack<T, vector_width>& pack) const {
+    if constexpr (Vector) store_pack(to, pack);
+    CONFORMANCE_UNROLL
+    for (int i = 0; i < vector_width; ++i) {
+      if (!Vector && has(i)) to[i] = pack.items[i];
+    }
+  }
+};
+
+struct RowLayout {
+  std::int64_t rows;
+  std::int64_t width;
+  /// The threads of a row: a power of two up to a warp, or else a whole block.
+  int threads;
+};
+
+/// A thread's share of a row. Up to 16,384 elements stay in registers, and the rest are loaded for each pass.
+template <class Body, bool Vector, bool Fits>
+class Row {
+ public:
+  __device__ __forceinline__ Row(const Body& body, const RowLayout& layout, std::int64_t row, float* partials)
+      : body_(body),
+        index_(row),
+        width_(row < layout.rows ? layout.width : 0),
+        threads_(layout.threads),
+        first_(static_cast<int>(threadIdx.x) * vector_width),
+        partials_(partials) {
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < held_row_chunks; ++k) {
+      if (column(k) < width_) held_[k] = body.load(chunk(k));
+    }
+  }
+
+  __device__ __forceinline__ std::int64_t index() const { return index_; }
+  __device__ __forceinline__ bool is_first_thread() const { return first_ == 0 && width_ > 0; }
+
+  /// Calls `visit(chunk, values)`.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < held_row_chunks; ++k) {
+      if (column(k) < width_) visit(chunk(k), held_[k]);
+    }
+    for (std::int64_t k = held_row_chunks; !Fits && column(k) < width_; ++k)
+      visit(chunk(k), body_.load(chunk(k)));
+  }
+
+  // Every thread of the block must call these, and each gets its row's result.
+  template <class Term>
+  __device__ __forceinline__ float sum(Term term) {
+    return reduce(0.0F, term, [](float a, float b) { return __fadd_rn(a, b); });
+  }
+  /// It ignores NaN.
+  template <class Term>
+  __device__ __forceinline__ float maximum(Term term) {
+    return reduce(-INFINITY, term, [](float a, float b) { return fmaxf(a, b); });
+  }
+
+ private:
+  __device__ __forceinline__ std::int64_t column(std::int64_t k) const {
+    return first_ + k * threads_ * vector_width;
+  }
+  __device__ __forceinline__ RowChunk<Vector> chunk(std::int64_t k) const {
+    return {column(k), index_ * width_ + column(k),
+            static_cast<int>(lesser<std::int64_t>(width_ - column(k), vector_width))};
+  }
+
+  template <class Term, class Join>
+  __device__ __forceinline__ float reduce(float neutral, Term term, Join join) {
+    float total = neutral;
+    for_each([&](const RowChunk<Vector>& own, const Floats& values) {
+      CONFORMANCE_UNROLL
+      for (int i = 0; i < vector_width; ++i) {
+        if (own.has(i)) total = join(total, term(values.items[i]));
+      }
+    });
+    const auto over_lanes = [&](float value, int lanes) {
+      CONFORMANCE_UNROLL
+      for (int step = 16; step > 0; step /= 2) {
+        if (step < lanes) value = join(value, __shfl_xor_sync(full_warp, value, step));
+      }
+      return value;
+    };
+    total = over_lanes(total, threads_);
+    if (threads_ <= 32) return total;
+    // Each reduction has its own part of shared memory, so one barrier is enough.
+    float* const partials = partials_;
+    partials_ += 32;
+    const int lane = static_cast<int>(threadIdx.x % 32);
+    if (lane == 0) partials[threadIdx.x / 32] = total;
+    __syncthreads();
+    return over_lanes(lane < threads_ / 32 ? partials[lane] : neutral, 32);
+  }
+
+  const Body& body_;
+  std::int64_t index_;
+  std::int64_t width_;
+  int threads_;
+  int first_;
+  float* partials_;
+  Floats held_[held_row_chunks]{};
+};
+
+/// `body.load(chunk)` gives a chunk's values, and `body(row)` makes up to two reductions and the outputs.
+template <class Body, bool Vector, bool Fits>
+__global__ void __launch_bounds__(most_row_threads)
+    row_kernel(Body body, RowLayout layout, std::int64_t first_row) {
+  CONFORMANCE_SHARED(float, partials, 64);
+  await_predecessor();
+  Row<Body, Vector, Fits> row(body, layout, first_row + std::int64_t{blockIdx.x} * blockDim.y + threadIdx.y,
+                              partials);
+  body(row);
+}
+
+/// Of a tensor whose last axis is the row. Rejects one without.
+inline RowLayout row_layout(const TensorView& x) {
+  require(x.rank() > 0 && x.extent(-1) > 0, "X needs a last axis that is not empty");
+  const std::int64_t wanted = ceil_div(x.extent(-1), std::int64_t{vector_width} * held_row_chunks);
+  const std::int64_t threads =
+      wanted <= 32 ? static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(wanted)))
+                   : std::min<std::int64_t>(ceil_div(wanted, 32) * 32, most_row_threads);
+  return {x.size() / x.extent(-1), x.extent(-1), static_cast<int>(threads)};
+}
+
+template <class Body>
+void launch_rows(const Body& body, const RowLayout& layout, bool aligned, void* stream) {
+  const bool fits = layout.width <= std::int64_t{layout.threads} * vector_width * held_row_chunks;
+  const auto with_vectors = fits ? row_kernel<Body, true, true> : row_kernel<Body, true, false>;
+  const std::int64_t per_block =
+      layout.threads > 32 ? 1
+                          : (layout.rows * layout.threads <= 4096 ? 32 : narrow_row_threads) / layout.threads;
+  for (std::int64_t first = 0; first < layout.rows; first += per_block * int32_limit) {
+    launch(aligned && layout.width % vector_width == 0 ? with_vectors : row_kernel<Body, false, false>,
+           LaunchShape{
+               .grid = static_cast<unsigned>(std::min(ceil_div(layout.rows - first, per_block), int32_limit)),
+               .block = dim3(static_cast<unsigned>(layout.threads), static_cast<unsigned>(per_block)),
+               .stream = stream,
+               .early_start = true},
+           body, layout, first);
+  }
+}
+
+}  // namespace conformance::inline CONFORMANCE_BUILD

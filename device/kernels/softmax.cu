@@ -1,0 +1,44 @@
+#include "device/kernels/registry.cuh"
+#include "device/kernels/row_kernel.cuh"
+
+namespace conformance::inline CONFORMANCE_BUILD {
+namespace {
+
+template <class T>
+struct Softmax {
+  const T* x;
+  T* y;
+
+  template <class Chunk>
+  __device__ __forceinline__ Floats load(const Chunk& chunk) const {
+    return chunk.read(x + chunk.offset);
+  }
+
+  template <class Row>
+  __device__ __forceinline__ void operator()(Row& row) const {
+    const float top = row.maximum([](float value) { return value; });
+    const auto weight = [=](float value) { return expf(__fsub_rn(value, top)); };
+    const float share = __frcp_rn(row.sum(weight));
+    row.for_each([&](const auto& chunk, Floats values) {
+      CONFORMANCE_UNROLL
+      for (float& value : values.items) value = __fmul_rn(weight(value), share);
+      chunk.write(y + chunk.offset, round_pack<T>(values.items));
+    });
+  }
+};
+
+void run(const CallView& call) {
+  const TensorView x = call.input("X");
+  const TensorView y = call.output("Y");
+  const RowLayout layout = row_layout(x);
+  require(y.is_like(x), "Y must be like X");
+  dispatch_float(x.dtype(), [&]<class T>(T) {
+    const Softmax<T> body{x.data<T>(), y.data<T>()};
+    launch_rows(body, layout, vector_aligned(body.x, body.y), call.stream());
+  });
+}
+
+const Builtin<run> registration("softmax");
+
+}  // namespace
+}  // namespace conformance::inline CONFORMANCE_BUILD

@@ -1,0 +1,1 @@
+"""`conformance.check`: cases from an example, and a run of conformance-run over them."""

@@ -1,0 +1,104 @@
+"""Pickles a kernel for another process. The user's own code goes by value, as it is now, patches and all."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import io
+import linecache
+import pickle
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+_INSTALLED = [
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    sysconfig.get_path("stdlib"),
+    str(Path(__file__).parents[1]),
+]
+_JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def _is_extension(module: Any) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    return isinstance(module, ModuleType) and file.endswith(".so") and not file.startswith(tuple(_INSTALLED))
+
+
+def _own_modules() -> list[ModuleType]:
+    files = {
+        name: getattr(module, "__dict__", {}).get("__file__") or "" for name, module in sys.modules.items()
+    }
+    return [
+        sys.modules[name]
+        for name, file in files.items()
+        if Path(file).is_absolute() and file.endswith(".py") and not file.startswith(tuple(_INSTALLED))
+        if sys.modules[name].__name__ == name
+    ]
+
+
+def _extension(name: str, file: str) -> ModuleType:
+    loader = importlib.machinery.ExtensionFileLoader(name, file)
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=file))
+    loader.exec_module(module)
+    return module
+
+
+def _jit(function: Any, lines: list[str], modules: dict[str, ModuleType], options: dict[str, Any]) -> Any:
+    """Triton compiles the source, which must be what it was even if the file has changed or never existed."""
+    file = function.__code__.co_filename
+    linecache.cache[file] = (len(lines), None, lines, file)
+    for name, module in modules.items():
+        function.__globals__.setdefault(name, module)
+    return importlib.import_module("triton").jit(function, **options)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, item: Any) -> Any:
+        if type(item).__name__ == "JITFunction" and type(item).__module__.startswith("triton."):
+            # Those that only annotations name are not among the function's captured globals.
+            modules = {
+                name: module
+                for name, module in item.fn.__globals__.items()
+                if isinstance(module, ModuleType) and module.__name__.split(".")[0] == "triton"
+            }
+            options = {name: getattr(item, name) for name in _JIT_OPTIONS if hasattr(item, name)}
+            return _jit, (item.fn, inspect.findsource(item.fn)[0], modules, options)
+        # Such as those of torch.utils.cpp_extension.load, which cannot be imported by name.
+        if _is_extension(item):
+            return _extension, (item.__name__, item.__file__)
+        if isinstance(item, BuiltinFunctionType) and _is_extension(owner := sys.modules.get(item.__module__)):
+            return getattr, (owner, item.__name__)
+        return super().reducer_override(item)
+
+
+def _pickled(item: Any) -> bytes:
+    stream = io.BytesIO()
+    _Pickler(stream).dump(item)
+    return pickle.dumps((sys.path, stream.getvalue()))
+
+
+def pack(item: Any) -> bytes:
+    """Raises what pickling does."""
+    with contextlib.suppress(Exception), contextlib.ExitStack() as registered:
+        for module in _own_modules():
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        return _pickled(item)
+    # What holds a lock or a registered operator can still be imported again.
+    return _pickled(item)
+
+
+def unpack(data: bytes) -> Any:
+    search_path, pickled = pickle.loads(data)
+    sys.path += [folder for folder in search_path if folder not in sys.path]
+    return pickle.loads(pickled)

@@ -1,0 +1,134 @@
+"""In the worker: presents a kernel, which takes and returns PyTorch's tensors, as an implementation's function."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from conformance import torch_without_gpu
+from conformance.checking.sending import unpack
+from conformance.tracing.reference import UPDATED, Arguments, name_results
+from conformance.tracing.tracer import Tensors
+
+USES_TRITON = 10
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a strided example lies, in terms that hold for other sizes too."""
+
+    # Axes, innermost first, each with the elements that are skipped before it.
+    gaps: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, tensor: Any) -> Layout | None:
+        """None for a dense tensor, and for one whose elements overlap."""
+        gaps, covered = [], 1
+        for axis in sorted(range(tensor.dim()), key=lambda axis: (tensor.stride(axis), -axis)):
+            if tensor.shape[axis] == 1:
+                gaps.append((axis, 0))
+                continue
+            gaps.append((axis, tensor.stride(axis) - covered))
+            covered = tensor.stride(axis) * tensor.shape[axis]
+        return None if tensor.is_contiguous() or any(gap < 0 for _, gap in gaps) else cls(tuple(gaps))
+
+    def holding(self, tensor: Any) -> Any:
+        strides, covered = [0] * tensor.dim(), 1
+        for axis, gap in self.gaps:
+            strides[axis] = covered + gap
+            covered = strides[axis] * tensor.shape[axis]
+        return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def _needs_arguments(function: Any, count: int) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return len(required) == count
+    return False
+
+
+@dataclass
+class Kernel:
+    function: Callable[..., Any]
+    arguments: Arguments
+    layouts: dict[str, Layout]
+    overwrites: tuple[str, ...]
+    # The names of the reference's results, in order.
+    results: tuple[str, ...]
+
+    def __call__(
+        self, inputs: dict[str, Any], outputs: dict[str, Any], attributes: dict[str, Any]
+    ) -> Tensors:
+        given = {name: torch.from_dlpack(tensor) for name, tensor in inputs.items()}
+        updated = [name for name in given if name + UPDATED in outputs]
+        tensors = {}
+        for name, tensor in given.items():
+            if name in self.layouts:
+                tensors[name] = self.layouts[name].holding(tensor)
+            elif name in updated:
+                tensors[name] = torch.from_dlpack(outputs[name + UPDATED]).copy_(tensor)
+            else:
+                tensors[name] = tensor.clone() if name in self.overwrites else tensor
+        returned_names = [name for name in self.results if name.removesuffix(UPDATED) not in updated]
+        takes_outputs = returned_names and _needs_arguments(
+            self.function, len(self.arguments.positional) + len(self.arguments.keywords) + len(returned_names)
+        )
+        buffers = [torch.from_dlpack(outputs[name]) for name in returned_names if takes_outputs]
+        returned = self._call(tensors, buffers)
+        # A change to a strided copy must show as a change to the input.
+        for name in self.layouts.keys() - {*updated, *self.overwrites}:
+            given[name].copy_(tensors[name])
+        if returned is None or buffers:
+            returned = buffers or [tensors[name] for name in self.overwrites]
+        results = name_results(returned, {name: tensors[name] for name in updated})
+        if len(results) != len(self.results):
+            raise RuntimeError(f"it gave {len(results)} results, and the reference {len(self.results)}")
+        return (
+            results
+            if set(results) == set(self.results)
+            else dict(zip(self.results, results.values(), strict=True))
+        )
+
+    def _call(self, tensors: Tensors, buffers: list[Any]) -> Any:
+        if any(tensor.is_cuda for tensor in tensors.values()):
+            for function in (self.function, getattr(self.function, "forward", None)):
+                if isinstance(function, torch.nn.Module):
+                    function.cuda()
+        try:
+            with torch.no_grad():
+                return self.arguments.call(self.function, tensors, *buffers)
+        except (AssertionError, ValueError) as refusal:
+            raise NotImplementedError(f"{type(refusal).__name__}: {refusal}") from refusal
+
+
+def load_kernels(file: str) -> dict[str, Kernel]:
+    """From the pickle beside that file."""
+    kernels: dict[str, Kernel] = unpack(Path(file).with_suffix(".pickle").read_bytes())
+    return kernels
+
+
+def main(file: str, arguments: list[str]) -> NoReturn:
+    """Runs the kernel on its example, to tell by the exit code whether it uses Triton."""
+    try:
+        torch_without_gpu.activate()
+        # Whatever compiles, tunes or launches a kernel asks for the driver.
+        driver = importlib.import_module("triton").runtime.driver
+        type(driver).active = property(lambda _: os._exit(USES_TRITON))
+        reference = next(iter(unpack(Path(file).with_name("reference.pickle").read_bytes()).values()))
+        example = {name: tensor.clone() for name, tensor in reference.example.items()}
+        outputs = reference.results({name: tensor.clone() for name, tensor in example.items()})
+        next(iter(load_kernels(file).values()))(example, outputs, {})
+    except BaseException:
+        traceback.print_exc(file=sys.stderr)
+    os._exit(0)

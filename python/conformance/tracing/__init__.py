@@ -1,0 +1,1 @@
+"""Turns a PyTorch function into a graph for reference/graph/, which derives its bounds."""

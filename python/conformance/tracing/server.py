@@ -1,0 +1,46 @@
+"""The socket on which conformance-run and its workers ask for traces, a connection for each question."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import socket
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+
+class Server(ExitStack):
+    """`references_in` gives the operators of a file."""
+
+    def __init__(self, references_in: Callable[[Path], Mapping[str, Any]]) -> None:
+        super().__init__()
+        self._references_in = references_in
+        self.address = os.path.join(self.enter_context(tempfile.TemporaryDirectory()), "tracer")
+        self._listener = self.enter_context(socket.create_server(self.address, family=socket.AF_UNIX))
+
+    def serve_until_readable(self, descriptor: int) -> None:
+        while descriptor not in select.select([descriptor, self._listener], [], [])[0]:
+            # A worker may be ended in the middle of its question.
+            with suppress(ConnectionError, json.JSONDecodeError), self._listener.accept()[0] as link:
+                with link.makefile("rb") as stream:
+                    question = json.load(stream)
+                link.sendall(json.dumps(self._answer(question)).encode())
+
+    def _answer(self, question: dict[str, Any]) -> dict[str, Any]:
+        failure = f"cannot use the reference {question['file']}:"
+        try:
+            from conformance.tracing.answers import answer
+            from conformance.tracing.reference import DefinitionError
+        except ImportError as error:
+            return {"error": f"{failure} {error}"}
+        try:
+            return answer(self._references_in(Path(question["file"])), question)
+        except (DefinitionError, OSError) as error:
+            return {"error": f"{failure} {error}"}
+        except Exception:
+            return {"error": f"{failure}\n{traceback.format_exc().rstrip()}"}

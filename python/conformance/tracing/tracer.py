@@ -1,0 +1,222 @@
+"""Follows a function through PyTorch's dispatcher. It keeps a value for each storage, so views and updates in place
+need no rules of their own."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch._decomp import decomposition_table
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from conformance.tracing import elementwise_rules, movement_rules, product_rules, reduction_rules  # noqa: F401
+from conformance.tracing.graph import Value, constant, name_of, needed_for
+from conformance.tracing.rules import HALVES, RULES, Call, NoRuleError
+
+Tensors = dict[str, Any]
+
+_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "resize_")
+_WAYS_OUT = ("numpy", "tolist", "data_ptr", "__array__", "__dlpack__")
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
+
+
+class UntraceableError(Exception):
+    """What the function does depends on more than its inputs' shapes."""
+
+
+def _refuse(cause: str) -> NoReturn:
+    frames = [
+        f for f in traceback.extract_stack() if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))
+    ]
+    raise UntraceableError(f"{cause}, at {frames[-1].filename}:{frames[-1].lineno}")
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def on_host(item: Any) -> Any:
+    if isinstance(item, torch.Tensor):
+        return item.cpu()
+    return torch.device("cpu") if isinstance(item, torch.device) else item
+
+
+@dataclass
+class _Storage:
+    # Keeps the storage alive, so that no other takes its address.
+    tensor: Any
+    whole: Value
+    # The layout last written, and with what.
+    latest: tuple[object, Value] | None = None
+
+
+def _layout(tensor: Any) -> tuple[Any, Any, int]:
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self._storages: dict[int, _Storage] = {}
+
+    def _storage(self, tensor: Any, is_new: bool = False) -> _Storage:
+        storage = tensor.untyped_storage()
+        if is_new or storage._cdata not in self._storages:
+            count = storage.nbytes() // tensor.element_size()
+            whole = Value("unwritten", (count,)) if is_new else constant(tensor.as_strided([count], [1], 0))
+            self._storages[storage._cdata] = _Storage(tensor, whole)
+        return self._storages[storage._cdata]
+
+    def read(self, tensor: Any) -> Value:
+        storage = self._storage(tensor)
+        if storage.tensor.dtype != tensor.dtype:
+            return Value("no_rule", tuple(tensor.shape), (storage.whole,), name="a view as another type")
+        if storage.latest and storage.latest[0] == _layout(tensor):
+            return storage.latest[1]
+        return storage.whole.view(*_layout(tensor))
+
+    def write(self, tensor: Any, value: Value, is_new: bool) -> None:
+        storage, (shape, strides, offset) = self._storage(tensor, is_new), _layout(tensor)
+        value = value.reshape(shape) if value.size == tensor.numel() else value.expand(shape)
+        if storage.tensor.dtype != tensor.dtype:
+            storage.whole = Value("no_rule", storage.whole.shape, (value,), name="a view as another type")
+        elif tensor.is_contiguous() and value.size == storage.whole.size:
+            storage.whole = value
+        else:
+            storage.whole = Value(
+                "overwrite", storage.whole.shape, (storage.whole, value), (strides, [offset])
+            )
+        storage.latest = (_layout(tensor), value)
+
+    def depends_on_inputs(self, tensors: list[Any]) -> bool:
+        return any(value.op == "input" for value in needed_for(map(self.read, tensors)))
+
+
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, inputs: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.memory = _Memory()
+        self._storage_types = frozenset(tensor.dtype for tensor in inputs.values()) & frozenset(HALVES)
+        # The operators that are being decomposed.
+        self._within: list[Any] = []
+        for name, tensor in inputs.items():
+            self.memory.write(tensor, Value("input", tuple(tensor.shape), name=name), is_new=True)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Importing it would take seconds.
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map(on_host, (args, kwargs or {}))
+        name = operator._schema.name.removeprefix("aten::")
+        if operator.is_view or name in _VIEWS or torch.Tag.inplace_view in operator.tags:
+            return operator(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            _refuse(f"{operator} draws random numbers")
+        if self._looks_at_values(operator, args):
+            if self.memory.depends_on_inputs(tensors_in(args[1] if name == "index" else (args, kwargs))):
+                _refuse(f"{operator} makes a shape or a Python value depend on the inputs' values")
+            if name != "index":
+                return operator(*args, **kwargs)
+        if name != "copy_" and (target := self._updated_by(operator, name, args, kwargs)) is not None:
+            return target
+        return self._follow(operator, name, args, kwargs)
+
+    @staticmethod
+    def _looks_at_values(operator: Any, args: Any) -> bool:
+        if operator is torch.ops.aten.index.Tensor:
+            return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1]))
+        return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags))
+
+    def _updated_by(self, operator: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Runs a form that works in place, or into `out`, as the plain form and a copy."""
+        is_in_place = name.endswith("_") and not name.endswith("__")
+        plain = getattr(torch.ops.aten, name.removesuffix("_") if is_in_place else name, None)
+        if plain is None or not (is_in_place or "out" in kwargs):
+            return None
+        target = args[0] if is_in_place else kwargs["out"]
+        with self:
+            result = plain(*args, **{key: value for key, value in kwargs.items() if key != "out"})
+            return (target if is_in_place else target.resize_(result.shape)).copy_(result)
+
+    def _follow(self, operator: Any, name: str, args: Any, kwargs: Any) -> Any:
+        parameters = operator._schema.arguments
+        arguments = {p.name: p.default_value for p in parameters} | kwargs
+        arguments |= {p.name: value for p, value in zip(parameters, args, strict=False)}
+        operands = tuple(map(self.memory.read, tensors_in(arguments)))
+        result = operator(*args, **kwargs)
+        try:
+            if name not in RULES or any(tensor.is_complex() for tensor in tensors_in((arguments, result))):
+                raise NoRuleError
+            given = RULES[name](Call(operator, arguments, result, self.memory.read, self._storage_types))
+            values = [given] if isinstance(given, Value) else list(given)
+        except NoRuleError:
+            values = self._decomposed(operator, args, kwargs, result)
+        results = tree_leaves(result)
+        changed = [arguments[p.name] for p in parameters if p.alias_info and p.alias_info.is_write]
+        values += [None] * len(results) + [None] * len(changed)
+        unreturned = [tensor for tensor in tensors_in(changed) if not any(tensor is own for own in results)]
+        for i, tensor in enumerate(results + unreturned):
+            if isinstance(tensor, torch.Tensor):
+                lacking = str((*self._within, operator)[0])
+                value = values[i] if i < len(results) else None
+                value = value or Value("no_rule", tuple(tensor.shape), operands, name=lacking)
+                is_new = not any(tensor is own for own in tensors_in(arguments))
+                self.memory.write(tensor, self._stored(name, value, tensor.dtype), is_new)
+        return result
+
+    def _stored(self, name: str, value: Value, dtype: Any) -> Value:
+        """A kernel may round where the reference does. It must, in a cast to a type that no input has."""
+        if dtype not in HALVES or self._within:
+            return value
+        is_demanded = name == "_to_copy" and not self._storage_types
+        return value.apply("round_to" if is_demanded else "may_round", name_of(dtype))
+
+    def _decomposed(self, operator: Any, args: Any, kwargs: Any, result: Any) -> list[Value | None]:
+        parts = decomposition_table.get(operator) or getattr(operator, "impl_aten", None)
+        if parts is None or operator in self._within or operator._schema.is_mutable:
+            return []
+        self._within.append(operator)
+        try:
+            with self:
+                again = parts(*args, **kwargs)
+        except (UntraceableError, RuntimeError):
+            return []
+        finally:
+            self._within.pop()
+        return [
+            self.memory.read(own)
+            if tensors_in(own) and tensors_in(real) and own.numel() == real.numel()
+            else None
+            for own, real in zip(tree_leaves(again), tree_leaves(result), strict=False)
+        ]
+
+
+class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
+    """What is computed outside PyTorch would be taken for a constant."""
+
+    def __init__(self, memory: _Memory) -> None:
+        super().__init__()
+        self._memory = memory
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in _WAYS_OUT:
+            with torch._C._DisableTorchDispatch():
+                if self._memory.depends_on_inputs([args[0]]):
+                    _refuse(f"Tensor.{name} takes the inputs' values out of PyTorch")
+        return function(*args, **(kwargs or {}))
+
+
+def trace(function: Callable[[Tensors], Tensors], inputs: Tensors) -> dict[str, tuple[Value, Any]]:
+    """Gives each output's value and type. Raises UntraceableError, or what the function does."""
+    tracer = _Tracer(inputs)
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _WaysOut(tracer.memory), tracer:
+        outputs = function(inputs)
+    return {name: (tracer.memory.read(tensor.cpu()), tensor.dtype) for name, tensor in outputs.items()}

@@ -1,0 +1,51 @@
+// A reference that is data: the operations that a traced function made for one call's shapes.
+#pragma once
+
+#include "reference/model/bounded_tensor.hpp"
+#include "reference/model/call.hpp"
+#include "reference/model/evaluation.hpp"
+
+namespace conformance {
+
+struct GraphNode {
+  std::string op;
+  Shape shape;
+  /// Positions of earlier nodes.
+  std::vector<std::size_t> operands;
+  /// An operation's own parameters: lists of integers, the name of an input or a type, and a constant's
+  /// values.
+  std::vector<Shape> lists;
+  std::string name;
+  std::vector<double> numbers;
+};
+
+struct GraphOutput {
+  std::string name;
+  DType dtype;
+  std::size_t node;
+};
+
+class Graph {
+ public:
+  Graph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs);
+
+  /// Whether the inputs' values can make the call invalid. `evaluate` then throws Rejection.
+  bool has_indices() const;
+  /// Outputs are unconstrained where they are not finite, but for the infinities of a mask.
+  void evaluate(const Call& call, Evaluation& evaluation) const;
+
+ private:
+  using Values = std::vector<BoundedTensor>;
+
+  BoundedTensor value_of(std::size_t position, const Values& earlier, const Call& call,
+                         const Evaluation& evaluation) const;
+  void expect_floats(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
+  void expect_integers(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
+
+  std::vector<GraphNode> nodes_;
+  std::vector<GraphOutput> outputs_;
+  /// By node: whether its result is later multiplied or divided, which a kernel may do to its terms instead.
+  std::vector<bool> is_scaled_;
+};
+
+}  // namespace conformance
