@@ -3,7 +3,7 @@ PRESET ?= default
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 JOBS ?= $(shell nproc)
 
-.PHONY: run test bench strength programs configure test-packages lint clean
+.PHONY: run test bench strength programs wheel configure test-packages lint clean
 
 run: programs
 	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
@@ -23,6 +23,15 @@ strength: configure
 programs: configure
 	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report conformance-emulate
 
+# auditwheel puts the shared libraries that the programs need into it.
+wheel:
+	@cmake/install-packages python3-venv
+	python3 -m venv build-wheel/tools
+	build-wheel/tools/bin/pip install -q auditwheel patchelf
+	rm -rf build-wheel/plain
+	build-wheel/tools/bin/pip wheel . --no-deps -w build-wheel/plain --config-settings build-dir=build-wheel/cmake
+	PATH="$(CURDIR)/build-wheel/tools/bin:$$PATH" auditwheel repair -w dist build-wheel/plain/*.whl
+
 configure:
 	@cmake/install-packages
 	cmake --preset $(PRESET) $(CMAKE_ARGS)
@@ -34,4 +43,4 @@ lint: configure
 	.ci/lint
 
 clean:
-	rm -rf build build-sanitize build-fuzz
+	rm -rf build build-sanitize build-fuzz build-wheel dist

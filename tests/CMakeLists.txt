@@ -70,6 +70,14 @@ if(TARGET variants_ptx)
   set_tests_properties(suite.ptx strength.ptx PROPERTIES LABELS ptx)
 endif()
 
+file(GLOB check_tests CONFIGURE_DEPENDS check/test_*.py)
+foreach(file IN LISTS check_tests)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "check.\\1" name "${file}")
+  add_test(NAME ${name} COMMAND "${python}" -B -m pytest -q -p no:cacheprovider "${file}")
+  set_tests_properties(${name} PROPERTIES LABELS check
+    ENVIRONMENT "CONFORMANCE_BUILD_DIR=${PROJECT_BINARY_DIR};PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+endforeach()
+
 file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")

@@ -53,8 +53,10 @@ class LongProduct {
   double smallest_ = 1;
 };
 
+/// Values beyond the range may have become equal infinities.
 bool has_order(const Bounded& x, Eigen::Index row) {
-  return !x.value.row(row).isNaN().any() && x.radius.row(row).isFinite().all();
+  const auto values = x.value.row(row);
+  return (values.isInf() || values.abs() + x.radius.row(row) < x.rules.overflow_limit()).all();
 }
 
 /// Of the row's columns, by `key` of their bounds.

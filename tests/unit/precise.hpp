@@ -41,17 +41,18 @@ class Precise {
     return result.to_double();
   }
 
- private:
-  Precise(double x, int digits) {
-    mpfr_init2(value_, digits);
-    mpfr_set_d(value_, x, MPFR_RNDN);
-  }
-
+  /// Any of MPFR's functions.
   template <class Function, class... Operands>
   static Precise apply(Function function, const Operands&... operands) {
     Precise result(0);
     function(result.value_, operands.value_..., MPFR_RNDN);
     return result;
+  }
+
+ private:
+  Precise(double x, int digits) {
+    mpfr_init2(value_, digits);
+    mpfr_set_d(value_, x, MPFR_RNDN);
   }
 
   mpfr_t value_;

@@ -12,8 +12,8 @@ import numpy
 import torch
 
 from conformance.tracing.graph import name_of
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import Reference
-from conformance.tracing.tracer import Tensors
 
 Stress = Callable[[Any], Any]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import Arguments, DefinitionError, name_results
-from conformance.tracing.tracer import Tensors
 
 GRADIENT = "grad_"
 

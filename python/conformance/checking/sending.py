@@ -9,12 +9,13 @@ import importlib.util
 import inspect
 import io
 import linecache
+import marshal
 import pickle
 import site
 import sys
 import sysconfig
 from pathlib import Path
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -63,6 +64,12 @@ def _jit(function: Any, lines: list[str], modules: dict[str, ModuleType], option
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
+        # cloudpickle would drop the file's name, which findings and tracebacks need.
+        if isinstance(item, CodeType):
+            return marshal.loads, (marshal.dumps(item),)
+        # PyTorch has modules of classes of its own.
+        if isinstance(item, ModuleType) and type(item) is not ModuleType and item.__name__ in sys.modules:
+            return importlib.import_module, (item.__name__,)
         if type(item).__name__ == "JITFunction" and type(item).__module__.startswith("triton."):
             # Those that only annotations name are not among the function's captured globals.
             modules = {

@@ -10,13 +10,13 @@ import torch
 
 from conformance.checking.cases import EXAMPLE, CaseWriter, Variations
 from conformance.checking.gradients import GRADIENT, Backward
-from conformance.checking.sending import pack, unpack
+from conformance.checking.sending import pack
 from conformance.checking.worker import Kernel, Layout
 from conformance.errors import CheckError
 from conformance.tracing.answers import copy_on_host, lacking_rule, trace_example
 from conformance.tracing.estimate import run_on_host
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import Arguments, Axes, DefinitionError, Reference, Slot
-from conformance.tracing.tracer import Tensors
 
 FORWARD, BACKWARD = "kernel", "backward"
 
@@ -50,15 +50,13 @@ class Subject:
     ) -> None:
         arguments, self._given = Arguments.of(reference, example)
         self.refuse_unknown("overwrites", overwrites)
-        # A copy, since running a module may change it.
-        function = unpack(_packed("reference", reference))
         tensors = {name: copy_on_host(tensor) for name, tensor in self._given.items()}
         self.references: dict[str, Reference] = {}
         # Operators without a rule.
         self.lacking: set[str] = set()
         self._kernels: dict[str, Kernel] = {}
         self._layouts = {name: layout for name, t in self._given.items() if (layout := Layout.of(t))}
-        self._add(FORWARD, kernel, Reference(function, arguments, tensors, axes), tuple(overwrites))
+        self._add(FORWARD, kernel, Reference(reference, arguments, tensors, axes), tuple(overwrites))
 
     def refuse_unknown(self, option: str, names: Collection[str]) -> None:
         if unknown := set(names) - set(self._given):

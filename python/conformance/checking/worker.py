@@ -17,8 +17,8 @@ import torch
 
 from conformance import torch_without_gpu
 from conformance.checking.sending import unpack
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import UPDATED, Arguments, name_results
-from conformance.tracing.tracer import Tensors
 
 USES_TRITON = 10
 

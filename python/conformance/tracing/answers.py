@@ -12,8 +12,9 @@ import torch
 
 from conformance.tracing.estimate import estimate
 from conformance.tracing.graph import Value, encode, name_of, needed_for
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import DefinitionError, Reference
-from conformance.tracing.tracer import Tensors, UntraceableError, trace
+from conformance.tracing.tracer import UntraceableError, trace
 
 Message = dict[str, Any]
 Outputs = dict[str, tuple[Value, Any]]

@@ -6,51 +6,43 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from conformance.tracing.graph import Value, constant
-from conformance.tracing.tracer import Tensors, on_host
+from conformance.tracing.host_mode import HostMode, Tensors
 
 # PyTorch's CPU kernels often accumulate in float64 or pairwise, which a sound kernel need not.
 _FLOAT32_ALLOWANCE = 8
 
 
-class _Widened(TorchDispatchMode):  # type: ignore[misc]
-    """Computes in this type wherever the function has 16 to 32 bits. None leaves the types alone."""
+def _widened(item: Any, dtype: Any) -> Any:
+    """A tensor or a type of 16 to 32 bits in that type. None leaves it alone."""
+    own = item.dtype if isinstance(item, torch.Tensor) else item
+    if dtype is None or not any(own is narrow for narrow in (torch.float16, torch.bfloat16, torch.float32)):
+        return item
+    return item.to(dtype) if isinstance(item, torch.Tensor) else dtype
 
-    def __init__(self, dtype: Any) -> None:
-        super().__init__()
+
+class _Widening(HostMode):
+    def __init__(self, inputs: Tensors, dtype: Any) -> None:
+        super().__init__(inputs)
         self._dtype = dtype
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it would take seconds.
-
-    def widen(self, item: Any) -> Any:
-        dtype = item.dtype if isinstance(item, torch.Tensor) else item
-        if self._dtype is None or not any(
-            dtype is own for own in (torch.float16, torch.bfloat16, torch.float32)
-        ):
-            return on_host(item)
-        return on_host(item).to(self._dtype) if isinstance(item, torch.Tensor) else self._dtype
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_bitcast = operator is torch.ops.aten.view.dtype
-        args, kwargs = tree_map(on_host if is_bitcast else self.widen, (args, kwargs or {}))
-        return operator(*args, **kwargs)
+    def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        dtype = None if operator is torch.ops.aten.view.dtype else self._dtype
+        return super().dispatch(operator, *tree_map(lambda item: _widened(item, dtype), (args, kwargs)))
 
 
 def run_on_host(
     function: Callable[[Tensors], Tensors], inputs: Tensors, dtype: Any = None, noise: float = 0
 ) -> Tensors:
-    """On copies of the inputs, whatever device the function's own tensors are on."""
-    mode, generator = _Widened(dtype), torch.Generator().manual_seed(0)
-    own = {name: mode.widen(tensor).clone() for name, tensor in inputs.items()}
+    """On copies of the inputs, in `dtype` if there is one."""
+    generator = torch.Generator().manual_seed(0)
+    own = {name: _widened(tensor, dtype).clone() for name, tensor in inputs.items()}
     for tensor in own.values():
         if noise and tensor.dtype == dtype:
             tensor *= 1 + noise * torch.randn(tensor.shape, dtype=dtype, generator=generator)
-    with torch.no_grad(), mode:
+    with torch.no_grad(), _Widening(own, dtype):
         return function(own)
 
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from conformance.tensor import TYPES
 from conformance.tracing.graph import name_of
-from conformance.tracing.tracer import Tensors, tensors_in
+from conformance.tracing.host_mode import Tensors, tensors_in
 
 # For each axis of a tensor, a name if its size may vary. Axes of one name vary together.
 Axes = Mapping[str, Sequence[str | None]]

@@ -50,7 +50,7 @@ class Call:
         first = self.result[0] if isinstance(self.result, tuple | list) else self.result
         return not first.dtype.is_floating_point
 
-    def run_with(self, **replaced: Any) -> Any:
+    def run_with(self, /, **replaced: Any) -> Any:
         return self.operator(**(self.arguments | replaced))
 
 

@@ -4,7 +4,7 @@ need no rules of their own."""
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,14 +13,12 @@ import torch
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 from conformance.tracing import elementwise_rules, movement_rules, product_rules, reduction_rules  # noqa: F401
 from conformance.tracing.graph import Value, constant, name_of, needed_for
+from conformance.tracing.host_mode import HostMode, Tensors, storage_key, tensors_in
 from conformance.tracing.rules import HALVES, RULES, Call, NoRuleError
-
-Tensors = dict[str, Any]
 
 _VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "resize_")
 _WAYS_OUT = ("numpy", "tolist", "data_ptr", "__array__", "__dlpack__")
@@ -36,16 +34,6 @@ def _refuse(cause: str) -> NoReturn:
         f for f in traceback.extract_stack() if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))
     ]
     raise UntraceableError(f"{cause}, at {frames[-1].filename}:{frames[-1].lineno}")
-
-
-def tensors_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def on_host(item: Any) -> Any:
-    if isinstance(item, torch.Tensor):
-        return item.cpu()
-    return torch.device("cpu") if isinstance(item, torch.device) else item
 
 
 @dataclass
@@ -66,12 +54,12 @@ class _Memory:
         self._storages: dict[int, _Storage] = {}
 
     def _storage(self, tensor: Any, is_new: bool = False) -> _Storage:
-        storage = tensor.untyped_storage()
-        if is_new or storage._cdata not in self._storages:
-            count = storage.nbytes() // tensor.element_size()
+        key = storage_key(tensor)
+        if is_new or key not in self._storages:
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
             whole = Value("unwritten", (count,)) if is_new else constant(tensor.as_strided([count], [1], 0))
-            self._storages[storage._cdata] = _Storage(tensor, whole)
-        return self._storages[storage._cdata]
+            self._storages[key] = _Storage(tensor, whole)
+        return self._storages[key]
 
     def read(self, tensor: Any) -> Value:
         storage = self._storage(tensor)
@@ -98,9 +86,9 @@ class _Memory:
         return any(value.op == "input" for value in needed_for(map(self.read, tensors)))
 
 
-class _Tracer(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, inputs: Mapping[str, Any]) -> None:
-        super().__init__()
+class _Tracer(HostMode):
+    def __init__(self, inputs: Tensors) -> None:
+        super().__init__(inputs)
         self.memory = _Memory()
         self._storage_types = frozenset(tensor.dtype for tensor in inputs.values()) & frozenset(HALVES)
         # The operators that are being decomposed.
@@ -108,22 +96,17 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         for name, tensor in inputs.items():
             self.memory.write(tensor, Value("input", tuple(tensor.shape), name=name), is_new=True)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it would take seconds.
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(on_host, (args, kwargs or {}))
+    def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
         name = operator._schema.name.removeprefix("aten::")
         if operator.is_view or name in _VIEWS or torch.Tag.inplace_view in operator.tags:
-            return operator(*args, **kwargs)
+            return super().dispatch(operator, args, kwargs)
         if torch.Tag.nondeterministic_seeded in operator.tags:
             _refuse(f"{operator} draws random numbers")
         if self._looks_at_values(operator, args):
             if self.memory.depends_on_inputs(tensors_in(args[1] if name == "index" else (args, kwargs))):
                 _refuse(f"{operator} makes a shape or a Python value depend on the inputs' values")
             if name != "index":
-                return operator(*args, **kwargs)
+                return super().dispatch(operator, args, kwargs)
         if name != "copy_" and (target := self._updated_by(operator, name, args, kwargs)) is not None:
             return target
         return self._follow(operator, name, args, kwargs)
@@ -150,7 +133,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         arguments = {p.name: p.default_value for p in parameters} | kwargs
         arguments |= {p.name: value for p, value in zip(parameters, args, strict=False)}
         operands = tuple(map(self.memory.read, tensors_in(arguments)))
-        result = operator(*args, **kwargs)
+        result = super().dispatch(operator, args, kwargs)
         try:
             if name not in RULES or any(tensor.is_complex() for tensor in tensors_in((arguments, result))):
                 raise NoRuleError
@@ -201,15 +184,15 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
 class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
     """What is computed outside PyTorch would be taken for a constant."""
 
-    def __init__(self, memory: _Memory) -> None:
+    def __init__(self, tracer: _Tracer) -> None:
         super().__init__()
-        self._memory = memory
+        self._tracer = tracer
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
         if name in _WAYS_OUT:
             with torch._C._DisableTorchDispatch():
-                if self._memory.depends_on_inputs([args[0]]):
+                if self._tracer.memory.depends_on_inputs([self._tracer.own(args[0])]):
                     _refuse(f"Tensor.{name} takes the inputs' values out of PyTorch")
         return function(*args, **(kwargs or {}))
 
@@ -217,6 +200,6 @@ class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
 def trace(function: Callable[[Tensors], Tensors], inputs: Tensors) -> dict[str, tuple[Value, Any]]:
     """Gives each output's value and type. Raises UntraceableError, or what the function does."""
     tracer = _Tracer(inputs)
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _WaysOut(tracer.memory), tracer:
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _WaysOut(tracer), tracer:
         outputs = function(inputs)
-    return {name: (tracer.memory.read(tensor.cpu()), tensor.dtype) for name, tensor in outputs.items()}
+    return {name: (tracer.memory.read(tracer.own(tensor)), tensor.dtype) for name, tensor in outputs.items()}
