@@ -88,6 +88,21 @@ Bounded add(In in) {
   return row_sums(terms);
 }
 
+/// A power of two rounds nothing in any association, so a tie stays one for a later rounding to an integer.
+Bounded multiply(In in) {
+  const Bounded usual = in[0] * in[1];
+  return pointwise({usual, in[0], in[1]}, [](const Arithmetic& rules, std::span<const Bound> x) {
+    const auto is_power_of_two = [](double factor) {
+      int exponent = 0;
+      return std::fabs(std::frexp(factor, &exponent)) == 0.5;
+    };
+    const bool is_exact = x[1].radius == 0 && x[2].radius == 0 && !rules.is_lost(x[0]) &&
+                          x[0].floor() > 0x1p25 * rules.underflow_error() &&
+                          (is_power_of_two(x[1].value) || is_power_of_two(x[2].value));
+    return is_exact ? Bound{x[0].value, 0} : x[0];
+  });
+}
+
 /// Along an axis whose extent the node gives. Negative ones count from the end.
 Bounded index(In in) {
   const auto extent = static_cast<double>(in.node.lists.at(0).at(0));
@@ -124,7 +139,7 @@ std::map<std::string, Operation> all_operations() {
       {"windows", linear({[](In in) { return windows(in.tensor(0), window_of(in.node), in[1][0]).rows; }})},
 
       {"add", adding({add})},
-      {"multiply", scaling(binary(operator*))},
+      {"multiply", scaling({multiply})},
       {"divide", scaling(binary(operator/))},
       {"batched_product", scaling(adding({[](In in) {
          return batched_product(in.tensor(0), in.tensor(1), &in.tensor(2)).rows;

@@ -99,12 +99,13 @@ TEST_P(Vocabulary, Functions) {
 }
 
 TEST_P(Vocabulary, ShortFormulasPassFromStandardOnAndNotBefore) {
-  const Sample x = sample(1, 2000, -3, 3);
+  Floats points(2000);
+  std::ranges::generate(points, [&] { return static_cast<float>(uniform(-3, 3)); });
   Bounded exact = zeros(rules, 1, 2000);
-  std::ranges::copy(x.points, exact.value.data());
+  std::ranges::copy(points, exact.value.data());
   const auto outside = [&](const Bounded& bounds, auto formula) {
     int count = 0;
-    for (Eigen::Index i = 0; const float point : x.points) {
+    for (Eigen::Index i = 0; const float point : points) {
       count += std::fabs(formula(point) - bounds[i].value) > bounds[i].radius ? 1 : 0;
       ++i;
     }

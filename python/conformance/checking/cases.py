@@ -82,6 +82,7 @@ class Variations:
             "far_offset": lambda x: x + 2000 * _spread(x),
             "exact_sums": lambda x: (2 * x / _spread(x)).round(),
             "halves": lambda x: (4 * x / _spread(x)).round() / 2,
+            "four_bits": lambda x: torch.ldexp((16 * x.frexp().mantissa).round() / 16, x.frexp().exponent),
             "constant": lambda x: torch.full_like(x, 0.1),
             "ascending": lambda x: x.sort().values,
         }

@@ -24,7 +24,7 @@ _KERNEL_FILE = """from conformance.checking.worker import load_kernels
 
 DEVICE = {device!r}
 ALIGNMENT = {alignment}
-globals().update(load_kernels(__file__))
+globals().update(load_kernels(__file__, on_gpu={on_gpu}))
 """
 _REFERENCE_FILE = """from pathlib import Path
 
@@ -115,7 +115,9 @@ class Subject:
     @staticmethod
     def write_implementation(folder: Path, backend: str, alignment: int) -> None:
         device = "cpu" if backend == "cpu" else "cuda"
-        (folder / "kernel.py").write_text(_KERNEL_FILE.format(device=device, alignment=int(alignment)))
+        (folder / "kernel.py").write_text(
+            _KERNEL_FILE.format(device=device, alignment=int(alignment), on_gpu=backend == "cuda")
+        )
 
 
 def _with_gradients(inputs: Tensors, results: Tensors, seed: int) -> Tensors:

@@ -101,10 +101,6 @@ class Kernel:
         )
 
     def _call(self, tensors: Tensors, buffers: list[Any]) -> Any:
-        if any(tensor.is_cuda for tensor in tensors.values()):
-            for function in (self.function, getattr(self.function, "forward", None)):
-                if isinstance(function, torch.nn.Module):
-                    function.cuda()
         try:
             with torch.no_grad():
                 return self.arguments.call(self.function, tensors, *buffers)
@@ -112,9 +108,14 @@ class Kernel:
             raise NotImplementedError(f"{type(refusal).__name__}: {refusal}") from refusal
 
 
-def load_kernels(file: str) -> dict[str, Kernel]:
+def load_kernels(file: str, on_gpu: bool = False) -> dict[str, Kernel]:
     """From the pickle beside that file."""
     kernels: dict[str, Kernel] = unpack(Path(file).with_suffix(".pickle").read_bytes())
+    if on_gpu:
+        for kernel in kernels.values():
+            if isinstance(kernel.function, torch.nn.Module):
+                kernel.function.cuda()
+        torch.cuda.synchronize()
     return kernels
 
 
