@@ -11,9 +11,8 @@ from compare import verdict
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in ("python", "examples")]
 
-from triton_softmax import softmax
-
-import conformance
+import conformance  # noqa: E402
+from triton_softmax import softmax  # noqa: E402
 
 
 def seconds(**options: Any) -> float:

@@ -1,4 +1,4 @@
-"""The backend ptx against Triton's own interpreter and the fiber emulator. Usage: interpreter.py [BUILD_FOLDER]"""
+"""The backend ptx against Triton's own interpreter and the fiber emulator. Takes the build's folder."""
 
 import json
 import os

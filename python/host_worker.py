@@ -1,4 +1,4 @@
-"""Started by conformance-run: makes this process a worker for a Python implementation, or has a warm one be it."""
+"""Started by conformance-run: becomes a worker for a Python implementation, or hands over to a warm one."""
 
 import os
 import sys

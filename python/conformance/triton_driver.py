@@ -157,7 +157,7 @@ class _Driver:
 
 def activate(library: Path) -> None:
     triton = importlib.import_module("triton")
-    # The PTX takes the machine code's place, and the autotuner's choices mean nothing: a GPU must find neither.
+    # The PTX stands in for machine code, and the autotuner's choices mean nothing: a GPU must find neither.
     triton.knobs.cache.dir = str(Path(triton.knobs.cache.dir) / "conformance-ptx")
     compiler = importlib.import_module("triton.backends.nvidia.compiler")
     compiler.CUDABackend.make_cubin = lambda self, ptx, *rest: ptx.encode()

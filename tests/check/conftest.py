@@ -1,4 +1,4 @@
-"""Tests of conformance.check, which takes a GPU if there is one. CONFORMANCE_BUILD_DIR says where the programs are."""
+"""Tests of conformance.check, on a GPU if there is one. CONFORMANCE_BUILD_DIR says where the programs are."""
 
 import shutil
 import sys

@@ -11,12 +11,11 @@ import threading
 import time
 from pathlib import Path
 
+import conformance
 import pytest
 import torch
 from conftest import failed_checks, failure_of
 from torch.nn import functional
-
-import conformance
 
 FACTOR = 2
 

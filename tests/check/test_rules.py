@@ -1,11 +1,10 @@
 """Each rule against PyTorch itself: its kernel must pass, with a bound, and fail once it is a little off."""
 
+import conformance
 import pytest
 import torch
 from conftest import failure_of
 from torch.nn import functional as f
-
-import conformance
 
 pytestmark = pytest.mark.filterwarnings("error::conformance.CheckWarning")
 

@@ -7,9 +7,8 @@ import sys
 
 import jsonschema
 import pytest
-from conftest import ROOT
-
 from conformance.checking.programs import program
+from conftest import ROOT
 
 TESTS = """import pytest, torch, conformance
 

@@ -2,13 +2,12 @@
 
 import functools
 
+import conformance
 import pytest
 import torch
 from conftest import failed_checks, failure_of
 from torch.nn import functional
 from triton_kernels import KERNELS
-
-import conformance
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 COLUMNS = {"x": (None, "columns")}

@@ -184,7 +184,7 @@ def matmul(a, b, y, depth, V: tl.constexpr):
         if V == "half_accumulator":
             total = total.to(a.dtype.element_ty).to(tl.float32)
     place = y + i[:, None] * 32 + i[None, :]
-    if V == "split_k_by_atomics" or V == "split_k_into_garbage":  # noqa: SIM109
+    if V == "split_k_by_atomics" or V == "split_k_into_garbage":
         tl.atomic_add(place, total)
     else:
         tl.store(place + 1024 * tl.program_id(0), total)

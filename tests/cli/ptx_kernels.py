@@ -1,4 +1,4 @@
-"""Small kernels in plain CUDA. Each is sound, unless `wrong` is set: then its finding must match the pattern."""
+"""Small kernels in plain CUDA. Each is sound unless `wrong` is set, and then must give its finding."""
 
 from dataclasses import dataclass
 
@@ -104,7 +104,8 @@ KERNELS = [
         r"a race at byte \d+ of .*tile",
         """__shared__ float tile[32];
         if (t < 32) { tile[t] = in[t]; asm volatile("bar.arrive 1, 64;" ::: "memory"); }
-        else { if (wrong) out[t] = tile[t - 32]; asm volatile("bar.sync 1, 64;" ::: "memory"); out[t + 32] = tile[t - 32]; }""",
+        else { if (wrong) out[t] = tile[t - 32]; asm volatile("bar.sync 1, 64;" ::: "memory");
+               out[t + 32] = tile[t - 32]; }""",
     ),
     Kernel(
         "unwritten_shared",

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, gated_add_case, nvcc, python_with, report_tool, statuses
 
 PLUGIN = """#include <conformance/kernel.cuh>
-__global__ void kernel(const float* x, const float* y, const float* gate, float* output, int count, int width) {
+__global__ void kernel(const float* x, const float* y, const float* gate, float* out, int count, int width) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
   float result = __fadd_rn(x[i], __fmul_rn(y[i], gate[i / width]));
@@ -16,8 +16,8 @@ __global__ void kernel(const float* x, const float* y, const float* gate, float*
     asm volatile("pmevent 1;");
   while (width == 9 && *(volatile const float*)x < 10) {}
   if (width == 10) result += 0 * x[i + 1];
-  if (width == 11) output[(i + 32) % count] = 0;
-  output[i] = result;
+  if (width == 11) out[(i + 32) % count] = 0;
+  out[i] = result;
 }
 static void gated_add(const conformance::CallView& call) {
   const auto x = call.input("X");
@@ -25,7 +25,8 @@ static void gated_add(const conformance::CallView& call) {
       x.data<float>(), call.input("Y").data<float>(), call.input("gate").data<float>(),
       call.output("output").data<float>(), x.size(), x.extent(-1));
 }
-CONFORMANCE_PLUGIN("plain", conformance::describe_operator<gated_add>("gated_add", CONFORMANCE_PROMISE_GRAPH_CAPTURE))
+CONFORMANCE_PLUGIN("plain",
+    conformance::describe_operator<gated_add>("gated_add", CONFORMANCE_PROMISE_GRAPH_CAPTURE))
 """
 AS_PLUGIN = ["-std=c++20", "-shared", "-Xcompiler=-fPIC", f"-I{ROOT}/include"]
 

@@ -43,6 +43,7 @@ def run_suite(build, backend, entry, first_catch):
         command += [] if entry["op"] in VALIDATING else ["--skip-tag", "rejection"]
         command += [] if entry.get("huge") else ["--skip-tag", "huge", "--skip-tag", "fills_gpu"]
         command += ["--case", f"{entry['op']}/{entry['cases']}"] if "cases" in entry else []
+        command += ["--timeout", str(entry["timeout"])] if "timeout" in entry else []
         command += ["--fail-fast"] if first_catch else []
         done = subprocess.run(
             command,
@@ -61,7 +62,10 @@ def failed_checks(case):
 
 
 def is_caught(entry, backend, checks):
-    return entry["check"] in checks or (backend == "ptx" and SOONER_ON_PTX.get(entry["check"]) in checks)
+    sooner = entry.get("check_on", {}).get(backend) or (
+        backend == "ptx" and SOONER_ON_PTX.get(entry["check"])
+    )
+    return entry["check"] in checks or sooner in checks
 
 
 def run_until_caught(build, backend, entry, first_catch):

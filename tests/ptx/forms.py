@@ -231,16 +231,19 @@ def memory_forms():
     for (space, at), (name, kind) in product((("shared", "own"), ("global", "far")), atomics):
         bits = "b32" if kind.endswith("x2") else f"b{kind[-2:]}"
         operands = "a1, a2" if name == "cas" else "a1"
-        text = f"st.{space}.{bits} [{at}], a0; atom.{space}.{name}.{kind} d0, [{at}], {operands}; ld.{space}.{bits} d1, [{at}];"
+        text = f"st.{space}.{bits} [{at}], a0; atom.{space}.{name}.{kind} d0, [{at}], {operands}; "
+        text += f"ld.{space}.{bits} d1, [{at}];"
         yield Form(text, (kind, kind), (kind,) * (2 + (name == "cas")))
-    text = "st.global.v2.f32 [far], {a0, a1}; red.global.add.v2.f32 [far], {a2, a3}; ld.global.v2.f32 {d0, d1}, [far];"
+    text = "st.global.v2.f32 [far], {a0, a1}; red.global.add.v2.f32 [far], {a2, a3}; "
+    text += "ld.global.v2.f32 {d0, d1}, [far];"
     yield Form(text, ("f32",) * 2, ("f32",) * 4)
     for kind, register in product(("u8", "s8", "u16", "s16", "u32", "s32"), ("b16", "b32", "b64")):
         if int(kind[1:]) <= int(register[1:]):
             yield custom(f"st.shared.b64 [own], a0; ld.shared.{kind} d0, [own+4];", register, "b64")
     for size, kept in ((4, 4), (8, 3), (16, 16), (16, 0), (16, 9)):
         text = "st.global.v2.b64 [far], {a0, a1}; st.shared.v2.b64 [own], {a1, a0}; "
-        text += f"cp.async.ca.shared.global [own], [far], {size}, {kept}; cp.async.wait_all; ld.shared.v2.b64 {{d0, d1}}, [own];"
+        text += f"cp.async.ca.shared.global [own], [far], {size}, {kept}; cp.async.wait_all; "
+        text += "ld.shared.v2.b64 {d0, d1}, [own];"
         yield custom(text, "b64 b64", "b64 b64")
     for count, flag in product((1, 2, 4), ("", ".trans")):
         shape = f"sync.aligned.m8n8.x{count}{flag}.shared.b16"
@@ -302,9 +305,11 @@ def whole_matrix_form(shape, kind, total, counts, layouts, packed):
     text += f"wmma.load.b.sync.aligned.{layouts[1]}.{shape}.shared.{kind} {b}, [tile], 16; "
     text += f"wmma.load.c.sync.aligned.{layouts[2]}.{shape}.shared.{total} {c}, [tile+1024], {stride}; "
     types = f"{total}.{total}" if kind == "f16" else f"{total}.{kind}.{kind}.{total}"
-    text += f"wmma.mma.sync.aligned.{layouts[0]}.{layouts[1]}.{shape}.{types} {c}, {a}, {b}, {c}; bar.warp.sync -1; "
-    text += f"wmma.store.d.sync.aligned.{layouts[2]}.{shape}.shared.{total} [tile+1024], {c}, {stride}; bar.warp.sync -1; "
-    text += f"ld.shared.v4.b32 {registers('d', 0, 4)}, [t+1024]; ld.shared.v4.b32 {registers('d', 4, 4)}, [t+1040];"
+    text += f"wmma.mma.sync.aligned.{layouts[0]}.{layouts[1]}.{shape}.{types} {c}, {a}, {b}, {c}; "
+    text += "bar.warp.sync -1; "
+    text += f"wmma.store.d.sync.aligned.{layouts[2]}.{shape}.shared.{total} [tile+1024], {c}, {stride}; "
+    text += f"bar.warp.sync -1; ld.shared.v4.b32 {registers('d', 0, 4)}, [t+1024]; "
+    text += f"ld.shared.v4.b32 {registers('d', 4, 4)}, [t+1040];"
     return Form(text, (packed[total],) * 8, (packed[kind],) * 8 + (packed[total],) * 8)
 
 

@@ -65,7 +65,8 @@ def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
             is_near = np.isfinite(ours) & (np.abs(theirs - ours) <= documented_error(opcode, kind, x, ours))
         agrees = (is_near | (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))).all(axis=1)[None]
     wrong = [
-        f"{[hex(value) for value in operands_of(form)[:, lane]]}: {actual[i, lane]:#x}, not {expected[i, lane]:#x}"
+        f"{[hex(value) for value in operands_of(form)[:, lane]]}: "
+        f"{actual[i, lane]:#x}, not {expected[i, lane]:#x}"
         for i, lane in np.argwhere(~agrees)[:4]
     ]
     assert not wrong

@@ -107,7 +107,8 @@ def check(
 def _launches_triton(folder: Path, environment: dict[str, str], timeout: float) -> bool:
     if importlib.util.find_spec("triton") is None:
         return False
-    probe = "from conformance.checking.warm import hand_over; hand_over('conformance.checking.worker', sys.argv[1:], 3)"
+    probe = "from conformance.checking.warm import hand_over\n"
+    probe += "hand_over('conformance.checking.worker', sys.argv[1:], descriptors=3)"
     command = [*python_running(probe), str(folder / "kernel.py")]
     try:
         # The time covers PyTorch's first import too.

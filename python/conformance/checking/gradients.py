@@ -15,7 +15,7 @@ GRADIENT = "grad_"
 
 @dataclass(frozen=True)
 class Backward:
-    """Takes the inputs and the outputs' gradients by name, and gives the gradients of the inputs in `wanted`."""
+    """Takes the inputs and the outputs' gradients by name, and gives the gradients of those in `wanted`."""
 
     forward: Any
     arguments: Arguments

@@ -1,4 +1,4 @@
-"""In the worker: presents a kernel, which takes and returns PyTorch's tensors, as an implementation's function."""
+"""In the worker: presents a kernel on PyTorch's tensors as an implementation's function."""
 
 from __future__ import annotations
 

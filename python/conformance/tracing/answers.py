@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from conformance.tensor import TYPES
 from conformance.tracing.estimate import estimate
 from conformance.tracing.graph import Value, encode, name_of, needed_for
 from conformance.tracing.host_mode import Tensors
@@ -19,7 +20,7 @@ from conformance.tracing.tracer import UntraceableError, trace
 Message = dict[str, Any]
 Outputs = dict[str, tuple[Value, Any]]
 
-_OUTPUT_TYPES = "float32 float16 bfloat16 float8_e4m3fn float8_e5m2 bool int8 uint8 int16 int32 int64".split()
+_OUTPUT_TYPES = TYPES.keys() - {"float64"}
 
 
 def copy_on_host(tensor: Any) -> Any:

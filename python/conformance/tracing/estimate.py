@@ -1,4 +1,4 @@
-"""For a function with an operator that has no rule: its float64 results, and what errors are usual beside them."""
+"""For a function with an operator that has no rule: its float64 results, and their usual errors."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ class Call:
         return self.operator(**(self.arguments | replaced))
 
 
-# Results that a rule leaves out, or gives as None, have no rule. It may leave them to be broadcast or reshaped.
+# Results that it leaves out have no rule. The others are broadcast or reshaped as needed.
 Rule = Callable[[Call], Value | Sequence[Value | None]]
 RULES: dict[str, Rule] = {}
 

@@ -24,7 +24,7 @@ class Server(ExitStack):
         self._listener = self.enter_context(socket.create_server(self.address, family=socket.AF_UNIX))
 
     def serve_until_readable(self, descriptor: int) -> None:
-        while descriptor not in select.select([descriptor, self._listener], [], [])[0]:
+        while descriptor not in select.select([descriptor, self._listener.fileno()], [], [])[0]:
             # A worker may be ended in the middle of its question.
             with suppress(ConnectionError, json.JSONDecodeError), self._listener.accept()[0] as link:
                 with link.makefile("rb") as stream:

@@ -1,5 +1,5 @@
-"""Follows a function through PyTorch's dispatcher. It keeps a value for each storage, so views and updates in place
-need no rules of their own."""
+"""Follows a function through PyTorch's dispatcher. It keeps a value for each storage, so views and updates
+in place need no rules of their own."""
 
 from __future__ import annotations
 
