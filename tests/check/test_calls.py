@@ -158,7 +158,8 @@ def test_sizes_that_the_kernel_refuses_are_told_and_never_passed():
     [
         (lambda x: x * 2 if x.sum() > 0 else x, r"cannot be traced: .*Python value.* at .*test_calls.py:\d+"),
         (lambda x: x[x > 0], "cannot be traced: .*shape"),
-        (lambda x: torch.from_numpy(x.numpy() * 2), "cannot be traced: Tensor.numpy"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), "cannot be traced: numpy"),
+        (lambda x: x * torch.tensor([x[0]]), "cannot be traced: tensor"),
         (lambda x: x + torch.rand(8), "cannot be traced: .*random"),
         (lambda x: x.view(3), "fails on its example: RuntimeError"),
         (lambda x: x.double(), "output is float64"),

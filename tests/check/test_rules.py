@@ -147,6 +147,14 @@ def test_pytorch_passes(function):
     conformance.check(function, function, example(), backend="cpu", shrink=False)
 
 
+@pytest.mark.parametrize("function", [elementwise, reductions, products])
+def test_float32_inside_passes_in_bfloat16(function):
+    def widened(x, i):
+        return [y.bfloat16() for y in function(x.float(), i)]
+
+    conformance.check(widened, function, example(torch.bfloat16), backend="cpu", shrink=False)
+
+
 @pytest.mark.parametrize("function", GROUPS)
 def test_every_output_fails_once_it_is_spoilt(function):
     report = failure_of(spoilt(function), function, example(), backend="cpu", keep="x").report

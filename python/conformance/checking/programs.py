@@ -47,6 +47,8 @@ def warm_workers(uses_gpu: bool) -> str:
         code = f"from conformance.checking.warm import serve; serve({listener.fileno()}, {uses_gpu})"
         server = subprocess.Popen(
             python_running(code),
+            # Threads that spin would take the cores of the other workers.
+            env={"OMP_WAIT_POLICY": "passive", **os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],

@@ -1,7 +1,7 @@
 """Workers that have PyTorch imported, and the GPU started, before they are asked for.
 
-A server forks a spare in advance. The process that conformance-run starts hands its descriptors to that spare,
-and ends as the spare does. The spare ends when that process is killed.
+A server forks a spare in advance. The process that conformance-run starts hands its descriptors to that
+spare, and ends as the spare does. The spare ends when that process is killed.
 """
 
 from __future__ import annotations

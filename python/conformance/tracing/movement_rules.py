@@ -25,6 +25,8 @@ def _empty(call: Call) -> Value:
 )
 @rule("full", "full_like", "new_full", "scalar_tensor", "tril_indices", "triu_indices")
 def _made(call: Call) -> Value:
+    if any(isinstance(call.get(end), torch.Tensor) for end in ("start", "end")):
+        raise NoRuleError
     return constant(call.result)
 
 

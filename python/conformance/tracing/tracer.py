@@ -99,7 +99,7 @@ class _Tracer(HostMode):
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
         name = operator._schema.name.removeprefix("aten::")
         if operator.is_view or name in _VIEWS or torch.Tag.inplace_view in operator.tags:
-            return super().dispatch(operator, args, kwargs)
+            return self._view(operator, args, kwargs)
         if torch.Tag.nondeterministic_seeded in operator.tags:
             _refuse(f"{operator} draws random numbers")
         if self._looks_at_values(operator, args):
@@ -110,6 +110,20 @@ class _Tracer(HostMode):
         if name != "copy_" and (target := self._updated_by(operator, name, args, kwargs)) is not None:
             return target
         return self._follow(operator, name, args, kwargs)
+
+    def _view(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Some only may be views, such as `to` and `reshape`. Their parts say whether they copy."""
+        with self:
+            if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+        result = super().dispatch(operator, args, kwargs)
+        for tensor in tensors_in(result):
+            if storage_key(tensor) not in map(storage_key, tensors_in(args)):
+                copied = Value(
+                    "no_rule", tuple(tensor.shape), (self.memory.read(args[0]),), name=str(operator)
+                )
+                self.memory.write(tensor, copied, is_new=True)
+        return result
 
     @staticmethod
     def _looks_at_values(operator: Any, args: Any) -> bool:
@@ -162,8 +176,8 @@ class _Tracer(HostMode):
         return value.apply("round_to" if is_demanded else "may_round", name_of(dtype))
 
     def _decomposed(self, operator: Any, args: Any, kwargs: Any, result: Any) -> list[Value | None]:
-        parts = decomposition_table.get(operator) or getattr(operator, "impl_aten", None)
-        if parts is None or operator in self._within or operator._schema.is_mutable:
+        parts = decomposition_table.get(operator) or getattr(operator, "impl_aten", operator.decompose)
+        if operator in self._within or operator._schema.is_mutable:
             return []
         self._within.append(operator)
         try:
@@ -190,10 +204,11 @@ class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        if name in _WAYS_OUT:
+        is_from_list = name in ("tensor", "as_tensor") and args and isinstance(args[0], list | tuple)
+        if name in _WAYS_OUT or is_from_list:
             with torch._C._DisableTorchDispatch():
-                if self._tracer.memory.depends_on_inputs([self._tracer.own(args[0])]):
-                    _refuse(f"Tensor.{name} takes the inputs' values out of PyTorch")
+                if self._tracer.memory.depends_on_inputs(list(map(self._tracer.own, tensors_in(args[0])))):
+                    _refuse(f"{name}() takes the inputs' values out of PyTorch")
         return function(*args, **(kwargs or {}))
 
 
