@@ -114,9 +114,9 @@ class TracedOperator final : public Operator {
     for (const auto& attribute : call.attributes) {
       // JSON has no infinity.
       const auto* real = std::get_if<double>(&attribute.second);
-      attributes[attribute.first] = real != nullptr
-                                        ? Message(number_text(*real))
-                                        : std::visit([](auto v) { return Message(v); }, attribute.second);
+      attributes[attribute.first] =
+          real != nullptr ? Message(number_text(*real))
+                          : std::visit([](const auto& v) { return Message(v); }, attribute.second);
     }
     return {{"file", file_},
             {"ask", what},

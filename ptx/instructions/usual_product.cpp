@@ -67,7 +67,8 @@ bool multiply(const Instruction& instruction, Frame frame) {
   // By register and pair of rows.
   std::array<std::array<Pairs, 4>, 4> a;
   for (unsigned i = 0; i < 16; ++i)
-    a[i / 4][i % 4] = pairs_of<IsBfloat>(load(frame.in(instruction.in[i / 4]) + i % 4 * 8), extreme);
+    a[i / 4][i % 4] =
+        pairs_of<IsBfloat>(load(frame.in(instruction.in[i / 4]) + std::size_t{i} % 4 * 8), extreme);
   // By pair of rows. The even columns come first, as two registers of the accumulator hold a row.
   std::array<Pairs, 8> b;
   for (unsigned i = 0; i < 8; ++i) {
@@ -100,7 +101,7 @@ bool multiply(const Instruction& instruction, Frame frame) {
             own[k / 8]->values[k % 2][first + k / 2 % 4] * b[k / 2].values[k % 2] * scale, Ints);
       const auto d = std::bit_cast<Ints>(sum_of(sums[0], sums[1]) *
                                          std::bit_cast<Floats>((127 - kept_bits + largest) << 23));
-      results[2 * half][row] = __builtin_shufflevector(d, d, 0, 1, 2, 3);
+      results[std::size_t{2} * half][row] = __builtin_shufflevector(d, d, 0, 1, 2, 3);
       results[2 * half + 1][row] = __builtin_shufflevector(d, d, 4, 5, 6, 7);
     }
   }

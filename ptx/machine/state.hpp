@@ -38,7 +38,7 @@ struct Settings {
   /// Zero for no limit.
   std::chrono::duration<double> patience{0};
   /// Gets a race or a use of unwritten memory, after which the launch goes on unless this throws.
-  std::function<void(const Finding&)> report = [](const Finding& finding) { throw finding; };
+  std::function<void(const Finding&)> report = [](const Finding& finding) { throw Finding(finding); };
   /// The pairs of statements that it has been told of.
   mutable std::set<std::pair<const Statement*, const Statement*>> reported;
 };
