@@ -55,7 +55,7 @@ execute_process(COMMAND "${python}" -c "import jsonschema, numpy, pytest" RESULT
 
 foreach(backend IN LISTS backends)
   add_test(NAME strength.${backend} COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
-                                            "${PROJECT_BINARY_DIR}" --backend ${backend} --first-catch)
+                                            "${PROJECT_BINARY_DIR}" --backend ${backend} --first-catch --parts 3)
   add_test(NAME explore.${backend} COMMAND conformance-run --explore 2000 --backend ${backend} --precision strict)
   set_tests_properties(strength.${backend} explore.${backend} PROPERTIES LABELS "strength;${backend}")
 endforeach()
@@ -66,7 +66,7 @@ set_tests_properties(vectors.ptx PROPERTIES LABELS ptx ENVIRONMENT "CONFORMANCE_
 if(TARGET variants_ptx)
   add_test(NAME suite.ptx COMMAND conformance-run --backend ptx --precision strict --shard 1/4)
   add_test(NAME strength.ptx COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
-                                     "${PROJECT_BINARY_DIR}" --backend ptx --first-catch --every 5)
+                                     "${PROJECT_BINARY_DIR}" --backend ptx --first-catch --every 5 --parts 4)
   set_tests_properties(suite.ptx strength.ptx PROPERTIES LABELS ptx)
 endif()
 

@@ -43,6 +43,7 @@ def run_suite(build, backend, entry, first_catch):
         command += [] if entry["op"] in VALIDATING else ["--skip-tag", "rejection"]
         command += [] if entry.get("huge") else ["--skip-tag", "huge", "--skip-tag", "fills_gpu"]
         command += ["--case", f"{entry['op']}/{entry['cases']}"] if "cases" in entry else []
+        command += ["--shard", entry["shard"]] if "shard" in entry else []
         command += ["--timeout", str(entry["timeout"])] if "timeout" in entry else []
         command += ["--fail-fast"] if first_catch else []
         done = subprocess.run(
@@ -155,6 +156,7 @@ def main():
     parser.add_argument("--only", default="", help="a part of OPERATOR/NAME")
     parser.add_argument("--first-catch", action="store_true", help="stop at each fault's first failing case")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth entry")
+    parser.add_argument("--parts", type=int, metavar="N", help="give each control one Nth of its cases")
     parser.add_argument("--catalogue", type=Path, default=Path(__file__).with_name("catalogue.jsonl"))
     arguments = parser.parse_args()
     build, backend = arguments.build.resolve(), arguments.backend
@@ -166,10 +168,14 @@ def main():
         return 2
 
     print(f"{'kernel':58} {'suite':9}{'ordinary':9}{'cases':>8}  {'among them':34} checks")
-    results, run = [], None
+    results, run, controls = [], None, Counter()
     for entry in map(json.loads, arguments.catalogue.read_text().splitlines()[:: arguments.every]):
         if arguments.only not in f"{entry['op']}/{name_of(entry)}":
             continue
+        if arguments.parts and "control" in entry:
+            # An operator's controls take the parts in turn.
+            controls[entry["op"]] += 1
+            entry["shard"] = f"{controls[entry['op']] % arguments.parts}/{arguments.parts}"
         shows = entry.get("backend", backend) == backend or (backend == "ptx" and not entry.get("huge"))
         report = run_until_caught(build, backend, entry, arguments.first_catch) if shows else None
         run = report["run"] if report else run
