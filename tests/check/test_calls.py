@@ -203,3 +203,21 @@ def test_a_kernel_that_cannot_be_sent_says_why():
 )
 def test_a_wrong_output_shape_or_type_is_named(kernel, cause):
     assert re.search(cause, str(failure_of(kernel, doubled, torch.randn(8), keep="x")))
+
+
+def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
+    def reordering(later_factor):
+        calls = []
+
+        def kernel(x):
+            calls.append(None)
+            return x.sum(0) if len(calls) == 1 else x.flip(0).sum(0) * later_factor
+
+        return kernel
+
+    given = {"reference": lambda x: x.sum(0), "backend": "cpu", "keep": "x"}
+    x = torch.randn(100, 16)
+    assert "repeat" in failed_checks(failure_of(reordering(1), example=x, **given).report)
+    conformance.check(reordering(1), example_inputs=x, deterministic=False, **given)
+    wrong = failure_of(reordering(1.01), example=x, deterministic=False, **given)
+    assert "repeat" in failed_checks(wrong.report)

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import BUILD, ROOT, python_with, shell
+from conftest import BUILD, NUMPY_GATED_ADD, ROOT, gated_add_case, python_with, shell
 
 FIRST_RELEASE = "d5003d8"
 EXAMPLES = ROOT / "tests/stored/examples_1"
@@ -65,3 +65,10 @@ def test_its_python_file_runs(run):
     arguments = ["--impl", EXAMPLES / "pytorch_operators.py", "--backend", "auto", "--tag", "model"]
     result = run(*arguments, python=python_with("torch"))
     assert result.code == 0, result.out + result.err
+
+
+def test_a_helper_with_the_name_of_a_later_operator_is_not_taken_for_it(run, script, case_file):
+    helper = "def layer_norm(x, weight, bias):\n    raise RuntimeError\n"
+    impl = script(NUMPY_GATED_ADD + helper)
+    result = run(case_file(gated_add_case()), "--backend", "cpu", "--impl", impl)
+    assert (result.code, result.report["run"]["operators"]) == (0, ["gated_add"])
