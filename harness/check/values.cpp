@@ -16,8 +16,10 @@ class Values final : public Checker {
     for (const auto& [output, judged] : accepted.judgement.get().outputs) {
       Check check = values_check("values", output, judged.stats, accepted.grade());
       if (check.status == Status::fail) check.message += note_on_narrowing(accepted.baseline, output);
-      const std::string cause = accepted.op().why_unbounded(accepted.call());
-      if (!cause.empty() && check.status == Status::skip) check.message += ": " + cause;
+      if (check.status == Status::skip) {
+        const std::string cause = accepted.op().why_unbounded(accepted.call());
+        if (!cause.empty()) check.message += ": " + cause;
+      }
       place_ = accepted.findings().record_at(place_, std::move(check));
     }
   }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,10 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_cha
 )
 
 
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 @dataclass(frozen=True)
 class Tensor:
     """Its memory is valid only during the call."""
@@ -44,8 +49,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         if not self.strides:
-            dense = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-            object.__setattr__(self, "strides", dense)
+            object.__setattr__(self, "strides", dense_strides(self.shape))
 
     @classmethod
     def of(cls, tensor: abi.DLTensor, stream: int) -> Tensor:

@@ -44,12 +44,12 @@ Bounded monotonic(const Bounded& operand, Function function, ErrorAt error_at) {
     const Bound x = in[0];
     const double value = function(x.value);
     if (rules.is_lost(x)) return Bound::unconstrained();
-    if (x.radius == 0) return spanned_by(rules, value, {value}, error_at(rules, x, value));
+    if (x.radius == 0) return spanned_by(rules, value, {value}, error_at(rules, x));
     // An unusual error must not be able to leave the function's domain either.
     const Bound wide = rules.doubted(x);
     if (std::isfinite(value) && !std::isfinite(function(wide.low()) + function(wide.high())))
       return Bound::unconstrained();
-    return spanned_by(rules, value, {function(x.low()), function(x.high())}, error_at(rules, x, value));
+    return spanned_by(rules, value, {function(x.low()), function(x.high())}, error_at(rules, x));
   });
 }
 
@@ -93,14 +93,14 @@ Bounded sqrt(const Bounded& x) {
 Bounded log(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::log(v); },
-      [](const Arithmetic& rules, Bound, double) { return error_of_log(rules); });
+      [](const Arithmetic& rules, Bound) { return error_of_log(rules); });
 }
 
 // As log(1 + x), the sum's rounding moves the logarithm by u.
 Bounded log1p(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::log1p(v); },
-      [](const Arithmetic& rules, Bound, double) {
+      [](const Arithmetic& rules, Bound) {
         const Error error = error_of_log(rules);
         return Error{error.units, error.absolute + if_loose(rules, unit)};
       });
@@ -110,7 +110,7 @@ Bounded log1p(const Bounded& x) {
 Bounded expm1(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::expm1(v); },
-      [](const Arithmetic& rules, Bound at, double) {
+      [](const Arithmetic& rules, Bound at) {
         return Error{2,
                      if_loose(rules, (exp_units + fast_exp_units(at.reach())) * unit * std::exp(at.high()))};
       });
@@ -121,7 +121,7 @@ Bounded expm1(const Bounded& x) {
 Bounded tanh(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::tanh(v); },
-      [](const Arithmetic& rules, Bound, double) {
+      [](const Arithmetic& rules, Bound) {
         return Error{two_ulps + (rules.grade() == Grade::tensor_core ? 0x1p13 : 0),
                      if_loose(rules, 14 * unit)};
       });
@@ -132,7 +132,7 @@ Bounded tanh(const Bounded& x) {
 Bounded erf(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::erf(v); },
-      [](const Arithmetic& rules, Bound, double) { return Error{two_ulps, if_loose(rules, 12.5 * unit)}; });
+      [](const Arithmetic& rules, Bound) { return Error{two_ulps, if_loose(rules, 12.5 * unit)}; });
 }
 
 Bounded atan(const Bounded& x) {

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import importlib
-import inspect
 import os
 import sys
 import traceback
@@ -18,7 +17,7 @@ import torch
 from conformance import torch_without_gpu
 from conformance.checking.sending import unpack
 from conformance.tracing.host_mode import Tensors
-from conformance.tracing.reference import UPDATED, Arguments, name_results
+from conformance.tracing.reference import UPDATED, Arguments, name_results, positional_parameters
 
 USES_TRITON = 10
 
@@ -50,14 +49,6 @@ class Layout:
         return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
-def _needs_arguments(function: Any, count: int) -> bool:
-    with contextlib.suppress(TypeError, ValueError):
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-        return len(required) == count
-    return False
-
-
 @dataclass
 class Kernel:
     function: Callable[..., Any]
@@ -66,6 +57,12 @@ class Kernel:
     overwrites: tuple[str, ...]
     # The names of the reference's results, in order.
     results: tuple[str, ...]
+
+    @functools.cached_property
+    def _spare_parameters(self) -> int:
+        """How many more arguments it requires than the example has."""
+        required = [p for p in positional_parameters(self.function) if p.default is p.empty]
+        return len(required) - len(self.arguments.positional) - len(self.arguments.keywords)
 
     def __call__(
         self, inputs: dict[str, Any], outputs: dict[str, Any], attributes: dict[str, Any]
@@ -81,9 +78,7 @@ class Kernel:
             else:
                 tensors[name] = tensor.clone() if name in self.overwrites else tensor
         returned_names = [name for name in self.results if name.removesuffix(UPDATED) not in updated]
-        takes_outputs = returned_names and _needs_arguments(
-            self.function, len(self.arguments.positional) + len(self.arguments.keywords) + len(returned_names)
-        )
+        takes_outputs = self._spare_parameters == len(returned_names)
         buffers = [torch.from_dlpack(outputs[name]) for name in returned_names if takes_outputs]
         returned = self._call(tensors, buffers)
         # A change to a strided copy must show as a change to the input.

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from conformance.tensor import dense_strides
+
 Shape = tuple[int, ...]
 
 _MOST_TERMS = 16
@@ -19,10 +21,6 @@ _serial = itertools.count()
 
 def name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from conformance.tracing.graph import Value, broadcast_shape, constant, dense_strides, elementwise
+from conformance.tensor import dense_strides
+from conformance.tracing.graph import Value, broadcast_shape, constant, elementwise
 from conformance.tracing.rules import RULES, Call, NoRuleError, rule
 
 RULES["clone"] = lambda call: call.x

@@ -31,12 +31,13 @@ class Slot:
     name: str
 
 
-def _parameter_names(function: Any) -> list[str]:
+def positional_parameters(function: Any) -> list[inspect.Parameter]:
+    """Of a module's `forward` too. There are none if it has no signature."""
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Arguments:
         if isinstance(example, Mapping):
             return cls({}, {name: with_slots(name, item) for name, item in example.items()}), tensors
         items = example if isinstance(example, tuple | list) else [example]
-        names = _parameter_names(function)
+        names = [parameter.name for parameter in positional_parameters(function)]
         names += [f"input{i}" for i in range(len(names), len(items))]
         return cls(
             {name: with_slots(name, item) for name, item in zip(names, items, strict=False)}, {}

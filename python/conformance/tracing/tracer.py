@@ -157,7 +157,7 @@ class _Tracer(HostMode):
             values = self._decomposed(operator, args, kwargs, result)
         results = tree_leaves(result)
         changed = [arguments[p.name] for p in parameters if p.alias_info and p.alias_info.is_write]
-        values += [None] * len(results) + [None] * len(changed)
+        values += [None] * len(results)
         unreturned = [tensor for tensor in tensors_in(changed) if not any(tensor is own for own in results)]
         for i, tensor in enumerate(results + unreturned):
             if isinstance(tensor, torch.Tensor):
