@@ -47,7 +47,7 @@ class Machine {
  private:
   struct Thread {
     ConformanceDim3 index;
-    Fiber* fiber;  // Null until the thread starts.
+    Fiber* fiber;  // Null until the thread starts, and once it has exited.
     const char* intrinsic;
     std::uint32_t mask;
     std::uint32_t source_lane;

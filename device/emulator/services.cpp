@@ -129,8 +129,7 @@ void wait_for_stream(void* waiter, void* awaited) {
 std::map<void*, Region> allocations;
 
 void* allocate(std::size_t bytes) {
-  const std::size_t page = host_page_bytes();
-  const Region region = map_host_pages((bytes / page + 1) * page, Memory::device);
+  const Region region = map_host_pages(whole_pages_above(bytes), Memory::device);
   std::memset(region.base, 0xFF, region.bytes);
   AddressSpace::instance().add(region);
   return allocations.emplace(region.base, region).first->first;
@@ -167,8 +166,7 @@ void on_illegal_access(int signal, siginfo_t* info, void* context) {
     AddressSpace::instance().close_to_host({});
     return;
   }
-  sigaction(signal, &earlier_handler, nullptr);
-  if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+  pass_signal_on(signal, *info, earlier_handler);
 }
 
 // Kernels are built with -fsanitize=alignment, whose checks trap.

@@ -35,7 +35,7 @@ void* SharedArena::array(const void* key, const char* name, std::size_t bytes, s
     return nullptr;
   }
 
-  const std::size_t mapped = (bytes / host_page_bytes() + 1) * host_page_bytes();
+  const std::size_t mapped = whole_pages_above(bytes);
   const auto spare = std::ranges::find(spare_regions_, mapped, &Region::bytes);
   const Region region = spare != spare_regions_.end() ? *spare : map_host_pages(mapped, Memory::host);
   if (spare != spare_regions_.end()) spare_regions_.erase(spare);

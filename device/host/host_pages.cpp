@@ -36,6 +36,10 @@ std::size_t host_page_bytes() {
   return bytes;
 }
 
+std::size_t whole_pages_above(std::size_t bytes) {
+  return (bytes / host_page_bytes() + 1) * host_page_bytes();
+}
+
 Region map_host_pages(std::size_t bytes, Memory memory, Populate populate) {
   const auto exhausted = [&] {
     return OutOfMemory("no room for another " + std::to_string(bytes >> 20) + " MiB in host memory");
@@ -58,6 +62,17 @@ Region map_host_pages(std::size_t bytes, Memory memory, Populate populate) {
 
 void unmap_host_pages(const Region& region) noexcept {
   munmap(region.base - Region::guard_bytes, region.bytes + 2 * Region::guard_bytes);
+}
+
+bool open_host_page(const void* address) {
+  const auto number = reinterpret_cast<std::uintptr_t>(address);
+  return mprotect(reinterpret_cast<void*>(number - number % host_page_bytes()), 1, PROT_READ | PROT_WRITE) ==
+         0;
+}
+
+void pass_signal_on(int signal, const siginfo_t& info, const struct sigaction& earlier) {
+  sigaction(signal, &earlier, nullptr);
+  if (info.si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
 }
 
 void write_on_host(const Span& span) {

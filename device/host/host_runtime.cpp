@@ -2,8 +2,6 @@
 // guard page is opened instead, and the fault is reported when the call has returned.
 #include "device/host/host_runtime.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <csignal>
@@ -24,16 +22,12 @@ void on_illegal_access(int signal, siginfo_t* info, void* /*context*/) {
     return address >= region.base - Region::guard_bytes &&
            address < region.base + region.bytes + Region::guard_bytes;
   };
-  const auto number = reinterpret_cast<std::uintptr_t>(address);
-  if (info->si_code > 0 && std::ranges::any_of(regions, guards) &&
-      mprotect(reinterpret_cast<void*>(number - number % host_page_bytes()), 1, PROT_READ | PROT_WRITE) ==
-          0) {
+  if (info->si_code > 0 && std::ranges::any_of(regions, guards) && open_host_page(address)) {
     std::uintptr_t none = 0;
-    first_fault.compare_exchange_strong(none, number);
+    first_fault.compare_exchange_strong(none, reinterpret_cast<std::uintptr_t>(address));
     return;
   }
-  sigaction(signal, &earlier_handler, nullptr);
-  if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+  pass_signal_on(signal, *info, earlier_handler);
 }
 
 }  // namespace

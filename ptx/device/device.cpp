@@ -108,11 +108,9 @@ void Device::catch_host_accesses() {
     };
     if (info->si_code > 0 &&
         (device.heap.is_hidden(info->si_addr) || std::ranges::any_of(device.closed_, holds)) &&
-        mprotect(reinterpret_cast<void*>(address - address % host_page_bytes()), 1, PROT_READ | PROT_WRITE) ==
-            0)
+        open_host_page(info->si_addr))
       return device.fail({Finding::Kind::address_space, "host code touches device memory", address});
-    sigaction(signal, &earlier_handler, nullptr);
-    if (info->si_code <= 0) raise(signal);  // A real fault repeats by itself; a sent signal does not.
+    pass_signal_on(signal, *info, earlier_handler);
   };
   sigaction(SIGSEGV, &action, &earlier_handler);
 }

@@ -28,8 +28,7 @@ Area& Heap::allocate(std::uint64_t bytes, MemoryType type, std::string name) {
   if (type == MemoryType::device) {
     owned = {std::calloc(bytes + 1, 1), std::free};
   } else {
-    const Region region = map_host_pages((bytes / host_page_bytes() + 1) * host_page_bytes(), Memory::host,
-                                         Populate::on_first_use);
+    const Region region = map_host_pages(whole_pages_above(bytes), Memory::host, Populate::on_first_use);
     owned = {region.base, [region](void*) { unmap_host_pages(region); }};
   }
   require(owned != nullptr, Status::out_of_memory);

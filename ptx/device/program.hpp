@@ -13,7 +13,7 @@ class Program {
   /// A fatbin must stay where it is. Text is copied.
   Program(const void* image, Heap& heap);
 
-  /// Such as 80. Zero if it has no PTX.
+  /// Such as 80. Zero if it has no PTX, or is text that has yet to be read.
   int architecture() const { return architecture_; }
   /// Why it has none.
   const std::string& obstacle() const { return obstacle_; }

@@ -19,7 +19,6 @@ enum class Status : int {
   symbol_not_found = 500,
   not_ready = 600,
   illegal_address = 700,
-  out_of_resources = 701,
   timeout = 702,
   assertion = 710,
   misaligned_address = 716,
