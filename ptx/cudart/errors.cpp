@@ -22,7 +22,7 @@ Status answer(const std::function<void(Device&)>& work) {
     device.throw_if_failed();
     return Status::success;
   } catch (const ApiError& error) {
-    return error.status == Status::not_ready ? error.status : last_error = error.status;
+    return last_error = error.status;
   } catch (const std::exception&) {  // Only the host's allocations throw anything else.
     return last_error = Status::out_of_memory;
   }

@@ -47,10 +47,7 @@ void modify(const Instruction& instruction, Warp& warp, Mask lanes) {
 
 Slot emit_modify(Decoder& d, Decoder::Address address, Type type, Scalar work, const Slots& operands,
                  Stamp::Kind strength = Stamp::atomic) {
-  Instruction& instruction = d.effect(modify, {address.base});
-  instruction.in.insert(instruction.in.end(), operands.begin(), operands.end());
-  instruction.space = address.space;
-  instruction.immediate = address.offset;
+  Instruction& instruction = emit_access(d, modify, address, operands);
   instruction.strength = strength;
   instruction.type = type;
   instruction.scalar = work;
@@ -119,8 +116,7 @@ void atomic(Decoder& d) {
 void fence(Decoder& d) {
   d.ignore({"sc", "acq_rel", "acquire", "release"});
   if (!d.has("proxy")) return emit_fence(d, d.required({"cta", "gl", "gpu", "sys"}) != 0);
-  while (d.take_prefixed("")) {
-  }
+  d.ignore_all();
 }
 
 /// The 64 bits of an mbarrier, which PTX leaves opaque.

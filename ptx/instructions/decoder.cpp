@@ -120,13 +120,8 @@ void Decoder::ignore(Words modifiers) {
   for (const std::string_view modifier : modifiers) has(modifier);
 }
 
-std::optional<std::string_view> Decoder::take_prefixed(std::string_view prefix) {
-  const auto found =
-      std::ranges::find_if(modifiers_, [&](std::string_view word) { return word.starts_with(prefix); });
-  if (found == modifiers_.end()) return std::nullopt;
-  const std::string_view rest = found->substr(prefix.size());
-  modifiers_.erase(found);
-  return rest;
+void Decoder::ignore_prefixed(std::string_view prefix) {
+  std::erase_if(modifiers_, [&](std::string_view word) { return word.starts_with(prefix); });
 }
 
 std::span<const Operand> Decoder::items(std::size_t place) const {

@@ -42,8 +42,8 @@ class Decoder {
   std::optional<u32> one_of(Words modifiers);
   u32 required(Words modifiers);
   void ignore(Words modifiers);
-  /// Takes the first that starts so, and returns the rest of it.
-  std::optional<std::string_view> take_prefixed(std::string_view prefix);
+  void ignore_prefixed(std::string_view prefix);
+  void ignore_all() { modifiers_.clear(); }
   Type type(std::size_t place = 0) const { return types_.at(place); }
   std::size_t type_count() const { return types_.size(); }
   const Operand& operand(std::size_t place) const { return statement_->operands.at(place); }

@@ -31,6 +31,8 @@ Slot combined(Decoder& decoder, std::string_view logic, Type type, Slot a, Slot 
 /// The low `bits` of each part, the first lowest.
 Slot packed(Decoder& decoder, const Slots& parts, unsigned bits);
 Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits);
+/// Its inputs are the address's base and then the values.
+Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& address, const Slots& values);
 /// The caller gives it its results.
 Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element);
 Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element, const Slots& values);

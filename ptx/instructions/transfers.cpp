@@ -183,8 +183,8 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
 
 void ignore_cache_hints(Decoder& d) {
   d.ignore({"ca", "cg", "cs", "lu", "wb", "wt", "nc"});
-  while (d.take_prefixed("L1::") || d.take_prefixed("L2::")) {
-  }
+  d.ignore_prefixed("L1::");
+  d.ignore_prefixed("L2::");
 }
 
 std::size_t read_count(Decoder& d, std::size_t place) {
@@ -274,15 +274,16 @@ void decode_copy(Decoder& d) {
   instruction.mode = static_cast<u32>(bytes);
 }
 
-Instruction& emit_access(Decoder& d, Effect work, const Decoder::Address& address, const Slots& values) {
-  Instruction& instruction = d.effect(work, {address.base});
+}  // namespace
+
+Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& address,
+                         const Slots& values) {
+  Instruction& instruction = decoder.effect(work, {address.base});
   instruction.in.insert(instruction.in.end(), values.begin(), values.end());
   instruction.space = address.space;
   instruction.immediate = address.offset;
   return instruction;
 }
-
-}  // namespace
 
 Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element) {
   return emit_access(decoder, by_element(element, []<class T>(T) -> Effect { return load<T>; }), address, {});
@@ -300,13 +301,9 @@ void emit_await_copies(Decoder& decoder) {
 }
 
 Opcodes transfer_opcodes() {
-  const auto hint = [](Decoder& d) {
-    while (d.take_prefixed("")) {
-    }
-  };
+  const auto hint = [](Decoder& d) { d.ignore_all(); };
   const auto make_policy = [](Decoder& d) {
-    while (d.take_prefixed("")) {
-    }
+    d.ignore_all();
     d.assign(d.constant(0, types::b64));
   };
   return {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store},    {"cp", decode_copy},
