@@ -22,14 +22,22 @@ gpu_only = pytest.mark.only_on("cuda")
 SKIPPED = 77  # The exit code that ctest shows as a skip.
 
 
+def attempt(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def shell(*command, **options):
+    done = attempt(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "only_on(backend): the other backend's run leaves this test out")
 
 
 def pytest_sessionstart(session):
-    probe = subprocess.run(
-        [RUN, "--backend", BACKEND, "--case", "add/empty"], capture_output=True, text=True, check=False
-    )
+    probe = attempt(RUN, "--backend", BACKEND, "--case", "add/empty")
     if probe.stderr.startswith("conformance-run: no usable CUDA device"):
         pytest.exit(probe.stderr, returncode=SKIPPED)
 
@@ -57,9 +65,12 @@ class Run:
         return {case["id"]: case for case in self.report["cases"]}
 
     @property
+    def checks(self):
+        return [check for case in self.report["cases"] for check in case["checks"]]
+
+    @property
     def failed_checks(self):
-        checks = [check for case in self.report["cases"] for check in case["checks"]]
-        return [check for check in checks if check["status"] == "fail"]
+        return [check for check in self.checks if check["status"] == "fail"]
 
     @property
     def failed_names(self):
@@ -67,9 +78,7 @@ class Run:
 
 
 def report_tool(*arguments):
-    return subprocess.run(
-        [BUILD / "conformance-report", *arguments], capture_output=True, text=True, check=False
-    )
+    return attempt(BUILD / "conformance-report", *arguments)
 
 
 def python_with(package):
@@ -81,8 +90,9 @@ def python_with(package):
     return pytest.skip(f"no python3 has {package}")
 
 
-def variant_environment(variant):
-    return {**os.environ, "CONFORMANCE_VARIANT": variant or ""}
+def environment_with(variant=None, python=sys.executable):
+    path = f"{Path(python).parent}:{os.environ['PATH']}"
+    return os.environ | {"CONFORMANCE_VARIANT": variant or "", "PATH": path}
 
 
 @pytest.fixture
@@ -98,8 +108,7 @@ def run(tmp_path):
             command += ["--json", report]
         if variant is not None:
             command += ["--impl", plugin]
-        environment = variant_environment(variant)
-        environment["PATH"] = f"{Path(python).parent}:{environment['PATH']}"
+        environment = environment_with(variant, python)
         done = subprocess.run(command, capture_output=True, env=environment, timeout=600, check=False)
         parsed = json.loads(report.read_text()) if report.exists() else None
         return Run(done.returncode, done.stdout.decode(), done.stderr.decode(errors="replace"), parsed)
@@ -148,10 +157,26 @@ def script(tmp_path):
     return write
 
 
-def shell(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def build_project(source, folder, prefix):
+    """Builds a CMake project against the copy that is installed in `prefix`."""
+    shell("cmake", "-G", "Ninja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell("cmake", "--build", folder)
+
+
+def build_reference(folder, text):
+    """Builds an outside operator's library from the text."""
+    library = folder / "reference.so"
+    includes = [f"-I{path}" for path in (ROOT, ROOT / "include", "/usr/include/eigen3")]
+    core = BUILD / "reference/libconformance_reference_core.a"
+    flags = [
+        "-std=c++20",
+        "-fPIC",
+        "-shared",
+        "-DEIGEN_MAX_ALIGN_BYTES=64",
+        "-Wl,--undefined=conformance_reference,-Bsymbolic",
+    ]
+    shell("g++", *flags, *includes, "-xc++", "-", "-xnone", core, "-o", library, input=text)
+    return library
 
 
 def statuses(result):

@@ -36,4 +36,4 @@ def test_fault_fails_where_its_control_passes(run, fault, control, case, check):
 
 def test_graph_lifetime_is_not_passed_without_a_larger_call(run):
     result = run("--case", "linear_attention/stressed_packed/T=float32,stress=ragged")
-    assert status_of(result, "graph_lifetime") <= {"skip"}
+    assert status_of(result, "graph_lifetime") == {"skip"}

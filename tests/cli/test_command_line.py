@@ -1,17 +1,24 @@
 import json
 import shutil
-import subprocess
 
 import pytest
-from conftest import BUILD, ROOT, RUN, emulator_only, gated_add_case, variant_environment
+from conftest import (
+    BUILD,
+    ROOT,
+    RUN,
+    attempt,
+    emulator_only,
+    environment_with,
+    gated_add_case,
+    shell,
+    statuses,
+)
 
 pytestmark = emulator_only
 
 
 def listed(*arguments):
-    return subprocess.run(
-        [RUN, "--list", *arguments], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
+    return shell(RUN, "--list", *arguments).splitlines()
 
 
 def test_filters():
@@ -54,7 +61,8 @@ def test_everything_skipped_exits_2(run, tmp_path):
     result = run("--case", "softplus", "--impl", tmp_path / "only.py")
     assert result.code == 2
     assert "the implementation lacks softplus" in result.out
-    assert run("--case", "gated_add/past_2_32_elements").code == 2
+    result = run("--case", "gated_add/past_2_32_elements")
+    assert result.code == 2 and "huge cases run only with" in result.out
 
 
 def test_emulated_pass_says_so(run):
@@ -74,13 +82,7 @@ def test_failure_shows_the_element_and_reproduces(run, case_file):
     shown = f"{worst['actual']}  ({worst['actual_bits']}), {worst['ulps']} ULP away"
     assert shown in first.out
 
-    again = subprocess.run(
-        ["bash", "-c", case["reproduce"]],
-        capture_output=True,
-        text=True,
-        env=variant_environment("fused_multiply_add"),
-        check=False,
-    )
+    again = attempt("bash", "-c", case["reproduce"], env=environment_with("fused_multiply_add"))
     assert again.returncode == 1
     assert shown in again.stdout
     assert "0 passed, 1 failed" in again.stdout
@@ -99,7 +101,7 @@ def test_weak_case_is_named(run, case_file):
     ]
     path = case_file(*cases, op="sigmoid")
     assert "weak: sigmoid/blind: all-zero outputs would pass" in run(path).out
-    assert [case["status"] for case in run(path, "--fail-on-weak").report["cases"]] == ["fail", "pass"]
+    assert statuses(run(path, "--fail-on-weak")) == ["fail", "pass"]
 
 
 def test_program_failure_names_the_first_wrong_node(run, case_file):
@@ -128,10 +130,7 @@ def test_bundled_cases_follow_the_schema():
 
 def test_stored_report_renders_with_markup_as_text(tmp_path):
     page = tmp_path / "page.html"
-    subprocess.run(
-        [BUILD / "conformance-report", "html", ROOT / "tests/stored/report_format_1.json", "-o", page],
-        check=True,
-    )
+    shell(BUILD / "conformance-report", "html", ROOT / "tests/stored/report_format_1.json", "-o", page)
     assert "<img src=x" not in page.read_text()
     browser = shutil.which("chromium")
     if browser is None:
@@ -142,13 +141,7 @@ def test_stored_report_renders_with_markup_as_text(tmp_path):
         "--disable-background-networking",
         f"--user-data-dir={tmp_path}/profile",
     ]
-    drawn = subprocess.run(
-        [browser, *flags, "--dump-dom", page.as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=True,
-    ).stdout
+    drawn = shell(browser, *flags, "--dump-dom", page.as_uri(), timeout=120)
     assert '<h1 class="fail">Fail: 1 pass, 1 fail</h1>' in drawn
     assert "&lt;/script&gt;&lt;img src=x" in drawn
     assert "ULP away</td>" in drawn
@@ -163,7 +156,7 @@ def test_plugin_in_the_manual_builds_and_passes(run, tmp_path):
     (tmp_path / "mine.cu").write_text((ROOT / "examples/cuda_plugin.cu").read_text())
     (tmp_path / "include").symlink_to(ROOT / "include")
     command = next(line for line in page.splitlines() if line.startswith("g++ "))
-    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    shell(*command.split(), cwd=tmp_path)
     result = run("--impl", tmp_path / "mine.so", "--case", "gated_add/model", "--precision", "strict")
     assert result.code == 0, result.out
 
@@ -172,4 +165,4 @@ def test_fail_fast_takes_the_smallest_case_first_and_skips_the_rest(run, case_fi
     cases = case_file(gated_add_case("large", width=512), gated_add_case("small"))
     result = run(cases, "--fail-fast", "--jobs", "1", variant="writes_past_end")
     assert result.code == 1
-    assert [case["status"] for case in result.report["cases"]] == ["skip", "fail"]
+    assert statuses(result) == ["skip", "fail"]

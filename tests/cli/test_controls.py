@@ -7,7 +7,7 @@ NORM = "gated_rms_norm"
 GATE = "linear_attention_gate"
 
 
-# strength.py runs each control of the catalogue over all its operator's cases.
+# strength.py holds the catalogue's controls to their grades, but does not show that they miss a tighter one.
 @pytest.mark.parametrize(
     ("variant", "cases", "grade"),
     [
@@ -44,7 +44,7 @@ def test_failure_says_which_grade_would_pass(run):
 def test_unpromised_identity_is_reported_and_not_failed(run):
     result = run("--case", f"{NORM}/model/T=float32", variant="promises_nothing")
     assert result.code == 0, result.out
-    checks = [check for case in result.report["cases"] for check in case["checks"]]
+    checks = result.checks
     assert any(check["name"] == "row_alone" and check["identity"]["differing"] > 0 for check in checks)
     assert {check["status"] for check in checks if check["name"] in ("graph_replay", "in_place")} == {"skip"}
 
@@ -82,8 +82,7 @@ def test_gpu_fills_and_counts_differences_as_the_host_does(run, case_file, dtype
 
     def seen_on(backend):
         plugin = BUILD / "tests" / f"variants_{backend}.so"
-        report = run(cases, "--backend", backend, variant="fused_multiply_add", plugin=plugin).report
-        checks = [check for case in report["cases"] for check in case["checks"]]
+        checks = run(cases, "--backend", backend, variant="fused_multiply_add", plugin=plugin).checks
         return [check for check in checks if check["name"] in ("values", "float32_chain")]
 
     on_gpu = seen_on("cuda")

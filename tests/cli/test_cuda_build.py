@@ -1,10 +1,9 @@
 """What a build with the CUDA Toolkit does on other people's machines. It needs no GPU."""
 
 import os
-import subprocess
 
 import pytest
-from conftest import BUILD, RUN, shell
+from conftest import BUILD, RUN, attempt, shell
 
 pytestmark = pytest.mark.skipif(
     not (BUILD / "tests/variants_cuda.so").exists(), reason="this build has no CUDA backend"
@@ -17,7 +16,7 @@ def test_gpu_with_an_old_driver_is_not_no_gpu(tmp_path):
     for backend in ("auto", "cuda"):
         command = [RUN, "--case", "add/empty", "--backend", backend]
         environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        done = attempt(*command, env=environment)
         assert done.returncode == 2
         assert "GPU cannot be used" in done.stderr and "no usable CUDA device" not in done.stderr
 

@@ -4,9 +4,8 @@ import json
 import math
 import shlex
 import shutil
-import subprocess
 
-from conftest import gated_add_case, variant_environment
+from conftest import attempt, environment_with, gated_add_case
 
 
 def shrunk_case(result):
@@ -29,13 +28,7 @@ def test_explored_cases_are_valid_and_nearly_valid_and_repeat(run):
 def test_explored_failure_has_a_command_that_repeats_it(run):
     result = run("--explore", "60", "--case", "gated_add", variant="last_vector_stored_whole")
     case = [case for case in result.report["cases"] if case["status"] == "fail"][-1]
-    again = subprocess.run(
-        shlex.split(case["reproduce"]),
-        env=variant_environment("last_vector_stored_whole"),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    again = attempt(*shlex.split(case["reproduce"]), env=environment_with("last_vector_stored_whole"))
     assert f"FAIL {case['id']}\n" in again.stdout and "0 passed, 1 failed" in again.stdout
 
 

@@ -1,7 +1,7 @@
 """Each faulty kernel fails at exactly the checks meant for it, on a case of the bundled suite."""
 
 import pytest
-from conftest import BACKEND, emulator_only, gpu_only
+from conftest import BACKEND, emulator_only, gpu_only, statuses
 
 ADD = "gated_add/narrow/T=float32,C=64"
 NORM = "gated_rms_norm/narrow/T=float32,C=128"
@@ -143,7 +143,7 @@ def test_emulator_names_the_broken_limit(run, variant, case, limit):
 
 def test_grid_limit_is_exact(run):
     result = run("--case", "gated_add/many_rows/T=float16", variant="rows_on_grid_y")
-    assert [case["status"] for case in result.report["cases"]] == ["pass", "fail", "fail"]
+    assert statuses(result) == ["pass", "fail", "fail"]
 
 
 @gpu_only

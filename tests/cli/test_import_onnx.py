@@ -3,12 +3,11 @@
 import importlib
 import re
 import shutil
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT, shell
+from conftest import ROOT, attempt, shell
 
 onnx = pytest.importorskip("onnx", reason="the importer needs the onnx package")
 
@@ -25,7 +24,7 @@ def samples(tmp_path_factory):
 
 def import_onnx(*folders, out):
     command = [sys.executable, "-B", "-m", "conformance.import_onnx", *folders, "--out", out]
-    return subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
+    return attempt(*command, cwd=ROOT / "python")
 
 
 def write_test(folder, op_type, inputs, outputs, **attributes):

@@ -3,13 +3,11 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, gated_add_case, python_with, shell, statuses
+from conftest import BUILD, attempt, build_project, gated_add_case, python_with, shell, statuses
 from test_ptx import PLUGIN
 
 
@@ -23,8 +21,7 @@ def prefix(tmp_path_factory):
 @pytest.fixture(scope="module")
 def examples(prefix):
     source = shutil.copytree(prefix / "share/conformance/examples", prefix.parent / "mine")
-    shell("cmake", "-G", "Ninja", "-S", source, "-B", source / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    shell("cmake", "--build", source / "build")
+    build_project(source, source / "build", prefix)
     return source
 
 
@@ -37,10 +34,7 @@ def test_it_uses_its_own_cases_and_python_files(prefix):
     impl.write_text("DEVICE = 'cpu'\nimport conformance\nraise RuntimeError(conformance.__file__)")
     command = [prefix / "bin/conformance-run", "--case", "sigmoid/only_here"]
     assert "1 passed" in shell(*command)
-    assert (
-        str(prefix)
-        in subprocess.run([*command, "--impl", impl], capture_output=True, text=True, check=False).stderr
-    )
+    assert str(prefix) in attempt(*command, "--impl", impl).stderr
 
 
 def test_pytorch_example_runs(prefix):
@@ -57,7 +51,7 @@ def test_examples_pass_under_ctest(examples):
 
 
 @pytest.mark.skipif(not (BUILD / "ptx/builtin.so").exists(), reason="this build has no CUDA backend")
-def test_plain_cuda_is_tested_with_no_gpu(prefix, tmp_path):
+def test_plain_cuda_is_tested_with_no_gpu(prefix, case_file, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.22)
 project(mine LANGUAGES CXX)
 enable_testing()
@@ -66,12 +60,10 @@ conformance_add_kernel_test(right PLAIN_CUDA SOURCES plain.cu ARGS right.json)
 conformance_add_kernel_test(wrong PLAIN_CUDA SOURCES plain.cu ARGS wrong.json)""")
     (tmp_path / "plain.cu").write_text(PLUGIN)
     for name, width in (("right", 8), ("wrong", 10)):
-        cases = {"format": 1, "op": "gated_add", "cases": [gated_add_case(name, width)]}
-        (tmp_path / f"{name}.json").write_text(json.dumps(cases))
-    shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    shell("cmake", "--build", tmp_path / "build")
+        case_file(gated_add_case(name, width), name=f"{name}.json")
+    build_project(tmp_path, tmp_path / "build", prefix)
     command = ["ctest", "--test-dir", tmp_path / "build", "--output-on-failure", "-L", "ptx"]
-    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    output = attempt(*command).stdout
     assert re.search(r"right\.ptx \.+ +Passed", output) and re.search(r"wrong\.ptx \.+\*+Failed", output)
     assert "plain.cu:9" in output
 
@@ -96,16 +88,8 @@ def test_outside_operator_fails_a_wrong_python_kernel(run, examples, tmp_path):
         "    np.asarray(outputs['Y'])[...] = gate / (1 + np.exp(-gate)) * up\n"
     )
     reference = ["--reference", examples / "build/swiglu_reference.so"]
-    result = run(
-        examples / "swiglu/cases.json",
-        *reference,
-        "--impl",
-        impl,
-        "--case",
-        "*/random/T=float32*",
-        python=sys.executable,
-    )
-    assert [case["status"] for case in result.report["cases"]] == ["pass", "fail"]
+    result = run(examples / "swiglu/cases.json", *reference, "--impl", impl, "--case", "*/random/T=float32*")
+    assert statuses(result) == ["pass", "fail"]
     assert "--reference" in result.report["cases"][1]["reproduce"]
 
 
@@ -146,8 +130,7 @@ def edited_reference(prefix, examples, tmp_path):
             "cmake_minimum_required(VERSION 3.22)\nproject(p CXX)\nfind_package(conformance REQUIRED)\n"
             "conformance_add_reference(edited reference.cpp)"
         )
-        shell("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
-        shell("cmake", "--build", tmp_path)
+        build_project(tmp_path, tmp_path, prefix)
         return ["--reference", tmp_path / "edited.so", "--impl", examples / "build/swiglu_emulator.so"]
 
     return build
@@ -171,15 +154,14 @@ def test_hook_that_the_abi_does_not_carry_is_an_error(run, examples, edited_refe
     assert result.code == 2 and f"swiglu overrides {hook}" in result.err
 
 
-def test_error_of_a_reference_is_not_the_kernels(run, edited_reference, tmp_path):
+def test_error_of_a_reference_is_not_the_kernels(run, edited_reference, case_file):
     stumbles = (
         'if (gate.size() == 3) throw std::runtime_error("stumbled"); if (gate.size() == 5) std::abort();'
     )
     libraries = edited_reference('    evaluation.expect("Y"', stumbles)
     tensor = {"dtype": "float32", "shape": ["$n"], "fill": {"uniform": [-1, 1]}}
     case = {"name": "n", "matrix": {"n": [3, 5, 1]}, "inputs": {"gate": tensor, "up": tensor}}
-    (tmp_path / "cases.json").write_text(json.dumps({"format": 1, "op": "swiglu", "cases": [case]}))
-    result = run(tmp_path / "cases.json", *libraries)
+    result = run(case_file(case, op="swiglu"), *libraries)
     assert (result.code, statuses(result)) == (2, ["skip", "skip", "pass"])
     assert "not the implementation" in result.report["cases"][1]["message"]
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import BACKEND, PLUGIN, RUN, emulator_only, gated_add_case, variant_environment
+from conftest import BACKEND, PLUGIN, RUN, emulator_only, environment_with, gated_add_case, statuses
 
 
 def test_ten_crashes_among_good_cases(run, case_file):
@@ -27,7 +27,7 @@ def test_ten_crashes_among_good_cases(run, case_file):
 def test_hang_fails_its_own_case(run, case_file):
     path = case_file(gated_add_case("before"), gated_add_case("hangs", 2), gated_add_case("after"))
     result = run(path, "--jobs", "1", "--timeout", "2", variant="hangs")
-    assert [case["status"] for case in result.report["cases"]] == ["pass", "fail", "pass"]
+    assert statuses(result) == ["pass", "fail", "pass"]
     assert result.failed_names == {"timeout"}
 
 
@@ -38,7 +38,7 @@ def test_signal_leaves_an_incomplete_report(case_file, tmp_path, signal_number):
     report, page = tmp_path / "report.json", tmp_path / "report.html"
     command = [RUN, path, "--impl", PLUGIN, "--jobs", "1", "-v", "--json", report, "--html", page]
     with subprocess.Popen(
-        command, env=variant_environment("hangs"), stdout=subprocess.PIPE, text=True
+        command, env=environment_with("hangs"), stdout=subprocess.PIPE, text=True
     ) as process:
         assert any(line.startswith("pass gated_add/before") for line in process.stdout)
         process.send_signal(signal_number)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from conftest import gated_add_case
+from conftest import gated_add_case, statuses
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def run_with(run, case_file, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("entry", "code", "statuses"),
+    ("entry", "code", "expected"),
     [
         ({"case": "*/odd"}, 0, ["pass", "xfail"]),
         ({"case": "gated_add"}, 1, ["xpass", "xfail"]),
@@ -30,9 +30,9 @@ def run_with(run, case_file, tmp_path):
         ({"case": "gated_add/od"}, 1, ["pass", "fail"]),
     ],
 )
-def test_statuses(run_with, entry, code, statuses):
+def test_statuses(run_with, entry, code, expected):
     result = run_with({**entry, "reason": "odd widths"})
-    assert (result.code, [case["status"] for case in result.report["cases"]]) == (code, statuses)
+    assert (result.code, statuses(result)) == (code, expected)
 
 
 def test_stale_entry_is_reported_but_a_filtered_one_is_not(run_with):

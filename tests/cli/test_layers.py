@@ -1,10 +1,9 @@
 """The lint step that keeps the folders in layers."""
 
-import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, attempt
 
 
 @pytest.mark.parametrize(
@@ -21,6 +20,5 @@ from conftest import ROOT
 def test_include(tmp_path, file, included, complaint):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text(f'#include "{included}"\n')
-    command = [sys.executable, ROOT / ".ci/layers.py", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = attempt(sys.executable, ROOT / ".ci/layers.py", tmp_path)
     assert done.returncode == (1 if complaint else 0) and (complaint or "points down") in done.stdout

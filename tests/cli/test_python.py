@@ -115,9 +115,7 @@ def test_onnx_runtime_fails_only_as_is_known(run):
     assert result.code == 0, result.out
     assert "stale" not in result.out
     assert result.report["run"]["versions"]["implementation"] == "onnxruntime 1.30.0, CPUExecutionProvider"
-    checks = [
-        check for case in result.report["cases"] for check in case["checks"] if check["status"] == "pass"
-    ]
+    checks = [check for check in result.checks if check["status"] == "pass"]
     assert {"whole_program", "optimised_chain"} <= {check["name"] for check in checks}
     assert any("Slice became Split" in check.get("fusion", {}).get("condition", "") for check in checks)
 

@@ -1,10 +1,9 @@
 """What was written or built for the first release works with this one. Never edit tests/stored/."""
 
 import shutil
-import subprocess
 
 import pytest
-from conftest import BUILD, NUMPY_GATED_ADD, ROOT, gated_add_case, python_with, shell
+from conftest import BUILD, NUMPY_GATED_ADD, ROOT, attempt, build_project, gated_add_case, python_with, shell
 
 FIRST_RELEASE = "d5003d8"
 EXAMPLES = ROOT / "tests/stored/examples_1"
@@ -16,7 +15,7 @@ def first_release(tmp_path_factory):
     """Its headers and its reference library's sources."""
     folder = tmp_path_factory.mktemp("first_release")
     command = ["git", "-C", ROOT, "archive", "-o", folder / "all.tar", FIRST_RELEASE, "include", "reference"]
-    if not shutil.which("git") or subprocess.run(command, capture_output=True, check=False).returncode != 0:
+    if not shutil.which("git") or attempt(*command).returncode != 0:
         pytest.skip("this copy has no git history")
     shell("tar", "-xf", folder / "all.tar", "-C", folder)
     return folder
@@ -30,8 +29,7 @@ def prefix(tmp_path_factory):
 
 
 def test_its_project_builds_against_this_release(prefix, tmp_path):
-    shell("cmake", "-G", "Ninja", "-S", EXAMPLES, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
-    shell("cmake", "--build", tmp_path)
+    build_project(EXAMPLES, tmp_path, prefix)
     output = shell("ctest", "--test-dir", tmp_path, "--output-on-failure")
     assert all(f"{name}.emulator ..." in output for name in ("gated_add", "swiglu"))
 

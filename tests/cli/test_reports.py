@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import jsonschema
 import numpy as np
 import pytest
-from conftest import ROOT, RUN, gated_add_case, report_tool
+from conftest import ROOT, RUN, attempt, gated_add_case, report_tool
 
 HOSTILE = "<img src=x onerror=alert(1)> ]]> & \"q\" 'q' `c` | *b* [l](u) $(id) \x1b[2J\x07\n\ufffe@all"
 
@@ -146,7 +146,7 @@ def test_merge_refuses_what_is_not_one_run(saved):
 
 def listed(shard, **environment):
     command = [RUN, ROOT / "cases/add", "--list", *(["--shard", shard] if shard else [])]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    return attempt(*command, env=environment)
 
 
 def test_shard_comes_from_a_scheduler_only_when_asked():

@@ -1,20 +1,16 @@
 """What an implementation does to the process that it shares with the reference changes no verdict."""
 
 import json
-import os
 import platform
 import resource
 import shlex
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import NUMPY_GATED_ADD, RUN, gated_add_case, shell, statuses
+from conftest import NUMPY_GATED_ADD, RUN, attempt, environment_with, gated_add_case, shell, statuses
 
-PYTHON_FIRST = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 IMPORTS = "import ctypes, multiprocessing, subprocess, sys\n"
 WRONG_IF_NARROW = "if x.shape[1] == 4: out[0, 0] += 1\n"
 TOWARD_ZERO = {"x86_64": 0xC00, "aarch64": 0xC00000}[platform.machine()]
@@ -116,11 +112,9 @@ def test_endless_output_is_not_kept(script, case_file, tmp_path):
         tmp_path / "r.json",
     ]
     # A log that went to a file would end the worker at this size, by another signal.
-    subprocess.run(
-        command,
-        capture_output=True,
-        check=False,
-        env=PYTHON_FIRST,
+    attempt(
+        *command,
+        env=environment_with(),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, 2**24)),
     )
     (case,) = json.loads((tmp_path / "r.json").read_text())["cases"]
@@ -134,5 +128,5 @@ def test_command_reproduces_a_failure_that_needs_earlier_cases(run_body):
     )
     assert statuses(result) == ["pass", "pass", "fail"]
     command = shlex.split(result.cases["gated_add/last"]["reproduce"])
-    again = subprocess.run(command, capture_output=True, text=True, check=False, env=PYTHON_FIRST)
+    again = attempt(*command, env=environment_with())
     assert again.returncode == 1 and "FAIL gated_add/last" in again.stdout

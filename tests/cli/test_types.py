@@ -6,7 +6,7 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, shell
+from conftest import build_reference
 
 REFERENCE = """
 #include <conformance/reference.hpp>
@@ -40,18 +40,7 @@ SATURATED = "return y.clip(-448, 448).astype(ml_dtypes.float8_e4m3fn), keep"
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
-    library = tmp_path_factory.mktemp("types") / "requantise.so"
-    includes = [f"-I{folder}" for folder in (ROOT, ROOT / "include", "/usr/include/eigen3")]
-    core = BUILD / "reference/libconformance_reference_core.a"
-    flags = [
-        "-std=c++20",
-        "-fPIC",
-        "-shared",
-        "-DEIGEN_MAX_ALIGN_BYTES=64",
-        "-Wl,--undefined=conformance_reference,-Bsymbolic",
-    ]
-    shell("g++", *flags, *includes, "-xc++", "-", "-xnone", core, "-o", library, input=REFERENCE)
-    return library
+    return build_reference(tmp_path_factory.mktemp("types"), REFERENCE)
 
 
 def every_pattern(**changed):

@@ -1,7 +1,6 @@
 """What was not tested is never shown as passed."""
 
 import json
-import subprocess
 import sys
 
 import pytest
@@ -9,6 +8,7 @@ from conftest import (
     BUILD,
     NUMPY_GATED_ADD,
     ROOT,
+    attempt,
     emulator_only,
     gated_add_case,
     gpu_only,
@@ -46,7 +46,8 @@ def test_merged_shards_know_of_an_untested_request(run, script, tmp_path):
     shards = [tmp_path / f"{i}.json" for i in range(2)]
     for i, shard in enumerate(shards):
         run(*EMPTY, "--impl", script(NUMPY_GATED_ADD), "--shard", f"{i}/2", "--json", shard)
-    assert report_tool("merge", *shards).returncode == 2
+    merged = report_tool("merge", *shards)
+    assert merged.returncode == 2 and "requested" in merged.stdout
 
 
 def test_stream_order_is_not_passed_after_a_wait(run, case_file):
@@ -92,7 +93,7 @@ def test_fault_that_another_check_catches_survives(tmp_path):
         "--catalogue",
         tmp_path / "catalogue.jsonl",
     ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = attempt(*command)
     assert done.returncode == 1 and "canaries must catch it" in done.stdout
 
 
@@ -103,7 +104,7 @@ def test_skipped_test_is_a_skip_for_ctest(tmp_path):
         "import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip('why')"
     )
     command = [sys.executable, "-B", "-m", "pytest", tmp_path]
-    assert subprocess.run(command, capture_output=True, check=False).returncode == 77
+    assert attempt(*command).returncode == 77
 
 
 @emulator_only

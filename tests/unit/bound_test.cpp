@@ -179,8 +179,7 @@ TEST(Bound, OpenOutcomesAreUnconstrainedAndCertainOnesAreNot) {
 }
 
 TEST(Bound, AnInfiniteSumIsOpenIfItsFiniteTermsCanOverflowTheOtherWay) {
-  const Arithmetic rules(Grade::strict, DType::float32);
-  Bounded terms = zeros(rules, 2, 3);
+  Bounded terms = zeros(strict, 2, 3);
   terms.value << infinity, -3e38, -3e38, infinity, 3e38, 3e38;
   for (const Bounded& sums : {row_sums(terms), dot_rows(terms, Array::Ones(1, 3))}) {
     EXPECT_TRUE(sums[0].is_unconstrained());

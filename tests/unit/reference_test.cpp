@@ -98,9 +98,7 @@ TEST(Evaluation, KeepsTheTrueValueOfWhatMayBeFlushed) {
   const ResolvedCall resolved =
       call_of(case_of("mul", R"("inputs": {"A": {"dtype": "float32", "shape": [1], "values": [1e-40]},
                                                     "B": {"dtype": "float32", "shape": [1], "values": [1e30]}})"));
-  Evaluation evaluation(Arithmetic(Grade::standard, DType::float32));
-  evaluation.run_with_true_values(*resolved.op, resolved.call);
-  const Expectation& product = evaluation.expectations().front();
+  const Expectation product = expectations_of(resolved, DType::float32, Grade::standard)[0];
   const float exact = 1e-40F * 1e30F;
   EXPECT_EQ(product.true_value(0), exact);
   EXPECT_TRUE(product.admits(0, exact) && product.admits(0, 0));

@@ -18,8 +18,8 @@ inline Case case_of(const std::string& op, const std::string& members) {
       .front();
 }
 
-inline ResolvedCall call_of(const Case& item, std::uint64_t seed = 0) {
-  return resolve_node(item.nodes.front(), item.generate_inputs(seed));
+inline ResolvedCall call_of(const Case& item) {
+  return resolve_node(item.nodes.front(), item.generate_inputs(0));
 }
 
 inline std::vector<double> numbers_in(const Tensor& tensor) {
