@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/container/static_vector.hpp>
 
 namespace conformance::ptx {
 namespace {
@@ -16,10 +17,14 @@ Mask members_of(const Warp& warp, const Instruction& instruction, unsigned lane)
 
 /// The result of a shuffle depends on what its lanes have read, so any collective counts as ordering them.
 void run_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
+  // Tiles of a warp may arrive together, and each meets only itself. A result may overwrite its mask.
+  boost::container::static_vector<Mask, warp_size> tiles;
+  for (Mask rest = lanes; rest != 0; rest &= ~tiles.back())
+    tiles.push_back((members_of(warp, instruction, first_of(rest)) & lanes) | 1U << first_of(rest));
   if (instruction.pure != nullptr)
     warp.in_each_frame([&](Frame frame) { instruction.pure(instruction, frame, lanes); });
   if (instruction.effect != nullptr) instruction.effect(instruction, warp, lanes);
-  warp.block.ordering.meet_in_warp(warp.index, lanes, lanes == warp.alive);
+  for (const Mask tile : tiles) warp.block.ordering.meet_in_warp(warp.index, tile, tile == warp.alive);
 }
 
 /// Lanes at several places may meet if each has the same opcode. Their operands come together in the spare

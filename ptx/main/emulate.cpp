@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <thread>
@@ -34,6 +35,7 @@ int run(std::vector<std::string> command) {
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
   words.push_back(nullptr);
+  std::signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, the status would be lost.
   pid_t child = 0;
   if (const int error = posix_spawnp(&child, words.front(), nullptr, nullptr, words.data(), environ))
     throw std::system_error(error, std::generic_category(), "cannot run " + command.front());

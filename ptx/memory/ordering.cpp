@@ -33,8 +33,11 @@ std::uint64_t Clock::block_at(std::uint32_t time) const {
 void Ordering::begin_block(std::uint64_t block) {
   block_ = block;
   all_met_ = clock_.tick();
-  fenced_ = 0;
-  for (OfWarp& warp : warps_) warp.releases.clear();
+  fenced_ = acquired_ = 0;
+  for (OfWarp& warp : warps_) {
+    warp.releases.clear();
+    warp.acquired = 0;
+  }
 }
 
 void Ordering::resume() {

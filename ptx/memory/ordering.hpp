@@ -78,7 +78,7 @@ class Ordering {
   };
 
   Clock& clock_;
-  // Time never goes back, so what an earlier block has left here orders nothing.
+  // Time never goes back, so the meetings that an earlier block has left here order nothing.
   std::vector<OfWarp> warps_;
   std::uint64_t block_ = 0;
   std::uint32_t all_met_ = 0;

@@ -1,6 +1,7 @@
 // For each piece of memory, who wrote it last and who has read it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -47,7 +48,9 @@ class Shadow {
     if (number >= pages_.size() || bytes >> pages_[number].shift == 0) [[unlikely]]
       refine(number, bytes, area_bytes);
     Page& page = pages_[number];
-    return {page.cells.data() + (offset % page_bytes >> page.shift), bytes >> page.shift};
+    const std::size_t first = offset % page_bytes >> page.shift;
+    // In an area that starts misaligned, an access may reach into the next page.
+    return {page.cells.data() + first, std::min<std::size_t>(bytes >> page.shift, page.cells.size() - first)};
   }
   void clear() { pages_ = {}; }
 

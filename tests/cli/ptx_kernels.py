@@ -62,6 +62,22 @@ KERNELS = [
         out[t] = tile[t ^ 1];""",
     ),
     Kernel(
+        "race_of_tiles",
+        r"a race at byte \d+ of .*tile(?=.*race_of_tiles.cu:2)(?=.*race_of_tiles.cu:4)",
+        """__shared__ float tile[64];
+        tile[t] = in[t];
+        __syncwarp(0xFFFFu << (t & 16));
+        out[t] = tile[t ^ (wrong ? 16 : 8)];""",
+    ),
+    Kernel(
+        "flag_unread",
+        r"a race at byte 0 of allocation 2",
+        """if (t != 0) return;
+        if (blockIdx.x == 0) { out[0] = in[0]; __threadfence(); out[2] = atomicAdd(counter, 1); }
+        else if (wrong || atomicAdd(counter, 0) == 1) out[1] = out[0];""",
+        blocks=2,
+    ),
+    Kernel(
         "race_of_blocks",
         r"a race at byte 0 of allocation 3 (?=.*block \(1, 0, 0\))(?=.*block \(0, 0, 0\))",
         "if (t == 0) { if (wrong) *counter += 1; else atomicAdd(counter, 1); }",
@@ -144,7 +160,7 @@ KERNELS = [
     ),
 ]
 
-# What `main` does beside a launch of the first kernel, by name: the statement and its finding.
+# What `main` does in place of its usual launch, by name: the statement and its finding.
 HOST_MISTAKES = {
     "host_access": ("out[0] = 1;", "byte 0 of allocation 2 .*host code touches device memory"),
     "host_pointer": (
