@@ -104,10 +104,8 @@ std::vector<Clause> shared_clauses(const Group& failed, const Group& passed, Cau
 
 struct Fit {
   Condition condition;
-  /// The passing cases that it does not tell apart, and the same with its clauses' costs, as numbers of
-  /// cases.
+  /// The passing cases that it does not tell apart.
   double confused = 0;
-  double loss = 0;
 };
 
 Fit best_fit(const Group& failed, const Group& passed, Caution caution) {
@@ -137,7 +135,7 @@ Fit best_fit(const Group& failed, const Group& passed, Caution caution) {
     for (std::size_t b = a + 1; b < clauses.size(); ++b) consider({a, b, 0});
   }
   for (std::size_t c = 1; c < clauses.size(); ++c) consider({best[0], best[1], c});
-  Fit fit{{}, confused(best), loss(best)};
+  Fit fit{{}, confused(best)};
   std::ranges::sort(best);
   for (const std::size_t c : best) {
     if (c > 0) fit.condition.clauses.push_back(clauses[c]);

@@ -11,7 +11,7 @@ namespace conformance {
 std::string to_json_text(const Report& report);
 Report report_from_json(std::string_view text);
 
-// Single lines, for the pipe from a worker.
+// Single lines, for the pipe from a worker and as parts of reports.
 std::string to_json_text(const CaseResult& result);
 CaseResult case_result_from_json(std::string_view text);
 std::string to_json_text(const ErrorStats& errors);

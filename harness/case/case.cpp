@@ -6,19 +6,11 @@
 
 #include "harness/case/node_parser.hpp"
 #include "harness/case/program_reader.hpp"
-#include "harness/support/names.hpp"
 
 namespace conformance {
 namespace {
 
 constexpr std::int64_t max_steps = 1'000'000;
-
-/// The position of the string `value` among `names`.
-std::size_t choice_of(const Json& value, const char* what, const std::vector<std::string>& names) {
-  const auto found = std::ranges::find(names, value.as_string(what));
-  if (found == names.end()) value.fail(unknown_name(what, value.as_string(what), names));
-  return static_cast<std::size_t>(found - names.begin());
-}
 
 BenchSpec parse_bench(const Json& json) {
   json.allow_keys("bench", {"layers", "bytes", "min_copy_share", "min_chain_speedup", "max_empty_ratio"});
@@ -66,7 +58,7 @@ ExpectedValues parse_expected(const Case& item, const ProgramReader& program, co
     json.fail(fmt::format("{} is {}{}", name, name_of(spec.dtype), to_text(spec.shape)));
   }
   if (const Json* grade = json.find("grade")) {
-    expected.grade = static_cast<Grade>(choice_of(*grade, "grade", {grade_names.begin(), grade_names.end()}));
+    expected.grade = static_cast<Grade>(grade->as_choice("grade", {grade_names.begin(), grade_names.end()}));
   }
   return expected;
 }
@@ -77,7 +69,7 @@ Comparison parse_comparison(const Json& json, const ProgramReader& first, Progra
   if (const Json* outcome = json.find("outcome")) {
     const auto& names = Comparison::outcome_names;
     comparison.outcome =
-        static_cast<Comparison::Outcome>(choice_of(*outcome, "outcome", {names.begin(), names.end()}));
+        static_cast<Comparison::Outcome>(outcome->as_choice("outcome", {names.begin(), names.end()}));
   }
   if (const Json* condition = json.find("condition"))
     comparison.condition = condition->as_string("condition");
@@ -238,7 +230,7 @@ Case parse_case(const ExpandedCase& expanded, const std::filesystem::path& file)
     }
   }
   if (const Json* expect = body.find("expect")) {
-    result.expect = static_cast<Expect>(choice_of(*expect, "expect", {"accept", "reject", "may_reject"}));
+    result.expect = static_cast<Expect>(expect->as_choice("expect", {"accept", "reject", "may_reject"}));
   }
 
   if (const Json* weak = body.find("weak")) {

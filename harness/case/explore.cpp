@@ -73,20 +73,20 @@ std::string case_text(const Signature& signature, const Draft& draft, Dice& dice
   inputs.reserve(draft.inputs.size());
   for (const auto& [name, input] : draft.inputs) {
     inputs.push_back(fmt::format(
-        R"({}: {{"dtype": "{}", "shape": {}, {}}})", Json::string(name, 0).dump(), name_of(input.dtype),
+        R"({}: {{"dtype": "{}", "shape": {}, {}}})", in_quotes(name), name_of(input.dtype),
         to_text(input.shape), input.contents.empty() ? random_contents(dice, input.dtype) : input.contents));
   }
   for (const OutputParameter& output : signature.outputs) {
     if (output.optional && std::ranges::count(draft.optional_outputs, output.name) == 0) continue;
     const auto alias = draft.aliases.find(output.name);
-    outputs.push_back(Json::string(output.name, 0).dump() +
+    outputs.push_back(in_quotes(output.name) +
                       (alias == draft.aliases.end()
                            ? ": {}"
-                           : fmt::format(R"(: {{"alias": {}}})", Json::string(alias->second, 0).dump())));
+                           : fmt::format(R"(: {{"alias": {}}})", in_quotes(alias->second))));
   }
   return fmt::format(
       R"({{"op": {}, "tags": ["explored"], "weak": "It is drawn at random.", "attrs": {}, "inputs": {{{}}}, "outputs": {{{}}})",
-      Json::string(signature.id, 0).dump(), attributes_json(draft.attributes).dump(), fmt::join(inputs, ", "),
+      in_quotes(signature.id), attributes_json(draft.attributes).dump(), fmt::join(inputs, ", "),
       fmt::join(outputs, ", "));
 }
 

@@ -25,11 +25,9 @@ std::vector<fs::path> files_at(const fs::path& path) {
   std::vector<fs::path> files;
   for (fs::recursive_directory_iterator entry(path, fs::directory_options::follow_directory_symlink), end;
        entry != end; ++entry) {
-    const std::string name = lower_case(entry->path().filename().string());
-    if (name.starts_with('.')) {
+    if (!may_hold_cases(*entry)) {
       entry.disable_recursion_pending();
-    } else if (!entry->is_directory() && (name.ends_with(".json") || name.ends_with(".jsonc")) &&
-               !name.ends_with(".schema.json")) {
+    } else if (!entry->is_directory()) {
       files.push_back(entry->path());
     }
   }
@@ -69,6 +67,13 @@ void refuse_unused(const Overrides& overrides, const std::vector<Case>& cases) {
 }
 
 }  // namespace
+
+bool may_hold_cases(const fs::directory_entry& entry) {
+  const std::string name = lower_case(entry.path().filename().string());
+  if (name.starts_with('.')) return false;
+  return entry.is_directory() ||
+         ((name.ends_with(".json") || name.ends_with(".jsonc")) && !name.ends_with(".schema.json"));
+}
 
 std::string read_text(const fs::path& file) {
   std::ifstream stream(file, std::ios::binary);

@@ -15,7 +15,10 @@ inline constexpr std::size_t max_case_file_bytes = std::size_t{16} << 20;
 std::vector<Case> load_case_text(std::string_view text, const std::filesystem::path& file,
                                  const Overrides& overrides = {});
 
-/// A folder gives every .json and .jsonc file below it, in name order, but for hidden ones and *.schema.json.
+/// A folder, or a .json or .jsonc file, but for hidden ones and *.schema.json.
+bool may_hold_cases(const std::filesystem::directory_entry& entry);
+
+/// A folder gives every case file below it, in name order.
 std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths,
                              const Overrides& overrides = {});
 

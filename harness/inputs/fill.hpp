@@ -25,7 +25,7 @@ Fill fill_from(const Element& element) {
   };
 }
 
-/// Null unless it is a uniform or normal fill with no options.
+/// Null unless it is a uniform or normal fill of a kernel's float type, with no option but a period.
 const RandomFill* as_random_fill(const Fill& fill);
 
 std::uint64_t fill_key(std::uint64_t parent, std::string_view name);

@@ -132,10 +132,7 @@ void add_patch(TensorDefinition& definition, const Json& json, std::int64_t step
 
 Memory parse_memory(const Json* memory) {
   if (memory == nullptr) return Memory::device;
-  const std::vector<std::string> names{"device", "host", "mapped", "none"};
-  const auto found = std::ranges::find(names, memory->as_string("memory"));
-  if (found == names.end()) memory->fail(unknown_name("memory", memory->as_string("memory"), names));
-  return static_cast<Memory>(found - names.begin());
+  return static_cast<Memory>(memory->as_choice("memory", {memory_names.begin(), memory_names.end()}));
 }
 
 FileFill open_file(TensorDefinition& definition, const Json& tensor, const std::filesystem::path& folder,

@@ -1,6 +1,7 @@
 // A tensor as a case describes it: type, shape, contents and patches.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 
@@ -10,6 +11,8 @@
 namespace conformance {
 
 inline constexpr std::int64_t max_tensor_elements = std::int64_t{1} << 40;
+/// By Memory, as a case file spells them.
+inline constexpr std::array<std::string_view, 4> memory_names{"device", "host", "mapped", "none"};
 
 struct TensorDefinition {
   struct Patch {

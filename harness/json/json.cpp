@@ -10,7 +10,6 @@
 #include "reference/numbers/number_format.hpp"
 
 namespace conformance {
-namespace {
 
 std::string in_quotes(std::string_view text) {
   std::string result = "\"";
@@ -24,8 +23,6 @@ std::string in_quotes(std::string_view text) {
   }
   return result + '"';
 }
-
-}  // namespace
 
 Json Json::boolean(bool value, int line) {
   Json json = integer(value ? 1 : 0, line);
@@ -106,6 +103,12 @@ double Json::as_real(std::string_view what) const {
 const std::string& Json::as_string(std::string_view what) const {
   if (!is(Kind::string)) fail_kind(what, "a string");
   return *text_;
+}
+
+std::size_t Json::as_choice(std::string_view what, const std::vector<std::string>& names) const {
+  const auto found = std::ranges::find(names, as_string(what));
+  if (found == names.end()) fail(unknown_name(what, *text_, names));
+  return static_cast<std::size_t>(found - names.begin());
 }
 
 const Json::Members& Json::as_array(std::string_view what) const {

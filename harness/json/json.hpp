@@ -47,6 +47,8 @@ class Json {
   /// Also takes "nan", "inf" and their usual spellings.
   double as_real(std::string_view what) const;
   const std::string& as_string(std::string_view what) const;
+  /// The position of a string among `names`. Throws for any other, and names the nearest.
+  std::size_t as_choice(std::string_view what, const std::vector<std::string>& names) const;
   const Members& as_array(std::string_view what) const;
   const Members& as_object(std::string_view what) const;
   /// Of an array or an object; empty for any other value.
@@ -82,6 +84,9 @@ struct Json::Member {
 };
 
 inline constexpr int max_json_depth = 64;
+
+/// As a JSON string.
+std::string in_quotes(std::string_view text);
 
 /// Reads JSON as people save it: with a byte-order mark, comments, trailing commas, NaN and Infinity.
 Json parse_json(std::string_view text);

@@ -4,9 +4,11 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <bit>
 #include <filesystem>
 #include <utility>
 
+#include "harness/case/suite.hpp"
 #include "harness/execute/abi_call.hpp"
 #include "harness/execute/foreign_code.hpp"
 #include "harness/outside/traced_operator.hpp"
@@ -67,8 +69,14 @@ struct Library {
 
 void add_to_signature(Signature& signature, const Record& record) {
   const auto flag = [&](std::size_t i) { return i < record.integers.size() && record.integers[i] != 0; };
-  if (record.kind == "input")
-    signature.inputs.push_back({record.name, dtype_named(record.text), flag(0), "", flag(1), flag(2)});
+  if (record.kind == "input") {
+    signature.inputs.push_back({.name = record.name,
+                                .dtype = dtype_named(record.text),
+                                .optional = flag(0),
+                                .on_host = flag(1),
+                                .may_be_float32 = flag(2),
+                                .any_type = flag(3)});
+  }
   if (record.kind == "input_feature") signature.inputs.back().feature = record.name;
   if (record.kind == "attribute_feature") signature.attributes.back().feature = record.name;
   if (record.kind == "updated_without") signature.inputs.back().updated_without = record.name;
@@ -114,11 +122,13 @@ class OutsideOperator final : public Operator {
       std::copy_n(record.reals.begin() + bounds.size(), bounds.size(), bounds.radius.data());
       if (record.kind == "alternative") {
         alternative = std::move(bounds);
-      } else {
-        evaluation.expect(
-            {record.name, std::move(bounds), record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
-             std::exchange(alternative, std::nullopt), std::exchange(true_values, std::nullopt)});
+        continue;
       }
+      Expectation expectation{
+          record.name, std::move(bounds), record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
+          std::exchange(alternative, std::nullopt), std::exchange(true_values, std::nullopt)};
+      if (record.integers.size() > 1) expectation.common_factor = std::bit_cast<double>(record.integers[1]);
+      evaluation.expect(std::move(expectation));
     }
   }
 
@@ -230,8 +240,6 @@ std::vector<std::unique_ptr<const Operator>> library_operators(const std::string
   return operators;
 }
 
-bool is_python(const std::string& path) { return lower_case(path).ends_with(".py"); }
-
 }  // namespace
 
 bool is_outside_operator(const std::string& id) {
@@ -241,12 +249,8 @@ bool is_outside_operator(const std::string& id) {
 std::vector<std::filesystem::path> bundled_cases(const std::string& folder) {
   std::vector<std::filesystem::path> paths;
   for (const auto& entry : std::filesystem::directory_iterator(bundled(folder))) {
-    const std::filesystem::path& path = entry.path();
-    const std::string name = path.filename().string();
-    const bool holds_cases =
-        is_directory(path) || (name.ends_with(".json") && !name.ends_with(".schema.json"));
-    if (holds_cases && !name.starts_with('.') && !is_outside_operator(path.stem().string()))
-      paths.push_back(path);
+    if (may_hold_cases(entry) && !is_outside_operator(entry.path().stem().string()))
+      paths.push_back(entry.path());
   }
   std::ranges::sort(paths);
   return paths;
@@ -254,10 +258,10 @@ std::vector<std::filesystem::path> bundled_cases(const std::string& folder) {
 
 void load_outside_operators(const std::vector<std::string>& paths) {
   std::vector<std::string> python_files;
-  std::ranges::copy_if(paths, std::back_inserter(python_files), is_python);
+  std::ranges::copy_if(paths, std::back_inserter(python_files), is_python_file);
   if (!python_files.empty()) start_tracer(python_files);
   for (const std::string& path : paths) {
-    for (auto& op : is_python(path) ? traced_operators(path) : library_operators(path)) {
+    for (auto& op : is_python_file(path) ? traced_operators(path) : library_operators(path)) {
       check_names(op->signature(), path);
       register_operator(std::move(op));
     }

@@ -27,7 +27,7 @@ TensorSpec spec_in(const Message& tensor) {
   return {dtype_named(tensor.at("dtype").get<std::string>()).value(), tensor.at("shape")};
 }
 
-Graph graph_in(const Message& answer) {
+TracedGraph graph_in(const Message& answer) {
   std::vector<GraphNode> nodes;
   for (const Message& node : answer.at("nodes")) {
     const std::string bytes = boost::algorithm::unhex(node.at("numbers").get<std::string>());
@@ -46,7 +46,7 @@ Graph graph_in(const Message& answer) {
 struct Trace {
   std::string rejection;
   std::map<std::string, TensorSpec> outputs{};
-  std::optional<Graph> graph{};
+  std::optional<TracedGraph> graph{};
   /// Without a graph: the operation that has no rule.
   std::string lacking{};
 };

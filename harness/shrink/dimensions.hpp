@@ -15,7 +15,7 @@ struct Dimension {
   std::function<ExplicitCase(std::int64_t first, std::int64_t count)> cut;
 };
 
-/// The operator's own rows come first. Each refers to `specimen`, which must be of a single call.
+/// The operator's own rows come first. Each refers to `spelt_out`, which must be of a single call.
 std::vector<Dimension> dimensions_of(const ExplicitCase& spelt_out);
 
 }  // namespace conformance

@@ -34,6 +34,8 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+bool is_python_file(std::string_view path) { return lower_case(path).ends_with(".py"); }
+
 std::string abbreviated(std::string_view text) {
   std::size_t length = 120;
   if (text.size() <= length) return std::string(text);

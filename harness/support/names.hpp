@@ -10,10 +10,11 @@
 namespace conformance {
 
 std::string lower_case(std::string_view text);
+bool is_python_file(std::string_view path);
 /// Cut short enough for a message.
 std::string abbreviated(std::string_view text);
 
-/// `unknown KIND "name"; did you mean "nearest"?`, with the other valid names if they are few.
+/// `unknown KIND: "name"; did you mean "nearest"?`, with the other valid names if they are few.
 std::string unknown_name(std::string_view kind, std::string_view name, const std::vector<std::string>& valid);
 
 template <class Map>

@@ -55,7 +55,7 @@ class Judge {
       judge_slab(slab * slab_rows, std::min(slab_rows, rows - slab * slab_rows));
     });
 
-    Judgement judgement{.grade = grade_, .outputs = {}, .tightest = {}};
+    Judgement judgement;
     for (const auto& [name, tensor] : observed_) {
       const Tally& total = tallies_[name];
       const std::int64_t unspecified = unspecified_count(name);

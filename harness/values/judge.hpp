@@ -37,7 +37,6 @@ struct OutputJudgement {
 };
 
 struct Judgement {
-  Grade grade = Grade::strict;
   std::map<std::string, OutputJudgement> outputs;
   /// Empty if not even the loosest grade is met.
   std::optional<Grade> tightest;

@@ -1,7 +1,5 @@
 #include "reference/graph/graph.hpp"
 
-#include <set>
-
 #include "reference/graph/operations.hpp"
 #include "reference/numbers/choices.hpp"
 #include "reference/numbers/integers.hpp"
@@ -33,7 +31,7 @@ class OrderJudge {
 
 }  // namespace
 
-Graph::Graph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs)
+TracedGraph::TracedGraph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs)
     : nodes_(std::move(nodes)), outputs_(std::move(outputs)), is_scaled_(nodes_.size()) {
   for (std::size_t position = nodes_.size(); position-- > 0;) {
     const GraphNode& node = nodes_[position];
@@ -42,13 +40,15 @@ Graph::Graph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs)
       if (operand >= position) throw std::logic_error("a graph's nodes are out of order");
       if (operation.scales || (operation.is_linear && is_scaled_[position])) is_scaled_[operand] = true;
     }
+    std::ranges::copy_if(node.numbers, std::inserter(masks_, masks_.end()),
+                         [](double x) { return std::isinf(x); });
   }
 }
 
-bool Graph::has_indices() const { return std::ranges::count(nodes_, "index", &GraphNode::op) > 0; }
+bool TracedGraph::has_indices() const { return std::ranges::count(nodes_, "index", &GraphNode::op) > 0; }
 
-BoundedTensor Graph::value_of(std::size_t position, const Values& earlier, const Call& call,
-                              const Evaluation& evaluation) const {
+BoundedTensor TracedGraph::value_of(std::size_t position, const Values& earlier, const Call& call,
+                                    const Evaluation& evaluation) const {
   const GraphNode& node = nodes_[position];
   if (node.op == "input") {
     const Tensor& tensor = call.input(node.name);
@@ -69,7 +69,7 @@ BoundedTensor Graph::value_of(std::size_t position, const Values& earlier, const
   return {operation.apply({node, operands, evaluation.rules()}), node.shape};
 }
 
-void Graph::evaluate(const Call& call, Evaluation& evaluation) const {
+void TracedGraph::evaluate(const Call& call, Evaluation& evaluation) const {
   Values values;
   values.reserve(nodes_.size());
   for (std::size_t position = 0; position < nodes_.size(); ++position)
@@ -79,28 +79,29 @@ void Graph::evaluate(const Call& call, Evaluation& evaluation) const {
                            : expect_integers(output, values, evaluation);
 }
 
-void Graph::expect_floats(const GraphOutput& output, const Values& values, Evaluation& evaluation) const {
-  std::set<double> masks;
-  bool has_finite_inputs = true;
+bool TracedGraph::has_finite_inputs(const Values& values) const {
   for (std::size_t position = 0; position < nodes_.size(); ++position) {
-    const GraphNode& node = nodes_[position];
-    if (node.op == "input")
-      has_finite_inputs = has_finite_inputs && values[position].rows.value.isFinite().all();
-    std::ranges::copy_if(node.numbers, std::inserter(masks, masks.end()),
-                         [](double x) { return std::isinf(x); });
+    if (nodes_[position].op == "input" && !values[position].rows.value.isFinite().all()) return false;
   }
+  return true;
+}
+
+void TracedGraph::expect_floats(const GraphOutput& output, const Values& values,
+                                Evaluation& evaluation) const {
+  const bool keeps_masks = !masks_.empty() && has_finite_inputs(values);
   const FloatFormat format(output.dtype);
   const double overflow = format.largest() * (1 + format.unit_roundoff() / 2);
   Bounded bounds = values.at(output.node).rows;
   for (Eigen::Index i = 0; i < bounds.size(); ++i) {
-    const bool is_mask = has_finite_inputs && std::isinf(bounds[i].value) && masks.contains(bounds[i].value);
+    const bool is_mask = keeps_masks && std::isinf(bounds[i].value) && masks_.contains(bounds[i].value);
     if (!(bounds[i].reach() < overflow) && !is_mask) bounds.set(i, Bound::unconstrained());
   }
   evaluation.expect(output.name, std::move(bounds), ZeroSign::free);
 }
 
 // Where several integers are right, the one under judgement is expected if it is among them.
-void Graph::expect_integers(const GraphOutput& output, const Values& values, Evaluation& evaluation) const {
+void TracedGraph::expect_integers(const GraphOutput& output, const Values& values,
+                                  Evaluation& evaluation) const {
   const Bounded& bounds = values.at(output.node).rows;
   // An interval of columns holds many that cannot be meant, so the output is followed back to a sort.
   std::vector<std::int64_t> places = View::dense({bounds.size()}).positions();

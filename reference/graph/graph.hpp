@@ -1,6 +1,8 @@
 // A reference that is data: the operations that a traced function made for one call's shapes.
 #pragma once
 
+#include <set>
+
 #include "reference/model/bounded_tensor.hpp"
 #include "reference/model/call.hpp"
 #include "reference/model/evaluation.hpp"
@@ -25,9 +27,9 @@ struct GraphOutput {
   std::size_t node;
 };
 
-class Graph {
+class TracedGraph {
  public:
-  Graph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs);
+  TracedGraph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs);
 
   /// Whether the inputs' values can make the call invalid. `evaluate` then throws Rejection.
   bool has_indices() const;
@@ -39,6 +41,7 @@ class Graph {
 
   BoundedTensor value_of(std::size_t position, const Values& earlier, const Call& call,
                          const Evaluation& evaluation) const;
+  bool has_finite_inputs(const Values& values) const;
   void expect_floats(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
   void expect_integers(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
 
@@ -46,6 +49,8 @@ class Graph {
   std::vector<GraphOutput> outputs_;
   /// By node: whether its result is later multiplied or divided, which a kernel may do to its terms instead.
   std::vector<bool> is_scaled_;
+  /// The infinities among the nodes' own numbers.
+  std::set<double> masks_;
 };
 
 }  // namespace conformance

@@ -50,11 +50,7 @@ Bounded constant(In in) {
   return as_operand(std::move(numbers));
 }
 
-Bounded unwritten(In in) {
-  Bounded open = zeros(in.rules, 1, element_count(in.node.shape));
-  open.radius = infinity;
-  return open;
-}
+Bounded unwritten(In in) { return Bounded::unconstrained(in.rules, 1, element_count(in.node.shape)); }
 
 /// Values from elsewhere, followed by their usual errors. Only the yardstick knows them.
 Bounded estimate(In in) {

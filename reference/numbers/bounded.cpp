@@ -93,6 +93,17 @@ Bounded::Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index c
 
 Bounded::Bounded(const Arithmetic& arithmetic, Bound scalar) : Bounded(arithmetic, 1, 1) { set(0, scalar); }
 
+Bounded Bounded::unconstrained(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns) {
+  Bounded open = zeros(arithmetic, rows, columns);
+  open.radius = infinity;
+  return open;
+}
+
+bool Bounded::has_lost_element(Eigen::Index row) const {
+  return (value.row(row).isFinite() && value.row(row).abs() + radius.row(row) >= rules.overflow_limit())
+      .any();
+}
+
 Bounded Bounded::block(Eigen::Index row, Eigen::Index column, Eigen::Index rows, Eigen::Index columns) const {
   Bounded part(rules, rows, columns);
   part.value = value.block(row, column, rows, columns);

@@ -14,6 +14,7 @@ using Array = Eigen::Array<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMaj
 struct Bounded {
   Bounded(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns);
   Bounded(const Arithmetic& arithmetic, Bound scalar);
+  static Bounded unconstrained(const Arithmetic& arithmetic, Eigen::Index rows, Eigen::Index columns);
 
   Eigen::Index rows() const { return value.rows(); }
   Eigen::Index columns() const { return value.cols(); }
@@ -25,6 +26,9 @@ struct Bounded {
     value.data()[i] = bound.value;
     radius.data()[i] = bound.radius;
   }
+
+  /// Whether the row has a finite value whose interval reaches the overflow limit.
+  bool has_lost_element(Eigen::Index row) const;
 
   Bounded block(Eigen::Index row, Eigen::Index column, Eigen::Index rows, Eigen::Index columns) const;
   void set_block(Eigen::Index row, Eigen::Index column, const Bounded& part);

@@ -68,12 +68,6 @@ std::vector<Eigen::Index> order_by(const Bounded& x, Eigen::Index row, Key key) 
   return order;
 }
 
-Bounded unconstrained_like(const Bounded& x) {
-  Bounded open = zeros(x.rules, x.rows(), x.columns());
-  open.radius = infinity;
-  return open;
-}
-
 }  // namespace
 
 Bounded running_maxima(const Bounded& x) {
@@ -110,7 +104,7 @@ Bounded running_products(const Bounded& x) {
 
 // The k-th smallest is monotonic in every element, so it lies between the k-th lower and k-th upper end.
 Bounded sorted_rows(const Bounded& x) {
-  Bounded sorted = unconstrained_like(x);
+  Bounded sorted = Bounded::unconstrained(x.rules, x.rows(), x.columns());
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
     if (!has_order(x, row)) continue;
     const auto values = order_by(x, row, &Bound::value);
@@ -126,7 +120,7 @@ Bounded sorted_rows(const Bounded& x) {
 
 // Elements can change places only within a group whose intervals are linked by overlaps.
 Bounded sorting_order(const Bounded& x, bool is_stable) {
-  Bounded order = unconstrained_like(x);
+  Bounded order = Bounded::unconstrained(x.rules, x.rows(), x.columns());
   const auto low = [&](Bound bound) { return x.rules.doubted(bound).low(); };
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
     if (!has_order(x, row)) continue;

@@ -12,12 +12,6 @@ using Row = Eigen::ArrayXd;
 constexpr double unit = Arithmetic::unit;
 constexpr Bound certain_nan{std::numeric_limits<double>::quiet_NaN(), 0};
 
-bool has_lost_element(const Bounded& x, Eigen::Index row) {
-  return (x.value.row(row).isFinite() &&
-          x.value.row(row).abs() + x.radius.row(row) >= x.rules.overflow_limit())
-      .any();
-}
-
 /// What rounding adds to the mean of these values. The running mean of k of them is rounded by u of itself,
 /// and that reaches the result times k / n: in all no more than a sum's n u mean|x|. Each update's difference
 /// and division add 5u of at most 2 |x|, and a last division its own.
@@ -121,7 +115,7 @@ Bounded row_variances(const Bounded& x) {
     // A merge squares a difference of means, and multiplies that by two counts before it divides.
     const bool may_overflow = !(4 * count * count * (variance + error) < x.rules.overflow_limit() * 0x1p-2) &&
                               !(x.rules.storage_unit() > 0 && count * high < x.rules.overflow_limit());
-    variances.set(row, may_overflow || has_lost_element(x, row)
+    variances.set(row, may_overflow || x.has_lost_element(row)
                            ? Bound::unconstrained()
                            : x.rules.between(variance, std::max(variance - error, 0.0), variance + error));
   }
@@ -132,7 +126,7 @@ Bounded row_log_sum_exp(const Bounded& x) {
   Bounded result(x.rules, x.rows(), 1);
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
     const double top = x.columns() == 0 ? -infinity : x.value.row(row).maxCoeff<Eigen::PropagateNaN>();
-    if (has_lost_element(x, row) || !std::isfinite(top)) {
+    if (x.has_lost_element(row) || !std::isfinite(top)) {
       result.set(row, std::isfinite(top) ? Bound::unconstrained() : Bound{top, 0});
       continue;
     }
@@ -149,7 +143,7 @@ Bounded row_softmax(const Bounded& x) {
   Bounded result = x;
   for (Eigen::Index row = 0; row < x.rows() && x.columns() > 0; ++row) {
     const Eigen::Index first = row * x.columns();
-    const bool is_lost = has_lost_element(x, row);
+    const bool is_lost = x.has_lost_element(row);
     if (is_lost || !std::isfinite(x.value.row(row).maxCoeff<Eigen::PropagateNaN>())) {
       for (Eigen::Index k = 0; k < x.columns(); ++k)
         result.set(first + k, is_lost ? Bound::unconstrained() : certain_nan);

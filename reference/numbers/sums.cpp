@@ -86,11 +86,9 @@ Bound typical_dot(const Arithmetic& rules, Bound worst_case, const Terms& terms,
 struct Factors {
   explicit Factors(Bounded numbers) : rows(std::move(numbers)) {
     for (Eigen::Index i = 0; i < rows.rows(); ++i) {
-      const auto is_finite = rows.value.row(i).isFinite();
       granules.push_back(granule_of(rows.value, i));
-      are_finite.push_back(is_finite.all());
-      are_lost.push_back(
-          (is_finite && rows.value.row(i).abs() + rows.radius.row(i) >= rows.rules.overflow_limit()).any());
+      are_finite.push_back(rows.value.row(i).isFinite().all());
+      are_lost.push_back(rows.has_lost_element(i));
     }
   }
 

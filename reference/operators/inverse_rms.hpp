@@ -1,4 +1,4 @@
-// The statistic shared by rms_norm and gated_rms_norm.
+// The statistic shared by the RMS norms.
 #pragma once
 
 #include "reference/model/evaluation.hpp"

@@ -10,14 +10,6 @@ namespace {
 constexpr std::array<double, 16> code_values{0,    0.5,  1,  1.5,  2,  3,  4,  6,
                                              -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 
-double scale_value(int byte) {
-  const int exponent = byte >> 3 & 15;
-  const int mantissa = byte & 7;
-  if (exponent == 15 && mantissa == 7) return std::numeric_limits<double>::quiet_NaN();
-  const double size = exponent == 0 ? mantissa * 0x1p-9 : (1 + mantissa / 8.0) * power_of_two(exponent - 7);
-  return byte >= 128 ? -size : size;
-}
-
 }  // namespace
 
 Array decode_rows(const Tensor& packed, std::int64_t first_row, std::int64_t rows) {
@@ -30,7 +22,7 @@ Array decode_rows(const Tensor& packed, std::int64_t first_row, std::int64_t row
       return std::to_integer<std::size_t>(bytes[static_cast<std::size_t>(row * pitch + i)]);
     };
     for (std::int64_t b = 0; b < blocks; ++b) {
-      const double scale = scale_value(static_cast<int>(byte(blocks * block / 2 + b)));
+      const double scale = decode_float(DType::float8_e4m3, byte(blocks * block / 2 + b));
       for (std::int64_t k = b * block; k < (b + 1) * block; ++k) {
         weights(row, k) = code_values[byte(k / 2) >> k % 2 * 4 & 15] * scale;
       }

@@ -1,6 +1,7 @@
 // The library's side of reference.h. Only an outside operator's library links this file.
 #include <conformance/reference.h>
 
+#include <bit>
 #include <span>
 
 #include "reference/model/evaluation.hpp"
@@ -109,7 +110,9 @@ class Answerer {
     }
     emit("operator", signature.id);
     for (const InputParameter& input : signature.inputs) {
-      emit("input", input.name, {input.optional ? 1 : 0, input.on_host ? 1 : 0, input.may_be_float32 ? 1 : 0},
+      emit("input", input.name,
+           {input.optional ? 1 : 0, input.on_host ? 1 : 0, input.may_be_float32 ? 1 : 0,
+            input.any_type ? 1 : 0},
            std::string(input.dtype ? name_of(*input.dtype) : ""));
       emit("updated_without", input.updated_without);
       emit("input_feature", input.feature);
@@ -160,9 +163,13 @@ class Answerer {
       std::vector<double> values_then_radii(bounds.value.data(), bounds.value.data() + bounds.size());
       values_then_radii.insert(values_then_radii.end(), bounds.radius.data(),
                                bounds.radius.data() + bounds.size());
-      emit(kind, of.output, {of.zero_sign == ZeroSign::checked ? 1 : 0}, "", values_then_radii);
+      std::vector<std::int64_t> integers{of.zero_sign == ZeroSign::checked ? 1 : 0};
+      // As bits, since an older harness would take a further real or record for bounds.
+      if (of.common_factor) integers.push_back(std::bit_cast<std::int64_t>(*of.common_factor));
+      emit(kind, of.output, integers, "", values_then_radii);
     };
     for (const Expectation& expectation : evaluation.expectations()) {
+      if (expectation.admits) throw std::logic_error("Expectation::admits is for built-in operators only");
       if (expectation.alternative) emit_bounds("alternative", expectation, *expectation.alternative);
       if (const auto& values = expectation.true_values) {
         emit("true_values", expectation.output, {}, "",
