@@ -17,20 +17,25 @@ struct NewTokens {
   const std::int32_t* last_rows;
   const std::int64_t* ids;
   Rotation<T> rotation;
-  float* queries;  ///< (B, K, S, N / K, H), so that those of one key head are neighbours.
+  /// (B, K, S, N / K, H), so that those of one key head are neighbours. Null if they are not wanted.
+  float* queries;
   T* present_key;
   T* present_value;
+
+  __host__ __device__ std::int64_t skipped_heads(const GqaShape& shape) const {
+    return queries == nullptr ? shape.heads : 0;
+  }
 };
 
 template <class T, int Width>
 __global__ void __launch_bounds__(256) append_kernel(const GqaShape shape, const NewTokens<T> fresh) {
   const std::int64_t items_per_head = shape.head_size / (std::int64_t{2} * Width);
-  const std::int64_t all_heads = shape.heads + 2 * shape.kv_heads;
+  const std::int64_t all_heads = shape.heads + 2 * shape.kv_heads - fresh.skipped_heads(shape);
   const std::int64_t pair = flat_index() % items_per_head * Width;
   const std::int64_t token = flat_index() / items_per_head / all_heads;
   const std::int64_t row = token / shape.tokens;
   const std::int64_t step = token % shape.tokens;
-  std::int64_t head = flat_index() / items_per_head % all_heads;
+  std::int64_t head = flat_index() / items_per_head % all_heads + fresh.skipped_heads(shape);
   const int kind = head < shape.heads ? 0 : head < shape.heads + shape.kv_heads ? 1 : 2;
   if (kind > 0) head -= shape.heads + (kind - 1) * shape.kv_heads;
   await_predecessor();

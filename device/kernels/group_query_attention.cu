@@ -1,27 +1,12 @@
 #include <cmath>
 #include <map>
 
-#include "device/kernels/gqa_attention.cuh"
 #include "device/kernels/gqa_cache.cuh"
+#include "device/kernels/gqa_stages.cuh"
 #include "device/kernels/registry.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
 namespace {
-
-// From the outputs' shapes, since total_sequence_length cannot be read yet.
-std::size_t workspace_bytes(const CallView& call) {
-  const TensorView output = call.output("output");
-  const TensorView present = call.output("present_key");
-  if (present.rank() != 4 || present.size() == 0 || output.size() == 0) return 0;
-  const TensorView table = call.optional_input("block_table");
-  if (table && (table.rank() != 2 || table.size() == 0)) return 0;
-  const std::int64_t kv_heads = present.extent(table ? 2 : 1);
-  const std::int64_t keys = table ? table.extent(1) * present.extent(1) : present.extent(2);
-  const std::int64_t queries = output.size() / present.extent(3);
-  const std::int64_t splits =
-      most_gqa_splits(kv_heads, queries / ((table ? table : present).extent(0) * kv_heads), keys);
-  return static_cast<std::size_t>(output.size() * (1 + splits) + 2 * queries * splits) * sizeof(float);
-}
 
 void check_pages(const GqaShape& shape, const std::vector<std::int32_t>& last_rows,
                  const std::vector<std::int32_t>& table) {
@@ -58,7 +43,7 @@ void check_lengths(const CallView& call, const GqaShape& shape) {
 }
 
 template <class T>
-void build_present(const CallView& call, const GqaShape& shape) {
+void build_present(const CallView& call, const GqaShape& shape, bool with_queries) {
   const auto* last_rows = call.input("seqlens_k").data<std::int32_t>();
   for (const std::string kind : {"key", "value"}) {
     const T* past = call.optional_input("past_" + kind).data<T>();
@@ -85,7 +70,7 @@ void build_present(const CallView& call, const GqaShape& shape) {
                      last_rows,
                      nullptr,
                      {},
-                     call.workspace<float>(),
+                     with_queries ? call.workspace<float>() : nullptr,
                      call.output("present_key").data<T>(),
                      call.output("present_value").data<T>()};
   if (call.int_attribute("do_rotary") == 1) {
@@ -97,34 +82,16 @@ void build_present(const CallView& call, const GqaShape& shape) {
   }
   const bool wide = vector_aligned(query.data<T>(), key, value, fresh.present_key, fresh.present_value,
                                    fresh.rotation.cos, fresh.rotation.sin);
-  const std::int64_t pairs =
-      shape.batch * shape.tokens * (shape.heads + 2 * shape.kv_heads) * shape.head_size / 2;
+  const std::int64_t pairs = shape.batch * shape.tokens *
+                             (shape.heads + 2 * shape.kv_heads - fresh.skipped_heads(shape)) *
+                             shape.head_size / 2;
   launch(wide ? append_kernel<T, 4> : append_kernel<T, 1>, flat_launch(pairs / (wide ? 4 : 1), call.stream()),
          shape, fresh);
 }
 
 template <class T>
 void attend(const CallView& call, const GqaShape& shape) {
-  const float scale = call.float_attribute("scale");
-  const std::int64_t elements = shape.queries() * shape.head_size;
-  auto* const workspace = call.workspace<float>();
-  Attention<T> problem{shape,
-                       scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(shape.head_size)),
-                       call.input("seqlens_k").data<std::int32_t>(),
-                       workspace,
-                       call.output("present_key").data<T>(),
-                       call.output("present_value").data<T>(),
-                       workspace + elements,
-                       reinterpret_cast<Pack<float, 2>*>(workspace + elements * (1 + shape.splits)),
-                       call.output("output").data<T>()};
-  problem.softcap = call.float_attribute("softcap");
-  problem.sinks = call.optional_input("head_sink").data<T>();
-  problem.has_zero_sink = call.int_attribute("smooth_softmax") == 1;
-  if (const TensorView bias = call.optional_input("attention_bias")) {
-    problem.bias = bias.data<T>();
-    problem.bias_row_pitch = bias.extent(0) > 1 ? bias.stride(0) : 0;
-    problem.bias_head_pitch = bias.extent(1) > 1 ? bias.stride(1) : 0;
-  }
+  const Attention<T> problem = describe_attention<T>(call, shape);
   const bool aligned = vector_aligned(problem.keys, problem.values);
   const auto plain = aligned ? attention_kernel<T, true, true> : attention_kernel<T, false, true>;
   const auto general = aligned ? attention_kernel<T, true, false> : attention_kernel<T, false, false>;
@@ -136,31 +103,61 @@ void attend(const CallView& call, const GqaShape& shape) {
              .shared_bytes = AttentionScratch{shape.threads}.size() * sizeof(float),
              .early_start = true},
          problem);
-  launch(merge_kernel<T>,
-         LaunchShape{.grid = static_cast<unsigned>(ceil_div(elements, merge_columns)),
-                     .block = dim3(merge_columns,
-                                   static_cast<unsigned>(std::min<std::int64_t>(shape.splits, merge_lanes))),
-                     .stream = call.stream(),
-                     .early_start = true},
-         problem);
 }
 
-void run(const CallView& call) {
+}  // namespace
+
+// From the outputs' shapes, since total_sequence_length cannot be read yet.
+std::size_t gqa_workspace_bytes(const CallView& call) {
+  const TensorView output = call.output("output");
+  const TensorView present = call.output("present_key");
+  if (present.rank() != 4 || present.size() == 0 || output.size() == 0) return 0;
+  const TensorView table = call.optional_input("block_table");
+  if (table && (table.rank() != 2 || table.size() == 0)) return 0;
+  const std::int64_t kv_heads = present.extent(table ? 2 : 1);
+  const std::int64_t keys = table ? table.extent(1) * present.extent(1) : present.extent(2);
+  const std::int64_t queries = output.size() / present.extent(3);
+  const std::int64_t splits =
+      most_gqa_splits(kv_heads, queries / ((table ? table : present).extent(0) * kv_heads), keys);
+  return static_cast<std::size_t>(output.size() * (1 + splits) + 2 * queries * splits) * sizeof(float);
+}
+
+void prepare_gqa(const CallView& call, const GqaShape& shape, bool with_queries) {
+  check_lengths(call, shape);
+  if (shape.block_table != nullptr && shape.pages == 0) return;
+  dispatch_float(call.input("query").dtype(),
+                 [&]<class T>(T) { build_present<T>(call, shape, with_queries); });
+}
+
+void merge_gqa_splits(const CallView& call, const GqaShape& shape) {
+  dispatch_float(call.input("query").dtype(), [&]<class T>(T) {
+    launch(
+        merge_kernel<T>,
+        LaunchShape{.grid = static_cast<unsigned>(ceil_div(shape.queries() * shape.head_size, merge_columns)),
+                    .block = dim3(merge_columns,
+                                  static_cast<unsigned>(std::min<std::int64_t>(shape.splits, merge_lanes))),
+                    .stream = call.stream(),
+                    .early_start = true},
+        describe_attention<T>(call, shape));
+  });
+}
+
+void run_gqa(const CallView& call) {
   const GqaShape shape = read_gqa_shape(call);
   if (shape.queries() * shape.head_size > merge_columns * int32_limit / 2) {
     throw Unsupported("query is too large for one grid");
   }
   dispatch_float(call.input("query").dtype(), [&]<class T>(T) {
     if (shape.batch == 0) return;
-    check_lengths(call, shape);
-    if (shape.block_table != nullptr && shape.pages == 0) return;
-    build_present<T>(call, shape);
-    if (shape.tokens > 0) attend<T>(call, shape);
+    prepare_gqa(call, shape, true);
+    if (shape.tokens == 0 || (shape.block_table != nullptr && shape.pages == 0)) return;
+    attend<T>(call, shape);
+    merge_gqa_splits(call, shape);
   });
 }
 
-const Builtin<run, workspace_bytes> registration("group_query_attention",
-                                                 {.features = "window softcap bias sinks paged"});
-
+namespace {
+const Builtin<run_gqa, gqa_workspace_bytes> registration("group_query_attention", {.features = gqa_features});
 }  // namespace
+
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -33,6 +33,11 @@ __host__ __device__ constexpr Number lesser(Number a, Number b) {
   return b < a ? b : a;
 }
 
+template <class Number>
+__host__ __device__ constexpr Number greater(Number a, Number b) {
+  return a < b ? b : a;
+}
+
 /// Calls `visit(U{})` with the C++ type of a tensor that is either T or float32.
 template <class T, class Visitor>
 void dispatch_mixed(DType dtype, DType of_t, Visitor visit) {

@@ -1,8 +1,9 @@
 // A state's columns are independent. A block keeps up to 64 of them in registers for the whole call, eight
 // rows by eight columns to a thread, and sums over the rows through shared memory.
+#include "device/kernels/linear_attention.cuh"
+
 #include <cmath>
 
-#include "device/kernels/indexing.cuh"
 #include "device/kernels/overlap.cuh"
 #include "device/kernels/registry.cuh"
 #include "device/kernels/sequences.cuh"
@@ -16,7 +17,7 @@ constexpr int most_threads = 256;
 
 /// S is the type of the states, and G that of the decays.
 template <class T, class S, class G>
-struct Recurrence {
+struct Recurrence : RecurrentSizes {
   const T *query, *key, *value;
   // Both are null unless the rule uses them.
   const G* decay;
@@ -24,9 +25,7 @@ struct Recurrence {
   T* output;
   StateSlots<S> states;
   Sequences sequences;
-  int query_heads, key_heads, value_heads, key_size, value_size;
-  bool decay_per_row, beta_per_head;
-  float scale;
+  const bool* wanted_states;                             ///< Null for all.
   int readers = std::max(query_heads / value_heads, 1);  ///< Query heads that read one state.
   Divisor states_per_row{value_heads};
   Divisor states_per_key{value_heads / key_heads};
@@ -55,6 +54,7 @@ class StateTile {
 
   __device__ __forceinline__ void run() {
     await_predecessor();
+    if (p_.wanted_states != nullptr && !p_.wanted_states[plane_]) return;
     std::int64_t tokens = p_.sequences.tokens;
     if constexpr (!Vector) {
       const Sequence own = p_.sequences[p_.states_per_row.quotient(plane_)];
@@ -272,7 +272,9 @@ void launch_recurrence(Recurrence<T, S, G> p, void* stream) {
          p);
 }
 
-void run(const CallView& call) {
+}  // namespace
+
+RecurrentSizes read_recurrent_sizes(const CallView& call) {
   const TensorView query = call.input("query");
   const TensorView key = call.input("key");
   const TensorView value = call.input("value");
@@ -310,27 +312,34 @@ void run(const CallView& call) {
   if (std::max(key_size, value_size) > int32_limit - 64) throw Unsupported("heads beyond int32");
 
   const float scale = call.float_attribute("scale");
+  return {static_cast<int>(query_heads),
+          static_cast<int>(key_heads),
+          static_cast<int>(value_heads),
+          static_cast<int>(key_size),
+          static_cast<int>(value_size),
+          gated,
+          delta,
+          gated && decay.extent(2) != value_heads,
+          delta && beta.extent(2) != 1,
+          scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(key_size))};
+}
+
+void run_recurrence(const CallView& call, const std::function<const bool*()>& first) {
+  const RecurrentSizes sizes = read_recurrent_sizes(call);
+  const TensorView query = call.input("query");
+  const TensorView decay = call.optional_input("decay");
   const DType state_type = call.output("present_state").dtype();
   const Sequences sequences = read_sequences(call, query.extent(0), query.extent(1));
   const auto run_as = [&]<class T, class S, class G>(T, S, G) {
-    const Recurrence<T, S, G> problem{
-        query.data<T>(),
-        key.data<T>(),
-        value.data<T>(),
-        gated ? decay.data<G>() : nullptr,
-        delta ? beta.data<T>() : nullptr,
-        call.output("output").data<T>(),
-        read_state_slots<S>(call, state_type, {sequences.states, value_heads, key_size, value_size}),
-        sequences,
-        static_cast<int>(query_heads),
-        static_cast<int>(key_heads),
-        static_cast<int>(value_heads),
-        static_cast<int>(key_size),
-        static_cast<int>(value_size),
-        gated && decay.extent(2) != value_heads,
-        delta && beta.extent(2) != 1,
-        scale != 0 ? scale : 1.0F / std::sqrt(static_cast<float>(key_size))};
-    if (problem.states.slot_size > 0 && sequences.count > 0) launch_recurrence(problem, call.stream());
+    const StateSlots<S> states = read_state_slots<S>(
+        call, state_type, {sequences.states, sizes.value_heads, sizes.key_size, sizes.value_size});
+    if (states.slot_size == 0 || sequences.count == 0) return;
+    launch_recurrence(
+        Recurrence<T, S, G>{sizes, query.data<T>(), call.input("key").data<T>(),
+                            call.input("value").data<T>(), sizes.is_gated ? decay.data<G>() : nullptr,
+                            sizes.is_delta ? call.input("beta").data<T>() : nullptr,
+                            call.output("output").data<T>(), states, sequences, first ? first() : nullptr},
+        call.stream());
   };
   dispatch_float(query.dtype(), [&]<class T>(T) {
     dispatch_mixed<T>(state_type, query.dtype(), [&]<class S>(S) {
@@ -340,7 +349,11 @@ void run(const CallView& call) {
   });
 }
 
-const Builtin<run> registration("linear_attention", {.features = "mixed_precision varlen state_slots"});
+namespace {
+
+void run(const CallView& call) { run_recurrence(call); }
+
+const Builtin<run> registration("linear_attention", {.features = recurrent_features});
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -9,7 +9,7 @@ namespace conformance::inline CONFORMANCE_BUILD::moe {
 
 struct Layer {
   const std::uint16_t* input;  // bfloat16, as bits.
-  const __nv_bfloat16* logits;
+  const std::uint16_t* logits;
   const std::uint8_t* gate_up;
   const std::uint8_t* down;
   __nv_bfloat16* output;
@@ -25,6 +25,7 @@ struct Layer {
   __host__ __device__ float* header(std::int64_t row) const {
     return scratch + row * (header_floats + std::int64_t{top_k} * width);
   }
+  __device__ Logits logits_of(std::int64_t row) const { return {logits + row * experts}; }
   __device__ std::int64_t expert(std::int64_t row, int slot) const {
     return __float_as_int(header(row)[slot]);
   }

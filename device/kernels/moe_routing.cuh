@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "device/kernels/activations.cuh"
+#include "device/kernels/indexing.cuh"
 #include "device/kernels/warp.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::moe {
@@ -15,6 +16,15 @@ __device__ __forceinline__ float round_to_bfloat16(float x) { return to_float(fr
 
 /// Its own inverse. The integers are in the order of the floats.
 __device__ __forceinline__ int ordered(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+/// A row of bfloat16, as bits.
+struct Logits {
+  const std::uint16_t* bits;
+
+  __device__ __forceinline__ float operator[](int expert) const {
+    return __uint_as_float(std::uint32_t{bits[expert]} << 16);
+  }
+};
 
 struct Candidate {
   int bits = -1;
@@ -30,7 +40,7 @@ struct Candidate {
 template <int Lanes>
 class Router {
  public:
-  __device__ __forceinline__ Router(const __nv_bfloat16* logits, int experts)
+  __device__ __forceinline__ Router(Logits logits, int experts)
       : logits_(logits), experts_(experts), lane_(static_cast<int>(threadIdx.x % Lanes)) {}
 
   __device__ __forceinline__ void route(int top_k, float* header) {
@@ -77,7 +87,7 @@ class Router {
 
   static __device__ __forceinline__ int largest(int value) { return Lanes == 1 ? value : warp_max(value); }
 
-  __device__ __forceinline__ float logit(int expert) const { return to_float(logits_[expert]); }
+  __device__ __forceinline__ float logit(int expert) const { return logits_[expert]; }
   __device__ __forceinline__ float exponential(int expert) const {
     return expf(__fsub_rn(logit(expert), maximum_));
   }
@@ -135,7 +145,7 @@ class Router {
     return true;
   }
 
-  const __nv_bfloat16* logits_;
+  Logits logits_;
   int experts_;
   int lane_;
   float maximum_ = 0.0F;
@@ -145,15 +155,64 @@ class Router {
   float chosen_p_[Lanes == 1 ? max_top_k : 1] = {};
 };
 
+inline constexpr int most_quickly_routed = 512;
+
+/// The same header, by a warp that ranks the logits themselves. Returns false, having written nothing, if
+/// that may not be the order of the probabilities: if one is not finite, or a chosen one may underflow.
+__device__ __forceinline__ bool route_by_logits(Logits logits, int experts, int top_k, float* header) {
+  const auto lane = static_cast<int>(threadIdx.x % 32);
+  // A logit's rank among all bfloat16, above its expert's rank among equals.
+  std::uint32_t keys[most_quickly_routed / 32];
+  CONFORMANCE_UNROLL
+  for (int k = 0; k < most_quickly_routed / 32; ++k) {
+    const int expert = lane + 32 * k;
+    const std::uint32_t bits = logits.bits[expert < experts ? expert : 0];
+    const std::uint32_t size = bits & 0x7FFFU;
+    const std::uint32_t rank = size >= 0x7F80U ? 0xFFFFU : bits == size ? 0x8000U + size : 0x8000U - size;
+    keys[k] = expert < experts ? rank << 16 | (0xFFFFU - expert) : 0;
+  }
+  constexpr std::uint32_t sign = 0x80000000U;
+  std::uint32_t last = 0;
+  std::uint32_t own = 0;
+  CONFORMANCE_KEEP_LOOP
+  for (int slot = 0; slot < top_k; ++slot) {
+    // The difference wraps, so the largest is that of the next key below the last.
+    int steps[] = {INT32_MIN, INT32_MIN};
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < most_quickly_routed / 32; ++k)
+      steps[k % 2] = greater(steps[k % 2], static_cast<int>(keys[k] + (sign - last)));
+    last += static_cast<std::uint32_t>(warp_max(greater(steps[0], steps[1]))) - sign;
+    own = slot == lane ? last : own;
+  }
+  const auto logit_of = [](std::uint32_t key) {
+    return __uint_as_float((key >= sign ? (key >> 16) - 0x8000U : 0x10000U - (key >> 16)) << 16);
+  };
+  const float highest = logit_of(__shfl_sync(full_warp, own, 0));
+  if (!(__fsub_rn(logit_of(last), highest) > -80)) return false;
+  const float weight = lane < top_k ? expf(__fsub_rn(logit_of(own), highest)) : 0.0F;
+  const float total = sum_over_lanes<max_top_k>(weight);
+  if (lane < top_k) {
+    header[lane] = __uint_as_float(0xFFFFU - (own & 0xFFFFU));
+    header[top_k + lane] = round_to_bfloat16(__fdiv_rn(weight, total));
+  }
+  if (lane >= 2 * top_k) header[lane] = 0.0F;
+  return true;
+}
+
+__device__ __forceinline__ void route_by_softmax(Logits logits, int experts, int top_k, float* header) {
+  if (experts > most_quickly_routed || !route_by_logits(logits, experts, top_k, header))
+    Router<32>(logits, experts).route(top_k, header);
+}
+
 /// The same header from sigmoid scores, by a warp. `bias` may be null.
-__device__ __forceinline__ void route_by_sigmoid(const __nv_bfloat16* logits, const float* bias, int experts,
-                                                 int top_k, float* header) {
+__device__ __forceinline__ void route_by_sigmoid(Logits logits, const float* bias, int experts, int top_k,
+                                                 float* header) {
   const auto lane = static_cast<int>(threadIdx.x % 32);
   const auto bias_of = [&](int expert) { return bias != nullptr ? bias[expert] : 0.0F; };
-  const auto score = [&](int expert) { return sigmoid(to_float(logits[expert])); };
+  const auto score = [&](int expert) { return sigmoid(logits[expert]); };
   bool finite = true;
   for (int expert = lane; expert < experts; expert += 32)
-    finite = finite && isfinite(to_float(logits[expert])) && isfinite(bias_of(expert));
+    finite = finite && isfinite(logits[expert]) && isfinite(bias_of(expert));
   finite = __all_sync(0xFFFFFFFFU, finite ? 1 : 0) != 0;
 
   Candidate last{INT32_MAX, -1};

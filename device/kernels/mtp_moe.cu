@@ -14,13 +14,13 @@ __global__ void route_kernel(Layer p) {
   const std::int64_t row = blockIdx.x;
   prefetch(p.logits + row * p.experts + threadIdx.x * 16L, p.header(row));
   await_predecessor();
-  Router<32>(p.logits + row * p.experts, p.experts).route(p.top_k, p.header(row));
+  route_by_softmax(p.logits_of(row), p.experts, p.top_k, p.header(row));
 }
 
 __global__ void sigmoid_route_kernel(Layer p) {
   const std::int64_t row = blockIdx.x;
   await_predecessor();
-  route_by_sigmoid(p.logits + row * p.experts, p.bias, p.experts, p.top_k, p.header(row));
+  route_by_sigmoid(p.logits_of(row), p.bias, p.experts, p.top_k, p.header(row));
 }
 
 /// How weights are read. The model's row lengths are compiled in, so that their loops unroll.
@@ -28,37 +28,47 @@ enum class Path : std::uint8_t { direct, streamed, model };
 constexpr int model_hidden_blocks = 2560 / nvfp4::block_weights;
 constexpr int model_width_blocks = 640 / nvfp4::block_weights;
 
-constexpr int gate_up_warps = 4;
+constexpr int max_threads = 1024;
 
 /// A warp has up to `warp_tiles` runs of features of one slot: one feature each if the rows are long, and
-/// otherwise four.
+/// otherwise four. A block has at least two warps.
 template <int Lanes, Path P>
-__global__ void __launch_bounds__(32 * gate_up_warps) gate_up_kernel(Layer p, int warp_tiles) {
+__global__ void __launch_bounds__(max_threads) gate_up_kernel(Layer p, int warp_tiles) {
   using Stream = nvfp4::TileStream<Lanes, P == Path::model ? model_hidden_blocks : 0>;
+  CONFORMANCE_SHARED(float, header, header_floats);
   constexpr int run = 32 / Lanes;
   const auto thread = static_cast<int>(threadIdx.x);
-  const int start = (static_cast<int>(blockIdx.x) * gate_up_warps + thread / 32) * warp_tiles * run;
+  const auto threads = static_cast<int>(blockDim.x);
+  const int start = (static_cast<int>(blockIdx.x) * threads + thread) / 32 * warp_tiles * run;
   const int first = start < p.width ? start : 0;
-  const int tiles_left = start < p.width ? (p.width - start) / run : 0;
-  const int count = tiles_left < warp_tiles ? tiles_left : warp_tiles;
+  const int count = start < p.width ? lesser((p.width - start) / run, warp_tiles) : 0;
   const auto slot = static_cast<int>(blockIdx.y);
   const std::int64_t row = blockIdx.z;
+  const std::uint16_t* const x = p.input + row * p.hidden;
+  auto* const inputs = dynamic_shared<nvfp4::Inputs>();
+  if (thread == 0) prefetch(p.header(row), x);
   await_predecessor_for_successor();
-  const std::int64_t expert = p.expert(row, slot);
+
+  bool is_direct = P == Path::direct;
+  if (thread < 32) {
+    header[thread] = p.header(row)[thread];
+  } else if (P != Path::direct) {
+    is_direct = Stream::stage_inputs(x, p.hidden_blocks(), inputs, thread - 32, threads - 32);
+  }
+  is_direct = __syncthreads_or(is_direct ? 1 : 0) != 0;
+  const std::int64_t expert = __float_as_int(header[slot]);
   const nvfp4::Tiles tiles{p.gate_up_row(expert, 0, first), p.gate_up_row(expert, 1, first), count, run,
                            p.hidden_blocks()};
 
   // Each tile's sums go to a lane of their own, so that the activation is computed once for all.
   nvfp4::RowSums kept{};
   const auto keep = [&](int tile, nvfp4::RowSums sums) { kept = thread % Lanes == tile ? sums : kept; };
-  if constexpr (P == Path::direct) {
-    nvfp4::dot_tiles_directly<Lanes>(tiles, p.input + row * p.hidden, keep);
+  if (P == Path::direct || is_direct) {
+    nvfp4::dot_tiles_directly<Lanes>(tiles, x, keep);
   } else {
-    auto* const inputs = dynamic_shared<nvfp4::Inputs>();
-    const Stream stream(tiles, dynamic_shared<std::uint8_t>() + Stream::input_bytes(tiles.blocks) +
-                                   std::int64_t{thread / 32} * Stream::buffer_bytes(tiles.blocks));
-    stream.stage_inputs(p.input + row * p.hidden, inputs, thread, 32 * gate_up_warps);
-    __syncthreads();
+    const Stream stream(tiles,
+                        dynamic_shared<std::uint8_t>() + Stream::input_bytes(tiles.blocks) +
+                            std::int64_t{thread / 32} * Stream::buffer_bytes(tiles.blocks, warp_tiles));
     stream.dot(inputs, keep);
   }
   if (thread % Lanes < count) {
@@ -68,50 +78,65 @@ __global__ void __launch_bounds__(32 * gate_up_warps) gate_up_kernel(Layer p, in
 
 constexpr int down_lanes = 8;
 constexpr int tile_features = 2 * 32 / down_lanes;
-constexpr int max_tiles = 8;
+constexpr int max_tiles = 10;
 
-/// A block has up to `block_tiles` runs of 8 output features of one row, with a warp for each slot.
+/// Each row of a block is a team, with a warp for each slot, and has up to `team_tiles` runs of 8 output
+/// features.
 template <Path P>
-__global__ void __launch_bounds__(32 * max_top_k, 2) down_kernel(Layer p, int block_tiles) {
+__global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int team_tiles) {
   using Stream = nvfp4::TileStream<down_lanes, P == Path::model ? model_width_blocks : 0>;
-  constexpr int slot_terms = max_tiles * tile_features;
-  CONFORMANCE_SHARED(float, terms, std::size_t{max_top_k} * slot_terms);
+  CONFORMANCE_SHARED(float, header, header_floats);
   const std::int64_t row = blockIdx.z;
-  const auto thread = static_cast<int>(threadIdx.x);
-  const int slot = thread / 32;
-  const int first = static_cast<int>(blockIdx.x) * block_tiles * tile_features;
-  const int tiles_left = (p.hidden - first) / tile_features;
+  const auto lane = static_cast<int>(threadIdx.x % 32);
+  const auto slot = static_cast<int>(threadIdx.x / 32);
+  const auto team = static_cast<int>(threadIdx.y);
+  const auto teams = static_cast<int>(blockDim.y);
+  const int block_features = teams * team_tiles * tile_features;
+  const int block_first = static_cast<int>(blockIdx.x) * block_features;
+  const int first = block_first + team * team_tiles * tile_features;
+  const int count = lesser(greater(p.hidden - first, 0) / tile_features, team_tiles);
   // Routing is done, so the first weights can be on their way before the hidden values are. Volatile loads
   // pass the L1 cache, which only the wait would refresh.
-  const volatile float* const header = p.header(row);
+  if (slot == 0 && team == 0) header[lane] = static_cast<const volatile float*>(p.header(row))[lane];
+  __syncthreads();
   const std::int64_t expert = __float_as_int(header[slot]);
   const float weight = header[p.top_k + slot];
-  const nvfp4::Tiles tiles{p.down_row(expert, first), p.down_row(expert, first + tile_features / 2),
-                           tiles_left < block_tiles ? tiles_left : block_tiles, tile_features,
-                           p.width_blocks()};
+  const nvfp4::Tiles tiles{p.down_row(expert, first), p.down_row(expert, first + tile_features / 2), count,
+                           tile_features, p.width_blocks()};
 
+  auto* const terms = dynamic_shared<float>();
   const auto keep = [&](int tile, nvfp4::RowSums sums) {
-    const int run = thread % down_lanes;
-    const int feature = tile * tile_features + run * (tile_features / 2) + thread % 32 / down_lanes;
-    if (run < 2) terms[slot * slot_terms + feature] = p.weighted(run == 0 ? sums.first : sums.second, weight);
+    const int run = lane % down_lanes;
+    const int feature =
+        (team * team_tiles + tile) * tile_features + run * (tile_features / 2) + lane / down_lanes;
+    if (run < 2)
+      terms[slot * block_features + feature] = p.weighted(run == 0 ? sums.first : sums.second, weight);
   };
+  const std::uint16_t* const x = p.hidden_values(row, slot);
   if constexpr (P == Path::direct) {
     await_predecessor();
-    nvfp4::dot_tiles_directly<down_lanes>(tiles, p.hidden_values(row, slot), keep);
+    nvfp4::dot_tiles_directly<down_lanes>(tiles, x, keep);
   } else {
+    auto* const staged = reinterpret_cast<std::uint8_t*>(terms + std::ptrdiff_t{p.top_k} * block_features);
     const int input_bytes = Stream::input_bytes(tiles.blocks);
-    std::uint8_t* const own = dynamic_shared<std::uint8_t>() +
-                              std::int64_t{slot} * (input_bytes + Stream::buffer_bytes(tiles.blocks));
-    const Stream stream(tiles, own + input_bytes);
+    auto* const inputs = reinterpret_cast<nvfp4::Inputs*>(staged + std::ptrdiff_t{slot} * input_bytes);
+    const Stream stream(
+        tiles, staged + std::ptrdiff_t{p.top_k} * input_bytes +
+                   std::ptrdiff_t{team * p.top_k + slot} * Stream::buffer_bytes(tiles.blocks, team_tiles));
     await_predecessor();
-    stream.stage_inputs(p.hidden_values(row, slot), reinterpret_cast<nvfp4::Inputs*>(own), thread % 32, 32);
-    stream.dot(reinterpret_cast<const nvfp4::Inputs*>(own), keep);
+    const bool is_direct = Stream::stage_inputs(x, tiles.blocks, inputs, team * 32 + lane, teams * 32);
+    if (__syncthreads_or(is_direct ? 1 : 0) != 0) {
+      nvfp4::dot_tiles_directly<down_lanes>(tiles, x, keep);
+    } else {
+      stream.dot(inputs, keep);
+    }
   }
   __syncthreads();
-  for (int i = thread; i < tiles.count * tile_features; i += static_cast<int>(blockDim.x)) {
+  for (int i = static_cast<int>(team * blockDim.x + threadIdx.x);
+       i < lesser(block_features, p.hidden - block_first); i += teams * static_cast<int>(blockDim.x)) {
     float sum = 0.0F;
-    for (int j = 0; j < p.top_k; ++j) sum = __fadd_rn(sum, terms[j * slot_terms + i]);
-    p.output[row * p.hidden + first + i] = from_float<__nv_bfloat16>(sum);
+    for (int j = 0; j < p.top_k; ++j) sum = __fadd_rn(sum, terms[j * block_features + i]);
+    p.output[row * p.hidden + block_first + i] = from_float<__nv_bfloat16>(sum);
   }
 }
 
@@ -122,7 +147,7 @@ __global__ void tiny_layer_kernel(Layer p) {
   const std::int64_t row = std::int64_t{blockIdx.x} * tiny_threads + threadIdx.x;
   await_predecessor();
   if (row >= p.rows) return;
-  Router<1>(p.logits + row * p.experts, p.experts).route(p.top_k, p.header(row));
+  Router<1>(p.logits_of(row), p.experts).route(p.top_k, p.header(row));
   float sums[nvfp4::block_weights] = {};
   for (int slot = 0; slot < p.top_k; ++slot) {
     const std::int64_t expert = p.expert(row, slot);
@@ -149,51 +174,63 @@ LaunchShape shape_of(std::int64_t x, int y, std::int64_t z, int threads, void* s
           .early_start = true};
 }
 
-/// Blocks on each multiprocessor, as measured to be fastest at the model's size.
-constexpr int gate_up_residents = 7;
-constexpr int down_residents = 2;
-/// What every GPU from Ampere on offers a block, less the static arrays.
-constexpr std::size_t most_shared_bytes = 94 << 10;
+/// The warps or teams of a block, and the blocks on a multiprocessor, that are fastest at the model's size.
+struct Crew {
+  int workers;
+  int residents;
+};
 
-/// As few as lets all the workers, blocks or warps, run at once.
-int tiles_per_worker(std::int64_t tiles, int workers_per_multiprocessor, int most) {
-  return static_cast<int>(std::min<std::int64_t>(
-      ceil_div(tiles, std::int64_t{workers_per_multiprocessor} * multiprocessor_count()), most));
+/// As few as lets all the workers run at once. Each of the `parts` has `tiles`.
+int tiles_per_worker(std::int64_t parts, int tiles, Crew crew, int most) {
+  const std::int64_t blocks =
+      std::max<std::int64_t>(std::int64_t{crew.residents} * multiprocessor_count() / parts, 1);
+  return static_cast<int>(std::min<std::int64_t>(ceil_div(tiles, blocks * crew.workers), most));
 }
 
 template <int Lanes>
 void launch_gate_up(const Layer& p, void* stream) {
   using Stream = nvfp4::TileStream<Lanes, 0>;
+  const Crew crew = p.rows == 1 ? Crew{13, 2} : Crew{12, 1};
   const int tiles = p.width / (32 / Lanes);
-  const int warp_tiles = tiles_per_worker(p.rows * p.top_k * tiles, gate_up_residents * gate_up_warps, Lanes);
+  const int warp_tiles = tiles_per_worker(p.rows * p.top_k, tiles, crew, Lanes);
   const int blocks = p.hidden_blocks();
-  const std::size_t shared_bytes =
-      Stream::input_bytes(blocks) + std::size_t{gate_up_warps} * Stream::buffer_bytes(blocks);
-  LaunchShape shape = shape_of(ceil_div(tiles, std::int64_t{gate_up_warps} * warp_tiles), p.top_k, p.rows,
-                               32 * gate_up_warps, stream);
-  if (!Stream::suits(p.gate_up, p.input, blocks) || shared_bytes > most_shared_bytes) {
-    return launch(gate_up_kernel<Lanes, Path::direct>, shape, p, warp_tiles);
-  }
-  shape.shared_bytes = spreading_shared_bytes(shared_bytes, gate_up_residents);
+  const std::int64_t input_bytes = Stream::input_bytes(blocks);
+  const std::int64_t warp_bytes = Stream::buffer_bytes(blocks, warp_tiles);
+  const std::int64_t fitting = (static_cast<std::int64_t>(dynamic_shared_limit()) - input_bytes) / warp_bytes;
+  const bool streams = Stream::suits(p.gate_up, p.input, blocks) && fitting >= 2;
+  const std::int64_t warps = std::clamp<std::int64_t>(
+      ceil_div(tiles, warp_tiles), 2, streams ? std::min<std::int64_t>(fitting, crew.workers) : crew.workers);
+  LaunchShape shape =
+      shape_of(ceil_div(tiles, warps * warp_tiles), p.top_k, p.rows, 32 * static_cast<int>(warps), stream);
+  if (!streams) return launch(gate_up_kernel<Lanes, Path::direct>, shape, p, warp_tiles);
+  shape.shared_bytes =
+      spreading_shared_bytes(static_cast<std::size_t>(input_bytes + warps * warp_bytes), crew.residents);
   launch(
       blocks == model_hidden_blocks ? gate_up_kernel<32, Path::model> : gate_up_kernel<Lanes, Path::streamed>,
       shape, p, warp_tiles);
 }
 
-void launch_down(const Layer& p, void* stream) {
+void launch_down(const Layer& p, Crew crew, void* stream) {
   using Stream = nvfp4::TileStream<down_lanes, 0>;
   const int tiles = p.hidden / tile_features;
-  const int block_tiles = tiles_per_worker(p.rows * tiles, down_residents, max_tiles);
+  const int teams = crew.workers;
+  const int team_tiles = tiles_per_worker(p.rows, tiles, crew, max_tiles);
   const int blocks = p.width_blocks();
+  LaunchShape shape =
+      shape_of(ceil_div(tiles, std::int64_t{teams} * team_tiles), 1, p.rows, 32 * p.top_k, stream);
+  shape.block.y = static_cast<unsigned>(teams);
+  shape.shared_bytes = sizeof(float) * p.top_k * teams * team_tiles * tile_features;
   const std::size_t shared_bytes =
-      static_cast<std::size_t>(p.top_k) * (Stream::input_bytes(blocks) + Stream::buffer_bytes(blocks));
-  LaunchShape shape = shape_of(ceil_div(tiles, block_tiles), 1, p.rows, 32 * p.top_k, stream);
-  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > most_shared_bytes) {
-    return launch(down_kernel<Path::direct>, shape, p, block_tiles);
+      shape.shared_bytes + static_cast<std::size_t>(p.top_k) *
+                               (Stream::input_bytes(blocks) +
+                                static_cast<std::size_t>(teams) * Stream::buffer_bytes(blocks, team_tiles));
+  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > dynamic_shared_limit()) {
+    if (teams > 1) return launch_down(p, {.workers = 1, .residents = teams * crew.residents}, stream);
+    return launch(down_kernel<Path::direct>, shape, p, team_tiles);
   }
-  shape.shared_bytes = spreading_shared_bytes(shared_bytes, down_residents);
+  shape.shared_bytes = spreading_shared_bytes(shared_bytes, crew.residents);
   launch(blocks == model_width_blocks ? down_kernel<Path::model> : down_kernel<Path::streamed>, shape, p,
-         block_tiles);
+         team_tiles);
 }
 
 void launch_layer(const Layer& whole, void* stream) {
@@ -206,7 +243,7 @@ void launch_layer(const Layer& whole, void* stream) {
     }
     launch(p.uses_sigmoid ? sigmoid_route_kernel : route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
     (p.hidden_blocks() >= 64 ? launch_gate_up<32> : launch_gate_up<8>)(p, stream);
-    launch_down(p, stream);
+    launch_down(p, p.rows == 1 ? Crew{1, 3} : Crew{2, 1}, stream);
   }
 }
 
@@ -247,7 +284,7 @@ void run(const CallView& call) {
   const float gate_scale = call.float_attribute("gate_up_global_scale");
   const float up_scale = call.float_attribute("up_global_scale");
   launch_layer(
-      {input.data<std::uint16_t>(), logits.data<__nv_bfloat16>(), gate_up.data<std::uint8_t>(),
+      {input.data<std::uint16_t>(), logits.data<std::uint16_t>(), gate_up.data<std::uint8_t>(),
        down.data<std::uint8_t>(), call.output("output").data<__nv_bfloat16>(),
        call.output("scratch").data<float>(), rows, static_cast<int>(hidden), static_cast<int>(width),
        static_cast<int>(experts), static_cast<int>(top_k), gate_scale, up_scale != 0 ? up_scale : gate_scale,

@@ -70,12 +70,19 @@ __device__ __forceinline__ Pair decode_scales(int low, int high) {
 #endif
 }
 
+// A code needs 2^126, of which its scale has room for 2^119. If the inputs have room for the rest, the
+// products stay the same and each pair of weights saves a multiplication.
+inline constexpr Pair scale_lift = 0x7B007B00U;
+inline constexpr Pair input_lift = 0x43004300U;
+
 /// Weights `i` and `i + 4` of the eight in `codes`.
+template <bool Lifted = false>
 __device__ __forceinline__ Pair weight_pair(std::uint32_t codes, int i, Pair scale) {
   const std::uint32_t half = i < 2 ? codes : codes >> 8;
   // One multiplication puts a copy of the nibble where its sign belongs, and another where the rest does.
   const Pair spread = i % 2 == 0 ? (half & 0x000F000FU) * 0x1040U : (half & 0x00F000F0U) * 0x104U;
-  return multiply(multiply(spread & 0x81C081C0U, 0x7E807E80U), scale);
+  const Pair small = spread & 0x81C081C0U;
+  return multiply(Lifted ? small : multiply(small, 0x7E807E80U), scale);
 }
 
 struct RowSums {
@@ -157,15 +164,16 @@ __device__ __forceinline__ Inputs load_inputs(const std::uint16_t* x) {
            halves<true>(w[1], w[3])}};
 }
 
-template <class InputsOf>
+template <bool Lifted, class InputsOf>
 __device__ __forceinline__ void add_block(Accumulator& sums, const Block (&rows)[2], InputsOf inputs_of) {
-  const Pair both = decode_scales(rows[0].scale, rows[1].scale);
+  Pair both = decode_scales(rows[0].scale, rows[1].scale);
+  if constexpr (Lifted) both = multiply(both, scale_lift);
   const Pair scales[2] = {both_of<false>(both), both_of<true>(both)};
   CONFORMANCE_UNROLL
   for (int half = 0; half < 2; ++half) {
     const Inputs x = inputs_of(half);
     const auto pair = [&](int row, int i) {
-      return weight_pair(rows[row].codes.items[half], i, scales[row]);
+      return weight_pair<Lifted>(rows[row].codes.items[half], i, scales[row]);
     };
     sums.add({pair(0, 0), pair(0, 1)}, {pair(1, 0), pair(1, 1)}, {x.items[0], x.items[1]});
     sums.add({pair(0, 2), pair(0, 3)}, {pair(1, 2), pair(1, 3)}, {x.items[2], x.items[3]});

@@ -36,7 +36,7 @@ __device__ __forceinline__ void dot_tiles_directly(const Tiles& tiles, const std
       const auto block_of = [&](const std::uint8_t* run) {
         return present ? load_block<false>(run + offset, tiles.blocks, index) : Block{};
       };
-      add_block(sums, {block_of(tiles.first_run), block_of(tiles.second_run)}, [&](int half) {
+      add_block<false>(sums, {block_of(tiles.first_run), block_of(tiles.second_run)}, [&](int half) {
         return present ? load_inputs<false>(x + (index * 2L + half) * 8) : Inputs{};
       });
     }
@@ -74,9 +74,9 @@ __device__ __forceinline__ void await_earlier_copies() {
 template <int Lanes, int FixedBlocks>
 class TileStream {
  public:
-  /// A warp's two buffers.
-  static __host__ __device__ int buffer_bytes(int blocks) {
-    return 2 * 2 * (32 / Lanes) * blocks * block_bytes;
+  /// Of a warp with up to `tiles`.
+  static __host__ __device__ int buffer_bytes(int blocks, int tiles) {
+    return lesser(tiles, 2) * 2 * (32 / Lanes) * blocks * block_bytes;
   }
   static __host__ __device__ int input_bytes(int blocks) {
     return blocks * 2 * static_cast<int>(sizeof(Inputs));
@@ -85,19 +85,28 @@ class TileStream {
     return blocks % Lanes == 0 && vector_aligned(weights, x);
   }
 
-  /// Starts on the first tile. `tiles.blocks` is `FixedBlocks` unless that is 0.
+  /// Starts on the first two tiles. `tiles.blocks` is `FixedBlocks` unless that is 0.
   __device__ __forceinline__ TileStream(const Tiles& tiles, std::uint8_t* buffers)
       : tiles_(tiles), buffers_(buffers) {
-    if (tiles.count > 0) start_tile(0);
-    end_copy_group();
+    start_tile(0);
+    start_tile(1);
   }
 
-  /// By `threads` threads, of which this is `thread`. A barrier between them must follow.
-  __device__ __forceinline__ void stage_inputs(const std::uint16_t* x, Inputs* staged, int thread,
-                                               int threads) const {
-    for (int i = thread; i < 2 * blocks(); i += threads) {
-      staged[i % 2 * blocks() + i / 2] = load_inputs<true>(x + i * 8L);
+  /// By `threads` threads, of which this is `thread`. A barrier between them must follow. Returns whether any
+  /// is too large to be lifted, or is not finite, in which case `dot` is of no use.
+  static __device__ __forceinline__ bool stage_inputs(const std::uint16_t* x, int blocks, Inputs* staged,
+                                                      int thread, int threads) {
+    Pair exponents = 0;
+    for (int i = thread; i < 2 * blocks; i += threads) {
+      Inputs inputs = load_inputs<true>(x + i * 8L);
+      CONFORMANCE_UNROLL
+      for (Pair& pair : inputs.items) {
+        exponents |= (pair & 0x7F807F80U) + (input_lift - 0x3F003F00U);
+        pair = multiply(pair, input_lift);
+      }
+      staged[i % 2 * blocks + i / 2] = inputs;
     }
+    return (exponents & 0x80008000U) != 0;
   }
 
   template <class Finish>
@@ -105,20 +114,19 @@ class TileStream {
     const auto lane = static_cast<int>(threadIdx.x % 32);
     CONFORMANCE_KEEP_LOOP
     for (int tile = 0; tile < tiles_.count; ++tile) {
-      if (tile + 1 < tiles_.count) start_tile(tile + 1);
-      end_copy_group();
       await_earlier_copies();
       const std::uint8_t* const row = buffer_of(tile) + std::int64_t{lane / Lanes} * row_bytes();
       Accumulator sums;
       CONFORMANCE_UNROLL
       for (int start = 0; start < blocks(); start += Lanes) {
         const int index = start + lane % Lanes;
-        add_block(
+        add_block<true>(
             sums,
             {load_block<true>(row, blocks(), index), load_block<true>(row + run_bytes(), blocks(), index)},
             [&](int half) { return staged[half * blocks() + index]; });
       }
       __syncwarp();  // This buffer is filled again next.
+      start_tile(tile + 2);
       finish(tile, sums.total<Lanes>());
     }
   }
@@ -136,10 +144,11 @@ class TileStream {
     const int offset = tile * tiles_.rows_apart * row_bytes() + own;
     CONFORMANCE_UNROLL
     for (int at = 0; at < run_bytes(); at += 32 * 16) {
-      if (at + own >= run_bytes()) break;
+      if (at + own >= run_bytes() || tile >= tiles_.count) break;
       start_copy(buffer_of(tile) + own + at, tiles_.first_run + offset + at);
       start_copy(buffer_of(tile) + own + run_bytes() + at, tiles_.second_run + offset + at);
     }
+    end_copy_group();
   }
 
   Tiles tiles_;

@@ -26,6 +26,17 @@ __device__ __forceinline__ void await_predecessor_for_successor() {
 #endif
 }
 
+/// What a block may ask for, with room left for its static arrays.
+inline std::size_t dynamic_shared_limit() {
+  int bytes = 96 << 10;  // The emulator stands for a small GPU.
+#ifdef __CUDACC__
+  int device = 0;
+  throw_on_error(cudaGetDevice(&device));
+  throw_on_error(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+#endif
+  return static_cast<std::size_t>(bytes) - 2048;
+}
+
 /// At least `needed` bytes of shared memory, and enough that only `blocks` blocks fit on a multiprocessor.
 /// Blocks that start early would otherwise crowd onto those that fall idle first.
 inline std::size_t spreading_shared_bytes(std::size_t needed, [[maybe_unused]] int blocks) {

@@ -18,6 +18,9 @@ std::vector<const ConformanceOperator*>& builtin_operators();
 struct BuiltinTraits {
   const char* features = nullptr;
   bool updates_inputs = false;
+  std::uint32_t promises = every_promise;
+  const char* grade = nullptr;
+  std::vector<const ConformanceOperator*>& (*listed_in)() = builtin_operators;
 };
 
 inline std::size_t no_workspace(const CallView& /*call*/) { return 0; }
@@ -27,11 +30,12 @@ template <void (*Run)(const CallView&), std::size_t (*WorkspaceBytes)(const Call
 class Builtin {
  public:
   explicit Builtin(const char* id, BuiltinTraits traits = {})
-      : description_(describe_operator<run>(id, every_promise)) {
+      : description_(describe_operator<run>(id, traits.promises)) {
     description_.workspace_bytes = workspace_entry<workspace_bytes>;
     description_.features = traits.features;
+    description_.grade = traits.grade;
     updates_inputs = traits.updates_inputs;
-    builtin_operators().push_back(&description_);
+    traits.listed_in().push_back(&description_);
   }
 
  private:

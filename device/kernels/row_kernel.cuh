@@ -59,11 +59,11 @@ struct RowLayout {
 };
 
 /// A thread's share of a row. Up to 16,384 elements stay in registers, and the rest are loaded for each pass.
-template <class Body, bool Vector, bool Fits>
+template <class Load, bool Vector, bool Fits>
 class Row {
  public:
-  __device__ __forceinline__ Row(const Body& body, const RowLayout& layout, std::int64_t row, float* partials)
-      : body_(body),
+  __device__ __forceinline__ Row(Load load, const RowLayout& layout, std::int64_t row, float* partials)
+      : load_(load),
         index_(row),
         width_(row < layout.rows ? layout.width : 0),
         threads_(layout.threads),
@@ -71,8 +71,20 @@ class Row {
         partials_(partials) {
     CONFORMANCE_UNROLL
     for (int k = 0; k < held_row_chunks; ++k) {
-      if (column(k) < width_) held_[k] = body.load(chunk(k));
+      if (column(k) < width_) held_[k] = load(chunk(k));
     }
+  }
+
+  /// The same row with `change` applied to each value, which is done only once for those that are held.
+  template <class Change>
+  __device__ __forceinline__ auto changed(Change change) const {
+    const auto apply = [=](Floats values) {
+      CONFORMANCE_UNROLL
+      for (float& value : values.items) value = change(value);
+      return values;
+    };
+    const auto load = [apply, earlier = load_](const RowChunk<Vector>& own) { return apply(earlier(own)); };
+    return Row<decltype(load), Vector, Fits>(load, *this, apply);
   }
 
   __device__ __forceinline__ std::int64_t index() const { return index_; }
@@ -85,8 +97,7 @@ class Row {
     for (int k = 0; k < held_row_chunks; ++k) {
       if (column(k) < width_) visit(chunk(k), held_[k]);
     }
-    for (std::int64_t k = held_row_chunks; !Fits && column(k) < width_; ++k)
-      visit(chunk(k), body_.load(chunk(k)));
+    for (std::int64_t k = held_row_chunks; !Fits && column(k) < width_; ++k) visit(chunk(k), load_(chunk(k)));
   }
 
   // Every thread of the block must call these, and each gets its row's result.
@@ -101,6 +112,23 @@ class Row {
   }
 
  private:
+  template <class, bool, bool>
+  friend class Row;
+
+  template <class Earlier, class Apply>
+  __device__ __forceinline__ Row(Load load, const Earlier& row, Apply apply)
+      : load_(load),
+        index_(row.index_),
+        width_(row.width_),
+        threads_(row.threads_),
+        first_(row.first_),
+        partials_(row.partials_) {
+    CONFORMANCE_UNROLL
+    for (int k = 0; k < held_row_chunks; ++k) {
+      if (column(k) < width_) held_[k] = apply(row.held_[k]);
+    }
+  }
+
   __device__ __forceinline__ std::int64_t column(std::int64_t k) const {
     return first_ + k * threads_ * vector_width;
   }
@@ -136,7 +164,7 @@ class Row {
     return over_lanes(lane < threads_ / 32 ? partials[lane] : neutral, 32);
   }
 
-  const Body& body_;
+  Load load_;
   std::int64_t index_;
   std::int64_t width_;
   int threads_;
@@ -151,8 +179,9 @@ __global__ void __launch_bounds__(most_row_threads)
     row_kernel(Body body, RowLayout layout, std::int64_t first_row) {
   CONFORMANCE_SHARED(float, partials, 64);
   await_predecessor();
-  Row<Body, Vector, Fits> row(body, layout, first_row + std::int64_t{blockIdx.x} * blockDim.y + threadIdx.y,
-                              partials);
+  const auto load = [&](const RowChunk<Vector>& chunk) { return body.load(chunk); };
+  Row<decltype(load), Vector, Fits> row(
+      load, layout, first_row + std::int64_t{blockIdx.x} * blockDim.y + threadIdx.y, partials);
   body(row);
 }
 

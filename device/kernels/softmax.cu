@@ -17,11 +17,11 @@ struct Softmax {
   template <class Row>
   __device__ __forceinline__ void operator()(Row& row) const {
     const float top = row.maximum([](float value) { return value; });
-    const auto weight = [=](float value) { return expf(__fsub_rn(value, top)); };
-    const float share = __frcp_rn(row.sum(weight));
-    row.for_each([&](const auto& chunk, Floats values) {
+    auto weights = row.changed([=](float value) { return expf(__fsub_rn(value, top)); });
+    const float share = __frcp_rn(weights.sum([](float weight) { return weight; }));
+    weights.for_each([&](const auto& chunk, Floats values) {
       CONFORMANCE_UNROLL
-      for (float& value : values.items) value = __fmul_rn(weight(value), share);
+      for (float& value : values.items) value = __fmul_rn(value, share);
       chunk.write(y + chunk.offset, round_pack<T>(values.items));
     });
   }
