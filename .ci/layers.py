@@ -7,7 +7,7 @@ from pathlib import Path
 # By tree, lowest first. docs/architecture.md says what each is for.
 LAYERS = {
     "reference": ["numbers", "model", "graph", "operators", "outside"],
-    "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels"],
+    "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],
     "ptx": ["syntax", "memory", "machine", "instructions", "execute", "device", "cudart", "backend", "main"],
     "harness": [
         *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],

@@ -38,7 +38,8 @@ foreach(version 12 13)
 endforeach()
 
 if(CONFORMANCE_HAS_CUDA)
-  add_library(conformance_builtin_ptx MODULE backend/builtin_plugin.cpp $<TARGET_OBJECTS:conformance_kernels_cuda>)
+  add_library(conformance_builtin_ptx MODULE backend/builtin_plugin.cpp $<TARGET_OBJECTS:conformance_kernels_cuda>
+              $<TARGET_OBJECTS:conformance_tensor_core>)
   set_target_properties(conformance_builtin_ptx PROPERTIES PREFIX "" OUTPUT_NAME builtin LINKER_LANGUAGE CXX)
   target_link_libraries(conformance_builtin_ptx PRIVATE conformance::headers conformance-ptx)
   list(APPEND ptx_libraries conformance_builtin_ptx)

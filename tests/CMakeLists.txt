@@ -51,7 +51,7 @@ endif()
 
 # `make test` makes this environment. Without it, the tests take the python3 on PATH.
 find_program(python python3 HINTS "${PROJECT_SOURCE_DIR}/build/python/bin" NO_CACHE)
-execute_process(COMMAND "${python}" -c "import jsonschema, numpy, pytest" RESULT_VARIABLE python_lacks ERROR_QUIET)
+execute_process(COMMAND "${python}" -c "import jsonschema, ml_dtypes, numpy, pytest" RESULT_VARIABLE python_lacks ERROR_QUIET)
 
 foreach(backend IN LISTS backends)
   add_test(NAME strength.${backend} COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
@@ -67,14 +67,21 @@ if(TARGET variants_ptx)
   add_test(NAME suite.ptx COMMAND conformance-run --backend ptx --precision strict --shard 1/4)
   add_test(NAME strength.ptx COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
                                      "${PROJECT_BINARY_DIR}" --backend ptx --first-catch --every 5 --parts 4)
-  set_tests_properties(suite.ptx strength.ptx PROPERTIES LABELS ptx)
+  # A share of the calls that reach its own kernels, since all take the interpreter five minutes.
+  add_test(NAME suite.tensor_core.ptx COMMAND conformance-run --backend ptx --impl tensor_core
+           --case "*_attention/stressed_*/T=bfloat16,stress=ragged" --case "*_attention/stressed_*/T=bfloat16,stress=non_finite"
+           --case "*_attention/head_sizes/T=float16*" --case linear_attention/chunk_edges/T=bfloat16
+           --case group_query_attention/tile_edges/T=bfloat16)
+  add_test(NAME suite.tensor_core.cuda COMMAND conformance-run --backend cuda --impl tensor_core)
+  set_tests_properties(suite.ptx strength.ptx suite.tensor_core.ptx PROPERTIES LABELS ptx)
+  set_tests_properties(suite.tensor_core.cuda PROPERTIES LABELS "suite;cuda" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endif()
 
 file(GLOB check_tests CONFIGURE_DEPENDS check/test_*.py)
 foreach(file IN LISTS check_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "check.\\1" name "${file}")
   add_test(NAME ${name} COMMAND "${python}" -B -m pytest -q -p no:cacheprovider "${file}")
-  set_tests_properties(${name} PROPERTIES LABELS check
+  set_tests_properties(${name} PROPERTIES LABELS check RESOURCE_LOCK gpu
     ENVIRONMENT "CONFORMANCE_BUILD_DIR=${PROJECT_BINARY_DIR};PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
 endforeach()
 
@@ -82,7 +89,7 @@ file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS cli_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" topic "${file}")
   foreach(backend IN LISTS backends)
-    if(backend STREQUAL "cuda" AND NOT topic MATCHES "accuracy|between_calls|faults|features|controls|isolation|own_tensors|python|strides|untested")
+    if(backend STREQUAL "cuda" AND NOT topic MATCHES "accuracy|between_calls|faults|features|findings|controls|isolation|own_tensors|python|strides|untested")
       continue()
     endif()
     set(name cli.${topic}.${backend})

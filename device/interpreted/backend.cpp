@@ -12,6 +12,14 @@ std::unique_ptr<Runtime> start(const char* name) {
       reinterpret_cast<Runtime* (*)()>(interpreter_symbol("libconformance-ptx.so", name))());
 }
 
+Backend::Entry bundled_entry([[maybe_unused]] const char* name) {
+#ifdef CONFORMANCE_HAS_CUDA
+  return reinterpret_cast<Backend::Entry>(interpreter_symbol("builtin.so", name));
+#else
+  throw std::runtime_error("this build had no nvcc, so its bundled kernels have no PTX");
+#endif
+}
+
 }  // namespace
 
 // A plugin that asks for a runtime of the same name is then given these.
@@ -28,13 +36,11 @@ std::unique_ptr<Runtime> start_ptx_host_runtime(bool /*exact_allocations*/) {
   return start("conformance_ptx_on_host");
 }
 
-const ConformancePlugin* builtin_ptx_plugin([[maybe_unused]] const ConformanceHost* host) {
-#ifdef CONFORMANCE_HAS_CUDA
-  return reinterpret_cast<decltype(&conformance_plugin)>(
-      interpreter_symbol("builtin.so", "conformance_plugin"))(host);
-#else
-  throw std::runtime_error("this build had no nvcc, so its built-in kernels have no PTX");
-#endif
+const ConformancePlugin* builtin_ptx_plugin(const ConformanceHost* host) {
+  return bundled_entry("conformance_plugin")(host);
+}
+const ConformancePlugin* tensor_core_ptx_plugin(const ConformanceHost* host) {
+  return bundled_entry("conformance_tensor_core_plugin")(host);
 }
 
 }  // namespace conformance

@@ -17,6 +17,8 @@ struct Backend {
     cpu,
   };
 
+  using Entry = const ConformancePlugin* (*)(const ConformanceHost* host);
+
   std::string_view name;
   /// The CONFORMANCE_TARGET_ of the plugins that it runs.
   std::uint32_t target;
@@ -24,8 +26,9 @@ struct Backend {
   /// With `exact_allocations`, regions have their exact size and no guard pages, which compute-sanitizer
   /// needs to see their edges. Throws NoGpu.
   std::unique_ptr<Runtime> (*start)(bool exact_allocations);
-  /// Null if it has no built-in kernels.
-  const ConformancePlugin* (*builtin)(const ConformanceHost* host);
+  /// The bundled implementations. Each is null if this backend does not have it.
+  Entry builtin = nullptr;
+  Entry tensor_core = nullptr;
   /// Whether `--backend auto` may take it.
   bool is_automatic = true;
   /// Must come before a plugin is loaded.
@@ -54,5 +57,7 @@ void stand_in_for_cuda();
 const ConformancePlugin* builtin_ptx_plugin(const ConformanceHost* host);
 const ConformancePlugin* builtin_cuda_plugin(const ConformanceHost* host);
 const ConformancePlugin* builtin_emulator_plugin(const ConformanceHost* host);
+const ConformancePlugin* tensor_core_cuda_plugin(const ConformanceHost* host);
+const ConformancePlugin* tensor_core_ptx_plugin(const ConformanceHost* host);
 
 }  // namespace conformance

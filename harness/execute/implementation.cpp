@@ -11,6 +11,7 @@
 
 #include "harness/execute/features.hpp"
 #include "harness/execute/foreign_code.hpp"
+#include "harness/support/bundled.hpp"
 #include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
 #include "reference/model/operator.hpp"
@@ -29,10 +30,11 @@ const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::stri
     for (const OutputParameter& output : find_operator(id)->signature().outputs) ids += '\t' + output.name;
     ids += '\n';
   }
+  const std::filesystem::path file = adapter_file(impl);
   std::string message(8192, '\0');
   const ImplementationScope scope;
-  const ConformancePlugin* plugin =
-      hosted_loader(impl.c_str(), ids.c_str(), message.data(), message.size() - 1);
+  const ConformancePlugin* plugin = hosted_loader(file.empty() ? impl.c_str() : file.c_str(), ids.c_str(),
+                                                  message.data(), message.size() - 1);
   if (plugin == nullptr) throw UsageError(message.c_str());
   std::istringstream lines(message.c_str());
   for (std::string id; std::getline(lines, id, '\t');) std::getline(lines, hints[id]);
@@ -89,13 +91,18 @@ ConformanceOperator checked_copy(const ConformanceOperator* given, const std::st
   return op;
 }
 
-/// Those that could run the plugin, or with null the built-in kernels, best first.
+Backend::Entry bundled_entry(const std::string& impl, const Backend& backend) {
+  return impl == "builtin" ? backend.builtin : backend.tensor_core;
+}
+
+/// Those that could run the plugin, or with null the bundled kernels, best first.
 std::vector<const Backend*> usable_backends(const std::string& impl, const ConformancePlugin* plugin,
                                             const Backend* asked) {
   std::vector<const Backend*> usable;
   std::vector<std::string_view> names;
   for (const Backend& backend : all_backends()) {
-    if (plugin != nullptr ? backend.target != plugin->target : backend.builtin == nullptr) continue;
+    if (plugin != nullptr ? backend.target != plugin->target : bundled_entry(impl, backend) == nullptr)
+      continue;
     names.push_back(backend.name);
     if (asked != nullptr && asked->name == backend.name) return {&backend};
     // Asking for an emulator is asking for no GPU, which host code satisfies too.
@@ -104,7 +111,8 @@ std::vector<const Backend*> usable_backends(const std::string& impl, const Confo
   }
   if (!usable.empty() || asked == nullptr) return usable;
   throw UsageError(plugin == nullptr
-                       ? fmt::format("the built-in kernels run on the backends {}", fmt::join(names, ", "))
+                       ? fmt::format("the {} kernels run on the backends {}",
+                                     impl == "builtin" ? "built-in" : impl, fmt::join(names, ", "))
                        : fmt::format("{} is built for the backend {}, not {}", impl, fmt::join(names, " or "),
                                      asked->name));
 }
@@ -130,8 +138,19 @@ std::string Implementation::why_lacking(const std::string& id) const {
 
 void set_hosted_loader(HostedLoader loader) { hosted_loader = loader; }
 
+std::filesystem::path adapter_file(const std::string& impl) {
+  // A plugin's file may have any name.
+  if (is_bundled(impl) || impl.find_first_of("./") != std::string::npos ||
+      std::filesystem::is_regular_file(impl))
+    return {};
+  const std::filesystem::path file = bundled("python") / "adapters" / (impl + ".py");
+  return std::filesystem::exists(file) ? file : "";
+}
+
+bool is_bundled(const std::string& impl) { return impl == "builtin" || impl == "tensor_core"; }
+
 bool is_hosted_by_python(const std::string& impl) {
-  return impl == "onnxruntime" || lower_case(impl).ends_with(".py");
+  return impl == "onnxruntime" || is_python_file(impl) || !adapter_file(impl).empty();
 }
 
 Implementation load_implementation(const std::string& impl, const std::string& backend,
@@ -140,16 +159,16 @@ Implementation load_implementation(const std::string& impl, const std::string& b
   const Backend* const asked = find_backend(backend);
   // Python's own libraries may hold the real runtime.
   if (asked != nullptr && asked->prepare != nullptr && !is_hosted_by_python(impl)) asked->prepare();
-  const ConformancePlugin* plugin = impl == "builtin"           ? nullptr
+  const ConformancePlugin* plugin = is_bundled(impl)            ? nullptr
                                     : is_hosted_by_python(impl) ? open_hosted(impl, result.hints)
                                                                 : open_plugin(impl);
   start_first_of(usable_backends(impl, plugin, asked), result);
-  if (plugin == nullptr) plugin = result.backend->builtin(plugin_host());
+  if (plugin == nullptr) plugin = bundled_entry(impl, *result.backend)(plugin_host());
   if (const std::string cause = result.runtime->why_unfit(); !cause.empty())
     throw UsageError(fmt::format("{}: {}", impl, cause));
   for (std::size_t i = 0; i < plugin->operator_count; ++i) {
     ConformanceOperator op = checked_copy(plugin->operators[i], impl);
-    if (impl == "builtin" && find_operator(op.id)->signature().is_outside) continue;
+    if (is_bundled(impl) && find_operator(op.id)->signature().is_outside) continue;
     if (!result.backend->has_streams()) op.promises &= ~CONFORMANCE_PROMISE_GRAPH_CAPTURE;
     if (!result.operators.emplace(op.id, op).second) {
       throw UsageError(fmt::format("{} lists {} twice", impl, op.id));

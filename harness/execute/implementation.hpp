@@ -3,6 +3,7 @@
 
 #include <conformance/plugin.h>
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <set>
@@ -40,12 +41,16 @@ struct Implementation {
 };
 
 /// How the Python process that hosts a worker describes its implementation, given a line for each operator:
-/// its id and its outputs, between tabs. Returns null with a message if it cannot. Otherwise the message has
-/// a line for each hint: an id, a tab and the text.
+/// its id, after a "?" if it yields its name, and its outputs, between tabs. Returns null with a message if
+/// it cannot. Otherwise the message has a line for each hint: an id, a tab and the text.
 using HostedLoader = const ConformancePlugin* (*)(const char* impl, const char* ids, char* message,
                                                   std::size_t capacity);
 void set_hosted_loader(HostedLoader loader);
 
+/// The bundled Python file that adapts a library of that name. Empty if there is none.
+std::filesystem::path adapter_file(const std::string& impl);
+/// Whether its kernels are part of this program.
+bool is_bundled(const std::string& impl);
 bool is_hosted_by_python(const std::string& impl);
 
 /// `impl` is as for --impl, and `backend` as for --backend. Throws UsageError.

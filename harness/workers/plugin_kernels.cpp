@@ -6,7 +6,7 @@
 namespace conformance {
 
 PluginKernels::PluginKernels(const Implementation& implementation) : runtime_(*implementation.runtime) {
-  if (implementation.name == "builtin" || is_hosted_by_python(implementation.name)) return;
+  if (is_bundled(implementation.name) || is_hosted_by_python(implementation.name)) return;
   try {
     symbols_ = runtime_.watch_kernels(implementation.name);
   } catch (const std::exception& error) {
