@@ -19,9 +19,13 @@ void launch_service(Kernel kernel, const LaunchShape& shape, Arguments... argume
   }
 }
 
+// Parameters are copied with every launch, so one run's spans have a smaller form than a batch's.
+constexpr std::size_t few_spans = 24;
+constexpr std::size_t many_spans = 120;
+
+template <std::size_t Capacity>
 struct Batch {
-  static constexpr std::size_t capacity = 24;  // Parameters are copied with every launch.
-  Span spans[capacity];
+  Span spans[Capacity];
 };
 
 template <class Word>
@@ -53,8 +57,8 @@ __device__ __forceinline__ void sweep(const Span& span, Visitor visit) {
   sweep_as<std::uint8_t>(span, visit);
 }
 
-template <bool Slow>
-__global__ void write_kernel(const Batch batch) {
+template <bool Slow, class Spans>
+__global__ void write_kernel(const Spans batch) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (Slow) {
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
@@ -69,7 +73,8 @@ __global__ void write_kernel(const Batch batch) {
   });
 }
 
-__global__ void compare_kernel(const Batch batch, unsigned long long* first_differences,
+template <class Spans>
+__global__ void compare_kernel(const Spans batch, unsigned long long* first_differences,
                                bool* any_difference) {
   const Span span = batch.spans[blockIdx.y];
   sweep(span, [&]<class Word>(Word, std::size_t offset) {
@@ -84,11 +89,11 @@ __global__ void compare_kernel(const Batch batch, unsigned long long* first_diff
   });
 }
 
-template <class Launch>
-void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) {
-  for (std::size_t first = 0; first < spans.size(); first += Batch::capacity) {
-    const auto count = static_cast<unsigned>(std::min(Batch::capacity, spans.size() - first));
-    Batch batch{};
+template <std::size_t Capacity, class Launch>
+void in_batches_of(std::span<const Span> spans, void* stream, Launch launch_batch) {
+  for (std::size_t first = 0; first < spans.size(); first += Capacity) {
+    const auto count = static_cast<unsigned>(std::min(Capacity, spans.size() - first));
+    Batch<Capacity> batch{};
     std::size_t longest = 0;
     for (unsigned i = 0; i < count; ++i) {
       batch.spans[i] = spans[first + i];
@@ -98,6 +103,12 @@ void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) 
         static_cast<unsigned>(std::min<std::size_t>(longest / (std::size_t{threads} * 64) + 1, 4096));
     launch_batch(LaunchShape{.grid = dim3(blocks, count), .block = threads, .stream = stream}, batch, first);
   }
+}
+
+template <class Launch>
+void in_batches(std::span<const Span> spans, void* stream, Launch launch_batch) {
+  if (spans.size() <= few_spans) return in_batches_of<few_spans>(spans, stream, launch_batch);
+  in_batches_of<many_spans>(spans, stream, launch_batch);
 }
 
 constexpr unsigned sweeping_blocks = 2048;
@@ -166,24 +177,25 @@ __global__ void empty_early_kernel() { await_predecessor(); }
 }  // namespace
 
 void enqueue_writes(std::span<const Span> spans, void* stream) {
-  in_batches(spans, stream, [](const LaunchShape& shape, const Batch& batch, std::size_t) {
-    launch_service(write_kernel<false>, shape, batch);
+  in_batches(spans, stream, []<class Spans>(const LaunchShape& shape, const Spans& batch, std::size_t) {
+    launch_service(write_kernel<false, Spans>, shape, batch);
   });
 }
 
 void enqueue_slow_writes(std::span<const Span> spans, void* stream) {
-  in_batches(spans, stream, [](LaunchShape shape, const Batch& batch, std::size_t) {
+  in_batches(spans, stream, []<class Spans>(LaunchShape shape, const Spans& batch, std::size_t) {
     // The successor starts only once every block has, so all must fit on the GPU at once.
     shape.grid.x = std::min(shape.grid.x, 256 / shape.grid.y);
-    launch_service(write_kernel<true>, shape, batch);
+    launch_service(write_kernel<true, Spans>, shape, batch);
   });
 }
 
 void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,
                          bool* any_difference, void* stream) {
-  in_batches(spans, stream, [&](const LaunchShape& shape, const Batch& batch, std::size_t first) {
-    launch_service(compare_kernel, shape, batch, first_differences + first, any_difference);
-  });
+  in_batches(spans, stream,
+             [&]<class Spans>(const LaunchShape& shape, const Spans& batch, std::size_t first) {
+               launch_service(compare_kernel<Spans>, shape, batch, first_differences + first, any_difference);
+             });
 }
 
 void enqueue_strided_copy(const StridedCopy& strided, void* stream) {

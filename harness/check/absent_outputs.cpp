@@ -24,6 +24,7 @@ class AbsentOutputs final : public Checker {
   }
 
   void after_acceptance(AcceptedCall& accepted) override {
+    if (!names_.empty()) finish_batch(accepted.in_case);
     for (const std::string& name : names_) {
       if (runner_->still_retired(name)) {
         accepted.findings().pass("absent_outputs");

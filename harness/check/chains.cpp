@@ -17,9 +17,16 @@ struct CannotRun {
   std::string reason;
 };
 
+struct NodeRun {
+  explicit NodeRun(ResolvedCall call) : resolved(std::move(call)) {}
+
+  ResolvedCall resolved;
+  std::optional<GuardedRunner> runner;
+};
+
 struct ChainRun {
   Tensors scope;
-  std::optional<std::int64_t> launches = 0;
+  std::shared_ptr<std::optional<std::int64_t>> launches = std::make_shared<std::optional<std::int64_t>>(0);
 };
 
 ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const Chain& chain,
@@ -28,8 +35,11 @@ ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const
   ChainRun run{chain.constants};
   run.scope.insert(call.inputs.begin(), call.inputs.end());
   worker.memory.make_resident(run.scope);
+  // The nodes of other chains may take results that the host must read first.
+  const bool batches = accepted.batches_runs && chain.kind != Chain::Kind::equivalent;
   for (const Node& node : chain.nodes) {
-    const ResolvedCall resolved = resolve_node(node, run.scope);
+    const auto own = std::make_shared<NodeRun>(resolve_node(node, run.scope));
+    const ResolvedCall& resolved = own->resolved;
     const ConformanceOperator* op = worker.implementation.find(node.op);
     if (resolved.rejection)
       throw std::logic_error(fmt::format("the {} is invalid: {}", check, *resolved.rejection));
@@ -40,16 +50,22 @@ ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const
     for (const std::string& feature : missing_features(*op, resolved)) {
       if (feature != mixed_precision) throw CannotRun{"the implementation lacks the feature " + feature};
     }
-    GuardedRunner runner(worker, *op, resolved);
+    GuardedRunner& runner = own->runner.emplace(worker, *op, resolved);
     const RunConditions conditions{.check = check,
                                    .description = fmt::format("of {} in the {}", node.op, check),
                                    .trusts_stream = accepted.trusts_stream};
-    const Answer answer = run_checked(accepted.in_case, runner, conditions).answer;
+    const auto count_launches = [&runner, total = run.launches](const Observations&) {
+      const std::optional<std::int64_t> launches = runner.count_launches();
+      *total = *total && launches ? std::optional(**total + *launches) : std::nullopt;
+    };
+    if (batches) accepted.in_case.batch.add({{own, &runner}, conditions, {}, count_launches});
+    const Answer answer =
+        batches ? launch_batch(accepted.in_case) : run_checked(accepted.in_case, runner, conditions).answer;
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};
     publish(resolved, runner.keep_results(), run.scope);
-    const std::optional<std::int64_t> launches = runner.count_launches();
-    run.launches = run.launches && launches ? std::optional(*run.launches + *launches) : std::nullopt;
+    if (!batches) count_launches({});
   }
+  finish_batch(accepted.in_case);
   return run;
 }
 
@@ -87,7 +103,7 @@ Identity compare_with_chain(const AcceptedCall& accepted, const Chain& of_whole,
     for (const auto& [name, indices] : chain.compared) part.elements += std::ssize(indices);
     total.elements += part.elements;
     total.differing += part.differing;
-    total.other_launches = run.launches;
+    total.other_launches = *run.launches;
     if (total.difference || !part.difference) continue;
     total.difference = part.difference;
     if (whole) continue;
@@ -110,6 +126,7 @@ Check check_chain(AcceptedCall& accepted, const Chain& chain, std::size_t which)
   // Only the fused call was seen to keep to its stream. If a node does not, that is for its own cases to
   // report.
   if (must_match && identity.differing > 0 && std::exchange(accepted.trusts_stream, false)) {
+    accepted.batches_runs = false;
     identity = compare_with_chain(accepted, chain, which);
   }
   identity.launches = accepted.launches;

@@ -19,10 +19,9 @@ class RowAlone final : public Checker {
       Tensors in_batch = split.slice(accepted.baseline, row, 1);
       accepted.worker().memory.make_resident(resolved.call.inputs);
       accepted.worker().memory.make_resident(in_batch);
-      const CallContext context{accepted.in_case, accepted.implementation, resolved};
-      AcceptedCall alone{context, context.new_runner(), in_batch, accepted.judgement, accepted.trusts_stream};
-      check_variation(alone, {"row_alone", fmt::format("of row {} alone", row)},
-                      unless_promised(accepted, CONFORMANCE_PROMISE_BATCH_INVARIANT));
+      check_other_call(accepted, std::move(resolved), std::move(in_batch),
+                       {"row_alone", fmt::format("of row {} alone", row)},
+                       unless_promised(accepted, CONFORMANCE_PROMISE_BATCH_INVARIANT));
     }
   }
 };

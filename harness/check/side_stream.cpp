@@ -1,6 +1,7 @@
 // Work that a call puts on another stream must be joined to its own, or the next kernel there finds it
 // undone.
 #include <algorithm>
+#include <cstdlib>
 
 #include "harness/check/table.hpp"
 #include "harness/procedure/variation.hpp"
@@ -22,6 +23,17 @@ int backlog_for(const AcceptedCall& accepted, std::size_t result_bytes) {
                                                                                                           : 0;
 }
 
+/// Only a small call's waits are worth the memory. The variable is for tests and benchmarks.
+bool suits_a_batch(const AcceptedCall& accepted) {
+  static const char* const chosen = std::getenv("CONFORMANCE_BATCH_RUNS");
+  const bool is_wanted = chosen != nullptr ? *chosen == '1' : accepted.worker().backend().is_gpu();
+  return is_wanted && accepted.in_case.settings.mode == CaseMode::in_full &&
+         !accepted.worker().implementation.compiles && accepted.worker().runtime().detectors() == nullptr &&
+         std::ranges::all_of(accepted.runner->buffers(), [](const GuardedBuffer& buffer) {
+           return buffer.bytes() <= std::size_t{1} << 20 && !buffer.on_host();
+         });
+}
+
 class SideStream final : public Checker {
  public:
   void after_acceptance(AcceptedCall& accepted) override {
@@ -37,8 +49,9 @@ class SideStream final : public Checker {
                                       .calls_ahead = backlog_for(accepted, bytes)});
     }
     // This is the last of the checks on streams.
-    accepted.trusts_stream =
-        accepted.in_case.overlaps_work() && !accepted.waits_for_stream && !accepted.findings().any_failed();
+    const bool keeps_to_stream = !accepted.waits_for_stream && !accepted.findings().any_failed();
+    accepted.trusts_stream = keeps_to_stream && accepted.in_case.overlaps_work();
+    accepted.batches_runs = keeps_to_stream && suits_a_batch(accepted);
   }
 };
 

@@ -25,12 +25,13 @@ class StrayWrites final : public Checker {
           "own_memory", fmt::format("only {} of the tensors that it allocates are guarded, and {} GiB",
                                     OwnMemory::most_buffers, OwnMemory::most_bytes >> 30));
     }
+    std::array<bool, wordings.size()> has_passed{};
     for (const auto& [kind, buffer, first_change] : seen.watched) {
       // An adapter may learn only part-way that its kernel cannot take the call.
       if (kind == WatchedMemory::Kind::of_refused_call && context.is_outside_domain(seen.answer)) continue;
       const auto& [check, complaint] = wordings.at(static_cast<std::size_t>(kind));
       if (first_change == nullptr) {
-        context.findings.pass(check);
+        if (!std::exchange(has_passed.at(static_cast<std::size_t>(kind)), true)) context.findings.pass(check);
         continue;
       }
       context.findings.record({.name = check,

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/check/table.hpp"
+#include "harness/procedure/call_procedure.hpp"
 #include "harness/procedure/variation.hpp"
 
 namespace conformance {
@@ -46,15 +47,20 @@ class Strides final : public Checker {
     if (!accepted.promises(CONFORMANCE_PROMISE_STRIDED)) return;
     accepted.release_runner();
     const std::vector<std::string> names = movable_tensors(accepted);
-    for (std::size_t i = 0; i < layout_names.size() && !accepted.findings().failed("strides"); ++i) {
+    const auto has_failed = [&] { return accepted.findings().failed("strides"); };
+    for (std::size_t i = 0; i < layout_names.size() && !has_failed(); ++i) {
       const auto layout = static_cast<Layout>(i);
-      const std::optional<Check> together = run_in(accepted, layout, names);
-      // One at a time, to name the tensor at fault, or to find those whose strides it does take.
-      if (!together || together->status == Status::fail) {
-        for (const std::string& name : names) run_alone(accepted, layout, name);
-      }
-      if (together && !together->message.empty()) accepted.findings().record(*together);
+      run_in(accepted, layout, names, [&, layout](const std::optional<Check>& together) {
+        if (has_failed()) return;
+        // One at a time, to name the tensor at fault, or to find those whose strides it does take.
+        if (!together || together->status == Status::fail) {
+          for (const std::string& name : names) run_alone(accepted, layout, name);
+          finish_batch(accepted.in_case);
+        }
+        if (together) accepted.findings().record(*together);
+      });
     }
+    finish_batch(accepted.in_case);
     if (!declined_.empty()) {
       accepted.findings().not_checked("other_strides",
                                       fmt::format("it does not take {}", fmt::join(declined_, ", ")));
@@ -77,15 +83,16 @@ class Strides final : public Checker {
   }
 
   void run_alone(AcceptedCall& accepted, Layout layout, const std::string& name) {
-    const std::optional<Check> alone = run_in(accepted, layout, {name});
-    if (!alone)
+    run_in(accepted, layout, {name}, [&, layout](const std::optional<Check>& alone) {
+      if (alone) return accepted.findings().record(*alone);
       declined_.insert(fmt::format("{} {}", name, layout_names.at(static_cast<std::size_t>(layout))));
-    if (alone && !alone->message.empty()) accepted.findings().record(*alone);
+    });
   }
 
-  /// Empty if the answer is "unsupported". Without a message if the layout applies to none of the tensors.
-  static std::optional<Check> run_in(AcceptedCall& accepted, Layout layout,
-                                     const std::vector<std::string>& names) {
+  /// `then` is given nothing if the answer is "unsupported", and is not called if the layout applies to none
+  /// of the tensors.
+  static void run_in(AcceptedCall& accepted, Layout layout, const std::vector<std::string>& names,
+                     const std::function<void(const std::optional<Check>&)>& then) {
     ResolvedCall resolved = accepted.resolved;
     resolved.strides.clear();
     std::int64_t turn = 0;
@@ -97,21 +104,19 @@ class Strides final : public Checker {
                                  static_cast<std::int64_t>(row_alignment / size_of(spec.dtype)), ++turn);
       if (!strides.empty()) resolved.strides[name] = std::move(strides);
     }
-    if (resolved.strides.empty()) return Check{"strides"};
+    if (resolved.strides.empty()) return;
     for (const auto& [output, alias] : resolved.aliases) {
       if (resolved.strides.contains(alias.input)) resolved.strides[output] = resolved.strides.at(alias.input);
     }
     const std::string which =
         names.size() > 1 ? "every tensor"
                          : fmt::format("{} (strides {})", names[0], to_text(resolved.strides.at(names[0])));
-    const CallContext context{accepted.in_case, accepted.implementation, resolved};
-    AcceptedCall moved{context, context.new_runner(), accepted.baseline, accepted.judgement,
-                       accepted.trusts_stream};
-    const Variation run = try_variation(
-        moved,
+    check_other_call(
+        accepted, std::move(resolved), accepted.baseline,
         {"strides", fmt::format("with {} {}", which, layout_names.at(static_cast<std::size_t>(layout)))},
-        unless_promised(accepted, CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT));
-    return run.seen.answer.status == CONFORMANCE_UNSUPPORTED ? std::nullopt : std::optional(run.finding);
+        unless_promised(accepted, CONFORMANCE_PROMISE_ALIGNMENT_INVARIANT), [then](const Variation& run) {
+          then(run.seen.answer.status == CONFORMANCE_UNSUPPORTED ? std::nullopt : std::optional(run.finding));
+        });
   }
 
   std::set<std::string> declined_;

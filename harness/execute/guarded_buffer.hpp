@@ -65,7 +65,7 @@ struct GuardedBuffer {
   /// Whether `address` is in its region or the guard pages around that.
   bool is_near(const std::byte* address) const;
   MemoryFinding finding_at(const std::byte* address) const;
-  /// Such as "4 bytes past the end of Y (element 130 of 128)".
+  /// Such as "past the end of Y, at byte 520 (element 130 of 128)".
   std::string describe(const std::byte* address) const;
 };
 

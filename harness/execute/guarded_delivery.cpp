@@ -69,7 +69,7 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
 void GuardedRunner::deliver_by_graph(const RunConditions& conditions, Answer& answer) {
   Runtime& runtime = worker_.runtime();
   const auto replay = [&](bool on_decoys) {
-    stage(conditions.poison, on_decoys, false, true);
+    stage(conditions.poison, {on_decoys, false, true});
     graph_->replay();
     runtime.synchronize();
   };
@@ -91,7 +91,7 @@ Observations GuardedRunner::deliver(const RunConditions& conditions) {
   Runtime& runtime = worker_.runtime();
   const bool direct = conditions.delivery == Delivery::direct;
   const bool in_one_go = direct && conditions.trusts_stream;
-  stage(conditions.poison, !direct, !direct, false);
+  stage(conditions.poison, {!direct, !direct, false});
   worker_.own_memory.begin_run(conditions);
   if (!in_one_go) runtime.synchronize();
 

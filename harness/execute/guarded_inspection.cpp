@@ -4,9 +4,10 @@
 
 namespace conformance {
 
-void GuardedRunner::inspect(Poison poison, const Tensors& baseline, Observations& seen) const {
-  using Kind = WatchedMemory::Kind;
-  std::vector<Span> spans;
+using Kind = WatchedMemory::Kind;
+
+void GuardedRunner::add_inspection(Poison poison, const Tensors& baseline, Observations& seen,
+                                   std::vector<Span>& spans) const {
   const auto watch = [&](Kind kind, const GuardedBuffer& item, const Span& span) {
     const std::optional<std::size_t> offset = item.on_host() ? compare_on_host(span) : std::nullopt;
     seen.watched.push_back({kind, &item, offset ? span.address + *offset : nullptr});
@@ -32,8 +33,10 @@ void GuardedRunner::inspect(Poison poison, const Tensors& baseline, Observations
       spans.push_back(
           {elements_of(item), item.tensor.bytes(), DeviceMemory::address_of(baseline.at(item.name))});
   }
+}
 
-  const Offsets offsets = worker_.runtime().compare(spans);
+void note_differences(std::span<const Span> spans, std::span<const std::optional<std::size_t>> offsets,
+                      Observations& seen) {
   for (std::size_t i = 0; i < spans.size(); ++i) {
     if (const std::optional<std::size_t> offset = offsets[i]; offset && i < seen.watched.size()) {
       WatchedMemory& watched = seen.watched[i];

@@ -118,33 +118,29 @@ void GuardedRunner::show_tensors(Detectors& detectors) const {
   }
 }
 
-void GuardedRunner::write(const std::vector<Span>& spans, bool on_host) const {
-  if (on_host) {
-    for (const Span& span : spans) write_on_host(span);
-  } else {
-    worker_.runtime().write(spans);
-  }
-}
-
-/// Enqueues the contents of every buffer. Decoys are harmless stand-ins for the inputs.
-void GuardedRunner::stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const {
-  std::array<std::vector<Span>, 2> spans;
+void GuardedRunner::add_staging(Poison poison, Staging how, std::vector<Span>& writes) const {
+  std::vector<Span> on_host;
   for (const GuardedBuffer& item : buffers_) {
-    if (item.borrows || (keep_workspace && item.role == GuardedBuffer::Role::workspace)) continue;
-    std::vector<Span>& batch = spans[item.on_host() ? 1 : 0];
-    batch.push_back(item.contents(poison));
+    if (item.borrows || (how.keeps_workspace && item.role == GuardedBuffer::Role::workspace)) continue;
+    std::vector<Span>& spans = item.on_host() ? on_host : writes;
+    spans.push_back(item.contents(poison));
     const bool floats = is_float(item.tensor.dtype);
     // Host tensors may be read during the call itself, so they are always real.
     if (item.role == GuardedBuffer::Role::input && !item.on_host() &&
-        (floats ? decoy_floats : decoy_integers)) {
-      batch.back() = {item.elements(), batch.back().bytes, nullptr,
+        (floats ? how.decoy_floats : how.decoy_integers)) {
+      spans.back() = {item.elements(), spans.back().bytes, nullptr,
                       static_cast<std::uint8_t>(floats ? 0x3C : 0)};
     }
     // Canaries are set once, with the workspace, so that a later staging cannot hide an overrun.
-    if (!keep_workspace) std::ranges::copy(item.canaries(), std::back_inserter(batch));
+    if (!how.keeps_workspace) std::ranges::copy(item.canaries(), std::back_inserter(spans));
   }
-  write(spans[0], false);
-  write(spans[1], true);
+  for (const Span& span : on_host) write_on_host(span);
+}
+
+void GuardedRunner::stage(Poison poison, Staging how) const {
+  std::vector<Span> writes;
+  add_staging(poison, how, writes);
+  worker_.runtime().write(writes);
   move_strided(false);
 }
 
@@ -172,18 +168,35 @@ void GuardedRunner::blank_unspecified() const {
                        static_cast<std::uint8_t>(Poison::nan)});
     }
   }
-  write(spans, false);
+  worker_.runtime().write(spans);
+}
+
+std::optional<std::size_t> GuardedRunner::prepare(const RunConditions& conditions) {
+  if (!std::exchange(workspace_sized_, true)) {
+    if (const std::optional<std::size_t> bytes = add_workspace()) return bytes;
+  }
+  arrange(conditions);
+  return std::nullopt;
+}
+
+InImplementation GuardedRunner::enter(const RunConditions& conditions) const {
+  return {worker_.heartbeat, fmt::format("the run of {} {}", op_.id, conditions.description),
+          worker_.implementation.may_compile(op_.id, resolved_.op->type_parameter(resolved_.call))};
+}
+
+Answer GuardedRunner::call_staged(const RunConditions& conditions) {
+  const InImplementation inside = enter(conditions);
+  move_strided(false);
+  Answer answer = call();
+  move_strided(true);
+  if (answer.ok()) blank_unspecified();
+  return answer;
 }
 
 Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& baseline) {
   try {
-    if (!std::exchange(workspace_sized_, true)) {
-      if (const std::optional<std::size_t> bytes = add_workspace()) return {.impossible_workspace = bytes};
-    }
-    arrange(conditions);
-    const InImplementation inside(
-        worker_.heartbeat, fmt::format("the run of {} {}", op_.id, conditions.description),
-        worker_.implementation.may_compile(op_.id, resolved_.op->type_parameter(resolved_.call)));
+    if (const std::optional<std::size_t> bytes = prepare(conditions)) return {.impossible_workspace = bytes};
+    const InImplementation inside = enter(conditions);
     Detectors* const detectors = worker_.runtime().detectors();
     if (detectors != nullptr) show_tensors(*detectors);
     Observations seen = deliver(conditions);
@@ -193,7 +206,9 @@ Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& 
     }
     move_strided(true);
     if (seen.answer.ok()) blank_unspecified();
-    inspect(conditions.poison, baseline, seen);
+    std::vector<Span> spans;
+    add_inspection(conditions.poison, baseline, seen, spans);
+    note_differences(spans, worker_.runtime().compare(spans), seen);
     return seen;
   } catch (const DeviceFault& fault) {
     return {.fault = fault};
@@ -222,7 +237,7 @@ Tensors GuardedRunner::copy_results() const {
     const Tensor& copy = copies.emplace(name, worker_.memory.allocate(tensor.spec())).first->second;
     spans.push_back({DeviceMemory::address_of(copy), tensor.bytes(), DeviceMemory::address_of(tensor)});
   }
-  write(spans, false);
+  worker_.runtime().write(spans);
   worker_.runtime().synchronize();
   return copies;
 }
@@ -252,7 +267,7 @@ std::optional<std::int64_t> GuardedRunner::count_launches() {
 }
 
 void GuardedRunner::retire(const std::string& output) {
-  write({buffer(output).contents(Poison::finite)}, false);
+  worker_.runtime().write(std::array{buffer(output).contents(Poison::finite)});
   worker_.runtime().synchronize();
 }
 

@@ -35,6 +35,22 @@ class GuardedRunner {
   const std::list<GuardedBuffer>& own_buffers() const { return worker_.own_memory.buffers(); }
   const GuardedBuffer& buffer(const std::string& name) const;
 
+  // The steps of a direct run, for a RunBatch.
+  /// Places the tensors. Returns the size of the workspace instead, if that is impossible.
+  std::optional<std::size_t> prepare(const RunConditions& conditions);
+  /// Decoys are harmless stand-ins for the inputs.
+  struct Staging {
+    bool decoy_floats;
+    bool decoy_integers;
+    bool keeps_workspace;
+  };
+  /// Adds the contents of the device's buffers, and writes those of the host's.
+  void add_staging(Poison poison, Staging how, std::vector<Span>& writes) const;
+  Answer call_staged(const RunConditions& conditions);
+  /// Adds a span for each of `seen.watched`, and then one for each result that has a baseline.
+  void add_inspection(Poison poison, const Tensors& baseline, Observations& seen,
+                      std::vector<Span>& spans) const;
+
  private:
   using SpareOutputs = std::map<std::string, std::shared_ptr<const Region>>;
 
@@ -43,8 +59,8 @@ class GuardedRunner {
   std::optional<std::size_t> add_workspace();
   void arrange(const RunConditions& conditions);
   void show_tensors(Detectors& detectors) const;
-  void write(const std::vector<Span>& spans, bool on_host) const;
-  void stage(Poison poison, bool decoy_floats, bool decoy_integers, bool keep_workspace) const;
+  InImplementation enter(const RunConditions& conditions) const;
+  void stage(Poison poison, Staging how) const;
   void move_strided(bool collects) const;
   std::byte* elements_of(const GuardedBuffer& item) const;
   Answer call();
@@ -54,7 +70,6 @@ class GuardedRunner {
   void deliver_by_graph(const RunConditions& conditions, Answer& answer);
   Observations deliver(const RunConditions& conditions);
   void blank_unspecified() const;
-  void inspect(Poison poison, const Tensors& baseline, Observations& seen) const;
 
   WorkerResources& worker_;
   const ConformanceOperator& op_;
@@ -67,5 +82,9 @@ class GuardedRunner {
   std::chrono::microseconds call_time_{};
   std::unique_ptr<Graph> graph_;
 };
+
+/// Takes the outcome of comparing what `add_inspection` gave.
+void note_differences(std::span<const Span> spans, std::span<const std::optional<std::size_t>> offsets,
+                      Observations& seen);
 
 }  // namespace conformance

@@ -1,9 +1,23 @@
 #include "harness/procedure/call_procedure.hpp"
 
+#include <fmt/core.h>
+
 #include "harness/procedure/checker.hpp"
 
 namespace conformance {
 namespace {
+
+/// The case is then run again with no batch, which places the fault.
+template <class Step>
+auto in_batch(CaseContext& context, Step step) {
+  try {
+    return step();
+  } catch (const DeviceFault& fault) {
+    context.findings.fail(
+        "crash", fmt::format("{}, in or before {}", fault.what(), context.worker.heartbeat.activity));
+    throw CaseEnded{Aftermath::faulted_somewhere};
+  }
+}
 
 void start_judging(AcceptedCall& accepted) {
   const bool overlapped = accepted.in_case.overlaps_work();
@@ -22,6 +36,8 @@ void finish(AcceptedCall& accepted) {
 void run_further(AcceptedCall& accepted) {
   try {
     for (const auto& checker : accepted.in_case.checkers) checker->after_acceptance(accepted);
+    finish_batch(accepted.in_case);
+    accepted.batches_runs = false;  // Nothing would finish a later batch.
   } catch (...) {
     try {
       finish(accepted);
@@ -35,8 +51,22 @@ void run_further(AcceptedCall& accepted) {
 
 }  // namespace
 
+Answer launch_batch(CaseContext& context) {
+  return in_batch(context, [&] { return context.batch.launch(); });
+}
+
+void finish_batch(CaseContext& context) {
+  if (context.batch.empty()) return;
+  for (const RunBatch::Run& run : in_batch(context, [&] { return context.batch.finish(); })) {
+    for (const auto& checker : context.checkers)
+      checker->after_run(context, *run.runner, run.conditions, run.seen);
+    if (run.then) run.then(run.seen);
+  }
+}
+
 Observations run_checked(CaseContext& context, GuardedRunner& runner, const RunConditions& conditions,
                          const Tensors& baseline) {
+  finish_batch(context);
   Observations seen = runner.run(conditions, baseline);
   for (const auto& checker : context.checkers) checker->after_run(context, runner, conditions, seen);
   return seen;

@@ -13,4 +13,9 @@ Observations run_checked(CaseContext& context, GuardedRunner& runner, const RunC
 /// otherwise.
 std::optional<Tensors> check_call(const CallContext& context);
 
+/// Returns the last call's answer.
+Answer launch_batch(CaseContext& context);
+/// Shows each of its runs to the checks, and then to its owner. A run by itself does this first.
+void finish_batch(CaseContext& context);
+
 }  // namespace conformance

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "harness/case/case.hpp"
-#include "harness/execute/guarded_runner.hpp"
+#include "harness/execute/run_batch.hpp"
 #include "harness/procedure/case_mode.hpp"
 #include "harness/procedure/findings.hpp"
 #include "harness/procedure/grade_choice.hpp"
@@ -36,6 +36,8 @@ struct CaseContext {
   std::multimap<std::string, Judgement> judgements{};
   /// Of the call that failed, or else of the first call of the case's operator.
   std::optional<CallFacts> facts{};
+  /// Runs of the present call whose findings are still to come.
+  RunBatch batch{worker};
 
   Grade grade_of(const std::string& op) const { return settings.grades.of(*worker.implementation.find(op)); }
   bool first_run_only() const {
@@ -91,6 +93,8 @@ struct AcceptedCall : CallContext {
   /// Set once this call has been seen to keep to its stream.
   bool trusts_stream = false;
   bool waits_for_stream = false;
+  /// Set once its further direct runs may go into the case's batch.
+  bool batches_runs = false;
   /// Known once the runner is released, if the call can be captured.
   std::optional<std::int64_t> launches{};
 

@@ -40,11 +40,8 @@ void judge_difference(const AcceptedCall& accepted, Check& check) {
   check.message += ", within their bounds";
 }
 
-}  // namespace
-
-Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits other_bits) {
-  conditions.trusts_stream = accepted.trusts_stream;
-  const Observations seen = run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline);
+Variation judge_variation(const AcceptedCall& accepted, const RunConditions& conditions, OtherBits other_bits,
+                          const Observations& seen) {
   if (!seen.answer.ok()) {
     return {{conditions.check, accepted.in_case.is_outside_domain(seen.answer) ? Status::skip : Status::fail,
              fmt::format("the run {} was not answered: {}", conditions.description, seen.answer.message)},
@@ -69,6 +66,58 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
     }
   }
   return {std::move(check), seen};
+}
+
+Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
+                        OtherBits other_bits = OtherBits::fail) {
+  conditions.trusts_stream = accepted.trusts_stream;
+  return judge_variation(accepted, conditions, other_bits,
+                         run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
+}
+
+struct OtherCall {
+  OtherCall(const AcceptedCall& origin, ResolvedCall call, Tensors baseline)
+      : resolved(std::move(call)),
+        accepted{{origin.in_case, origin.implementation, resolved},
+                 nullptr,
+                 std::move(baseline),
+                 origin.judgement,
+                 origin.trusts_stream} {
+    accepted.runner = accepted.new_runner();
+  }
+
+  ResolvedCall resolved;
+  AcceptedCall accepted;
+};
+
+}  // namespace
+
+void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
+                      RunConditions conditions, OtherBits other_bits,
+                      std::function<void(const Variation&)> then) {
+  if (!then) then = [&findings = accepted.findings()](const Variation& run) { findings.record(run.finding); };
+  const auto other = std::make_shared<OtherCall>(accepted, std::move(resolved), std::move(baseline));
+  if (!accepted.batches_runs) return then(try_variation(other->accepted, std::move(conditions), other_bits));
+  accepted.in_case.batch.add({{other, other->accepted.runner.get()},
+                              conditions,
+                              other->accepted.baseline,
+                              [=](const Observations& seen) {
+                                then(judge_variation(other->accepted, conditions, other_bits, seen));
+                              }});
+  // On a GPU each takes 2 MiB. More than the pool keeps between cases would be mapped again for every case.
+  constexpr std::size_t most_buffers = 96;
+  const std::size_t buffers = accepted.call().inputs.size() + accepted.baseline.size();
+  if (accepted.in_case.batch.size() * buffers >= most_buffers) finish_batch(accepted.in_case);
+}
+
+void check_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits other_bits) {
+  const bool is_plain = conditions.delivery == Delivery::direct && conditions.poison == Poison::nan &&
+                        conditions.schedule == 0 && !conditions.rounds_otherwise;
+  if (accepted.batches_runs && is_plain)
+    return check_other_call(accepted, accepted.resolved, accepted.baseline, std::move(conditions),
+                            other_bits);
+  const Variation run = try_variation(accepted, std::move(conditions), other_bits);
+  accepted.findings().record(run.finding);
 }
 
 void check_late_variation(AcceptedCall& accepted, const RunConditions& conditions) {

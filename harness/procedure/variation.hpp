@@ -18,13 +18,15 @@ struct Variation {
   Observations seen;
 };
 
-Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
-                        OtherBits other_bits = OtherBits::fail);
+/// Its finding is recorded, at the latest when the case's batch is finished.
+void check_variation(AcceptedCall& accepted, RunConditions conditions,
+                     OtherBits other_bits = OtherBits::fail);
 
-inline void check_variation(AcceptedCall& accepted, RunConditions conditions,
-                            OtherBits other_bits = OtherBits::fail) {
-  accepted.findings().record(try_variation(accepted, std::move(conditions), other_bits).finding);
-}
+/// The same for a call that is made from the accepted one, and should give `baseline`. `then` takes the place
+/// of recording.
+void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
+                      RunConditions conditions, OtherBits other_bits,
+                      std::function<void(const Variation&)> then = nullptr);
 
 /// For a run whose inputs arrive late. It cannot pass unless they did.
 void check_late_variation(AcceptedCall& accepted, const RunConditions& conditions);
