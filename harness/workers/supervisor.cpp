@@ -58,7 +58,7 @@ std::optional<std::string> Supervisor::devices() const {
 void Supervisor::dispatch(WorkerSlot& slot) {
   if (slot.job || (queue_.empty() && !slot.second_attempt)) return;
   const auto gpu = static_cast<int>((&slot - slots_.data()) % info_->visible_devices);
-  if (!slot.worker) slot.worker = std::make_unique<WorkerHandle>(options_, threads_, gpu);
+  if (!slot.worker) slot.worker = spares_.take(options_, threads_, gpu);
   if (!slot.ready) return;
   slot.job = std::exchange(slot.second_attempt, std::nullopt);
   if (!slot.job) {
@@ -68,6 +68,8 @@ void Supervisor::dispatch(WorkerSlot& slot) {
   }
   slot.started = std::chrono::steady_clock::now();
   slot.worker->send(encode_request((*cases_)[slot.job->index], slot.job->mode, slot.job->left_out));
+  const auto idle_cores = static_cast<int>((processor_count() - std::ssize(slots_)) / info_->visible_devices);
+  if (!queue_.empty()) spares_.replenish(options_, threads_, gpu, idle_cores);
 }
 
 void Supervisor::wait_for_news() {
@@ -172,6 +174,7 @@ Supervisor::Job Supervisor::release(WorkerSlot& slot) {
 
 void Supervisor::conclude(WorkerSlot& slot, Job job, CaseResult result, Reply kind) {
   const std::vector<std::size_t> history = std::exchange(slot, {}).history;
+  spares_.note_loss();
   if (job.mode == CaseMode::without_implementation) {
     if (kind == Reply::unexplained) {
       result = without_verdict(job, "with no call of the implementation, " + result.checks.back().message);

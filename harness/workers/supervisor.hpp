@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "harness/workers/worker_handle.hpp"
+#include "harness/workers/spare_workers.hpp"
 #include "reports/result.hpp"
 
 namespace conformance {
@@ -74,6 +74,7 @@ class Supervisor {
   std::optional<RunInfo> info_;
   std::set<std::string> devices_;
   std::vector<WorkerSlot> slots_;
+  SpareWorkers spares_;
   std::deque<std::size_t> queue_;
   bool lost_a_verdict_ = false;
   int threads_ = 1;

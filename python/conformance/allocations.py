@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from conformance.tensor import Tensor
+from conformance.tensor import Tensor, new_capsule, span
 
 # The PyTorch operators whose results are handed to kernels. Those of any other are PyTorch's own business.
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -25,10 +25,9 @@ _WRITTEN = {
 }
 _SET_HANDLER = 304  # The place of PyDataMem_SetHandler in NumPy's table of C functions.
 _HANDLER_NAME = b"mem_handler"
-
-
-def _python_function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def _origin() -> str:
@@ -75,6 +74,13 @@ class GuardedAllocations:
                 scopes.callback(set_handler, set_handler(handler))
             yield
 
+    def warm_up(self) -> None:
+        """PyTorch loads for seconds at its first call under a mode, and at its first use of a GPU."""
+        if torch := sys.modules.get("torch"):
+            x = torch.ones(1, device=self.device if torch.cuda.is_available() else "cpu")
+            with self._torch_mode():
+                x.neg()
+
     def _allocate(self, size: int) -> Any:
         """A DLPack capsule of so many bytes and their address, or None if the library must allocate them."""
         address = self.harness.conformance_hosted_allocate(ctypes.c_size_t(size), os.fsencode(_origin()))
@@ -86,25 +92,15 @@ class GuardedAllocations:
         block = None if cuda.get_current_stream().is_capturing() else self._allocate(size)
         if block is None:
             return usual(size)
-        pointer_of = _python_function(
-            "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
-        )
-        owner = _Owner(self.harness.conformance_hosted_delete, pointer_of(block[0], b"dltensor"))
+        owner = _Owner(self.harness.conformance_hosted_delete, _pointer_in(block[0], b"dltensor"))
         return cuda.MemoryPointer(cuda.UnownedMemory(block[1], size, owner, 0), 0)
 
     @functools.cached_property
     def _numpy_handler(self) -> tuple[Any, object]:
         core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
-        table = _python_function(
-            "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-        )
-        wrap = _python_function(
-            "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
-        )
-        set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
-            table(core._ARRAY_API, None)[_SET_HANDLER]
-        )
-        return set_handler, wrap(self.harness.conformance_hosted_numpy_handler(), _HANDLER_NAME, None)
+        table = ctypes.cast(_pointer_in(core._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+        set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[_SET_HANDLER])
+        return set_handler, new_capsule(self.harness.conformance_hosted_numpy_handler(), _HANDLER_NAME, None)
 
     def _guarded(self, tensor: Any, is_written: bool) -> Any:
         torch = sys.modules["torch"]
@@ -121,10 +117,7 @@ class GuardedAllocations:
             else (torch.cuda.is_initialized() and tensor.is_pinned())
         ):
             return tensor
-        last = sum(
-            (extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        block = self._allocate((last + 1) * tensor.element_size())
+        block = self._allocate(span(tensor.shape, tensor.stride()) * tensor.element_size())
         if block is None:
             return tensor
         moved = torch.from_dlpack(block[0]).view(tensor.dtype).as_strided(tensor.shape, tensor.stride())

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import itertools
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -136,6 +138,9 @@ def _describe_plugin(
 ) -> abi.Plugin:
     device = implementation.device
     own = GuardedAllocations(harness, device)
+    # So that a spare worker is ready for its first call.
+    if any(operator.guards_allocations for operator in implementation.operators.values()):
+        own.warm_up()
     operators = [
         ctypes.pointer(_describe_operator(name, operator, outputs[name], own))
         for name, operator in implementation.operators.items()
@@ -151,22 +156,28 @@ def _describe_plugin(
     return plugin
 
 
-def _load(impl: str, operator_ids: list[str]) -> Implementation:
+def _load(impl: str, operator_ids: list[str], is_bare_kernel: bool) -> Implementation:
     if impl != "onnxruntime":
         return load_file(Path(impl), operator_ids)
     from conformance import onnxruntime_adapter
 
-    return onnxruntime_adapter.load()
+    return onnxruntime_adapter.load(is_bare_kernel)
 
 
-def _load_for_ptx(impl: str, operator_ids: list[str], interpreter: Path) -> Implementation:
+def _load_for_ptx(load: Callable[[], Implementation], interpreter: Path) -> Implementation:
     if importlib.util.find_spec("triton") is None or importlib.util.find_spec("torch") is None:
         raise UnusableError(
             f"the backend ptx runs Triton kernels, and {sys.executable} lacks triton or torch"
         )
     torch_without_gpu.activate()
+    triton = importlib.import_module("triton")
+    if not hasattr(triton, "knobs"):
+        raise UnusableError(
+            f"the backend ptx needs Triton 3.4 or later, which comes with PyTorch 2.8, "
+            f"and {sys.executable} has {triton.__version__}"
+        )
     triton_driver.activate(interpreter)
-    implementation = _load(impl, operator_ids)
+    implementation = load()
     implementation.device = "cpu"
     return implementation
 
@@ -174,6 +185,7 @@ def _load_for_ptx(impl: str, operator_ids: list[str], interpreter: Path) -> Impl
 def main(module: str, arguments: list[str]) -> NoReturn:
     harness = ctypes.CDLL(module)
     is_on_ptx = ("--backend", "ptx") in itertools.pairwise(arguments)
+    is_bare_kernel = ("--profile", "kernel") in itertools.pairwise(arguments)
     interpreter = Path(module).parent / "ptx" / "libconformance-ptx.so"
     plugins = []
 
@@ -183,7 +195,8 @@ def main(module: str, arguments: list[str]) -> NoReturn:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
             outputs = {line[0].removeprefix("?"): line[1:] for line in lines}
             marked = [line[0] for line in lines]
-            implementation = _load_for_ptx(name, marked, interpreter) if is_on_ptx else _load(name, marked)
+            load = functools.partial(_load, name, marked, is_bare_kernel)
+            implementation = _load_for_ptx(load, interpreter) if is_on_ptx else load()
             plugins.append(_describe_plugin(implementation, outputs, harness))
             _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
             return ctypes.addressof(plugins[-1])

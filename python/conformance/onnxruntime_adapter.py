@@ -19,6 +19,8 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 PROVIDER = CUDA if CUDA in onnxruntime.get_available_providers() else CPU
 FEATURES = "window softcap bias sinks"
 REFUSALS = (state.Fail, state.InvalidArgument, state.InvalidGraph, state.RuntimeException, RuntimeError)
+# Its words for an attribute that this provider or version does not have.
+LACKS = ("Unrecognized attribute", "CUDA EP only")
 
 
 @functools.lru_cache(maxsize=32)
@@ -81,6 +83,16 @@ def _run_node(operator_id: str, inputs: Tensors, outputs: Tensors, attributes: d
     _execute(json.dumps([node]), inputs, outputs, None)
 
 
+def _run_in_domain(operator_id: str, inputs: Tensors, outputs: Tensors, attributes: dict[str, Any]) -> None:
+    """For --profile kernel. Without it, known-failures files have such a lack under `acceptance`."""
+    try:
+        _run_node(operator_id, inputs, outputs, attributes)
+    except ValueError as error:
+        if any(words in str(error) for words in LACKS):
+            raise NotImplementedError(str(error)) from None
+        raise
+
+
 class _Programs:
     """The harness runs each program with optimisation off just before it does with it on."""
 
@@ -97,11 +109,13 @@ class _Programs:
         return f"{removed or 'nothing'} became {added}" if added else f"{removed} removed" if removed else ""
 
 
-def load() -> Implementation:
+def load(is_bare_kernel: bool) -> Implementation:
     onnxruntime.set_default_logger_severity(4)
     kernels = {(k.domain, k.op_name) for k in state.get_all_opkernel_def() if k.provider == PROVIDER}
     operators = {
-        op.id: Operator(functools.partial(_run_node, op.id), features=FEATURES)
+        op.id: Operator(
+            functools.partial(_run_in_domain if is_bare_kernel else _run_node, op.id), features=FEATURES
+        )
         for op in OPERATORS
         if op is find_by_id(op.id) and (op.domain, op.op_type) in kernels
     }

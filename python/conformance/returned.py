@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conformance.tensor import Tensor
+from conformance.tensor import Tensor, to_torch
 
 
 class Output(Tensor):
@@ -31,7 +31,7 @@ def _store(name: str, value: Any, output: Tensor) -> None:
             f"it returned {dtype}{list(shape)} for {name}, which is {output.dtype}{list(output.shape)}"
         )
     if hasattr(value, "copy_"):
-        importlib.import_module("torch").from_dlpack(output).copy_(value.detach())
+        to_torch(output).copy_(value.detach())
     elif output.device == "cuda":
         cupy = importlib.import_module("cupy")
         cupy.from_dlpack(output)[...] = cupy.from_dlpack(value)

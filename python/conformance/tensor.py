@@ -6,7 +6,7 @@ import ctypes
 import importlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from conformance import abi, streams
@@ -25,13 +25,20 @@ _NAMES = {form: name for name, form in TYPES.items()}
 _libc = ctypes.CDLL(None)
 _calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("calloc", _libc))
 _free = ctypes.cast(_libc.free, ctypes.c_void_p)
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last, gaps included."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class Tensor:
         )
         if versioned:
             managed.major = 1
-        return _new_capsule(block, b"dltensor_versioned" if versioned else b"dltensor", None)
+        return new_capsule(block, b"dltensor_versioned" if versioned else b"dltensor", None)
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
         """Writable in every NumPy version, and in bfloat16 and float8 too if ml_dtypes is installed."""
@@ -103,9 +110,16 @@ class Tensor:
         is_foreign = self.dtype == "bfloat16" or self.dtype.startswith("float8")
         own = getattr(importlib.import_module("ml_dtypes"), self.dtype) if is_foreign else self.dtype
         size = TYPES[self.dtype][1] // 8
-        last = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
-        memory = (ctypes.c_char * ((last + 1) * size if math.prod(self.shape) else 0)).from_address(
-            self.address
-        )
+        memory = (ctypes.c_char * (span(self.shape, self.strides) * size)).from_address(self.address)
         strides = [stride * size for stride in self.strides] if memory else None
         return numpy.ndarray(self.shape, own, memory, strides=strides).astype(dtype or own, copy=bool(copy))
+
+
+def to_torch(tensor: Any) -> Any:
+    """Float8 goes as bytes, since PyTorch 2.8 does not know DLPack's codes for it."""
+    torch = importlib.import_module("torch")
+    if isinstance(tensor, torch.Tensor):
+        return tensor
+    if tensor.dtype.startswith("float8"):
+        return torch.from_dlpack(replace(tensor, dtype="uint8")).view(getattr(torch, tensor.dtype))
+    return torch.from_dlpack(tensor)
