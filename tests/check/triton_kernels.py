@@ -5,6 +5,7 @@ import math
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 BLOCK = tl.constexpr(128)
 
@@ -166,7 +167,7 @@ def quantize(x, y, n, V: tl.constexpr):
     i = tl.arange(0, 256)
     value = tl.load(x + tl.program_id(0) * n + i, mask=i < n, other=0).to(tl.float32)
     scaled = value * 16 if V == "wraps" else tl.clamp(value * 16, -127, 127)
-    whole = tl.floor(scaled + 0.5) if V == "ties_up" else tl.extra.libdevice.rint(scaled)
+    whole = tl.floor(scaled + 0.5) if V == "ties_up" else libdevice.rint(scaled)
     tl.store(y + tl.program_id(0) * n + i, whole.to(tl.int32).to(tl.int8), mask=i < n)
 
 

@@ -67,10 +67,12 @@ def check(
             subject.refuse_unknown("keep", keep)
             if backward:
                 subject.add_backward(seed)
-            subject.write_code(folder)
+            extensions = subject.write_code(folder)
             files = [Path(file).absolute() for file in cases] or [subject.write_cases(folder, keep, seed)]
         except DefinitionError as error:
             raise CheckError(str(error)) from error.__cause__
+        if backend in ("auto", "ptx"):
+            _refuse_cuda_code(extensions)
         if backend == "auto":
             backend = "ptx" if _launches_triton(folder, environment, timeout) else "cpu"
         subject.write_implementation(folder, backend, alignment)
@@ -91,17 +93,35 @@ def check(
         done = _run(subject, folder, [*map(str, files), *flags], environment)
         saved = folder / "report.json"
         report: Report = json.loads(saved.read_text()) if saved.exists() else {}
-        if report:
-            session.record(report)
-        if done.returncode not in (0, 1) and not report.get("summary", {}).get("fail"):
-            raise CheckError(done.stderr.strip().removeprefix("conformance-run: ") or done.stdout.strip())
+        try:
+            if done.returncode not in (0, 1) and not report.get("summary", {}).get("fail"):
+                raise CheckError(done.stderr.strip().removeprefix("conformance-run: ") or done.stdout.strip())
+            notes = _what_was_not_checked(report, subject.lacking) if done.returncode == 0 else []
+        except CheckError:
+            report.get("run", {})["complete"] = False
+            raise
+        finally:
+            if report:
+                session.record(report)
         if done.returncode != 0:
             unless_it_fails.pop_all()
             failure = Failure(f"the kernel does not conform\n{done.stdout.strip()}")
             failure.report, failure.folder = report, folder
             raise failure
-    _tell_what_was_not_checked(report, subject.lacking)
+    for note in notes:
+        warnings.warn(note, CheckWarning, stacklevel=2)
     return report
+
+
+def _refuse_cuda_code(extensions: list[Path]) -> None:
+    """Its launches would do nothing, and seem a fault of the kernel."""
+    for file in extensions:
+        # The section by which nvcc registers kernels.
+        if b".nvFatBinSegment\0" in file.read_bytes():
+            raise CheckError(
+                f"{file} holds CUDA kernels, which run only on a GPU from a PyTorch extension. Without one, "
+                'build them as a plugin for the backend ptx, or pass backend="cpu" to check its CPU code'
+            )
 
 
 def _launches_triton(folder: Path, environment: dict[str, str], timeout: float) -> bool:
@@ -149,7 +169,7 @@ def _run(
         return subprocess.CompletedProcess(command, code, out.read(), err.read())
 
 
-def _tell_what_was_not_checked(report: Report, lacking: Collection[str]) -> None:
+def _what_was_not_checked(report: Report, lacking: Collection[str]) -> list[str]:
     __tracebackhide__ = True
     notes = [
         f"{op} has no rule, so the results were held to accuracy alone, against float64" for op in lacking
@@ -171,5 +191,4 @@ def _tell_what_was_not_checked(report: Report, lacking: Collection[str]) -> None
     if skipped := [case for case in report["cases"] if case["status"] == "skip"]:
         first = skipped[0]
         notes.append(f"{len(skipped)} cases did not run, such as {first['id']}: {first['message']}")
-    for note in notes:
-        warnings.warn(note, CheckWarning, stacklevel=3)
+    return notes

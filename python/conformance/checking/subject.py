@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from conformance.checking.cases import EXAMPLE, CaseWriter, Variations
 from conformance.checking.gradients import GRADIENT, Backward
-from conformance.checking.sending import pack
+from conformance.checking.sending import Packed, pack
 from conformance.checking.worker import Kernel, Layout
 from conformance.errors import CheckError
 from conformance.tracing.answers import copy_on_host, lacking_rule, trace_example
@@ -34,7 +35,7 @@ EXAMPLES = unpack(Path(__file__).with_suffix(".pickle").read_bytes())
 """
 
 
-def _packed(what: str, item: Any) -> bytes:
+def _packed(what: str, item: Any) -> Packed:
     try:
         return pack(item)
     except Exception as error:
@@ -103,14 +104,17 @@ class Subject:
             writer.add(op, name, tensors)
             names.append(name)
         for axis in self.references[FORWARD].sizes:
-            if not any(name.startswith(f"{axis}_") for name in names):
+            if not any(re.fullmatch(rf"{re.escape(axis)}_\d+", name) for name in names):
                 raise DefinitionError(f"the reference takes no other size along the axis {axis!r}")
         return writer.finish()
 
-    def write_code(self, folder: Path) -> None:
-        (folder / "kernel.pickle").write_bytes(_packed("kernel", self._kernels))
-        (folder / "reference.pickle").write_bytes(_packed("reference", self.references))
+    def write_code(self, folder: Path) -> list[Path]:
+        """Returns the kernel's extension modules."""
+        kernels = _packed("kernel", self._kernels)
+        (folder / "kernel.pickle").write_bytes(kernels.data)
+        (folder / "reference.pickle").write_bytes(_packed("reference", self.references).data)
         (folder / "reference.py").write_text(_REFERENCE_FILE)
+        return kernels.extensions
 
     @staticmethod
     def write_implementation(folder: Path, backend: str, alignment: int) -> None:

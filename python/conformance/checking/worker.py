@@ -16,6 +16,7 @@ import torch
 
 from conformance import torch_without_gpu
 from conformance.checking.sending import unpack
+from conformance.tensor import to_torch
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import UPDATED, Arguments, name_results, positional_parameters
 
@@ -67,19 +68,19 @@ class Kernel:
     def __call__(
         self, inputs: dict[str, Any], outputs: dict[str, Any], attributes: dict[str, Any]
     ) -> Tensors:
-        given = {name: torch.from_dlpack(tensor) for name, tensor in inputs.items()}
+        given = {name: to_torch(tensor) for name, tensor in inputs.items()}
         updated = [name for name in given if name + UPDATED in outputs]
         tensors = {}
         for name, tensor in given.items():
             if name in self.layouts:
                 tensors[name] = self.layouts[name].holding(tensor)
             elif name in updated:
-                tensors[name] = torch.from_dlpack(outputs[name + UPDATED]).copy_(tensor)
+                tensors[name] = to_torch(outputs[name + UPDATED]).copy_(tensor)
             else:
                 tensors[name] = tensor.clone() if name in self.overwrites else tensor
         returned_names = [name for name in self.results if name.removesuffix(UPDATED) not in updated]
         takes_outputs = self._spare_parameters == len(returned_names)
-        buffers = [torch.from_dlpack(outputs[name]) for name in returned_names if takes_outputs]
+        buffers = [to_torch(outputs[name]) for name in returned_names if takes_outputs]
         returned = self._call(tensors, buffers)
         # A change to a strided copy must show as a change to the input.
         for name in self.layouts.keys() - {*updated, *self.overwrites}:

@@ -3,6 +3,7 @@ in place need no rules of their own."""
 
 from __future__ import annotations
 
+import importlib
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -179,6 +180,8 @@ class _Tracer(HostMode):
         parts = decomposition_table.get(operator) or getattr(operator, "impl_aten", operator.decompose)
         if operator in self._within or operator._schema.is_mutable:
             return []
+        # Some decompositions import this, which in PyTorch 2.8 runs operators that must not be traced.
+        importlib.import_module("torch._dynamo")
         self._within.append(operator)
         try:
             with self:
