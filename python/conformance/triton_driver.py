@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import os
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,10 +19,17 @@ MULTIPROCESSORS = 4
 
 _MOST_DYNAMIC_SHARED = 8  # A cudaFuncAttribute.
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
+_INLINE_ASSEMBLY = re.compile(rb"// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOCATION = re.compile(rb"^[ \t]*\.loc\b.*$", re.MULTILINE)
 
 
 class _Dim3(ctypes.Structure):
     _fields_ = [(axis, ctypes.c_uint) for axis in "xyz"]
+
+
+def _with_true_lines(ptx: bytes) -> bytes:
+    """Triton 3.9 takes each line of the assembly that it inlines for a further line of the source."""
+    return _INLINE_ASSEMBLY.sub(lambda block: _LOCATION.sub(b"", block[0]), ptx)
 
 
 class Interpreter:
@@ -36,7 +45,7 @@ class Interpreter:
 
     def load_binary(self, name: str, ptx: bytes, shared_bytes: int, device: int) -> tuple[object, ...]:
         module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
-        self.call("cudaLibraryLoadData", ctypes.byref(module), ptx)
+        self.call("cudaLibraryLoadData", ctypes.byref(module), _with_true_lines(ptx))
         self.call("cudaLibraryGetKernel", ctypes.byref(kernel), module, name.encode())
         self.call("cudaFuncSetAttribute", kernel, _MOST_DYNAMIC_SHARED, shared_bytes)
         registers, spills, most_threads = 32, 0, 1024
@@ -115,8 +124,12 @@ class _Launcher:
             self._interpreter.call(
                 launch, ctypes.c_void_p(kernel), *shape, values, ctypes.c_size_t(metadata.shared), None
             )
-        finally:
-            self._interpreter.call("conformance_ptx_take_back")
+        except BaseException:
+            # After a fault this fails too, and would tell the same cause twice.
+            with contextlib.suppress(RuntimeError):
+                self._interpreter.call("conformance_ptx_take_back")
+            raise
+        self._interpreter.call("conformance_ptx_take_back")
         if on_exit is not None:
             on_exit(launch_metadata)
 

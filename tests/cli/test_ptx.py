@@ -88,6 +88,7 @@ def test_triton_runs_unchanged_and_fails_with_its_line_once_a_mask_is_gone(run, 
     lines[number] = lines[number].replace(", mask=inside", "")
     wrong = run(*arguments, script("\n".join(lines)), python=python)
     assert re.search(rf"past the end of gate.*my impl.py:{number + 1}\b", messages(wrong, "guard_pages"))
+    assert wrong.out.count("Traceback") == wrong.out.count("reproduce:") > 0, wrong.out
 
 
 IN_PLACE = """import torch, triton, triton.language as tl
@@ -116,3 +117,23 @@ def test_an_update_in_place_by_triton_is_a_race_only_if_threads_exchange_element
     done = run(cases, "--backend", "ptx", "--impl", impl, python=python_with("triton"))
     assert done.code == code, done.out + done.err
     assert ("schedule" in done.out) == (code == 1)
+
+
+def test_a_finding_in_inlined_assembly_names_the_line_that_holds_it(run, script, case_file):
+    """Triton 3.9 writes such a .loc into the assembly of its own loads."""
+    assembly = ".loc 1 99 1\nld.global.b32 $0, [$1];"
+    load = f"tl.inline_asm_elementwise({assembly!r}, '=r,l', [x + i + n], tl.float32, False, 1)"
+    text = IN_PLACE.format(shift=0).replace("tl.load(x + i + SHIFT, mask=i < n)", load)
+    line = next(i for i, own in enumerate(text.splitlines(), 1) if load in own)
+    tensor = {"dtype": "float32", "shape": [128], "fill": {"uniform": [1, 2]}}
+    cases = case_file({"name": "n", "inputs": {"A": tensor, "B": tensor}}, op="mul")
+    done = run(cases, "--backend", "ptx", "--impl", script(text), python=python_with("triton"))
+    assert f"my impl.py:{line}," in messages(done, "guard_pages"), done.out + done.err
+
+
+def test_a_triton_that_is_too_old_is_named(run, tmp_path, monkeypatch):
+    python = python_with("triton")
+    (tmp_path / "triton.py").write_text('__version__ = "3.2.0"')
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = run("--backend", "ptx", "--impl", ROOT / "examples/triton_kernel.py", python=python)
+    assert done.code == 2 and re.search(r"needs Triton 3\.4 or later.* has 3\.2\.0", done.err), done.err
