@@ -9,6 +9,7 @@
 #include "harness/case/explore.hpp"
 #include "harness/case/suite.hpp"
 #include "harness/cli/known_failures.hpp"
+#include "harness/cli/model_cases.hpp"
 #include "harness/cli/report_files.hpp"
 #include "harness/cli/suite_run.hpp"
 #include "harness/execute/foreign_code.hpp"
@@ -38,6 +39,7 @@ RunInfo describe_builtin() {
 
 std::vector<Case> gather_cases(const Options& options) {
   mallopt(M_TOP_PAD, 16 << 20);  // Loading would otherwise grow the heap a few pages at a time.
+  if (options.model) return cases_of_model(options);
   if (options.explore > 0) {
     const RunInfo run =
         options.impl == "builtin" ? describe_builtin() : Supervisor(options).start().value_or(RunInfo());

@@ -18,15 +18,20 @@ namespace {
 
 constexpr std::array left_out_for_kernels{"rejection", "pedantic"};
 
+/// Its values are taken as they are: CLI11 would split one in brackets, which a glob or JSON may be.
+CLI::Option* add_repeatable(CLI::App& app, const char* name, std::vector<std::string>& values,
+                            const char* type, const char* help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&values](const std::string& value) { values.push_back(value); }, help)
+      ->type_name(type)
+      ->trigger_on_parse();
+}
+
 void add_filters(CLI::App& app, Selection& selection) {
   const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* type,
                               const char* help) {
-    // Taken as they are: CLI11 would split a value in brackets, which a glob may be.
-    app.add_option_function<std::string>(
-           name, [&values](const std::string& value) { values.push_back(value); }, help)
-        ->type_name(type)
-        ->trigger_on_parse()
-        ->group("Selection (each can be repeated)");
+    add_repeatable(app, name, values, type, help)->group("Selection (each can be repeated)");
   };
   repeatable("--case", selection.patterns, "GLOB", "Cases by id, id prefix or glob");
   repeatable("--exclude", selection.excluded_patterns, "GLOB", "Leave these cases out");
@@ -83,6 +88,8 @@ std::string Options::reproduce_command(const std::vector<const Case*>& items) co
     operators.insert(item->op);
     if (explore > 0) drawn = std::max(drawn, explored_number(item->id) + 1);
   }
+  if (model) selecting.insert(selecting.end(), {"--from-model", model->string()});
+  for (const std::string& size : model_sizes) selecting.insert(selecting.end(), {"--dim", size});
   if (explore > 0)
     selecting.insert(selecting.end(), {"--explore", std::to_string(drawn * std::ssize(operators))});
   for (const auto& entry : overrides) {
@@ -145,19 +152,16 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
       ->check(CLI::IsMember(backends))
       ->capture_default_str();
-  app.add_option("--impl", options.impl, "The implementation to test")
-      ->type_name("builtin|FILE.so|FILE.py|onnxruntime")
+  app.add_option("--impl", options.impl,
+                 "The implementation to test. The libraries are onnxruntime, fla-core, liger-kernel, "
+                 "pytorch, pytorch-compiled, and for attention pytorch-flash, -cudnn, -efficient and -math")
+      ->type_name("builtin|tensor_core|FILE.so|FILE.py|LIBRARY")
       ->capture_default_str();
-  app.add_option_function<std::string>(
-         "--reference", [&](const std::string& file) { options.references.push_back(file); },
-         "Operators defined outside the project (can be repeated)")
-      ->type_name("FILE.so|FILE.py")
-      ->trigger_on_parse();
-  app.add_option_function<std::string>(
-         "--precision", [&](const std::string& text) { grades.push_back(text); },
-         "strict, standard (default), storage or tensor_core, for all operators or for one (can be repeated)")
-      ->type_name("[OP=]GRADE")
-      ->trigger_on_parse();
+  add_repeatable(app, "--reference", options.references, "FILE.so|FILE.py",
+                 "Operators defined outside the project (can be repeated)");
+  add_repeatable(
+      app, "--precision", grades, "[OP=]GRADE",
+      "strict, standard (default), storage or tensor_core, for all operators or for one (can be repeated)");
   app.add_option_function<std::string>(
          "--profile",
          [&](const std::string& name) {
@@ -167,11 +171,9 @@ Options parse_options(int argc, char** argv) {
       ->check(CLI::IsMember({"operator", "kernel"}));
   app.add_flag("--nondeterministic", options.nondeterministic,
                "Let runs differ within their bounds, as those of a kernel that adds with atomics do");
-  app.add_option_function<std::string>(
-         "--let", [&](const std::string& text) { overrides.push_back(text); },
-         "Gives a variable of the case files this value, such as a size (can be repeated)")
-      ->type_name("NAME=VALUE")
-      ->trigger_on_parse();
+  CLI::Option* let =
+      add_repeatable(app, "--let", overrides, "NAME=VALUE",
+                     "Gives a variable of the case files this value, such as a size (can be repeated)");
   app.add_option_function<std::string>(
          "--seed", [&](const std::string& text) { options.seed = parse_seed(text); },
          "Changes every random fill (default: 0)")
@@ -203,6 +205,22 @@ Options parse_options(int argc, char** argv) {
           ->type_name("N")
           ->check(CLI::Range(1, 1'000'000))
           ->excludes(path_option);
+  CLI::Option* model =
+      add_path("--from-model", options.model, "Make the cases from the nodes of an ONNX model")
+          ->excludes(path_option, explore, let);
+  app.add_option("--dim", options.model_sizes, "Gives a size that the model leaves open (can be repeated)")
+      ->type_name("NAME=SIZE")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        const std::string size = text.substr(text.rfind('=') + 1);
+        const bool is_number =
+            !size.empty() && size.size() < 10 && size.find_first_not_of("0123456789") == std::string::npos;
+        return is_number && size != text ? "" : "must be NAME=SIZE";
+      })
+      ->needs(model);
+  add_path("--save-cases", options.saved_cases, "Keep the model's cases in this new folder")
+      ->type_name("DIR")
+      ->needs(model);
   CLI::Option* shrink = app.add_flag("--shrink", options.shrink, "Reduce failures to small case files");
   app.add_option("--shrink-dir", options.shrink_folder, "Where those go (default: shrunk)")
       ->type_name("DIR")

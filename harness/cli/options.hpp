@@ -16,6 +16,9 @@ namespace conformance {
 struct Options : WorkerOptions {
   std::string program;  ///< As it was invoked.
   std::vector<std::filesystem::path> paths;
+  std::optional<std::filesystem::path> model;
+  std::vector<std::string> model_sizes;  ///< Each is NAME=SIZE.
+  std::optional<std::filesystem::path> saved_cases;
   Selection selection;
   Overrides overrides;
   bool list = false;

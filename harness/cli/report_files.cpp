@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 void refuse_to_overwrite(const fs::path& report, const Options& options, const std::vector<Case>& cases) {
   std::error_code absent;
   if (!fs::is_regular_file(report, absent)) return;
-  std::set<std::string> inputs{options.impl, options.known_failures.value_or("")};
+  std::set<std::string> inputs{options.impl, options.known_failures.value_or(""), options.model.value_or("")};
   inputs.insert(options.references.begin(), options.references.end());
   for (const Case& item : cases) {
     inputs.insert(item.file);

@@ -17,6 +17,13 @@ try:
     from onnx import numpy_helper
 
     from conformance.onnx_node_tests import write_node_tests
+    from conformance.onnx_reading import (
+        FLOATS,
+        NotImportableError,
+        by_parameter,
+        read_attributes,
+        with_contract_heads,
+    )
 except ImportError as missing:
     print(f"import_onnx: {missing}. Install it with: pip install onnx", file=sys.stderr)
     sys.exit(2)
@@ -26,11 +33,6 @@ Arrays = dict[str, "np.ndarray[Any, Any]"]
 SAFETENSORS_TYPES = {
     "float32": "F32", "float16": "F16", "bfloat16": "BF16", "uint8": "U8", "int32": "I32", "int64": "I64",
 }  # fmt: skip
-FLOATS = ("float32", "float16", "bfloat16")
-
-
-class NotImportableError(Exception):
-    pass
 
 
 def safetensors_bytes(arrays: Arrays) -> bytes:
@@ -51,36 +53,11 @@ def safetensors_bytes(arrays: Arrays) -> bytes:
     return len(text).to_bytes(8, "little") + text + bytes(data)
 
 
-def read_attributes(node: onnx.NodeProto, op: OnnxOperator) -> dict[str, object]:
-    attributes: dict[str, object] = {}
-    for attribute in node.attribute:
-        value = onnx.helper.get_attribute_value(attribute)
-        if isinstance(value, bytes):
-            value = value.decode(errors="replace").replace("$", "$$", value.startswith(b"$"))
-        if attribute.name == "to":
-            value = onnx.helper.tensor_dtype_to_np_dtype(value).name
-        if attribute.name in op.attributes:
-            attributes[attribute.name] = (
-                value if not isinstance(value, float) or math.isfinite(value) else str(value)
-            )
-        elif op.neutral.get(attribute.name) != value:
-            raise NotImportableError(f"the contract of {op.id} has no {attribute.name} = {value}")
-    return attributes
-
-
 def read_tensors(data_set: Path, kind: str, names: list[str]) -> Arrays:
     return {
         name: numpy_helper.to_array(onnx.load_tensor(str(data_set / f"{kind}_{i}.pb")), str(data_set))
         for i, name in enumerate(names)
     }
-
-
-def by_parameter(parameters: tuple[str, ...], names: list[str], arrays: Arrays, kind: str) -> Arrays:
-    if any(names[len(parameters) :]):
-        raise NotImportableError(f"the contract has only the {kind}s {', '.join(parameters)}")
-    if absent := [name for name in names if name and name not in arrays]:
-        raise NotImportableError(f"the data set has no {kind} {absent[0]}")
-    return {parameter: arrays[name] for parameter, name in zip(parameters, names, strict=False) if name}
 
 
 def fit_contract(op: OnnxOperator, attributes: dict[str, Any], inputs: Arrays, outputs: Arrays) -> None:
@@ -95,9 +72,6 @@ def fit_contract(op: OnnxOperator, attributes: dict[str, Any], inputs: Arrays, o
         raise NotImportableError(f"{op.id} works on {', '.join(FLOATS)} only")
     if len(floats) > 1 and op.id not in ("cast", "linear_attention_gate", "mtp_moe"):
         raise NotImportableError(f"it mixes {' and '.join(sorted(floats))}, and {op.id} has one type")
-    # The contract's kv_num_heads counts states, and its key heads follow from the shape of key.
-    if value_heads := attributes.pop("v_num_heads", 0):
-        attributes["kv_num_heads"] = value_heads
     if op.id == "rms_norm":
         normalised = first.shape[attributes.get("axis", -1) :]
         scale = inputs["scale"]
@@ -117,7 +91,7 @@ def convert(folder: Path, name: str) -> dict[str, bytes]:
     op = find_by_type(node.domain, node.op_type)
     if op is None:
         raise NotImportableError(f"no operator matches {node.domain or 'ai.onnx'} {node.op_type}")
-    attributes = read_attributes(node, op)
+    attributes = with_contract_heads(read_attributes(node, op))
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     fed = [value.name for value in graph.input if value.name not in constants]
     data_sets = sorted(folder.glob("test_data_set_*"))

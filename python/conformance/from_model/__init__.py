@@ -1,0 +1,1 @@
+"""`conformance-run --from-model`."""
