@@ -29,4 +29,8 @@ add_executable(conformance-report main/report.cpp)
 target_link_libraries(conformance-report PRIVATE conformance_reports CLI11::CLI11)
 target_compile_definitions(conformance-report PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
 
-set_target_properties(conformance-run conformance-report PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+add_executable(conformance-compare main/compare.cpp)
+target_link_libraries(conformance-compare PRIVATE conformance_cases)
+add_dependencies(conformance-run conformance-compare)
+
+set_target_properties(conformance-run conformance-report conformance-compare PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

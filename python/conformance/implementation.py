@@ -159,7 +159,8 @@ def load_file(path: Path, marked_ids: list[str]) -> Implementation:
     if not names:
         wanted = f"it defines no function(inputs, outputs, attrs) named {', '.join(operator_ids)}"
         raise UnusableError("; ".join([wanted, *hints.values()]))
-    versions = [f"Python {sys.version.split()[0]}"]
+    versions = [str(module.LIBRARY_VERSION)] if hasattr(module, "LIBRARY_VERSION") else []
+    versions += [f"Python {sys.version.split()[0]}"]
     versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES if name in sys.modules]
     operators = {name: _read_operator(module, name) for name in names}
     return Implementation(device, operators, ", ".join(versions), hints=hints)

@@ -1,0 +1,1 @@
+"""What the bundled adapters share, and the comparison of the libraries that they adapt."""
