@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import re
@@ -85,80 +86,111 @@ def compare_harness(program: Path, folder: Path) -> None:
         print(f"  {name}: {verdict(measure(program, '--backend', 'cuda', *arguments)[1], limit)}", flush=True)
 
 
-def time_peers(share: int, all_compiled: Any, gpu: Any, results: Any) -> None:
+def time_crash(program: Path, folder: Path) -> None:
+    x = {"dtype": "float32", "shape": [8], "fill": {"uniform": [-3, 3]}}
+    cases = write_cases(folder, [{"op": "sigmoid", "name": name, "inputs": {"X": x}} for name in "ab"])
+    subprocess.run(
+        [program, cases, "--impl", HERE / "crashing.py", "--jobs", "1"],
+        env={**os.environ, "CRASH_TIMES": str(folder / "times"), "CONFORMANCE_PYTHON": sys.executable},
+        stdout=subprocess.DEVNULL,
+        check=False,
+    )
+    crashed, went_on, *_ = map(float, (folder / "times").read_text().split())
+    print(f"Seconds from a Python worker's crash to the next case's call: {verdict(went_on - crashed, 0.5)}")
+
+
+def time_peers(share: int, places: list[int], all_compiled: Any, gpu: Any, results: Any) -> None:
     """Processes compile side by side, and then time one after another."""
     import peers
     import torch
 
+    usable = []
     try:
-        for work in peers.WORKS[share::COMPILERS]:
-            peers.Graph(work, compiled=not work.eager_only)
-            torch.cuda.empty_cache()
+        for place in places[share::COMPILERS]:
+            work = peers.WORKS[place]
+            for name, function in work.peers().items():
+                try:
+                    peers.Graph(work, function)
+                    usable.append((place, name, function))
+                except RuntimeError as error:
+                    print(f"{name} does not run {work.op} {work.size}: {error}", flush=True)
+                torch.cuda.empty_cache()
         all_compiled.wait()
     except BaseException:
         all_compiled.abort()
         raise
     with gpu:
-        for work in peers.WORKS[share::COMPILERS]:
-            ways = [False] if work.eager_only else [False, True]
-            results[work.op, work.size] = [
-                peers.Graph(work, compiled).seconds_per_call() for compiled in ways
-            ]
+        for place, name, function in usable:
+            results[place, name] = 1e6 * peers.Graph(peers.WORKS[place], function).seconds_per_call()
         torch.cuda.empty_cache()
     all_compiled.wait()
 
 
-def compare_kernels(program: Path, folder: Path) -> None:
+def time_bundled(program: Path, folder: Path, impl: str, places: list[int]) -> dict[int, float]:
+    """Microseconds for one call."""
     import peers
 
+    works = {place: peers.WORKS[place] for place in places if impl in peers.WORKS[place].limits}
+    cases = [
+        {
+            "op": work.op,
+            "name": f"work_{place}",
+            "inputs": {name: peers.definition(name, shape) for name, shape in work.shapes.items()}
+            | work.inputs,
+            "bench": {"layers": work.layers},
+            **work.case,
+        }
+        for place, work in works.items()
+    ]
+    output = measure(program, "--bench", "--impl", impl, write_cases(folder, cases))[0] if cases else ""
+    totals = re.findall(r"^  kernels +([\d.]+) us", output, re.MULTILINE)
+    return {place: float(total) / works[place].layers for place, total in zip(works, totals, strict=True)}
+
+
+def compare_kernels(program: Path, folder: Path, pattern: str) -> None:
+    import peers
+
+    places = [place for place, work in enumerate(peers.WORKS) if re.search(pattern, f"{work.op} {work.size}")]
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Or each compiler would start a pool of its own.
     context = multiprocessing.get_context("spawn")
+    processes = min(COMPILERS, len(places))
     with context.Manager() as manager:
-        shared = (manager.Barrier(COMPILERS), manager.Lock(), manager.dict())
-        with context.Pool(COMPILERS) as pool:
-            pool.starmap(time_peers, [(share, *shared) for share in range(COMPILERS)], chunksize=1)
+        shared = (manager.Barrier(processes), manager.Lock(), manager.dict())
+        with context.Pool(processes) as pool:
+            pool.starmap(time_peers, [(share, places, *shared) for share in range(processes)], chunksize=1)
             pool.close()
             pool.join()
         times = dict(shared[2])
+    bundled = {impl: time_bundled(program, folder, impl, places) for impl in ("builtin", "tensor_core")}
 
-    cases = []
-    for work in peers.WORKS:
-        inputs = {
-            name: {"dtype": peers.dtype_of(name), "shape": shape, "fill": {"uniform": [-1, 1]}}
-            for name, shape in work.shapes.items()
-        }
-        cases.append(
-            {
-                "op": work.op,
-                "name": work.size,
-                "inputs": inputs | work.inputs,
-                "bench": {"layers": work.layers},
-                **work.case,
-            }
-        )
-    output = measure(program, "--bench", write_cases(folder, cases))[0]
-    print(f"\n{'microseconds for one call':32}{'built-in':>9}{'eager':>9}{'compiled':>9}  first over last")
-    for work, total in zip(
-        peers.WORKS, re.findall(r"^  kernels +([\d.]+) us", output, re.MULTILINE), strict=True
-    ):
-        row = [float(total) / work.layers, *(seconds * 1e6 for seconds in times[work.op, work.size])]
-        ratio = f"{row[0] / row[-1]:.2f}" if work.limit is None else verdict(row[0] / row[-1], work.limit)
-        print(f"{work.op + ' ' + work.size:32}{''.join(f'{value:9.2f}' for value in row):27}  {ratio}")
+    print("\nMicroseconds for one call, and ours over the fastest peer's")
+    for place in places:
+        work = peers.WORKS[place]
+        theirs = {name: taken for (own, name), taken in times.items() if own == place}
+        listed = ", ".join(f"{name} {taken:.2f}" for name, taken in theirs.items())
+        print(f"{work.op} {work.size}: {listed or 'no peer runs here'}")
+        for impl, limit in work.limits.items():
+            ratio = bundled[impl][place] / min(theirs.values(), default=math.nan)
+            judged = verdict(ratio, limit) if limit else f"{ratio:.2f}"
+            print(f"  {impl:12}{bundled[impl][place]:9.2f}  {judged}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="conformance-run")
-    parser.add_argument("--only", choices=["harness", "targets", "kernels"])
+    parser.add_argument("--only", choices=["harness", "crash", "targets", "kernels"])
+    parser.add_argument("--kernels", default="", metavar="REGEX", help="compare only these with their peers")
     arguments = parser.parse_args()
     program = arguments.program.resolve()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only in (None, "harness"):
             compare_harness(program, Path(folder))
+        if arguments.only in (None, "crash"):
+            time_crash(program, Path(folder))
         if arguments.only in (None, "targets"):
             print(measure(program, "--bench")[0], flush=True)
         if arguments.only in (None, "kernels"):
-            compare_kernels(program, Path(folder))
+            compare_kernels(program, Path(folder), arguments.kernels)
 
 
 if __name__ == "__main__":
