@@ -3,7 +3,7 @@ PRESET ?= default
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 JOBS ?= $(shell nproc)
 
-.PHONY: run test bench strength programs wheel configure test-packages lint clean
+.PHONY: run test bench strength programs deb wheel configure test-packages lint clean
 
 run: programs
 	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
@@ -22,6 +22,11 @@ strength: configure
 
 programs: configure
 	cmake --build $(BUILD) -j $(JOBS) --target conformance-run conformance-report conformance-emulate
+
+deb: programs
+	@cmake/install-packages dpkg-dev file
+	cd $(BUILD) && cpack -G DEB
+	mkdir -p dist && cp $(BUILD)/*.deb dist
 
 # auditwheel puts the shared libraries that the programs need into it.
 wheel:

@@ -1,12 +1,13 @@
 """Runs clang-tidy over the named sources, with the flags of a configured build.
 
-Kernels are checked as the emulator builds them, since Clang cannot parse current CUDA headers.
+Kernels are checked as the emulator builds them, but for the plain CUDA program among the examples.
 """
 
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 COMMON_HEADERS = "algorithm chrono filesystem functional map memory optional set string variant fmt/format.h"
 # Files with the same flags, from which on precompiling pays.
 MANY = 8
+PLAIN_CUDA = Path("examples/reverse.cu").resolve()
 
 
 def preprocessor_flags(command: str) -> list[str]:
@@ -54,7 +56,10 @@ def main(build: Path, sources: list[Path]) -> int:
     sources = [
         file for file in sources if file in known or file.suffix == ".cu" or file.parent.name != "cuda"
     ]
+    sources = [file for file in sources if file != PLAIN_CUDA or shutil.which("nvcc")]
     flags = {file: tuple(known.get(file, fallback)) for file in sources}
+    if PLAIN_CUDA in flags and (nvcc := shutil.which("nvcc")):
+        flags[PLAIN_CUDA] = ("-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).resolve().parents[1]}")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         common = [own for own, count in Counter(flags.values()).items() if count >= MANY]
         ready = {own: precompile(own, Path(folder, f"{i}.hpp")) for i, own in enumerate(common)}

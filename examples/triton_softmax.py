@@ -1,4 +1,4 @@
-"""A Triton kernel that knows nothing of conformance. The README shows its test."""
+"""A Triton kernel that knows nothing of conformance. Its test is test_softmax.py."""
 
 import torch
 import triton

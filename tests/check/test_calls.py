@@ -1,6 +1,7 @@
 """The forms that a kernel and its arguments may take, and what is said when they cannot be used."""
 
 import ctypes
+import importlib
 import os
 import re
 import shlex
@@ -221,3 +222,13 @@ def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
     conformance.check(reordering(1), example_inputs=x, deterministic=False, **given)
     wrong = failure_of(reordering(1.01), example=x, deterministic=False, **given)
     assert "repeat" in failed_checks(wrong.report)
+
+
+def test_example_of_the_readme(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    monkeypatch.setattr(
+        conformance, "check", lambda *given, real=conformance.check: reports.append(real(*given))
+    )
+    reports = []
+    importlib.import_module("test_softmax").test_softmax()
+    assert reports[0]["summary"]["pass"] > 10

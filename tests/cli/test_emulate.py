@@ -1,10 +1,9 @@
 """conformance-emulate, and through it the interpreter's detectors."""
 
 import re
-import subprocess
 
 import pytest
-from conftest import BUILD, nvcc
+from conftest import BUILD, ROOT, attempt, nvcc
 from ptx_kernels import HOST_MISTAKES, KERNELS, Kernel, program_of
 
 LACKING = Kernel("lacking", "", 'if (wrong) asm volatile("pmevent 1;");')
@@ -42,9 +41,7 @@ int main() {
 
 
 def emulate(*command):
-    return subprocess.run(
-        [BUILD / "conformance-emulate", *command], capture_output=True, text=True, timeout=120, check=False
-    )
+    return attempt(BUILD / "conformance-emulate", *command, timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +97,10 @@ def test_libraries_calls_constants_and_graphs_give_the_right_total(tmp_path):
     for options in ([], ["--fast"]):
         done = emulate(*options, built)
         assert (done.returncode, done.stdout) == (0, f"total {3 * 200 * 12 * of_eight} 0.5\n"), done.stderr
+
+
+@pytest.mark.parametrize("barrier", ["__syncthreads();", ""])
+def test_example_has_a_race_without_its_barrier(tmp_path, barrier):
+    source = (ROOT / "examples/reverse.cu").read_text().replace("__syncthreads();", barrier)
+    done = attempt(BUILD / "conformance-emulate", nvcc(tmp_path, source))
+    assert (done.returncode != 0, "source.cu:10" in done.stderr) == (not barrier, not barrier)
