@@ -1,7 +1,6 @@
 #include "harness/cli/model_cases.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
 #include <thread>

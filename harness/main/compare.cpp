@@ -11,9 +11,7 @@ int main(int argc, char** argv) try {
   std::vector<std::string> words = conformance::python_command("compare_libraries.py");
   words.push_back(conformance::own_executable().replace_filename("conformance-run"));
   words.insert(words.end(), argv + 1, argv + argc);
-  std::vector<char*> arguments(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  execvp(arguments[0], arguments.data());
+  execvp(words[0].c_str(), conformance::argument_vector(words).data());
   throw std::runtime_error("cannot start " + words[0] + ": " + std::strerror(errno));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "conformance-compare: %s\n", error.what());

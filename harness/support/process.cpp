@@ -33,13 +33,18 @@ std::array<int, 2> Pipe::open_ends() {
   return pipe2(ends.data(), O_CLOEXEC) == 0 ? ends : std::array{-1, -1};
 }
 
-Process::Process(const std::vector<std::string>& command,
-                 const std::vector<std::pair<int, int>>& descriptors) {
-  std::vector<std::string> words = command;
+std::vector<char*> argument_vector(std::vector<std::string>& words) {
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  return arguments;
+}
+
+Process::Process(const std::vector<std::string>& command,
+                 const std::vector<std::pair<int, int>>& descriptors) {
+  std::vector<std::string> words = command;
+  const std::vector<char*> arguments = argument_vector(words);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

@@ -38,6 +38,9 @@ class Pipe {
   static std::array<int, 2> open_ends();
 };
 
+/// Points into `words` and ends with null, as exec takes it.
+std::vector<char*> argument_vector(std::vector<std::string>& words);
+
 /// Runs in a process group of its own, so that Ctrl-C reaches only its parent, and dies with this object.
 class Process {
  public:
