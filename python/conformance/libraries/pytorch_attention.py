@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from conformance.implementation import UnusableError
 from conformance.libraries.tensors import Named, read
+from conformance.tensor import to_torch
 
 _ON_GPUS_ONLY = (SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 
@@ -22,7 +23,7 @@ def _build_present(inputs: Named, outputs: Named, kind: str, new: torch.Tensor, 
     if past is None or past.address != present.data_ptr():
         present.zero_()
         if kept > 0:
-            present[:, :, :kept] = torch.from_dlpack(past)[:, :, :kept]
+            present[:, :, :kept] = to_torch(past)[:, :, :kept]
     present[:, :, kept:total] = new
     rows: torch.Tensor = present[:, :, :total]
     return rows
@@ -36,7 +37,7 @@ def attention_with(backend: SDPBackend | None) -> Callable[[Named, Named, Named]
     def group_query_attention(inputs: Named, outputs: Named, attrs: Named) -> None:
         query, key, value, lengths = read(inputs, "query", "key", "value", "seqlens_k")
         tokens, size = query.shape[1], outputs["present_key"].shape[3]
-        total = int(torch.from_dlpack(inputs["total_sequence_length"]))
+        total = int(to_torch(inputs["total_sequence_length"]))
         if attrs["do_rotary"] == 1 or key is None:
             raise NotImplementedError("rotation or packed heads")
         if (lengths != total - 1).any() or (attrs["causal"] and 1 < tokens < total):

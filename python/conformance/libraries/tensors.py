@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from conformance.tensor import to_torch
+
 Named = dict[str, Any]
 
 
@@ -13,7 +15,7 @@ def read(given: Named, *names: str) -> list[Any]:
     """None for one that is absent. The libraries promise nothing of empty calls."""
     if 0 in given[names[0]].shape:
         raise NotImplementedError("an empty call")
-    return [torch.from_dlpack(given[name]) if name in given else None for name in names]
+    return [to_torch(given[name]) if name in given else None for name in names]
 
 
 def as_rows(x: torch.Tensor, width: int = 0) -> torch.Tensor:
