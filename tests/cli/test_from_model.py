@@ -2,13 +2,12 @@
 
 import json
 import shlex
-import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
-from conftest import NUMPY_GATED_ADD
+from conftest import NUMPY_GATED_ADD, attempt
 from onnx import TensorProto, helper, numpy_helper
 
 HALF, INT32, INT64 = TensorProto.FLOAT16, TensorProto.INT32, TensorProto.INT64
@@ -127,12 +126,8 @@ def test_a_wrong_kernel_fails_with_a_command_that_repeats_it(run, save, script):
     model = save([microsoft("GatedAdd", "x x gate", "y")], inputs)
     result = run("--from-model", model, "--dim", "n=5", "--impl", script(NUMPY_GATED_ADD, "out *= 1.01"))
     assert result.failed_names == {"values"}
-    again = subprocess.run(
-        shlex.split(result.report["cases"][0]["reproduce"]),
-        env={"CONFORMANCE_PYTHON": sys.executable},
-        capture_output=True,
-        check=False,
-    )
+    command = shlex.split(result.report["cases"][0]["reproduce"])
+    again = attempt(*command, env={"CONFORMANCE_PYTHON": sys.executable})
     assert again.returncode == 1
 
 
