@@ -25,6 +25,7 @@ struct GqaShape {
   std::int64_t keys_per_split;
 
   __host__ __device__ bool first_prompt() const { return tokens == total_length; }
+  bool has_empty_pool() const { return block_table != nullptr && pages == 0; }
   __host__ __device__ std::int64_t group() const { return heads / kv_heads; }
   __host__ __device__ std::int64_t present_rows() const {
     return past_rows > total_length ? past_rows : total_length;

@@ -124,7 +124,7 @@ std::size_t gqa_workspace_bytes(const CallView& call) {
 
 void prepare_gqa(const CallView& call, const GqaShape& shape, bool with_queries) {
   check_lengths(call, shape);
-  if (shape.block_table != nullptr && shape.pages == 0) return;
+  if (shape.has_empty_pool()) return;
   dispatch_float(call.input("query").dtype(),
                  [&]<class T>(T) { build_present<T>(call, shape, with_queries); });
 }
@@ -150,7 +150,7 @@ void run_gqa(const CallView& call) {
   dispatch_float(call.input("query").dtype(), [&]<class T>(T) {
     if (shape.batch == 0) return;
     prepare_gqa(call, shape, true);
-    if (shape.tokens == 0 || (shape.block_table != nullptr && shape.pages == 0)) return;
+    if (shape.tokens == 0 || shape.has_empty_pool()) return;
     attend<T>(call, shape);
     merge_gqa_splits(call, shape);
   });

@@ -1,5 +1,6 @@
 #include "device/tensor_core/registry.cuh"
 
+#include "device/kernels/overlap.cuh"
 #include "device/runtime/backends.hpp"
 
 namespace conformance {
@@ -10,17 +11,14 @@ std::vector<const ConformanceOperator*>& CONFORMANCE_BUILD::tensor_core::operato
 }
 
 std::size_t CONFORMANCE_BUILD::tensor_core::shared_memory_limit() {
-  int bytes = 0;
+  int major = 0;
 #ifdef __CUDACC__
   int device = 0;
-  int major = 0;
   throw_on_error(cudaGetDevice(&device));
   throw_on_error(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  // Earlier GPUs have none of these kernels.
-  if (major >= 8)
-    throw_on_error(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
 #endif
-  return static_cast<std::size_t>(bytes);
+  // Earlier GPUs have none of these kernels.
+  return major >= 8 ? dynamic_shared_limit() : 0;
 }
 
 const ConformancePlugin* tensor_core_cuda_plugin(const ConformanceHost* host) {
