@@ -5,6 +5,7 @@
 #include "device/kernels/gqa_attention.cuh"
 #include "device/kernels/warp.cuh"
 #include "device/tensor_core/group_products.cuh"
+#include "device/tensor_core/online_softmax.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD::tensor_core {
 
@@ -24,14 +25,6 @@ struct FlashLayout {
   static constexpr std::size_t shared_bytes =
       tile_alignment + std::max(stages * stage_bytes, 16 * warps * result_pitch * 4);
 };
-
-inline constexpr float log2_e = 1.44269504F;
-inline constexpr float ln_2 = 0.693147181F;
-
-__device__ __forceinline__ float power_of_two(float x) {
-  CONFORMANCE_PTX("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 template <class T, int Head, Phase P>
 class FlashBlock {
@@ -59,6 +52,7 @@ class FlashBlock {
     first_query_ = (static_cast<int>(p.shape.query_tiles) - 1 - take(p.shape.query_tiles)) * Layout::queries;
     row_ = rest;
     plane_ = row_ * p.shape.kv_heads + kv_head_;
+    plane_start_ = plane_ * p.shape.present_rows() * width_;
     begin_ = static_cast<int>(split_ * p.shape.keys_per_split);
   }
 
@@ -106,7 +100,7 @@ class FlashBlock {
            std::int64_t{kv_head_ * group_ + place % group_} * width_;
   }
   __device__ __forceinline__ std::int64_t key_offset(int key) const {
-    return (plane_ * p_.shape.present_rows() + key) * width_;
+    return plane_start_ + std::int64_t{key} * width_;
   }
 
   /// Calls `use(pair_at)` with a function of a query and an even column. The choice between the two kinds of
@@ -139,21 +133,69 @@ class FlashBlock {
   __device__ __forceinline__ Tile<Head> values_in(int stage) const {
     return {keys_in(stage).base + Tile<Head>::bytes};
   }
-  __device__ __forceinline__ void start_tile(int first_key, int stage) const {
-    if (first_key < end_) {
-      const std::int64_t offset = key_offset(first_key);
-      const int count = end_ - first_key;
-      keys_in(stage).template start_loading<Layout::threads>(p_.keys + offset, width_, count, width_);
-      values_in(stage).template start_loading<Layout::threads>(p_.values + offset, width_, count, width_);
-    }
+  /// In a prompt a stage has a tile's keys, and the values of the tile before.
+  __device__ __forceinline__ void start_stage(int first_key, int stage) const {
+    const auto start = [&](Tile<Head> tile, const T* from, int first) {
+      tile.template start_loading<Layout::threads>(from + key_offset(first), width_,
+                                                   first < begin_ ? 0 : greater(end_ - first, 0), width_);
+    };
+    start(keys_in(stage), p_.keys, first_key);
+    start(values_in(stage), p_.values, first_key - (P == Phase::prefill ? tile_rows : 0));
     end_copies();
+  }
+  /// Refills the stage before `stage`, which every warp is done with.
+  __device__ __forceinline__ void start_stage_after(int first_key, int stage) const {
+    start_stage(first_key + (Layout::stages - 1) * tile_rows, (stage + Layout::stages - 1) % Layout::stages);
+  }
+  static __device__ __forceinline__ void await_stage() {
+    await_copies<Layout::stages - 2, P == Phase::prefill>();
+  }
+
+  /// `weigh(scores, first_key)` gives their weights, and rescales `sums`.
+  template <class Weigh>
+  __device__ __forceinline__ void sweep_in_decode(Factor<Head>& queries, Sums<Head>& sums,
+                                                  Weigh weigh) const {
+    const int own_key = warp_keys * warp();
+    CONFORMANCE_KEEP_LOOP
+    for (int first = begin_, stage = 0; first < end_;
+         first += tile_rows, stage = (stage + 1) % Layout::stages) {
+      await_stage();
+      start_stage_after(first, stage);
+      Sums<warp_keys> scores;
+      add_dots<T>(scores, queries, keys_in(stage), own_key);
+      add_rows<T>(sums, weigh(scores, first + own_key), values_in(stage), own_key);
+    }
+  }
+
+  /// Half of the warps meet the others before they weigh, and the rest after. So one half has the tensor
+  /// cores while the other weighs.
+  template <class Weigh>
+  __device__ __forceinline__ void sweep_in_prefill(Factor<Head>& queries, Sums<Head>& sums,
+                                                   Weigh weigh) const {
+    // The shuffle tells the compiler that a warp does not diverge, which wgmma needs.
+    const bool meets_early = __shfl_sync(full_warp, warp(), 0) >= Layout::warps / 2;
+    Factor<warp_keys> weights{};
+    int stage = 0;
+    await_stage();
+    CONFORMANCE_KEEP_LOOP
+    for (int first = begin_; first < end_; first += tile_rows, stage = (stage + 1) % Layout::stages) {
+      add_rows_together<T>(sums, weights, values_in(stage), [&] { start_stage_after(first, stage); });
+      Sums<warp_keys> scores;
+      // Where both of wgmma's left factors have one shape, ptxas 13.0 puts the weights in the queries'
+      // registers, although the next tile needs those.
+      if constexpr (Head == warp_keys) add_dots<T>(scores, queries, keys_in(stage));
+      if constexpr (Head != warp_keys) add_dots_together<T>(scores, queries, keys_in(stage));
+      if (meets_early) await_stage();
+      weights = weigh(scores, first);
+      if (!meets_early) await_stage();
+    }
+    add_rows_together<T>(sums, weights, values_in(stage));
   }
 
   __device__ __forceinline__ void attend() const {
     CONFORMANCE_UNROLL
-    for (int stage = 0; stage + 1 < Layout::stages; ++stage) start_tile(begin_ + stage * tile_rows, stage);
+    for (int stage = 0; stage + 1 < Layout::stages; ++stage) start_stage(begin_ + stage * tile_rows, stage);
     const int own_query = P == Phase::prefill ? 16 * warp() : 0;
-    const int own_key = P == Phase::prefill ? 0 : warp_keys * warp();
     const auto query_of = [&](int half) { return own_query + Sums<Head>::row(half); };
     Factor<Head> queries{};
     // The scale's sign goes to the queries, so that the highest product is the highest score.
@@ -166,75 +208,29 @@ class FlashBlock {
     const int ends[] = {visible(query_of(0)), visible(query_of(1))};
     const int seen_by_all = visible(own_query);
 
-    Softmax softmax{fabsf(p_.scale) * log2_e};
+    OnlineSoftmax softmax{fabsf(p_.scale) * log2_e};
     Sums<Head> sums;
-    int stage = 0;
-    CONFORMANCE_KEEP_LOOP
-    for (int first = begin_; first < end_; first += tile_rows, stage = (stage + 1) % Layout::stages) {
-      await_copies<Layout::stages - 2, P == Phase::prefill>();
-      const auto start_next = [&] {
-        start_tile(first + (Layout::stages - 1) * tile_rows, (stage + Layout::stages - 1) % Layout::stages);
-      };
-      Sums<warp_keys> scores;
-      // Where both of wgmma's left factors have one shape, ptxas 13.0 puts the weights in the queries'
-      // registers, although the next tile needs those.
-      if constexpr (P == Phase::prefill && Head != warp_keys) {
-        add_dots_together<T>(scores, queries, keys_in(stage), start_next);
-      } else {
-        start_next();
-        add_dots<T>(scores, queries, keys_in(stage), own_key);
-      }
-      if (first + own_key + warp_keys > seen_by_all) {
+    const auto weigh = [&](Sums<warp_keys>& scores, int first_key) {
+      if (first_key + warp_keys > seen_by_all) {
         scores.for_each([&](float& score, int half, int key) {
-          if (key >= ends[half] - first - own_key) score = minus_infinity();
+          if (key >= ends[half] - first_key) score = minus_infinity();
         });
       }
       softmax.weigh(scores, sums);
-      Factor<warp_keys> weights = scores.template rounded<T>();
-      if constexpr (P == Phase::prefill) add_rows_together<T>(sums, weights, values_in(stage));
-      if constexpr (P == Phase::decode) add_rows<T>(sums, weights, values_in(stage), own_key);
-    }
+      return scores.template rounded<T>();
+    };
+    if constexpr (P == Phase::decode) sweep_in_decode(queries, sums, weigh);
+    if constexpr (P == Phase::prefill) sweep_in_prefill(queries, sums, weigh);
     await_copies<0>();
     sums.for_each([&](float sum, int half, int column) {
       result_row(16 * warp() + Sums<Head>::row(half))[column] = sum;
     });
     CONFORMANCE_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const Pack<float, 2> weights{{softmax.highest[half] * ln_2, sum_over_lanes<4>(softmax.totals[half])}};
-      if (lane() % 4 == 0) store_pack(result_row(16 * warp() + Sums<Head>::row(half)) + Head, weights);
+      const Pack<float, 2> scale{{softmax.highest[half] * ln_2, sum_over_lanes<4>(softmax.totals[half])}};
+      if (lane() % 4 == 0) store_pack(result_row(16 * warp() + Sums<Head>::row(half)) + Head, scale);
     }
   }
-
-  /// Of a lane's two rows, to the base of 2.
-  struct Softmax {
-    float scale;
-    float highest[2] = {minus_infinity(), minus_infinity()};
-    float totals[2] = {};
-
-    /// Turns products into weights, and brings the earlier sums to the same scale.
-    __device__ __forceinline__ void weigh(Sums<warp_keys>& scores, Sums<Head>& sums) {
-      float tops[] = {minus_infinity(), minus_infinity()};
-      scores.for_each([&](float score, int half, int) { tops[half] = fmaxf(tops[half], score); });
-      float rescales[2];
-      CONFORMANCE_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        float& top = tops[half];
-        top = fmaxf(top, __shfl_xor_sync(full_warp, top, 1));
-        top = fmaxf(top, __shfl_xor_sync(full_warp, top, 2));
-        const float earlier = highest[half];
-        highest[half] = fmaxf(earlier, __fmul_rn(top, scale));
-        top = highest[half] == minus_infinity() ? 0 : highest[half];
-        rescales[half] = power_of_two(earlier - top);
-        totals[half] *= rescales[half];
-      }
-      scores.for_each([&](float& score, int half, int) {
-        score = power_of_two(__fmaf_rn(score, scale, -tops[half]));
-        totals[half] += score;
-      });
-      if (__any_sync(full_warp, rescales[0] != 1 || rescales[1] != 1) != 0)
-        sums.for_each([&](float& sum, int half, int) { sum *= rescales[half]; });
-    }
-  };
 
   static __device__ __forceinline__ float* result_row(int row) {
     return reinterpret_cast<float*>(tile_memory()) + std::ptrdiff_t{row} * Layout::result_pitch;
@@ -325,6 +321,7 @@ class FlashBlock {
   int first_query_;
   std::int64_t row_;
   std::int64_t plane_;
+  std::int64_t plane_start_;
   // The keys of this split that any of the block's queries sees.
   int begin_;
   int end_ = 0;

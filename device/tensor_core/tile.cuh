@@ -48,14 +48,15 @@ __device__ __forceinline__ void start_copy(std::uint32_t to, const void* from, b
 __device__ __forceinline__ void end_copies() { CONFORMANCE_PTX("cp.async.commit_group;" :: : "memory"); }
 
 /// Waits for the whole block's copies, but for each thread's `Later` last groups. `ForGroups` says that the
-/// products of group_products.cuh will read them.
+/// products of group_products.cuh will read them. Unlike with __syncthreads, warps may meet from different
+/// calls.
 template <int Later, bool ForGroups = false>
 __device__ __forceinline__ void await_copies() {
   CONFORMANCE_PTX("cp.async.wait_group %0;" ::"n"(Later) : "memory");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (ForGroups) CONFORMANCE_PTX("fence.proxy.async.shared::cta;" :: : "memory");
 #endif
-  __syncthreads();
+  CONFORMANCE_PTX("barrier.sync 0;" :: : "memory");
 }
 
 inline constexpr int tile_rows = 64;
@@ -86,7 +87,7 @@ struct Tile {
     const T* own = from + first * pitch + column;
     CONFORMANCE_UNROLL
     for (unsigned row = 0; row < tile_rows; row += step, own += step * pitch)
-      start_copy(at(first + row, column), own, first + row < end);
+      start_copy(at(first + row % 8, column) + row / 8 * 1024, own, first + row < end);
   }
 
   /// Of 16 x 16 elements: the upper left matrix, the lower left, the upper right and the lower right.
