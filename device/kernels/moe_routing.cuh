@@ -14,9 +14,6 @@ inline constexpr int header_floats = 32;
 
 __device__ __forceinline__ float round_to_bfloat16(float x) { return to_float(from_float<__nv_bfloat16>(x)); }
 
-/// Its own inverse. The integers are in the order of the floats.
-__device__ __forceinline__ int ordered(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
-
 /// A row of bfloat16, as bits.
 struct Logits {
   const std::uint16_t* bits;

@@ -61,18 +61,21 @@ struct RowLayout {
 /// A thread's share of a row. Up to 16,384 elements stay in registers, and the rest are loaded for each pass.
 template <class Load, bool Vector, bool Fits>
 class Row {
+  using Index = std::conditional_t<Fits, int, std::int64_t>;
+
  public:
   __device__ __forceinline__ Row(Load load, const RowLayout& layout, std::int64_t row, float* partials)
       : load_(load),
         index_(row),
-        width_(row < layout.rows ? layout.width : 0),
+        start_(row * layout.width),
+        width_(row < layout.rows ? static_cast<Index>(layout.width) : 0),
         threads_(layout.threads),
         first_(static_cast<int>(threadIdx.x) * vector_width),
         partials_(partials) {
+    if (column(0) >= width_) return;
+    // An absent chunk repeats the first, since with a branch between them one load would wait for the other.
     CONFORMANCE_UNROLL
-    for (int k = 0; k < held_row_chunks; ++k) {
-      if (column(k) < width_) held_[k] = load(chunk(k));
-    }
+    for (int k = 0; k < held_row_chunks; ++k) held_[k] = load(chunk(column(k) < width_ ? k : 0));
   }
 
   /// The same row with `change` applied to each value, which is done only once for those that are held.
@@ -97,18 +100,22 @@ class Row {
     for (int k = 0; k < held_row_chunks; ++k) {
       if (column(k) < width_) visit(chunk(k), held_[k]);
     }
-    for (std::int64_t k = held_row_chunks; !Fits && column(k) < width_; ++k) visit(chunk(k), load_(chunk(k)));
+    for (Index k = held_row_chunks; !Fits && column(k) < width_; ++k) visit(chunk(k), load_(chunk(k)));
   }
 
   // Every thread of the block must call these, and each gets its row's result.
   template <class Term>
   __device__ __forceinline__ float sum(Term term) {
-    return reduce(0.0F, term, [](float a, float b) { return __fadd_rn(a, b); });
+    return reduce(
+        0.0F, term, [](float a, float b) { return __fadd_rn(a, b); },
+        [](float own) { return sum_over_lanes(own); });
   }
   /// It ignores NaN.
   template <class Term>
   __device__ __forceinline__ float maximum(Term term) {
-    return reduce(-INFINITY, term, [](float a, float b) { return fmaxf(a, b); });
+    return reduce(
+        -INFINITY, term, [](float a, float b) { return fmaxf(a, b); },
+        [](float own) { return warp_max(own); });
   }
 
  private:
@@ -119,6 +126,7 @@ class Row {
   __device__ __forceinline__ Row(Load load, const Earlier& row, Apply apply)
       : load_(load),
         index_(row.index_),
+        start_(row.start_),
         width_(row.width_),
         threads_(row.threads_),
         first_(row.first_),
@@ -129,16 +137,13 @@ class Row {
     }
   }
 
-  __device__ __forceinline__ std::int64_t column(std::int64_t k) const {
-    return first_ + k * threads_ * vector_width;
-  }
-  __device__ __forceinline__ RowChunk<Vector> chunk(std::int64_t k) const {
-    return {column(k), index_ * width_ + column(k),
-            static_cast<int>(lesser<std::int64_t>(width_ - column(k), vector_width))};
+  __device__ __forceinline__ Index column(Index k) const { return first_ + k * threads_ * vector_width; }
+  __device__ __forceinline__ RowChunk<Vector> chunk(Index k) const {
+    return {column(k), start_ + column(k), static_cast<int>(lesser<Index>(width_ - column(k), vector_width))};
   }
 
-  template <class Term, class Join>
-  __device__ __forceinline__ float reduce(float neutral, Term term, Join join) {
+  template <class Term, class Join, class OverWarp>
+  __device__ __forceinline__ float reduce(float neutral, Term term, Join join, OverWarp over_warp) {
     float total = neutral;
     for_each([&](const RowChunk<Vector>& own, const Floats& values) {
       CONFORMANCE_UNROLL
@@ -146,31 +151,31 @@ class Row {
         if (own.has(i)) total = join(total, term(values.items[i]));
       }
     });
-    const auto over_lanes = [&](float value, int lanes) {
+    if (threads_ <= 32) {
       CONFORMANCE_UNROLL
       for (int step = 16; step > 0; step /= 2) {
-        if (step < lanes) value = join(value, __shfl_xor_sync(full_warp, value, step));
+        if (step < threads_) total = join(total, __shfl_xor_sync(full_warp, total, step));
       }
-      return value;
-    };
-    total = over_lanes(total, threads_);
-    if (threads_ <= 32) return total;
+      return total;
+    }
+    total = over_warp(total);
     // Each reduction has its own part of shared memory, so one barrier is enough.
     float* const partials = partials_;
     partials_ += 32;
     const int lane = static_cast<int>(threadIdx.x % 32);
     if (lane == 0) partials[threadIdx.x / 32] = total;
     __syncthreads();
-    return over_lanes(lane < threads_ / 32 ? partials[lane] : neutral, 32);
+    return over_warp(lane < threads_ / 32 ? partials[lane] : neutral);
   }
 
   Load load_;
   std::int64_t index_;
-  std::int64_t width_;
+  std::int64_t start_;
+  Index width_;
   int threads_;
   int first_;
   float* partials_;
-  Floats held_[held_row_chunks]{};
+  Floats held_[held_row_chunks];
 };
 
 /// `body.load(chunk)` gives a chunk's values, and `body(row)` makes up to two reductions and the outputs.

@@ -39,4 +39,12 @@ __device__ __forceinline__ int warp_max(int value) {
 #endif
 }
 
+/// Its own inverse. The integers are in the order of the floats.
+__device__ __forceinline__ int ordered(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+/// Of values that are not NaN.
+__device__ __forceinline__ float warp_max(float value) {
+  return __int_as_float(ordered(warp_max(ordered(__float_as_int(value)))));
+}
+
 }  // namespace conformance::inline CONFORMANCE_BUILD
