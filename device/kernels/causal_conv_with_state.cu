@@ -167,6 +167,28 @@ __global__ void __launch_bounds__(256) state_kernel(const Convolution<T, S> p) {
   }
 }
 
+/// A decode step: a thread makes one channel's output and its state.
+template <class T, class S>
+__global__ void __launch_bounds__(256) step_kernel(const Convolution<T, S> p, const Divisor channels) {
+  const std::int64_t row = channels.quotient(flat_index());
+  const std::int64_t channel = flat_index() - row * p.channels;
+  await_predecessor();
+  if (row >= p.batch) return;
+  const Sequence own = p.sequences[row];
+  if (own.state < 0) return;
+  const Pack<T, usual_taps> weight = load_pack<usual_taps>(p.weight + channel * usual_taps);
+  float sum = p.bias_of(channel);
+  S recent[usual_taps];
+  CONFORMANCE_UNROLL
+  for (int k = 0; k < usual_taps; ++k) recent[k] = p.history(own, channel, k + 1 - usual_taps);
+  CONFORMANCE_UNROLL
+  for (int k = 0; k < usual_taps; ++k) {
+    sum = __fmaf_rn(weight[k], to_float(recent[k]), sum);
+    if (k > 0) p.states.present[p.at(own.state, channel, k - 1, p.carried)] = recent[k];
+  }
+  p.output[flat_index()] = from_float<T>(p.uses_silu ? silu(sum) : sum);
+}
+
 template <class T, class S>
 void launch_outputs(const Convolution<T, S>& p, void* stream) {
   const std::int64_t count = p.batch * p.channels * p.tokens;
@@ -186,6 +208,18 @@ void launch_outputs(const Convolution<T, S>& p, void* stream) {
     }
   }
   launch(general_kernel<T, S>, flat_launch(count, stream), p);
+}
+
+template <class T, class S>
+void launch_convolution(const Convolution<T, S>& p, void* stream) {
+  const std::int64_t count = p.batch * p.channels * p.tokens;
+  if (count > 0 && p.tokens == 1 && p.taps == usual_taps && p.dilation == 1 && p.states.count == 1 &&
+      p.sequences.starts == nullptr && vector_aligned(p.weight)) {
+    return launch(step_kernel<T, S>, flat_launch(count, stream), p, Divisor(p.channels));
+  }
+  if (count > 0) launch_outputs(p, stream);
+  if (p.states.slot_size > 0 && p.sequences.count > 0)
+    launch(state_kernel<T, S>, flat_launch(p.states.count * p.sequences.count * p.channels, stream), p);
 }
 
 void run(const CallView& call) {
@@ -234,11 +268,7 @@ void run(const CallView& call) {
                                 state[time_axis],
                                 channels_last,
                                 activation != "none"};
-      if (input.size() > 0) launch_outputs(p, call.stream());
-      if (p.states.slot_size > 0 && sequences.count > 0) {
-        launch(state_kernel<T, S>, flat_launch(p.states.count * sequences.count * channels, call.stream()),
-               p);
-      }
+      launch_convolution(p, call.stream());
     });
   });
 }
