@@ -15,8 +15,8 @@ __host__ __device__ constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t
 }
 
 /// For a kernel with a thread per item, which calls `await_predecessor`.
-inline LaunchShape flat_launch(std::int64_t items, void* stream) {
-  const unsigned threads = items > 4096 ? 256 : 32;
+inline LaunchShape flat_launch(std::int64_t items, void* stream, unsigned most_threads = 256) {
+  const unsigned threads = items > 4096 ? most_threads : 32;
   if (ceil_div(items, threads) > int32_limit) throw Unsupported("the tensors are too large for one grid");
   return {.grid = static_cast<unsigned>(ceil_div(items, threads)),
           .block = threads,

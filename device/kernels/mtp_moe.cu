@@ -190,7 +190,7 @@ int tiles_per_worker(std::int64_t parts, int tiles, Crew crew, int most) {
 template <int Lanes>
 void launch_gate_up(const Layer& p, void* stream) {
   using Stream = nvfp4::TileStream<Lanes, 0>;
-  const Crew crew = p.rows == 1 ? Crew{13, 2} : Crew{12, 1};
+  const Crew crew = p.rows == 1 ? Crew{13, 2} : Crew{5, 4};
   const int tiles = p.width / (32 / Lanes);
   const int warp_tiles = tiles_per_worker(p.rows * p.top_k, tiles, crew, Lanes);
   const int blocks = p.hidden_blocks();
@@ -243,7 +243,7 @@ void launch_layer(const Layer& whole, void* stream) {
     }
     launch(p.uses_sigmoid ? sigmoid_route_kernel : route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
     (p.hidden_blocks() >= 64 ? launch_gate_up<32> : launch_gate_up<8>)(p, stream);
-    launch_down(p, p.rows == 1 ? Crew{1, 3} : Crew{2, 1}, stream);
+    launch_down(p, p.rows == 1 ? Crew{1, 3} : Crew{1, 2}, stream);
   }
 }
 

@@ -99,8 +99,9 @@ void rotate(const CallView& call, const Sizes& sizes) {
                              Divisor(x.extent(-1) / sizes.head_size),
                              Divisor(sizes.tokens),
                              Divisor(x.rank() == 4 ? x.extent(1) : 1)};
+    // Blocks of 128 threads are 4% faster than those of 256 on an H200.
     launch(vectorise ? rotary_kernel<T, wide> : rotary_kernel<T, 1>,
-           flat_launch(problem.items, call.stream()), problem);
+           flat_launch(problem.items, call.stream(), 128), problem);
   });
 }
 
