@@ -56,9 +56,11 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
     seen.answer = call();
     runtime.write(taken);
   };
-  // A call that waits for its stream cannot return before the stall ends, so the stall is kept short.
+  // A call that waits for its stream cannot return before the stall ends, so the stall is kept short. The
+  // slack is for a busy host, and only lets a call pass that does not wait.
+  const auto slack = conditions.expects_wait ? 100us : 1000us;
   seen.inputs_came_late =
-      runtime.with_stalled_stream(enqueue, 1ms + (1 + conditions.calls_ahead) * call_time_ +
+      runtime.with_stalled_stream(enqueue, slack + (1 + conditions.calls_ahead) * call_time_ +
                                                std::min<std::chrono::microseconds>(3 * call_time_, 1s));
   runtime.synchronize();
   if (put_back.empty()) return;

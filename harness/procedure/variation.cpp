@@ -71,6 +71,7 @@ Variation judge_variation(const AcceptedCall& accepted, const RunConditions& con
 Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
                         OtherBits other_bits = OtherBits::fail) {
   conditions.trusts_stream = accepted.trusts_stream;
+  conditions.expects_wait = accepted.waits_for_stream;
   return judge_variation(accepted, conditions, other_bits,
                          run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
 }
