@@ -95,8 +95,11 @@ def time_crash(program: Path, folder: Path) -> None:
         stdout=subprocess.DEVNULL,
         check=False,
     )
-    crashed, went_on, *_ = map(float, (folder / "times").read_text().split())
+    crashed, started_in, went_on, *_ = map(float, (folder / "times").read_text().split())
     print(f"Seconds from a Python worker's crash to the next case's call: {verdict(went_on - crashed, 0.5)}")
+    print(
+        f"  the first worker took {started_in:.1f} s to start; a crash sooner than that waits for the spare"
+    )
 
 
 def time_peers(share: int, places: list[int], all_compiled: Any, gpu: Any, results: Any) -> None:
