@@ -85,6 +85,7 @@ struct Tile {
     const unsigned first = threadIdx.x / pieces;
     const unsigned end = static_cast<int>(column) < columns ? rows : 0;
     const T* own = from + first * pitch + column;
+    // The permutation repeats every 8 rows, or 1,024 bytes, so most addresses are a constant apart.
     CONFORMANCE_UNROLL
     for (unsigned row = 0; row < tile_rows; row += step, own += step * pitch)
       start_copy(at(first + row % 8, column) + row / 8 * 1024, own, first + row < end);
