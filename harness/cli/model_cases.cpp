@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void write_case_files(const Options& options, const fs::path& folder) {
-  std::vector<std::string> command = python_command("cases_from_model.py");
+  std::vector<std::string> command = python_command("conformance.onnx.from_model");
   command.insert(command.end(), {*options.model, folder});
   command.insert(command.end(), options.model_sizes.begin(), options.model_sizes.end());
   Process reader(command, {});

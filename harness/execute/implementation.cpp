@@ -143,7 +143,7 @@ std::filesystem::path adapter_file(const std::string& impl) {
   if (is_bundled(impl) || impl.find_first_of("./") != std::string::npos ||
       std::filesystem::is_regular_file(impl))
     return {};
-  const std::filesystem::path file = bundled("python") / "adapters" / (impl + ".py");
+  const std::filesystem::path file = bundled("python") / "conformance/adapters" / (impl + ".py");
   return std::filesystem::exists(file) ? file : "";
 }
 

@@ -8,7 +8,7 @@
 #include "harness/support/process.hpp"
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> words = conformance::python_command("compare_libraries.py");
+  std::vector<std::string> words = conformance::python_command("conformance.comparison");
   words.push_back(conformance::own_executable().replace_filename("conformance-run"));
   words.insert(words.end(), argv + 1, argv + argc);
   execvp(words[0].c_str(), conformance::argument_vector(words).data());

@@ -1,4 +1,4 @@
-// The allocator that python/conformance/allocations.py gives to PyTorch, CuPy and NumPy. Their deleters run
+// The allocator that python/conformance/worker/allocations.py gives to PyTorch, CuPy and NumPy. Their deleters run
 // while Python unwinds an exception too, so they cannot be Python functions.
 #include <dlpack/dlpack.h>
 

@@ -20,7 +20,7 @@ namespace {
 constexpr const char* address_variable = "CONFORMANCE_TRACER";
 
 std::vector<std::string> tracer_command(const std::vector<std::string>& files) {
-  std::vector<std::string> command = python_command("serve_references.py");
+  std::vector<std::string> command = python_command("conformance.tracing");
   command.insert(command.end(), files.begin(), files.end());
   return command;
 }

@@ -17,9 +17,13 @@ fs::path bundled(const std::string& folder) {
   throw UsageError("the bundled folder " + folder + " is not found under " + prefix.string());
 }
 
-std::vector<std::string> python_command(const std::string& script) {
+std::vector<std::string> python_command(const std::string& module) {
   const char* const chosen = std::getenv("CONFORMANCE_PYTHON");
-  return {chosen != nullptr ? chosen : "python3", (bundled("python") / script).string()};
+  // The package's folder takes the place of the working one, whose files could shadow a library.
+  const char* const start =
+      "import sys; sys.path[0] = sys.argv.pop(1); import runpy; runpy.run_module(sys.argv.pop(1), "
+      "run_name='__main__')";
+  return {chosen != nullptr ? chosen : "python3", "-c", start, bundled("python").string(), module};
 }
 
 }  // namespace conformance

@@ -10,7 +10,7 @@ namespace conformance {
 /// Such as "cases" or "python". Throws UsageError.
 std::filesystem::path bundled(const std::string& folder);
 
-/// Runs a script of the folder "python", with $CONFORMANCE_PYTHON or else the python3 on the path.
-std::vector<std::string> python_command(const std::string& script);
+/// Runs a module of the Python package, with $CONFORMANCE_PYTHON or else the python3 on the path.
+std::vector<std::string> python_command(const std::string& module);
 
 }  // namespace conformance

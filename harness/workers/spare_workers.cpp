@@ -1,7 +1,6 @@
 #include "harness/workers/spare_workers.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "harness/execute/implementation.hpp"
 
@@ -25,8 +24,7 @@ std::unique_ptr<WorkerHandle> SpareWorkers::take(const WorkerOptions& options, i
 }
 
 void SpareWorkers::replenish(const WorkerOptions& options, int threads, int gpu, int idle_cores) {
-  // conformance.check keeps spares of its own, from one run to the next.
-  if (!is_hosted_by_python(options.impl) || std::getenv("CONFORMANCE_WARM_WORKERS") != nullptr) return;
+  if (!is_hosted_by_python(options.impl)) return;
   auto& spares = by_gpu_[gpu];
   while (std::ssize(spares) < std::min({first_spares + losses_, most_spares, idle_cores}))
     spares.push_back(std::make_unique<WorkerHandle>(options, threads, gpu));

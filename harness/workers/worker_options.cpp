@@ -26,7 +26,7 @@ std::vector<std::string> WorkerOptions::host_command() const {
   for (const std::filesystem::path& module :
        {folder / "conformance-worker.so", folder.parent_path() / "lib/conformance/conformance-worker.so"}) {
     if (std::filesystem::exists(module)) {
-      std::vector<std::string> command = python_command("host_worker.py");
+      std::vector<std::string> command = python_command("conformance.worker");
       command.push_back(module.string());
       return command;
     }

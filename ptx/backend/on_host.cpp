@@ -1,4 +1,4 @@
-// The runtime for Python, whose tensors are the host's. python/conformance/triton_driver.py launches on it.
+// The runtime for Python, whose tensors are the host's. python/conformance/virtual_gpu/ launches on it.
 #include "device/host/host_runtime.hpp"
 #include "ptx/backend/interpreted.hpp"
 #include "ptx/cudart/api.hpp"

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from conformance.onnx_operators import OnnxOperator, find_by_type
+from conformance.onnx.operators import OnnxOperator, find_by_type
 
 try:
     import numpy as np
@@ -16,8 +16,8 @@ try:
     from google.protobuf.message import DecodeError
     from onnx import numpy_helper
 
-    from conformance.onnx_node_tests import write_node_tests
-    from conformance.onnx_reading import (
+    from conformance.onnx.node_tests import write_node_tests
+    from conformance.onnx.reading import (
         FLOATS,
         NotImportableError,
         by_parameter,

@@ -7,7 +7,7 @@ import sys
 
 import jsonschema
 import pytest
-from conformance.checking.programs import program
+from conformance.programs import program
 from conftest import ROOT
 
 TESTS = """import pytest, torch, conformance
@@ -54,7 +54,7 @@ def test_a_session_under_xdist_writes_one_report(tmp_path_factory):
         "-m",
         "pytest",
         "-p",
-        "conformance.checking.session",
+        "conformance.pytest_plugin",
         "-p",
         "xdist.plugin",
         "-n",

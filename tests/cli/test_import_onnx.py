@@ -16,7 +16,7 @@ onnx = pytest.importorskip("onnx", reason="the importer needs the onnx package")
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("node_tests")
     program = (
-        "import sys, pathlib, conformance.onnx_node_tests as t; t.write_node_tests(pathlib.Path(sys.argv[1]))"
+        "import sys, pathlib, conformance.onnx.node_tests as t; t.write_node_tests(pathlib.Path(sys.argv[1]))"
     )
     shell(sys.executable, "-B", "-c", program, folder, cwd=ROOT / "python")
     return folder

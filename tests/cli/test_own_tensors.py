@@ -9,7 +9,7 @@ DEVICE = "{"cuda" if BACKEND == "cuda" else "cpu"}"
 kept = {{}}
 def beyond(tensor, index):
     '''One element at any distance from the tensor's first, as a kernel's pointer could reach it.'''
-    from conformance.tensor import Tensor
+    from conformance.worker.tensor import Tensor
     return torch.from_dlpack(Tensor(tensor.data_ptr() + 4 * index, "float32", (1,), DEVICE).capsule())
 def gated_add(inputs, outputs, attrs):
     x, y, gate = (torch.from_dlpack(inputs[name]) for name in ("X", "Y", "gate"))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from conformance.tensor import TYPES
+from conformance.worker.tensor import TYPES
 from conformance.tracing.estimate import estimate
 from conformance.tracing.graph import Value, encode, name_of, needed_for
 from conformance.tracing.host_mode import Tensors

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from conformance.tensor import dense_strides
+from conformance.worker.tensor import dense_strides
 
 Shape = tuple[int, ...]
 

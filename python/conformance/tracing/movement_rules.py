@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from conformance.tensor import dense_strides
+from conformance.worker.tensor import dense_strides
 from conformance.tracing.graph import Value, broadcast_shape, constant, elementwise
 from conformance.tracing.rules import RULES, Call, NoRuleError, rule
 

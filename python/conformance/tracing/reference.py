@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from conformance.tensor import TYPES
+from conformance.worker.tensor import TYPES
 from conformance.tracing.graph import name_of
 from conformance.tracing.host_mode import Tensors, tensors_in
 

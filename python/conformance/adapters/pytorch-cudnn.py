@@ -1,0 +1,11 @@
+"""PyTorch's cuDNN attention."""
+
+from conformance.adapters.shared import pytorch_functions
+from conformance.adapters.shared.pytorch_attention import attention_with
+from torch.nn.attention import SDPBackend
+
+DEVICE = pytorch_functions.DEVICE
+GRADE = "tensor_core"
+ALIGNMENT = 16  # With less it faults or gives wrong values, as `--impl pytorch` shows.
+
+group_query_attention = attention_with(SDPBackend.CUDNN_ATTENTION)

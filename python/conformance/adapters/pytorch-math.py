@@ -1,0 +1,10 @@
+"""PyTorch's unfused attention."""
+
+from conformance.adapters.shared import pytorch_functions
+from conformance.adapters.shared.pytorch_attention import attention_with
+from torch.nn.attention import SDPBackend
+
+DEVICE = pytorch_functions.DEVICE
+GRADE = "standard"
+
+group_query_attention = attention_with(SDPBackend.MATH)

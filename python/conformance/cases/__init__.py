@@ -1,0 +1,1 @@
+"""The calls that `check` makes of one example."""

@@ -1,0 +1,1 @@
+"""`conformance.check`, in the caller's process."""

@@ -1,1 +1,0 @@
-"""`conformance.check`: cases from an example, and a run of conformance-run over them."""

@@ -1,1 +1,0 @@
-"""What the bundled adapters share, and the comparison of the libraries that they adapt."""

@@ -1,0 +1,1 @@
+"""Stands in for a GPU, so that Triton kernels run on the PTX interpreter."""

@@ -1,0 +1,1 @@
+"""The process in which a kernel runs, with the harness as a library."""
