@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-# By tree, lowest first. docs/architecture.md says what each is for.
+# By tree, lowest first. docs/internals/architecture.md says what each is for.
 LAYERS = {
     "reference": ["numbers", "model", "graph", "operators", "outside"],
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],

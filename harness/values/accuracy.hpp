@@ -1,5 +1,5 @@
 // The second verdict on values: whether an output errs much more than a plain evaluation usually does. Unlike
-// a bound, the limit is measured and not proven. docs/verdicts.md has the measurements.
+// a bound, the limit is measured and not proven. docs/reference/verdicts.md has the measurements.
 #pragma once
 
 #include <span>

@@ -107,7 +107,7 @@ typedef struct ConformancePlugin {
   size_t operator_count;
   const char* version; /* May be null. Shown in reports. */
   /* May be null. Runs a whole program, with the attributes "nodes" (JSON) and "optimise" (0 or 1), and leaves
-   * in the message what its optimiser changed. docs/plugins.md has the form. */
+   * in the message what its optimiser changed. docs/reference/plugins.md has the form. */
   const ConformanceOperator* programs;
 } ConformancePlugin;
 

@@ -152,7 +152,7 @@ def test_stored_case_file_still_passes(run):
 
 
 def test_plugin_in_the_manual_builds_and_passes(run, tmp_path):
-    page = (ROOT / "docs/plugins.md").read_text()
+    page = (ROOT / "docs/reference/plugins.md").read_text()
     (tmp_path / "mine.cu").write_text((ROOT / "examples/cuda_plugin.cu").read_text())
     (tmp_path / "include").symlink_to(ROOT / "include")
     command = next(line for line in page.splitlines() if line.startswith("g++ "))

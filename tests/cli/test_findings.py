@@ -1,4 +1,4 @@
-"""Every command and example in docs/findings.md does what the page says."""
+"""Every command and example in docs/reference/findings.md does what the page says."""
 
 import re
 import signal
@@ -7,7 +7,7 @@ import sys
 import pytest
 from conftest import BUILD, ROOT, attempt, environment_with
 
-_, PYTORCH, ONNX_RUNTIME = (ROOT / "docs/findings.md").read_text().split("\n## ")
+_, PYTORCH, ONNX_RUNTIME = (ROOT / "docs/reference/findings.md").read_text().split("\n## ")
 ROWS = re.findall(r"^\| .* \| `(.*)` \| `(.*)` \| `(.*)` \|$", ONNX_RUNTIME, re.MULTILINE)
 
 

@@ -4,7 +4,7 @@ import re
 
 from conftest import ROOT, shell
 
-PAGE = (ROOT / "docs/plugins.md").read_text()
+PAGE = (ROOT / "docs/reference/plugins.md").read_text()
 
 
 def test_every_listed_intrinsic_exists():
