@@ -1,6 +1,5 @@
 """The interpreter gives what a GPU gave, for every form of instruction."""
 
-import os
 from pathlib import Path
 
 import ml_dtypes
@@ -10,13 +9,14 @@ from forms import FORMS
 from operands import bits_of, parts_of
 from vectors import Runtime, module_text, name_of, operands_of
 
+from support.paths import BUILD
+
 TYPES = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 @pytest.fixture(scope="module")
 def runtime():
-    build = Path(os.environ.get("CONFORMANCE_BUILD_DIR", Path(__file__).parents[2] / "build"))
-    return Runtime(build / "ptx" / "libconformance-ptx.so", module_text().encode())
+    return Runtime(BUILD / "ptx" / "libconformance-ptx.so", module_text().encode())
 
 
 @pytest.fixture(scope="module")
