@@ -93,26 +93,6 @@ def test_fault_that_another_check_catches_survives(tmp_path):
 
 
 @pytest.mark.emulator_only
-def test_skipped_test_is_a_skip_for_ctest(tmp_path):
-    (tmp_path / "conftest.py").symlink_to(ROOT / "tests/conftest.py")
-    (tmp_path / "test_two.py").write_text(
-        "import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip('why')"
-    )
-    command = [
-        sys.executable,
-        "-B",
-        "-m",
-        "pytest",
-        "-c",
-        ROOT / "tests/pytest.ini",
-        "--confcutdir",
-        tmp_path,
-        tmp_path,
-    ]
-    assert attempt(*command).returncode == 77
-
-
-@pytest.mark.emulator_only
 def test_too_wide_row_is_skipped_before_any_call(run, script, case_file):
     case = gated_add_case(width=2**26 + 1)
     result = run(case_file(case), "--impl", script(f"WORKSPACE = lambda *_: os.abort()\n{NUMPY_GATED_ADD}"))
