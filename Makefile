@@ -2,16 +2,46 @@
 PRESET ?= default
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 JOBS ?= $(shell nproc)
+SLOW := slow-repeats slow-lint slow-sanitize slow-fuzz slow-source
+FUZZ_SECONDS ?= 120
 
-.PHONY: run test bench strength programs deb wheel configure test-packages lint clean
+.PHONY: run test test-wheel test-slow $(SLOW) bench strength programs deb wheel configure test-packages test-programs \
+	lint lint-base clean
+.NOTPARALLEL:
 
 run: programs
 	$(BUILD)/conformance-run --json $(BUILD)/report.json --html $(BUILD)/report.html $(ARGS)
 
-test: test-packages
-	$(MAKE) --no-print-directory configure
-	cmake --build $(BUILD) -j $(JOBS)
+test: test-programs
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure $(ARGS)
+
+test-wheel: test-packages wheel
+	build/python/bin/python -B -m pytest -q tests/packaging/test_wheel.py
+
+# What CI has no time for. A part that fails does not stop the others.
+test-slow:
+	$(MAKE) --no-print-directory --keep-going $(SLOW)
+
+slow-repeats: test-programs
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure -C slow -L slow $(ARGS)
+
+slow-lint: configure
+	.ci/lint --all
+
+# This build has no CUDA Toolkit, so it also shows that none is needed.
+slow-sanitize:
+	$(MAKE) --no-print-directory configure PRESET=sanitize
+	cmake --build build-sanitize -j $(JOBS) --target conformance-run unit_tests
+	build-sanitize/tests/unit_tests --gtest_brief=1
+	build-sanitize/conformance-run --precision strict --shard 9/10
+
+slow-fuzz: test-packages
+	tests/fuzz/run $(FUZZ_SECONDS)
+
+# What `pip install .` compiles, for the default GPU architectures.
+slow-source: test-packages
+	cmake/make-wheel build-wheel/dist
+	CONFORMANCE_DIST_DIR=build-wheel/dist build/python/bin/python -B -m pytest -q tests/packaging/test_wheel.py
 
 bench: programs
 	$(BUILD)/conformance-run --bench $(ARGS)
@@ -28,14 +58,8 @@ deb: programs
 	cd $(BUILD) && cpack -G DEB
 	mkdir -p dist && cp $(BUILD)/*.deb dist
 
-# auditwheel puts the shared libraries that the programs need into it.
-wheel:
-	@cmake/install-packages python3-venv
-	python3 -m venv build-wheel/tools
-	build-wheel/tools/bin/pip install -q auditwheel patchelf
-	rm -rf build-wheel/plain
-	build-wheel/tools/bin/pip wheel . --no-deps -w build-wheel/plain --config-settings build-dir=build-wheel/cmake
-	PATH="$(CURDIR)/build-wheel/tools/bin:$$PATH" auditwheel repair -w dist build-wheel/plain/*.whl
+wheel: programs
+	cmake/make-wheel dist $(BUILD)
 
 configure:
 	@cmake/install-packages
@@ -44,8 +68,17 @@ configure:
 test-packages:
 	@tests/install-packages
 
+test-programs: test-packages configure
+	cmake --build $(BUILD) -j $(JOBS)
+
 lint: configure
 	.ci/lint
+
+# Records that HEAD is clean, so that later runs of clang-tidy start from it.
+lint-base:
+	@test -z "$$(git status --porcelain)" || { echo "Commit your changes first."; exit 2; }
+	$(MAKE) --no-print-directory lint
+	git rev-parse HEAD >.ci/lint-base
 
 clean:
 	rm -rf build build-sanitize build-fuzz build-wheel dist

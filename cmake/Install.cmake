@@ -12,9 +12,6 @@ install(TARGETS conformance-compare RUNTIME DESTINATION bin)
 install(TARGETS conformance-worker LIBRARY DESTINATION lib/conformance)
 install(TARGETS ${ptx_libraries} LIBRARY DESTINATION lib/conformance/ptx)
 install(DIRECTORY include/conformance DESTINATION include)
-if(SKBUILD)
-  install(FILES "${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION include/dlpack)
-endif()
 install(DIRECTORY reference DESTINATION include/conformance/internal FILES_MATCHING PATTERN "*.hpp"
         PATTERN graph EXCLUDE PATTERN operators EXCLUDE)
 install(DIRECTORY benchmarks cases examples python DESTINATION share/conformance USE_SOURCE_PERMISSIONS
