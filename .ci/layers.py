@@ -42,12 +42,6 @@ def allowed_from(folder: Path) -> set[str] | None:
     return below | OPEN_TO.get(tree, set())
 
 
-def is_released_path(file: Path, text: str) -> bool:
-    """A header that only forwards to the one of its name in a layer."""
-    code = [line for line in text.splitlines() if not line.startswith(("//", "#pragma"))]
-    return file.parent == Path("reference") and len(code) == 1 and code[0].endswith(f'/{file.name}"')
-
-
 def problems_in(root: Path) -> list[str]:
     problems = []
     files = [
@@ -60,7 +54,7 @@ def problems_in(root: Path) -> list[str]:
         text = (root / file).read_text()
         allowed = allowed_from(file.parent)
         if allowed is None:
-            problems += [] if is_released_path(file, text) else [f"{file} is in no layer"]
+            problems.append(f"{file} is in no layer")
             continue
         for included in INCLUDE.findall(text):
             if str(Path(included).parent) not in allowed:

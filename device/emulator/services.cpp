@@ -76,11 +76,8 @@ const char* launch(const ConformanceLaunch* request) {
   static std::string refusal;
   refusal = broken_limit(*request);
   if (!refusal.empty()) return refusal.c_str();
-  // A plugin built against an older header has a shorter structure.
-  ConformanceLaunch copy{};
-  std::memcpy(&copy, request, std::min(request->struct_size, sizeof(copy)));
-  Stream::instance().launched_kernels.insert(copy.kernel);
-  submit(request->stream, [copy, arguments] {
+  Stream::instance().launched_kernels.insert(request->kernel);
+  submit(request->stream, [copy = *request, arguments] {
     Stream& own = Stream::instance();
     own.late_stores.begin_launch(copy.early_start != 0 && copy.stream == &own);
     Machine::instance().run(copy, own.conditions, own.late_stores);

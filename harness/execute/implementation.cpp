@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <filesystem>
 #include <sstream>
 
@@ -26,7 +25,7 @@ const ConformancePlugin* open_hosted(const std::string& impl, std::map<std::stri
   if (hosted_loader == nullptr) throw std::logic_error(impl + " can be loaded only in a Python process");
   std::string ids;
   for (const std::string& id : operator_ids()) {
-    ids += (find_operator(id)->signature().yields_its_name ? "?" : "") + id;
+    ids += id;
     for (const OutputParameter& output : find_operator(id)->signature().outputs) ids += '\t' + output.name;
     ids += '\n';
   }
@@ -51,8 +50,11 @@ const ConformancePlugin* open_plugin(const std::string& path) {
   const ConformancePlugin* plugin = entry(plugin_host());
   if (plugin == nullptr) throw UsageError(fmt::format("{}: conformance_plugin returned null", path));
   if (plugin->abi_version != CONFORMANCE_ABI_VERSION) {
-    throw UsageError(fmt::format("{} has ABI version {}, and this release takes {}", path,
+    throw UsageError(fmt::format("{} has ABI version {}, and this release takes {}; build it again", path,
                                  plugin->abi_version, CONFORMANCE_ABI_VERSION));
+  }
+  if (plugin->struct_size != sizeof(*plugin)) {
+    throw UsageError(fmt::format("{} has the wrong struct_size; build it again with this release", path));
   }
   if (std::ranges::count(all_backends(), plugin->target, &Backend::target) == 0) {
     throw UsageError(fmt::format("{} has the unknown target {}", path, plugin->target));
@@ -60,14 +62,16 @@ const ConformancePlugin* open_plugin(const std::string& path) {
   return plugin;
 }
 
-/// A plugin built against an older header has a shorter structure; its missing fields are zero.
 ConformanceOperator checked_copy(const ConformanceOperator* given, const std::string& impl,
                                  bool runs_programs = false) {
-  ConformanceOperator op{};
-  if (given != nullptr) std::memcpy(&op, given, std::min(given->struct_size, sizeof(op)));
-  if (op.id == nullptr || op.run == nullptr) {
-    throw UsageError(fmt::format("{}: an operator lacks its struct_size, id or run", impl));
+  if (given != nullptr && given->struct_size != sizeof(*given)) {
+    throw UsageError(
+        fmt::format("{}: an operator has the wrong struct_size; build it again with this release", impl));
   }
+  if (given == nullptr || given->id == nullptr || given->run == nullptr) {
+    throw UsageError(fmt::format("{}: an operator lacks its id or run", impl));
+  }
+  const ConformanceOperator op = *given;
   // A misspelt id would otherwise turn all of that operator's cases into skips.
   if (!runs_programs && find_operator(op.id) == nullptr) {
     throw UsageError(fmt::format("{}: {}", impl, unknown_name("operator", op.id, operator_ids())));
@@ -174,10 +178,8 @@ Implementation load_implementation(const std::string& impl, const std::string& b
       throw UsageError(fmt::format("{} lists {} twice", impl, op.id));
     }
   }
-  if (plugin->struct_size >= offsetof(ConformancePlugin, programs) + sizeof(void*)) {
-    if (plugin->version != nullptr) result.version = plugin->version;
-    if (plugin->programs != nullptr) result.programs = checked_copy(plugin->programs, impl, true);
-  }
+  if (plugin->version != nullptr) result.version = plugin->version;
+  if (plugin->programs != nullptr) result.programs = checked_copy(plugin->programs, impl, true);
   result.compiles = is_hosted_by_python(impl);
   return result;
 }

@@ -41,8 +41,8 @@ struct Implementation {
 };
 
 /// How the Python process that hosts a worker describes its implementation, given a line for each operator:
-/// its id, after a "?" if it yields its name, and its outputs, between tabs. Returns null with a message if
-/// it cannot. Otherwise the message has a line for each hint: an id, a tab and the text.
+/// its id and its outputs, between tabs. Returns null with a message if it cannot. Otherwise the message has
+/// a line for each hint: an id, a tab and the text.
 using HostedLoader = const ConformancePlugin* (*)(const char* impl, const char* ids, char* message,
                                                   std::size_t capacity);
 void set_hosted_loader(HostedLoader loader);

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <bit>
 #include <filesystem>
 #include <utility>
 
@@ -32,10 +31,8 @@ struct Record {
 struct Library {
   std::string path;
   decltype(&conformance_reference) entry;
-  /// The first release knew three, and does not say so.
-  std::int64_t grades = 3;
 
-  /// No records if the library is too old for the question. Throws Rejection, or UsageError.
+  /// Throws Rejection, or UsageError.
   std::vector<Record> ask(const char* what, const ConformanceCall* call = nullptr,
                           const std::string& output = {}, std::int64_t number = 0) const {
     const auto read = [](const void* handle, std::size_t offset, std::size_t bytes, void* to) {
@@ -60,7 +57,7 @@ struct Library {
                                        emit,
                                        &records};
     const std::int32_t status = entry(&question);
-    if (status == CONFORMANCE_OK || status == CONFORMANCE_UNSUPPORTED) return records;
+    if (status == CONFORMANCE_OK) return records;
     const std::string message = records.empty() ? "it gives no reason" : records.back().text;
     if (status == CONFORMANCE_REJECTED) throw Rejection(message);
     throw UsageError(fmt::format("the reference {} failed: {}", path, message));
@@ -103,10 +100,14 @@ class OutsideOperator final : public Operator {
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     std::optional<Bounded> alternative;
     std::optional<Array> true_values;
-    const std::int64_t grade =
-        std::min(static_cast<std::int64_t>(evaluation.rules().grade()), library_.grades - 1);
-    for (const Record& record :
-         ask(evaluation.rules().is_typical() ? "estimate" : "evaluate", call, "true_values", grade)) {
+    std::optional<double> common_factor;
+    const Arithmetic& rules = evaluation.rules();
+    for (const Record& record : ask(rules.is_typical() ? "estimate" : "evaluate", call, "",
+                                    static_cast<std::int64_t>(rules.grade()))) {
+      if (record.kind == "common_factor") {
+        common_factor = record.reals.at(0);
+        continue;
+      }
       if (record.kind == "true_values") {
         true_values = Eigen::Map<const Array>(record.reals.data(), 1, std::ssize(record.reals));
         continue;
@@ -117,7 +118,7 @@ class OutsideOperator final : public Operator {
                                                                    record.integers));
         continue;
       }
-      Bounded bounds(evaluation.rules(), 1, std::ssize(record.reals) / 2);
+      Bounded bounds(rules, 1, std::ssize(record.reals) / 2);
       std::copy_n(record.reals.begin(), bounds.size(), bounds.value.data());
       std::copy_n(record.reals.begin() + bounds.size(), bounds.size(), bounds.radius.data());
       if (record.kind == "alternative") {
@@ -127,7 +128,7 @@ class OutsideOperator final : public Operator {
       Expectation expectation{
           record.name, std::move(bounds), record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
           std::exchange(alternative, std::nullopt), std::exchange(true_values, std::nullopt)};
-      if (record.integers.size() > 1) expectation.common_factor = std::bit_cast<double>(record.integers[1]);
+      expectation.common_factor = std::exchange(common_factor, std::nullopt);
       evaluation.expect(std::move(expectation));
     }
   }
@@ -209,7 +210,7 @@ void check_names(const Signature& signature, const std::string& path) {
         fmt::format("{}: two tensors of {} have one name, or one is named workspace", path, signature.id));
   }
   if (const Operator* other = find_operator(signature.id);
-      other != nullptr && !other->signature().yields_its_name) {
+      other != nullptr && !other->signature().is_replaceable) {
     throw UsageError(fmt::format("{}: there is an operator named {} already", path, signature.id));
   }
 }
@@ -225,12 +226,16 @@ std::vector<std::unique_ptr<const Operator>> library_operators(const std::string
     throw UsageError(fmt::format(
         "{} does not export conformance_reference; build it with conformance_add_reference", path));
   }
+  try {
+    library.ask("is_compatible");
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}; build it again with this release", error.what()));
+  }
   std::vector<Signature> signatures;
   for (const Record& record : library.ask("describe")) {
-    if (record.kind == "grades") library.grades = record.integers.at(0);
     if (record.kind == "operator")
       signatures.push_back({.id = record.name, .inputs = {}, .outputs = {}, .is_outside = true});
-    if (!signatures.empty()) add_to_signature(signatures.back(), record);
+    add_to_signature(signatures.back(), record);
   }
   if (signatures.empty()) throw UsageError(path + " registers no operator");
   std::vector<std::unique_ptr<const Operator>> operators;

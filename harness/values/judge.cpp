@@ -59,9 +59,8 @@ class Judge {
     for (const auto& [name, tensor] : observed_) {
       const Tally& total = tallies_[name];
       const std::int64_t unspecified = unspecified_count(name);
-      judgement.outputs[name] = {
-          finish(name, tensor),         total.accuracy,   total.lacks_yardstick, tensor.size() - unspecified,
-          total.unjudged - unspecified, total.zeros_pass, total.zeros_are_right};
+      judgement.outputs[name] = {finish(name, tensor),         total.accuracy,   tensor.size() - unspecified,
+                                 total.unjudged - unspecified, total.zeros_pass, total.zeros_are_right};
     }
     if (tightest_ < grade_count) judgement.tightest = static_cast<Grade>(tightest_.load());
     return judgement;
@@ -201,8 +200,9 @@ class Judge {
   void add_accuracy(const Expectation& bounds, const Evaluation& typical, const Tensor& result,
                     Tally& tally) const {
     const auto usual = std::ranges::find(typical.expectations(), bounds.output, &Expectation::output);
-    tally.lacks_yardstick = usual == typical.expectations().end();
-    if (tally.lacks_yardstick) return;
+    if (usual == typical.expectations().end()) {
+      throw std::logic_error("the reference gives no typical error for " + bounds.output);
+    }
     const Shape& shape = observed_.at(bounds.output).shape;
     const TileAccuracy measured = measure_accuracy(bounds, *usual, result.dtype, result.host_bytes(),
                                                    shape.empty() ? 1 : shape.back(), tally.zeros_pass);

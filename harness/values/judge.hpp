@@ -24,7 +24,6 @@ struct OutputJudgement {
   ErrorStats stats;
   /// Empty if its error is so near the last rounding's that it needed no yardstick.
   std::optional<Accuracy> accuracy;
-  bool lacks_yardstick = false;
   /// Elements that the contract specifies, and those of them that neither a bound nor a yardstick judged.
   std::int64_t specified = 0;
   std::int64_t unjudged = 0;

@@ -162,7 +162,6 @@ void Tally::add(const Tally& other) {
   log_widths += other.log_widths;
   widths += other.widths;
   unjudged += other.unjudged;
-  lacks_yardstick = lacks_yardstick || other.lacks_yardstick;
   const auto badness = [](const Accuracy& of) { return std::pair(of.ratio, -of.first); };
   if (other.accuracy && (!accuracy || badness(*other.accuracy) > badness(*accuracy)))
     accuracy = other.accuracy;

@@ -35,8 +35,6 @@ struct Tally {
   std::optional<Accuracy> accuracy;
   /// The elements that neither a bound nor a yardstick judged.
   std::int64_t unjudged = 0;
-  /// A yardstick was needed, and the reference gave none.
-  bool lacks_yardstick = false;
 
   bool is_inaccurate() const { return accuracy && accuracy->ratio > accuracy_limit; }
 

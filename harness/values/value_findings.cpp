@@ -50,8 +50,6 @@ std::optional<Check> accuracy_check(const std::string& output, const OutputJudge
   Check check{.name = "accuracy", .status = Status::skip, .tensor = output};
   if (judged.stats.failed > 0) {
     check.message = "its result would only repeat an earlier failure";
-  } else if (judged.lacks_yardstick) {
-    check.message = "the reference has no yardstick; build it again with this release";
   } else if (judged.unjudged == judged.specified) {
     check.message = "no element has a yardstick, since something may overflow or is not finite";
   } else if (const std::optional<Accuracy>& accuracy = judged.accuracy) {

@@ -1,5 +1,5 @@
 /* The services that the harness gives to kernels built for the emulator. Kernels reach them through
- * kernel.cuh; the table is C so that a plugin links against nothing. It only ever grows at its end. */
+ * kernel.cuh; the table is C so that a plugin links against nothing. */
 #ifndef CONFORMANCE_EMULATOR_H
 #define CONFORMANCE_EMULATOR_H
 

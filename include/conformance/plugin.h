@@ -1,7 +1,7 @@
 /* The C interface between the harness and an implementation under test.
  *
- * Structures only ever grow at their end and carry their own size, so a plugin built against this header
- * keeps loading in later releases. */
+ * A change to the layout of a structure here or in emulator.h raises CONFORMANCE_ABI_VERSION. The harness
+ * refuses a plugin of another version, and says to build it again. */
 #ifndef CONFORMANCE_PLUGIN_H
 #define CONFORMANCE_PLUGIN_H
 

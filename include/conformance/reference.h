@@ -1,9 +1,8 @@
 /* The C interface between the harness and operators that are defined outside it. Authors use reference.hpp,
  * which implements it.
  *
- * The harness asks questions by name and gets records back, so a library keeps loading in later releases: it
- * answers a question that it does not know with CONFORMANCE_UNSUPPORTED, and has its own copy of the
- * arithmetic. */
+ * The harness asks questions by name and gets records back. A library has its own copy of the arithmetic. A
+ * change to a question or a record raises the version, and a library answers no question of another one. */
 #ifndef CONFORMANCE_REFERENCE_H
 #define CONFORMANCE_REFERENCE_H
 
@@ -13,7 +12,7 @@
 extern "C" {
 #endif
 
-#define CONFORMANCE_REFERENCE_ABI_VERSION 1
+#define CONFORMANCE_REFERENCE_ABI_VERSION 2
 
 /* It need only live until `emit` returns. reference/outside/answers.cpp says what each kind holds. */
 typedef struct ConformanceRecord {

@@ -194,7 +194,7 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
 bool register_operator(std::unique_ptr<const Operator> op) {
   const std::string id = op->signature().id;
   std::unique_ptr<const Operator>& entry = registry()[id];
-  if (entry && !entry->signature().yields_its_name) throw std::logic_error("two operators are named " + id);
+  if (entry && !entry->signature().is_replaceable) throw std::logic_error("two operators are named " + id);
   entry = std::move(op);
   return true;
 }

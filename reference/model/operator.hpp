@@ -65,8 +65,8 @@ struct Signature {
   std::vector<InputParameter> inputs;
   std::vector<OutputParameter> outputs;
   std::vector<AttributeParameter> attributes{};
-  /// It was bundled when users could already have an operator or a function of that name, which go first.
-  bool yields_its_name = false;
+  /// An operator from --reference may take its name, since no chain and no other operator's case uses it.
+  bool is_replaceable = false;
   /// It comes from --reference.
   bool is_outside = false;
 

@@ -8,7 +8,7 @@ namespace conformance {
 
 class RowOperator : public Operator {
  public:
-  explicit RowOperator(Signature signature) : Operator(yielding(std::move(signature))) {}
+  explicit RowOperator(Signature signature) : Operator(replaceable(std::move(signature))) {}
 
   TensorSpec output_spec(const Call& call, const std::string& /*output*/) const override {
     reject_if(call.input("X").rank() == 0, "X needs a last axis");
@@ -65,8 +65,8 @@ class RowOperator : public Operator {
  private:
   static bool is_weight(const std::string& input) { return input == "scale" || input == "bias"; }
 
-  static Signature yielding(Signature signature) {
-    signature.yields_its_name = true;
+  static Signature replaceable(Signature signature) {
+    signature.is_replaceable = true;
     return signature;
   }
 };

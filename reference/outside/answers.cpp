@@ -1,7 +1,6 @@
 // The library's side of reference.h. Only an outside operator's library links this file.
 #include <conformance/reference.h>
 
-#include <bit>
 #include <span>
 
 #include "reference/model/evaluation.hpp"
@@ -59,8 +58,8 @@ class Answerer {
   }
 
   bool answer(std::string_view what) const {
+    if (what == "is_compatible") return true;
     if (what == "describe") {
-      emit("grades", "", {std::ssize(grade_names)});
       for (const std::string& id : operator_ids()) describe(*find_operator(id));
       return true;
     }
@@ -153,20 +152,12 @@ class Answerer {
 
   void evaluate(const Operator& op, const Call& call, const Arithmetic& rules) const {
     Evaluation evaluation(rules);
-    // A harness that does not ask for them would not know the record.
-    if (question_.output == std::string_view("true_values")) {
-      evaluation.run_with_true_values(op, call);
-    } else {
-      op.evaluate(call, evaluation);
-    }
+    evaluation.run_with_true_values(op, call);
     const auto emit_bounds = [&](const char* kind, const Expectation& of, const Bounded& bounds) {
       std::vector<double> values_then_radii(bounds.value.data(), bounds.value.data() + bounds.size());
       values_then_radii.insert(values_then_radii.end(), bounds.radius.data(),
                                bounds.radius.data() + bounds.size());
-      std::vector<std::int64_t> integers{of.zero_sign == ZeroSign::checked ? 1 : 0};
-      // As bits, since an older harness would take a further real or record for bounds.
-      if (of.common_factor) integers.push_back(std::bit_cast<std::int64_t>(*of.common_factor));
-      emit(kind, of.output, integers, "", values_then_radii);
+      emit(kind, of.output, {of.zero_sign == ZeroSign::checked ? 1 : 0}, "", values_then_radii);
     };
     for (const Expectation& expectation : evaluation.expectations()) {
       if (expectation.admits) throw std::logic_error("Expectation::admits is for built-in operators only");
@@ -174,6 +165,9 @@ class Answerer {
       if (const auto& values = expectation.true_values) {
         emit("true_values", expectation.output, {}, "",
              {values->data(), static_cast<std::size_t>(values->size())});
+      }
+      if (const auto& factor = expectation.common_factor) {
+        emit("common_factor", expectation.output, {}, "", {&*factor, 1});
       }
       emit_bounds("bounds", expectation, expectation.bounds);
     }

@@ -194,9 +194,8 @@ def main(module: str, arguments: list[str]) -> NoReturn:
         name = os.fsdecode(impl)
         try:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
-            outputs = {line[0].removeprefix("?"): line[1:] for line in lines}
-            marked = [line[0] for line in lines]
-            load = functools.partial(_load, name, marked, is_bare_kernel)
+            outputs = {line[0]: line[1:] for line in lines}
+            load = functools.partial(_load, name, list(outputs), is_bare_kernel)
             implementation = _load_for_ptx(load, interpreter) if is_on_ptx else load()
             plugins.append(_describe_plugin(implementation, outputs, harness))
             _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)

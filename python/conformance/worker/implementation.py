@@ -22,6 +22,8 @@ Function = Callable[[Tensors, Tensors, dict[str, Any]], object]
 
 FILE_VARIABLE = "CONFORMANCE_IMPLEMENTATION_FILE"
 _LIBRARIES = ("torch", "numpy", "triton", "cupy", "jax", "scipy")
+# Helpers often have these names and three parameters, such as layer_norm(x, weight, bias).
+_HELPERS = ("softmax", "layer_norm", "add_rms_norm", "silu_and_mul", "quantize_fp8")
 
 
 class UnusableError(Exception):
@@ -69,23 +71,24 @@ def _is_own_function(value: Any) -> bool:
     )
 
 
-def _is_operator(function: Any) -> bool:
+def _is_operator(name: str, function: Any) -> bool:
     """Not a helper or a library's function that happens to have an operator's name."""
     if not _is_own_function(function):
         return False
     try:
-        inspect.signature(function).bind({}, {}, {})
+        signature = inspect.signature(function)
+        signature.bind({}, {}, {})
     except (TypeError, ValueError):
         return False
-    return True
+    return name not in _HELPERS or list(signature.parameters)[:2] == ["inputs", "outputs"]
 
 
 def _hints(module: ModuleType, operator_ids: list[str]) -> dict[str, str]:
     hints = {}
     for name, value in vars(module).items():
-        if name in operator_ids and _is_own_function(value) and not _is_operator(value):
+        if name in operator_ids and _is_own_function(value) and not _is_operator(name, value):
             hints[name] = f"its function {name} does not take (inputs, outputs, attrs)"
-        elif name not in operator_ids and _is_operator(value):
+        elif name not in operator_ids and _is_operator(name, value):
             for meant in difflib.get_close_matches(name.lower(), operator_ids, 1, 0.65):
                 hints.setdefault(meant, f"it has a function {name}; is that misspelt?")
     return hints
@@ -133,20 +136,8 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def _may_mean(module: ModuleType, marked_id: str) -> bool:
-    """A leading "?" marks a name that a file's own helper may have had before the operator was bundled."""
-    function = getattr(module, marked_id.removeprefix("?"), None)
-    if not marked_id.startswith("?") or function is None:
-        return True
-    return _is_operator(function) and list(inspect.signature(function).parameters)[:2] == [
-        "inputs",
-        "outputs",
-    ]
-
-
-def load_file(path: Path, marked_ids: list[str]) -> Implementation:
+def load_file(path: Path, operator_ids: list[str]) -> Implementation:
     module = import_file(path.absolute())
-    operator_ids = [marked.removeprefix("?") for marked in marked_ids if _may_mean(module, marked)]
     device = getattr(module, "DEVICE", None)
     if device not in abi.TARGETS:
         raise UnusableError(f'DEVICE must be "cuda" or "cpu", not {device!r}')
@@ -154,7 +145,7 @@ def load_file(path: Path, marked_ids: list[str]) -> Implementation:
         by_operator = getattr(module, key, None)
         if isinstance(by_operator, dict) and (unknown := set(by_operator) - set(operator_ids)):
             raise UnusableError(f"{key} names {min(map(repr, unknown))}, which is no operator")
-    names = [name for name in operator_ids if _is_operator(getattr(module, name, None))]
+    names = [name for name in operator_ids if _is_operator(name, getattr(module, name, None))]
     hints = _hints(module, operator_ids)
     if not names:
         wanted = f"it defines no function(inputs, outputs, attrs) named {', '.join(operator_ids)}"

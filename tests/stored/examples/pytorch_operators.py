@@ -1,6 +1,6 @@
 """The gates and rotary embedding in plain float32 PyTorch. They validate nothing:
 
-conformance-run --impl pytorch_operators.py --skip-tag rejection --skip-tag huge
+conformance-run --impl pytorch_operators.py --profile kernel --skip-tag huge
 """
 
 from typing import Any
@@ -9,6 +9,8 @@ import torch
 from torch.nn import functional
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PROMISES = ["strided"]
+FEATURES = ["mixed_precision"]
 Named = dict[str, Any]
 
 

@@ -20,3 +20,6 @@ conformance_add_kernel_test(gated_add SOURCES cuda_plugin.cu ARGS --case gated_a
 # An operator of this project's own: its reference, its kernel and its cases.
 conformance_add_reference(swiglu_reference swiglu/reference.cpp)
 conformance_add_kernel_test(swiglu SOURCES swiglu/kernel.cu CASES swiglu/cases.json REFERENCES swiglu_reference)
+
+# A reference alone, for an implementation in Python.
+conformance_add_reference(projection_reference projection/reference.cpp)

@@ -3,14 +3,27 @@
 
 using namespace conformance;
 
+/// The rows of a tensor, which may lie further apart than they are wide.
 template <class T>
-__global__ void gated_add_kernel(const T* x, const T* y, const T* gate, T* output, std::int64_t count,
+struct Rows {
+  T* data;
+  std::int64_t pitch;
+
+  // row_pitch() answers "unsupported" for any other layout.
+  explicit Rows(const TensorView& tensor) : data(tensor.data<T>()), pitch(tensor.row_pitch()) {}
+  __device__ T* operator[](std::int64_t row) const { return data + row * pitch; }
+};
+
+template <class T>
+__global__ void gated_add_kernel(Rows<T> x, Rows<T> y, Rows<T> gate, Rows<T> output, std::int64_t count,
                                  std::int64_t width) {
   const std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i >= count) return;
+  const std::int64_t row = i / width;
+  const std::int64_t column = i % width;
   // The contract rounds twice. With `*` and `+`, nvcc would fuse the two steps in float32.
-  const T product = from_float<T>(__fmul_rn(to_float(y[i]), to_float(gate[i / width])));
-  output[i] = from_float<T>(__fadd_rn(to_float(x[i]), to_float(product)));
+  const T product = from_float<T>(__fmul_rn(to_float(y[row][column]), to_float(gate[row][0])));
+  output[row][column] = from_float<T>(__fadd_rn(to_float(x[row][column]), to_float(product)));
 }
 
 static void gated_add(const CallView& call) {
@@ -29,11 +42,12 @@ static void gated_add(const CallView& call) {
   dispatch_float(x.dtype(), [&]<class T>(T) {
     if (blocks == 0) return;
     launch(gated_add_kernel<T>,
-           {.grid = static_cast<unsigned>(blocks), .block = 256, .stream = call.stream()}, x.data<T>(),
-           y.data<T>(), gate.data<T>(), output.data<T>(), x.size(), x.extent(-1));
+           LaunchShape{.grid = static_cast<unsigned>(blocks), .block = 256, .stream = call.stream()},
+           Rows<T>(x), Rows<T>(y), Rows<T>(gate), Rows<T>(output), x.size(), x.extent(-1));
   });
 }
 
 CONFORMANCE_PLUGIN("example",
                    describe_operator<gated_add>("gated_add", CONFORMANCE_PROMISE_IN_PLACE |
-                                                                 CONFORMANCE_PROMISE_GRAPH_CAPTURE))
+                                                                 CONFORMANCE_PROMISE_GRAPH_CAPTURE |
+                                                                 CONFORMANCE_PROMISE_STRIDED))

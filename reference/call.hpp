@@ -1,3 +1,0 @@
-// The path under which this header was released.
-#pragma once
-#include "reference/model/call.hpp"
