@@ -28,7 +28,9 @@ class CountingIterator {
   reference operator*() const { return *at_; }
   bool operator==(const CountingIterator& other) const { return at_ == other.at_; }
   CountingIterator& operator++() {
-    if (*at_ == '\n') ++position_->line;
+    // The parser would take it for the end, and drop the rest of the file.
+    if (*at_ == '\0') throw InputError(position_->line, "the file holds a NUL byte; save it as UTF-8 text");
+    if (*at_ == '\n' || (*at_ == '\r' && at_[1] != '\n')) ++position_->line;
     if (*at_ != '\n' && *at_ != '\r' && *at_ != ' ' && *at_ != '\t') position_->token_line = position_->line;
     ++at_;
     return *this;
@@ -124,11 +126,12 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
 }  // namespace
 
 Json parse_json(std::string_view text) {
-  const std::string strict = to_strict_json(text);
+  const std::string parsable = to_parsable_json(text);
   Position position;
   TreeBuilder builder(position);
-  nlohmann::json::sax_parse(CountingIterator(strict.data(), &position),
-                            CountingIterator(strict.data() + strict.size(), &position), &builder);
+  nlohmann::json::sax_parse(CountingIterator(parsable.data(), &position),
+                            CountingIterator(parsable.data() + parsable.size(), &position), &builder,
+                            nlohmann::json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return builder.root();
 }
 

@@ -5,7 +5,8 @@
 
 namespace conformance {
 
-/// Rewrites JSON as people save it to strict JSON in UTF-8, with every value on the line where it was.
-std::string to_strict_json(std::string_view text);
+/// Rewrites what people save and nlohmann's parser refuses: UTF-16, trailing commas, and bare NaN and
+/// Infinity. Every value stays on its line.
+std::string to_parsable_json(std::string_view saved);
 
 }  // namespace conformance

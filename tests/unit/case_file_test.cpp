@@ -54,12 +54,17 @@ TEST(CaseFile, IdsFollowTheAxesInFileOrder) {
 
 TEST(CaseFile, OpensAsPeopleSaveIt) {
   std::string utf16 = "\xFF\xFE";
-  for (const char c : valid) utf16 += std::string{c, '\0'};
+  std::string big_endian = "\xFE\xFF";
+  for (const char c : valid) {
+    utf16 += std::string{c, '\0'};
+    big_endian += std::string{'\0', c};
+  }
   for (const std::string& text :
-       {"\xEF\xBB\xBF" + std::string(valid), utf16, edited("\n", "\r\n"), edited("\n", " // \"note\", ]\r"),
-        edited("{\n", "{ /* a\n b */\n"), edited("]", ", ]"), edited("}", ", /* c */ }"),
-        edited("\"nan\"", "NaN"), edited("[2]", "[2.0]"), edited("[1, 4]", "[1.0, 4e0]"),
-        edited("[\"$rows\", 2]", "[\"($rows + 3) * 2 / 2 - 3\", 2]"),
+       {"\xEF\xBB\xBF" + std::string(valid), utf16, utf16 + "\n", big_endian, edited("\n", "\r"),
+        edited("{\n", "{ /* \" // \xE9 */\n"), std::string(valid) + "// no newline", edited("\n", "\r\n"),
+        edited("\n", " // \"note\", ]\r"), edited("{\n", "{ /* a\n b */\n"), edited("]", ", ]"),
+        edited("}", ", /* c */ }"), edited("\"nan\"", "NaN"), edited("[2]", "[2.0]"),
+        edited("[1, 4]", "[1.0, 4e0]"), edited("[\"$rows\", 2]", "[\"($rows + 3) * 2 / 2 - 3\", 2]"),
         edited("[1, \"nan\"]", "[[\"0x3C00\", \"NAN\"]]",
                edited("[\"float16\", \"bfloat16\"]", "[\"float16\"]"))}) {
     const std::string meaning = meaning_of(text);
@@ -71,6 +76,26 @@ TEST(CaseFile, OpensAsPeopleSaveIt) {
     EXPECT_EQ(load_case_text(edited("\"float16\"", "\"" + std::string(name) + "\""), "f.json")[0].dtype,
               DType::float16);
   }
+}
+
+TEST(CaseFile, ErrorsAreOnTheirLineHoweverItIsSaved) {
+  using namespace std::string_literals;
+  for (const char* ending : {"\n", "\r\n", "\r"}) {
+    for (const auto& [mistake, cause] : std::vector<std::pair<std::string, const char*>>{
+             {"\"fil\"", "did you mean \"fill\""}, {"/* fill", "missing closing"}, {"\0"s, "NUL byte"}}) {
+      const std::string commented = edited("\"op\"", "/* two\nlines */ // and one\n\"op\"");
+      const std::string text = edited("\n", ending, edited("\"fill\"", mistake, commented));
+      const std::string message = error_of([&] { load_case_text(text, "f.json"); });
+      EXPECT_TRUE(message.starts_with("f.json:11:") && message.find(cause) != std::string::npos) << message;
+    }
+  }
+}
+
+TEST(CaseFile, DecodesUtf16OrSaysThatItIsNot) {
+  using namespace std::string_view_literals;
+  EXPECT_EQ(parse_json("\xFF\xFE\"\0\xAC\x20\x3D\xD8\x00\xDE\"\0"sv).as_string("it"), "€😀");
+  const std::string message = error_of([] { load_case_text("\xFF\xFE\"\0\x3D\xD8\"\0"sv, "f.json"); });
+  EXPECT_NE(message.find("starts like UTF-16"), std::string::npos) << message;
 }
 
 TEST(CaseFile, KeepsSignedZerosInfinitiesAndInt64OnTheWayToAWorker) {
