@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "harness/case/node_parser.hpp"
 #include "harness/shrink/explicit_case.hpp"
@@ -42,23 +43,23 @@ std::string element_json(const Tensor& tensor, std::int64_t index) {
 class SafetensorsWriter {
  public:
   void add(const std::string& name, const Tensor& tensor) {
-    entries_.push_back(fmt::format(R"({}: {{"dtype": "{}", "shape": {}, "data_offsets": [{}, {}]}})",
-                                   in_quotes(name), info_of(tensor.dtype).in_safetensors,
-                                   to_text(tensor.shape), data_.size(), data_.size() + tensor.bytes()));
+    header_[name] = {{"dtype", info_of(tensor.dtype).in_safetensors},
+                     {"shape", tensor.shape},
+                     {"data_offsets", {data_.size(), data_.size() + tensor.bytes()}}};
     const std::vector<std::byte> bytes = tensor.read(0, tensor.size());
     data_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
 
-  bool empty() const { return entries_.empty(); }
+  bool empty() const { return header_.empty(); }
   std::string contents() const {
-    std::string header = fmt::format("{{{}}}", fmt::join(entries_, ", "));
+    std::string header = header_.dump();
     header.resize((header.size() + 7) / 8 * 8, ' ');
     const std::uint64_t length = header.size();
     return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header + data_;
   }
 
  private:
-  std::vector<std::string> entries_;
+  nlohmann::json header_;
   std::string data_;
 };
 
