@@ -1,4 +1,4 @@
-// What a supervisor and its workers say to each other, a line at a time. Only cases and findings cross.
+// What a supervisor and its workers say to each other. Only cases and findings cross.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ inline constexpr int request_descriptor = 3;
 inline constexpr int reply_descriptor = 4;
 inline constexpr int heartbeat_descriptor = 5;
 
-/// The first character of a worker's line. The rest is JSON, or for `error` a message in hex.
+/// The first byte of a worker's message. The rest is JSON, or for `error` the cause.
 enum class Reply : char {
   ready = 'H',
   error = 'E',  ///< The harness itself could not go on, and the worker is exiting.
@@ -34,17 +34,21 @@ struct Request {
 };
 
 std::string encode_request(const Case& item, CaseMode mode, const std::string& left_out = {});
-Request decode_request(std::string_view line);
+Request decode_request(std::string_view message);
 
-class LineReader {
+/// A message as it goes through a pipe or a file: a fixed mark, its length, and its bytes.
+std::string framed(std::string_view message);
+
+class MessageReader {
  public:
-  /// Reads once. False if there was nothing to read.
-  bool receive(int descriptor);
-  std::optional<std::string> next_line();
+  /// The next whole message, or nothing if the descriptor has no more to read. Bytes that are no message, as
+  /// when a kernel's host code writes to the pipe, give an empty one.
+  std::optional<std::string> next(int descriptor);
 
  private:
+  std::optional<std::string> take();
+
   std::string buffer_;
-  std::size_t searched_ = 0;
 };
 
 }  // namespace conformance

@@ -25,7 +25,7 @@ std::optional<std::string> run_tool(const WorkerOptions& options, const std::vec
   const TemporaryFolder folder;
   const std::string batch = folder.path() / "batch";
   std::ofstream requests(batch);
-  for (const std::size_t index : indices) requests << encode_request(cases[index], CaseMode::in_full) << '\n';
+  for (const std::size_t index : indices) requests << framed(encode_request(cases[index], CaseMode::in_full));
   if (!requests.flush()) throw UsageError("cannot write " + batch);
 
   // Failed API calls are the implementation's to handle, and the launch check has seen them.

@@ -4,7 +4,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <boost/algorithm/hex.hpp>
 
 #include "harness/execute/implementation.hpp"
 #include "harness/procedure/blank_result.hpp"
@@ -88,7 +87,7 @@ void Supervisor::attend(WorkerSlot& slot) {
   // The process itself is asked, since its helpers may keep its pipes open. It may have replied before it
   // ended.
   const bool ended = worker.process().has_ended();
-  if (const std::optional<std::string> line = worker.next_reply()) return receive(slot, *line);
+  if (const std::optional<std::string> reply = worker.next_reply()) return receive(slot, *reply);
   if (ended) {
     worker.process().stop();
     return lose_worker(slot, "crash", "the process " + worker.process().describe_end());
@@ -106,9 +105,9 @@ void Supervisor::attend(WorkerSlot& slot) {
   }
 }
 
-void Supervisor::receive(WorkerSlot& slot, const std::string& line) {
-  const auto kind = static_cast<Reply>(line[0]);
-  const std::string_view text = std::string_view(line).substr(std::min<std::size_t>(line.size(), 1));
+void Supervisor::receive(WorkerSlot& slot, const std::string& reply) {
+  const auto kind = static_cast<Reply>(reply[0]);
+  const std::string_view text = std::string_view(reply).substr(std::min<std::size_t>(reply.size(), 1));
   if (kind == Reply::ready && !slot.ready) {
     slot.ready = true;
     const RunInfo own = run_info_from_json(text);
@@ -118,7 +117,7 @@ void Supervisor::receive(WorkerSlot& slot, const std::string& line) {
     return;
   }
   if (kind == Reply::error) {
-    const std::string message = boost::algorithm::unhex(std::string(text));
+    const std::string message(text);
     if (!slot.job) throw UsageError(message);
     Job job = release(slot);
     CaseResult result = without_verdict(job, message);

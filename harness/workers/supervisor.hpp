@@ -60,7 +60,7 @@ class Supervisor {
   void dispatch(WorkerSlot& slot);
   void wait_for_news();
   void attend(WorkerSlot& slot);
-  void receive(WorkerSlot& slot, const std::string& line);
+  void receive(WorkerSlot& slot, const std::string& reply);
   void receive_result(WorkerSlot& slot, Reply kind, std::string_view text);
   void lose_worker(WorkerSlot& slot, const char* check, const std::string& what);
   static Job release(WorkerSlot& slot);

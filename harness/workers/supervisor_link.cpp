@@ -30,15 +30,11 @@ SupervisorLink::SupervisorLink(std::string requests, std::string replies)
     : requests_(request_descriptor, std::move(requests), O_RDONLY),
       replies_(reply_descriptor, std::move(replies), O_WRONLY) {}
 
-std::optional<std::string> SupervisorLink::next_request() {
-  std::optional<std::string> line = reader_.next_line();
-  while (!line && reader_.receive(requests_.descriptor())) line = reader_.next_line();
-  return line;
-}
+std::optional<std::string> SupervisorLink::next_request() { return reader_.next(requests_.descriptor()); }
 
 void SupervisorLink::reply(Reply kind, const std::string& text) {
-  const std::string line = static_cast<char>(kind) + text + '\n';
-  for (std::string_view rest = line; !rest.empty();) {
+  const std::string bytes = framed(static_cast<char>(kind) + text);
+  for (std::string_view rest = bytes; !rest.empty();) {
     const ssize_t sent = write(replies_.descriptor(), rest.data(), rest.size());
     if (sent < 0 && errno != EINTR) std::_Exit(2);  // The supervisor can be told in no other way.
     rest.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(sent, 0)));

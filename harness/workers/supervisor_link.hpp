@@ -37,7 +37,7 @@ class SupervisorLink {
 
   End requests_;
   End replies_;
-  LineReader reader_;
+  MessageReader reader_;
 };
 
 }  // namespace conformance

@@ -1,5 +1,6 @@
 #include "harness/workers/worker.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <malloc.h>
 #include <sys/mman.h>
@@ -7,15 +8,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <boost/algorithm/hex.hpp>
 #include <csignal>
-#include <fstream>
+#include <utility>
 
 #include "harness/check/table.hpp"
 #include "harness/execute/features.hpp"
 #include "harness/procedure/blank_result.hpp"
 #include "harness/procedure/case_procedure.hpp"
 #include "harness/support/parallel.hpp"
+#include "harness/support/process.hpp"
 #include "harness/workers/plugin_kernels.hpp"
 #include "harness/workers/sharding.hpp"
 #include "harness/workers/supervisor_link.hpp"
@@ -105,8 +106,8 @@ void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, Supe
   RunInfo info = describe(worker, options.grades);
   kernels.describe(info);
   link.reply(Reply::ready, to_json_text(info));
-  while (const std::optional<std::string> line = link.next_request()) {
-    const Request request = decode_request(*line);
+  while (const std::optional<std::string> message = link.next_request()) {
+    const Request request = decode_request(*message);
     const bool disconnected = request.mode == CaseMode::without_implementation;
     if (disconnected) disconnect(worker.implementation);
     CaseOutcome outcome = answer(worker, request, options);
@@ -136,28 +137,29 @@ int serve_as_worker(const WorkerOptions& options, const WorkerRole& role) {
     serve(options, role.threads, *static_cast<Heartbeat*>(shared), link);
     return 0;
   } catch (const InputError& error) {
-    link.reply(Reply::error,
-               boost::algorithm::hex(fmt::format("a case's files changed during the run: {}", error.what())));
+    link.reply(Reply::error, fmt::format("a case's files changed during the run: {}", error.what()));
   } catch (const std::exception& error) {
-    link.reply(Reply::error, boost::algorithm::hex(std::string(error.what())));
+    link.reply(Reply::error, error.what());
   }
   return 2;
 }
 
 int run_sanitizer_batch(const WorkerOptions& options, const std::filesystem::path& requests) {
   // All at once, since the implementation may close the file.
-  std::vector<std::string> lines;
+  std::vector<std::string> messages;
   {
-    std::ifstream file(requests);
-    for (std::string line; std::getline(file, line);) lines.push_back(line);
-    if (!file.eof()) return 2;
+    const Descriptor file(open(requests.c_str(), O_RDONLY | O_CLOEXEC));
+    MessageReader reader;
+    while (std::optional<std::string> message = reader.next(file.get()))
+      messages.push_back(std::move(*message));
+    if (std::cmp_not_equal(lseek(file.get(), 0, SEEK_CUR), std::filesystem::file_size(requests))) return 2;
   }
   Heartbeat unwatched;
   WorkerResources worker(load_implementation(options.impl, options.backend, true), processor_count(),
                          unwatched);
   const CaseSettings settings{options.grades, options.seed, CaseMode::first_run_only, options.profile};
-  for (const std::string& line : lines) {
-    const CaseResult result = check_case(worker, decode_request(line).item, settings, all_checks()).result;
+  for (const std::string& message : messages) {
+    const CaseResult result = check_case(worker, decode_request(message).item, settings, all_checks()).result;
     if (result.status == Status::pass) continue;
     fmt::print("{}", describe_case(result, false));
     return 1;

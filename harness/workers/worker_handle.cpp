@@ -41,8 +41,8 @@ WorkerHandle::WorkerHandle(const WorkerOptions& options, int threads, int gpu)
 
 WorkerHandle::~WorkerHandle() { munmap(heartbeat_, sizeof(Heartbeat)); }
 
-void WorkerHandle::send(const std::string& line) {
-  unsent_ += line + '\n';
+void WorkerHandle::send(const std::string& message) {
+  unsent_ += framed(message);
   flush();
 }
 
@@ -53,9 +53,7 @@ void WorkerHandle::flush() {
 
 std::optional<std::string> WorkerHandle::next_reply() {
   flush();
-  std::optional<std::string> line = reader_.next_line();
-  while (!line && reader_.receive(replies_.read_end.get())) line = reader_.next_line();
-  return line;
+  return reader_.next(replies_.read_end.get());
 }
 
 std::array<pollfd, 2> WorkerHandle::awaited() const {

@@ -20,7 +20,7 @@ class WorkerHandle {
   ~WorkerHandle();
 
   /// Neither of these waits, since the worker may be dead or stuck.
-  void send(const std::string& line);
+  void send(const std::string& message);
   std::optional<std::string> next_reply();
   /// What to wait for before the next call of `next_reply`.
   std::array<pollfd, 2> awaited() const;
@@ -45,7 +45,7 @@ class WorkerHandle {
   Pipe replies_;
   std::string unsent_;
   std::unique_ptr<Process> process_;
-  LineReader reader_;
+  MessageReader reader_;
 };
 
 }  // namespace conformance
