@@ -11,7 +11,7 @@ LAYERS = {
     "ptx": ["syntax", "memory", "machine", "instructions", "execute", "device", "cudart", "backend", "main"],
     "harness": [
         *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],
-        *["workers", "library", "shrink", "bench", "cli", "main"],
+        *["workers", "shrink", "bench", "library", "cli", "main"],
     ],
 }
 # What a tree may see of the others.
