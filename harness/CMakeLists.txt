@@ -4,7 +4,7 @@ target_link_libraries(conformance_cases PUBLIC conformance::reference fmt::fmt T
 target_precompile_headers(conformance_cases PRIVATE ${common_headers} <fmt/format.h>)
 
 file(GLOB sources CONFIGURE_DEPENDS values/*.cpp execute/*.cpp procedure/*.cpp check/*.cpp outside/*.cpp
-     workers/*.cpp shrink/*.cpp bench/*.cpp cli/*.cpp)
+     workers/*.cpp library/*.cpp shrink/*.cpp bench/*.cpp cli/*.cpp)
 add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads

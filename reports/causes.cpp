@@ -51,6 +51,7 @@ const std::vector<Kind>& kinds() {
        "a graph that a later call spoils",
        "ask for a workspace, or never free memory that a graph may hold"},
       {{"host_observer"}, "a record that is published before its payload"},
+      {{"results"}, "other results than the reference returns"},
       {{"values", "accuracy", "rounding"}, "wrong values"},
       {{"strides"}, "an ignored stride", "follow that tensor's strides, or answer unsupported for them"},
       {{"graph_replay"}, "a graph that does not replay", "mend it, or withdraw the promise graph_capture"},

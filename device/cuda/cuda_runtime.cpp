@@ -201,6 +201,8 @@ class CudaRuntime final : public TimedRuntime {
     return cuda::watch_kernels(plugin);
   }
   std::set<std::string> take_launched_kernels() override { return cuda::take_launched_kernels(); }
+  void await_launch(const std::string& ignored) override { cuda::await_launch(ignored); }
+  bool has_launched() override { return cuda::has_launched(); }
 
   double seconds_of(const std::function<void()>& enqueue) override {
     check(cudaEventRecord(started_, stream_));

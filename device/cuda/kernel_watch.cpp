@@ -7,11 +7,13 @@
 
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include "device/cuda/driver.hpp"
+#include "device/cuda/launch_origin.hpp"
 #include "device/host/loaded_library.hpp"
 
 namespace conformance::cuda {
@@ -19,6 +21,8 @@ namespace {
 
 std::mutex mutex;
 std::set<std::string> launched;
+/// Until the awaited launch has come: the library whose launches do not count.
+std::optional<std::string> ignored_library;
 
 void add_kernels(const std::byte* fatbin, std::set<std::string>& symbols) {
   const auto load = driver_function<CUlibrary*, const void*, void*, void*, unsigned, void*, void*, unsigned>(
@@ -68,15 +72,20 @@ void note_call(void* /*user*/, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId
   const std::string_view function = call.functionName;
   const bool launches =
       function.starts_with("cuLaunchKernel") || function.starts_with("cuLaunchCooperativeKernel");
-  if (call.callbackSite != CUPTI_API_ENTER || !launches || call.symbolName == nullptr) return;
+  const bool replays = function.starts_with("cuGraphLaunch");
+  if (call.callbackSite != CUPTI_API_ENTER || !(launches || replays)) return;
   const std::scoped_lock lock(mutex);
-  launched.insert(call.symbolName);
+  if (launches && call.symbolName != nullptr) launched.insert(call.symbolName);
+  // Whoever replays a graph, its kernels may be anybody's.
+  if (ignored_library && is_foreign_launch(replays ? "" : *ignored_library)) ignored_library.reset();
 }
 
 void subscribe() {
-  // Loaded only here, so that everything else runs without it.
+  static bool has_subscribed = false;
+  if (has_subscribed) return;
+  // Loaded only here, so that everything else runs without it. PyTorch brings its own, of any version.
   const std::string name = "libcupti.so." + std::to_string(CUDA_VERSION / 1000);
-  void* cupti = dlopen(name.c_str(), RTLD_NOW);
+  void* cupti = dlopen(loaded_library_named("libcupti.so").value_or(name).c_str(), RTLD_NOW);
   if (cupti == nullptr) cupti = dlopen((CONFORMANCE_CUPTI_FOLDER "/" + name).c_str(), RTLD_NOW);
   if (cupti == nullptr) throw std::runtime_error(name + " is not on the library path");
   const auto start = reinterpret_cast<decltype(&cuptiSubscribe)>(dlsym(cupti, "cuptiSubscribe"));
@@ -85,6 +94,7 @@ void subscribe() {
   if (start(&subscriber, note_call, nullptr) != CUPTI_SUCCESS ||
       enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API) != CUPTI_SUCCESS)
     throw std::runtime_error("CUPTI does not start, perhaps because a profiler has it");
+  has_subscribed = true;
 }
 #else
 void subscribe() { throw std::runtime_error("this build's CUDA Toolkit had no CUPTI"); }
@@ -96,6 +106,17 @@ std::set<std::string> watch_kernels(const std::string& plugin) {
   std::set<std::string> symbols = kernels_in(LoadedLibrary(plugin).section(".nv_fatbin"));
   if (!symbols.empty()) subscribe();
   return symbols;
+}
+
+void await_launch(const std::string& ignored) {
+  subscribe();
+  const std::scoped_lock lock(mutex);
+  ignored_library = ignored;
+}
+
+bool has_launched() {
+  const std::scoped_lock lock(mutex);
+  return !ignored_library;
 }
 
 std::set<std::string> take_launched_kernels() {

@@ -10,4 +10,8 @@ namespace conformance::cuda {
 std::set<std::string> watch_kernels(const std::string& plugin);
 std::set<std::string> take_launched_kernels();
 
+/// See Runtime::await_launch. It needs CUPTI too.
+void await_launch(const std::string& ignored);
+bool has_launched();
+
 }  // namespace conformance::cuda

@@ -171,6 +171,12 @@ class Runtime {
   /// Those launched since it was last asked, and maybe kernels of others.
   virtual std::set<std::string> take_launched_kernels() { return {}; }
 
+  /// Starts to look out for a kernel that is launched neither by the harness nor from within a library whose
+  /// path holds `ignored`. Throws std::runtime_error if launches cannot be seen.
+  virtual void await_launch(const std::string& /*ignored*/) {}
+  /// Whether one has come since then.
+  virtual bool has_launched() { return false; }
+
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const LaunchConditions& /*conditions*/) {}
   /// Null unless it sees every instruction.

@@ -11,14 +11,31 @@ namespace {
 
 constexpr const char* check = "graph_lifetime";
 
-/// The call with its rows repeated, if that is valid and not too large.
-std::optional<ResolvedCall> larger_call(const AcceptedCall& accepted) {
+/// Empty if the call has no rows, or is too large.
+std::optional<Call> with_rows_repeated(const AcceptedCall& accepted) {
   const RowSplit split = accepted.op().rows(accepted.call());
   const std::int64_t elements = split.rows * split.widest_row(accepted.call());
   if (split.axes.empty() || elements == 0 || elements > 1 << 22) return std::nullopt;
   // A cache may keep twice the room that it was asked for.
-  ResolvedCall larger{&accepted.op(), split.repeat(accepted.call(), 3), accepted.resolved.aliases};
+  return split.repeat(accepted.call(), 3);
+}
+
+/// Throws Rejection.
+Call with_inputs(const AcceptedCall& accepted, const Tensors& inputs) {
+  Call call = accepted.call();
+  call.inputs = inputs;
+  for (auto& [name, spec] : call.outputs) spec = accepted.op().output_spec(call, name);
+  return call;
+}
+
+std::optional<ResolvedCall> larger_call(const AcceptedCall& accepted) {
+  const Tensors& given = accepted.in_case.settings.larger_inputs;
+  ResolvedCall larger{&accepted.op(), {}, accepted.resolved.aliases};
   try {
+    const std::optional<Call> call =
+        given.empty() ? with_rows_repeated(accepted) : with_inputs(accepted, given);
+    if (!call) return std::nullopt;
+    larger.call = *call;
     accepted.op().validate(larger.call);
   } catch (const Rejection&) {
     return std::nullopt;
@@ -38,7 +55,7 @@ class GraphLifetime final : public Checker {
 
     const std::set<std::uint64_t> used = graph->allocations();
     GuardedRunner runner(accepted.worker(), accepted.implementation, *larger);
-    if (!run_checked(accepted.in_case, runner, {"crash", "with its rows repeated"}).answer.ok())
+    if (!run_checked(accepted.in_case, runner, {"crash", "with more rows"}).answer.ok())
       return findings.not_checked(check, "a call with more rows is not answered");
     if (!std::ranges::includes(graph->allocations(), used))
       return findings.fail(check, "a later call with more rows has freed memory that its graph uses");

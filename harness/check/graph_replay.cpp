@@ -9,12 +9,21 @@ class GraphReplay final : public Checker {
  public:
   void after_acceptance(AcceptedCall& accepted) override {
     if (!accepted.worker().backend().has_streams()) return;
-    if (!accepted.promises(CONFORMANCE_PROMISE_GRAPH_CAPTURE)) {
-      return accepted.findings().not_checked("graph_replay", "the implementation does not promise it");
-    }
-    check_variation(accepted, {.check = "graph_replay",
-                               .description = "that replays a graph on fresh inputs",
-                               .delivery = Delivery::graph});
+    const RunConditions conditions{.check = "graph_replay",
+                                   .description = "that replays a graph on fresh inputs",
+                                   .delivery = Delivery::graph};
+    if (accepted.promises(CONFORMANCE_PROMISE_GRAPH_CAPTURE)) return check_variation(accepted, conditions);
+    Findings& findings = accepted.findings();
+    if (!accepted.in_case.settings.tries_graphs)
+      return findings.not_checked(conditions.check, "the implementation does not promise it");
+    if (findings.any_failed())
+      return findings.not_checked(conditions.check, "its result would only repeat an earlier failure");
+    if (accepted.waits_for_stream)
+      return findings.not_checked(conditions.check,
+                                  "the call waits for its stream, so it cannot be captured");
+    const Variation run = try_variation(accepted, conditions);
+    if (run.seen.answer.ok()) return findings.record(run.finding);
+    findings.not_checked(conditions.check, "the call cannot be captured: " + run.seen.answer.message);
   }
 };
 

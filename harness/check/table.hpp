@@ -11,10 +11,10 @@ namespace checks {
 }  // namespace checks
 
 /// A new checker from each row of the table, for one case.
-inline Checkers all_checks(std::string_view left_out = {}) {
+inline Checkers all_checks(const std::set<std::string>& left_out = {}) {
   Checkers all;
 #define CONFORMANCE_CHECK(name) \
-  if (left_out != #name) all.push_back(checks::name());
+  if (!left_out.contains(#name)) all.push_back(checks::name());
 #include "harness/check/table.def"
 #undef CONFORMANCE_CHECK
   return all;

@@ -79,6 +79,7 @@ void GuardedRunner::deliver_by_graph(const RunConditions& conditions, Answer& an
     if (conditions.delivery == Delivery::graph) {
       graph_ = runtime.capture([&] { answer = call(); });
       runtime.synchronize();
+      if (!answer.ok()) return graph_.reset();
       // So that what it leaves in the workspace is stale for the next.
       replay(true);
     }

@@ -154,6 +154,7 @@ FileFill open_file(TensorDefinition& definition, const Json& tensor, const std::
 }  // namespace
 
 Tensor TensorDefinition::generate(std::uint64_t case_key) const {
+  if (source) return {spec, source, 0, memory};
   Tensor tensor{spec, std::make_shared<GeneratedBytes>(patches, spec.dtype, fill_key(case_key, name)), 0,
                 memory};
   for (const Patch& patch : patches) apply_addresses(patch, tensor.addresses);

@@ -36,6 +36,8 @@ struct TensorDefinition {
   std::string file{};
   /// For the nodes that read it whole.
   Shape strides{};
+  /// Its bytes, if they exist already. It then has no patches.
+  std::shared_ptr<const ByteSource> source{};
 
   /// Its bytes are made when they are read.
   Tensor generate(std::uint64_t case_key) const;

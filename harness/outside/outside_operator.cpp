@@ -4,7 +4,9 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <bit>
 #include <filesystem>
+#include <ranges>
 #include <utility>
 
 #include "harness/case/suite.hpp"
@@ -100,14 +102,9 @@ class OutsideOperator final : public Operator {
   void evaluate(const Call& call, Evaluation& evaluation) const override {
     std::optional<Bounded> alternative;
     std::optional<Array> true_values;
-    std::optional<double> common_factor;
     const Arithmetic& rules = evaluation.rules();
-    for (const Record& record : ask(rules.is_typical() ? "estimate" : "evaluate", call, "",
+    for (const Record& record : ask(rules.is_typical() ? "estimate" : "evaluate", call, "true_values",
                                     static_cast<std::int64_t>(rules.grade()))) {
-      if (record.kind == "common_factor") {
-        common_factor = record.reals.at(0);
-        continue;
-      }
       if (record.kind == "true_values") {
         true_values = Eigen::Map<const Array>(record.reals.data(), 1, std::ssize(record.reals));
         continue;
@@ -128,7 +125,7 @@ class OutsideOperator final : public Operator {
       Expectation expectation{
           record.name, std::move(bounds), record.integers.at(0) != 0 ? ZeroSign::checked : ZeroSign::free,
           std::exchange(alternative, std::nullopt), std::exchange(true_values, std::nullopt)};
-      expectation.common_factor = std::exchange(common_factor, std::nullopt);
+      if (record.integers.size() > 1) expectation.common_factor = std::bit_cast<double>(record.integers[1]);
       evaluation.expect(std::move(expectation));
     }
   }
@@ -226,13 +223,13 @@ std::vector<std::unique_ptr<const Operator>> library_operators(const std::string
     throw UsageError(fmt::format(
         "{} does not export conformance_reference; build it with conformance_add_reference", path));
   }
-  try {
-    library.ask("is_compatible");
-  } catch (const UsageError& error) {
-    throw UsageError(fmt::format("{}; build it again with this release", error.what()));
-  }
+  const std::vector<Record> records = library.ask("describe");
+  // Grades are asked for by number.
+  if (records.empty() || records.front().kind != "grades" ||
+      records.front().integers.at(0) != std::ssize(grade_names))
+    throw UsageError(path + " knows other grades than this release; build it again");
   std::vector<Signature> signatures;
-  for (const Record& record : library.ask("describe")) {
+  for (const Record& record : records | std::views::drop(1)) {
     if (record.kind == "operator")
       signatures.push_back({.id = record.name, .inputs = {}, .outputs = {}, .is_outside = true});
     add_to_signature(signatures.back(), record);

@@ -1,6 +1,5 @@
 #include "harness/outside/traced_operator.hpp"
 
-#include <boost/algorithm/hex.hpp>
 #include <cstring>
 #include <filesystem>
 #include <mutex>
@@ -15,24 +14,23 @@
 namespace conformance {
 namespace {
 
-using Message = nlohmann::json;
-
-Message ask(const Message& question) {
-  Message answer = Message::parse(ask_tracer(question.dump()));
+Message ask(const Tracer& tracer, const Message& question) {
+  Message answer = tracer(question);
   if (answer.contains("error")) throw UsageError(answer["error"].get<std::string>());
   return answer;
 }
 
-TensorSpec spec_in(const Message& tensor) {
-  return {dtype_named(tensor.at("dtype").get<std::string>()).value(), tensor.at("shape")};
+Message without_contents(const TensorSpec& spec) {
+  return {{"dtype", name_of(spec.dtype)}, {"shape", spec.shape}};
 }
 
 TracedGraph graph_in(const Message& answer) {
   std::vector<GraphNode> nodes;
   for (const Message& node : answer.at("nodes")) {
-    const std::string bytes = boost::algorithm::unhex(node.at("numbers").get<std::string>());
+    const Message::binary_t& bytes = node.at("numbers").get_binary();
     std::vector<double> numbers(bytes.size() / sizeof(double));
-    bytes.copy(reinterpret_cast<char*>(numbers.data()), numbers.size() * sizeof(double));
+    std::copy_n(bytes.begin(), numbers.size() * sizeof(double),
+                reinterpret_cast<std::uint8_t*>(numbers.data()));
     nodes.push_back({node.at("op"), node.at("shape"), node.at("operands"), node.at("lists"), node.at("name"),
                      std::move(numbers)});
   }
@@ -53,8 +51,8 @@ struct Trace {
 
 class TracedOperator final : public Operator {
  public:
-  TracedOperator(Signature signature, std::string file)
-      : Operator(std::move(signature)), file_(std::move(file)) {}
+  TracedOperator(Signature signature, Tracer tracer)
+      : Operator(std::move(signature)), tracer_(std::move(tracer)) {}
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
     return trace_of(call)->outputs.at(output);
@@ -71,8 +69,7 @@ class TracedOperator final : public Operator {
   }
 
   Draft draw(Dice& dice) const override {
-    const Message drawn =
-        ask({{"file", file_}, {"ask", "draw"}, {"op", signature().id}, {"seed", dice.bits()}});
+    const Message drawn = ask(tracer_, {{"ask", "draw"}, {"op", signature().id}, {"seed", dice.bits()}});
     Draft draft;
     for (const auto& [name, input] : drawn.items())
       draft.inputs[name] = {spec_in(input), input.at("contents")};
@@ -100,29 +97,17 @@ class TracedOperator final : public Operator {
     evaluate(call, evaluation);
   }
 
-  Message question(const char* what, const Call& call, bool with_contents) const {
+  Message question(const char* what, const Call& call, bool has_contents) const {
     Message inputs = Message::object();
     for (const InputParameter& parameter : signature().inputs) {
+      if (parameter.optional && !call.has(parameter.name)) continue;
       const Tensor& tensor = call.input(parameter.name);
-      Message& input = inputs[parameter.name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
-      if (!with_contents) continue;
-      const std::vector<std::byte> bytes = tensor.read(0, tensor.size());
-      input["bytes"] =
-          boost::algorithm::hex(std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      inputs[parameter.name] = has_contents ? with_contents(tensor) : without_contents(tensor);
     }
     Message attributes = Message::object();
-    for (const auto& attribute : call.attributes) {
-      // JSON has no infinity.
-      const auto* real = std::get_if<double>(&attribute.second);
-      attributes[attribute.first] =
-          real != nullptr ? Message(number_text(*real))
-                          : std::visit([](const auto& v) { return Message(v); }, attribute.second);
-    }
-    return {{"file", file_},
-            {"ask", what},
-            {"op", signature().id},
-            {"inputs", inputs},
-            {"attributes", attributes}};
+    for (const auto& [name, value] : call.attributes)
+      attributes[name] = std::visit([](const auto& own) { return Message(own); }, value);
+    return {{"ask", what}, {"op", signature().id}, {"inputs", inputs}, {"attributes", attributes}};
   }
 
   std::shared_ptr<const Trace> trace_of(const Call& call) const {
@@ -132,10 +117,10 @@ class TracedOperator final : public Operator {
   /// Throws Rejection if the function does.
   std::shared_ptr<const Trace> traced(const Message& asked) const {
     constexpr std::size_t most_kept = 8;
-    const std::string key = asked.dump();
+    const std::vector<std::uint8_t> key = Message::to_msgpack(asked);
     const std::scoped_lock lock(mutex_);
     if (!traces_.contains(key)) {
-      const Message answer = ask(asked);
+      const Message answer = ask(tracer_, asked);
       Trace trace{answer.value("rejection", "")};
       trace.lacking = answer.value("lacking", "");
       if (answer.contains("nodes")) trace.graph = graph_in(answer);
@@ -149,31 +134,50 @@ class TracedOperator final : public Operator {
     return traces_[key];
   }
 
-  std::string file_;
+  Tracer tracer_;
   mutable std::mutex mutex_;
-  mutable std::map<std::string, std::shared_ptr<const Trace>> traces_;
+  mutable std::map<std::vector<std::uint8_t>, std::shared_ptr<const Trace>> traces_;
 };
 
-Attribute default_in(const Message& attribute) {
-  const Message& value = attribute.at("value");
-  if (attribute.at("kind") == "float")
-    return FloatFormat(DType::float32).round(std::stod(value.get<std::string>()));
+Attribute default_in(const Message& value) {
+  if (value.is_number_float()) return FloatFormat(DType::float32).round(value.get<double>());
   return value.is_string() ? Attribute(value.get<std::string>()) : Attribute(value.get<std::int64_t>());
 }
 
 }  // namespace
 
+TensorSpec spec_in(const Message& tensor) {
+  return {dtype_named(tensor.at("dtype").get<std::string>()).value(), tensor.at("shape")};
+}
+
+Message with_contents(const Tensor& tensor) {
+  const Tensor fetched = tensor.fetched();
+  const auto* first = reinterpret_cast<const std::uint8_t*>(fetched.host_bytes().data());
+  Message described = without_contents(tensor);
+  described["bytes"] = Message::binary({first, first + tensor.bytes()});
+  return described;
+}
+
+std::unique_ptr<const Operator> traced_operator(Signature signature, Tracer tracer) {
+  return std::make_unique<TracedOperator>(std::move(signature), std::move(tracer));
+}
+
 std::vector<std::unique_ptr<const Operator>> traced_operators(const std::string& path) {
-  const std::string file = std::filesystem::absolute(path).string();
+  const Tracer tracer = [file = std::filesystem::absolute(path).string()](Message question) {
+    question["file"] = file;
+    std::string packed;
+    Message::to_msgpack(question, packed);
+    return Message::from_msgpack(ask_tracer(packed));
+  };
   std::vector<std::unique_ptr<const Operator>> operators;
-  const Message described = ask({{"file", file}, {"ask", "describe"}});
+  const Message described = ask(tracer, {{"ask", "describe"}});
   for (const Message& op : described.at("operators")) {
     Signature signature{.id = op.at("id"), .inputs = {}, .outputs = {}, .is_outside = true};
     for (const Message& name : op.at("inputs")) signature.inputs.push_back({.name = name, .any_type = true});
     for (const Message& name : op.at("outputs")) signature.outputs.push_back({name});
     for (const auto& [name, attribute] : op.at("attributes").items())
       signature.attributes.push_back({name, default_in(attribute)});
-    operators.push_back(std::make_unique<TracedOperator>(std::move(signature), file));
+    operators.push_back(traced_operator(std::move(signature), tracer));
   }
   return operators;
 }

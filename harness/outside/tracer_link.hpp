@@ -9,7 +9,7 @@ namespace conformance {
 /// Unless the environment names one already, as it does for workers. Throws UsageError.
 void start_tracer(const std::vector<std::string>& files);
 
-/// Both are JSON. Throws UsageError.
+/// Both are MessagePack. Throws UsageError.
 std::string ask_tracer(const std::string& question);
 
 }  // namespace conformance

@@ -23,6 +23,10 @@ struct CaseSettings {
   Profile profile = Profile::whole_operator;
   /// Any run may give other bits than the first, within their bounds.
   bool nondeterministic = false;
+  /// Graphs are tried though nobody has promised them, so a call that cannot be captured has not failed.
+  bool tries_graphs = false;
+  /// The inputs of a call with more rows, for an operator that does not say what its rows are.
+  Tensors larger_inputs{};
 };
 
 /// All that one case owns. It ends with the case, so how a case runs never depends on those before it.

@@ -68,14 +68,6 @@ Variation judge_variation(const AcceptedCall& accepted, const RunConditions& con
   return {std::move(check), seen};
 }
 
-Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
-                        OtherBits other_bits = OtherBits::fail) {
-  conditions.trusts_stream = accepted.trusts_stream;
-  conditions.expects_wait = accepted.waits_for_stream;
-  return judge_variation(accepted, conditions, other_bits,
-                         run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
-}
-
 struct OtherCall {
   OtherCall(const AcceptedCall& origin, ResolvedCall call, Tensors baseline)
       : resolved(std::move(call)),
@@ -92,6 +84,13 @@ struct OtherCall {
 };
 
 }  // namespace
+
+Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits other_bits) {
+  conditions.trusts_stream = accepted.trusts_stream;
+  conditions.expects_wait = accepted.waits_for_stream;
+  return judge_variation(accepted, conditions, other_bits,
+                         run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
+}
 
 void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
                       RunConditions conditions, OtherBits other_bits,

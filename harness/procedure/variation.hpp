@@ -18,6 +18,9 @@ struct Variation {
   Observations seen;
 };
 
+Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
+                        OtherBits other_bits = OtherBits::fail);
+
 /// Its finding is recorded, at the latest when the case's batch is finished.
 void check_variation(AcceptedCall& accepted, RunConditions conditions,
                      OtherBits other_bits = OtherBits::fail);

@@ -33,10 +33,10 @@ std::vector<std::int64_t> PluginKernels::take_launched() {
   return places;
 }
 
-std::vector<FileLines> PluginKernels::take_lines() {
+std::vector<FileLines> take_lines(Runtime& runtime) {
   std::vector<FileLines> files;
-  if (runtime_.detectors() == nullptr) return files;
-  for (const auto& [place, is_reached] : runtime_.detectors()->take_lines()) {
+  if (runtime.detectors() == nullptr) return files;
+  for (const auto& [place, is_reached] : runtime.detectors()->take_lines()) {
     if (files.empty() || files.back().file != place.first) files.push_back({place.first});
     (is_reached ? files.back().reached : files.back().unreached).push_back(place.second);
   }

@@ -14,13 +14,14 @@ class PluginKernels {
   void describe(RunInfo& run) const;
   /// Since it was last asked, by their places in the run's list.
   std::vector<std::int64_t> take_launched();
-  /// What is new since it was last asked, if the backend sees lines.
-  std::vector<FileLines> take_lines();
 
  private:
   Runtime& runtime_;
   std::set<std::string> symbols_;
   std::string obstacle_;
 };
+
+/// What is new since it was last asked, if the backend sees lines.
+std::vector<FileLines> take_lines(Runtime& runtime);
 
 }  // namespace conformance

@@ -26,16 +26,6 @@
 namespace conformance {
 namespace {
 
-void prepare_process() {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const rlimit no_core_files{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core_files);
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  // The references' temporaries would otherwise be unmapped and faulted in again for every tile.
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
-}
-
 Implementation load_watched(const WorkerOptions& options, Heartbeat& heartbeat) {
   const InImplementation inside(heartbeat, "loading");
   return load_implementation(options.impl, options.backend);
@@ -62,7 +52,58 @@ Reply kind_of(const CaseOutcome& outcome) {
   }
 }
 
-RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
+CaseOutcome answer(WorkerResources& worker, const Request& request, const WorkerOptions& options) {
+  CaseOutcome outcome{blank_result(request.item)};
+  if (request.left_out != every_check) {
+    outcome =
+        check_case(worker, request.item,
+                   {options.grades, options.seed, request.mode, options.profile, options.nondeterministic},
+                   all_checks({request.left_out}));
+    if (request.left_out.empty() || outcome.result.status != Status::pass) return outcome;
+  }
+  outcome.result.status = Status::skip;
+  outcome.result.message =
+      fmt::format("{} was left out, since cases of {} like this one keep ending the worker", request.left_out,
+                  request.item.op);
+  return outcome;
+}
+
+void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
+  WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
+  // Before the supervisor's own limit, since only the interpreter can say where a kernel is stuck.
+  if (Detectors* const detectors = worker.runtime().detectors())
+    detectors->set_limits(threads, std::chrono::duration<double>(0.8 * options.timeout));
+  PluginKernels kernels(worker.implementation);
+  RunInfo info = describe_worker(worker, options.grades);
+  kernels.describe(info);
+  link.reply(Reply::ready, to_json_text(info));
+  while (const std::optional<std::string> message = link.next_request()) {
+    const Request request = decode_request(*message);
+    const bool disconnected = request.mode == CaseMode::without_implementation;
+    if (disconnected) disconnect(worker.implementation);
+    CaseOutcome outcome = answer(worker, request, options);
+    outcome.result.launched = kernels.take_launched();
+    outcome.result.new_lines = take_lines(worker.runtime());
+    std::fflush(stdout);
+    link.reply(kind_of(outcome), to_json_text(outcome.result));
+    if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
+    worker.memory.trim();
+  }
+}
+
+}  // namespace
+
+void prepare_worker_process() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core_files{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_files);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  // The references' temporaries would otherwise be unmapped and faulted in again for every tile.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
+RunInfo describe_worker(const WorkerResources& worker, const GradeChoice& grades) {
   RunInfo info;
   info.backend = worker.backend().name;
   const bool is_emulated = worker.backend().has_streams() || worker.runtime().detectors() != nullptr;
@@ -81,49 +122,8 @@ RunInfo describe(const WorkerResources& worker, const GradeChoice& grades) {
   return info;
 }
 
-CaseOutcome answer(WorkerResources& worker, const Request& request, const WorkerOptions& options) {
-  CaseOutcome outcome{blank_result(request.item)};
-  if (request.left_out != every_check) {
-    outcome =
-        check_case(worker, request.item,
-                   {options.grades, options.seed, request.mode, options.profile, options.nondeterministic},
-                   all_checks(request.left_out));
-    if (request.left_out.empty() || outcome.result.status != Status::pass) return outcome;
-  }
-  outcome.result.status = Status::skip;
-  outcome.result.message =
-      fmt::format("{} was left out, since cases of {} like this one keep ending the worker", request.left_out,
-                  request.item.op);
-  return outcome;
-}
-
-void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
-  WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
-  // Before the supervisor's own limit, since only the interpreter can say where a kernel is stuck.
-  if (Detectors* const detectors = worker.runtime().detectors())
-    detectors->set_limits(threads, std::chrono::duration<double>(0.8 * options.timeout));
-  PluginKernels kernels(worker.implementation);
-  RunInfo info = describe(worker, options.grades);
-  kernels.describe(info);
-  link.reply(Reply::ready, to_json_text(info));
-  while (const std::optional<std::string> message = link.next_request()) {
-    const Request request = decode_request(*message);
-    const bool disconnected = request.mode == CaseMode::without_implementation;
-    if (disconnected) disconnect(worker.implementation);
-    CaseOutcome outcome = answer(worker, request, options);
-    outcome.result.launched = kernels.take_launched();
-    outcome.result.new_lines = kernels.take_lines();
-    std::fflush(stdout);
-    link.reply(kind_of(outcome), to_json_text(outcome.result));
-    if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
-    worker.memory.trim();
-  }
-}
-
-}  // namespace
-
 int serve_as_worker(const WorkerOptions& options, const WorkerRole& role) {
-  prepare_process();
+  prepare_worker_process();
   // Before any library starts CUDA, so that every one of them takes this GPU for its first.
   if (role.gpu > 0) {
     setenv("CUDA_VISIBLE_DEVICES", nth_visible_gpu(std::getenv("CUDA_VISIBLE_DEVICES"), role.gpu).c_str(), 1);

@@ -3,9 +3,15 @@
 
 #include <filesystem>
 
+#include "harness/execute/worker_resources.hpp"
 #include "harness/workers/worker_options.hpp"
+#include "reports/result.hpp"
 
 namespace conformance {
+
+/// Makes this process end with the thread that started it, and tunes its allocator.
+void prepare_worker_process();
+RunInfo describe_worker(const WorkerResources& worker, const GradeChoice& grades);
 
 int serve_as_worker(const WorkerOptions& options, const WorkerRole& role);
 

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-#define CONFORMANCE_REFERENCE_ABI_VERSION 2
+#define CONFORMANCE_REFERENCE_ABI_VERSION 1
 
 /* It need only live until `emit` returns. reference/outside/answers.cpp says what each kind holds. */
 typedef struct ConformanceRecord {

@@ -30,6 +30,9 @@ class Interpreted : public Base {
     Base::unmap(region);
   }
 
+  void await_launch(const std::string& /*ignored*/) override { earlier_launches_ = device_.launches; }
+  bool has_launched() override { return device_.launches > earlier_launches_; }
+
   int schedule_count() const override { return emulator::schedule_count; }
   void set_conditions(const LaunchConditions& conditions) override { detectors_.set_conditions(conditions); }
   Detectors* detectors() override { return &detectors_; }
@@ -40,6 +43,7 @@ class Interpreted : public Base {
 
  private:
   bool shares_host_memory_;
+  std::uint64_t earlier_launches_ = 0;
 };
 
 }  // namespace conformance::ptx

@@ -1,5 +1,7 @@
 """Checks GPU kernels against PyTorch functions."""
 
+# The function takes the place of its package as an attribute, so that must not be imported later.
+from conformance.check import check
 from conformance.errors import CheckError, CheckWarning, Failure
 
-__all__ = ["CheckError", "CheckWarning", "Failure"]
+__all__ = ["CheckError", "CheckWarning", "Failure", "check"]

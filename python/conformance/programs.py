@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
-import functools
 import os
-import socket
-import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
@@ -32,30 +26,16 @@ def program(name: str) -> Path:
     )
 
 
+def harness_module() -> Path:
+    """The harness as a shared library."""
+    folder = program("conformance-run").parent
+    beside = folder / "conformance-worker.so"
+    return beside if beside.exists() else folder.parent / "lib/conformance/conformance-worker.so"
+
+
 def python_running(code: str) -> list[str]:
     """A command in which this package can be imported."""
     return [sys.executable, "-c", f"import sys; sys.path[0] = {str(_PACKAGE.parent)!r}; {code}"]
-
-
-@functools.cache
-def warm_workers(uses_gpu: bool) -> str:
-    """The address of a server of warm workers, which ends with this process."""
-    held = ExitStack()
-    atexit.register(held.close)
-    address = os.path.join(held.enter_context(tempfile.TemporaryDirectory()), "workers")
-    with socket.create_server(address, family=socket.AF_UNIX) as listener:
-        code = f"from conformance.checking.warm import serve; serve({listener.fileno()}, {uses_gpu})"
-        server = subprocess.Popen(
-            python_running(code),
-            # Threads that spin would take the cores of the other workers.
-            env={"OMP_WAIT_POLICY": "passive", **os.environ},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-    held.enter_context(server)
-    return address
 
 
 def console_script() -> NoReturn:

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import subprocess
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from conformance.check import journal, progress
+from conformance.errors import CheckError
 from conformance.programs import program
 
-# Workers of pytest-xdist inherit it.
-_FOLDER_VARIABLE = "CONFORMANCE_SESSION_REPORTS"
 _STATUSES = ("pass", "fail", "skip", "xfail", "xpass")
-
-
-def record(report: dict[str, Any]) -> None:
-    if folder := os.environ.get(_FOLDER_VARIABLE):
-        test = re.sub(r" \(\w+\)$", "", os.environ.get("PYTEST_CURRENT_TEST", "collection"))
-        Path(folder, f"{time.time_ns()}-{os.getpid()}.json").write_text(json.dumps([test, report]))
 
 
 def _joined(reports: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
@@ -36,11 +28,15 @@ def _joined(reports: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
             precisions[op] = report["run"]["precision"]
             cases.append(case | {"op": op, "id": op + case["id"].removeprefix(case["op"])})
     runs = [report["run"] for _, report in reports]
-    run = {key: runs[0][key] for key in ("seed", "precision", "versions", "started", "profile")}
-    run |= {key: " and ".join(sorted({own[key] for own in runs})) for key in ("backend", "device")}
+    # A check that could not be done may never have had a backend.
+    started = [own for own in runs if "hardware" in own] or runs
+    run = {key: started[0][key] for key in ("seed", "precision", "versions", "started", "profile")}
+    run |= {key: " and ".join(sorted({own[key] for own in started})) for key in ("backend", "device")}
     run |= {
         "impl": "conformance.check",
-        "hardware": min((own["hardware"] for own in runs), key=("emulated", "cpu", "gpu").index),
+        "hardware": min(
+            (own.get("hardware", "cpu") for own in started), key=("emulated", "cpu", "gpu").index
+        ),
         "operators": list(precisions),
         "precisions": {op: grade for op, grade in precisions.items() if grade != run["precision"]},
         "seconds": sum(own["seconds"] for own in runs),
@@ -67,19 +63,28 @@ def pytest_configure(config: Any) -> None:
 class _Collector:
     def __init__(self, config: Any) -> None:
         self._stem = Path(config.invocation_params.dir, config.getoption("--conformance-report"))
-        self._folder = tempfile.TemporaryDirectory()
-        self._outer = os.environ.get(_FOLDER_VARIABLE, "")
+        # It has no name, so nothing is left of it however the run ends.
+        self._journal = tempfile.TemporaryFile()  # noqa: SIM115
+        self._outer = {
+            name: os.environ.get(name, "") for name in (journal.PATH_VARIABLE, journal.STEM_VARIABLE)
+        }
         self._message = ""
-        os.environ[_FOLDER_VARIABLE] = self._folder.name
+        os.environ[journal.PATH_VARIABLE] = f"/proc/{os.getpid()}/fd/{self._journal.fileno()}"
+        os.environ[journal.STEM_VARIABLE] = str(self._stem)
+        # While plugins are configured, pytest does not capture it.
+        progress.terminal = os.dup(2)
 
     def pytest_sessionfinish(self) -> None:
-        reports = [json.loads(file.read_text()) for file in sorted(Path(self._folder.name).iterdir())]
-        if not reports:
+        if not (reports := journal.read(self._journal)):
             return
         saved, page = Path(f"{self._stem}.json"), Path(f"{self._stem}.html")
-        saved.parent.mkdir(parents=True, exist_ok=True)
-        saved.write_text(json.dumps(_joined(sorted(reports, key=lambda entry: entry[0]))))
-        command = [program("conformance-report"), "html", saved, "--out", page]
+        try:
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            saved.write_text(json.dumps(_joined(sorted(reports, key=lambda entry: entry[0]))))
+            command = [program("conformance-report"), "html", saved, "--out", page]
+        except (OSError, CheckError) as error:
+            self._message = f"conformance: cannot write {page}: {error}"
+            return
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
         self._message = done.stderr.strip() or f"conformance report: {page}"
 
@@ -88,5 +93,8 @@ class _Collector:
             terminalreporter.write_line(self._message)
 
     def pytest_unconfigure(self) -> None:
-        os.environ[_FOLDER_VARIABLE] = self._outer
-        self._folder.cleanup()
+        os.environ.update(self._outer)
+        self._journal.close()
+        if progress.terminal != 2:
+            os.close(progress.terminal)
+            progress.terminal = 2

@@ -1,6 +1,7 @@
 // The library's side of reference.h. Only an outside operator's library links this file.
 #include <conformance/reference.h>
 
+#include <bit>
 #include <span>
 
 #include "reference/model/evaluation.hpp"
@@ -58,8 +59,8 @@ class Answerer {
   }
 
   bool answer(std::string_view what) const {
-    if (what == "is_compatible") return true;
     if (what == "describe") {
+      emit("grades", "", {std::ssize(grade_names)});
       for (const std::string& id : operator_ids()) describe(*find_operator(id));
       return true;
     }
@@ -157,7 +158,10 @@ class Answerer {
       std::vector<double> values_then_radii(bounds.value.data(), bounds.value.data() + bounds.size());
       values_then_radii.insert(values_then_radii.end(), bounds.radius.data(),
                                bounds.radius.data() + bounds.size());
-      emit(kind, of.output, {of.zero_sign == ZeroSign::checked ? 1 : 0}, "", values_then_radii);
+      std::vector<std::int64_t> integers{of.zero_sign == ZeroSign::checked ? 1 : 0};
+      // As bits, since the reals are the bounds.
+      if (of.common_factor) integers.push_back(std::bit_cast<std::int64_t>(*of.common_factor));
+      emit(kind, of.output, integers, "", values_then_radii);
     };
     for (const Expectation& expectation : evaluation.expectations()) {
       if (expectation.admits) throw std::logic_error("Expectation::admits is for built-in operators only");
@@ -165,9 +169,6 @@ class Answerer {
       if (const auto& values = expectation.true_values) {
         emit("true_values", expectation.output, {}, "",
              {values->data(), static_cast<std::size_t>(values->size())});
-      }
-      if (const auto& factor = expectation.common_factor) {
-        emit("common_factor", expectation.output, {}, "", {&*factor, 1});
       }
       emit_bounds("bounds", expectation, expectation.bounds);
     }

@@ -4,10 +4,12 @@ import ctypes
 import ctypes.util
 import importlib
 
+import conformance
 import pytest
 import torch
-from conftest import conformance, failed_checks, failure_of
 from torch.utils.cpp_extension import load_inline
+
+from support.checks import doubled, failed_checks, failure_of
 
 EXTENSION = """
 #include <pybind11/pybind11.h>
@@ -38,10 +40,6 @@ library.impl("wrong", lambda x: x + x + x, "CompositeExplicitAutograd")
 """
 
 
-def doubled(x):
-    return 2 * x
-
-
 def assert_told_apart(right, wrong):
     example = torch.randn(8, 16)
     report = conformance.check(right, doubled, example)
@@ -54,7 +52,7 @@ def build(folders, name, source, **options):
     return load_inline(name, source, build_directory=folder, no_implicit_headers=True, **options)
 
 
-def test_functions_of_an_extension(tmp_path_factory):
+def test_functions_of_an_extension(tmp_path_factory, sent):
     extension = build(tmp_path_factory, "extension", EXTENSION)
     assert_told_apart(extension.right, extension.wrong)
     assert_told_apart(lambda x: extension.right(x), lambda x: extension.wrong(x))
@@ -69,13 +67,13 @@ def test_cuda_kernels_in_an_extension_are_not_judged_without_a_gpu(tmp_path_fact
     assert conformance.check(kernel, doubled, torch.randn(8), backend="cpu")["run"]["backend"] == "cpu"
 
 
-def test_operators_of_a_compiled_library(tmp_path_factory):
+def test_operators_of_a_compiled_library(tmp_path_factory, sent):
     build(tmp_path_factory, "library", LIBRARY, is_python_module=False)
     assert_told_apart(lambda x: torch.ops.compiled.right(x), lambda x: torch.ops.compiled.wrong(x))
     assert_told_apart(torch.ops.compiled.right, torch.ops.compiled.wrong.default)
 
 
-def test_operators_that_an_import_registers(tmp_path, monkeypatch):
+def test_operators_that_an_import_registers(tmp_path, monkeypatch, sent):
     (tmp_path / "scripted_operators.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("scripted_operators")
@@ -84,7 +82,7 @@ def test_operators_that_an_import_registers(tmp_path, monkeypatch):
     assert_told_apart(module.right, space.wrong)
 
 
-def test_an_operator_that_no_import_registers_is_named():
+def test_an_operator_that_no_import_registers_is_named(sent):
     @torch.library.custom_op("local::twice", mutates_args=())
     def twice(x: torch.Tensor) -> torch.Tensor:
         return x + x
@@ -93,7 +91,21 @@ def test_an_operator_that_no_import_registers_is_named():
         conformance.check(twice, doubled, torch.randn(8))
 
 
-def test_a_ctypes_library_that_cannot_be_sent_is_named():
+def test_a_ctypes_library_that_cannot_be_sent_is_named(sent):
     library = ctypes.CDLL(ctypes.util.find_library("m"))
     with pytest.raises(conformance.CheckError, match=r"kernel cannot be sent.*ctypes library libm"):
         conformance.check(lambda x: library and x * 2, doubled, torch.randn(8))
+
+
+def test_a_fork_needs_nothing_to_be_sent():
+    library = ctypes.CDLL(ctypes.util.find_library("m"))
+
+    @torch.library.custom_op("forked::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return library and x + x
+
+    if torch.cuda.is_available():
+        with pytest.raises(conformance.CheckError, match="cannot be sent"):
+            conformance.check(twice, doubled, torch.randn(8))
+    else:
+        assert_told_apart(twice, lambda x: twice(x) + x)

@@ -1,28 +1,15 @@
 """The forms that a kernel and its arguments may take, and what is said when they cannot be used."""
 
-import ctypes
 import importlib
-import os
-import re
-import shlex
-import shutil
-import subprocess
-import sys
-import threading
-import time
-from pathlib import Path
+from types import SimpleNamespace
 
 import conformance
 import pytest
 import torch
-from conftest import failed_checks, failure_of
 from torch.nn import functional
 
-FACTOR = 2
-
-
-def doubled(x):
-    return x * FACTOR
+from support.checks import cause_of, checks_of_example, doubled, failed_checks, failure_of
+from support.paths import ROOT
 
 
 def test_a_module_is_checked_with_its_weights_and_left_as_it_was():
@@ -33,11 +20,6 @@ def test_a_module_is_checked_with_its_weights_and_left_as_it_was():
     failure_of(torch.nn.Sequential(torch.nn.Linear(8, 8), module[1]), module, torch.randn(16, 8))
 
 
-def test_the_kernel_is_sent_as_it_is_now(monkeypatch):
-    monkeypatch.setattr(sys.modules[__name__], "FACTOR", 3)
-    failure_of(doubled, lambda x: x * 2, torch.randn(8))
-
-
 def test_scalars_keywords_nested_tensors_and_several_outputs():
     def function(parts, scale, mode):
         return {"sum": (parts[0] + parts[1]) * scale, "best": parts[0].argmax() if mode == "max" else None}
@@ -45,18 +27,6 @@ def test_scalars_keywords_nested_tensors_and_several_outputs():
     example = {"parts": [torch.randn(8), torch.randn(8)], "scale": 0.1, "mode": "max"}
     conformance.check(function, function, example)
     failure_of(lambda **given: function(**given | {"scale": 0.1001}), function, example)
-
-
-def test_a_strided_example_keeps_its_layout_at_every_size():
-    def needs_its_layout(x):
-        if x.stride(0) != 1 or x.stride(1) != len(x) + 3:
-            raise RuntimeError(f"strides of {x.stride()}")
-        return x * 2
-
-    x = torch.randn(5, 9)[:, :6].t()
-    conformance.check(needs_its_layout, doubled, x, axes={"x": ("rows", None)})
-    failure_of(lambda x: x.as_strided(x.shape, (5, 1)) * 2, doubled, x)
-    assert "inputs_unchanged" in failed_checks(failure_of(lambda x: x.mul_(2), doubled, x).report)
 
 
 def test_results_in_place():
@@ -109,51 +79,6 @@ def test_pytorchs_own_gradients_pass():
     )
 
 
-def test_a_failure_tells_its_cause_and_leaves_a_small_reproducer():
-    def wrong_above_100(x):
-        return doubled(x.clamp(max=100))
-
-    failure = failure_of(wrong_above_100, doubled, torch.randn(8, 100), shrink=True)
-    assert isinstance(failure, AssertionError)
-    assert "Cause 1 of 1" in str(failure)
-    assert "still fails with x[1, 1]" in str(failure)
-    command = shlex.split(re.search(r"reproduce: (.*shrunk.*)", str(failure))[1])
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    assert (
-        subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, check=False).returncode
-        == 1
-    )
-    assert (
-        conformance.check(doubled, doubled, torch.randn(8, 100), cases=[command[1]])["summary"]["pass"] == 1
-    )
-    shutil.rmtree(failure.folder)
-
-
-@pytest.mark.parametrize(
-    ("mishap", "check"), [(lambda: ctypes.string_at(0), "crash"), (lambda: time.sleep(100), "timeout")]
-)
-def test_a_kernel_that_crashes_or_hangs_fails_its_own_case(mishap, check):
-    def kernel(x):
-        if x.isnan().any():
-            mishap()
-        return x * 2
-
-    report = failure_of(kernel, doubled, torch.randn(8), backend="cpu", timeout=1).report
-    assert failed_checks(report) == {check}
-    assert report["summary"]["fail"] == 1
-
-
-def test_sizes_that_the_kernel_refuses_are_told_and_never_passed():
-    def whole_vectors(x):
-        assert len(x) % 8 == 0, "whole vectors only"
-        return x * 2
-
-    with pytest.warns(conformance.CheckWarning, match="did not run.*whole vectors only"):
-        conformance.check(whole_vectors, doubled, torch.randn(16), axes={"x": ["n"]})
-    with pytest.raises(conformance.CheckError, match="whole vectors only"):
-        conformance.check(whole_vectors, doubled, torch.randn(15))
-
-
 @pytest.mark.parametrize(
     ("reference", "cause"),
     [
@@ -180,30 +105,17 @@ def test_a_reference_that_cannot_be_used_says_why(reference, cause):
         ({"axes": {"x": ["a", "b"]}}, "each of the 1 axes of x"),
         ({"keep": ["y"]}, "keep names 'y'"),
         ({"precision": "loose"}, "grade"),
+        ({"overwrites": "y"}, "overwrites names 'y'"),
+        ({"alignment": 24}, "power of two"),
+        ({"timeout": 0}, "timeout is 0"),
+        ({"seed": -1}, "seed is -1"),
+        ({"backend": "tpu"}, "backend is 'tpu'"),
+        ({"cases": "absent.json"}, "absent.json"),
     ],
 )
 def test_a_wrong_option_is_named(options, cause):
     with pytest.raises(conformance.CheckError, match=cause):
         conformance.check(doubled, doubled, torch.randn(8), **options)
-
-
-def test_a_kernel_that_cannot_be_sent_says_why():
-    lock = threading.Lock()
-    with pytest.raises(conformance.CheckError, match=r"kernel cannot be sent.*_thread.lock"):
-        conformance.check(lambda x: lock and x * 2, doubled, torch.randn(8))
-
-
-@pytest.mark.parametrize(
-    ("kernel", "cause"),
-    [
-        (lambda x: x[1:] * 2, r"returned float32\[7\] for output, which is float32\[8\]"),
-        (lambda x: x.half() * 2, r"returned float16\[8\] for output, which is float32\[8\]"),
-        (lambda x: (x * 2, x), "gave 2 results, and the reference 1"),
-        (lambda x: None, "gave 0 results"),
-    ],
-)
-def test_a_wrong_output_shape_or_type_is_named(kernel, cause):
-    assert re.search(cause, str(failure_of(kernel, doubled, torch.randn(8), keep="x")))
 
 
 def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
@@ -225,10 +137,68 @@ def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
 
 
 def test_example_of_the_readme(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(
         conformance, "check", lambda *given, real=conformance.check: reports.append(real(*given))
     )
     reports = []
     importlib.import_module("test_softmax").test_softmax()
     assert reports[0]["summary"]["pass"] > 10
+
+
+class Batch:
+    def __init__(self, logits):
+        self.inner = SimpleNamespace(logits=logits, scale=2)
+
+
+def test_tensors_inside_objects_are_varied_too(either_way):
+    def naive(batch):
+        return batch.inner.logits.exp().sum(-1).log()
+
+    def stable(batch):
+        return batch.inner.logits.logsumexp(-1)
+
+    conformance.check(stable, stable, Batch(torch.randn(3, 9)))
+    assert cause_of(naive, stable, Batch(torch.randn(3, 9))) == "values"
+
+
+def test_a_tensor_keeps_its_class_its_attributes_and_its_need_of_a_gradient(either_way):
+    weight = torch.nn.Parameter(torch.randn(8))
+    weight.factor = 2
+
+    def kernel(w, when_training):
+        is_training = isinstance(w, torch.nn.Parameter) and w.requires_grad and torch.is_grad_enabled()
+        return w * (when_training if is_training else w.factor)
+
+    assert cause_of(kernel, lambda w, _: w * 2, (weight, 3)) == "values"
+    with torch.no_grad():
+        conformance.check(kernel, lambda w, _: w * 2, (weight, 3))
+
+
+@pytest.mark.parametrize("example", [torch.ones(0), torch.ones(3, 0)])
+def test_an_example_with_no_elements_is_no_pass(example):
+    with pytest.raises(conformance.CheckError, match="every output is empty"):
+        conformance.check(lambda x: -x, doubled, example)
+
+
+def test_a_subclass_of_tensor_is_not_taken_for_a_plain_one():
+    class Scaled(torch.Tensor):
+        pass
+
+    with pytest.raises(conformance.CheckError, match="x is a Scaled"):
+        conformance.check(doubled, doubled, torch.randn(3).as_subclass(Scaled))
+
+
+def test_rows_are_run_alone_along_a_named_axis_and_else_listed_as_not_checked():
+    x = torch.randn(5, 8)
+    assert checks_of_example(conformance.check(doubled, doubled, x))["row_alone"]["status"] == "skip"
+    report = conformance.check(doubled, doubled, x, axes={"x": ("rows", None)})
+    assert checks_of_example(report)["row_alone"]["status"] == "pass"
+    report = failure_of(lambda x: x * min(len(x), 2), doubled, x, axes={"x": ("rows", None)}).report
+    assert "kernel/rows_index_4_alone" in {case["id"] for case in report["cases"] if case["status"] == "fail"}
+
+
+def test_what_a_backend_cannot_see_is_listed_as_not_checked():
+    checks = checks_of_example(conformance.check(doubled, doubled, torch.randn(8), backend="cpu"))
+    for name in ("stream_order", "early_start", "side_stream", "graph_replay", "graph_lifetime", "race"):
+        assert checks[name]["status"] == "skip"

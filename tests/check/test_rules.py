@@ -3,8 +3,9 @@
 import conformance
 import pytest
 import torch
-from conftest import failure_of
 from torch.nn import functional as f
+
+from support.checks import failure_of
 
 pytestmark = pytest.mark.filterwarnings("error::conformance.CheckWarning")
 

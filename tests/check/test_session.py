@@ -1,129 +1,145 @@
-"""The pytest plugin, and references on the command line."""
+"""The pytest plugin, and what many checks in one run leave behind."""
 
 import json
 import os
+import pty
 import subprocess
-import sys
 
 import jsonschema
 import pytest
-from conformance.programs import program
-from conftest import ROOT
 
-TESTS = """import pytest, torch, conformance
+from support.checks import PYTEST, environment_in, run_in
+from support.paths import ROOT
+
+HEAD = "import ctypes, os, shutil, signal, time, pytest, torch, conformance\n"
+TESTS = """
+def check(kernel, reference=lambda x: x + x):
+    conformance.check(kernel, reference, torch.randn(8), backend="cpu", shrink=False)
 
 @pytest.mark.parametrize("factor", [2, 2.001], ids=["right", "<wrong>"])
 def test_doubling(factor):
-    conformance.check(lambda x: x * factor, lambda x: x + x, torch.randn(8), backend="cpu", shrink=False)
-"""
-REFERENCES = """import torch
+    check(lambda x: x * factor)
 
-def scaled_rows(x, rows, factor):
-    return x[rows] * factor
+def test_unusable():
+    check(abs, lambda x: x.view(3))
 
-def softmax(logits):
-    return logits.softmax(0)
-
-EXAMPLES = {"scaled_rows": (torch.randn(6, 20), torch.tensor([0, 5, 2]), 0.5), "softmax": torch.randn(4, 3)}
-AXES = {"scaled_rows": {"x": ("table", "width"), "rows": ("count",)}}
-"""
-IMPLEMENTATION = """import numpy as np
-DEVICE = "cpu"
-DTYPES = ["float32"]
-
-def scaled_rows(inputs, outputs, attrs):
-    x, rows = np.asarray(inputs["x"]), np.asarray(inputs["rows"])
-    result = x[rows] * np.float32(attrs["factor"])
-    result[:, {wrong_from}:] = 0
-    return result
+def test_killed():
+    check(abs, lambda x: os.kill(os.getpid(), signal.SIGKILL))
 """
 
 
-def run(folder, *command):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "python"), "CONFORMANCE_PYTHON": sys.executable}
-    environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TMPDIR": str(folder)}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-
-
-def test_a_session_under_xdist_writes_one_report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s")
-    (folder / "test_mine.py").write_text(TESTS)
-    done = run(
-        folder,
-        sys.executable,
-        "-m",
-        "pytest",
-        "-p",
-        "conformance.pytest_plugin",
-        "-p",
-        "xdist.plugin",
-        "-n",
-        "2",
-    )
-    assert "1 failed, 1 passed" in done.stdout, done.stdout + done.stderr
+def report_in(folder):
     report = json.loads((folder / "conformance-report.json").read_text())
     jsonschema.validate(report, json.loads((ROOT / "reports/report.schema.json").read_text()))
-    assert {case["op"] for case in report["cases"]} == {
-        f"test_mine.py::test_doubling[{n}]" for n in ("right", "<wrong>")
+    return report
+
+
+def test_a_run_under_xdist_lists_every_check_in_one_report(tmp_path):
+    (tmp_path / "test_mine.py").write_text(HEAD + TESTS)
+    done = run_in(tmp_path, *PYTEST, "-n", "1")
+    assert "3 failed, 1 passed" in done.stdout, done.stdout + done.stderr
+    report = report_in(tmp_path)
+    cases = {case["op"].removeprefix("test_mine.py::test_"): case for case in reversed(report["cases"])}
+    assert {name: case["status"] for name, case in cases.items()} == {
+        "doubling[right]": "pass",
+        "doubling[<wrong>]": "fail",
+        "unusable": "skip",
+        "killed": "skip",
     }
-    assert {case["op"] for case in report["cases"] if case["status"] == "fail"} == {
-        "test_mine.py::test_doubling[<wrong>]"
-    }
-    assert "<wrong>" not in (folder / "conformance-report.html").read_text()
+    assert "fails on its example" in cases["unusable"]["message"]
+    assert not report["run"]["complete"]
+    assert "<wrong>" not in (tmp_path / "conformance-report.html").read_text()
+    assert "python/conformance" not in done.stdout.partition("test_unusable")[0]
 
 
-@pytest.fixture
-def command_line(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("c")
-
-    def invoke(*arguments, rows=(0, -1), wrong_from=1000, references=REFERENCES):
-        (folder / "references.py").write_text(references)
-        (folder / "mine.py").write_text(IMPLEMENTATION.format(wrong_from=wrong_from))
-        x = {"dtype": "float32", "shape": [3, "$width"], "fill": {"uniform": [1, 2]}}
-        inputs = {"x": x, "rows": {"dtype": "int32", "shape": [2], "values": rows}}
-        case = {"name": "n", "matrix": {"width": [4, 40]}, "attrs": {"factor": 3}, "inputs": inputs}
-        (folder / "cases.json").write_text(json.dumps({"format": 1, "op": "scaled_rows", "cases": [case]}))
-        done = run(
-            folder,
-            program("conformance-run"),
-            "--reference",
-            "references.py",
-            "--impl",
-            "mine.py",
-            *arguments,
-        )
-        return done.returncode, done.stdout + done.stderr
-
-    return invoke
+INTERRUPTED = """
+def test_long():
+    caller, start = os.getpid(), []
+    def kernel(x):
+        start.append(time.monotonic())
+        if x.abs().max() < 1e-3:
+            time.sleep(2.5)
+            os.kill(caller, signal.SIGINT)
+            time.sleep(60)
+        return x * 2
+    conformance.check(kernel, lambda x: x * 2, torch.randn(8), backend="cpu")
+"""
 
 
-def test_a_function_serves_case_files_shards_and_shrinking(command_line):
-    code, text = command_line("cases.json", "--shard", "0/2")
-    assert (code, "1 passed" in text) == (0, True), text
-    code, text = command_line("cases.json", "--shrink", wrong_from=16)
-    assert code == 1
-    assert "1 passed, 1 failed" in text
-    assert "still fails with rows[1] x[1, 17]" in text
+def test_a_long_check_shows_progress_and_is_reported_when_interrupted(tmp_path):
+    (tmp_path / "test_mine.py").write_text(HEAD + INTERRUPTED)
+    # It would be too long for the address of a socket.
+    temporary = tmp_path / ("deep" * 40)
+    temporary.mkdir()
+    screen, terminal = pty.openpty()
+    environment = environment_in(temporary) | {"TERM": "xterm"}
+    done = subprocess.run(
+        PYTEST, cwd=tmp_path, env=environment, stdout=terminal, stderr=terminal, check=False
+    )
+    shown = os.read(screen, 1 << 16).decode()
+    for descriptor in (screen, terminal):
+        os.close(descriptor)
+    assert done.returncode == pytest.ExitCode.INTERRUPTED, shown
+    assert "conformance: 1 of 23 cases" in shown, shown
+    report = report_in(tmp_path)
+    assert [case.get("message") for case in report["cases"][:2]] == [None, "the check was interrupted"]
+    assert not report["run"]["complete"]
+    assert not [file for file in temporary.iterdir() if "conformance" in file.name]
 
 
-def test_exploring_varies_the_named_axes(command_line):
-    code, text = command_line("--explore", "40", "--profile", "kernel")
-    assert (code, "40 passed" in text) == (0, True), text
-    assert command_line("--explore", "40", "--profile", "kernel", wrong_from=20)[0] == 1
+MANY = """
+import json, pathlib, tempfile
+from support.checks import times
+
+def processes():
+    children = " ".join(file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/children"))
+    return [os.getpid(), *children.split()]
+
+def level():
+    pages = sum(int(open(f"/proc/{own}/statm").read().split()[1]) for own in processes())
+    descriptors = sum(len(os.listdir(f"/proc/{own}/fd")) for own in processes())
+    files = [name for name in os.listdir(tempfile.gettempdir()) if "conformance" in name]
+    return dict(megabytes=pages / 256, descriptors=descriptors, processes=len(processes()), files=len(files))
+
+def mishap(what):
+    return lambda x: what() if x.isnan().any() else x * 2
+
+@pytest.mark.parametrize("number", range(COUNT))
+def test_one(number, monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.getbasetemp()))
+    crash, hang = mishap(lambda: ctypes.string_at(0)), mishap(lambda: time.sleep(100))
+    wrong = {3: crash, 7: hang, 11: lambda x: x * 3}.get(number % PERIOD)
+    given = (lambda x: x * 2, torch.randn(4, 8 + number % 5))
+    if wrong is None:
+        conformance.check(times if number % 2 else given[0], *given)
+    else:
+        with pytest.raises(conformance.Failure) as raised:
+            conformance.check(wrong, *given, timeout=0.5, shrink=False)
+        shutil.rmtree(raised.value.folder)
+    with open(f"levels-{os.getpid()}.jsonl", "a") as file:
+        print(json.dumps(level()), file=file)
+"""
 
 
-def test_an_index_out_of_range_is_the_cases_fault(command_line):
-    code, text = command_line("cases.json", rows=[0, 3])
-    assert (code, "an index is outside its axis" in text) == (2, True), text
-
-
-def test_an_outside_operator_takes_the_place_of_a_newly_bundled_one(command_line):
-    code, text = command_line("--list")
-    assert code == 0, text
-    assert "\nlayer_norm/" in text
-    assert "\nsoftmax/" not in text
-
-
-def test_a_file_without_examples_says_so(command_line):
-    code, text = command_line("cases.json", references="def f(x): return x")
-    assert (code, "references.py: it needs EXAMPLES" in text) == (2, True), text
+@pytest.mark.parametrize(
+    ("count", "period", "jobs"),
+    [
+        (40, 13, 0),
+        pytest.param(1000, 50, 0, marks=pytest.mark.slow),
+        pytest.param(1000, 50, 2, marks=pytest.mark.slow),
+    ],
+)
+def test_many_checks_with_crashes_and_hangs_leave_everything_level(tmp_path, count, period, jobs):
+    (tmp_path / "test_many.py").write_text(f"{HEAD}COUNT, PERIOD = {count}, {period}\n{MANY}")
+    done = run_in(tmp_path, *PYTEST, "-q", "-n", str(jobs))
+    assert f"{count} passed" in done.stdout, done.stdout + done.stderr
+    assert len(report_in(tmp_path)["run"]["operators"]) == count
+    files = list(tmp_path.glob("levels-*"))
+    assert len(files) == max(jobs, 1)
+    for file in files:
+        levels = [json.loads(line) for line in file.read_text().splitlines()]
+        early, late = levels[: len(levels) // 2], levels[len(levels) // 2 :]
+        growth = {key: max(own[key] for own in late) - max(own[key] for own in early) for key in levels[0]}
+        print(growth, levels[-1])
+        assert growth.pop("megabytes") < 20
+        assert max(growth.values()) <= 0

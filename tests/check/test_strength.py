@@ -5,9 +5,10 @@ import functools
 import conformance
 import pytest
 import torch
-from conftest import failed_checks, failure_of
 from torch.nn import functional
-from triton_kernels import KERNELS
+
+from support.checks import failed_checks, failure_of
+from support.triton_kernels import KERNELS
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 COLUMNS = {"x": (None, "columns")}

@@ -4,9 +4,10 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from conformance.adapters.shared.tensors import Named, as_rows, read
 from fla.modules.norm.fused_norm_gate import rms_norm_gated
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+
+from conformance.adapters.shared.tensors import Named, as_rows, read
 
 DEVICE = "cuda"
 LIBRARY_VERSION = f"fla-core {version('fla-core')}"

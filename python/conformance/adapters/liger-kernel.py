@@ -3,13 +3,14 @@
 from importlib.metadata import version
 from typing import Any
 
-from conformance.adapters.shared.tensors import Named, as_rows, read, rotary_tables
 from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
 from liger_kernel.ops.layer_norm import LigerLayerNormFunction
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
 from liger_kernel.ops.rope import LigerRopeFunction
 from liger_kernel.ops.softmax import LigerSoftmaxFunction
 from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+
+from conformance.adapters.shared.tensors import Named, as_rows, read, rotary_tables
 
 DEVICE = "cuda"
 LIBRARY_VERSION = f"liger-kernel {version('liger-kernel')}"

@@ -1,6 +1,7 @@
 """The kernels that torch.compile makes of the same functions."""
 
 import torch
+
 from conformance.adapters.shared import pytorch_functions
 
 DEVICE = pytorch_functions.DEVICE

@@ -1,8 +1,9 @@
 """PyTorch's unfused attention."""
 
+from torch.nn.attention import SDPBackend
+
 from conformance.adapters.shared import pytorch_functions
 from conformance.adapters.shared.pytorch_attention import attention_with
-from torch.nn.attention import SDPBackend
 
 DEVICE = pytorch_functions.DEVICE
 GRADE = "standard"

@@ -1,10 +1,10 @@
-"""Pickles a kernel for another process. The user's own code goes by value, as it is now, patches and all."""
+"""Sends a job to a worker that is no fork. The user's own code goes by value, as it is now."""
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import ctypes
-import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -14,60 +14,45 @@ import linecache
 import marshal
 import operator
 import pickle
-import site
 import sys
-import sysconfig
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import torch
 
+from conformance.check import surroundings
+from conformance.check.compiled_code import extension_file, extension_with, is_triton_kernel
+from conformance.check.reach import Reach
 from conformance.check.registered_operators import RegisteredOperators, path_under_ops
+from conformance.errors import CheckError
+from conformance.worker.job import Job
+from conformance.worker.link import Link, Parcel, reduce_storage
+from conformance.worker.sources import is_installed
 
-_INSTALLED = [
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    sysconfig.get_path("stdlib"),
-    str(Path(__file__).parents[1]),
-]
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+# In the worker: the Triton kernels of earlier checks, with all that they have compiled.
+_jitted: dict[str, Any] = {}
+_MOST_JITTED = 256
 
 
-class Packed(NamedTuple):
-    data: bytes
-    # The files of the user's own compiled modules that it refers to.
-    extensions: list[Path]
-
-
-def _is_extension(module: Any) -> bool:
-    file = getattr(module, "__dict__", {}).get("__file__") or ""
-    return isinstance(module, ModuleType) and file.endswith(".so") and not file.startswith(tuple(_INSTALLED))
-
-
-def _extension_with(function: BuiltinFunctionType) -> ModuleType | None:
-    """pybind11's functions do not point to their module, and it need not be in sys.modules."""
-    if function.__self__ is None or isinstance(function.__self__, ModuleType):
-        return function.__self__ if _is_extension(function.__self__) else None
-    for holder in gc.get_referrers(function):
-        if isinstance(holder, dict) and holder.get(function.__name__) is function:
-            for module in gc.get_referrers(holder):
-                if type(module) is ModuleType and _is_extension(module):
-                    return module
-    return None
-
-
-def _own_modules() -> list[ModuleType]:
-    files = {
-        name: getattr(module, "__dict__", {}).get("__file__") or "" for name, module in sys.modules.items()
-    }
-    return [
-        sys.modules[name]
+def own_modules() -> dict[str, str]:
+    """The files of the Python modules that are not installed, by their names."""
+    files = {name: getattr(own, "__dict__", {}).get("__file__") for name, own in list(sys.modules.items())}
+    return {
+        name: file
         for name, file in files.items()
-        if Path(file).is_absolute() and file.endswith(".py") and not file.startswith(tuple(_INSTALLED))
+        if isinstance(file, str)
+        and not is_installed(file)
+        and file.endswith(".py")
+        and Path(file).is_absolute()
         if sys.modules[name].__name__ == name
-    ]
+    }
+
+
+def _is_own_extension(module: Any) -> bool:
+    return bool(extension_file(module)) and not is_installed(extension_file(module))
 
 
 def _extension(name: str, file: str) -> ModuleType:
@@ -77,13 +62,28 @@ def _extension(name: str, file: str) -> ModuleType:
     return module
 
 
-def _jit(function: Any, lines: list[str], modules: dict[str, ModuleType], options: dict[str, Any]) -> Any:
+def _jit(key: str, function: Any, lines: list[str], named: dict[str, Any], options: dict[str, Any]) -> Any:
     """Triton compiles the source, which must be what it was even if the file has changed or never existed."""
     file = function.__code__.co_filename
     linecache.cache[file] = (len(lines), None, lines, file)
-    for name, module in modules.items():
-        function.__globals__.setdefault(name, module)
-    return importlib.import_module("triton").jit(function, **options)
+    if key not in _jitted:
+        if len(_jitted) == _MOST_JITTED:
+            _jitted.clear()
+        function.__globals__.update(named)
+        _jitted[key] = importlib.import_module("triton").jit(function, **options)
+    return _jitted[key]
+
+
+def _reduced_kernel(kernel: Any) -> tuple[Any, ...]:
+    function = kernel.fn
+    # Triton reads the source, where defaults and annotations name globals that the bytecode does not.
+    signature = ast.parse(kernel.src).body[0].args  # type: ignore[attr-defined]
+    names = {node.id for node in ast.walk(signature) if isinstance(node, ast.Name)}
+    named = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+    options = {name: getattr(kernel, name) for name in _JIT_OPTIONS if hasattr(kernel, name)}
+    source = (kernel.cache_key, function.__code__.co_filename, function.__defaults__, options)
+    key = repr((source, [(name, value) for (name, _), (value, _) in kernel.used_global_vals.items()]))
+    return _jit, (key, function, inspect.findsource(function)[0], named, options)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -91,10 +91,16 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream)
+    def __init__(self, keeps_gpu: bool) -> None:
+        self._stream = io.BytesIO()
+        self._buffers: list[Any] = []
+        super().__init__(self._stream, protocol=5, buffer_callback=self._buffers.append)
+        self._keeps_gpu = keeps_gpu
         self.names_in_code: set[str] = set()
-        self.extensions: list[Path] = []
+
+    def parcel(self, item: Any) -> Parcel:
+        self.dump(item)
+        return Parcel(self._stream.getvalue(), self._buffers)
 
     def reducer_override(self, item: Any) -> Any:
         # cloudpickle would drop the file's name, which findings and tracebacks need.
@@ -110,47 +116,53 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # PyTorch has modules of classes of its own.
         if isinstance(item, ModuleType) and type(item) is not ModuleType and item.__name__ in sys.modules:
             return importlib.import_module, (item.__name__,)
-        if type(item).__name__ == "JITFunction" and type(item).__module__.startswith("triton."):
-            # Those that only annotations name are not among the function's captured globals.
-            modules = {
-                name: module
-                for name, module in item.fn.__globals__.items()
-                if isinstance(module, ModuleType) and module.__name__.split(".")[0] == "triton"
-            }
-            options = {name: getattr(item, name) for name in _JIT_OPTIONS if hasattr(item, name)}
-            return _jit, (item.fn, inspect.findsource(item.fn)[0], modules, options)
+        if is_triton_kernel(item):
+            return _reduced_kernel(item)
         # Such as those of torch.utils.cpp_extension.load, which cannot be imported by name.
-        if _is_extension(item):
-            self.extensions.append(Path(item.__file__))
+        if _is_own_extension(item):
             return _extension, (item.__name__, item.__file__)
-        if isinstance(item, BuiltinFunctionType) and (owner := _extension_with(item)):
+        if isinstance(item, BuiltinFunctionType) and _is_own_extension(owner := extension_with(item)):
             return getattr, (owner, item.__name__)
-        return super().reducer_override(item)
+        reduced = reduce_storage(item, self._keeps_gpu)
+        return super().reducer_override(item) if reduced is NotImplemented else reduced
 
 
-def _pickled(item: Any, own_modules: list[ModuleType]) -> Packed:
-    stream = io.BytesIO()
-    pickler = _Pickler(stream)
-    pickler.dump(item)
-    operators = RegisteredOperators.among(pickler.names_in_code, [own.__name__ for own in own_modules])
-    return Packed(pickle.dumps((sys.path, operators, stream.getvalue())), pickler.extensions)
+def _parcels(job: Job, reach: Reach, modules: list[str], keeps_gpu: bool) -> list[Parcel]:
+    pickler = _Pickler(keeps_gpu)
+    contents = pickler.parcel((job, surroundings.patches_for(reach)))
+    operators = RegisteredOperators.among(pickler.names_in_code, modules)
+    return [Parcel.of((surroundings.of_this_process(), operators)), contents]
 
 
-def pack(item: Any) -> Packed:
-    """Raises what pickling does."""
-    own_modules = _own_modules()
+def pack(job: Job, reach: Reach, modules: list[str], keeps_gpu: bool) -> list[Parcel]:
+    """`modules` are the user's own. Without `keeps_gpu`, all tensors arrive on the CPU. Raises CheckError."""
     with contextlib.suppress(Exception), contextlib.ExitStack() as registered:
-        for module in own_modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        return _pickled(item, own_modules)
-    # What holds a lock or a ctypes library can still be imported again.
-    return _pickled(item, own_modules)
+        for name in set(modules) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return _parcels(job, reach, modules, keeps_gpu)
+    try:
+        # What holds a lock or a ctypes library can still be imported again.
+        return _parcels(job, reach, modules, keeps_gpu)
+    except Exception as error:
+        raise CheckError(
+            f"the kernel cannot be sent to another process: {type(error).__name__}: {error}. "
+            "Make that object inside the function, or at the top of a module that can be imported"
+        ) from None
 
 
-def unpack(data: bytes) -> Any:
-    search_path, operators, pickled = pickle.loads(data)
-    sys.path += [folder for folder in search_path if folder not in sys.path]
-    operators.register()
-    return pickle.loads(pickled)
+def receive(link: Link, during_check: contextlib.ExitStack) -> Job:
+    """In the worker. What it changes in the process is undone with `during_check`."""
+    first, second = link.receive_parcel(), link.receive_parcel()
+    try:
+        settings, operators = first.open()
+        settings.apply(during_check)
+        operators.register()
+        job, patches = second.open()
+        surroundings.apply_patches(patches, during_check)
+    except Exception as error:
+        raise CheckError(
+            f"the kernel cannot be sent to another process: {type(error).__name__}: {error}"
+        ) from None
+    assert isinstance(job, Job)
+    return job

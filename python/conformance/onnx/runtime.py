@@ -11,9 +11,9 @@ import onnx
 import onnxruntime
 from onnxruntime.capi import _pybind_state as state
 
-from conformance.worker.implementation import Implementation, Operator, Tensors
 from conformance.onnx.model import ELEMENT_TYPES, Value, build_model
 from conformance.onnx.operators import OPERATORS, find_by_id
+from conformance.worker.implementation import Implementation, Operator, Tensors
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 PROVIDER = CUDA if CUDA in onnxruntime.get_available_providers() else CPU

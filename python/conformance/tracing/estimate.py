@@ -10,6 +10,9 @@ from torch.utils._pytree import tree_map
 
 from conformance.tracing.graph import Value, constant
 from conformance.tracing.host_mode import HostMode, Tensors
+from conformance.tracing.reference import Reference
+
+Evaluation = Callable[[Tensors], Tensors]
 
 # PyTorch's CPU kernels often accumulate in float64 or pairwise, which a sound kernel need not.
 _FLOAT32_ALLOWANCE = 8
@@ -33,8 +36,8 @@ class _Widening(HostMode):
         return super().dispatch(operator, *tree_map(lambda item: _widened(item, dtype), (args, kwargs)))
 
 
-def run_on_host(
-    function: Callable[[Tensors], Tensors], inputs: Tensors, dtype: Any = None, noise: float = 0
+def _run_on_host(
+    function: Evaluation, inputs: Tensors, reference: Reference, dtype: Any = None, noise: float = 0
 ) -> Tensors:
     """On copies of the inputs, in `dtype` if there is one."""
     generator = torch.Generator().manual_seed(0)
@@ -42,16 +45,17 @@ def run_on_host(
     for tensor in own.values():
         if noise and tensor.dtype == dtype:
             tensor *= 1 + noise * torch.randn(tensor.shape, dtype=dtype, generator=generator)
-    with torch.no_grad(), _Widening(own, dtype):
+    own = reference.arranged(own)
+    with reference.scope(), torch.no_grad(), _Widening(own, dtype):
         return function(own)
 
 
-def estimate(function: Callable[[Tensors], Tensors], inputs: Tensors) -> dict[str, tuple[Value, Any]]:
+def estimate(function: Evaluation, inputs: Tensors, reference: Reference) -> dict[str, tuple[Value, Any]]:
     truths, singles, plains = (
-        run_on_host(function, inputs, dtype) for dtype in (torch.float64, torch.float32, None)
+        _run_on_host(function, inputs, reference, dtype) for dtype in (torch.float64, torch.float32, None)
     )
     # Inputs that are off by a rounding show the errors that one evaluation happened not to make.
-    shaken = run_on_host(function, inputs, torch.float64, 2.0**-25)
+    shaken = _run_on_host(function, inputs, reference, torch.float64, 2.0**-25)
     outputs = {}
     for name, plain in plains.items():
         if not plain.is_floating_point():

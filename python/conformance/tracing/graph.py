@@ -148,7 +148,7 @@ def encode(outputs: Mapping[str, tuple[Value, Any]]) -> dict[str, Any]:
             "operands": [positions[operand] for operand in value.operands],
             "lists": value.lists,
             "name": value.name,
-            "numbers": "" if value.numbers is None else value.numbers.numpy().tobytes().hex(),
+            "numbers": b"" if value.numbers is None else value.numbers.numpy().tobytes(),
         }
         for value in positions
     ]

@@ -1,4 +1,4 @@
-"""Runs a reference on the host, and without changing the tensors that it has captured, such as a module's."""
+"""Runs a reference where its inputs are, and on copies of the tensors that it holds, such as a module's."""
 
 from __future__ import annotations
 
@@ -19,12 +19,27 @@ def storage_key(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def is_same_view(a: Any, b: Any) -> bool:
+    def place(tensor: Any) -> tuple[object, ...]:
+        return storage_key(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+    return a is b or place(a) == place(b)
+
+
+def bytes_of(tensor: Any) -> Any:
+    """Of its elements, in their order. These compare equal where a NaN would not."""
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device=tensor.device)
+    flat.view(tensor.shape).copy_(tensor.detach())
+    return flat.view(torch.uint8)
+
+
 class HostMode(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, inputs: Tensors) -> None:
         super().__init__()
+        self._device = next((tensor.device for tensor in inputs.values()), torch.device("cpu"))
         self._own = set(map(storage_key, inputs.values()))
-        # By storage: a captured tensor, which keeps the key its own, and a copy of all its storage.
-        self._copies: dict[int, tuple[Any, Any]] = {}
+        # By storage: the captured tensors, which keep the key their own, and a copy of all their storage.
+        self._copies: dict[int, tuple[dict[int, Any], Any]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -32,15 +47,26 @@ class HostMode(TorchDispatchMode):  # type: ignore[misc]
 
     def own(self, item: Any) -> Any:
         if isinstance(item, torch.device):
-            return torch.device("cpu")
+            return self._device
         if not isinstance(item, torch.Tensor) or (key := storage_key(item)) in self._own:
             return item
         if key not in self._copies:
-            self._copies[key] = (item, item.untyped_storage().cpu().clone())
-        copy = torch.empty(0, dtype=item.dtype, device="cpu")
+            storage = item.untyped_storage()
+            self._copies[key] = (
+                {},
+                torch.UntypedStorage(storage.nbytes(), device=self._device).copy_(storage),
+            )
+        self._copies[key][0][id(item)] = item
+        copy = torch.empty(0, dtype=item.dtype, device=self._device)
         copy.set_(self._copies[key][1], item.storage_offset(), item.shape, item.stride())
         self._own.add(storage_key(copy))
         return copy
+
+    def captured_storages(self) -> frozenset[int]:
+        return frozenset(self._copies)
+
+    def is_captured(self, own: Any) -> bool:
+        return any(storage_key(own) == copy._cdata for _, copy in self._copies.values())
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.dispatch(operator, *tree_map(self.own, (args, kwargs or {})))

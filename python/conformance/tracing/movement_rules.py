@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from conformance.worker.tensor import dense_strides
 from conformance.tracing.graph import Value, broadcast_shape, constant, elementwise
 from conformance.tracing.rules import RULES, Call, NoRuleError, rule
+from conformance.worker.tensor import dense_strides
 
 RULES["clone"] = lambda call: call.x
 
@@ -89,7 +89,7 @@ def _indexed(call: Call) -> Value:
     given = {axis: call.read(index) for axis, index in enumerate(indices) if index is not None}
     if any(indices[axis].dtype in (torch.bool, torch.uint8) for axis in given):
         raise NoRuleError
-    zeros = [None if index is None else torch.zeros_like(index) for index in indices]
+    zeros = [None if index is None else torch.zeros_like(index, device="cpu") for index in indices]
     others = constant(torch.ops.aten.index(_positions(x.shape), zeros))
     # The indices' own axes take the place of those that they select from, or come first if these are apart.
     before = min(given) if max(given) - min(given) < len(given) else 0

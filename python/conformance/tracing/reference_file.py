@@ -6,7 +6,11 @@ import runpy
 import sys
 from pathlib import Path
 
-from conformance.tracing.reference import Arguments, DefinitionError, Reference
+from conformance.tracing.answers import copy_on_host, refuse_unusable
+from conformance.tracing.arguments import Arguments, Callee, DefinitionError
+from conformance.tracing.axes import Axes
+from conformance.tracing.effects import effects_of
+from conformance.tracing.reference import Reference
 
 
 def load_references(path: Path) -> dict[str, Reference]:
@@ -17,15 +21,15 @@ def load_references(path: Path) -> dict[str, Reference]:
         raise DefinitionError("it needs EXAMPLES, a dict of arguments by the name of a function")
     references = {}
     for name, example in examples.items():
-        if isinstance(example, Reference):
-            references[name] = example
-            continue
         if not callable(function := names.get(name)):
             raise DefinitionError(f"EXAMPLES names {name!r}, which is no function of the file")
         arguments, tensors = Arguments.of(function, example)
         given = arguments.positional | arguments.keywords
         attributes = {key: value for key, value in given.items() if type(value) in (bool, int, float, str)}
-        references[name] = Reference(
-            function, arguments, tensors, names.get("AXES", {}).get(name, {}), attributes
-        )
+        dense = {key: copy_on_host(tensor) for key, tensor in tensors.items()}
+        axes = Axes(dense, names.get("AXES", {}).get(name, {}))
+        reference = references[name] = Reference(Callee(function, arguments), dense, axes, attributes)
+        effects = effects_of(reference, [])
+        refuse_unusable(effects.outputs)
+        reference.updated, reference.outputs = effects.updated, tuple(effects.outputs)
     return references

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import socket
@@ -12,6 +11,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+import msgpack
 
 
 class Server(ExitStack):
@@ -26,16 +27,16 @@ class Server(ExitStack):
     def serve_until_readable(self, descriptor: int) -> None:
         while descriptor not in select.select([descriptor, self._listener.fileno()], [], [])[0]:
             # A worker may be ended in the middle of its question.
-            with suppress(ConnectionError, json.JSONDecodeError), self._listener.accept()[0] as link:
+            with suppress(ConnectionError, ValueError), self._listener.accept()[0] as link:
                 with link.makefile("rb") as stream:
-                    question = json.load(stream)
-                link.sendall(json.dumps(self._answer(question)).encode())
+                    question = msgpack.unpackb(stream.read(), unicode_errors="surrogateescape")
+                link.sendall(msgpack.packb(self._answer(question), unicode_errors="surrogateescape"))
 
     def _answer(self, question: dict[str, Any]) -> dict[str, Any]:
         failure = f"cannot use the reference {question['file']}:"
         try:
             from conformance.tracing.answers import answer
-            from conformance.tracing.reference import DefinitionError
+            from conformance.tracing.arguments import DefinitionError
         except ImportError as error:
             return {"error": f"{failure} {error}"}
         try:

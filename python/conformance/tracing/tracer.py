@@ -3,10 +3,11 @@ in place need no rules of their own."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from conformance.tracing import elementwise_rules, movement_rules, product_rules, reduction_rules  # noqa: F401
 from conformance.tracing.graph import Value, constant, name_of, needed_for
-from conformance.tracing.host_mode import HostMode, Tensors, storage_key, tensors_in
+from conformance.tracing.host_mode import HostMode, Tensors, bytes_of, storage_key, tensors_in
 from conformance.tracing.rules import HALVES, RULES, Call, NoRuleError
 
 _VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "resize_")
@@ -42,8 +43,9 @@ class _Storage:
     # Keeps the storage alive, so that no other takes its address.
     tensor: Any
     whole: Value
-    # The layout last written, and with what.
-    latest: tuple[object, Value] | None = None
+    # The values of views that need not be taken from the whole, by their layouts.
+    views: dict[object, Value] = field(default_factory=dict)
+    is_written: bool = False
 
 
 def _layout(tensor: Any) -> tuple[Any, Any, int]:
@@ -66,9 +68,7 @@ class _Memory:
         storage = self._storage(tensor)
         if storage.tensor.dtype != tensor.dtype:
             return Value("no_rule", tuple(tensor.shape), (storage.whole,), name="a view as another type")
-        if storage.latest and storage.latest[0] == _layout(tensor):
-            return storage.latest[1]
-        return storage.whole.view(*_layout(tensor))
+        return storage.views.get(_layout(tensor)) or storage.whole.view(*_layout(tensor))
 
     def write(self, tensor: Any, value: Value, is_new: bool) -> None:
         storage, (shape, strides, offset) = self._storage(tensor, is_new), _layout(tensor)
@@ -81,21 +81,40 @@ class _Memory:
             storage.whole = Value(
                 "overwrite", storage.whole.shape, (storage.whole, value), (strides, [offset])
             )
-        storage.latest = (_layout(tensor), value)
+        storage.views, storage.is_written = {_layout(tensor): value}, True
+
+    def add_inputs(self, inputs: Tensors) -> None:
+        """Several may lie in one storage."""
+        values = {name: Value("input", tuple(tensor.shape), name=name) for name, tensor in inputs.items()}
+        for name, tensor in inputs.items():
+            self.write(tensor, values[name], is_new=storage_key(tensor) not in self._storages)
+        for name, tensor in inputs.items():
+            self._storage(tensor).views[_layout(tensor)] = values[name]
+
+    def is_written(self, key: int) -> bool:
+        return key in self._storages and self._storages[key].is_written
 
     def depends_on_inputs(self, tensors: list[Any]) -> bool:
         return any(value.op == "input" for value in needed_for(map(self.read, tensors)))
 
 
-class _Tracer(HostMode):
+class Tracer(HostMode):
     def __init__(self, inputs: Tensors) -> None:
         super().__init__(inputs)
         self.memory = _Memory()
         self._storage_types = frozenset(tensor.dtype for tensor in inputs.values()) & frozenset(HALVES)
         # The operators that are being decomposed.
         self._within: list[Any] = []
-        for name, tensor in inputs.items():
-            self.memory.write(tensor, Value("input", tuple(tensor.shape), name=name), is_new=True)
+        self.memory.add_inputs(inputs)
+        self._given = {name: self.memory.read(tensor) for name, tensor in inputs.items()}
+
+    def has_changed(self, name: str, tensor: Any) -> bool:
+        """Whether `tensor`, which now stands for that input, has another value."""
+        return self.memory.read(self.own(tensor)) is not self._given[name]
+
+    def captured_and_written(self) -> list[Any]:
+        written = [own for own, copy in self._copies.values() if self.memory.is_written(copy._cdata)]
+        return [tensor for tensors in written for tensor in tensors.values()]
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
         name = operator._schema.name.removeprefix("aten::")
@@ -148,7 +167,11 @@ class _Tracer(HostMode):
         arguments = {p.name: p.default_value for p in parameters} | kwargs
         arguments |= {p.name: value for p, value in zip(parameters, args, strict=False)}
         operands = tuple(map(self.memory.read, tensors_in(arguments)))
+        # An operator from elsewhere may write to a tensor though its schema does not say so.
+        is_foreign = operator.namespace not in ("aten", "prims")
+        before = [(own, bytes_of(own)) for own in tensors_in(arguments) if is_foreign]
         result = super().dispatch(operator, args, kwargs)
+        changed = [own for own, contents in before if not bytes_of(own).equal(contents)]
         try:
             if name not in RULES or any(tensor.is_complex() for tensor in tensors_in((arguments, result))):
                 raise NoRuleError
@@ -157,7 +180,7 @@ class _Tracer(HostMode):
         except NoRuleError:
             values = self._decomposed(operator, args, kwargs, result)
         results = tree_leaves(result)
-        changed = [arguments[p.name] for p in parameters if p.alias_info and p.alias_info.is_write]
+        changed += [arguments[p.name] for p in parameters if p.alias_info and p.alias_info.is_write]
         values += [None] * len(results)
         unreturned = [tensor for tensor in tensors_in(changed) if not any(tensor is own for own in results)]
         for i, tensor in enumerate(results + unreturned):
@@ -201,7 +224,7 @@ class _Tracer(HostMode):
 class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
     """What is computed outside PyTorch would be taken for a constant."""
 
-    def __init__(self, tracer: _Tracer) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self._tracer = tracer
 
@@ -215,9 +238,15 @@ class _WaysOut(TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def tracing(inputs: Tensors) -> Iterator[Tracer]:
+    tracer = Tracer(inputs)
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _WaysOut(tracer), tracer:
+        yield tracer
+
+
 def trace(function: Callable[[Tensors], Tensors], inputs: Tensors) -> dict[str, tuple[Value, Any]]:
     """Gives each output's value and type. Raises UntraceableError, or what the function does."""
-    tracer = _Tracer(inputs)
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _WaysOut(tracer), tracer:
+    with tracing(inputs) as tracer:
         outputs = function(inputs)
     return {name: (tracer.memory.read(tracer.own(tensor)), tensor.dtype) for name, tensor in outputs.items()}

@@ -140,6 +140,8 @@ def _untimed(launch: Any, quantiles: Any = None, **options: Any) -> Any:
 
 
 class _Driver:
+    is_used = False
+
     def __init__(self, interpreter: Interpreter) -> None:
         self.utils = interpreter
 
@@ -159,6 +161,7 @@ class _Driver:
         return _untimed
 
     def get_current_device(self) -> int:
+        _Driver.is_used = True
         return 0
 
     def get_current_stream(self, device: object = None) -> int:
@@ -166,6 +169,11 @@ class _Driver:
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
         return divmod(ARCHITECTURE, 10)
+
+
+def is_in_use() -> bool:
+    """Whether a Triton kernel has been called in this process, even if it did not get as far as a launch."""
+    return _Driver.is_used
 
 
 def activate(library: Path) -> None:

@@ -14,6 +14,7 @@ from ctypes import (
     c_uint32,
     c_uint64,
     c_void_p,
+    memmove,
 )
 
 VERSION = 1
@@ -31,6 +32,11 @@ PROMISES = (
     "strided",
 )
 DL_CPU, DL_CUDA = 1, 2
+
+
+def write_text(text: str, address: int, capacity: int) -> None:
+    data = text.replace("\0", " ").encode(errors="backslashreplace")[: capacity - 1] + b"\0"
+    memmove(address, data, len(data))
 
 
 class DLTensor(Structure):

@@ -23,6 +23,8 @@ _WRITTEN = {
     "_to_copy",
     *(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")),
 }
+# Those that bring a truth value or a number to Python.
+_READS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
 _SET_HANDLER = 304  # The place of PyDataMem_SetHandler in NumPy's table of C functions.
 _HANDLER_NAME = b"mem_handler"
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -57,11 +59,14 @@ class _Owner:
 class GuardedAllocations:
     def __init__(self, harness: ctypes.CDLL, device: str) -> None:
         self.harness, self.device = harness, device
+        # Whether the last that a call had PyTorch do was to read a float or a truth value.
+        self.has_just_read_values = False
         harness.conformance_hosted_allocate.restype = ctypes.c_void_p
         harness.conformance_hosted_numpy_handler.restype = ctypes.c_void_p
 
     @contextlib.contextmanager
     def during_call(self) -> Iterator[None]:
+        self.has_just_read_values = False
         with contextlib.ExitStack() as scopes:
             if "torch" in sys.modules:
                 scopes.enter_context(self._torch_mode())
@@ -129,7 +134,7 @@ class GuardedAllocations:
         # Under a mode, these versions would run compiled code eagerly, and so test something else.
         if hasattr(sys.modules["torch"], "compile") and not hasattr(base, "ignore_compile_internals"):
             return contextlib.nullcontext
-        guarded = self._guarded
+        allocations = self
 
         class Mode(base):  # type: ignore[misc]
             supports_higher_order_operators = True
@@ -144,8 +149,13 @@ class GuardedAllocations:
                 name = operator.__name__.split(".")[0]
                 if name == "resize_" and math.prod(args[1]) > args[0].numel():
                     args[0].set_(args[0].clone())  # Guarded memory cannot grow.
+                allocations.has_just_read_values = name in _READS and (
+                    name in ("equal", "allclose")
+                    or args[0].is_floating_point()
+                    or args[0].dtype.itemsize == 1
+                )
                 result = operator(*args, **(kwargs or {}))
                 is_fresh = (name in _UNWRITTEN or name in _WRITTEN) and "out" not in (kwargs or {})
-                return guarded(result, name in _WRITTEN) if is_fresh else result
+                return allocations._guarded(result, name in _WRITTEN) if is_fresh else result
 
         return Mode

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import itertools
 import os
 import sys
@@ -14,17 +13,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from conformance.virtual_gpu import torch_without_gpu, triton_driver
+from conformance import virtual_gpu
+from conformance.errors import CheckError
 from conformance.worker import abi, streams
 from conformance.worker.allocations import GuardedAllocations
-from conformance.worker.implementation import Function, Implementation, Operator, Tensors, UnusableError, load_file
+from conformance.worker.implementation import (
+    Function,
+    Implementation,
+    Operator,
+    Tensors,
+    UnusableError,
+    load_file,
+)
 from conformance.worker.returned import Output, store_returned
 from conformance.worker.tensor import Tensor
-
-
-def _write(text: str, address: int, capacity: int) -> None:
-    data = text.replace("\0", " ").encode(errors="backslashreplace")[: capacity - 1] + b"\0"
-    ctypes.memmove(address, data, len(data))
 
 
 def _describe(error: BaseException) -> str:
@@ -118,7 +120,7 @@ def _describe_operator(
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
-        _write(message, call.contents.message, call.contents.message_capacity)
+        abi.write_text(message, call.contents.message, call.contents.message_capacity)
         return status
 
     return abi.Operator(
@@ -165,19 +167,8 @@ def _load(impl: str, operator_ids: list[str], is_bare_kernel: bool) -> Implement
     return runtime.load(is_bare_kernel)
 
 
-def _load_for_ptx(load: Callable[[], Implementation], interpreter: Path) -> Implementation:
-    if importlib.util.find_spec("triton") is None or importlib.util.find_spec("torch") is None:
-        raise UnusableError(
-            f"the backend ptx runs Triton kernels, and {sys.executable} lacks triton or torch"
-        )
-    torch_without_gpu.activate()
-    triton = importlib.import_module("triton")
-    if not hasattr(triton, "knobs"):
-        raise UnusableError(
-            f"the backend ptx needs Triton 3.4 or later, which comes with PyTorch 2.8, "
-            f"and {sys.executable} has {triton.__version__}"
-        )
-    triton_driver.activate(interpreter)
+def _load_for_ptx(load: Callable[[], Implementation], module: Path) -> Implementation:
+    virtual_gpu.activate(module)
     implementation = load()
     implementation.device = "cpu"
     return implementation
@@ -187,7 +178,6 @@ def main(module: str, arguments: list[str]) -> NoReturn:
     harness = ctypes.CDLL(module)
     is_on_ptx = ("--backend", "ptx") in itertools.pairwise(arguments)
     is_bare_kernel = ("--profile", "kernel") in itertools.pairwise(arguments)
-    interpreter = Path(module).parent / "ptx" / "libconformance-ptx.so"
     plugins = []
 
     def loader(impl: bytes, ids: bytes, message: int, capacity: int) -> int | None:
@@ -196,14 +186,18 @@ def main(module: str, arguments: list[str]) -> NoReturn:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
             outputs = {line[0]: line[1:] for line in lines}
             load = functools.partial(_load, name, list(outputs), is_bare_kernel)
-            implementation = _load_for_ptx(load, interpreter) if is_on_ptx else load()
+            implementation = _load_for_ptx(load, Path(module)) if is_on_ptx else load()
             plugins.append(_describe_plugin(implementation, outputs, harness))
-            _write("".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity)
+            abi.write_text(
+                "".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity
+            )
             return ctypes.addressof(plugins[-1])
-        except UnusableError as error:
-            _write(f"cannot load {name}: {error}", message, capacity)
+        except (UnusableError, CheckError) as error:
+            abi.write_text(f"cannot load {name}: {error}", message, capacity)
         except BaseException as error:
-            _write(f"cannot load {name} with {sys.executable}:\n{_describe(error)}", message, capacity)
+            abi.write_text(
+                f"cannot load {name} with {sys.executable}:\n{_describe(error)}", message, capacity
+            )
         return None
 
     words = [os.fsencode(word) for word in ("conformance-run", *arguments)]

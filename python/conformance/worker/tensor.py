@@ -123,3 +123,10 @@ def to_torch(tensor: Any) -> Any:
     if tensor.dtype.startswith("float8"):
         return torch.from_dlpack(replace(tensor, dtype="uint8")).view(getattr(torch, tensor.dtype))
     return torch.from_dlpack(tensor)
+
+
+def plain_to_torch(tensor: Tensor) -> Any:
+    """For a caller that orders the streams itself."""
+    torch = importlib.import_module("torch")
+    stand_in = replace(tensor, dtype="uint8") if tensor.dtype.startswith("float8") else tensor
+    return torch.from_dlpack(stand_in.capsule()).view(getattr(torch, tensor.dtype))

@@ -10,8 +10,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from conformance.worker.implementation import UnusableError
 from conformance.adapters.shared.tensors import Named, read
+from conformance.worker.implementation import UnusableError
 from conformance.worker.tensor import to_torch
 
 _ON_GPUS_ONLY = (SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)

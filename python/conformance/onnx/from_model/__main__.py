@@ -6,9 +6,10 @@ from pathlib import Path
 
 def main(model: str, folder: str, *sizes: str) -> str | None:
     try:
+        from google.protobuf.message import DecodeError
+
         from conformance.onnx.from_model.writing import write_cases
         from conformance.onnx.reading import NotImportableError
-        from google.protobuf.message import DecodeError
     except ImportError as missing:
         return f"{sys.executable}: {missing}. Install it with: pip install onnx"
     given = {name: int(size) for name, _, size in (text.rpartition("=") for text in sizes)}

@@ -1,0 +1,62 @@
+#include "harness/library/library.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "harness/library/session.hpp"
+#include "harness/shrink/explicit_case.hpp"
+#include "reports/case_text.hpp"
+#include "reports/json_report.hpp"
+#include "reports/printer.hpp"
+
+namespace conformance {
+namespace {
+
+/// With its summary, its causes and the source lines that its cases have brought.
+Message complete_report(const Message& request) {
+  Report report = report_from_json(request.at("report").get<std::string>());
+  for (CaseResult& result : report.cases) add_lines(report.run.lines, std::exchange(result.new_lines, {}));
+  return to_json_text(report);
+}
+
+Message save_case(const Message& request) {
+  write_case({.op = request.at("op"), .inputs = tensors_in(request.at("inputs")), .node = {}},
+             request.at("description"), request.at("file").get<std::string>());
+  return {};
+}
+
+Message answer(const Message& request) {
+  // Never destroyed: libraries may hold its memory until the process ends.
+  static Session* session = nullptr;
+  const std::string what = request.at("ask");
+  if (what == "version") return CONFORMANCE_VERSION;
+  if (what == "grades") return grade_names;
+  if (what == "complete_report") return complete_report(request);
+  if (what == "html") return to_html(report_from_json(request.at("report").get<std::string>()));
+  if (what == "describe_case")
+    return describe_case(case_result_from_json(request.at("result").get<std::string>()), false);
+  if (what == "save_case") return save_case(request);
+  if (what == "start") session = new Session(request);
+  if (session == nullptr) throw std::logic_error(what + " needs a backend");
+  if (what == "start") return session->describe();
+  if (what == "define") return session->define(request);
+  if (what == "load") return session->load(request);
+  if (what == "stored_inputs") return session->stored_inputs(request);
+  if (what == "check") return session->check(request);
+  throw std::logic_error("the request " + what + " is unknown");
+}
+
+}  // namespace
+
+std::string answer_request(std::string_view request) {
+  Message reply;
+  try {
+    reply["value"] = answer(Message::from_msgpack(request));
+  } catch (const std::exception& error) {
+    reply = {{"error", error.what()}};
+  }
+  std::string packed;
+  Message::to_msgpack(reply, packed);
+  return packed;
+}
+
+}  // namespace conformance

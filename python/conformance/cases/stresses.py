@@ -1,0 +1,68 @@
+"""Changes of an input's values, each aimed at a kind of fault. They work on float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# Of the values and a random generator.
+Stress = Callable[[Any, Any], Any]
+
+
+def _spread(x: Any) -> float:
+    # Not by a mask, which takes ten times as long.
+    squares = x.nan_to_num(0, 0, 0).square().sum() / x.isfinite().sum()
+    return float(squares.sqrt().nan_to_num()) or 1.0
+
+
+def _powers_of_two(low: int, high: int, shape: Any, generator: Any) -> Any:
+    return torch.randint(low, high + 1, tuple(shape), generator=generator, dtype=torch.float64).exp2()
+
+
+def _patched(place: Callable[[Any], Any], value: Callable[[Any], float]) -> Stress:
+    def stress(x: Any, _: Any) -> Any:
+        patched = torch.atleast_2d(x.clone()).flatten(0, -2)
+        place(patched).fill_(value(x))
+        return patched.view(x.shape)
+
+    return stress
+
+
+# For all inputs at once.
+OF_ALL: dict[str, Stress] = {
+    "tiny": lambda x, _: x * 2.0**-20,
+    "small": lambda x, _: x * 2.0**-8,
+    "large": lambda x, _: x * 2.0**4,
+    "larger": lambda x, _: x * 2.0**7,
+    "largest": lambda x, _: x * 2.0**12,
+    "mixed_magnitudes": lambda x, dice: x * _powers_of_two(-8, 8, x.shape, dice),
+    "mixed_rows": lambda x, dice: x * _powers_of_two(-12, 6, [*x.shape[:-1], 1][: x.dim()], dice),
+    "positive": lambda x, _: x.abs(),
+    "negative": lambda x, _: -x.abs() - _spread(x),
+    # Far enough for a sum of squares to cancel, and near enough for the type to keep the spread.
+    "offset": lambda x, _: x + 30 * _spread(x),
+    "far_offset": lambda x, _: x + 2000 * _spread(x),
+    "exact_sums": lambda x, _: (2 * x / _spread(x)).round(),
+    "halves": lambda x, _: (4 * x / _spread(x)).round() / 2,
+    "four_bits": lambda x, _: torch.ldexp((16 * x.frexp().mantissa).round() / 16, x.frexp().exponent),
+    "constant": lambda x, _: torch.full_like(x, 0.1),
+    "ascending": lambda x, _: x.sort().values,
+}
+# For one input at a time.
+OF_ONE: dict[str, Stress] = {
+    "far_below": lambda x, _: (x - 8) * 2.0**14,
+    "zero_row": _patched(lambda rows: rows[0], lambda x: 0),
+    "spike": _patched(lambda rows: rows[:, -1], lambda x: 200 * _spread(x)),
+    "nan_in": _patched(lambda rows: rows[-1, 0], lambda x: math.nan),
+    "infinity_in": _patched(lambda rows: rows[0, -1], lambda x: math.inf),
+    "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
+}
+
+
+def stressed(tensor: Any, stress: str, generator: Any) -> Any:
+    """Finite values stay within the type's range."""
+    values, largest = (OF_ALL | OF_ONE)[stress](tensor.double(), generator), torch.finfo(tensor.dtype).max
+    return torch.where(values.isfinite(), values.clamp(-largest, largest), values).to(tensor.dtype)

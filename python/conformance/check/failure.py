@@ -1,0 +1,138 @@
+"""Tells a failure: its cause, its smallest example and the user's own lines. Saves what repeats it."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import re
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from conformance.check.reach import Reach
+from conformance.check.record import Report, as_json
+from conformance.check.smallest import Example
+from conformance.errors import CheckError, Failure
+from conformance.tracing.graph import name_of
+from conformance.worker import library
+from conformance.worker.sources import Place
+
+_MOST_VALUES_SHOWN = 8
+_MOST_LINES_SHOWN = 3
+_MOST_PRINTED_LINES = 6
+# In place of the reports' own, which is for plugins and the command line.
+_ADVICE = {
+    "inputs_unchanged": "if it is meant to, name that tensor in overwrites",
+    "timeout": "if it is only slow, raise timeout",
+    "repeat": "look for a missing barrier; if it adds with atomics, pass deterministic=False",
+    "schedule": "look for a missing barrier; if it adds with atomics, pass deterministic=False",
+    "alignment": "if it needs more, say so with alignment",
+    "stream_order": "launch everything on PyTorch's current stream",
+    "side_stream": "make the current stream wait for it before returning",
+    "graph_replay": "if it is never to be captured in a CUDA graph, pass graphs=False",
+    "graph_lifetime": "never free memory that a graph may hold, or else pass graphs=False",
+    "launch": "a refusal may depend on shapes, types and layouts only; keep leaves an input's values alone",
+    "results": "",
+}
+
+
+def _advice(cause: dict[str, Any]) -> str:
+    own = cause.get("advice", "").partition("; --shrink")[0]
+    own = re.sub(r"the grade (\w+); declare that", r'the grade \1; pass precision="\1"', own)
+    return _ADVICE.get(cause["check"], own)
+
+
+def _tensor_text(name: str, tensor: Any) -> str:
+    text = f"{name} = {name_of(tensor.dtype)}{list(tensor.shape)}"
+    if not 0 < tensor.numel() <= _MOST_VALUES_SHOWN:
+        return text
+    values = [
+        f"{value:.8g}" if isinstance(value, float) else str(value) for value in tensor.flatten().tolist()
+    ]
+    return f"{text} of {', '.join(values)}"
+
+
+def _places(example: Example, message: str, reach: Reach, report: Report) -> list[Place]:
+    """Those that the finding or the exception names, or else where the kernel starts."""
+    kernels = [(own.fn.__code__.co_filename, own.fn.__code__.co_firstlineno) for own in reach.triton_kernels]
+    launched = [entry["file"] for entry in report["run"].get("lines", [])]
+    files = {Path(file).name: file for file in [*(file for file, _ in reach.functions + kernels), *launched]}
+    named = [
+        (files[name], int(line))
+        for name, line in re.findall(r"([\w.-]+\.py):(\d+)", message)
+        if name in files
+    ]
+    raised = example.outcome.problem.places if example.outcome.problem else ()
+    return list(dict.fromkeys(named or raised or map(_definition, kernels[:2] + reach.functions[:1])))
+
+
+def _definition(place: Place) -> Place:
+    """Past its decorators."""
+    lines = linecache.getlines(place[0])[place[1] - 1 :]
+    if not lines or not lines[0].lstrip().startswith("@"):
+        return place
+    return place[0], place[1] + next(
+        (i for i, line in enumerate(lines) if line.lstrip().startswith("def ")), 0
+    )
+
+
+def _source_lines(places: list[Place]) -> Iterator[str]:
+    for file, line in places[:_MOST_LINES_SHOWN]:
+        shown = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+        yield f"{shown}:{line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
+
+
+def _text(report: Report, example: Example, reach: Reach) -> Iterator[str]:
+    cause, *others = report["causes"]
+    result = example.outcome.result or {}
+    check = next(own for own in example.outcome.failed_checks if own["name"] == cause["check"])
+    message = check.get("message", "").removeprefix("the call failed: ")
+    gradients = "in the gradients, " if cause["op"] != "kernel" else ""
+    yield f"{gradients}{cause['what']} ({cause['check']}): {message}"
+    if example.recipe.suffix == "/in_the_caller":
+        yield "this is the function in this process; the copy that was sent to the worker passed"
+    inputs = "; ".join(_tensor_text(*item) for item in (example.tensors or {}).items())
+    yield f"smallest example: {inputs or cause['example']}"
+    alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
+    details = library.ask("describe_case", result=as_json(alone)).splitlines()
+    yield from (line[2:] for line in details if line.startswith("    "))
+    yield from _source_lines(_places(example, message, reach, report))
+    yield from (f"| {line}" for line in result.get("log", "").splitlines()[-_MOST_PRINTED_LINES:])
+    ran = sum(case["status"] != "skip" for case in report["cases"])
+    when = "" if cause["when"].startswith("no ") else f", when {cause['when']}"
+    yield f"in {cause['count']} of the {ran} cases that ran, such as {cause['example']}{when}"
+    if advice := _advice(cause):
+        yield f"next: {advice}"
+    for other in others:
+        yield f"also {other['what']} ({other['check']}), such as in {other['example']}"
+
+
+def _save(example: Example, file: Path) -> None:
+    if example.tensors is not None:
+        described = {
+            "inputs": library.by_address(example.tensors),
+            "description": f"It fails as {example.recipe.id}.",
+        }
+        library.ask("save_case", op=example.recipe.op, file=str(file), **described)
+
+
+def failure_of(report: Report, first: Example, smallest: Example, reach: Reach) -> Failure:
+    """`first` is the case that has failed, and `smallest` what shrinking made of it."""
+    lines, folder = list(_text(report, smallest, reach)), Path()
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="conformance-"))
+        saved = folder / ("shrunk.json" if smallest.is_shrunk else "cases.json")
+        _save(first, folder / "cases.json")
+        if smallest.is_shrunk:
+            _save(smallest, saved)
+            next(case for case in report["cases"] if case["id"] == first.recipe.id)["shrunk"] = str(saved)
+        (folder / "report.json").write_text(json.dumps(report))
+        lines += [f"to try it alone: cases=[{str(saved)!r}]"] if saved.exists() else []
+    except (OSError, CheckError) as error:
+        lines.append(f"it could not be saved: {error}")
+    failure = Failure(lines[0] + "\n" + textwrap.indent("\n".join(lines[1:]), "  "))
+    failure.report, failure.folder = report, folder
+    return failure

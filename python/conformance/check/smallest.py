@@ -1,0 +1,68 @@
+"""Finds the smallest example of a failure."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from conformance.cases.recipe import Recipe
+from conformance.cases.shrinking import shrink
+from conformance.cases.variations import Variations
+from conformance.check.supervisor import Supervisor
+from conformance.tracing.host_mode import Tensors
+from conformance.worker.job import Outcome
+
+_SECONDS = 50
+_MOST_BYTES = 256 << 20
+
+
+@dataclass
+class Example:
+    """A failing case."""
+
+    recipe: Recipe
+    # None for a stored program of several calls.
+    tensors: Tensors | None
+    outcome: Outcome
+    is_shrunk: bool = False
+
+
+class _OutOfMeansError(Exception):
+    pass
+
+
+def _exception_in(outcome: Outcome) -> str:
+    return (
+        outcome.problem.message.partition(":")[0] if outcome.problem and outcome.aftermath == "usable" else ""
+    )
+
+
+def smallest_like(example: Example, check: str, supervisor: Supervisor, variations: Variations) -> Example:
+    """The example itself, if nothing smaller fails that check in the same way."""
+    if example.tensors is None or sum(tensor.nbytes for tensor in example.tensors.values()) > _MOST_BYTES:
+        return example
+    deadline, best = time.monotonic() + _SECONDS, example
+    # The other checks make runs of their own.
+    mode = "first_run_only" if check in ("values", "accuracy", "launch", "race") else "in_full"
+
+    def fails(tensors: Tensors) -> bool:
+        nonlocal best
+        if time.monotonic() > deadline or not supervisor.can_afford_a_loss:
+            raise _OutOfMeansError
+        recipe = Recipe("shrunk", example.recipe.op, tensors=tensors)
+        outcome = supervisor.check(recipe, mode)
+        names = [own["name"] for own in outcome.failed_checks]
+        if "timeout" in names:
+            raise _OutOfMeansError
+        if check not in names or (
+            check == "launch" and _exception_in(outcome) != _exception_in(example.outcome)
+        ):
+            return False
+        best = Example(recipe, tensors, outcome, is_shrunk=True)
+        return True
+
+    try:
+        shrink(example.tensors, variations.axes.names, variations.free, fails)
+    except _OutOfMeansError:
+        return best
+    return best

@@ -1,0 +1,139 @@
+"""Makes one call of the kernel each time that the harness asks, on the harness's guarded memory."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+import torch
+
+from conformance.cases.layouts import STORAGE, without_repeats
+from conformance.tracing.axes import shapes_of
+from conformance.tracing.host_mode import Tensors, is_same_view
+from conformance.tracing.results import UPDATED, MismatchError
+from conformance.worker import abi
+from conformance.worker.allocations import GuardedAllocations
+from conformance.worker.job import Job
+from conformance.worker.kernel import Kernel, overlap, refuse_other_kind
+from conformance.worker.problems import Kind, Problem, problem_of
+from conformance.worker.tensor import Tensor, plain_to_torch
+
+# The harness uses its buffers again and again. By address, type and shape.
+_known_tensors: dict[tuple[int, ...], Any] = {}
+_MOST_KNOWN = 1024
+
+
+def _tensors(items: Any, count: int) -> Tensors:
+    tensors = {}
+    for item in items[:count]:
+        own = item.tensor
+        key = (own.data, own.device_type, own.code, own.bits, *own.shape[: own.ndim])
+        if key not in _known_tensors:
+            if len(_known_tensors) == _MOST_KNOWN:
+                _known_tensors.clear()
+            _known_tensors[key] = plain_to_torch(Tensor.of(own, 0))
+        # Another object, since the kernel may change that one's shape.
+        tensors[item.name.decode()] = _known_tensors[key].detach()
+    return tensors
+
+
+@functools.cache
+def _stream(address: int) -> Any:
+    return torch.cuda.ExternalStream(address)
+
+
+class Calls:
+    def __init__(self, job: Job, kernel: Kernel, allocations: GuardedAllocations) -> None:
+        self._job, self._kernel, self._allocations = job, kernel, allocations
+        self._accepted: set[tuple[object, ...]] = set()
+        self.begin_case()
+        self.run = abi.RunFunction(self._answer)
+
+    def begin_case(self, stand_ins: Tensors | None = None) -> None:
+        """With `stand_ins`, those are the results and the kernel is not called."""
+        self._stand_ins = stand_ins
+        # The first run's results, which no later one may use again.
+        self._first_results: Tensors | None = None
+        self.problems: list[Problem] = []
+
+    def _answer(self, pointer: Any) -> int:
+        call = pointer.contents
+        inputs, outputs = _tensors(call.inputs, call.input_count), _tensors(call.outputs, call.output_count)
+        kind_of_call = tuple(
+            (tensor.dtype, tensor.shape) for name, tensor in inputs.items() if STORAGE not in name
+        )
+        try:
+            with contextlib.ExitStack() as scopes:
+                if call.stream:
+                    torch.cuda.set_stream(_stream(call.stream))
+                    if cupy := sys.modules.get("cupy"):
+                        scopes.enter_context(cupy.cuda.ExternalStream(call.stream))
+                results = self._run(inputs, outputs) if self._stand_ins is None else self._stand_ins
+                for name in results.keys() & outputs.keys():
+                    _store(name, results[name], outputs[name])
+                if self._stand_ins is None:
+                    self._restore_views(inputs)
+            self._accepted.add(kind_of_call)
+            return abi.OK
+        except BaseException as error:
+            # A refusal may depend on shapes, types and layouts, and on nothing else.
+            may_refuse = kind_of_call not in self._accepted and not self._allocations.has_just_read_values
+            has_gpu = bool(call.stream)
+            problem = problem_of(error, may_refuse, has_gpu, has_gpu and not self._job.is_example_on_gpu)
+            self.problems.append(problem)
+            abi.write_text(problem.message, call.message, call.message_capacity)
+            return abi.UNSUPPORTED if problem.kind is Kind.REFUSAL else abi.ERROR
+
+    def _run(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        kernel, is_first = self._kernel, self._first_results is None
+        given = self._job.variations.layouts.as_given(inputs)
+        changed = [name for name in (*kernel.updated, *kernel.overwrites) if name in given]
+        for name in dict.fromkeys(changed):
+            if given[name] is inputs[name]:
+                given[name] = self._changeable(inputs[name], outputs.get(name + UPDATED))
+        buffers = [outputs[name] for name in kernel.form.fresh] if kernel.takes_outputs else []
+        with contextlib.ExitStack() as scopes:
+            # Autograd forbids a write to a leaf, and `out=`.
+            self._job.modes.enter(scopes, self._allocations.device, allows_grad=not (changed or buffers))
+            scopes.enter_context(self._allocations.during_call())
+            results = kernel.results(given, buffers, may_wait=is_first)
+        results = {name: result.detach() for name, result in results.items()}
+        for name in results.keys() & outputs.keys():
+            refuse_other_kind(name, results[name], outputs[name].dtype, outputs[name].shape)
+        if self._first_results is None:
+            self._first_results = {} if buffers else kernel.own_results(results, given)
+        else:
+            for name, first in self._first_results.items():
+                if overlap(first, results[name]):
+                    raise MismatchError(
+                        f"its {name} lies in the same memory as that of an earlier call, still in use"
+                    )
+        return results
+
+    def _changeable(self, tensor: Any, output: Any) -> Any:
+        """A copy in guarded memory."""
+        if output is not None and (output.dtype, output.shape, output.device) == (
+            tensor.dtype,
+            tensor.shape,
+            tensor.device,
+        ):
+            return output.detach().copy_(tensor)
+        with self._allocations.during_call():
+            return tensor.clone()
+
+    def _restore_views(self, inputs: Tensors) -> None:
+        """Any change that is left in a storage was then not the kernel's to make."""
+        views = self._job.variations.layouts.views_at(shapes_of(inputs))
+        for name in views.keys() & {*self._kernel.updated, *self._kernel.overwrites}:
+            if (view := views[name]).storage in inputs:
+                without_repeats(view.of(inputs), view.strides).copy_(
+                    without_repeats(inputs[name], view.strides)
+                )
+
+
+def _store(name: str, result: Any, output: Any) -> None:
+    refuse_other_kind(name, result, output.dtype, output.shape)
+    if not is_same_view(result, output):
+        output.copy_(result.clone() if result.device == output.device and overlap(result, output) else result)

@@ -1,0 +1,68 @@
+"""What a worker is given for one check, and what it gives back for each case."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from conformance.cases.variations import Variations
+from conformance.check.options import Options
+from conformance.tracing.axes import Shapes
+from conformance.tracing.held import Held
+from conformance.tracing.host_mode import Tensors
+from conformance.worker.kernel import Kernel
+from conformance.worker.modes import Modes
+from conformance.worker.problems import Problem
+
+
+@dataclass
+class Job:
+    # By operator: the kernel, and its backward pass.
+    kernels: dict[str, Kernel]
+    # By operator: its inputs, each with whether a stored case may leave it out, and likewise its outputs.
+    signatures: dict[str, tuple[list[tuple[str, bool]], list[tuple[str, bool]]]]
+    variations: Variations
+    options: Options
+    modes: Modes
+    # The inputs that were on the CPU beside others on a GPU.
+    on_host: frozenset[str]
+    is_example_on_gpu: bool
+    # The kernel's tensors that go where the example does, and those that it must leave as they are.
+    movable: list[Held]
+    constants: Tensors
+    counts_launches: bool
+
+
+@dataclass
+class Outcome:
+    # As in the JSON report. None if the case could not be made, since the reference does not take it.
+    result: dict[str, Any] | None
+    shapes: Shapes = field(default_factory=dict)
+    # The worker's state: see harness/procedure/case_mode.hpp.
+    aftermath: str = "usable"
+    problem: Problem | None = None
+    has_launched: bool = False
+    # Why launches could not be seen.
+    launches_unseen: str = ""
+    uses_triton: bool = False
+
+    @property
+    def failed_checks(self) -> list[dict[str, Any]]:
+        return [check for check in (self.result or {}).get("checks", []) if check["status"] == "fail"]
+
+
+def copies_on(device: Any, tensors: Iterable[Any]) -> list[Any]:
+    """Those that share a storage still do."""
+    storages: dict[int, Any] = {}
+
+    def copy(tensor: Any) -> Any:
+        own = tensor.untyped_storage()
+        if own._cdata not in storages:
+            storages[own._cdata] = torch.UntypedStorage(own.nbytes(), device=device).copy_(own)
+        place = (tensor.storage_offset(), tensor.shape, tensor.stride())
+        return torch.empty(0, dtype=tensor.dtype, device=device).set_(storages[own._cdata], *place)
+
+    return [copy(tensor) for tensor in tensors]

@@ -1,0 +1,81 @@
+"""What an exception from a kernel means."""
+
+from __future__ import annotations
+
+import enum
+import re
+import traceback
+from dataclasses import dataclass
+
+import torch
+
+from conformance.tracing.results import MismatchError
+from conformance.worker.kernel import InputReplacedError
+from conformance.worker.sources import Place, is_users
+
+_LONGEST_MESSAGE = 1500
+_NEEDS_GPU = re.compile(
+    r"NVIDIA driver|No CUDA GPUs|not compiled with CUDA|CUDA driver|CUDA error|libcuda\.so|cudaError"
+    r"|cannot re-initialize CUDA|(must be|expected|be an?) .{0,12}CUDA (tensor|device)",
+    re.IGNORECASE,
+)
+_NEEDS_CPU = re.compile(r"on the same device|device type tensor to numpy|Unhandled FakeTensor Device")
+
+
+class Kind(enum.Enum):
+    # The call is outside the kernel's domain.
+    REFUSAL = enum.auto()
+    # It cannot be run here, which says nothing of the kernel.
+    OBSTACLE = enum.auto()
+    FAULT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    message: str
+    # The user's own lines, innermost first.
+    places: tuple[Place, ...] = ()
+    # The check that a fault counts against, unless that is the run's own.
+    check: str = ""
+
+
+def _message(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip()
+    # Triton tells what is wrong in a function that a kernel calls only in the cause.
+    if _is_tritons(error) and error.__cause__ is not None:
+        text += "\n" + _message(error.__cause__)
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:500]} [...] {text[500 - _LONGEST_MESSAGE :]}"
+
+
+def _is_tritons(error: BaseException) -> bool:
+    return any(kind.__name__ == "TritonError" for kind in type(error).__mro__)
+
+
+def _lacks_gpu(error: BaseException) -> bool:
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    owner = type(getattr(error, "obj", None)).__module__ if isinstance(error, AttributeError) else ""
+    is_within_pytorch = "/torch/cuda/" in files[-1] or owner.startswith("conformance.virtual_gpu")
+    return is_within_pytorch or bool(_NEEDS_GPU.search(_message(error)))
+
+
+def problem_of(error: BaseException, may_refuse: bool, has_gpu: bool, was_moved: bool) -> Problem:
+    """`was_moved` says that the example was on the CPU, and the call is not."""
+    message = _message(error)
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    places = tuple(
+        (frame.f_code.co_filename, line) for frame, line in frames if is_users(frame.f_code.co_filename)
+    )
+    if isinstance(error, MismatchError):
+        return Problem(Kind.FAULT, str(error), check="results")
+    if isinstance(error, InputReplacedError):
+        return Problem(Kind.FAULT, str(error), check="inputs_unchanged")
+    if isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError):
+        return Problem(Kind.OBSTACLE, message, places)
+    if not has_gpu and _lacks_gpu(error):
+        return Problem(Kind.OBSTACLE, f"it needs a real GPU: {message}", places)
+    if was_moved and _NEEDS_CPU.search(message):
+        advice = 'the example was moved to the GPU; for code that is meant for the CPU, pass backend="cpu"'
+        return Problem(Kind.OBSTACLE, f"{advice}: {message}", places)
+    is_refusal = isinstance(error, AssertionError | ValueError | NotImplementedError) or _is_tritons(error)
+    return Problem(Kind.REFUSAL if is_refusal and may_refuse else Kind.FAULT, message, places)

@@ -1,0 +1,183 @@
+"""One check in the worker: makes each case from its recipe, and has the harness run it."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import time
+from typing import Any
+
+from conformance.cases.gradients import incoming_gradients
+from conformance.cases.layouts import STORAGE, without_repeats
+from conformance.cases.recipe import FORWARD, Recipe
+from conformance.errors import CheckError
+from conformance.tracing.answers import tensor_in
+from conformance.tracing.axes import shapes_of
+from conformance.tracing.host_mode import Tensors, bytes_of
+from conformance.virtual_gpu import triton_driver
+from conformance.worker import library
+from conformance.worker.allocations import GuardedAllocations
+from conformance.worker.calls import Calls
+from conformance.worker.job import Job, Outcome, copies_on
+from conformance.worker.link import Link
+from conformance.worker.problems import Problem
+
+# A call's use of streams depends on its values only if it waits for them, and then these cannot check it.
+_ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream", "graph_replay"]
+
+
+def _address_of(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+class Session:
+    """Its public methods are what `check` may ask for."""
+
+    def __init__(self, job: Job, link: Link, allocations: GuardedAllocations) -> None:
+        self._job, self._link, self._device = job, link, allocations.device
+        self._calls = {op: Calls(job, kernel, allocations) for op, kernel in job.kernels.items()}
+        self._stored: dict[str, list[dict[str, Any]]] = {}
+        self._shapes_seen: set[object] = set()
+        movable = [held.tensor for held in job.movable if held.tensor.device.type != self._device]
+        for tensor, moved in zip(movable, copies_on(self._device, movable), strict=True):
+            tensor.data = moved
+        self._constants = {name: (own.detach(), own.detach().clone()) for name, own in job.constants.items()}
+        self._tracer = library.Exchange(self._pass_question_on)
+        operators = [
+            {"id": op, "inputs": inputs, "outputs": outputs, "run": _address_of(self._calls[op].run)}
+            for op, (inputs, outputs) in job.signatures.items()
+        ]
+        settings = {
+            key: getattr(job.options, key)
+            for key in ("precision", "seed", "deterministic", "timeout", "alignment")
+        }
+        library.ask("define", operators=operators, tracer=_address_of(self._tracer), **settings)
+
+    def _trace(self, question: bytes) -> bytes:
+        """The reference stays with the caller."""
+        self._link.tell("trace", question)
+        return bytes(self._link.listen()[1])
+
+    def _pass_question_on(self, address: int, size: int, answer_size: Any) -> int | None:
+        try:
+            self._answer = self._trace(ctypes.string_at(address, size))
+        except (EOFError, OSError):
+            os._exit(2)
+        answer_size[0] = len(self._answer)
+        return _address_of(ctypes.c_char_p(self._answer))
+
+    def stored_cases(self, file: str) -> list[dict[str, Any]]:
+        if file not in self._stored:
+            self._stored[file] = library.ask("load", files=[file])
+        return self._stored[file]
+
+    def tensors(self, recipe: Recipe) -> Tensors | None:
+        """None for a stored program of several calls, and for a backward pass that is not defined."""
+        example = self._job.variations.layouts.example
+        if recipe.stored:
+            inputs = library.ask("stored_inputs", place=self._place_of(recipe))
+            return inputs and example | {name: tensor_in(described) for name, described in inputs.items()}
+        tensors = self._job.variations.make(recipe)
+        if recipe.op == FORWARD:
+            return tensors | recipe.tensors
+        with_gradients = self._with_gradients(tensors, recipe)
+        return with_gradients and with_gradients | recipe.tensors
+
+    def _place_of(self, recipe: Recipe) -> int | None:
+        return self.stored_cases(recipe.stored[0])[recipe.stored[1]]["place"] if recipe.stored else None
+
+    def _with_gradients(self, tensors: Tensors, recipe: Recipe) -> Tensors | None:
+        # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
+        if not recipe.is_example and not all(tensor.double().isfinite().all() for tensor in tensors.values()):
+            return None
+        answer = self._trace(library.trace_question(FORWARD, tensors))
+        outputs = library.unpacked(answer).get("outputs")
+        return outputs and tensors | incoming_gradients(outputs, self._job.options.seed)
+
+    def _laid_out(self, tensors: Tensors | None, recipe: Recipe) -> Tensors:
+        if tensors is None:
+            return {}
+        return self._job.variations.layouts.laid_out(tensors, has_own_neighbours=recipe.is_example)
+
+    def _described(self, inputs: Tensors) -> dict[str, Any]:
+        stay = [
+            name
+            for name in inputs
+            if self._device == "cuda" and name.removesuffix(STORAGE) in self._job.on_host
+        ]
+        return library.by_address(inputs, stay)
+
+    def _larger_inputs(self, recipe: Recipe) -> Tensors:
+        larger = self._job.variations.with_more_rows()
+        if larger is None or not recipe.is_example or self._device != "cuda":
+            return {}
+        larger = Recipe(larger.name, recipe.op, larger.sizes)
+        return self._laid_out(self.tensors(larger), larger)
+
+    def check(self, recipe: Recipe, mode: str = "in_full", stand_ins: Tensors | None = None) -> Outcome:
+        """`mode` is one of harness/procedure/case_mode.hpp. `stand_ins` take the place of its results."""
+        started, job, calls = time.monotonic(), self._job, self._calls[recipe.op]
+        tensors = self.tensors(recipe)
+        if tensors is None and not recipe.stored:
+            return Outcome(None)
+        inputs, larger = self._laid_out(tensors, recipe), self._larger_inputs(recipe)
+        shapes = shapes_of(tensors or {})
+        kind = (recipe.op, *shapes.values())
+        is_new = kind not in self._shapes_seen
+        self._shapes_seen.add(kind)
+        is_value_variation = bool(recipe.stress) and not is_new
+        calls.begin_case(stand_ins)
+        answer = library.ask(
+            "check",
+            id=recipe.id,
+            op=recipe.op,
+            place=self._place_of(recipe),
+            inputs=self._described(inputs) if tensors is not None else None,
+            larger_inputs=self._described(larger),
+            mode=mode,
+            may_compile=is_new,
+            may_be_weak=not (recipe.is_example or recipe.stored),
+            tries_graphs=job.options.graphs,
+            counts_launches=job.counts_launches and stand_ins is None,
+            left_out=_ONCE_FOR_EACH_SHAPE if is_value_variation else [],
+        )
+        result = json.loads(answer.pop("result")) | {"seconds": time.monotonic() - started}
+        outcome = Outcome(result, shapes, uses_triton=triton_driver.is_in_use(), **answer)
+        if calls.problems:
+            outcome.problem = _problem_behind(outcome, calls.problems)
+        calls.begin_case()
+        if outcome.aftermath == "usable":
+            self._check_constants(result)
+        if any(check["name"] == "case" for check in outcome.failed_checks):
+            if recipe.stored or (recipe.is_example and not recipe.tensors):
+                raise CheckError(f"{recipe.id}: {outcome.failed_checks[0]['message']}")
+            return Outcome(None)
+        return outcome
+
+    def _check_constants(self, result: dict[str, Any]) -> None:
+        for name, (tensor, original) in self._constants.items():
+            if not bytes_of(tensor).equal(bytes_of(original)):
+                without_repeats(tensor, tensor.stride()).copy_(without_repeats(original, tensor.stride()))
+                message = f"it changed {name}, which it holds, and which the reference leaves as it is"
+                result["checks"] = [own for own in result["checks"] if own["name"] != "inputs_unchanged"]
+                result["checks"].append(
+                    {"name": "inputs_unchanged", "status": "fail", "message": message, "tensor": name}
+                )
+                result["status"] = "fail"
+
+
+def _problem_behind(outcome: Outcome, problems: list[Problem]) -> Problem | None:
+    """The exception that has decided the case, if one has. The check that it failed gets its proper name."""
+    assert outcome.result is not None
+    if outcome.result["status"] == "skip":
+        return problems[0]
+    for check in outcome.failed_checks:
+        for problem in problems:
+            if check.get("message", "").endswith(
+                problem.message[-40:].encode(errors="backslashreplace").decode()
+            ):
+                if problem.check:
+                    check |= {"name": problem.check, "message": problem.message}
+                return problem
+    return None

@@ -1,0 +1,131 @@
+"""A kernel gets its tensors as they lay in the example: strided, offset, expanded and overlapping."""
+
+import random
+
+import conformance
+import pytest
+import torch
+from conformance.cases.layouts import Layouts
+from conformance.worker.kernel import overlap
+
+from support.checks import cause_of, doubled, failure_of, times
+
+LAYOUTS = {
+    "transposed": lambda: torch.randn(9, 6).t(),
+    "expanded": lambda: torch.randn(6, 1).expand(6, 9),
+    "columns": lambda: torch.randn(6, 16)[:, 4:13],
+    "windows": lambda: torch.randn(40).unfold(0, 9, 4),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_kernel_that_takes_its_input_for_dense_fails(layout):
+    x = LAYOUTS[layout]()
+    assert cause_of(times, doubled, x) in ("values", "guard_pages")
+    conformance.check(lambda x: times(x.contiguous()), doubled, x, axes={"x": ("rows", None)})
+
+
+def test_strides_offset_and_neighbours_are_the_examples(either_way):
+    whole = torch.randn(5, 12)
+
+    def looks_around(x):
+        if (x.stride(), x.storage_offset()) != ((12, 1), 27):
+            raise RuntimeError(f"{x.stride()} from {x.storage_offset()}")
+        return x * 2 + (x.as_strided((), (), 0) - whole[0, 0])
+
+    report = failure_of(looks_around, doubled, whole[2:, 3:7], keep="x").report
+    assert [(case["id"], case["status"]) for case in report["cases"]] == [
+        ("kernel/example", "pass"),
+        ("kernel/other_neighbours", "fail"),
+    ]
+
+
+def test_a_strided_example_keeps_its_padding_at_every_size():
+    def needs_its_layout(x):
+        if x.stride(0) != 1 or x.stride(1) != len(x) + 3:
+            raise RuntimeError(f"strides of {x.stride()}")
+        return x * 2
+
+    x = torch.randn(5, 9)[:, :6].t()
+    conformance.check(needs_its_layout, doubled, x, axes={"x": ("rows", None)})
+    assert cause_of(lambda x: x.mul_(2).clone(), doubled, x) == "inputs_unchanged"
+
+
+def test_a_slice_of_something_large_costs_only_its_surroundings():
+    layouts = Layouts({"x": torch.zeros(1 << 24)[1 << 23 :][3:100]})
+    assert layouts.laid_out(layouts.example, has_own_neighbours=True)["x.storage"].nbytes < 4 << 20
+    assert layouts.views["x"].offset % 64 == 3
+
+
+def test_overlapping_inputs_see_each_others_updates(either_way):
+    def at_once(head, tail):
+        head.copy_(head + tail)
+
+    def in_halves(head, tail):
+        head[4:] += tail[4:].clone()
+        head[:4] += tail[:4].clone()
+
+    line = torch.randn(10)
+    conformance.check(at_once, at_once, (line[:8], line[2:]))
+    assert cause_of(in_halves, at_once, (line[:8], line[2:])) == "values"
+    conformance.check(in_halves, at_once, (line[:8].clone(), line[2:].clone()))
+
+
+def test_one_object_given_twice_is_one_object():
+    x = torch.randn(3, 4)
+    assert cause_of(lambda q, k: q * q + 1 if q is k else q * k, lambda q, k: q * k, (x, x)) == "values"
+
+
+def test_an_update_of_one_packed_tensor_must_spare_the_next():
+    def rotate(q, k):
+        q.neg_()
+
+    def too_wide(q, k):
+        q.as_strided((len(q), 5), q.stride()).neg_()
+
+    packed = torch.randn(3, 12)
+    example, axes = (packed[:, :4], packed[:, 4:8]), {"q": ("rows", None), "k": ("rows", None)}
+    conformance.check(rotate, rotate, example, axes=axes)
+    assert cause_of(too_wide, rotate, example) == "values"
+    assert cause_of(too_wide, rotate, (packed[:, :4], torch.randn(3, 4))) == "inputs_unchanged"
+
+
+def test_gradients_are_taken_through_the_layout():
+    x = torch.randn(6, 8)[1:, ::2]
+    conformance.check(lambda x: x.sin(), lambda x: x.sin(), x, backward=True)
+
+
+def random_view(dice, storage):
+    shape = [dice.randint(1, 4) for _ in range(dice.randint(0, 3))]
+    return storage.as_strided(shape, [dice.choice([0, 1, 2, 5, 12]) for _ in shape], dice.randint(0, 20))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_any_views_of_a_storage_are_made_again_as_they_were(seed):
+    dice, storage = random.Random(seed), torch.randn(200)
+    given = {name: random_view(dice, storage) for name in "abc"}
+    layouts = Layouts(given)
+    made = layouts.arranged(layouts.example)
+    for name, tensor in given.items():
+        assert made[name].equal(tensor)
+        assert (made[name].stride(), made[name].storage_offset()) == (
+            tensor.stride(),
+            tensor.storage_offset(),
+        )
+        for other in given:
+            positions = [
+                set(torch.arange(200).as_strided(t.shape, t.stride(), t.storage_offset()).flatten().tolist())
+                for t in (tensor, given[other])
+            ]
+            assert overlap(made[name], made[other]) == bool(positions[0] & positions[1])
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_tensors_that_were_apart_keep_their_own_values_at_other_sizes(seed):
+    dice = random.Random(seed)
+    whole = torch.randn(4, 4, 4).permute(dice.sample(range(3), 3))
+    given = dict(zip("ab", whole.split(2, dice.randrange(3)), strict=True))
+    shape = [dice.choice([size, dice.randint(1, 9)]) for size in given["a"].shape]
+    tensors = {name: torch.randn(shape) for name in given}
+    made = Layouts(given).arranged(tensors)
+    assert all(made[name].equal(tensor) for name, tensor in tensors.items())
