@@ -77,7 +77,7 @@ def instructions_of(ptx: str) -> int:
 def main() -> None:
     if len(sys.argv) > 1:
         sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
-        from conformance import triton_driver
+        from conformance.virtual_gpu import triton_driver
 
         triton_driver.activate(Path(sys.argv[1]))
     torch.set_num_threads(1)

@@ -15,6 +15,8 @@ class Repeat final : public Checker {
   // taken for wrong values, or for the fault of that run's conditions.
   void after_failure(AcceptedCall& accepted) override {
     if (accepted.worker().runtime().schedule_count() > 1) return;
+    // A replay may have left the implementation's own state out of step.
+    if (accepted.findings().failed("graph_replay")) return;
     if (!accepted.runner) accepted.runner = accepted.new_runner();
     for (int i = 0; i < 8 && !accepted.findings().failed("repeat"); ++i) after_acceptance(accepted);
   }

@@ -79,15 +79,17 @@ void GuardedRunner::deliver_by_graph(const RunConditions& conditions, Answer& an
     if (conditions.delivery == Delivery::graph) {
       graph_ = runtime.capture([&] { answer = call(); });
       runtime.synchronize();
-      if (!answer.ok()) return graph_.reset();
       // So that what it leaves in the workspace is stale for the next.
-      replay(true);
+      if (answer.ok()) replay(true);
     }
-    replay(false);
+    if (conditions.delivery == Delivery::last_graph || answer.ok()) return replay(false);
   } catch (const CaptureError& error) {
     answer = {CONFORMANCE_ERROR, std::string("the capture failed: ") + error.what()};
-    runtime.synchronize();
   }
+  graph_.reset();
+  // Or else the decoys would be taken for changed inputs.
+  stage(conditions.poison, {false, false, true});
+  runtime.synchronize();
 }
 
 Observations GuardedRunner::deliver(const RunConditions& conditions) {

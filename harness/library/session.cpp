@@ -73,6 +73,18 @@ Signature signature_in(const Message& op) {
   return signature;
 }
 
+/// Only a case's first run counts, since the later ones may be of other calls.
+class FirstLaunch final : public Checker {
+ public:
+  explicit FirstLaunch(bool& has_launched) : has_launched_(has_launched) {}
+  void after_first_answer(const CallContext& context, const Answer& /*answer*/) override {
+    has_launched_ = context.worker().runtime().has_launched();
+  }
+
+ private:
+  bool& has_launched_;
+};
+
 bool is_one_call(const Case& item) { return item.body.find("nodes") == nullptr && item.steps == 1; }
 
 const char* name_of(Aftermath aftermath) {
@@ -208,13 +220,16 @@ Message Session::check(const Message& request) {
   const bool counts_launches = request.at("counts_launches");
   const std::string launches_unseen = counts_launches ? await_launch() : "";
 
-  CaseOutcome outcome =
-      check_case(worker_, item, settings, all_checks(request.at("left_out").get<std::set<std::string>>()));
+  Checkers checkers = all_checks(request.at("left_out").get<std::set<std::string>>());
+  bool has_launched = false;
+  if (counts_launches && launches_unseen.empty())
+    checkers.push_back(std::make_unique<FirstLaunch>(has_launched));
+  CaseOutcome outcome = check_case(worker_, item, settings, checkers);
   outcome.result.new_lines = take_lines(worker_.runtime());
   if (outcome.aftermath == Aftermath::usable) worker_.memory.trim();
   return {{"result", to_json_text(outcome.result)},
           {"aftermath", name_of(outcome.aftermath)},
-          {"has_launched", counts_launches && launches_unseen.empty() && worker_.runtime().has_launched()},
+          {"has_launched", has_launched},
           {"launches_unseen", launches_unseen}};
 }
 

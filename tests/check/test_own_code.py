@@ -169,7 +169,7 @@ def test_other_sizes_do_not_make_up_for_an_example_that_falls_back():
 
 def test_a_triton_kernel_that_the_code_does_not_name_is_still_found():
     def kernel(x, factor):
-        found = getattr(sys.modules["support.checks"], "ti" + "mes")
+        found = getattr(importlib.import_module("support.checks"), "ti" + "mes")
         return found(x, factor) if x.is_cuda else x * 2
 
     assert cause_of(kernel, lambda x, factor: x * 2, (torch.randn(8), 3)) == "values"

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import jsonschema
@@ -54,11 +55,10 @@ def test_a_run_under_xdist_lists_every_check_in_one_report(tmp_path):
 
 INTERRUPTED = """
 def test_long():
-    caller, start = os.getpid(), []
+    caller = os.getpid()
     def kernel(x):
-        start.append(time.monotonic())
         if x.abs().max() < 1e-3:
-            time.sleep(2.5)
+            time.sleep(3)
             os.kill(caller, signal.SIGINT)
             time.sleep(60)
         return x * 2
@@ -80,7 +80,7 @@ def test_a_long_check_shows_progress_and_is_reported_when_interrupted(tmp_path):
     for descriptor in (screen, terminal):
         os.close(descriptor)
     assert done.returncode == pytest.ExitCode.INTERRUPTED, shown
-    assert "conformance: 1 of 23 cases" in shown, shown
+    assert re.search(r"conformance: \d+ of 23 cases, \d+ s", shown), shown
     report = report_in(tmp_path)
     assert [case.get("message") for case in report["cases"][:2]] == [None, "the check was interrupted"]
     assert not report["run"]["complete"]
@@ -88,12 +88,15 @@ def test_a_long_check_shows_progress_and_is_reported_when_interrupted(tmp_path):
 
 
 MANY = """
-import json, pathlib, tempfile
+import contextlib, json, pathlib, tempfile
 from support.checks import times
 
 def processes():
-    children = " ".join(file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/children"))
-    return [os.getpid(), *children.split()]
+    own = [os.getpid()]
+    for file in pathlib.Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            own += [file.parent.name] * (f"PPid:\\t{os.getpid()}\\n" in file.read_text())
+    return own
 
 def level():
     pages = sum(int(open(f"/proc/{own}/statm").read().split()[1]) for own in processes())

@@ -38,8 +38,10 @@ def cause_of(*arguments, **options):
 
 
 def checks_of_example(report):
-    (case,) = (case for case in report["cases"] if case["id"] == "kernel/example")
-    return {check["name"]: check for check in case["checks"]}
+    cases = [
+        case for case in report["cases"] if case["id"] in ("kernel/example", "kernel/example/in_a_graph")
+    ]
+    return {check["name"]: check for case in reversed(cases) for check in case["checks"]}
 
 
 def environment_in(folder):

@@ -8,6 +8,7 @@ from conformance.tracing.host_mode import Tensors
 
 FORWARD, BACKWARD = "kernel", "backward"
 EXAMPLE = "example"
+AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,14 @@ class Recipe:
     stored: tuple[str, int] | None = None
     # Inputs that take the place of those that were made.
     tensors: Tensors = field(default_factory=dict)
-    # Tells it from the case whose name it has.
+    # Whether the call is also captured in a CUDA graph.
+    in_graph: bool = False
+    # Tells a further run of a case from its first: AGAIN or IN_THE_CALLER.
     suffix: str = ""
 
     @property
     def id(self) -> str:
-        return f"{self.op}/{self.name}{self.suffix}"
+        return f"{self.op}/{self.name}{'/in_a_graph' * (self.in_graph and self.is_example)}{self.suffix}"
 
     @property
     def is_example(self) -> bool:

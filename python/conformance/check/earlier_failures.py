@@ -12,7 +12,7 @@ from types import CodeType
 
 import torch
 
-from conformance.cases.recipe import Recipe
+from conformance.cases.recipe import AGAIN, Recipe
 from conformance.check import journal
 from conformance.check.subject import Subject
 from conformance.tracing.host_mode import Tensors
@@ -42,9 +42,7 @@ class EarlierFailure:
             case, tensors = torch.load(self._file, weights_only=True) if self._file.exists() else ("", {})
         except Exception:
             return None
-        return next(
-            (replace(own, tensors=tensors, suffix="/again") for own in recipes if own.id == case), None
-        )
+        return next((replace(own, tensors=tensors, suffix=AGAIN) for own in recipes if own.id == case), None)
 
     def forget(self) -> None:
         with contextlib.suppress(OSError):

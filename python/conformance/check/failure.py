@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from conformance.cases.recipe import IN_THE_CALLER
 from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
@@ -92,7 +93,7 @@ def _text(report: Report, example: Example, reach: Reach) -> Iterator[str]:
     message = check.get("message", "").removeprefix("the call failed: ")
     gradients = "in the gradients, " if cause["op"] != "kernel" else ""
     yield f"{gradients}{cause['what']} ({cause['check']}): {message}"
-    if example.recipe.suffix == "/in_the_caller":
+    if example.recipe.suffix == IN_THE_CALLER:
         yield "this is the function in this process; the copy that was sent to the worker passed"
     inputs = "; ".join(_tensor_text(*item) for item in (example.tensors or {}).items())
     yield f"smallest example: {inputs or cause['example']}"
@@ -102,7 +103,7 @@ def _text(report: Report, example: Example, reach: Reach) -> Iterator[str]:
     yield from _source_lines(_places(example, message, reach, report))
     yield from (f"| {line}" for line in result.get("log", "").splitlines()[-_MOST_PRINTED_LINES:])
     ran = sum(case["status"] != "skip" for case in report["cases"])
-    when = "" if cause["when"].startswith("no ") else f", when {cause['when']}"
+    when = "" if cause["when"].startswith(("no ", "the case ")) else f", when {cause['when']}"
     yield f"in {cause['count']} of the {ran} cases that ran, such as {cause['example']}{when}"
     if advice := _advice(cause):
         yield f"next: {advice}"

@@ -65,7 +65,5 @@ class Options:
             own[name] = (own[name],) if isinstance(own[name], str | os.PathLike) else tuple(own[name] or ())
         own |= {name: bool(own[name]) for name in ("backward", "deterministic", "graphs", "shrink")}
         own |= {"axes": dict(own["axes"] or {}), "cases": tuple(map(os.path.abspath, own["cases"]))}
-        return cls(
-            **own
-            | {"alignment": int(own["alignment"]), "seed": int(seed), "timeout": min(float(timeout), 1e6)}
-        )
+        own |= {"alignment": int(own["alignment"]), "seed": int(seed), "timeout": min(float(timeout), 1e6)}
+        return cls(**own)

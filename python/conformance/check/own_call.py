@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from conformance.cases.layouts import STORAGE
-from conformance.cases.recipe import EXAMPLE, FORWARD, Recipe
+from conformance.cases.recipe import EXAMPLE, FORWARD, IN_THE_CALLER, Recipe
 from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor
 from conformance.tracing.answers import copy_on_host
+from conformance.tracing.held import moved, preserved
 from conformance.tracing.host_mode import Tensors
-from conformance.worker.job import Outcome, copies_on
+from conformance.worker.job import Outcome
 from conformance.worker.problems import problem_of
 
 
@@ -32,11 +33,9 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
     }
     outputs = subject.outputs_of(op, tensors)
     buffers = [_poisoned(outputs[name], device) for name in kernel.form.fresh if kernel.takes_outputs]
-    state = job.kernels[FORWARD].callee.state.values()
-    movable = [held for held in job.movable if held.tensor.device.type != device.type and held not in state]
     with contextlib.ExitStack() as scopes:
-        for held, moved in zip(movable, copies_on(device, [own.tensor for own in movable]), strict=True):
-            scopes.enter_context(held.holding(moved))
+        scopes.enter_context(preserved(subject.reach.modules, []))
+        scopes.enter_context(moved(job.movable, device))
         job.modes.enter(scopes, device.type, allows_grad=not (kernel.updated or kernel.overwrites or buffers))
         results = kernel.results(layouts.as_given(inputs), buffers)
         return {name: copy_on_host(result) for name, result in results.items()}
@@ -44,7 +43,7 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
 
 def judge_own_call(subject: Subject, supervisor: Supervisor, op: str, device: Any) -> tuple[Recipe, Outcome]:
     """On a copy of the example."""
-    recipe = Recipe(EXAMPLE, op, suffix="/in_the_caller")
+    recipe = Recipe(EXAMPLE, op, suffix=IN_THE_CALLER)
     tensors = subject.job.variations.make(recipe) if op == FORWARD else supervisor.ask("tensors", recipe)
     try:
         results = _results(subject, op, tensors, device)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from conformance.cases.recipe import Recipe
+from conformance.cases.recipe import AGAIN, EXAMPLE, IN_THE_CALLER, Recipe
 from conformance.check import journal, verdict, workers
 from conformance.check.earlier_failures import EarlierFailure
 from conformance.check.failure import failure_of
@@ -30,7 +30,7 @@ from conformance.worker.modes import plain_modes
 # After so many cases have ended their workers, more would say nothing new.
 _MOST_DEADLY_CASES = 3
 # A copy that has lost something may fail these alone, and it is then safe to call the original.
-_HARMLESS = {"values", "accuracy", "launch", "results"}
+_HARMLESS = {"values", "accuracy", "launch"}
 
 
 def run_check(
@@ -150,16 +150,21 @@ class _Run:
         ]
         if strange := [recipe.op for recipe in stored if recipe.op not in self._subject.job.kernels]:
             raise CheckError(f"cases has one for the operator {strange[0]}, which is not kernel")
-        return stored if self._options.cases else made
+        if not self._options.graphs or self._backend != "cuda":
+            return stored if self._options.cases else made
+        # Last, since a replay may leave a kernel's own state out of step.
+        made += [Recipe(EXAMPLE, op, in_graph=True) for op in self._subject.job.kernels]
+        return [replace(recipe, in_graph=True) for recipe in stored] if self._options.cases else made
 
     def _run_cases(self) -> None:
         recipes = self._recipes()
         again = self._earlier.among(recipes) if self._earlier else None
-        # Each of the first runs alone: it compiles the kernel for all workers, and may make the rest needless.
-        first = [again] * bool(again) + [recipe for recipe in recipes if recipe.is_example] or recipes[:1]
+        # Each of these runs alone: it compiles the kernel for all workers, and may make the rest needless.
+        first = [recipe for recipe in recipes if recipe.is_example and not recipe.in_graph] or recipes[:1]
+        first = [again, *first] if again else first
         rest = [recipe for recipe in recipes if recipe not in first]
         self._record.begin(first + rest)
-        for batch in (*([recipe] for recipe in first), rest):
+        for batch in [*([recipe] for recipe in first), rest]:
             for recipe, outcome in self._supervisor.check_all(batch) if not self._why_stopped else ():
                 self._accept(recipe, outcome)
 
@@ -187,7 +192,7 @@ class _Run:
             return "an earlier case could not be run here"
         if recipe.is_example and outcome.result and outcome.result["status"] == "skip":
             return "the example did not run"
-        if failed and recipe.suffix:
+        if failed and recipe.suffix == AGAIN:
             return "the case that failed last time has failed again"
         if "timeout" in failed:
             return "an earlier case hung"
@@ -202,15 +207,15 @@ class _Run:
         for example, outcome in ended.items():
             failed = {check["name"] for check in outcome.failed_checks}
             is_open = bool(failed) and failed <= _HARMLESS if has_failed else not self._why_stopped
-            if not example.is_example or example.suffix or not is_open:
+            if not example.is_example or example.suffix or example.in_graph or not is_open:
                 continue
             recipe, own = judge_own_call(self._subject, self._supervisor, example.op, device)
             if not has_failed:
                 self._accept(recipe, own)
-            elif not own.failed_checks:
+            elif not own.failed_checks or (outcome.problem and not own.problem):
                 raise CheckError(
-                    "the kernel could not be sent as it is: it is right on the example in this process, and "
-                    f"its copy in the worker is not ({outcome.failed_checks[0].get('message')}). Does it "
+                    "the kernel could not be sent as it is: its copy in the worker fails on the example "
+                    f"({outcome.failed_checks[0].get('message')}), and in this process it does not. Does it "
                     "depend on a setting or a patch that its own code does not name?"
                 )
 
@@ -220,9 +225,9 @@ class _Run:
         recipe, outcome = next(item for item in self._record.ended.items() if item[0].id == cause["example"])
         self._progress.text = "shrinking a failure"
         first = smallest = Example(recipe, self._supervisor.ask("tensors", recipe), outcome)
-        if recipe.suffix != "/in_the_caller":
+        if recipe.suffix != IN_THE_CALLER:
             if self._earlier and first.tensors is not None:
                 self._earlier.remember(recipe, first.tensors)
-            if self._options.shrink and cause["check"] != "timeout":
+            if self._options.shrink and cause["check"] not in ("timeout", "graph_replay", "graph_lifetime"):
                 smallest = smallest_like(first, cause["check"], self._supervisor, self._variations)
         return failure_of(report, first, smallest, self._subject.reach)

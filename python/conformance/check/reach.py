@@ -19,7 +19,7 @@ from conformance.tracing.held import Held
 from conformance.worker.sources import Place, is_library, is_users
 
 # What is followed though no code of the user's names it.
-_CALLED = (
+_CALLED: tuple[str, ...] = (
     "__call__",
     "__wrapped__",
     "__getitem__",

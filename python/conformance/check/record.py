@@ -73,7 +73,7 @@ class Record:
 
     def report(self, is_complete: bool, why_not_run: str) -> Report:
         """Without its summary and causes."""
-        cases = [
+        cases: list[Any] = [
             outcome.result
             if outcome is not None
             else {"id": recipe.id, "op": recipe.op, "dtype": "", "status": "skip", "message": why_not_run}

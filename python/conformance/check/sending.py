@@ -77,7 +77,7 @@ def _jit(key: str, function: Any, lines: list[str], named: dict[str, Any], optio
 def _reduced_kernel(kernel: Any) -> tuple[Any, ...]:
     function = kernel.fn
     # Triton reads the source, where defaults and annotations name globals that the bytecode does not.
-    signature = ast.parse(kernel.src).body[0].args  # type: ignore[attr-defined]
+    signature = kernel.parse().body[0].args
     names = {node.id for node in ast.walk(signature) if isinstance(node, ast.Name)}
     named = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     options = {name: getattr(kernel, name) for name in _JIT_OPTIONS if hasattr(kernel, name)}

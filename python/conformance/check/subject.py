@@ -19,8 +19,8 @@ from conformance.tracing import answers
 from conformance.tracing.arguments import Arguments, Callee, DefinitionError, refuse_unsupported
 from conformance.tracing.axes import Axes
 from conformance.tracing.effects import Effects, effects_of
-from conformance.tracing.held import Held, preserved
-from conformance.tracing.host_mode import Tensors, storage_key
+from conformance.tracing.held import Held, moved, preserved
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.worker import library
@@ -87,6 +87,7 @@ class Subject:
             wanted = [name for name in floats if given[name].requires_grad] or floats
             kernels[BACKWARD] = self._backward(kernels[FORWARD], given, tuple(wanted))
 
+        has_gpu_code = bool(self.reach.triton_kernels or self.reach.cuda_code)
         on_gpu = {name for name, tensor in given.items() if tensor.is_cuda}
         return Job(
             kernels,
@@ -98,8 +99,8 @@ class Subject:
             is_example_on_gpu=bool(on_gpu),
             movable=self._movable(kernel, bool(on_gpu)),
             constants=self._constants(effects, own),
-            counts_launches=bool(self.reach.triton_kernels or self.reach.cuda_code)
-            or self.device.type != "cuda",
+            counts_launches=has_gpu_code or self.device.type != "cuda",
+            cpu_threads=1 if has_gpu_code and options.backend != "cpu" else torch.get_num_threads(),
         )
 
     @staticmethod
@@ -111,11 +112,12 @@ class Subject:
 
     @contextlib.contextmanager
     def _scope(self) -> Iterator[None]:
-        reach = self._reference_reach
-        with (
-            preserved(reach.modules, [held.tensor for held in reach.held.values()]),
-            self._modes.autocasting(self._tracing_device.type),
-        ):
+        reach, device = self._reference_reach, self._tracing_device
+        with contextlib.ExitStack() as scopes:
+            scopes.enter_context(preserved(reach.modules, [held.tensor for held in reach.held.values()]))
+            # Autocast passes over tensors that lie elsewhere.
+            scopes.enter_context(moved(reach.held.values() if self._modes.autocast else [], device))
+            scopes.enter_context(self._modes.autocasting(device.type))
             yield
 
     def _study(self, op: str, callee: Callee, given: Tensors) -> tuple[Layouts, Effects]:
@@ -138,7 +140,7 @@ class Subject:
     def _state_in(self, effects: Effects, given: Tensors) -> dict[str, tuple[Held, Held]]:
         """The tensors that the reference holds and changes, each with the kernel's counterpart."""
         names = {id(held.tensor): name for name, held in self._reference_reach.held.items()}
-        state = {}
+        state: dict[str, tuple[Held, Held]] = {}
         for held, depends_on_inputs in effects.changed:
             name = names.get(id(held.tensor), f"captured_{len(state)}")
             if name in self._options.overwrites:
@@ -178,8 +180,7 @@ class Subject:
             name: counterpart.tensor
             for name, held in self._reference_reach.held.items()
             if name not in self._options.overwrites and id(held.tensor) not in changed
-            if storage_key(held.tensor) in effects.read
-            and (counterpart := self._counterpart(name, held.tensor))
+            if id(held.tensor) in effects.read and (counterpart := self._counterpart(name, held.tensor))
         }
         return {name: tensor for name, tensor in found.items() if id(tensor) not in changed}
 

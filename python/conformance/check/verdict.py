@@ -57,13 +57,18 @@ def list_what_was_left_out(outcomes: Outcomes, hardware: str, has_axes: bool) ->
     rows = [_result(outcome)["status"] for recipe, outcome in outcomes.items() if recipe.row]
     reasons = dict.fromkeys(_NEED_THE_INTERPRETER, "only the backend ptx sees it")
     reasons |= dict.fromkeys(
-        _NEED_A_GPU, "it needs a GPU" if hardware != "gpu" else "the call was not captured"
+        _NEED_A_GPU, "it needs a GPU" if hardware != "gpu" else "no call was captured in a graph"
     )
     reasons["strides"] = "every case has the example's layout"
     reasons["in_place"] = "no output is run in the buffer of an input"
     reasons["row_alone"] = (
         "no row alone was accepted" if has_axes else "no size may change unless axes names it"
     )
+    of_graphs = {
+        recipe.op: [check for check in _result(outcome)["checks"] if check["name"].startswith("graph_")]
+        for recipe, outcome in outcomes.items()
+        if recipe.is_example and recipe.in_graph
+    }
     for recipe, outcome in outcomes.items():
         result = _result(outcome)
         if result["status"] != "pass":
@@ -72,8 +77,8 @@ def list_what_was_left_out(outcomes: Outcomes, hardware: str, has_axes: bool) ->
             result["checks"].append(
                 {"name": "row_alone", "status": "pass", "message": "a row alone is within bounds"}
             )
-        if recipe.is_example or recipe.stored:
-            named = {check["name"] for check in result["checks"]}
+        if (recipe.is_example and not recipe.suffix) or recipe.stored:
+            named = {check["name"] for check in result["checks"] + of_graphs.get(recipe.op, [])}
             result["checks"] += [
                 {"name": name, "status": "skip", "message": reason}
                 for name, reason in reasons.items()
@@ -147,7 +152,7 @@ def notes_on_a_pass(outcomes: Outcomes, subject: Subject, backend: str) -> Itera
         passed = [
             recipe
             for recipe, result in results.items()
-            if result["status"] == "pass" and recipe.op in launching
+            if result["status"] == "pass" and recipe.op in launching and not recipe.suffix
         ]
         if fell_back := [recipe.id for recipe in passed if not outcomes[recipe].has_launched]:
             yield f"{len(fell_back)} cases passed without a launch of its own, such as {fell_back[0]}"

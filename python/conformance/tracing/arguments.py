@@ -50,7 +50,7 @@ class Slot(Leaf):
             tensor = tensor.detach().requires_grad_()
         if self.gradient in tensors and tensors[self.gradient].shape == tensor.shape:
             tensor.grad = tensors[self.gradient]
-        vars(tensor).update(self.attributes)
+        tensor.__dict__.update(self.attributes)
         return tensor
 
 

@@ -29,7 +29,7 @@ class Effects:
     sharing: frozenset[frozenset[str]]
     # Results in memory that it holds, and so gives out again.
     kept: frozenset[str]
-    # The storages of its own that it has used.
+    # The ids of the tensors of its own that it has used.
     read: frozenset[int]
 
 
@@ -66,8 +66,8 @@ def _is_replaced(current: Any, before: int) -> bool:
 def effects_of(reference: Reference, held: list[Held]) -> Effects:
     """`held` are the tensors that it is known to hold. Raises DefinitionError."""
     inputs = reference.inputs_from(reference.example)
-    places = {id(own.tensor): (own, storage_key(own.tensor)) for own in held}
     with _blaming_the_reference(), reference.scope():
+        places = {id(own.tensor): (own, storage_key(own.tensor)) for own in held}
         with tracing(inputs) as tracer:
             returned, after = reference.callee(inputs)
         updated = {name: tensor for name, tensor in after.items() if tracer.has_changed(name, tensor)}
@@ -82,5 +82,5 @@ def effects_of(reference: Reference, held: list[Held]) -> Effects:
             _changed(tracer, places, set(fresh.values())),
             frozenset(frozenset((a, b)) for a in fresh for b in others if a != b and fresh[a] == others[b]),
             frozenset(name for name in fresh if tracer.is_captured(results[name])),
-            tracer.captured_storages(),
+            tracer.captured(),
         )

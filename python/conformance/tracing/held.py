@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from conformance.tracing.host_mode import is_same_view
+from conformance.tracing.host_mode import is_same_view, storage_key
 
 
 @dataclass(eq=False)
@@ -52,3 +52,18 @@ def preserved(modules: Iterable[Any], tensors: Iterable[Any]) -> Iterator[None]:
         for tensor, before in memories:
             if not is_same_view(tensor, before):
                 tensor.data = before
+
+
+@contextlib.contextmanager
+def moved(held: Iterable[Held], device: Any) -> Iterator[None]:
+    """For a while, all lie on that kind of device. Those that share a storage still do."""
+    storages: dict[int, Any] = {}
+    with contextlib.ExitStack() as scopes:
+        for own in [own for own in held if own.tensor.device.type != device.type]:
+            tensor, storage = own.tensor, own.tensor.untyped_storage()
+            if (key := storage_key(tensor)) not in storages:
+                storages[key] = torch.UntypedStorage(storage.nbytes(), device=device).copy_(storage)
+            copy = torch.empty(0, dtype=tensor.dtype, device=device)
+            place = (tensor.storage_offset(), tensor.shape, tensor.stride())
+            scopes.enter_context(own.holding(copy.set_(storages[key], *place)))
+        yield

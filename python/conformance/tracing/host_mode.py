@@ -62,8 +62,9 @@ class HostMode(TorchDispatchMode):  # type: ignore[misc]
         self._own.add(storage_key(copy))
         return copy
 
-    def captured_storages(self) -> frozenset[int]:
-        return frozenset(self._copies)
+    def captured(self) -> frozenset[int]:
+        """The ids of the tensors."""
+        return frozenset(key for tensors, _ in self._copies.values() for key in tensors)
 
     def is_captured(self, own: Any) -> bool:
         return any(storage_key(own) == copy._cdata for _, copy in self._copies.values())

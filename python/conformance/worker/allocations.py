@@ -10,7 +10,6 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -43,7 +42,7 @@ def _origin() -> str:
         frame = frame.f_back
     if frame is None:
         return "a tensor of its own"
-    return f"the tensor made at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return f"the tensor made at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 class _Owner:

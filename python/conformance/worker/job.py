@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
-
-import torch
 
 from conformance.cases.variations import Variations
 from conformance.check.options import Options
@@ -34,6 +31,7 @@ class Job:
     movable: list[Held]
     constants: Tensors
     counts_launches: bool
+    cpu_threads: int
 
 
 @dataclass
@@ -52,17 +50,3 @@ class Outcome:
     @property
     def failed_checks(self) -> list[dict[str, Any]]:
         return [check for check in (self.result or {}).get("checks", []) if check["status"] == "fail"]
-
-
-def copies_on(device: Any, tensors: Iterable[Any]) -> list[Any]:
-    """Those that share a storage still do."""
-    storages: dict[int, Any] = {}
-
-    def copy(tensor: Any) -> Any:
-        own = tensor.untyped_storage()
-        if own._cdata not in storages:
-            storages[own._cdata] = torch.UntypedStorage(own.nbytes(), device=device).copy_(own)
-        place = (tensor.storage_offset(), tensor.shape, tensor.stride())
-        return torch.empty(0, dtype=tensor.dtype, device=device).set_(storages[own._cdata], *place)
-
-    return [copy(tensor) for tensor in tensors]

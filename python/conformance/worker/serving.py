@@ -21,6 +21,7 @@ import torch
 
 from conformance.errors import CheckError
 from conformance.programs import harness_module
+from conformance.tracing.held import moved
 from conformance.virtual_gpu import activate, tripwires
 from conformance.worker import abi, library
 from conformance.worker.allocations import GuardedAllocations
@@ -62,7 +63,7 @@ class _Worker:
         self.allocations = GuardedAllocations(library.harness(), device)
 
     def serve(self, job: Job) -> None:
-        with plain_modes():
+        with plain_modes(), moved(job.movable, torch.device(self.allocations.device)):
             session = Session(job, self.link, self.allocations)
             self.link.tell("ready", self._run)
             while (request := self.link.listen())[0] != "end":
@@ -98,8 +99,12 @@ def _live(link_descriptor: int, status: int, backend: str, work: Callable[[_Work
 
 def be_fork(link: int, status: int, output: int, backend: str, job: Job, watches_for_gpu: bool) -> NoReturn:
     def work(worker: _Worker) -> None:
+        def give_way() -> NoReturn:
+            worker.link.tell("wants_gpu")
+            os._exit(0)
+
         if watches_for_gpu:
-            tripwires.install(lambda: (worker.link.tell("wants_gpu"), os._exit(0)))
+            tripwires.install(give_way)
         worker.serve(job)
 
     os.setpgid(0, 0)

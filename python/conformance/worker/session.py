@@ -8,6 +8,8 @@ import os
 import time
 from typing import Any
 
+import torch
+
 from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
 from conformance.cases.recipe import FORWARD, Recipe
@@ -19,12 +21,12 @@ from conformance.virtual_gpu import triton_driver
 from conformance.worker import library
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.calls import Calls
-from conformance.worker.job import Job, Outcome, copies_on
+from conformance.worker.job import Job, Outcome
 from conformance.worker.link import Link
 from conformance.worker.problems import Problem
 
 # A call's use of streams depends on its values only if it waits for them, and then these cannot check it.
-_ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream", "graph_replay"]
+_ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream"]
 
 
 def _address_of(function: Any) -> int | None:
@@ -39,9 +41,6 @@ class Session:
         self._calls = {op: Calls(job, kernel, allocations) for op, kernel in job.kernels.items()}
         self._stored: dict[str, list[dict[str, Any]]] = {}
         self._shapes_seen: set[object] = set()
-        movable = [held.tensor for held in job.movable if held.tensor.device.type != self._device]
-        for tensor, moved in zip(movable, copies_on(self._device, movable), strict=True):
-            tensor.data = moved
         self._constants = {name: (own.detach(), own.detach().clone()) for name, own in job.constants.items()}
         self._tracer = library.Exchange(self._pass_question_on)
         operators = [
@@ -110,7 +109,7 @@ class Session:
 
     def _larger_inputs(self, recipe: Recipe) -> Tensors:
         larger = self._job.variations.with_more_rows()
-        if larger is None or not recipe.is_example or self._device != "cuda":
+        if larger is None or not (recipe.is_example and recipe.in_graph):
             return {}
         larger = Recipe(larger.name, recipe.op, larger.sizes)
         return self._laid_out(self.tensors(larger), larger)
@@ -127,6 +126,9 @@ class Session:
         is_new = kind not in self._shapes_seen
         self._shapes_seen.add(kind)
         is_value_variation = bool(recipe.stress) and not is_new
+        # PyTorch's threads spin, which beside other workers makes a small call fifty times as slow. So a race
+        # among them is looked for only in the example.
+        torch.set_num_threads(job.cpu_threads if recipe.is_example or recipe.stored else 1)
         calls.begin_case(stand_ins)
         answer = library.ask(
             "check",
@@ -138,9 +140,9 @@ class Session:
             mode=mode,
             may_compile=is_new,
             may_be_weak=not (recipe.is_example or recipe.stored),
-            tries_graphs=job.options.graphs,
+            tries_graphs=recipe.in_graph,
             counts_launches=job.counts_launches and stand_ins is None,
-            left_out=_ONCE_FOR_EACH_SHAPE if is_value_variation else [],
+            left_out=["graph_replay"] * (not recipe.in_graph) + _ONCE_FOR_EACH_SHAPE * is_value_variation,
         )
         result = json.loads(answer.pop("result")) | {"seconds": time.monotonic() - started}
         outcome = Outcome(result, shapes, uses_triton=triton_driver.is_in_use(), **answer)
