@@ -9,7 +9,8 @@ add_library(conformance_harness STATIC ${sources})
 target_link_libraries(conformance_harness
   PUBLIC conformance_cases conformance_reports Boost::boost Eigen3::Eigen Threads::Threads
   PRIVATE conformance_graph CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_precompile_headers(conformance_harness PRIVATE ${common_headers} <fmt/format.h> <Eigen/Core>)
+target_precompile_headers(conformance_harness PRIVATE ${common_headers} <fmt/format.h> <Eigen/Core>
+  procedure/checker.hpp)
 target_compile_definitions(conformance_harness PUBLIC
   CONFORMANCE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${CONFORMANCE_HAS_CUDA}>:CONFORMANCE_HAS_CUDA>)
 

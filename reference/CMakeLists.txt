@@ -16,4 +16,5 @@ file(GLOB sources CONFIGURE_DEPENDS operators/*.cpp)
 # Objects rather than an archive: operators register themselves, so nothing refers to them by name.
 add_library(conformance_reference OBJECT ${sources})
 target_link_libraries(conformance_reference PUBLIC conformance::reference)
-target_precompile_headers(conformance_reference PRIVATE ${common_headers} <Eigen/Core>)
+target_precompile_headers(conformance_reference PRIVATE ${common_headers} <Eigen/Core> model/evaluation.hpp
+  model/operator.hpp)

@@ -14,22 +14,35 @@ set_source_files_properties(unit/case_file_test.cpp unit/covering_test.cpp PROPE
   COMPILE_DEFINITIONS CONFORMANCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 
+# Adds a test that takes the arguments after SHARE, and NAME.whole, which takes those after WHOLE instead.
+# Only `make test-slow` runs that one.
+function(add_share name labels)
+  cmake_parse_arguments(given "" "" "COMMAND;SHARE;WHOLE" ${ARGN})
+  add_test(NAME ${name} COMMAND ${given_COMMAND} ${given_SHARE})
+  add_test(NAME ${name}.whole COMMAND ${given_COMMAND} ${given_WHOLE} CONFIGURATIONS slow)
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}")
+  set_tests_properties(${name}.whole PROPERTIES LABELS slow)
+endfunction()
+
 # The bundled suite: a test per operator and backend. Its kernels must meet the tightest grade.
 file(GLOB case_folders LIST_DIRECTORIES true CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cases/*")
 list(FILTER case_folders EXCLUDE REGEX "\\.json$")
 foreach(folder IN LISTS case_folders)
   get_filename_component(op "${folder}" NAME)
-  foreach(backend IN LISTS backends)
-    add_test(NAME suite.${op}.${backend}
-             COMMAND conformance-run "${folder}" --backend ${backend} --precision strict --fail-on-weak)
-    set_tests_properties(suite.${op}.${backend} PROPERTIES LABELS "suite;${backend};${op}")
-  endforeach()
-  set_tests_properties(suite.${op}.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
+  set(command conformance-run "${folder}" --precision strict --fail-on-weak)
+  if(op STREQUAL "mtp_moe")
+    add_share(suite.${op}.emulator "suite;emulator;${op}" COMMAND ${command} --backend emulator SHARE --shard 0/3)
+  else()
+    add_test(NAME suite.${op}.emulator COMMAND ${command} --backend emulator)
+    set_tests_properties(suite.${op}.emulator PROPERTIES LABELS "suite;emulator;${op}")
+  endif()
+  add_test(NAME suite.${op}.cuda COMMAND ${command} --backend cuda)
+  set_tests_properties(suite.${op}.cuda PROPERTIES LABELS "suite;cuda;${op}" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endforeach()
 
 # A case can be weak at the default grade though it is not at the tightest.
-add_test(NAME suite.none_weak.emulator COMMAND conformance-run --backend emulator --fail-on-weak)
-set_tests_properties(suite.none_weak.emulator PROPERTIES LABELS "strength;emulator")
+add_share(suite.none_weak.emulator "strength;emulator" COMMAND conformance-run --backend emulator --fail-on-weak
+          SHARE --shard 0/16)
 
 file(GLOB variant_sources CONFIGURE_DEPENDS faults/*.cu)
 conformance_add_plugin(variants ${variant_sources})
@@ -53,25 +66,24 @@ endif()
 find_program(python python3 HINTS "${PROJECT_SOURCE_DIR}/build/python/bin" NO_CACHE)
 execute_process(COMMAND "${python}" -c "import jsonschema, ml_dtypes, numpy, pytest" RESULT_VARIABLE python_lacks ERROR_QUIET)
 
-foreach(backend IN LISTS backends)
-  add_test(NAME strength.${backend} COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
-                                            "${PROJECT_BINARY_DIR}" --backend ${backend} --first-catch --parts 3)
-  add_test(NAME explore.${backend} COMMAND conformance-run --explore 2000 --backend ${backend} --precision strict)
-  set_tests_properties(strength.${backend} explore.${backend} PROPERTIES LABELS "strength;${backend}")
-endforeach()
-set_tests_properties(strength.cuda explore.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
+set(strength "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py" "${PROJECT_BINARY_DIR}" --first-catch)
+add_share(strength.emulator "strength;emulator" COMMAND ${strength} SHARE --every 2 --parts 16 WHOLE --parts 3)
+add_share(explore.emulator "strength;emulator" COMMAND conformance-run --backend emulator --precision strict
+          SHARE --explore 600 WHOLE --explore 2000)
+add_test(NAME strength.cuda COMMAND ${strength} --backend cuda --parts 3)
+add_test(NAME explore.cuda COMMAND conformance-run --explore 2000 --backend cuda --precision strict)
+set_tests_properties(strength.cuda explore.cuda PROPERTIES LABELS "strength;cuda" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 
 if(TARGET variants_ptx)
-  add_test(NAME suite.ptx COMMAND conformance-run --backend ptx --precision strict --shard 1/4)
-  add_test(NAME strength.ptx COMMAND "${python}" -B "${CMAKE_CURRENT_SOURCE_DIR}/faults/strength.py"
-                                     "${PROJECT_BINARY_DIR}" --backend ptx --first-catch --every 5 --parts 4)
+  add_share(suite.ptx ptx COMMAND conformance-run --backend ptx --precision strict SHARE --shard 1/12 WHOLE --shard 1/4)
+  add_share(strength.ptx ptx COMMAND ${strength} --backend ptx SHARE --every 15 --parts 16 WHOLE --every 5 --parts 4)
   # A share of the calls that reach its own kernels, since all take the interpreter five minutes.
   add_test(NAME suite.tensor_core.ptx COMMAND conformance-run --backend ptx --impl tensor_core
            --case "*_attention/stressed_*/T=bfloat16,stress=ragged" --case "*_attention/stressed_*/T=bfloat16,stress=non_finite"
            --case "*_attention/head_sizes/T=float16*" --case linear_attention/chunk_edges/T=bfloat16
            --case group_query_attention/tile_edges/T=bfloat16)
   add_test(NAME suite.tensor_core.cuda COMMAND conformance-run --backend cuda --impl tensor_core)
-  set_tests_properties(suite.ptx strength.ptx suite.tensor_core.ptx PROPERTIES LABELS ptx)
+  set_tests_properties(suite.tensor_core.ptx PROPERTIES LABELS ptx)
   set_tests_properties(suite.tensor_core.cuda PROPERTIES LABELS "suite;cuda" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endif()
 
@@ -96,9 +108,15 @@ foreach(file IN LISTS python_tests)
   string(REGEX MATCH "^[a-z]+" folder "${name}")
   if(folder STREQUAL "check")
     add_pytest(${name} check "${file}")
-    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+    if(EXISTS /dev/nvidiactl)
+      set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+    endif()
   else()
     add_pytest(${name} ${folder} "${file}" -m "not gpu")
+  endif()
+  file(STRINGS "${file}" slow_marks REGEX "mark\\.(slow|sampled)")
+  if(slow_marks)
+    add_pytest(${name}.rest slow "${file}" -m slow CONFIGURATIONS slow)
   endif()
 endforeach()
 add_pytest(cli.cuda "cli;cuda" cli packaging ptx -m gpu)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 
 import pytest
 
@@ -30,7 +31,20 @@ def is_wanted(item):
     return not on_emulator and not item.get_closest_marker("emulator_only") and has_gpu()
 
 
+def mark_samples(items):
+    counts = Counter()
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        if sampled and not item.get_closest_marker("gpu") and getattr(item, "callspec", None):
+            if counts[item.function] % sampled.args[0] and not has_gpu():
+                item.add_marker(pytest.mark.slow)
+            counts[item.function] += 1
+
+
+# Before pytest's own, which applies -m.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    mark_samples(items)
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
 

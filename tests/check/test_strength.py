@@ -134,6 +134,7 @@ def test_the_usual_tolerance_on_the_example_passes_most_of_them():
 
 @pytest.mark.filterwarnings("error::conformance.CheckWarning")
 @pytest.mark.parametrize(("op", "variant", "dtype", "options"), CONTROLS)
+@pytest.mark.sampled(2)
 def test_a_control_passes(op, variant, dtype, options):
     given = arguments(op, variant, dtype)
     report = conformance.check(

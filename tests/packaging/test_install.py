@@ -112,6 +112,7 @@ def test_wrong_library_stops_the_run(run, examples, flag, library, cause):
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="a .deb needs dpkg-dev")
+@pytest.mark.slow
 def test_packages_hold_a_working_copy(tmp_path):
     shell("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (deb,), (tarball,) = tmp_path.glob("*.deb"), tmp_path.glob("*.tar.gz")
@@ -152,6 +153,7 @@ def edited_reference(prefix, examples, tmp_path):
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_hook_that_the_abi_does_not_carry_is_an_error(run, examples, edited_reference, hook, override):
     result = run(examples / "swiglu/cases.json", *edited_reference(" private:", override))
     assert result.code == 2 and f"swiglu overrides {hook}" in result.err

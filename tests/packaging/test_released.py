@@ -84,9 +84,10 @@ def test_helper_with_an_operators_name_is_left_alone(run, script, case_file):
 
 OTHER_REFERENCE = """#include <conformance/reference.h>
 int32_t conformance_reference(const ConformanceQuestion* question) {
-  const ConformanceRecord message = {"message", "", "it has another ABI version"};
-  question->emit(question->context, &message);
-  return CONFORMANCE_ERROR;
+  const int64_t count = 3;
+  const ConformanceRecord grades = {"grades", "", "", &count, 1};
+  question->emit(question->context, &grades);
+  return CONFORMANCE_OK;
 }"""
 OTHER_PLUGIN = """#include <conformance/plugin.h>
 static const ConformanceOperator op = {sizeof(op) - %d, "add"}, *const ops[] = {&op};

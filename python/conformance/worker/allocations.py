@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from conformance.worker.sources import is_in
 from conformance.worker.tensor import Tensor, new_capsule, span
 
 # The PyTorch operators whose results are handed to kernels. Those of any other are PyTorch's own business.
@@ -34,11 +35,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 def _origin() -> str:
     """Names a tensor by the nearest line that is no part of these libraries."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in (
-        "conformance",
-        "torch",
-        "cupy",
-    ):
+    while frame is not None and is_in(frame, ["conformance", "torch", "cupy"]):
         frame = frame.f_back
     if frame is None:
         return "a tensor of its own"

@@ -26,16 +26,14 @@ from conformance.worker.implementation import (
     load_file,
 )
 from conformance.worker.returned import Output, store_returned
+from conformance.worker.sources import is_in
 from conformance.worker.tensor import Tensor
 
 
 def _describe(error: BaseException) -> str:
     """The traceback from the user's own code on."""
     frames = error.__traceback__
-    while (
-        frames is not None
-        and str(frames.tb_frame.f_globals.get("__package__")).split(".")[0] == "conformance"
-    ):
+    while frames is not None and is_in(frames.tb_frame, ["conformance"]):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from conformance.worker import abi
+from conformance.worker.sources import USER_MODULE
 from conformance.worker.tensor import Tensor
 
 Tensors = dict[str, Tensor]
@@ -123,7 +124,7 @@ def _read_operator(module: ModuleType, name: str) -> Operator:
 def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UnusableError("there is no such file")
-    name = "conformance.worker.user_file"
+    name = USER_MODULE
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
     module.__file__ = str(path)

@@ -28,6 +28,7 @@ def checks_named(case, name):
         (ATTENTION, "one_tile_dropped", "output"),
     ],
 )
+@pytest.mark.sampled(4)
 def test_spoiled_kernel_fails_every_long_case_at_the_loosest_grade(run, cases, variant, tensor):
     result = run("--case", cases, "--precision", "tensor_core", variant=variant)
     assert set(statuses(result)) == {"fail"}, result.out
@@ -36,6 +37,7 @@ def test_spoiled_kernel_fails_every_long_case_at_the_loosest_grade(run, cases, v
 
 
 @pytest.mark.parametrize(("cases", "variant"), [(RULE, "chunked"), (ATTENTION, "tensor_core_operands")])
+@pytest.mark.sampled(2)
 def test_tf32_meets_tensor_core_and_no_tighter_grade(run, cases, variant):
     chosen = ("--case", f"{cases}/T=float32")
     result = run(*chosen, "--precision", "tensor_core", "--fail-on-weak", variant=variant)

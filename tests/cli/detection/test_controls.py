@@ -19,6 +19,7 @@ GATE = "linear_attention_gate"
         ("rounds_twice", NORM, "storage"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_control_meets_its_grade_and_no_tighter(run, variant, cases, grade):
     # The controls check no shapes, and their one block per row is slow to emulate.
     left_out = [

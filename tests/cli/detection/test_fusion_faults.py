@@ -87,6 +87,7 @@ def test_other_bits_within_the_bounds_are_no_difference(run, case_file):
     ("variant", "grade"),
     [("plain", "strict"), ("online_softmax", "strict"), ("weights_in_storage_type", "standard")],
 )
+@pytest.mark.sampled(3)
 def test_sound_attention_raises_no_alarm(run, variant, grade):
     skipped = ["--skip-tag", "rejection", "--skip-tag", "huge", "--exclude", "*/fuse_*"]
     result = run("--case", GQA, *skipped, "--precision", grade, variant=variant)

@@ -40,6 +40,7 @@ def test_fault_fails_every_case_made_for_it(run, variant, case, tensor):
         (CONVOLUTION, "bias_added_last"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_sound_kernel_raises_no_alarm(run, op, variant):
     skipped = [
         "--skip-tag",

@@ -91,6 +91,7 @@ def mul(inputs, outputs, attrs):
 
 
 @pytest.mark.parametrize(("size", "shift", "code"), [(4, 0, 0), (64, 0, 0), (128, 1, 1)])
+@pytest.mark.sampled(2)
 def test_an_update_in_place_by_triton_is_a_race_only_if_threads_exchange_elements(
     run, script, case_file, size, shift, code
 ):

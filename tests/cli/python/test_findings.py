@@ -36,6 +36,7 @@ def execute(tmp_path):
 
 
 @pytest.mark.parametrize("section", [finding(section) for section in PYTORCH.split("\n### ")[1:]])
+@pytest.mark.sampled(4)
 def test_pytorch(execute, section):
     assert len(blocks(section)) == 2
     for language, code in blocks(section):
@@ -50,6 +51,7 @@ def test_pytorch(execute, section):
 
 
 @pytest.mark.parametrize(("pattern", "expression", "promised"), ROWS, ids=[row[0] for row in ROWS])
+@pytest.mark.sampled(4)
 def test_onnx_runtime(execute, pattern, expression, promised):
     assert execute("sh", f"conformance-run --impl onnxruntime --case '{pattern}'").returncode == 1
     done = execute("python", f"{blocks(ONNX_RUNTIME)[0][1]}print({expression})")

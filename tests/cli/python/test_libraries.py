@@ -52,6 +52,7 @@ torch.sigmoid = sigmoid
 """
 
 
+@pytest.mark.slow
 def test_each_library_that_needs_no_gpu_passes_a_call_of_each_operator(compare, tmp_path):
     done, page = compare(*(f"--case={case}" for case in ONE_OF_EACH))
     assert done.returncode == 0, done.stdout + done.stderr
@@ -93,6 +94,7 @@ def test_words_of_a_library_stay_text(compare):
     assert "nothing ran" in page and 'class="good"' not in page
 
 
+@pytest.mark.slow
 def test_earlier_report_is_not_shown_for_a_library_that_no_longer_loads(compare):
     assert compare(*ACTIVATION, libraries=["pytorch"])[0].returncode == 0
     done, page = compare(
@@ -109,6 +111,7 @@ def test_attribute_that_onnxruntime_lacks_is_outside_its_domain(compare, tmp_pat
     assert any("Unrecognized attribute: activation" in case["message"] for case in skipped)
 
 
+@pytest.mark.slow
 def test_interrupted_comparison_keeps_what_has_run(compare):
     interrupts = with_sigmoid("import os, signal; os.killpg(os.getsid(0), signal.SIGINT)")
     done, page = compare(*ACTIVATION, libraries=["pytorch", "onnxruntime"], sitecustomize=interrupts)

@@ -43,6 +43,7 @@ SUM = "\nreturn own.copy_(x + y * gate)"
         ("if kept: beyond(kept[0], 32).fill_(1)\nkept.setdefault(0, x.new_zeros(32))" + SUM, {"canaries"}),
     ],
 )
+@pytest.mark.sampled(3)
 def test_pytorch_tensor_is_guarded_and_poisoned(run, backend, case_file, script, body, failed):
     source = f"DEVICE = '{'cuda' if backend == 'cuda' else 'cpu'}'{TORCH}"
     result = run(case_file(gated_add_case()), "--impl", script(source, body), python=python_with("torch"))

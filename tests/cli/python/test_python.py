@@ -11,8 +11,10 @@ pytestmark = pytest.mark.each_backend
 EXAMPLES = ROOT / "examples"
 
 
-def test_pytorch_raises_no_alarm(run):
-    skipped = ["--skip-tag", "rejection", "--skip-tag", "huge"]
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("shard", ["0/8", "0/1"])
+def test_pytorch_raises_no_alarm(run, shard):
+    skipped = ["--skip-tag", "rejection", "--skip-tag", "huge", "--shard", shard]
     result = run(
         "--impl",
         EXAMPLES / "pytorch_operators.py",
@@ -112,6 +114,7 @@ def test_missing_file_stops_the_run(run, case_file, name):
 
 
 @pytest.mark.emulator_only
+@pytest.mark.slow
 def test_onnx_runtime_fails_only_as_is_known(run):
     if pytest.importorskip("onnxruntime").__version__ != "1.30.0":
         pytest.skip("the known failures are those of onnxruntime 1.30.0")

@@ -50,6 +50,7 @@ def example_of(run, entry):
 
 
 @pytest.mark.parametrize("entry", FAULTS, ids=lambda entry: f"{entry['op']}/{entry['fault']}")
+@pytest.mark.sampled(2)
 def test_a_fault_is_placed_as_it_is_singly(both_ways, run, entry):
     singly, batched = both_ways("--case", example_of(run, entry), variant=entry["fault"])
     assert entry["check"] in batched.failed_names

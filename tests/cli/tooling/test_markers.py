@@ -14,6 +14,9 @@ import pytest
 def test_plain(): pass
 @pytest.mark.slow
 def test_slow(): pass
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("n", range(3))
+def test_some(n): pass
 @pytest.mark.gpu
 def test_gpu(backend): assert backend == "cuda"
 @pytest.mark.each_backend
@@ -24,7 +27,7 @@ class TestEach:
     @pytest.mark.gpu
     def test_device(self, backend): pass
 """
-ON_EMULATOR = {"plain", "both[emulator]", "host[emulator]"}
+ON_EMULATOR = {"plain", "both[emulator]", "host[emulator]", "some[0]", "some[2]"}
 ON_GPU = {"gpu", "both[cuda]", "device[cuda]"}
 
 
@@ -48,10 +51,10 @@ def run_pytest(tmp_path):
     ("gpu", "markers", "code", "passed"),
     [
         (False, "", 0, ON_EMULATOR),
-        (True, "", 0, ON_EMULATOR | ON_GPU),
+        (True, "", 0, ON_EMULATOR | ON_GPU | {"some[1]"}),
         (True, "gpu", 0, ON_GPU),
         (False, "gpu", 77, set()),
-        (False, "slow", 0, {"slow"}),
+        (False, "slow", 0, {"slow", "some[1]"}),
     ],
 )
 def test_selection(run_pytest, gpu, markers, code, passed):
