@@ -42,13 +42,13 @@ Bound exact_sum(Bound a, Bound b) {
 
 }  // namespace
 
-Arithmetic::Arithmetic(Grade grade, DType storage)
-    : grade_(grade),
+Arithmetic::Arithmetic(Allowances allowed, DType storage)
+    : allowed_(allowed),
       storage_(storage),
-      flushes_(grade != Grade::strict),
+      flushes_(allows(Allowance::fast_intrinsics)),
       underflow_error_(flushes_ ? 0x1p-126 : 0x1p-150),
       overflow_limit_(FloatFormat(DType::float32).largest() * (1 + 0x1p-25)) {
-  if (grade >= Grade::storage && is_float(storage) && size_of(storage) < 4) {
+  if (allows(Allowance::stored_intermediates) && is_float(storage) && size_of(storage) < 4) {
     const FloatFormat format(storage);
     storage_unit_ = format.unit_roundoff() * (1 + 0x1p-20);
     underflow_limit_ = format.smallest_normal();
@@ -56,6 +56,13 @@ Arithmetic::Arithmetic(Grade grade, DType storage)
     underflow_error_ = std::max(underflow_error_, subnormal_error_);
     overflow_limit_ = format.largest() * (1 + format.unit_roundoff() / 2);
   }
+}
+
+Grade Arithmetic::grade() const {
+  for (const Grade own : {Grade::strict, Grade::standard, Grade::storage}) {
+    if ((allowed_ & ~allowances_of(own)).none()) return own;
+  }
+  return Grade::tensor_core;
 }
 
 Arithmetic Arithmetic::without_overflow() const {
@@ -222,7 +229,8 @@ Bound Arithmetic::exp(Bound x) const {
   // The upper end is the further. It is computed by itself where the value could underflow and it does not.
   const double radius =
       x.radius < 1 ? value * std::expm1(x.radius) : std::exp(x.high()) * (1 + 0x1p-40) - value;
-  return rounded({value, radius}, exp_units + (grade_ == Grade::strict ? 0 : fast_exp_units(x.reach())));
+  return rounded({value, radius},
+                 exp_units + (allows(Allowance::fast_intrinsics) ? fast_exp_units(x.reach()) : 0));
 }
 
 Bound Arithmetic::divide(Bound a, Bound b) const {
@@ -272,8 +280,9 @@ Bound Arithmetic::softplus(Bound x) const {
   // The worst accurate formula is x + log(exp(-x) + 1) just above 0: the exponential's 2u, the sum's u and
   // the logarithm's 1.39u against a result of 0.69, and one more rounding, make 7.3u. log1p(exp(x)) makes 6u.
   // __logf adds 2 ulp outside [0.5, 2], and __expf its excess times the slope.
-  const double units = grade_ == Grade::strict ? 8 : 8 + 4;
-  const double fast_exp = grade_ == Grade::strict ? 0 : fast_exp_units(x.value) * unit * slope;
+  const bool is_fast = allows(Allowance::fast_intrinsics);
+  const double units = is_fast ? 8 + 4 : 8;
+  const double fast_exp = is_fast ? fast_exp_units(x.value) * unit * slope : 0;
   const Bound accurate{value, exact.radius + fast_exp + (units * unit + 2 * storage_unit_) * exact.reach()};
   // The rounding of 1 + exp(x), and __logf's documented 2^-21.41 on [0.5, 2].
   const Bound result = BranchFree{*this}.in_tail(x, exact, accurate, unit + 3.589e-7 + 2 * storage_unit_);

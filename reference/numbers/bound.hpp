@@ -47,22 +47,25 @@ struct BoundRun {
   }
 };
 
-/// The rules at one grade, for an operator whose tensors have the type `storage`.
+/// The rules under some allowances, for an operator whose tensors have the type `storage`.
 class Arithmetic {
  public:
   /// float32's unit roundoff. The margin covers the reference's own float64 errors, which are 2^-29 of it.
   static constexpr double unit = 0x1p-24 * (1 + 0x1p-20);
 
-  Arithmetic(Grade grade, DType storage);
+  Arithmetic(Allowances allowed, DType storage);
+  Arithmetic(Grade grade, DType storage) : Arithmetic(allowances_of(grade), storage) {}
 
-  Grade grade() const { return grade_; }
+  bool allows(Allowance allowance) const { return allowed_[static_cast<std::size_t>(allowance)]; }
+  /// The tightest that has all its allowances.
+  Grade grade() const;
   DType storage() const { return storage_; }
-  /// What storing an intermediate adds to its relative error. Zero below the storage grade.
+  /// What storing an intermediate adds to its relative error. Zero unless that is allowed.
   double storage_unit() const { return storage_unit_; }
-  /// What a tensor core adds to the relative error of an operand of a sum of products. Zero below that grade.
-  double operand_unit() const { return grade_ == Grade::tensor_core ? 0x1p-10 : 0; }
+  /// What a tensor core adds to the relative error of an operand of a sum of products. Zero without TF32.
+  double operand_unit() const { return allows(Allowance::tf32) ? 0x1p-10 : 0; }
   /// The relative error of one addition in a long sum. A tensor core's accumulator truncates.
-  double accumulation_unit() const { return grade_ == Grade::tensor_core ? 2 * unit : unit; }
+  double accumulation_unit() const { return allows(Allowance::tf32) ? 2 * unit : unit; }
   /// The most that an intermediate loses to underflow.
   double underflow_error() const { return underflow_error_; }
   /// Intermediates from this magnitude up may be infinite.
@@ -143,7 +146,7 @@ class Arithmetic {
   /// From `low` to `high`, in place of `x`.
   Bound recentred(Bound x, double low, double high) const;
 
-  Grade grade_;
+  Allowances allowed_;
   DType storage_;
   bool flushes_;
   bool keeps_true_values_ = false;

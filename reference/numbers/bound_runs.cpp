@@ -128,8 +128,8 @@ CONFORMANCE_VECTORISED std::uint64_t find_places(Run x, int dropped, std::uint64
 /// The sigmoids of a 16-bit type's usual values, which a large tensor holds again and again.
 class SigmoidTable {
  public:
-  SigmoidTable(Grade grade, DType storage) : dropped_(52 - info_of(storage).fraction_bits) {
-    const Arithmetic rules(grade, storage);
+  SigmoidTable(Allowances allowed, DType storage) : dropped_(52 - info_of(storage).fraction_bits) {
+    const Arithmetic rules(allowed, storage);
     const std::uint64_t magnitudes = (std::bit_cast<std::uint64_t>(32.0) - smallest_tabled) >> dropped_;
     std::vector<double> inputs(2 * magnitudes);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -143,14 +143,14 @@ class SigmoidTable {
     for (std::size_t i = 0; i < inputs.size(); ++i) bounds_.push_back({values[i], radii[i]});
   }
 
-  static const SigmoidTable& of(Grade grade, DType storage) {
+  static const SigmoidTable& of(Allowances allowed, DType storage) {
     struct Entry {
       std::once_flag made;
       std::optional<SigmoidTable> table;
     };
-    static std::array<std::array<Entry, 2>, grade_names.size()> entries;
-    Entry& entry = entries.at(static_cast<std::size_t>(grade)).at(storage == DType::float16 ? 1 : 0);
-    std::call_once(entry.made, [&] { entry.table.emplace(grade, storage); });
+    static std::array<std::array<Entry, 2>, 1U << allowance_names.size()> entries;
+    Entry& entry = entries.at(allowed.to_ulong()).at(storage == DType::float16 ? 1 : 0);
+    std::call_once(entry.made, [&] { entry.table.emplace(allowed, storage); });
     return *entry.table;
   }
 
@@ -208,7 +208,7 @@ void Arithmetic::multiply_in(DType dtype, Run a, Run b, BoundRun<double> to, std
 void Arithmetic::sigmoid(Run x, BoundRun<double> to, std::int64_t count) const {
   const bool narrow = storage_ == DType::float16 || storage_ == DType::bfloat16;
   // The overflow limit, the one rule that the table does not know, is far above its inputs.
-  if (!narrow || typical_ || !SigmoidTable::of(grade_, storage_).look_up(x, to, count)) {
+  if (!narrow || typical_ || !SigmoidTable::of(allowed_, storage_).look_up(x, to, count)) {
     computed_sigmoids(*this, x, to, count);
   }
 }

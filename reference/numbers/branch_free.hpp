@@ -20,11 +20,11 @@ inline double fast_exp_units(double x) {
 
 struct BranchFree {
   Arithmetic rules;
-  // What the grade allows, as numbers: a test of it inside a loop would keep that from being vectorised.
-  double loose = rules.grade_ == Grade::strict ? 0 : 1;
-  double far_tail = rules.grade_ == Grade::strict ? -infinity : -18;
+  // What is allowed, as numbers: a test of it inside a loop would keep that from being vectorised.
+  double loose = rules.allows(Allowance::fast_intrinsics) ? 1 : 0;
+  double far_tail = rules.allows(Allowance::fast_intrinsics) ? -18 : -infinity;
   // As (1 + tanh(x / 2)) / 2, with the hardware's tanh, whose relative error PTX documents as 2^-11.
-  double tanh_error = rules.grade_ == Grade::tensor_core ? 0x1p-12 : 0;
+  double tanh_error = rules.allows(Allowance::hardware_tanh) ? 0x1p-12 : 0;
 
   /// The bound, and whether it holds: whether every partial product is normal and finite.
   template <class Factors>

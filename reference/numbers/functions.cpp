@@ -13,7 +13,7 @@ constexpr double two_ulps = 4;
 constexpr double intrinsic_error = 7.1 * unit;
 
 double if_loose(const Arithmetic& rules, double allowance) {
-  return rules.grade() == Grade::strict ? 0 : allowance;
+  return rules.allows(Allowance::fast_intrinsics) ? allowance : 0;
 }
 
 struct Error {
@@ -122,7 +122,7 @@ Bounded tanh(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::tanh(v); },
       [](const Arithmetic& rules, Bound) {
-        return Error{two_ulps + (rules.grade() == Grade::tensor_core ? 0x1p13 : 0),
+        return Error{two_ulps + (rules.allows(Allowance::hardware_tanh) ? 0x1p13 : 0),
                      if_loose(rules, 14 * unit)};
       });
 }

@@ -35,7 +35,7 @@ struct Weights {
       : top(x.value.row(row).maxCoeff()), shifted(x.value.row(row).transpose() - top) {
     const Arithmetic& rules = x.rules;
     const auto count = static_cast<double>(shifted.size());
-    const double loose = rules.grade() == Grade::strict ? 0 : 1;
+    const double loose = rules.allows(Allowance::fast_intrinsics) ? 1 : 0;
     // The subtractions that lead from an element to the last maximum round by u of their total, and __expf
     // adds 2.35u of it. Scaling by log2(e) before the subtraction rounds each side, and the constant.
     const Row distance = shifted.abs();

@@ -1,6 +1,7 @@
 // The sums, scans and products of bounded.hpp.
 #include <bit>
 #include <cstring>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -92,11 +93,50 @@ struct Factors {
     }
   }
 
+  bool is_ordinary(Eigen::Index row) const {
+    return are_finite[static_cast<std::size_t>(row)] && !are_lost[static_cast<std::size_t>(row)];
+  }
+
   Bounded rows;
   std::vector<double> granules;
   std::vector<bool> are_finite;
   std::vector<bool> are_lost;
 };
+
+/// The totals of all dot products at once, from two to four ordinary matrix products (Rump, BIT 39, 1999).
+struct ProductTotals {
+  ProductTotals(const Bounded& a, const Bounded& b) : radii(Array::Zero(a.rows(), b.columns())) {
+    const auto product = [](const Array& x, const Array& y) -> Array { return x.matrix() * y.matrix(); };
+    const Array left = a.value.abs();
+    const Array right = b.value.abs();
+    values = product(a.value, b.value);
+    magnitudes = product(left, right);
+    if ((a.radius != 0).any()) radii += product(a.radius, right + b.radius);
+    if ((b.radius != 0).any()) radii += product(left, b.radius);
+  }
+
+  Totals with(Eigen::Index i, Eigen::Index j, Bound addend) const {
+    return {values(i, j) + addend.value, radii(i, j) + addend.radius,
+            magnitudes(i, j) + std::fabs(addend.value)};
+  }
+
+  Array values;
+  Array radii;
+  Array magnitudes;
+};
+
+Bound bound_of_dot(const Factors& left, Eigen::Index i, const Factors& right, Eigen::Index j, Bound addend,
+                   Totals totals) {
+  const Arithmetic& rules = left.rows.rules;
+  const double granule =
+      left.granules[static_cast<std::size_t>(i)] * right.granules[static_cast<std::size_t>(j)];
+  if (totals.radii == 0 && rules.sums_exactly(totals.magnitudes, granule) &&
+      rules.sums_exactly(totals.magnitudes, granule_of(addend.value))) {
+    return {totals.values, 0};
+  }
+  return rules.dot(totals.values, totals.radii, totals.magnitudes,
+                   left.rows.columns() + (addend.is_exact_zero() ? 0 : 1));
+}
 
 /// `terms` and `errors` are room for the products and the addend.
 Bound dot_product(const Factors& left, Eigen::Index i, const Factors& right, Eigen::Index j, Bound addend,
@@ -118,12 +158,8 @@ Bound dot_product(const Factors& left, Eigen::Index i, const Factors& right, Eig
     return is_open ? Bound::unconstrained() : Bound{terms.sum(), 0};
   }
   errors << (a_radii * (b.abs() + b_radii) + a.abs() * b_radii).transpose(), addend.radius;
-  const auto [total, radii, magnitudes] = totals_of({terms.data(), errors.data()}, terms.size());
-  if (radii == 0 && rules.sums_exactly(magnitudes, std::min(left.granules[row] * right.granules[column],
-                                                            granule_of(addend.value)))) {
-    return {total, 0};
-  }
-  const Bound sum = rules.dot(total, radii, magnitudes, a.size() + (addend.is_exact_zero() ? 0 : 1));
+  const Bound sum =
+      bound_of_dot(left, i, right, j, addend, totals_of({terms.data(), errors.data()}, terms.size()));
   return rules.is_typical() ? typical_dot(rules, sum, terms, errors) : sum;
 }
 
@@ -227,8 +263,20 @@ Bounded matrix_product(const Bounded& a, const Bounded& b, const Bounded& addend
   Eigen::ArrayXd terms(a.columns() + 1);
   Eigen::ArrayXd errors(a.columns() + 1);
   Bounded result = addend;
-  for (Eigen::Index i = 0; i < result.size() && a.columns() > 0; ++i)
-    result.set(i, dot_product(left, i / b.columns(), right, i % b.columns(), addend[i], terms, errors));
+  if (a.columns() == 0 || result.size() == 0) return result;
+  // A yardstick needs each term. So does a row that is not finite, which spoils only its own totals here.
+  const std::optional<ProductTotals> totals =
+      a.rules.is_typical() ? std::nullopt : std::make_optional<ProductTotals>(a, b);
+  for (Eigen::Index i = 0; i < result.rows(); ++i) {
+    for (Eigen::Index j = 0; j < result.columns(); ++j) {
+      const Eigen::Index at = i * result.columns() + j;
+      const Bound own = addend[at];
+      const bool is_ordinary = totals && left.is_ordinary(i) && right.is_ordinary(j) &&
+                               std::isfinite(own.value) && !a.rules.is_lost(own);
+      result.set(at, is_ordinary ? bound_of_dot(left, i, right, j, own, totals->with(i, j, own))
+                                 : dot_product(left, i, right, j, own, terms, errors));
+    }
+  }
   return result;
 }
 

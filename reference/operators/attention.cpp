@@ -61,7 +61,7 @@ Weights weigh(const Scores& scores, const Arithmetic& rules) {
   // An online softmax multiplies a weight by up to n exponentials, each within 4u. Their arguments add up to
   // the gap to the top score, and are rounded, or scaled before they are subtracted. __expf adds 2.35u of it.
   const Column gap = highest - scores.value;
-  const double per_gap = (rules.grade() == Grade::strict ? 2 : 4.35) * unit + rules.storage_unit();
+  const double per_gap = (rules.allows(Allowance::fast_intrinsics) ? 4.35 : 2) * unit + rules.storage_unit();
   const Column spread = scores.radius + scores.radius[top] + per_gap * gap + (4 * count + 4) * unit +
                         4 * unit * std::fabs(highest) + 2 * rules.storage_unit();
   Weights weights{Column::Zero(gap.size()), Column::Zero(gap.size()), Column::Zero(gap.size())};

@@ -19,8 +19,8 @@ Bound capped(Bound score, double cap, const Arithmetic& rules) {
   // with it, adds 3u. From the standard grade on, 2 sigmoid(2x) - 1 may stand for it, whose error is
   // absolute: under 3u from the exponential, 8u from the doubled quotient, and 5u from the two sums.
   const double relative =
-      (rules.grade() == Grade::tensor_core ? 0x1p-11 : 0) + 7 * unit + 2 * rules.storage_unit();
-  const double absolute = rules.grade() == Grade::strict ? 0 : 16 * unit * cap;
+      (rules.allows(Allowance::hardware_tanh) ? 0x1p-11 : 0) + 7 * unit + 2 * rules.storage_unit();
+  const double absolute = rules.allows(Allowance::fast_intrinsics) ? 16 * unit * cap : 0;
   return {value, moved + relative * (std::fabs(value) + moved) + absolute + rules.underflow_error()};
 }
 

@@ -79,7 +79,7 @@ class Recurrence {
   /// A chunked form solves a triangular system, for whose error no useful bound is known. At the grade that
   /// allows it, only the yardstick judges what a token has changed.
   Bounded allowing_chunks(Bounded bounds) const {
-    if (output.rules.grade() != Grade::tensor_core || output.rules.is_typical()) return bounds;
+    if (!output.rules.allows(Allowance::chunked_recurrence) || output.rules.is_typical()) return bounds;
     for (Eigen::Index i = 0; i < bounds.size(); ++i) {
       if (!std::isnan(bounds[i].value)) bounds.set(i, Bound::unconstrained());
     }

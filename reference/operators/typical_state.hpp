@@ -28,7 +28,7 @@ class TypicalState {
   static constexpr std::size_t longest_chunk = 64;
 
   void start_terms();
-  bool is_chunked() const { return rules_.grade() == Grade::tensor_core; }
+  bool is_chunked() const { return rules_.allows(Allowance::chunked_recurrence); }
   /// Of weights . state, from the roundings of this one sum.
   Row sum_variance(const Column& weights, const Row& sum) const;
   void update(const Column& key, const Row& change, const Row& change_variance);
