@@ -31,7 +31,7 @@ void fields(Is<ErrorStats> auto& value, auto field) {
   FIELD(correctly_rounded), FIELD(max_ulps), FIELD(bound_share), OMISSIBLE(beyond_usual_tolerance),
       OMISSIBLE(worst);
   OMISSIBLE(next_worst), OMISSIBLE(map), OMISSIBLE(ulp_histogram), OMISSIBLE(ulps_by_magnitude);
-  OMISSIBLE(digest), OMISSIBLE(bound_width), OMISSIBLE(blind);
+  OMISSIBLE(digest), OMISSIBLE(bound_width), OMISSIBLE(blind), OMISSIBLE(noticed);
 }
 
 void fields(Is<Accuracy> auto& value, auto field) {
@@ -175,6 +175,9 @@ std::string to_json_text(const std::vector<Cause>& causes) { return one_line(wri
 
 std::string to_json_text(const RunInfo& run) { return one_line(write(run)); }
 CaseResult case_result_from_json(std::string_view text) { return parse<CaseResult>(text, read<CaseResult>); }
+std::vector<Check> checks_from_json(std::string_view text) {
+  return parse<std::vector<Check>>(text, read<std::vector<Check>>);
+}
 RunInfo run_info_from_json(std::string_view text) { return parse<RunInfo>(text, read<RunInfo>); }
 
 // One case a line, so that grep and diff are of use.

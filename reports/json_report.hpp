@@ -15,6 +15,7 @@ Report report_from_json(std::string_view text);
 std::string to_json_text(const CaseResult& result);
 CaseResult case_result_from_json(std::string_view text);
 std::string to_json_text(const ErrorStats& errors);
+std::vector<Check> checks_from_json(std::string_view text);
 std::string to_json_text(const std::vector<Cause>& causes);
 std::string to_json_text(const RunInfo& run);
 RunInfo run_info_from_json(std::string_view text);

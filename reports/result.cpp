@@ -21,6 +21,7 @@ void ErrorStats::add(const ErrorStats& other) {
   max_ulps = std::max(max_ulps, other.max_ulps);
   bound_width = std::max(bound_width, other.bound_width);
   blind += other.blind;
+  noticed = std::max(noticed, other.noticed);
   bound_share = std::max(bound_share, other.bound_share);
 }
 

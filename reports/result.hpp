@@ -72,6 +72,8 @@ struct ErrorStats {
   double bound_width = 0;
   /// The elements whose bound would let an error of 1% through, the unconstrained ones included.
   std::int64_t blind = 0;
+  /// A share by which the whole output could not have been off and passed. 0 if that was not measured.
+  double noticed = 0;
   std::optional<Element> worst;
   std::vector<Element> next_worst;
   std::optional<FailureMap> map;

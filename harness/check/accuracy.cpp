@@ -9,10 +9,11 @@ class AccuracyCheck final : public Checker {
  public:
   void finish_call(AcceptedCall& accepted) override {
     for (const auto& [output, judged] : accepted.judgement.get().outputs) {
-      std::optional<Check> check = accuracy_check(output, judged, accepted.grade());
-      if (check && check->status == Status::fail)
-        check->message += note_on_narrowing(accepted.baseline, output);
-      if (check) accepted.findings().record(*check);
+      for (Check& check : checks_of(output, judged, accepted.grade())) {
+        if (check.name == "values") continue;
+        if (check.status == Status::fail) check.message += note_on_narrowing(accepted.baseline, output);
+        accepted.findings().record(std::move(check));
+      }
     }
   }
 };

@@ -16,7 +16,9 @@ class Expected final : public Checker {
       const Judgement judgement = judge(context.op(), context.call(), {{expected.result, stated}},
                                         expected.grade, context.worker().threads);
       for (const auto& [name, judged] : judgement.outputs) {
-        Check check = values_check("expected", name, judged.stats, expected.grade);
+        // Stated numbers may have few digits, so only bounds are held against them.
+        Check check = checks_of(name, judged, expected.grade).front();
+        check.name = "expected";
         check.message = "the case's expected values against the reference: " + check.message;
         context.findings().record(std::move(check));
       }

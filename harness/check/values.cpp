@@ -14,12 +14,8 @@ class Values final : public Checker {
   // The judgement may be ready only now, but a reader wants it ahead of what the later runs found.
   void finish_call(AcceptedCall& accepted) override {
     for (const auto& [output, judged] : accepted.judgement.get().outputs) {
-      Check check = values_check("values", output, judged.stats, accepted.grade());
+      Check check = checks_of(output, judged, accepted.grade()).front();
       if (check.status == Status::fail) check.message += note_on_narrowing(accepted.baseline, output);
-      if (check.status == Status::skip) {
-        const std::string cause = accepted.op().why_unbounded(accepted.call());
-        if (!cause.empty()) check.message += ": " + cause;
-      }
       place_ = accepted.findings().record_at(place_, std::move(check));
     }
   }

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "harness/library/proof.hpp"
+#include "harness/library/python_tensors.hpp"
 #include "harness/library/session.hpp"
 #include "harness/shrink/explicit_case.hpp"
 #include "reports/case_text.hpp"
@@ -24,12 +26,26 @@ Message save_case(const Message& request) {
   return {};
 }
 
+/// Each with its allowances, from the tightest on.
+Message grades() {
+  Message all = Message::array();
+  for (const std::string_view name : grade_names) {
+    std::vector<std::string_view> allowed;
+    for (std::size_t i = 0; i < allowance_names.size(); ++i) {
+      if (allowances_of(grade_named(name).value())[i]) allowed.push_back(allowance_names[i]);
+    }
+    all.push_back(Message::array({name, allowed}));
+  }
+  return all;
+}
+
 Message answer(const Message& request) {
   // Never destroyed: libraries may hold its memory until the process ends.
   static Session* session = nullptr;
   const std::string what = request.at("ask");
   if (what == "version") return CONFORMANCE_VERSION;
-  if (what == "grades") return grade_names;
+  if (what == "grades") return grades();
+  if (what == "prove") return prove(request);
   if (what == "complete_report") return complete_report(request);
   if (what == "html") return to_html(report_from_json(request.at("report").get<std::string>()));
   if (what == "describe_case")
@@ -41,6 +57,7 @@ Message answer(const Message& request) {
   if (what == "define") return session->define(request);
   if (what == "load") return session->load(request);
   if (what == "stored_inputs") return session->stored_inputs(request);
+  if (what == "release_memory") return session->release_memory();
   if (what == "check") return session->check(request);
   throw std::logic_error("the request " + what + " is unknown");
 }

@@ -1,11 +1,11 @@
 #include "harness/library/session.hpp"
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "harness/case/suite.hpp"
 #include "harness/check/table.hpp"
 #include "harness/execute/foreign_code.hpp"
+#include "harness/library/python_tensors.hpp"
 #include "harness/procedure/case_procedure.hpp"
 #include "harness/support/parallel.hpp"
 #include "harness/workers/plugin_kernels.hpp"
@@ -22,18 +22,6 @@ template <class Pointer>
 Pointer pointer_in(const Message& address) {
   return reinterpret_cast<Pointer>(address.get<std::uintptr_t>());
 }
-
-class PythonBytes final : public ByteSource {
- public:
-  explicit PythonBytes(const std::byte* first) : first_(first) {}
-  void read(std::size_t offset, std::size_t bytes, std::byte* to) const override {
-    if (bytes > 0) std::memcpy(to, first_ + offset, bytes);
-  }
-  const std::byte* in_host_memory() const override { return first_; }
-
- private:
-  const std::byte* first_;
-};
 
 Implementation started(const Message& request) {
   prepare_worker_process();
@@ -53,14 +41,15 @@ Implementation started(const Message& request) {
           .compiles = true};
 }
 
-Tracer tracer_in(const Message& address) {
-  return [callback = pointer_in<TracerCallback>(address)](const Message& question) {
+Tracer tracer_in(const Message& address, bool has_gpu) {
+  const auto ask = [callback = pointer_in<TracerCallback>(address)](const Message& question) {
     std::string packed;
     Message::to_msgpack(question, packed);
     std::size_t bytes = 0;
     const char* const answer = callback(packed.data(), packed.size(), &bytes);
     return Message::from_msgpack(answer, answer + bytes);
   };
+  return {ask, true, has_gpu};
 }
 
 Signature signature_in(const Message& op) {
@@ -94,23 +83,13 @@ const char* name_of(Aftermath aftermath) {
 
 }  // namespace
 
-Tensors tensors_in(const Message& described) {
-  Tensors tensors;
-  for (const auto& [name, tensor] : described.items()) {
-    tensors[name] = {spec_in(tensor),
-                     std::make_shared<PythonBytes>(pointer_in<const std::byte*>(tensor.at("address"))), 0,
-                     tensor.at("on_host") ? Memory::host : Memory::device};
-  }
-  return tensors;
-}
-
 Session::Session(const Message& start)
     : worker_(started(start), processor_count(), *pointer_in<Heartbeat*>(start.at("heartbeat"))) {}
 
 Message Session::describe() const { return to_json_text(describe_worker(worker_, {})); }
 
 Message Session::define(const Message& request) {
-  settings_ = {.grades = {grade_named(request.at("precision").get<std::string>()).value(), {}},
+  settings_ = {.grades = {grade_named(request.at("precision").get<std::string>()), {}},
                .seed = request.at("seed"),
                .profile = Profile::bare_kernel,
                .nondeterministic = !request.at("deterministic").get<bool>()};
@@ -119,7 +98,7 @@ Message Session::define(const Message& request) {
     detectors->set_limits(worker_.threads,
                           std::chrono::duration<double>(0.8 * request.at("timeout").get<double>()));
   }
-  tracer_ = tracer_in(request.at("tracer"));
+  tracer_ = tracer_in(request.at("tracer"), worker_.backend().is_gpu());
   stored_.clear();
   signatures_.clear();
   std::map<std::string, ConformanceOperator>& operators = worker_.implementation.operators;
@@ -182,7 +161,7 @@ Case Session::case_in(const Message& request) const {
   if (request.at("inputs").is_null()) return item;
   Node node{item.op, {}, {}};
   std::vector<TensorDefinition> inputs;
-  Call call{{}, tensors_in(request.at("inputs")), {}};
+  Call call{{}, tensors_in(request.at("inputs"), &worker_.memory), {}};
   for (const auto& [name, tensor] : call.inputs) {
     node.inputs.push_back({name, name});
     inputs.push_back({.name = name,
@@ -207,6 +186,11 @@ std::string Session::await_launch() try {
   return error.what();
 }
 
+Message Session::release_memory() {
+  worker_.memory.trim();
+  return {};
+}
+
 Message Session::check(const Message& request) {
   const Case item = case_in(request);
   CaseSettings settings = settings_;
@@ -215,7 +199,7 @@ Message Session::check(const Message& request) {
                   : mode == "first_run_only" ? CaseMode::first_run_only
                                              : CaseMode::in_full;
   settings.tries_graphs = request.at("tries_graphs");
-  settings.larger_inputs = tensors_in(request.at("larger_inputs"));
+  settings.larger_inputs = tensors_in(request.at("larger_inputs"), &worker_.memory);
   if (request.at("may_compile")) worker_.implementation.compiled.clear();
   const bool counts_launches = request.at("counts_launches");
   const std::string launches_unseen = counts_launches ? await_launch() : "";
@@ -226,7 +210,6 @@ Message Session::check(const Message& request) {
     checkers.push_back(std::make_unique<FirstLaunch>(has_launched));
   CaseOutcome outcome = check_case(worker_, item, settings, checkers);
   outcome.result.new_lines = take_lines(worker_.runtime());
-  if (outcome.aftermath == Aftermath::usable) worker_.memory.trim();
   return {{"result", to_json_text(outcome.result)},
           {"aftermath", name_of(outcome.aftermath)},
           {"has_launched", has_launched},

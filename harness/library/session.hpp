@@ -8,9 +8,6 @@
 
 namespace conformance {
 
-/// Over Python's own memory, which must outlive them.
-Tensors tensors_in(const Message& described);
-
 /// Each function takes the request of its name.
 class Session {
  public:
@@ -25,6 +22,8 @@ class Session {
   Message stored_inputs(const Message& request) const;
   /// Gives the result, and the state that the case leaves this process in.
   Message check(const Message& request);
+  /// Gives back what large cases have left in the pool.
+  Message release_memory();
 
  private:
   /// With `is_lenient`, a case need not name what the reference updates.

@@ -1,5 +1,5 @@
-// The allocator that python/conformance/worker/allocations.py gives to PyTorch, CuPy and NumPy. Their deleters run
-// while Python unwinds an exception too, so they cannot be Python functions.
+// The allocator that python/conformance/worker/allocations.py gives to PyTorch, CuPy and NumPy. Their
+// deleters run while Python unwinds an exception too, so they cannot be Python functions.
 #include <dlpack/dlpack.h>
 
 #include <algorithm>

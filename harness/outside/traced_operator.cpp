@@ -1,71 +1,101 @@
 #include "harness/outside/traced_operator.hpp"
 
-#include <cstring>
 #include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "harness/case/resolved_call.hpp"
+#include "harness/execute/device_memory.hpp"
 #include "harness/outside/tracer_link.hpp"
-#include "harness/support/names.hpp"
 #include "harness/support/usage_error.hpp"
-#include "reference/graph/graph.hpp"
+#include "harness/values/digest.hpp"
+#include "harness/values/judge.hpp"
 #include "reference/numbers/number_format.hpp"
+#include "reports/json_report.hpp"
 
 namespace conformance {
 namespace {
 
 Message ask(const Tracer& tracer, const Message& question) {
-  Message answer = tracer(question);
+  Message answer = tracer.ask(question);
   if (answer.contains("error")) throw UsageError(answer["error"].get<std::string>());
   return answer;
 }
 
-Message without_contents(const TensorSpec& spec) {
-  return {{"dtype", name_of(spec.dtype)}, {"shape", spec.shape}};
-}
+/// Describes tensors for one question, and keeps the copies that this needs.
+class Loan {
+ public:
+  explicit Loan(const Tracer& tracer) : tracer_(tracer) {}
 
-TracedGraph graph_in(const Message& answer) {
-  std::vector<GraphNode> nodes;
-  for (const Message& node : answer.at("nodes")) {
-    const Message::binary_t& bytes = node.at("numbers").get_binary();
-    std::vector<double> numbers(bytes.size() / sizeof(double));
-    std::copy_n(bytes.begin(), numbers.size() * sizeof(double),
-                reinterpret_cast<std::uint8_t*>(numbers.data()));
-    nodes.push_back({node.at("op"), node.at("shape"), node.at("operands"), node.at("lists"), node.at("name"),
-                     std::move(numbers)});
+  Message of(const Tensor& tensor) {
+    if (!tracer_.shares_memory) return with_contents(tensor);
+    Message described = without_contents(tensor);
+    const bool stays = stays_on_gpu(tensor);
+    const std::byte* const address =
+        stays ? DeviceMemory::address_of(tensor) : copies_.emplace_back(tensor.fetched()).host_bytes().data();
+    described["address"] = reinterpret_cast<std::uintptr_t>(address);
+    described["device"] = stays ? "cuda" : "cpu";
+    return described;
   }
-  std::vector<GraphOutput> outputs;
-  for (const auto& [name, output] : answer.at("outputs").items())
-    outputs.push_back({name, spec_in(output).dtype, output.at("node")});
-  return {std::move(nodes), std::move(outputs)};
-}
 
-/// What the function does for one call's types, shapes and attributes.
-struct Trace {
-  std::string rejection;
-  std::map<std::string, TensorSpec> outputs{};
-  std::optional<TracedGraph> graph{};
-  /// Without a graph: the operation that has no rule.
-  std::string lacking{};
+  bool stays_on_gpu(const Tensor& tensor) const {
+    constexpr std::size_t most_fetched = std::size_t{1} << 20;
+    return tracer_.shares_gpu && tensor.bytes() > most_fetched && DeviceMemory::address_of(tensor) != nullptr;
+  }
+
+ private:
+  const Tracer& tracer_;
+  std::vector<Tensor> copies_;
 };
 
-class TracedOperator final : public Operator {
+/// `judgement` has each output's size and digest.
+Judgement completed(Judgement judgement, const Message& answer) {
+  if (answer.contains("rejection")) throw InvalidCase(answer["rejection"].get<std::string>());
+  judgement.tightest = grade_named(answer.at("tightest").get<std::string>());
+  for (auto& [name, own] : judgement.outputs) {
+    const Message& output = answer.at("outputs").at(name);
+    own.unjudged = output.at("unjudged");
+    own.zeros_pass = output.at("zeros_pass");
+    own.zeros_are_right = output.at("zeros_are_right");
+    own.checks = checks_from_json(output.at("checks").get<std::string>());
+    if (std::optional<ErrorStats>& errors = own.checks.at(0).errors) errors->digest = own.stats.digest;
+  }
+  return judgement;
+}
+
+class TracedOperator final : public Operator, public OwnJudge {
  public:
   TracedOperator(Signature signature, Tracer tracer)
       : Operator(std::move(signature)), tracer_(std::move(tracer)) {}
 
   TensorSpec output_spec(const Call& call, const std::string& output) const override {
-    return trace_of(call)->outputs.at(output);
+    return spec_in(outputs_of(call).at(output));
   }
 
   void evaluate(const Call& call, Evaluation& evaluation) const override {
-    const std::shared_ptr<const Trace> trace = trace_of(call);
-    (trace->graph ? trace : traced(question("estimate", call, true)))->graph->evaluate(call, evaluation);
+    Loan loan(tracer_);
+    graph_in(accepted(ask(tracer_, question("graph", call, &loan)))).evaluate(call, evaluation);
   }
 
-  std::string why_unbounded(const Call& call) const override {
-    const std::string lacking = trace_of(call)->lacking;
-    return lacking.empty() ? "" : lacking + " has no rule, so only its accuracy is checked, against float64";
+  std::function<Judgement()> begin_judging(const Call& call, const Tensors& observed, Grade grade,
+                                           bool may_wait) const override {
+    Loan loan(tracer_);
+    Message asked = question("judge", call, &loan);
+    asked["grade"] = name_of(grade);
+    asked["may_wait"] = may_wait && tracer_.shares_memory;
+    asked["observed"] = Message::object();
+    Judgement begun;
+    for (const auto& [name, tensor] : observed) {
+      const Tensor own = loan.stays_on_gpu(tensor) ? tensor : tensor.fetched();
+      asked["observed"][name] = loan.of(own);
+      begun.outputs[name].specified = own.size();
+      if (!loan.stays_on_gpu(tensor))
+        begun.outputs[name].stats.digest = digest_of(own.dtype, own.host_bytes(), 0);
+    }
+    const Message answer = ask(tracer_, asked);
+    if (answer.contains("is_pending"))
+      return [=, this] { return completed(begun, ask(tracer_, {{"ask", "finish"}})); };
+    return [judgement = completed(std::move(begun), answer)] { return judgement; };
   }
 
   Draft draw(Dice& dice) const override {
@@ -76,67 +106,54 @@ class TracedOperator final : public Operator {
     return draft;
   }
 
-  std::vector<InputElement> sources(const Call& call, const std::string& output,
-                                    std::int64_t index) const override {
-    std::vector<InputElement> alike;
-    for (const auto& [name, input] : call.inputs) {
-      if (input.shape == call.outputs.at(output).shape) alike.push_back({name, index});
-    }
-    return alike;
-  }
-
   bool takes_uncertain_inputs() const override { return false; }
 
  private:
-  void check_rules(const Call& call) const override {
-    const std::shared_ptr<const Trace> trace = trace_of(call);
-    const auto is_readable = [](const auto& input) { return input.second.has_contents(); };
-    if ((trace->graph && !trace->graph->has_indices()) || !std::ranges::all_of(call.inputs, is_readable))
-      return;
-    Evaluation evaluation(Arithmetic(Grade::strict, storage_type(call)));
-    evaluate(call, evaluation);
+  void check_rules(const Call& call) const override { outputs_of(call); }
+
+  static Message accepted(Message answer) {
+    if (answer.contains("rejection")) throw Rejection(answer["rejection"].get<std::string>());
+    return answer;
   }
 
-  Message question(const char* what, const Call& call, bool has_contents) const {
+  /// Without a loan, it has only the inputs' types and shapes.
+  Message question(const char* what, const Call& call, Loan* loan) const {
     Message inputs = Message::object();
     for (const InputParameter& parameter : signature().inputs) {
       if (parameter.optional && !call.has(parameter.name)) continue;
       const Tensor& tensor = call.input(parameter.name);
-      inputs[parameter.name] = has_contents ? with_contents(tensor) : without_contents(tensor);
+      inputs[parameter.name] = loan != nullptr ? loan->of(tensor) : without_contents(tensor);
     }
     Message attributes = Message::object();
     for (const auto& [name, value] : call.attributes)
       attributes[name] = std::visit([](const auto& own) { return Message(own); }, value);
-    return {{"ask", what}, {"op", signature().id}, {"inputs", inputs}, {"attributes", attributes}};
+    const auto is_readable = [](const auto& input) { return input.second.has_contents(); };
+    return {{"ask", what},
+            {"op", signature().id},
+            {"inputs", inputs},
+            {"attributes", attributes},
+            {"has_values", loan != nullptr},
+            {"can_have_values", std::ranges::all_of(call.inputs, is_readable)}};
   }
 
-  std::shared_ptr<const Trace> trace_of(const Call& call) const {
-    return traced(question("trace", call, false));
-  }
-
-  /// Throws Rejection if the function does.
-  std::shared_ptr<const Trace> traced(const Message& asked) const {
-    constexpr std::size_t most_kept = 8;
-    const std::vector<std::uint8_t> key = Message::to_msgpack(asked);
+  /// Their types and shapes. Throws Rejection if the function does.
+  Message outputs_of(const Call& call) const {
+    constexpr std::size_t most_kept = 64;
+    const Message asked = question("trace", call, nullptr);
     const std::scoped_lock lock(mutex_);
-    if (!traces_.contains(key)) {
-      const Message answer = ask(tracer_, asked);
-      Trace trace{answer.value("rejection", "")};
-      trace.lacking = answer.value("lacking", "");
-      if (answer.contains("nodes")) trace.graph = graph_in(answer);
-      if (trace.rejection.empty()) {
-        for (const auto& [name, output] : answer.at("outputs").items()) trace.outputs[name] = spec_in(output);
-      }
-      if (traces_.size() == most_kept) traces_.clear();
-      traces_[key] = std::make_shared<const Trace>(std::move(trace));
+    if (!answers_.contains(asked)) {
+      Message answer = ask(tracer_, asked);
+      if (answers_.size() == most_kept) answers_.clear();
+      answers_[asked] = std::move(answer);
     }
-    if (!traces_[key]->rejection.empty()) throw Rejection(traces_[key]->rejection);
-    return traces_[key];
+    if (!answers_[asked].contains("needs_values")) return accepted(answers_[asked]).at("outputs");
+    Loan loan(tracer_);
+    return accepted(ask(tracer_, question("trace", call, &loan))).at("outputs");
   }
 
   Tracer tracer_;
   mutable std::mutex mutex_;
-  mutable std::map<std::vector<std::uint8_t>, std::shared_ptr<const Trace>> traces_;
+  mutable std::map<Message, Message> answers_;
 };
 
 Attribute default_in(const Message& value) {
@@ -146,29 +163,17 @@ Attribute default_in(const Message& value) {
 
 }  // namespace
 
-TensorSpec spec_in(const Message& tensor) {
-  return {dtype_named(tensor.at("dtype").get<std::string>()).value(), tensor.at("shape")};
-}
-
-Message with_contents(const Tensor& tensor) {
-  const Tensor fetched = tensor.fetched();
-  const auto* first = reinterpret_cast<const std::uint8_t*>(fetched.host_bytes().data());
-  Message described = without_contents(tensor);
-  described["bytes"] = Message::binary({first, first + tensor.bytes()});
-  return described;
-}
-
 std::unique_ptr<const Operator> traced_operator(Signature signature, Tracer tracer) {
   return std::make_unique<TracedOperator>(std::move(signature), std::move(tracer));
 }
 
 std::vector<std::unique_ptr<const Operator>> traced_operators(const std::string& path) {
-  const Tracer tracer = [file = std::filesystem::absolute(path).string()](Message question) {
+  const Tracer tracer{[file = std::filesystem::absolute(path).string()](Message question) {
     question["file"] = file;
     std::string packed;
     Message::to_msgpack(question, packed);
     return Message::from_msgpack(ask_tracer(packed));
-  };
+  }};
   std::vector<std::unique_ptr<const Operator>> operators;
   const Message described = ask(tracer, {{"ask", "describe"}});
   for (const Message& op : described.at("operators")) {

@@ -3,21 +3,21 @@
 
 #include <functional>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
+#include "harness/outside/graph_message.hpp"
 #include "reference/model/operator.hpp"
 
 namespace conformance {
 
-/// To or from Python, where it travels as MessagePack.
-using Message = nlohmann::json;
-/// Answers the questions that python/conformance/tracing/answers.py knows.
-using Tracer = std::function<Message(Message)>;
-
-TensorSpec spec_in(const Message& tensor);
-Message with_contents(const Tensor& tensor);
+/// Python, which answers what python/conformance/values/answers.py and tracing/answers.py know.
+struct Tracer {
+  std::function<Message(Message)> ask;
+  /// Whether it runs in this process, and so can read tensors where they lie, on the host or on a GPU.
+  bool shares_memory = false;
+  bool shares_gpu = false;
+};
 
 std::unique_ptr<const Operator> traced_operator(Signature signature, Tracer tracer);
 /// Those of a Python file, once the tracer has been started. Throws UsageError.

@@ -21,6 +21,12 @@ auto in_batch(CaseContext& context, Step step) {
 
 void start_judging(AcceptedCall& accepted) {
   const bool overlapped = accepted.in_case.overlaps_work();
+  if (const OwnJudge* const own = own_judge_of(accepted.op())) {
+    accepted.judgement =
+        std::async(std::launch::deferred,
+                   own->begin_judging(accepted.call(), accepted.baseline, accepted.grade(), overlapped));
+    return;
+  }
   accepted.judgement = std::async(overlapped ? std::launch::async : std::launch::deferred, [&] {
     return judge(accepted.op(), accepted.call(), accepted.baseline, accepted.grade(),
                  accepted.worker().threads);

@@ -73,6 +73,10 @@ std::optional<Grade> tightest_grade(const CaseContext& context) {
   return tightest;
 }
 
+constexpr std::string_view zeros_in = "zeros in all of";
+
+bool has_own_judge(const Case& item) { return own_judge_of(*find_operator(item.nodes.back().op)) != nullptr; }
+
 /// Each output by itself, over all steps, so that a copied one cannot hide a computed one.
 std::string weakness(const CaseContext& context) {
   if (context.item.weak_on_purpose) return {};
@@ -87,13 +91,16 @@ std::string weakness(const CaseContext& context) {
       total.zeros_are_right = total.zeros_are_right && output.zeros_are_right;
     }
   }
+  std::string unconstrained;
   for (const auto& [key, total] : totals) {
     const std::string output = key.second + (key.first.empty() ? "" : " at node " + key.first);
-    if (2 * total.unjudged > total.specified)
-      return fmt::format("most elements of {} are unconstrained", output);
-    if (total.zeros_pass && !total.zeros_are_right)
-      return fmt::format("zeros in all of {} would pass", output);
+    if (2 * total.unjudged > total.specified) {
+      unconstrained = fmt::format("most elements of {} are unconstrained", output);
+    } else if (total.zeros_pass && !total.zeros_are_right) {
+      return fmt::format("{} {} would pass", zeros_in, output);
+    }
   }
+  if (!unconstrained.empty()) return unconstrained;
   const auto passes_zeros = [](const auto& entry) { return entry.second.zeros_pass; };
   return !totals.empty() && std::ranges::all_of(totals, passes_zeros) ? "all-zero outputs would pass" : "";
 }
@@ -158,6 +165,13 @@ CaseOutcome check_case(WorkerResources& worker, const Case& item, const CaseSett
   try {
     run_programs(context);
     if (!findings.any_failed()) result.weak = weakness(context);
+    // A user's reference has no suite that shows its other cases to be strong.
+    if (result.weak.starts_with(zeros_in) && has_own_judge(item)) {
+      result.status = Status::skip;
+      result.message = result.weak +
+                       ", since the reference's own roundings move it that far. Check a smaller "
+                       "part of the function, or give an example on which it is stable";
+    }
   } catch (const CaseEnded& ended) {
     result.status = Status::fail;
     outcome.aftermath = ended.aftermath;

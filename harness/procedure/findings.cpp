@@ -5,7 +5,8 @@ namespace conformance {
 namespace {
 
 std::array<std::string, 3> key_of(const Check& check) {
-  const bool per_tensor = check.name == "values" || check.name == "accuracy" || check.name == "expected";
+  const bool per_tensor = check.name == "values" || check.name == "accuracy" || check.name == "non_finite" ||
+                          check.name == "expected";
   return {check.node, check.name, per_tensor ? check.tensor : ""};
 }
 

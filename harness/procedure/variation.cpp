@@ -28,13 +28,11 @@ void judge_difference(const AcceptedCall& accepted, Check& check) {
        judge(accepted.op(), accepted.call(), accepted.runner->results(), grade, accepted.worker().threads)
            .outputs) {
     if (!judged.failed()) continue;
-    const Check outside = values_check(check.name, output, judged.stats, grade);
-    const Check cause =
-        judged.stats.failed > 0 ? outside : accuracy_check(output, judged, grade).value_or(outside);
+    const Check cause = deciding_check(output, judged, grade);
     check.status = Status::fail;
     check.message += "; " + cause.message;
     check.tensor = output;
-    check.errors = judged.stats;
+    check.errors = judged.checks.empty() ? judged.stats : cause.errors;
     return;
   }
   check.message += ", within their bounds";

@@ -1,7 +1,5 @@
 #include "harness/values/judge.hpp"
 
-#include <fmt/core.h>
-
 #include <atomic>
 #include <mutex>
 
@@ -24,6 +22,15 @@ constexpr int grade_count = grade_names.size();
 bool all_pass(const Tallies& tallies) {
   return std::ranges::all_of(tallies, [](const auto& entry) {
     return entry.second.stats.failed == 0 && !entry.second.is_inaccurate();
+  });
+}
+
+/// A looser grade is not met by leaving the wrong elements unjudged, as it does those that may overflow.
+bool judges_fewer(const Tallies& looser, const Tallies& tighter) {
+  return std::ranges::any_of(looser, [&](const auto& entry) {
+    const Tally& own = tighter.at(entry.first);
+    const bool has_failed = own.stats.failed > 0 || own.is_inaccurate();
+    return has_failed && entry.second.unjudged > own.unjudged;
   });
 }
 
@@ -166,10 +173,10 @@ class Judge {
     if (passed && met >= required) return tallies;
     const auto [first, count] = passed ? rows_in_doubt(tallies, rows) : ElementRange{0, rows};
     const RowSplit tile{rows, split_.axes};
-    while (count > 0 && met < (passed ? required : grade_count) &&
-           !all_pass(tally_at(static_cast<Grade>(met), tile.slice(call, first, count),
-                              tile.slice(observed, first, count)))) {
-      ++met;
+    for (; count > 0 && met < (passed ? required : grade_count); ++met) {
+      const Tallies other = tally_at(static_cast<Grade>(met), tile.slice(call, first, count),
+                                     tile.slice(observed, first, count));
+      if (all_pass(other) && (passed || !judges_fewer(other, tallies))) break;
     }
     for (int seen = tightest_; seen < met && !tightest_.compare_exchange_weak(seen, met);) {
     }
@@ -217,34 +224,15 @@ class Judge {
     evaluation.run_with_true_values(op_, call);
     std::optional<Evaluation> typical;
     Tallies tallies;
-    for (const Expectation& expectation : evaluation.expectations()) {
-      const auto found = observed.find(expectation.output);
-      if (found == observed.end()) continue;
-      const Tensor tensor = found->second.fetched();
-      if (expectation.bounds.size() != tensor.size() || tallies.contains(expectation.output)) {
-        throw std::logic_error("the reference misjudged the size of " + expectation.output);
+    for (const auto& [name, tensor] : observed) {
+      std::optional<Tally> own = tally_of(evaluation, name, tensor);
+      if (!own) continue;
+      const auto bounds = std::ranges::find(evaluation.expectations(), name, &Expectation::output);
+      if (bounds != evaluation.expectations().end() && needs_yardstick(*own, tensor.dtype)) {
+        if (!typical) op_.evaluate(call, typical.emplace(evaluation.rules().typical(), observed));
+        add_accuracy(*bounds, *typical, tensor.fetched(), *own);
       }
-      if (!is_float(tensor.dtype) || tensor.dtype == DType::float64) {
-        throw std::logic_error(
-            fmt::format("the reference gives bounds for {}, which is {}: use expect_exactly for types other "
-                        "than floats of up to 32 bits",
-                        expectation.output, name_of(tensor.dtype)));
-      }
-      Tally& own = tallies[expectation.output] = tally(expectation, tensor.dtype, tensor.host_bytes());
-      if (!needs_yardstick(own, tensor.dtype)) continue;
-      if (!typical) op_.evaluate(call, typical.emplace(evaluation.rules().typical(), observed));
-      add_accuracy(expectation, *typical, tensor, own);
-    }
-    for (const auto& [name, expected] : evaluation.exact()) {
-      const auto found = observed.find(name);
-      if (found == observed.end()) continue;
-      if (expected.bytes() != found->second.bytes() || tallies.contains(name)) {
-        throw std::logic_error("the reference misjudged the size of " + name);
-      }
-      Tally& own = tallies[name] = tally_exactly(expected, found->second.read(0, found->second.size()));
-      own.stats.unconstrained = own.unjudged = evaluation.unconstrained_in(name);
-      own.stats.single_valued -= own.unjudged;
-      own.stats.correctly_rounded -= own.unjudged;
+      tallies[name] = std::move(*own);
     }
     return tallies;
   }
@@ -283,6 +271,7 @@ class Judge {
 }  // namespace
 
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads) {
+  if (const OwnJudge* const own = own_judge_of(op)) return own->begin_judging(call, observed, grade, false)();
   const std::optional<Pool> pool = op.pool(call);
   if (!pool) return Judge(op, call, observed, grade).run(threads);
   const Call compact = pool->compact(call);
@@ -294,6 +283,7 @@ Judgement judge(const Operator& op, const Call& call, const Tensors& observed, G
 }
 
 std::int64_t widest_judged_row(const Operator& op, const Call& call) {
+  if (own_judge_of(op) != nullptr) return 0;
   Call judged = call;
   if (const std::optional<Pool> pool = op.pool(call)) {
     for (const auto& [output, input] : pool->tensors)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "device/runtime/runtime.hpp"
@@ -31,8 +32,14 @@ struct OutputJudgement {
   bool zeros_pass = true;
   bool zeros_are_right = true;
 
+  /// From an `OwnJudge`, in place of the statistics. That of the bounds comes first.
+  std::vector<Check> checks{};
+
   bool is_inaccurate() const { return accuracy && accuracy->ratio > accuracy_limit; }
-  bool failed() const { return stats.failed > 0 || is_inaccurate(); }
+  bool failed() const {
+    return stats.failed > 0 || is_inaccurate() ||
+           std::ranges::count(checks, Status::fail, &Check::status) > 0;
+  }
 };
 
 struct Judgement {
@@ -44,6 +51,18 @@ struct Judgement {
     return std::ranges::any_of(outputs, [](const auto& output) { return output.second.failed(); });
   }
 };
+
+/// An operator that has a way of its own to judge results.
+class OwnJudge {
+ public:
+  virtual ~OwnJudge() = default;
+  /// Gives a function that finishes the judgement. With `may_wait`, some work may go on until that is called.
+  /// Both are for the thread that calls the implementation, between its calls.
+  virtual std::function<Judgement()> begin_judging(const Call& call, const Tensors& observed, Grade grade,
+                                                   bool may_wait) const = 0;
+};
+
+inline const OwnJudge* own_judge_of(const Operator& op) { return dynamic_cast<const OwnJudge*>(&op); }
 
 /// Judges the results in `observed`. Throws RowTooWide.
 Judgement judge(const Operator& op, const Call& call, const Tensors& observed, Grade grade, int threads);

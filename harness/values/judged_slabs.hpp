@@ -11,8 +11,6 @@
 
 namespace conformance {
 
-using Tallies = std::map<std::string, Tally>;
-
 class JudgedSlabs {
  public:
   /// A slab's own inputs and its results, in host memory and always in the same order.

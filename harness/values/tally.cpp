@@ -1,5 +1,7 @@
 #include "harness/values/tally.hpp"
 
+#include <fmt/core.h>
+
 #include "reference/numbers/number_format.hpp"
 #include "reference/numbers/vectorised.hpp"
 
@@ -318,6 +320,35 @@ Tally tally(const Expectation& expectation, DType dtype, std::span<const std::by
     result.worst.push_back({distance, i, describe(dtype, expectation, i, bits_at(i))});
   }
   return result;
+}
+
+std::optional<Tally> tally_of(const Evaluation& evaluation, const std::string& result,
+                              const Tensor& observed) {
+  const auto& expectations = evaluation.expectations();
+  const auto bounded = std::ranges::find(expectations, result, &Expectation::output);
+  const auto exact = evaluation.exact().find(result);
+  const auto count = std::ranges::count(expectations, result, &Expectation::output) +
+                     (exact != evaluation.exact().end() ? 1 : 0);
+  if (count == 0) return std::nullopt;
+  const bool is_exact = bounded == expectations.end();
+  if (count > 1 ||
+      (is_exact ? exact->second.bytes() != observed.bytes() : bounded->bounds.size() != observed.size()))
+    throw std::logic_error("the reference misjudged the size of " + result);
+  const Tensor fetched = observed.fetched();
+  if (is_exact) {
+    Tally own = tally_exactly(exact->second, fetched.host_bytes());
+    own.stats.unconstrained = own.unjudged = evaluation.unconstrained_in(result);
+    own.stats.single_valued -= own.unjudged;
+    own.stats.correctly_rounded -= own.unjudged;
+    return own;
+  }
+  if (!is_float(observed.dtype) || observed.dtype == DType::float64) {
+    throw std::logic_error(
+        fmt::format("the reference gives bounds for {}, which is {}: use expect_exactly for types other "
+                    "than floats of up to 32 bits",
+                    result, name_of(observed.dtype)));
+  }
+  return tally(*bounded, observed.dtype, fetched.host_bytes());
 }
 
 }  // namespace conformance

@@ -43,11 +43,17 @@ struct Tally {
   ErrorStats finished(const TensorSpec& spec) const;
 };
 
+/// By output.
+using Tallies = std::map<std::string, Tally>;
+
 /// Whether some value of the element would pass both.
 bool can_agree(const Expectation& a, const Expectation& b, DType dtype, std::int64_t index);
 
 /// Its worst elements are the first that differ.
 Tally tally_exactly(const Tensor& expected, std::span<const std::byte> observed);
 Tally tally(const Expectation& expectation, DType dtype, std::span<const std::byte> observed);
+/// Whichever of the two the evaluation calls for. Empty if it expects nothing of that result.
+std::optional<Tally> tally_of(const Evaluation& evaluation, const std::string& result,
+                              const Tensor& observed);
 
 }  // namespace conformance

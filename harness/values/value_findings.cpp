@@ -24,27 +24,7 @@ std::string stretch_of(const std::string& output, const ErrorStats& stats, const
                      place(output, unflatten(accuracy.first, stats.shape)));
 }
 
-}  // namespace
-
-Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
-  Check check{.name = name, .tensor = output, .errors = stats};
-  if (stats.failed > 0) {
-    check.status = Status::fail;
-    check.message =
-        fmt::format("{} of {} elements of {} are {}", stats.failed, stats.elements, output,
-                    has_floats(stats) ? fmt::format("outside their {} bounds", name_of(grade)) : "wrong");
-  } else if (stats.elements > 0 && stats.unconstrained == stats.elements) {
-    check.status = Status::skip;
-    check.message = fmt::format("no element of {} has a {} bound", output, name_of(grade));
-  } else if (!has_floats(stats)) {
-    check.message = output + " is exact";
-  } else {
-    check.message = fmt::format("{} is within its {} bounds", output, name_of(grade));
-    if (stats.is_mostly_blind()) check.message += ", but most of those could not have noticed an error of 1%";
-  }
-  return check;
-}
-
+/// Empty for an output that has nothing to measure, such as one of integers.
 std::optional<Check> accuracy_check(const std::string& output, const OutputJudgement& judged, Grade grade) {
   if (!has_floats(judged.stats) || judged.specified == 0) return std::nullopt;
   Check check{.name = "accuracy", .status = Status::skip, .tensor = output};
@@ -68,6 +48,41 @@ std::optional<Check> accuracy_check(const std::string& output, const OutputJudge
     check.message = output + " is near enough to the correctly rounded result to need no yardstick";
   }
   return check;
+}
+
+}  // namespace
+
+Check values_check(const std::string& name, const std::string& output, const ErrorStats& stats, Grade grade) {
+  Check check{.name = name, .tensor = output, .errors = stats};
+  if (stats.failed > 0) {
+    check.status = Status::fail;
+    check.message =
+        fmt::format("{} of {} elements of {} are {}", stats.failed, stats.elements, output,
+                    has_floats(stats) ? fmt::format("outside their {} bounds", name_of(grade)) : "wrong");
+  } else if (stats.elements > 0 && stats.unconstrained == stats.elements) {
+    check.status = Status::skip;
+    check.message = fmt::format("no element of {} has a {} bound", output, name_of(grade));
+  } else if (!has_floats(stats)) {
+    check.message = output + " is exact";
+  } else {
+    check.message = fmt::format("{} is within its {} bounds", output, name_of(grade));
+    if (stats.is_mostly_blind()) check.message += ", but most of those could not have noticed an error of 1%";
+  }
+  return check;
+}
+
+std::vector<Check> checks_of(const std::string& output, const OutputJudgement& judged, Grade grade) {
+  if (!judged.checks.empty()) return judged.checks;
+  std::vector<Check> checks{values_check("values", output, judged.stats, grade)};
+  if (std::optional<Check> second = accuracy_check(output, judged, grade))
+    checks.push_back(std::move(*second));
+  return checks;
+}
+
+Check deciding_check(const std::string& output, const OutputJudgement& judged, Grade grade) {
+  const std::vector<Check> checks = checks_of(output, judged, grade);
+  const auto failed = std::ranges::find(checks, Status::fail, &Check::status);
+  return failed != checks.end() ? *failed : checks.front();
 }
 
 std::string note_on_narrowing(const Tensors& results, const std::string& output) {

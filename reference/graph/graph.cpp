@@ -29,32 +29,37 @@ class OrderJudge {
   std::map<std::int64_t, std::int64_t> places_;
 };
 
+BoundedTensor input_of(const GraphNode& node, const Call& call, const Evaluation& evaluation) {
+  const Tensor& tensor = call.input(node.name);
+  const Bounded numbers = evaluation.load(tensor, 1);
+  return {tensor.dtype == DType::int64 ? wrapped_to(tensor.dtype, numbers) : numbers, node.shape};
+}
+
 }  // namespace
 
 TracedGraph::TracedGraph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs)
-    : nodes_(std::move(nodes)), outputs_(std::move(outputs)), is_scaled_(nodes_.size()) {
+    : nodes_(std::move(nodes)),
+      outputs_(std::move(outputs)),
+      is_scaled_(nodes_.size()),
+      last_uses_(nodes_.size()) {
+  for (const GraphOutput& output : outputs_) last_uses_.at(output.node) = nodes_.size();
   for (std::size_t position = nodes_.size(); position-- > 0;) {
     const GraphNode& node = nodes_[position];
     const Operation& operation = operation_named(node.op);
     for (const std::size_t operand : node.operands) {
       if (operand >= position) throw std::logic_error("a graph's nodes are out of order");
       if (operation.scales || (operation.is_linear && is_scaled_[position])) is_scaled_[operand] = true;
+      last_uses_[operand] =
+          node.op == "sorting_order" ? nodes_.size() : std::max(last_uses_[operand], position);
     }
     std::ranges::copy_if(node.numbers, std::inserter(masks_, masks_.end()),
                          [](double x) { return std::isinf(x); });
   }
 }
 
-bool TracedGraph::has_indices() const { return std::ranges::count(nodes_, "index", &GraphNode::op) > 0; }
-
-BoundedTensor TracedGraph::value_of(std::size_t position, const Values& earlier, const Call& call,
-                                    const Evaluation& evaluation) const {
+BoundedTensor TracedGraph::value_of(std::size_t position, const Values& earlier, const Arithmetic& rules,
+                                    bool has_finite_inputs) const {
   const GraphNode& node = nodes_[position];
-  if (node.op == "input") {
-    const Tensor& tensor = call.input(node.name);
-    const Bounded numbers = evaluation.load(tensor, 1);
-    return {tensor.dtype == DType::int64 ? wrapped_to(tensor.dtype, numbers) : numbers, node.shape};
-  }
   const Operation& operation = operation_named(node.op);
   Operands operands;
   Values loosened_terms;
@@ -66,32 +71,38 @@ BoundedTensor TracedGraph::value_of(std::size_t position, const Values& earlier,
             ? &loosened_terms.emplace_back(loosened(operand.rows, distribution_units), operand.shape)
             : &operand);
   }
-  return {operation.apply({node, operands, evaluation.rules()}), node.shape};
+  return {operation.apply({node, operands, rules, has_finite_inputs}), node.shape};
 }
 
-void TracedGraph::evaluate(const Call& call, Evaluation& evaluation) const {
-  Values values;
-  values.reserve(nodes_.size());
-  for (std::size_t position = 0; position < nodes_.size(); ++position)
-    values.push_back(value_of(position, values, call, evaluation));
-  for (const GraphOutput& output : outputs_)
-    is_float(output.dtype) ? expect_floats(output, values, evaluation)
-                           : expect_integers(output, values, evaluation);
-}
-
-bool TracedGraph::has_finite_inputs(const Values& values) const {
+void TracedGraph::evaluate(const Call& call, Evaluation& evaluation, const Excused& excused) const {
+  Values values(nodes_.size(), {Bounded(evaluation.rules(), 0, 0), {0}});
+  bool has_finite_inputs = true;
   for (std::size_t position = 0; position < nodes_.size(); ++position) {
-    if (nodes_[position].op == "input" && !values[position].rows.value.isFinite().all()) return false;
+    if (nodes_[position].op != "input") continue;
+    values[position] = input_of(nodes_[position], call, evaluation);
+    has_finite_inputs = has_finite_inputs && values[position].rows.value.isFinite().all();
   }
-  return true;
+  for (std::size_t position = 0; position < nodes_.size(); ++position) {
+    if (nodes_[position].op == "input") continue;
+    values[position] = value_of(position, values, evaluation.rules(), has_finite_inputs);
+    for (const std::size_t operand : nodes_[position].operands) {
+      if (last_uses_[operand] == position) values[operand] = {Bounded(evaluation.rules(), 0, 0), {0}};
+    }
+  }
+  for (const GraphOutput& output : outputs_) {
+    Bounded bounds = values.at(output.node).rows;
+    if (const auto own = excused.find(output.name); own != excused.end()) {
+      for (const std::int64_t position : own->second) bounds.set(position, Bound::unconstrained());
+    }
+    is_float(output.dtype) ? expect_floats(output, std::move(bounds), has_finite_inputs, evaluation)
+                           : expect_integers(output, bounds, values, evaluation);
+  }
 }
 
-void TracedGraph::expect_floats(const GraphOutput& output, const Values& values,
+void TracedGraph::expect_floats(const GraphOutput& output, Bounded bounds, bool keeps_masks,
                                 Evaluation& evaluation) const {
-  const bool keeps_masks = !masks_.empty() && has_finite_inputs(values);
   const FloatFormat format(output.dtype);
   const double overflow = format.largest() * (1 + format.unit_roundoff() / 2);
-  Bounded bounds = values.at(output.node).rows;
   for (Eigen::Index i = 0; i < bounds.size(); ++i) {
     const bool is_mask = keeps_masks && std::isinf(bounds[i].value) && masks_.contains(bounds[i].value);
     if (!(bounds[i].reach() < overflow) && !is_mask) bounds.set(i, Bound::unconstrained());
@@ -100,9 +111,8 @@ void TracedGraph::expect_floats(const GraphOutput& output, const Values& values,
 }
 
 // Where several integers are right, the one under judgement is expected if it is among them.
-void TracedGraph::expect_integers(const GraphOutput& output, const Values& values,
+void TracedGraph::expect_integers(const GraphOutput& output, const Bounded& bounds, const Values& values,
                                   Evaluation& evaluation) const {
-  const Bounded& bounds = values.at(output.node).rows;
   // An interval of columns holds many that cannot be meant, so the output is followed back to a sort.
   std::vector<std::int64_t> places = View::dense({bounds.size()}).positions();
   const GraphNode* origin = &nodes_[output.node];
@@ -121,8 +131,9 @@ void TracedGraph::expect_integers(const GraphOutput& output, const Values& value
   std::int64_t unconstrained = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Bound bound = bounds[static_cast<Eigen::Index>(i)];
-    unconstrained += bound.is_unconstrained() ? 1 : 0;
-    if (bound.is_unconstrained()) continue;
+    const bool is_open = bound.is_unconstrained() || (output.dtype == DType::boolean && bound.radius >= 0.5);
+    unconstrained += is_open ? 1 : 0;
+    if (is_open) continue;
     const auto [low, high] = whole_ends(bound);
     const auto given = static_cast<double>(expected[i]);
     if (given >= low && given <= high && (!order || order->admits(places[i], expected[i]))) continue;

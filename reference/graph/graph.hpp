@@ -27,28 +27,33 @@ struct GraphOutput {
   std::size_t node;
 };
 
+/// By output: the positions that are to get no bound.
+using Excused = std::map<std::string, std::vector<std::int64_t>>;
+
 class TracedGraph {
  public:
   TracedGraph(std::vector<GraphNode> nodes, std::vector<GraphOutput> outputs);
 
-  /// Whether the inputs' values can make the call invalid. `evaluate` then throws Rejection.
-  bool has_indices() const;
-  /// Outputs are unconstrained where they are not finite, but for the infinities of a mask.
-  void evaluate(const Call& call, Evaluation& evaluation) const;
+  /// Outputs are unconstrained where they are not finite, but for the infinities of a mask. Throws Rejection
+  /// for an index out of range.
+  void evaluate(const Call& call, Evaluation& evaluation, const Excused& excused = {}) const;
 
  private:
   using Values = std::vector<BoundedTensor>;
 
-  BoundedTensor value_of(std::size_t position, const Values& earlier, const Call& call,
-                         const Evaluation& evaluation) const;
-  bool has_finite_inputs(const Values& values) const;
-  void expect_floats(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
-  void expect_integers(const GraphOutput& output, const Values& values, Evaluation& evaluation) const;
+  BoundedTensor value_of(std::size_t position, const Values& earlier, const Arithmetic& rules,
+                         bool has_finite_inputs) const;
+  void expect_floats(const GraphOutput& output, Bounded bounds, bool keeps_masks,
+                     Evaluation& evaluation) const;
+  void expect_integers(const GraphOutput& output, const Bounded& bounds, const Values& values,
+                       Evaluation& evaluation) const;
 
   std::vector<GraphNode> nodes_;
   std::vector<GraphOutput> outputs_;
   /// By node: whether its result is later multiplied or divided, which a kernel may do to its terms instead.
   std::vector<bool> is_scaled_;
+  /// By node: the last that reads it. It is beyond the end for those that the outputs are judged by.
+  std::vector<std::size_t> last_uses_;
   /// The infinities among the nodes' own numbers.
   std::set<double> masks_;
 };

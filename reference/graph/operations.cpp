@@ -4,6 +4,7 @@
 #include "reference/numbers/choices.hpp"
 #include "reference/numbers/functions.hpp"
 #include "reference/numbers/integers.hpp"
+#include "reference/numbers/number_format.hpp"
 #include "reference/numbers/reductions.hpp"
 #include "reference/numbers/statistics.hpp"
 
@@ -52,14 +53,30 @@ Bounded constant(In in) {
 
 Bounded unwritten(In in) { return Bounded::unconstrained(in.rules, 1, element_count(in.node.shape)); }
 
-/// Values from elsewhere, followed by their usual errors. Only the yardstick knows them.
-Bounded estimate(In in) {
-  Bounded numbers = unwritten(in);
-  for (Eigen::Index i = 0; in.rules.is_typical() && i < numbers.size(); ++i) {
-    numbers.set(i, {in.node.numbers.at(static_cast<std::size_t>(i)),
-                    in.node.numbers.at(static_cast<std::size_t>(i + numbers.size()))});
+/// PyTorch's versions differ on what a cast makes of a number beyond the type's range.
+Bounded in_range_of(DType dtype, const Bounded& x) {
+  const double largest = FloatFormat(dtype).largest() * (1 + FloatFormat(dtype).unit_roundoff() / 2);
+  return pointwise({x}, [&](const Arithmetic&, std::span<const Bound> in) {
+    return in[0].reach() < largest ? in[0] : Bound::unconstrained();
+  });
+}
+
+/// Values that a softmax's weights multiply. Online softmax adds up as many of them as the node says, each
+/// with a weight of up to 1, before it divides.
+Bounded summable(In in) {
+  const auto terms = static_cast<double>(in.node.lists.at(0).at(0));
+  return pointwise({in[0]}, [&](const Arithmetic&, std::span<const Bound> x) {
+    return std::isfinite(x[0].value) && terms * x[0].reach() > 0x1p127 ? Bound::unconstrained() : x[0];
+  });
+}
+
+Bounded softmax(In in) {
+  Bounded weights = row_softmax(in[0]);
+  for (Eigen::Index row = 0;
+       in.node.name == "zeros_if_masked" && in.has_finite_inputs && row < weights.rows(); ++row) {
+    if ((in[0].value.row(row) == -infinity).all()) weights.value.row(row) = 0;
   }
-  return numbers;
+  return weights;
 }
 
 Bounded concatenate(In in) {
@@ -119,7 +136,7 @@ std::map<std::string, Operation> all_operations() {
       {"input", {}},
       {"constant", {constant}},
       {"unwritten", {unwritten}},
-      {"estimate", {estimate}},
+      {"no_rule", {unwritten}},
 
       {"reshape", linear({[](In in) { return in[0]; }})},
       {"concatenate", linear({concatenate})},
@@ -172,6 +189,8 @@ std::map<std::string, Operation> all_operations() {
       {"trunc", unary(trunc)},
       {"round", unary(round)},
       {"round_to", typed(round_to)},
+      {"in_range_of", linear(typed(in_range_of))},
+      {"summable", linear({summable})},
       {"may_round", linear(typed(may_round))},
       {"may_round_scaled", linear(typed(may_round_scaled))},
 
@@ -185,7 +204,7 @@ std::map<std::string, Operation> all_operations() {
       {"sorting_order", {[](In in) { return sorting_order(in[0], in.node.name == "stable"); }}},
       {"row_means", linear(unary(row_means))},
       {"row_variances", unary(row_variances)},
-      {"row_softmax", unary(row_softmax)},
+      {"row_softmax", {softmax}},
       {"row_log_sum_exp", unary(row_log_sum_exp)},
 
       {"integer_add", binary(integer_add)},

@@ -13,6 +13,8 @@ struct Application {
   const GraphNode& node;
   const Operands& operands;
   const Arithmetic& rules;
+  /// Whether the inputs are finite, so that any infinity is one that the function writes as a mask.
+  bool has_finite_inputs;
 
   const BoundedTensor& tensor(std::size_t k) const { return *operands.at(k); }
   const Bounded& operator[](std::size_t k) const { return tensor(k).rows; }

@@ -23,11 +23,15 @@ Bounded Evaluation::load(const Tensor& tensor, std::int64_t columns) const {
 }
 
 void Evaluation::run_with_true_values(const Operator& op, const Call& call) {
+  run_with_true_values([&](Evaluation& evaluation) { op.evaluate(call, evaluation); });
+}
+
+void Evaluation::run_with_true_values(const std::function<void(Evaluation&)>& evaluate) {
   const std::uint64_t before = Arithmetic::recentred_count();
-  op.evaluate(call, *this);
+  evaluate(*this);
   if (Arithmetic::recentred_count() == before) return;
   Evaluation centred(rules_.keeping_true_values(), observed_);
-  op.evaluate(call, centred);
+  evaluate(centred);
   for (Expectation& expectation : expectations_) {
     const auto same = std::ranges::find(centred.expectations_, expectation.output, &Expectation::output);
     if (same != centred.expectations_.end()) expectation.true_values = std::move(same->bounds.value);

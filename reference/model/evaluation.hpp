@@ -76,6 +76,7 @@ class Evaluation {
 
   /// Has `op` evaluate the call, and a second time if the expectations need their `true_values`.
   void run_with_true_values(const Operator& op, const Call& call);
+  void run_with_true_values(const std::function<void(Evaluation&)>& evaluate);
 
   const std::vector<Expectation>& expectations() const { return expectations_; }
   const Tensors& exact() const { return exact_; }

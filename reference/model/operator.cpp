@@ -153,8 +153,6 @@ NamedSizes Operator::sizes(const Call& /*call*/) const { return by_default<Named
 
 std::optional<Pool> Operator::pool(const Call& /*call*/) const { return by_default<std::optional<Pool>>(); }
 
-std::string Operator::why_unbounded(const Call& /*call*/) const { return by_default<std::string>(); }
-
 void Operator::draw_feature(const std::string& feature, Draft& draft, Dice& dice) const {
   reached_default = true;
   for (const InputParameter& input : signature_.inputs) {
@@ -182,7 +180,6 @@ std::vector<std::string> Operator::overridden_builtin_hooks() const {
   probe("address_uses", [&] { return address_uses({}); });
   probe("sizes", [&] { return sizes({}); });
   probe("pool", [&] { return pool({}); });
-  probe("why_unbounded", [&] { return why_unbounded({}); });
   probe("draw_feature", [&] {
     Draft draft;
     Dice dice(0);

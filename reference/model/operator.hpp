@@ -153,8 +153,6 @@ class Operator {
   /// Makes a drawn call use this feature, if it can.
   virtual void draw_feature(const std::string& feature, Draft& draft, Dice& dice) const;
   virtual std::optional<Pool> pool(const Call& call) const;
-  /// Empty unless the call's outputs have a yardstick alone.
-  virtual std::string why_unbounded(const Call& call) const;
   /// The names of those that this operator overrides.
   std::vector<std::string> overridden_builtin_hooks() const;
 

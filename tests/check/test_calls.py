@@ -82,15 +82,15 @@ def test_pytorchs_own_gradients_pass():
 @pytest.mark.parametrize(
     ("reference", "cause"),
     [
-        (lambda x: x * 2 if x.sum() > 0 else x, r"cannot be traced: .*Python value.* at .*test_calls.py:\d+"),
-        (lambda x: x[x > 0], "cannot be traced: .*shape"),
-        (lambda x: torch.from_numpy(x.numpy() * 2), "cannot be traced: numpy"),
-        (lambda x: x * torch.tensor([x[0]]), "cannot be traced: tensor"),
-        (lambda x: x + torch.rand(8), "cannot be traced: .*random"),
+        (
+            lambda x: torch.from_numpy(x.numpy() * 2),
+            r"numpy\(\) takes the inputs' values out .* at .*test_calls.py",
+        ),
+        (lambda x: x + torch.rand(8), "draws random numbers"),
         (lambda x: x.view(3), "fails on its example: RuntimeError"),
-        (lambda x: x.double(), "output is float64"),
+        (lambda x: torch.empty_like(x), "never writes its output"),
         (lambda x: None, "returns no tensor"),
-        (lambda x: x * torch.nan, "no case could judge output"),
+        (lambda x: (x - x) / 0, "no case could judge output"),
     ],
 )
 def test_a_reference_that_cannot_be_used_says_why(reference, cause):

@@ -34,7 +34,7 @@ def test_strides_offset_and_neighbours_are_the_examples(either_way):
         return x * 2 + (x.as_strided((), (), 0) - whole[0, 0])
 
     report = failure_of(looks_around, doubled, whole[2:, 3:7], keep="x").report
-    assert [(case["id"], case["status"]) for case in report["cases"]] == [
+    assert [(case["id"], case["status"]) for case in report["cases"][:2]] == [
         ("kernel/example", "pass"),
         ("kernel/other_neighbours", "fail"),
     ]

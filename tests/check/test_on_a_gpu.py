@@ -26,7 +26,8 @@ def test_work_on_another_stream_fails():
             return times(x)
 
     report = failure_of(kernel, doubled, torch.randn(64)).report
-    assert checks_of_example(report)["stream_order"]["status"] == "fail"
+    checks = checks_of_example(report)
+    assert checks["stream_order"]["status"] == "fail", checks
 
 
 def test_a_call_that_cannot_be_captured_has_not_failed():

@@ -228,3 +228,8 @@ def test_a_kernel_that_waits_for_a_thread_of_the_callers_is_not_called_wrong():
             conformance.check(
                 lambda x: pool.submit(doubled, x).result(), doubled, torch.randn(8), timeout=0.1
             )
+
+
+def test_float8_tensors_are_sent(sent):
+    table = torch.randn(4, 8).to(torch.float8_e4m3fn)
+    conformance.check(lambda x, w: x * w.float(), lambda x, w: x * w.float(), (torch.randn(4, 8), table))

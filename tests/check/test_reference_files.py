@@ -72,7 +72,7 @@ def test_exploring_varies_the_named_axes(command_line):
 
 def test_an_index_out_of_range_is_the_cases_fault(command_line):
     code, text = command_line("cases.json", rows=[0, 3])
-    assert (code, "an index is outside its axis" in text) == (2, True), text
+    assert (code, "index 3 is out of bounds" in text) == (2, True), text
 
 
 def test_an_outside_operator_takes_the_place_of_a_newly_bundled_one(command_line):
@@ -85,3 +85,9 @@ def test_an_outside_operator_takes_the_place_of_a_newly_bundled_one(command_line
 def test_a_file_without_examples_says_so(command_line):
     code, text = command_line("cases.json", references="def f(x): return x")
     assert (code, "references.py: it needs EXAMPLES" in text) == (2, True), text
+
+
+def test_a_case_that_zeros_would_pass_is_no_pass(command_line):
+    chaotic = "x = x[rows]\n    for _ in range(40):\n        x = 2 * (3 * x).sin()\n    return 9 * x"
+    code, text = command_line("cases.json", references=REFERENCES.replace("return x[rows] * factor", chaotic))
+    assert (code, "zeros in all of output would pass" in text) == (2, True), text

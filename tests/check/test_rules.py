@@ -210,15 +210,3 @@ def test_a_mask_must_be_infinite():
 
     conformance.check(masked, masked, torch.randn(5, 5))
     failure_of(lambda x: masked(x, 0), masked, torch.randn(5, 5))
-
-
-def test_an_operator_without_a_rule_is_held_to_accuracy_and_says_so():
-    def spectrum(x):
-        return torch.fft.rfft(x).abs()
-
-    with pytest.warns(conformance.CheckWarning, match="fft.* has no rule"):
-        report = conformance.check(spectrum, spectrum, torch.randn(4, 64), shrink=False)
-    checks = {check["name"]: check for check in report["cases"][0]["checks"]}
-    assert (checks["values"]["status"], checks["accuracy"]["status"]) == ("skip", "pass")
-    assert "has no rule" in checks["values"]["message"]
-    failure_of(lambda x: spectrum(x) * 1.001, spectrum, torch.randn(4, 64))

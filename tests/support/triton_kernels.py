@@ -104,9 +104,9 @@ def normalize(x, y, n, V: tl.constexpr):
     elif V == "epsilon_under_the_root":
         result = value * tl.rsqrt(total + 1e-6)
     elif V == "reciprocal":
-        result = value * (1 / tl.maximum(tl.sqrt(total), 1e-12))
+        result = value * (1 / tl.maximum(tl.sqrt(total), 1e-12, tl.PropagateNan.ALL))
     else:
-        result = value / tl.maximum(tl.sqrt(total), 1e-12)
+        result = value / tl.maximum(tl.sqrt(total), 1e-12, tl.PropagateNan.ALL)
     tl.store(y + tl.program_id(0) * n + i, result, mask=i < n)
 
 

@@ -73,6 +73,7 @@ class Layouts:
     def __init__(self, given: Tensors) -> None:
         # Dense copies on the host.
         self.example = {name: copy_on_host(tensor) for name, tensor in given.items()}
+        self.device = torch.device("cpu")
         self.views: dict[str, View] = {}
         self._storages: Tensors = {}
         sharing: dict[object, Tensors] = {}
@@ -82,6 +83,10 @@ class Layouts:
                 sharing.setdefault(memory, {})[name] = tensor.detach()
         for group in sharing.values():
             self._add(group)
+
+    def move_to(self, device: Any) -> None:
+        """Large cases are made where they are used."""
+        self.example, self.device = {name: own.to(device) for name, own in self.example.items()}, device
 
     def _add(self, group: Tensors) -> None:
         storage = next(iter(group)) + STORAGE

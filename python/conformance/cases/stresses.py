@@ -11,6 +11,10 @@ import torch
 # Of the values and a random generator.
 Stress = Callable[[Any, Any], Any]
 
+NON_FINITE = ("nan_in", "infinity_in", "masked")
+# As shares of a row.
+_NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
+
 
 def _spread(x: Any) -> float:
     # Not by a mask, which takes ten times as long.
@@ -19,7 +23,8 @@ def _spread(x: Any) -> float:
 
 
 def _powers_of_two(low: int, high: int, shape: Any, generator: Any) -> Any:
-    return torch.randint(low, high + 1, tuple(shape), generator=generator, dtype=torch.float64).exp2()
+    powers = torch.randint(low, high + 1, tuple(shape), generator=generator, device=generator.device)
+    return powers.double().exp2()
 
 
 def _patched(place: Callable[[Any], Any], value: Callable[[Any], float]) -> Stress:
@@ -29,6 +34,19 @@ def _patched(place: Callable[[Any], Any], value: Callable[[Any], float]) -> Stre
         return patched.view(x.shape)
 
     return stress
+
+
+def _with_nans(x: Any, _: Any) -> Any:
+    """One in each of some rows, each in another column, so that no NaN hides another from a kernel that works
+    by rows. The first and the last row stay finite, and get their turn with the infinities."""
+    rows = torch.atleast_2d(x.clone()).flatten(0, -2)
+    height, width = rows.shape
+    count = min(max(height - 2, 1), len(_NAN_COLUMNS))
+    for number, share in enumerate(_NAN_COLUMNS[:count]):
+        rows[max(height - 2 - number * max((height - 2) // (2 * count), 1), 0), int(share * (width - 1))] = (
+            math.nan
+        )
+    return rows.view(x.shape)
 
 
 # For all inputs at once.
@@ -56,8 +74,8 @@ OF_ONE: dict[str, Stress] = {
     "far_below": lambda x, _: (x - 8) * 2.0**14,
     "zero_row": _patched(lambda rows: rows[0], lambda x: 0),
     "spike": _patched(lambda rows: rows[:, -1], lambda x: 200 * _spread(x)),
-    "nan_in": _patched(lambda rows: rows[-1, 0], lambda x: math.nan),
-    "infinity_in": _patched(lambda rows: rows[0, -1], lambda x: math.inf),
+    "nan_in": _with_nans,
+    "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
 }
 

@@ -15,22 +15,33 @@ from conformance.cases.recipe import EXAMPLE, Recipe
 from conformance.tracing.axes import Axes, Shapes
 from conformance.tracing.host_mode import Tensors
 
-# Each of so many float inputs is stressed alone too.
-_MOST_SINGLED_OUT = 3
+# Each of so many float inputs is stressed alone too, and each of so many gets NaNs.
+_MOST_SINGLED_OUT, _MOST_WITH_NANS = 3, 12
 # A case may have this many elements in its largest tensor, or four times the example's.
 _ROOM = 1 << 15
 
 
-def generator_for(seed: int, purpose: str) -> Any:
+def generator_for(seed: int, purpose: str, device: Any = "cpu") -> Any:
     """Its numbers are not those of a user's `torch.manual_seed(seed)`."""
-    return torch.Generator().manual_seed(zlib.crc32(f"{seed} {purpose}".encode()))
+    return torch.Generator(device).manual_seed(zlib.crc32(f"{seed} {purpose}".encode()))
+
+
+def value_cases_for(free_inputs: int) -> int:
+    return (
+        1
+        + len(stresses.OF_ALL) * (free_inputs > 0)
+        + len(stresses.OF_ONE) * min(free_inputs, _MOST_SINGLED_OUT)
+    )
 
 
 class Variations:
     """Inputs in `keep`, and integers, have only their example's values."""
 
-    def __init__(self, layouts: Layouts, axes: Axes, keep: Collection[str], seed: int) -> None:
+    def __init__(
+        self, layouts: Layouts, axes: Axes, keep: Collection[str], seed: int, has_non_finite: bool = True
+    ) -> None:
         self.layouts, self.axes, self._seed = layouts, axes, seed
+        self._has_non_finite = has_non_finite
         kept_views = [layouts.views[name] for name in keep if name in layouts.views]
         self.free = tuple(
             name
@@ -47,9 +58,10 @@ class Variations:
             yield Recipe("other_neighbours")
         for stress in stresses.OF_ALL if self.free else ():
             yield Recipe(stress, stress=stress, stressed=self.free)
-        for name in self.free[:_MOST_SINGLED_OUT]:
-            for stress in stresses.OF_ONE:
-                yield Recipe(f"{stress}_{name}", stress=stress, stressed=(name,))
+        for number, name in enumerate(self.free[:_MOST_WITH_NANS]):
+            for stress in stresses.OF_ONE if number < _MOST_SINGLED_OUT else ["nan_in"]:
+                if self._has_non_finite or stress not in stresses.NON_FINITE:
+                    yield Recipe(f"{stress}_{name}", stress=stress, stressed=(name,))
         for axis in self.axes.sizes:
             yield from self._sizes(axis)
         for axis in self._leading:
@@ -83,8 +95,8 @@ class Variations:
                     break
 
     def make(self, recipe: Recipe) -> Tensors:
-        """Dense tensors on the host."""
-        generator = generator_for(self._seed, recipe.name)
+        """Dense tensors, where the example's copy lies."""
+        generator = generator_for(self._seed, recipe.name, self.layouts.device)
         if recipe.row:
             return self._cut_to(*recipe.row)
         tensors = self._resized(self.axes.shapes_at(recipe.sizes), generator)
@@ -113,6 +125,8 @@ class Variations:
                 return example
             if example.numel() == 0:
                 return example.new_zeros(shape)
-            return example.flatten()[torch.randint(example.numel(), shape, generator=generator)]
+            return example.flatten()[
+                torch.randint(example.numel(), shape, generator=generator, device=example.device)
+            ]
 
         return {name: resized(self.layouts.example[name], shape) for name, shape in shapes.items()}

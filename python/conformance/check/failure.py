@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from conformance.cases.recipe import IN_THE_CALLER
+from conformance.cases.stresses import NON_FINITE
 from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
 from conformance.errors import CheckError, Failure
 from conformance.tracing.graph import name_of
+from conformance.values.allowances import MEANINGS
 from conformance.worker import library
 from conformance.worker.sources import Place
 
@@ -36,14 +38,21 @@ _ADVICE = {
     "graph_replay": "if it is never to be captured in a CUDA graph, pass graphs=False",
     "graph_lifetime": "never free memory that a graph may hold, or else pass graphs=False",
     "launch": "a refusal may depend on shapes, types and layouts only; keep leaves an input's values alone",
+    "non_finite": "let them through; if the inputs never have any, pass non_finite=False",
+    "race": 'order the two accesses with a barrier; if it is harmless, pass waive={"race": "the reason"}',
     "results": "",
 }
 
 
-def _advice(cause: dict[str, Any]) -> str:
-    own = cause.get("advice", "").partition("; --shrink")[0]
-    own = re.sub(r"the grade (\w+); declare that", r'the grade \1; pass precision="\1"', own)
-    return _ADVICE.get(cause["check"], own)
+def _advice(cause: dict[str, Any], needed: frozenset[str], only_non_finite: bool) -> str:
+    if cause["check"] not in ("values", "accuracy"):
+        return _ADVICE.get(cause["check"], str(cause.get("advice", "")))
+    if only_non_finite:
+        return "only inputs with a NaN or an infinity show it; if there are never any, pass non_finite=False"
+    if not needed:
+        return "no allowance explains this"
+    meant = " and ".join(MEANINGS[own] for own in sorted(needed))
+    return f"if the kernel is meant to {meant}, pass allow={json.dumps(sorted(needed))}"
 
 
 def _tensor_text(name: str, tensor: Any) -> str:
@@ -86,7 +95,7 @@ def _source_lines(places: list[Place]) -> Iterator[str]:
         yield f"{shown}:{line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
 
 
-def _text(report: Report, example: Example, reach: Reach) -> Iterator[str]:
+def _text(report: Report, example: Example, reach: Reach, needed: frozenset[str]) -> Iterator[str]:
     cause, *others = report["causes"]
     result = example.outcome.result or {}
     check = next(own for own in example.outcome.failed_checks if own["name"] == cause["check"])
@@ -105,7 +114,8 @@ def _text(report: Report, example: Example, reach: Reach) -> Iterator[str]:
     ran = sum(case["status"] != "skip" for case in report["cases"])
     when = "" if cause["when"].startswith(("no ", "the case ")) else f", when {cause['when']}"
     yield f"in {cause['count']} of the {ran} cases that ran, such as {cause['example']}{when}"
-    if advice := _advice(cause):
+    failed = [case["id"].split("/")[1] for case in report["cases"] if case["status"] == "fail"]
+    if advice := _advice(cause, needed, all(name.startswith(NON_FINITE) for name in failed)):
         yield f"next: {advice}"
     for other in others:
         yield f"also {other['what']} ({other['check']}), such as in {other['example']}"
@@ -120,9 +130,11 @@ def _save(example: Example, file: Path) -> None:
         library.ask("save_case", op=example.recipe.op, file=str(file), **described)
 
 
-def failure_of(report: Report, first: Example, smallest: Example, reach: Reach) -> Failure:
-    """`first` is the case that has failed, and `smallest` what shrinking made of it."""
-    lines, folder = list(_text(report, smallest, reach)), Path()
+def failure_of(
+    report: Report, first: Example, smallest: Example, reach: Reach, needed: frozenset[str]
+) -> Failure:
+    """`first` has failed, and `smallest` is what shrinking made of it. `needed` would excuse it."""
+    lines, folder = list(_text(report, smallest, reach, needed)), Path()
     try:
         folder = Path(tempfile.mkdtemp(prefix="conformance-"))
         saved = folder / ("shrunk.json" if smallest.is_shrunk else "cases.json")

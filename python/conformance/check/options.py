@@ -12,7 +12,7 @@ from typing import Any
 
 from conformance.errors import CheckError
 from conformance.tracing.axes import NamedAxes
-from conformance.worker import library
+from conformance.values import allowances
 
 _BACKENDS = ("auto", "cuda", "ptx", "cpu")
 
@@ -20,6 +20,10 @@ _BACKENDS = ("auto", "cuda", "ptx", "cpu")
 @dataclass(frozen=True)
 class Options:
     precision: str
+    allow: frozenset[str]
+    non_finite: bool
+    # The reason for each check whose failures do not count.
+    waive: dict[str, str]
     axes: NamedAxes
     keep: tuple[str, ...]
     overwrites: tuple[str, ...]
@@ -42,7 +46,7 @@ class Options:
                 raise CheckError(f"{name} is {given[name]!r}, and takes {wanted}")
 
         own = {field.name: given[field.name] for field in dataclasses.fields(cls)}
-        grades, seed, timeout = library.ask("grades"), own["seed"], own["timeout"]
+        grades, seed, timeout = allowances.grades(), own["seed"], own["timeout"]
         require("backend", own["backend"] in _BACKENDS, ", ".join(_BACKENDS))
         require("precision", own["precision"] in grades, f"a grade: {', '.join(grades)}")
         require("axes", isinstance(own["axes"], Mapping | None), "a dict of the axes' names for each tensor")
@@ -61,9 +65,24 @@ class Options:
             isinstance(timeout, numbers.Real) and 0 < float(timeout) < math.inf,
             "a positive number of seconds",
         )
-        for name in ("keep", "overwrites", "cases"):
+        for name in ("keep", "overwrites", "cases", "allow"):
             own[name] = (own[name],) if isinstance(own[name], str | os.PathLike) else tuple(own[name] or ())
-        own |= {name: bool(own[name]) for name in ("backward", "deterministic", "graphs", "shrink")}
+        require(
+            "allow",
+            all(name in allowances.ALL for name in own["allow"]),
+            f"some of {', '.join(allowances.ALL)}",
+        )
+        waive = own["waive"] or {}
+        has_reasons = isinstance(waive, Mapping) and all(
+            isinstance(why, str) and why.strip() for why in waive.values()
+        )
+        require(
+            "waive", has_reasons, 'a reason for each check, such as {"race": "all threads store one value"}'
+        )
+        own |= {"allow": frozenset(own["allow"]), "waive": dict(waive)}
+        own |= {
+            name: bool(own[name]) for name in ("non_finite", "backward", "deterministic", "graphs", "shrink")
+        }
         own |= {"axes": dict(own["axes"] or {}), "cases": tuple(map(os.path.abspath, own["cases"]))}
         own |= {"alignment": int(own["alignment"]), "seed": int(seed), "timeout": min(float(timeout), 1e6)}
         return cls(**own)

@@ -58,7 +58,7 @@ def judge_own_call(subject: Subject, supervisor: Supervisor, op: str, device: An
     seen = [
         own
         for own in outcome.result["checks"]
-        if own["name"] in ("values", "accuracy") or own["status"] == "fail"
+        if own["name"] in ("values", "accuracy", "non_finite") or own["status"] == "fail"
     ]
     outcome.result["checks"] = seen
     return recipe, outcome

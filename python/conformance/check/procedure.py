@@ -21,16 +21,18 @@ from conformance.check.record import Record, Report
 from conformance.check.smallest import Example, smallest_like
 from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor, WantsGpuError
+from conformance.check.waivers import apply_waivers, notes_on_waivers
 from conformance.errors import CheckError, Failure
 from conformance.tracing.arguments import DefinitionError
 from conformance.tracing.graph import name_of
+from conformance.values.advice import fewest_for_all
 from conformance.worker.job import Outcome
 from conformance.worker.modes import plain_modes
 
 # After so many cases have ended their workers, more would say nothing new.
 _MOST_DEADLY_CASES = 3
 # A copy that has lost something may fail these alone, and it is then safe to call the original.
-_HARMLESS = {"values", "accuracy", "launch"}
+_HARMLESS = {"values", "accuracy", "non_finite", "launch"}
 
 
 def run_check(
@@ -119,6 +121,8 @@ class _Run:
         with Supervisor(subject, source, self._progress) as self._supervisor:
             self._run_cases()
             verdict.settle_refusals(record.ended)
+            for outcome in record.ended.values():
+                apply_waivers(outcome, self._options.waive)
             if (
                 self._is_sent
                 and not self._options.cases
@@ -135,7 +139,8 @@ class _Run:
         verdict.refuse_an_empty_pass(record.ended, subject, self._backend)
         if self._earlier:
             self._earlier.forget()
-        return record.completed(""), list(verdict.notes_on_a_pass(record.ended, subject, self._backend))
+        notes = [*verdict.notes_on_a_pass(record.ended, subject, self._backend)]
+        return record.completed(""), [*notes, *notes_on_waivers(record.ended.values(), self._options.waive)]
 
     def _recipes(self) -> list[Recipe]:
         made = [
@@ -177,6 +182,7 @@ class _Run:
                 self._obstacle or f"{recipe.id} cannot be run on the backend {self._backend}: {obstacle}"
             )
             outcome.result |= {"status": "skip", "message": obstacle, "checks": []}
+        apply_waivers(outcome, self._options.waive)
         dtype = next(
             (name_of(tensor.dtype) for tensor in self._variations.layouts.example.values()), "float32"
         )
@@ -219,6 +225,16 @@ class _Run:
                     "depend on a setting or a patch that its own code does not name?"
                 )
 
+    def _needed(self) -> frozenset[str]:
+        """The allowances under which all wrong values would be good. Empty if some would stay wrong."""
+        needs = [
+            outcome.needed
+            for outcome in self._record.ended.values()
+            if {check["name"] for check in outcome.failed_checks} & {"values", "accuracy"}
+        ]
+        fewest = fewest_for_all(needs)
+        return fewest and self._options.allow | fewest
+
     def _failure(self) -> Failure:
         report = self._record.completed(f"it was not run, since {self._why_stopped}")
         cause = report["causes"][0]
@@ -230,4 +246,4 @@ class _Run:
                 self._earlier.remember(recipe, first.tensors)
             if self._options.shrink and cause["check"] not in ("timeout", "graph_replay", "graph_lifetime"):
                 smallest = smallest_like(first, cause["check"], self._supervisor, self._variations)
-        return failure_of(report, first, smallest, self._subject.reach)
+        return failure_of(report, first, smallest, self._subject.reach, self._needed())

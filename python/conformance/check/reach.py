@@ -16,7 +16,7 @@ import torch
 
 from conformance.check.compiled_code import cuda_code_in, is_triton_kernel
 from conformance.tracing.held import Held
-from conformance.worker.sources import Place, is_library, is_users
+from conformance.worker.sources import Place, is_installed, is_library, is_users
 
 # What is followed though no code of the user's names it.
 _CALLED: tuple[str, ...] = (
@@ -56,6 +56,19 @@ def _names_in(code: CodeType) -> _Names:
             *(own.imported for own in inner)
         ),
     )
+
+
+@functools.cache
+def _uses_tensors(package: str) -> bool:
+    modules = [own for name, own in list(sys.modules.items()) if name.partition(".")[0] == package]
+    return any(
+        not {"torch", "triton", "cupy", "Tensor", "nn"}.isdisjoint(_attributes_of(own)) for own in modules
+    )
+
+
+def _is_unrelated(file: str, module: str | None) -> bool:
+    """Such as the HTTP client of a library of models, whose code would lead to much of the process."""
+    return is_installed(file) and not _uses_tensors((module or "").partition(".")[0])
 
 
 def _attributes_of(owner: Any) -> Any:
@@ -146,7 +159,7 @@ class Reach:
             except ValueError:
                 continue  # It has no value yet.
         yield "", vars(function).get("__wrapped__")
-        if not is_users(code.co_filename):
+        if not is_users(code.co_filename) or _is_unrelated(code.co_filename, function.__module__):
             return
         self.functions.append((code.co_filename, code.co_firstlineno))
         yield from (("", own) for own in function.__defaults__ or ())
@@ -182,13 +195,12 @@ class Reach:
             )
 
     def _named_in(self, owner: Any, label: str, looked_up: set[str]) -> Iterator[tuple[str, Any]]:
-        new = self._names - looked_up
-        looked_up |= new
         attributes = _attributes_of(owner)
         if isinstance(owner, ModuleType) and owner.__name__.startswith("torch.ops"):
             # These are made when they are first asked for.
-            attributes = _registered_under(owner, new)
-        for name in sorted(new & attributes.keys()):
+            attributes = _registered_under(owner, self._names - looked_up)
+        for name in sorted(self._names.intersection(attributes) - looked_up):
+            looked_up.add(name)
             if isinstance(owner, ModuleType | type):
                 self._attributes[owner, name] = attributes[name]
             yield _joined(label, name), attributes[name]
@@ -210,7 +222,9 @@ def _joined(label: str, key: object) -> str:
 
 
 def _registered_under(space: ModuleType, names: set[str]) -> dict[str, Any]:
-    known = [op.partition(".")[0].split("::") for op in torch._C._dispatch_get_all_op_names()]
+    known = [
+        op.partition(".")[0].split("::") for op in torch._C._dispatch_get_all_op_names() if op[:6] != "aten::"
+    ]
     if space is torch.ops:
         return {own: getattr(space, own) for own, _ in known if own in names and own not in ("aten", "prims")}
     return {op: getattr(space, op) for own, op in known if own == space.name and op in names}

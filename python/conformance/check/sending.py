@@ -130,7 +130,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _parcels(job: Job, reach: Reach, modules: list[str], keeps_gpu: bool) -> list[Parcel]:
     pickler = _Pickler(keeps_gpu)
     contents = pickler.parcel((job, surroundings.patches_for(reach)))
-    operators = RegisteredOperators.among(pickler.names_in_code, modules)
+    named = {part for path in job.foreign_operators for part in ("ops", *path.split("."))}
+    operators = RegisteredOperators.among(pickler.names_in_code | named, modules)
     return [Parcel.of((surroundings.of_this_process(), operators)), contents]
 
 

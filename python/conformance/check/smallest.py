@@ -43,7 +43,7 @@ def smallest_like(example: Example, check: str, supervisor: Supervisor, variatio
         return example
     deadline, best = time.monotonic() + _SECONDS, example
     # The other checks make runs of their own.
-    mode = "first_run_only" if check in ("values", "accuracy", "launch", "race") else "in_full"
+    mode = "first_run_only" if check in ("values", "accuracy", "non_finite", "launch", "race") else "in_full"
 
     def fails(tensors: Tensors) -> bool:
         nonlocal best

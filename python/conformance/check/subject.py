@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -12,10 +13,12 @@ import torch
 from conformance.cases.gradients import Backward, incoming_gradients
 from conformance.cases.layouts import STORAGE, Layouts
 from conformance.cases.recipe import BACKWARD, FORWARD
-from conformance.cases.variations import Variations
+from conformance.cases.variations import Variations, value_cases_for
+from conformance.check.affordability import Means, TooMuchWorkError
 from conformance.check.options import Options
 from conformance.check.reach import Reach
 from conformance.tracing import answers
+from conformance.tracing.answers import Message, Recording
 from conformance.tracing.arguments import Arguments, Callee, DefinitionError, refuse_unsupported
 from conformance.tracing.axes import Axes
 from conformance.tracing.effects import Effects, effects_of
@@ -23,13 +26,14 @@ from conformance.tracing.held import Held, moved, preserved
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
+from conformance.values.answers import WORTH_A_GPU, outputs_of
 from conformance.worker import library
 from conformance.worker.job import Job
 from conformance.worker.kernel import Kernel
 from conformance.worker.modes import Modes, plain_modes
 
-# Several workers ask the same. An answer may hold a module's weights.
-_MOST_ANSWERS_KEPT = 8
+# Several workers ask the same. A recording may hold a module's weights.
+_MOST_RECORDINGS_KEPT = 8
 
 
 class Subject:
@@ -51,15 +55,23 @@ class Subject:
         )
         self.device = self.gpu if options.backend in ("auto", "cuda") else torch.device("cpu")
         # Autocast has other rules on a GPU.
-        self._tracing_device = self.device if self._modes.autocast else torch.device("cpu")
+        is_large = max((own.numel() for own in given.values()), default=0) >= WORTH_A_GPU
+        self._tracing_device = self.device if self._modes.autocast or is_large else torch.device("cpu")
         self._references: dict[str, Reference] = {}
-        self._answers: dict[bytes, bytes] = {}
-        # Operators without a rule.
-        self.lacking: set[str] = set()
+        self._recordings: dict[str, Recording] = {}
         self.reach = Reach([kernel, arguments.positional, arguments.keywords], options.backward)
         self._reference_reach = Reach([reference, arguments.positional, arguments.keywords])
+        backend = "cuda" if self.device.type == "cuda" else "cpu"
+        if backend == "cpu" and options.backend != "cpu" and self.reach.triton_kernels:
+            backend = "ptx"
+        free = [name for name, own in given.items() if own.is_floating_point() and name not in options.keep]
+        self.means = Means(backend, self.device, len(options.cases) or value_cases_for(len(free)))
         with plain_modes():
-            self.job = self._job_for(kernel, reference, arguments, given)
+            try:
+                self.job = self._job_for(kernel, reference, arguments, given)
+            except TooMuchWorkError:
+                with self._scope():
+                    raise self.means.refusal(Callee(reference, arguments), given) from None
 
     def _job_for(self, kernel: Any, reference: Any, arguments: Arguments, given: Tensors) -> Job:
         options = self._options
@@ -74,7 +86,7 @@ class Subject:
         self._refuse_unknown(
             "overwrites", options.overwrites, [*given, *self._reference_reach.held, *self.reach.held]
         )
-        answers.refuse_unusable(effects.outputs)
+        answers.refuse_unusable(effects.program)
         own = Callee(kernel, arguments, {name: counterpart for name, (_, counterpart) in state.items()})
         kernels = {
             FORWARD: Kernel(
@@ -92,7 +104,13 @@ class Subject:
         return Job(
             kernels,
             {op: _signature(self._references[op], layouts, optional) for op in kernels},
-            Variations(layouts, self._references[FORWARD].axes, [*options.keep, *state], options.seed),
+            Variations(
+                layouts,
+                self._references[FORWARD].axes,
+                [*options.keep, *state],
+                options.seed,
+                options.non_finite,
+            ),
             options,
             self._modes,
             on_host=frozenset(given.keys() - on_gpu - state.keys() if on_gpu else ()),
@@ -100,6 +118,13 @@ class Subject:
             movable=self._movable(kernel, bool(on_gpu)),
             constants=self._constants(effects, own),
             counts_launches=has_gpu_code or self.device.type != "cuda",
+            is_large=self.means.is_large(effects.program.work, given),
+            foreign_operators=frozenset(
+                step.path
+                for own in self._recordings.values()
+                for step in getattr(own.program, "steps", [])
+                if step.is_foreign
+            ),
             cpu_threads=1 if has_gpu_code and options.backend != "cpu" else torch.get_num_threads(),
         )
 
@@ -121,6 +146,7 @@ class Subject:
             yield
 
     def _study(self, op: str, callee: Callee, given: Tensors) -> tuple[Layouts, Effects]:
+        on_work = self.means.watch(given)
         layouts, named = Layouts(given), dict(self._options.axes)
         named |= {own: named[name] for own, name in callee.arguments.gradient_of.items() if name in named}
         reference = self._references[op] = Reference(
@@ -131,10 +157,10 @@ class Subject:
             scope=self._scope,
             device=self._tracing_device,
         )
-        effects = effects_of(reference, list(self._reference_reach.held.values()))
-        reference.updated, reference.outputs = effects.updated, tuple(effects.outputs)
-        self._answers[library.trace_question(op, given)] = library.packed(answers.as_answer(effects.outputs))
-        self.lacking |= {answers.lacking_rule(effects.outputs)} - {""}
+        effects = effects_of(reference, list(self._reference_reach.held.values()), on_work)
+        reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
+        key = json.dumps([op, library.question_about(op, given)["inputs"]], sort_keys=True)
+        self._recordings[key] = Recording(effects.program)
         return layouts, effects
 
     def _state_in(self, effects: Effects, given: Tensors) -> dict[str, tuple[Held, Held]]:
@@ -209,22 +235,32 @@ class Subject:
 
     def outputs_of(self, op: str, tensors: Tensors) -> dict[str, Any]:
         """Their types and shapes."""
-        return dict(library.unpacked(self.answer(library.trace_question(op, tensors)))["outputs"])
+        program = self.record(library.question_about(op, tensors), None).program
+        assert program is not None
+        return outputs_of(program)
 
-    def answer(self, question: bytes) -> bytes:
-        """One of the harness's, about the reference."""
-        if question in self._answers:
-            return self._answers[question]
-        asked = library.unpacked(question)
+    def run_as_written(self, question: Message, given: Tensors) -> Tensors | str:
+        """For a worker."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return answers.run_as_written(self._references[question["op"]], question, given)
+
+    def record(self, question: Message, given: Tensors | None) -> Recording:
+        """For a worker."""
+        reference = self._references[question["op"]]
+        kinds = {name: own for name, own in question["inputs"].items() if name in reference.example}
+        key = json.dumps([question["op"], kinds], sort_keys=True)
+        if given is None and key in self._recordings:
+            return self._recordings[key]
         with warnings.catch_warnings():
             # They would be about inputs that the user has never seen.
             warnings.simplefilter("ignore")
-            answer = library.packed(answers.answer(self._references, asked))
-        if len(self._answers) > _MOST_ANSWERS_KEPT:
-            del self._answers[list(self._answers)[len(self._references)]]
-        if asked["ask"] == "trace":
-            self._answers[question] = answer
-        return answer
+            recording = answers.record(reference, question, given)
+        if len(self._recordings) > _MOST_RECORDINGS_KEPT:
+            del self._recordings[list(self._recordings)[len(self._references)]]
+        if given is None:
+            self._recordings[key] = recording
+        return recording
 
 
 def _signature(

@@ -136,8 +136,8 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
             raise CheckError(contents)
         if kind == "wants_gpu":
             raise WantsGpuError
-        if kind == "trace":
-            answer = self._subject.answer(contents)
+        if kind in ("record", "run_as_written"):
+            answer = getattr(self._subject, kind)(*contents)
             with contextlib.suppress(ConnectionError):
                 worker.link.tell("answer", answer)
             return []

@@ -38,7 +38,9 @@ def obstacle_of(outcome: Outcome) -> str:
 def settle_refusals(outcomes: Outcomes) -> None:
     """A worker may refuse a call before it, or another, has accepted one like it."""
     accepted = [
-        (recipe.op, own.shapes) for recipe, own in outcomes.items() if _result(own)["status"] == "pass"
+        (recipe.op, own.shapes)
+        for recipe, own in outcomes.items()
+        if _result(own)["status"] in ("pass", "xfail")
     ]
     for recipe, outcome in outcomes.items():
         is_refused = outcome.problem is not None and outcome.problem.kind is Kind.REFUSAL
@@ -71,7 +73,7 @@ def list_what_was_left_out(outcomes: Outcomes, hardware: str, has_axes: bool) ->
     }
     for recipe, outcome in outcomes.items():
         result = _result(outcome)
-        if result["status"] != "pass":
+        if result["status"] not in ("pass", "xfail"):
             continue
         if recipe.row or (recipe.is_example and "pass" in rows and "fail" not in rows):
             result["checks"].append(
@@ -91,7 +93,7 @@ def refuse_an_empty_pass(outcomes: Outcomes, subject: Subject, backend: str) -> 
     for recipe, outcome in outcomes.items():
         if _result(outcome)["status"] == "skip" and recipe.is_example:
             raise CheckError(
-                f"{recipe.id} did not run on the backend {backend}: {_result(outcome).get('message')}"
+                f"{recipe.id} was not checked on the backend {backend}: {_result(outcome).get('message')}"
             )
     checks = [own for outcome in outcomes.values() for own in _result(outcome)["checks"]]
     judging = [own for own in checks if own["name"] in ("values", "accuracy")]
@@ -139,8 +141,8 @@ def _refuse_an_unlaunched_kernel(outcomes: Outcomes, subject: Subject) -> None:
 
 
 def notes_on_a_pass(outcomes: Outcomes, subject: Subject, backend: str) -> Iterator[str]:
-    for op in sorted(subject.lacking):
-        yield f"{op} has no rule, so the results were held to accuracy alone, against float64"
+    for op in sorted({op for outcome in outcomes.values() for op in outcome.lacking}):
+        yield f"{op} has no rule, so only accuracy has judged what depends on it"
     results = {recipe: _result(outcome) for recipe, outcome in outcomes.items()}
     for recipe, result in results.items():
         if recipe.is_example and result.get("weak"):

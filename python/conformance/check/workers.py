@@ -46,7 +46,7 @@ class Forks:
 
     def __init__(self, subject: Subject, backend: str, watches_for_gpu: bool) -> None:
         self._subject, self._backend, self._watches_for_gpu = subject, backend, watches_for_gpu
-        self.most = min(len(os.sched_getaffinity(0)), _MOST_FORKS)
+        self.most = 1 if subject.job.is_large else min(len(os.sched_getaffinity(0)), _MOST_FORKS)
         # What each fork would otherwise load for itself.
         importlib.import_module("torch._dynamo")
         if backend == "ptx" or watches_for_gpu:
@@ -71,6 +71,8 @@ def _prepare_triton(compiles: bool) -> None:
             importlib.import_module("triton.runtime.cache").triton_key()
             target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
             triton.compiler.make_backend(target).hash()
+            # The first launch imports this.
+            importlib.import_module("triton.experimental.gluon.nvidia.hopper")
 
 
 class _Idle(threading.local):

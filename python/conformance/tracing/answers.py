@@ -1,27 +1,36 @@
-"""Answers the questions of harness/outside/traced_operator.cpp."""
+"""Answers the questions about a reference that only the process which has it can."""
 
 from __future__ import annotations
 
-import functools
 import json
 import random
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from conformance.tracing.arguments import DefinitionError
-from conformance.tracing.estimate import estimate
-from conformance.tracing.graph import Value, encode, name_of, needed_for
-from conformance.tracing.host_mode import Tensors
+from conformance.tracing.graph import name_of
+from conformance.tracing.host_mode import HostMode, Tensors
+from conformance.tracing.program import Program
+from conformance.tracing.recorder import UntraceableError, recording
 from conformance.tracing.reference import Reference
-from conformance.tracing.tracer import UntraceableError, trace
-from conformance.worker.tensor import TYPES
+from conformance.worker.tensor import TYPES, Tensor, plain_to_torch
 
 Message = dict[str, Any]
-Outputs = dict[str, tuple[Value, Any]]
 
-_OUTPUT_TYPES = TYPES.keys() - {"float64"}
+
+@dataclass(frozen=True)
+class Recording:
+    # None if the reference raises.
+    program: Program | None
+    rejection: str = ""
+
+    @property
+    def needs_values(self) -> bool:
+        """Whether other values of the same types and shapes may give another answer."""
+        return self.program is None or self.program.reads_values or self.program.has_indices
 
 
 def copy_on_host(tensor: Any) -> Any:
@@ -29,33 +38,28 @@ def copy_on_host(tensor: Any) -> Any:
 
 
 def tensor_in(described: Message) -> Any:
-    """From its type, its shape and its bytes."""
+    """From its type, its shape, and its bytes or their address."""
+    if described.get("address") and 0 not in described["shape"]:
+        place = (described["address"], described["dtype"], tuple(described["shape"]), described["device"])
+        return plain_to_torch(Tensor(*place))
     tensor = torch.empty(described["shape"], dtype=getattr(torch, described["dtype"]), device="cpu")
-    if described["bytes"]:
+    if described.get("bytes"):
         memoryview(tensor.view(-1).view(torch.uint8).numpy())[:] = described["bytes"]
     return tensor
 
 
-def refuse_unusable(outputs: Outputs) -> None:
-    if not outputs:
+def refuse_unusable(program: Program) -> None:
+    if not program.outputs:
         raise DefinitionError("the reference returns no tensor, and changes none of its inputs")
-    for name, (_, dtype) in outputs.items():
-        if name_of(dtype) not in _OUTPUT_TYPES:
-            raise DefinitionError(f"the reference's {name} is {name_of(dtype)}; cast it to the kernel's type")
+    empty = {place.storage for step in program.steps if "empty" in step.name for place in step.targets}
+    for name, place in program.outputs.items():
+        if place.storage in empty - program.written and place.numel():
+            raise DefinitionError(f"the reference never writes its {name}")
+        if name_of(place.dtype) not in TYPES:
+            raise DefinitionError(f"the reference's {name} is {name_of(place.dtype)}, which is not supported")
 
 
-def lacking_rule(outputs: Outputs) -> str:
-    nodes = needed_for(value for value, _ in outputs.values())
-    return next((node.name for node in nodes if node.op == "no_rule"), "")
-
-
-def as_answer(outputs: Outputs) -> Message:
-    answer = encode(outputs)
-    lacking = lacking_rule(outputs)
-    return {"lacking": lacking, "outputs": answer["outputs"]} if lacking else answer
-
-
-def _describe(references: Mapping[str, Reference]) -> Message:
+def describe(references: Mapping[str, Reference]) -> Message:
     operators = [
         {
             "id": name,
@@ -70,49 +74,55 @@ def _describe(references: Mapping[str, Reference]) -> Message:
     return {"operators": operators}
 
 
-def _stand_in(example: Any, described: Message | None, integer: int) -> Any:
+def _stand_in(example: Any, described: Message | None) -> Any:
     if described is None:
         return example
-    if "bytes" in described:
-        return tensor_in(described)
     dtype, shape = getattr(torch, described["dtype"]), described["shape"]
     if (example.dtype, list(example.shape)) == (dtype, shape):
         return example
-    return torch.full(shape, 0.5 if dtype.is_floating_point else integer, dtype=dtype, device="cpu")
+    return torch.full(shape, 0.5 if dtype.is_floating_point else 0, dtype=dtype, device="cpu")
 
 
-def _follow(reference: Reference, question: Message) -> Message:
-    attributes = {
-        key: type(reference.attributes[key])(value) for key, value in question["attributes"].items()
+def _attributes(reference: Reference, question: Message) -> dict[str, Any]:
+    return {key: type(reference.attributes[key])(value) for key, value in question["attributes"].items()}
+
+
+def record(reference: Reference, question: Message, given: Tensors | None) -> Recording:
+    """Without `given` inputs, it is run on stand-ins. Raises DefinitionError."""
+    dense = {
+        name: (given or {}).get(name, _stand_in(example, None if given else question["inputs"].get(name)))
+        for name, example in reference.example.items()
     }
-    function = functools.partial(reference.results, **attributes)
-    # Zero suits an index, and one a divisor.
-    for integer in (0, 1):
-        inputs: Tensors = {
-            name: _stand_in(example, question["inputs"].get(name), integer)
-            for name, example in reference.example.items()
-        }
-        try:
-            if question["ask"] == "estimate":
-                outputs = estimate(function, inputs, reference)
-            else:
-                with reference.scope():
-                    outputs = trace(function, reference.inputs_from(inputs))
-            break
-        except UntraceableError as error:
-            raise DefinitionError(f"the reference cannot be traced: {error}") from None
-        except Exception as error:
-            rejection = f"{type(error).__name__}: {error}"
-    else:
-        return {"rejection": rejection}
-    if tuple(outputs) != reference.outputs:
-        return {"rejection": f"its results would be {', '.join(outputs)}"}
-    if strange := [name for name, (_, dtype) in outputs.items() if name_of(dtype) not in _OUTPUT_TYPES]:
-        return {"rejection": f"{strange[0]} would be {outputs[strange[0]][1]}"}
-    return as_answer(outputs)
+    try:
+        inputs = reference.inputs_from(dense)
+        with reference.scope(), recording(inputs) as recorder:
+            results = reference.results(inputs, **_attributes(reference, question))
+        program = recorder.finished(results)
+    except UntraceableError as error:
+        raise DefinitionError(f"the reference cannot be checked against: {error}") from None
+    except Exception as error:
+        return Recording(None, f"{type(error).__name__}: {error}")
+    if tuple(program.outputs) != reference.outputs:
+        return Recording(None, f"its results would be {', '.join(program.outputs)}")
+    if strange := [name for name, place in program.outputs.items() if name_of(place.dtype) not in TYPES]:
+        return Recording(None, f"{strange[0]} would be {program.outputs[strange[0]].dtype}")
+    return Recording(program)
 
 
-def _draw(reference: Reference, seed: int) -> Message:
+def run_as_written(reference: Reference, question: Message, given: Tensors) -> Tensors | str:
+    """Its own results on the CPU, with whatever fused operators it takes there. Or else why it raises."""
+    try:
+        inputs = reference.arranged(
+            {name: copy_on_host(given.get(name, own)) for name, own in reference.example.items()}
+        )
+        with reference.scope(), torch.no_grad(), HostMode(inputs) as mode:
+            results = reference.results(inputs, **_attributes(reference, question))
+        return {name: copy_on_host(mode.own(own)) for name, own in results.items()}
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def draw(reference: Reference, seed: int) -> Message:
     dice = random.Random(seed)
     sizes = {}
     for axis, size in reference.axes.sizes.items():
@@ -127,10 +137,3 @@ def _draw(reference: Reference, seed: int) -> Message:
         )
         drawn[name] = {"dtype": name_of(example.dtype), "shape": shape, "contents": fill}
     return drawn
-
-
-def answer(references: Mapping[str, Reference], question: Message) -> Message:
-    if question["ask"] == "describe":
-        return _describe(references)
-    reference = references[question["op"]]
-    return _draw(reference, question["seed"]) if question["ask"] == "draw" else _follow(reference, question)

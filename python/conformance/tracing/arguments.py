@@ -150,7 +150,9 @@ class Callee:
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():
                 lent.enter_context(held.holding(_laid_like(held.tensor, tensors[name])))
-            returned = self.function(*given[0].values(), *more, **given[1])
+            # A worker does its own work without function modes, such as the virtual GPU's, which are slow.
+            with torch._C._EnableTorchFunction():
+                returned = self.function(*given[0].values(), *more, **given[1])
             if self.state:
                 # Its tensors are about to get their own memory back.
                 held_now = {name: held.current() for name, held in self.state.items()}

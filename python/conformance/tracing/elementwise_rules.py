@@ -7,7 +7,8 @@ import math
 import torch
 
 from conformance.tracing.graph import Operand, Value, as_value, elementwise, name_of
-from conformance.tracing.rules import HALVES, RULES, Call, NoRuleError, Rule, rule
+from conformance.tracing.program import HALVES
+from conformance.tracing.rules import RULES, Call, NoRuleError, Rule, rule
 
 
 def _unary(op: str) -> Rule:
@@ -85,10 +86,13 @@ def _round(call: Call) -> Value:
     return call.x.apply("round")
 
 
-@rule("sign", "sgn")
-def _sign(call: Call) -> Value:
-    below = elementwise("select", elementwise("less", call.x, 0), -1, 0)
-    return elementwise("select", elementwise("less", 0, call.x), 1, below)
+def _sign_of(x: Value) -> Value:
+    return elementwise(
+        "select", elementwise("less", 0, x), 1, elementwise("select", elementwise("less", x, 0), -1, 0)
+    )
+
+
+RULES["sign"] = RULES["sgn"] = lambda call: _sign_of(call.x)
 
 
 @rule("clamp", "clamp_min", "clamp_max", "hardtanh")
@@ -117,7 +121,14 @@ def _divide(call: Call) -> Value:
     if mode is None:
         return a / b
     if not call.is_integer:
-        return (a / b).apply(mode)
+        whole = (a / b).apply(mode)
+        # However small a negative quotient is, even over an infinity.
+        is_negative = elementwise("less", _sign_of(a) * _sign_of(b), 0)
+        return (
+            elementwise("select", is_negative, elementwise("minimum", whole, -1), whole)
+            if mode == "floor"
+            else whole
+        )
     down, up = elementwise("floor_divide", a, b), -elementwise("floor_divide", -a, b)
     return down if mode == "floor" else elementwise("select", elementwise("less", down, 0), up, down)
 
@@ -171,14 +182,14 @@ def _shift_right(call: Call) -> Value:
 @rule("_to_copy", "copy", "copy_")
 def _cast(call: Call) -> Value:
     name = "src" if "src" in call.arguments else "self"
-    x, source, target = call[name], call.get(name).dtype, call.result.dtype
+    x, source, target = call.read(call.get(name)), call.get(name).dtype, call.result.dtype
     if source == target:
         return x
     if call.is_integer:
         is_truncated = source.is_floating_point and target != torch.bool
         return x.apply("truncated_to", name_of(target)) if is_truncated else wrapped(call, x)
     if target.itemsize == 1:
-        return x.apply("round_to", name_of(target))
+        return x.apply("in_range_of", name_of(target)).apply("round_to", name_of(target))
     # The tracer allows the rounding to a 16-bit type wherever one is stored.
     is_narrowed = target == torch.float32 and source not in HALVES and source.itemsize > 2
     return x.apply("may_round", "float32") if is_narrowed else x

@@ -92,7 +92,9 @@ Operand = Value | float
 
 
 def constant(numbers: Any) -> Value:
-    held = torch.as_tensor(numbers, dtype=torch.float64, device="cpu").detach().clone()
+    """A tensor keeps its type and its device, since only a part of it may ever be needed."""
+    is_tensor = isinstance(numbers, torch.Tensor)
+    held = numbers.detach().clone() if is_tensor else torch.tensor(numbers, dtype=torch.float64, device="cpu")
     return Value("constant", tuple(held.shape), numbers=held)
 
 
@@ -139,7 +141,7 @@ def needed_for(results: Iterable[Value]) -> list[Value]:
 
 
 def encode(outputs: Mapping[str, tuple[Value, Any]]) -> dict[str, Any]:
-    """As harness/outside/traced_operator.cpp reads it. Each output comes with its type."""
+    """As harness/outside/graph_message.cpp reads it. Each output comes with its type."""
     positions = {value: i for i, value in enumerate(needed_for(value for value, _ in outputs.values()))}
     nodes = [
         {
@@ -148,7 +150,7 @@ def encode(outputs: Mapping[str, tuple[Value, Any]]) -> dict[str, Any]:
             "operands": [positions[operand] for operand in value.operands],
             "lists": value.lists,
             "name": value.name,
-            "numbers": b"" if value.numbers is None else value.numbers.numpy().tobytes(),
+            "numbers": b"" if value.numbers is None else value.numbers.cpu().double().numpy().tobytes(),
         }
         for value in positions
     ]

@@ -33,6 +33,41 @@ def bytes_of(tensor: Any) -> Any:
     return flat.view(torch.uint8)
 
 
+def is_view(operator: Any) -> bool:
+    """Whether it gives, or may give, memory that it was given."""
+    undeclared = (
+        "_unsafe_view",
+        "unsafe_split",
+        "unsafe_split_with_sizes",
+        "unsafe_chunk",
+        "resize_",
+        "set_",
+    )
+    name = operator._schema.name.partition("::")[2]
+    return bool(operator.is_view or name in undeclared or torch.Tag.inplace_view in operator.tags)
+
+
+def as_plain_call(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Runs a form that works in place, or into `out`, as the plain form and a copy, if it is one."""
+    name = operator._schema.name.partition("::")[2]
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    plain = getattr(torch.ops.aten, name.removesuffix("_") if is_in_place else name, None)
+    is_other = name == "copy_" or is_view(operator)
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags
+    if (
+        plain is None
+        or is_other
+        or is_random
+        or not (is_in_place or isinstance(kwargs.get("out"), torch.Tensor))
+    ):
+        return NotImplemented
+    target = args[0] if is_in_place else kwargs["out"]
+    if not isinstance(target, torch.Tensor) or (is_in_place and not operator._schema.returns):
+        return NotImplemented
+    result = plain(*args, **{key: value for key, value in kwargs.items() if key != "out"})
+    return (target if is_in_place else target.resize_(result.shape)).copy_(result)
+
+
 class HostMode(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, inputs: Tensors) -> None:
         super().__init__()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,8 +35,11 @@ def _fill(call: Call) -> Value:
     return call["value"]
 
 
-def _positions(shape: Sequence[int], first: int = 0) -> Any:
-    return torch.arange(first, first + math.prod(shape), dtype=torch.float64).view(tuple(shape))
+def _positions(call: Call, shape: Sequence[int], strides: Sequence[int], first: int = 0) -> Any:
+    positions = torch.full((), first, dtype=torch.float64, device=call.result.device)
+    for size, stride in zip(shape, strides, strict=True):
+        positions = positions.unsqueeze(-1) + torch.arange(size, device=positions.device) * stride
+    return positions
 
 
 @rule("cat", "stack", "flip", "roll", "repeat", "tril", "triu", "diag_embed", "constant_pad_nd")
@@ -56,7 +58,7 @@ def _moved(call: Call) -> Value:
             return argument
         first = sum(part.size for part in parts)
         parts.append(call.read(argument))
-        return _positions(argument.shape, first)
+        return _positions(call, argument.shape, dense_strides(argument.shape), first)
 
     replaced = {name: 0 if name == "value" else numbered(item) for name, item in call.arguments.items()}
     positions = constant(call.run_with(**replaced))
@@ -79,7 +81,7 @@ def _along_axis(call: Call) -> Value:
         raise NoRuleError
     strides = list(dense_strides(x.shape))
     strides[axis] = 0
-    others = constant(_positions(x.shape).as_strided(indices.shape, strides))
+    others = constant(_positions(call, indices.shape, strides))
     return elementwise("integer_add", others, _offsets(x, axis, indices))
 
 
@@ -89,8 +91,9 @@ def _indexed(call: Call) -> Value:
     given = {axis: call.read(index) for axis, index in enumerate(indices) if index is not None}
     if any(indices[axis].dtype in (torch.bool, torch.uint8) for axis in given):
         raise NoRuleError
-    zeros = [None if index is None else torch.zeros_like(index, device="cpu") for index in indices]
-    others = constant(torch.ops.aten.index(_positions(x.shape), zeros))
+    zeros = [None if index is None else torch.zeros_like(index) for index in indices]
+    firsts = [1 if axis in given else size for axis, size in enumerate(x.shape)]
+    others = constant(torch.ops.aten.index(_positions(call, firsts, dense_strides(x.shape)), zeros))
     # The indices' own axes take the place of those that they select from, or come first if these are apart.
     before = min(given) if max(given) - min(given) < len(given) else 0
     after = (1,) * (len(others.shape) - before - len(broadcast_shape(given.values())))

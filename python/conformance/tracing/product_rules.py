@@ -26,6 +26,8 @@ def _product(call: Call) -> Value:
     *added, a, b = (call.read(item) for item in call.arguments.values() if isinstance(item, torch.Tensor))
     batch, rows, depth = (1, 1, *a.shape)[-3:]
     shape = (batch, rows, b.shape[-1] if len(b.shape) > 1 else 1)
+    if a.origin.op == "row_softmax":
+        b = Value("summable", b.shape, (b,), ([depth],))
     a, b = (
         _as_factor(call, a).reshape((batch, rows, depth)),
         _as_factor(call, b).reshape((batch, depth, shape[2])),
@@ -72,6 +74,6 @@ def _max_pool(call: Call) -> list[Value]:
 @rule("avg_pool2d", "avg_pool3d")
 def _average_pool(call: Call) -> Value:
     # What a window is divided by depends on its place and on three options, so PyTorch is asked.
-    ones = torch.ones(call.x.shape, dtype=torch.float64)
+    ones = torch.ones(call.x.shape, dtype=torch.float64, device=call.result.device)
     divisors = (call.run_with(self=ones, divisor_override=1) / call.run_with(self=ones)).round()
     return _windows(call, call.result, 0).reduce("row_sums") / constant(divisors.unsqueeze(-1))

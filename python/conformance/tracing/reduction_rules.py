@@ -53,7 +53,7 @@ RULES |= {
     "argmin": lambda call: _order(_rows(call), descending=False, stable=True).columns(0, 1),
     "logsumexp": lambda call: _rows(call).reduce("row_log_sum_exp"),
     "_softmax": _along(lambda rows: rows.apply("row_softmax")),
-    "_safe_softmax": _along(lambda rows: rows.apply("row_softmax")),
+    "_safe_softmax": _along(lambda rows: rows.apply("row_softmax", "zeros_if_masked")),
     "_log_softmax": _along(lambda rows: rows - rows.reduce("row_log_sum_exp")),
     "cummax": lambda call: [_put_back(call, _rows(call).apply("running_maxima"))],
     "cummin": lambda call: [-_put_back(call, (-_rows(call)).apply("running_maxima"))],

@@ -30,6 +30,6 @@ def load_references(path: Path) -> dict[str, Reference]:
         axes = Axes(dense, names.get("AXES", {}).get(name, {}))
         reference = references[name] = Reference(Callee(function, arguments), dense, axes, attributes)
         effects = effects_of(reference, [])
-        refuse_unusable(effects.outputs)
-        reference.updated, reference.outputs = effects.updated, tuple(effects.outputs)
+        refuse_unusable(effects.program)
+        reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
     return references

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from conformance.tracing.graph import Value, as_value, name_of
-
-HALVES = (torch.float16, torch.bfloat16)
+from conformance.tracing.graph import Value, as_value, constant, name_of
+from conformance.tracing.program import HALVES
 
 
 class NoRuleError(Exception):
@@ -33,13 +32,42 @@ class Call:
         return default if value is None else value
 
     def __getitem__(self, name: str) -> Value:
-        argument = self.arguments[name]
-        if isinstance(argument, torch.Tensor):
-            return self.read(argument)
-        # PyTorch may round a number to the type of the tensors beside it.
-        tensors = [item for item in (*self.arguments.values(), self.result) if isinstance(item, torch.Tensor)]
-        half = next((tensor.dtype for tensor in tensors if tensor.dtype in HALVES), None)
-        return as_value(argument).apply("may_round", name_of(half)) if half else as_value(argument)
+        """As PyTorch converts it to the type that the operator works in."""
+        argument, working = self.arguments[name], self._working_type(name)
+        if not isinstance(argument, torch.Tensor):
+            if working is not None and not working.is_floating_point:
+                return constant(torch.tensor(argument, device="cpu").to(working))
+            x = as_value(float(argument) if abs(argument) > 1 << 24 else argument)
+            return x.apply("may_round", name_of(working)) if working in HALVES else x
+        x = self.read(argument)
+        if working is None or argument.dtype in (working, torch.bool):
+            return x
+        if not working.is_floating_point:
+            if argument.is_floating_point():
+                raise NoRuleError
+            return (
+                x.apply("wrapped_to", name_of(working))
+                if argument.itemsize > working.itemsize > 0 and working != torch.bool
+                else x
+            )
+        is_kept = working == torch.float64 or (working == torch.float32 and argument.itemsize <= 2)
+        return x if is_kept else x.apply("may_round", name_of(working))
+
+    def _working_type(self, name: str) -> Any:
+        """None if that argument is taken as it is."""
+        first = next(iter(self.arguments.values()))
+        result = self.result[0] if isinstance(self.result, tuple | list) else self.result
+        if not isinstance(self.arguments[name], torch.Tensor) or torch.Tag.pointwise in self.operator.tags:
+            is_comparison = result.dtype == torch.bool and "other" in self.arguments
+            return (
+                torch.result_type(first, self.arguments["other"])
+                if is_comparison
+                else None
+                if result.dtype == torch.bool
+                else result.dtype
+            )
+        is_converted = self.arguments[name] is first and "copy" not in self.operator.__name__
+        return self.arguments.get("dtype") if is_converted else None
 
     @property
     def x(self) -> Value:

@@ -1,4 +1,4 @@
-"""The socket on which conformance-run and its workers ask for traces, a connection for each question."""
+"""The socket on which conformance-run and its workers ask about a reference, once for each question."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class Server(ExitStack):
     def __init__(self, references_in: Callable[[Path], Mapping[str, Any]]) -> None:
         super().__init__()
         self._references_in = references_in
+        self._judges: dict[tuple[str, str], Any] = {}
         self.address = os.path.join(self.enter_context(tempfile.TemporaryDirectory()), "tracer")
         self._listener = self.enter_context(socket.create_server(self.address, family=socket.AF_UNIX))
 
@@ -35,12 +36,25 @@ class Server(ExitStack):
     def _answer(self, question: dict[str, Any]) -> dict[str, Any]:
         failure = f"cannot use the reference {question['file']}:"
         try:
-            from conformance.tracing.answers import answer
+            import torch
+
+            from conformance.tracing import answers
             from conformance.tracing.arguments import DefinitionError
+            from conformance.values.answers import Judge
         except ImportError as error:
             return {"error": f"{failure} {error}"}
         try:
-            return answer(self._references_in(Path(question["file"])), question)
+            references = self._references_in(Path(question["file"]))
+            if question["ask"] == "describe":
+                return answers.describe(references)
+            reference = references[question["op"]]
+            if question["ask"] == "draw":
+                return answers.draw(reference, question["seed"])
+            if (key := (question["file"], question["op"])) not in self._judges:
+                self._judges[key] = Judge(
+                    lambda method, *asked: getattr(answers, method)(reference, *asked), torch.device("cpu")
+                )
+            return dict(self._judges[key].answer(question))
         except (DefinitionError, OSError) as error:
             return {"error": f"{failure} {error}"}
         except Exception:

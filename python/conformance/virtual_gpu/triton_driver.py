@@ -98,6 +98,11 @@ class _Launcher:
             self._interpreter.call("conformance_ptx_lend", start, size, f"the argument {name}".encode())
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: int, *rest: Any) -> None:
+        # The mode that stands in for a GPU would make each look at a tensor slow.
+        with importlib.import_module("torch")._C.DisableTorchFunction():
+            self._launch(x, y, z, kernel, rest)
+
+    def _launch(self, x: int, y: int, z: int, kernel: int, rest: tuple[Any, ...]) -> None:
         _, launch_metadata, on_enter, on_exit, *arguments = rest
         if x * y * z == 0:
             return

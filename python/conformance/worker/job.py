@@ -31,6 +31,10 @@ class Job:
     movable: list[Held]
     constants: Tensors
     counts_launches: bool
+    # Whether one worker has the machine to itself.
+    is_large: bool
+    # Those of the reference that PyTorch does not have.
+    foreign_operators: frozenset[str]
     cpu_threads: int
 
 
@@ -46,6 +50,12 @@ class Outcome:
     # Why launches could not be seen.
     launches_unseen: str = ""
     uses_triton: bool = False
+    # The reference's operators that have no rule.
+    lacking: frozenset[str] = frozenset()
+    # Each set of further allowances under which its wrong values would be good ones.
+    needed: list[frozenset[str]] = field(default_factory=list)
+    # The failed checks that were waived.
+    waived: frozenset[str] = frozenset()
 
     @property
     def failed_checks(self) -> list[dict[str, Any]]:

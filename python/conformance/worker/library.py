@@ -47,18 +47,18 @@ def ask(what: str, **fields: Any) -> Any:
 
 
 def _kind_of(tensor: Any) -> dict[str, Any]:
-    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": tuple(tensor.shape)}
+    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
 
 
-def trace_question(op: str, tensors: dict[str, Any]) -> bytes:
-    """As the harness asks it, which is with its keys in order."""
-    inputs = {name: _kind_of(tensors[name]) for name in sorted(tensors)}
-    return packed({"ask": "trace", "attributes": {}, "inputs": inputs, "op": op})
+def question_about(op: str, tensors: dict[str, Any]) -> dict[str, Any]:
+    """As the harness asks for the types and shapes of a call's outputs."""
+    return {"op": op, "attributes": {}, "inputs": {name: _kind_of(own) for name, own in tensors.items()}}
 
 
 def by_address(tensors: dict[str, Any], on_host: Collection[str] = ()) -> dict[str, Any]:
-    """Describes dense tensors in host memory. Those `on_host` are to stay there during the call."""
+    """Describes dense tensors. Those `on_host` are to stay in host memory during the call."""
     return {
-        name: _kind_of(tensor) | {"address": tensor.data_ptr(), "on_host": name in on_host}
+        name: _kind_of(tensor)
+        | {"address": tensor.data_ptr(), "on_gpu": tensor.device.type == "cuda", "on_host": name in on_host}
         for name, tensor in tensors.items()
     }

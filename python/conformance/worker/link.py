@@ -31,8 +31,15 @@ def _typed(storage: Any, dtype: Any) -> Any:
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
+def _as_type(bits: Any, dtype: Any) -> Any:
+    return bits.view(dtype)
+
+
 def reduce_storage(item: Any, keeps_gpu: bool = False) -> Any:
     """For a pickler's `reducer_override`."""
+    # PyTorch cannot unpickle its newer types, such as float8, from a storage that is no TypedStorage.
+    if type(item) is torch.Tensor and item.dtype in torch.storage._new_dtypes():
+        return _as_type, (item.detach().view(getattr(torch, f"int{8 * item.itemsize}")), item.dtype)
     if isinstance(item, torch.storage.TypedStorage):
         return _typed, (item._untyped_storage, item.dtype)
     if isinstance(item, torch.UntypedStorage):

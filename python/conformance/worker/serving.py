@@ -34,6 +34,8 @@ from conformance.worker.session import Session
 HEARTBEAT_BYTES = 4096
 # Makes a worker write its stack there.
 STACK_SIGNAL = signal.SIGUSR2
+_LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def _out_of_reach(descriptor: int) -> int:
@@ -60,6 +62,9 @@ class _Worker:
         self._run = json.loads(
             library.ask("start", backend=backend, target=abi.TARGETS[device], heartbeat=address)
         )
+        # A fresh mapping for each large temporary would cost more than the arithmetic on it.
+        _LIBC.mallopt(_M_MMAP_MAX, 0)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         self.allocations = GuardedAllocations(library.harness(), device)
 
     def serve(self, job: Job) -> None:
@@ -69,11 +74,13 @@ class _Worker:
             while (request := self.link.listen())[0] != "end":
                 method, arguments = request
                 try:
-                    reply: tuple[str, Any] = ("answer", getattr(session, method)(*arguments))
+                    with torch._C.DisableTorchFunction():
+                        reply: tuple[str, Any] = ("answer", getattr(session, method)(*arguments))
                 except CheckError as error:
                     reply = ("error", str(error))
                 _flush()
                 self.link.tell(*reply)
+            session.close()
 
 
 def _flush() -> None:
@@ -130,6 +137,7 @@ def main(link: str, status: str, backend: str) -> NoReturn:
             with contextlib.ExitStack() as during_check:
                 worker.serve(receive(worker.link, during_check))
             gc.collect()
+            _LIBC.malloc_trim(0)
             if backend == "cuda" and torch.cuda.memory_reserved() > 1 << 30:
                 torch.cuda.empty_cache()
 

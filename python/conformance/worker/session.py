@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import time
+import traceback
 from typing import Any
 
 import torch
@@ -14,9 +15,11 @@ from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
 from conformance.cases.recipe import FORWARD, Recipe
 from conformance.errors import CheckError
-from conformance.tracing.answers import tensor_in
+from conformance.tracing.answers import Message, tensor_in
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, bytes_of
+from conformance.values.answers import Judge
+from conformance.values.verdict import Terms
 from conformance.virtual_gpu import triton_driver
 from conformance.worker import library
 from conformance.worker.allocations import GuardedAllocations
@@ -26,7 +29,8 @@ from conformance.worker.link import Link
 from conformance.worker.problems import Problem
 
 # A call's use of streams depends on its values only if it waits for them, and then these cannot check it.
-_ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream"]
+# The alignment that it assumes does not either, and the guard pages misalign the tensors of every case.
+_ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream", "alignment"]
 
 
 def _address_of(function: Any) -> int | None:
@@ -42,7 +46,12 @@ class Session:
         self._stored: dict[str, list[dict[str, Any]]] = {}
         self._shapes_seen: set[object] = set()
         self._constants = {name: (own.detach(), own.detach().clone()) for name, own in job.constants.items()}
-        self._tracer = library.Exchange(self._pass_question_on)
+        self._tracer = library.Exchange(self._answer_harness)
+        self._judge = Judge(self._ask_caller, torch.device(self._device))
+        # Once a failure has had no excuse, no advice is wanted for another.
+        self._may_be_excused = True
+        if self._device == "cuda" and job.is_large and not job.on_host:
+            job.variations.layouts.move_to(torch.device("cuda"))
         operators = [
             {"id": op, "inputs": inputs, "outputs": outputs, "run": _address_of(self._calls[op].run)}
             for op, (inputs, outputs) in job.signatures.items()
@@ -53,18 +62,37 @@ class Session:
         }
         library.ask("define", operators=operators, tracer=_address_of(self._tracer), **settings)
 
-    def _trace(self, question: bytes) -> bytes:
-        """The reference stays with the caller."""
-        self._link.tell("trace", question)
-        return bytes(self._link.listen()[1])
-
-    def _pass_question_on(self, address: int, size: int, answer_size: Any) -> int | None:
+    def _ask_caller(self, method: str, question: Message, given: Tensors | None) -> Any:
+        """The reference stays there, in check/subject.py."""
         try:
-            self._answer = self._trace(ctypes.string_at(address, size))
+            self._link.tell(method, (question, given))
+            return self._link.listen()[1]
         except (EOFError, OSError):
             os._exit(2)
+
+    def _answer_harness(self, address: int, size: int, answer_size: Any) -> int | None:
+        threads, is_deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+        warns_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        # That setting is the kernel's, and would forbid some operators.
+        torch._C._set_deterministic_algorithms(False)
+        torch.set_num_threads(
+            len(os.sched_getaffinity(0)) if self._job.is_large and self._device == "cpu" else 1
+        )
+        try:
+            answer = self._judge.answer(library.unpacked(ctypes.string_at(address, size)))
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            answer = {"error": f"the reference does not fit in memory as float64: {error}"}
+        except Exception:
+            answer = {"error": f"the reference could not be evaluated:\n{traceback.format_exc()}"}
+        torch.set_num_threads(threads)
+        torch._C._set_deterministic_algorithms(is_deterministic, warn_only=warns_only)
+        self._answer = library.packed(answer)
         answer_size[0] = len(self._answer)
         return _address_of(ctypes.c_char_p(self._answer))
+
+    def close(self) -> None:
+        self._judge.close()
+        library.ask("release_memory")
 
     def stored_cases(self, file: str) -> list[dict[str, Any]]:
         if file not in self._stored:
@@ -90,8 +118,7 @@ class Session:
         # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
         if not recipe.is_example and not all(tensor.double().isfinite().all() for tensor in tensors.values()):
             return None
-        answer = self._trace(library.trace_question(FORWARD, tensors))
-        outputs = library.unpacked(answer).get("outputs")
+        outputs = self._judge.outputs_for(library.question_about(FORWARD, tensors), tensors)
         return outputs and tensors | incoming_gradients(outputs, self._job.options.seed)
 
     def _laid_out(self, tensors: Tensors | None, recipe: Recipe) -> Tensors:
@@ -130,6 +157,7 @@ class Session:
         # among them is looked for only in the example.
         torch.set_num_threads(job.cpu_threads if recipe.is_example or recipe.stored else 1)
         calls.begin_case(stand_ins)
+        self._begin_judging(recipe, mode)
         answer = library.ask(
             "check",
             id=recipe.id,
@@ -146,16 +174,43 @@ class Session:
         )
         result = json.loads(answer.pop("result")) | {"seconds": time.monotonic() - started}
         outcome = Outcome(result, shapes, uses_triton=triton_driver.is_in_use(), **answer)
+        outcome.lacking, outcome.needed = frozenset(self._judge.lacking), self._judge.needed
+        failed = {check["name"] for check in outcome.failed_checks}
+        if self._judge.advises and failed & {"values", "accuracy"} and not outcome.needed:
+            self._may_be_excused = False
         if calls.problems:
             outcome.problem = _problem_behind(outcome, calls.problems)
         calls.begin_case()
         if outcome.aftermath == "usable":
             self._check_constants(result)
+        has_raised = (
+            outcome.problem and outcome.aftermath == "usable" and not (recipe.is_example or recipe.stored)
+        )
+        if (
+            has_raised
+            and tensors
+            and self._judge.rejects(library.question_about(recipe.op, tensors), tensors)
+        ):
+            return Outcome(None)
         if any(check["name"] == "case" for check in outcome.failed_checks):
             if recipe.stored or (recipe.is_example and not recipe.tensors):
                 raise CheckError(f"{recipe.id}: {outcome.failed_checks[0]['message']}")
             return Outcome(None)
         return outcome
+
+    def _begin_judging(self, recipe: Recipe, mode: str) -> None:
+        options, is_deep = self._job.options, recipe.is_example or bool(recipe.stored)
+        terms = Terms(
+            options.allow,
+            (is_deep and not recipe.in_graph) or bool(recipe.stored),
+            tuple(options.waive),
+            options.non_finite,
+        )
+        self._judge.terms, self._judge.needed = terms, []
+        self._judge.advises = self._may_be_excused and mode == "in_full"
+        if self._job.is_large and self._device == "cuda":
+            # The harness reads the inputs on a stream of its own.
+            torch.cuda.synchronize()
 
     def _check_constants(self, result: dict[str, Any]) -> None:
         for name, (tensor, original) in self._constants.items():

@@ -96,3 +96,19 @@ def test_command_line_goes_before_the_declared_grade(run, case_file, script):
 def test_window_without_new_tokens_may_hold_zeros_or_the_incoming_state(run):
     for variant in ("plain", "incoming_state_kept"):
         assert run("--case", "linear_attention/no_tokens_in_a_window", variant=variant).code == 0
+
+
+@pytest.mark.emulator_only
+def test_no_grade_is_advised_that_would_only_leave_a_nan_unjudged(run, script, case_file):
+    def tensor(*shape):
+        return {"dtype": "float16", "shape": shape, "fill": {"uniform": [300, 400]}}
+
+    source = """import numpy as np
+DEVICE = "cpu"
+def rms_norm(inputs, outputs, attrs):
+    np.asarray(next(iter(outputs.values())))[...] = np.nan
+"""
+    cases = case_file({"name": "n", "inputs": {"X": tensor(2, 8), "scale": tensor(8)}}, op="rms_norm")
+    # At the grade storage, X * scale may overflow, and so has no bound.
+    result = run(cases, "--impl", script(source))
+    assert result.code == 1 and "no grade allows this" in result.out, result.out

@@ -1,0 +1,1 @@
+"""The verdict on a kernel's values, against a reference that is written in PyTorch."""

@@ -1,0 +1,49 @@
+"""On deep references, sound forms pass and small faults fail. CI runs a share of them."""
+
+import copy
+
+import conformance
+import pytest
+import torch
+
+from support.checks import failure_of
+from support.deep_references import BUILDERS, built
+
+TYPES = (torch.bfloat16, torch.float16, torch.float32)
+IN_CI = {("gpt2", torch.bfloat16), ("resnet", torch.float16), ("rnn", torch.float32)}
+EACH = [
+    pytest.param(name, dtype, id=f"{name}-{dtype}", marks=[] if (name, dtype) in IN_CI else pytest.mark.slow)
+    for name in BUILDERS
+    for dtype in TYPES
+]
+
+
+@pytest.mark.parametrize(("name", "dtype"), EACH)
+def test_sound_forms_pass(name, dtype):
+    module, x = built(name, dtype)
+    report = conformance.check(module, module, x, shrink=False)
+    (values,) = (check for check in report["cases"][0]["checks"] if check["name"] == "values")
+    assert 0 < values["errors"]["noticed"] < 0.05
+    if dtype != torch.float32:
+        wide = copy.deepcopy(module).float()
+        conformance.check(lambda x: wide(x.float()).to(dtype), module, x, shrink=False)
+
+
+@pytest.mark.parametrize(("name", "dtype"), EACH)
+def test_a_factor_and_another_activation_fail(name, dtype):
+    (module, x), (other, _) = built(name, dtype), built(name, dtype, is_right=False)
+    for kernel in (lambda x: module(x) * 1.05, other):
+        failure = failure_of(kernel, module, x, keep="x")
+        assert "pass allow" not in str(failure)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("name", BUILDERS)
+def test_a_compiled_form_passes(name, dtype):
+    module, x = built(name, dtype)
+    torch.compiler.reset()
+    compiled = torch.compile(module)
+    # A fork would compile it again.
+    compiled(x)
+    conformance.check(lambda x: compiled(x), module, x, shrink=False)
