@@ -6,7 +6,7 @@ import conformance
 import pytest
 import torch
 
-from support.checks import failure_of
+from support.checks import HAS_GPU, failure_of
 from support.deep_references import BUILDERS, built
 
 TYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -16,6 +16,15 @@ EACH = [
     for name in BUILDERS
     for dtype in TYPES
 ]
+
+
+@pytest.fixture(autouse=True)
+def without_shortcuts():
+    """On a GPU, PyTorch convolves in TF32, and its fused encoder layer is far less exact than float32."""
+    torch.backends.mha.set_fastpath_enabled(not HAS_GPU)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+    torch.backends.mha.set_fastpath_enabled(True)
 
 
 @pytest.mark.parametrize(("name", "dtype"), EACH)

@@ -318,10 +318,39 @@ def racing_kernel(x, y, last):
 def test_values_are_still_judged_after_a_waived_race():
     def kernel(x, factor=1):
         y = torch.empty_like(x)
-        racing_kernel[(2,)](x * factor, y, torch.zeros(1, dtype=torch.int32))
+        racing_kernel[(2,)](x * factor, y, x.new_zeros(1, dtype=torch.int32))
         return y
 
     options = {"backend": "ptx", "keep": "x", "waive": {"race": "nothing reads it"}}
     assert cause_of(kernel, lambda x: 2 * x, randn(64), backend="ptx", keep="x") == "race"
     assert conformance.check(kernel, lambda x: 2 * x, randn(64), **options)["summary"]["xfail"] == 1
     assert cause_of(lambda x: kernel(x, 1.01), lambda x: 2 * x, randn(64), **options) == "values"
+
+
+def delta_rule(q, k, v):
+    state, outputs = q.new_zeros(32, 32, dtype=torch.float32), []
+    for query, key, value in zip(q.float(), f.normalize(k.float(), dim=-1), v.float(), strict=True):
+        state = state + key[:, None] * (value - key @ state)
+        outputs.append(query @ state)
+    return torch.stack(outputs).to(v.dtype)
+
+
+def delta_rule_as_one_chunk(q, k, v):
+    def stored(x):
+        return x.to(v.dtype).float()
+
+    keys = f.normalize(k.float(), dim=-1)
+    lower = (stored(keys) @ stored(keys).T).tril(-1)
+    inverse = torch.linalg.solve_triangular(lower, torch.eye(len(k)), upper=False, unitriangular=True)
+    return (stored((q.float() @ stored(keys).T).tril()) @ stored(stored(inverse) @ v.float())).to(v.dtype)
+
+
+LEANS = pytest.mark.xfail(reason="on nearly parallel keys, a chunk's roundings add up faster than is allowed")
+
+
+@pytest.mark.parametrize("offset", [0, pytest.param(30, marks=LEANS)])
+def test_a_chunked_recurrence_passes_with_its_allowance(offset):
+    example = [(randn(64, 32) + offset).to(BF16) for _ in range(3)]
+    options = {"backend": "cpu", "keep": ["q", "k", "v"], "allow": "chunked_recurrence"}
+    conformance.check(delta_rule_as_one_chunk, delta_rule, example, shrink=False, **options)
+    failure_of(lambda *inputs: delta_rule_as_one_chunk(*inputs) * 1.05, delta_rule, example, **options)

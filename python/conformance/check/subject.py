@@ -68,10 +68,20 @@ class Subject:
         self.means = Means(backend, self.device, len(options.cases) or value_cases_for(len(free)))
         with plain_modes():
             try:
-                self.job = self._job_for(kernel, reference, arguments, given)
+                self.job = self._job_on_some_device(kernel, reference, arguments, given)
             except TooMuchWorkError:
                 with self._scope():
                     raise self.means.refusal(Callee(reference, arguments), given) from None
+
+    def _job_on_some_device(self, *parts: Any) -> Job:
+        try:
+            return self._job_for(*parts)
+        except DefinitionError:
+            if self._tracing_device == self.device:
+                raise
+        # Some of PyTorch's layers, such as nn.RNN, insist on the device of their weights.
+        self._tracing_device = self.device
+        return self._job_for(*parts)
 
     def _job_for(self, kernel: Any, reference: Any, arguments: Arguments, given: Tensors) -> Job:
         options = self._options

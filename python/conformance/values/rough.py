@@ -20,6 +20,9 @@ from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, is_float, rounds_nothing
 from conformance.values.truth import Truth
 
+# Token by token, a recurrence's next step corrects an error. In a chunk of 64, those of the tokens before, 32
+# on average, add up first.
+GROWTH_IN_A_CHUNK = math.sqrt(32)
 _COUNTED_OUT = ("arange", "linspace", "logspace")
 
 
@@ -101,13 +104,11 @@ class Rough(Truth):
             return self._noise.rounded(x, target, may_overflow=True)
         return self._noise.rounded(x, target) if target == torch.float32 and source.itemsize > 2 else x
 
-    def _in_a_chunk(self, factor: Any, is_token: bool) -> Any:
-        """A chunk's products take 16-bit or TF32 operands. Token by token, the next step corrects an
-        error. In a chunk of 64, those of the tokens before, 32 on average, add up first."""
-        times = math.sqrt(32) if is_token else 1
+    def _in_a_chunk(self, x: Any, times: float = 1) -> Any:
+        """A chunk's products take 16-bit or TF32 operands."""
         if self._half:
-            return self._noise.rounded(factor, self._half, times)
-        return self._noise.working(factor, times * 2**13) if TF32 in self._allowed else factor
+            return self._noise.rounded(x, self._half, times)
+        return self._noise.working(x, times * 2**13) if TF32 in self._allowed else x
 
     def _rough_number(self, x: float, dtype: Any) -> float:
         if read := self.program.type_read:
@@ -125,6 +126,8 @@ class Rough(Truth):
         """A kernel may round where the reference does. Only there may it overflow."""
         x = self._arithmetic.flushed(x.to(self.type_for(dtype)))
         x = x if step.operands else self._noise.working(x, USUAL_UNITS)
+        if self._is_chunked and step.name in PRODUCTS:
+            x = self._in_a_chunk(x, GROWTH_IN_A_CHUNK)
         if step in self.roles.last:
             return x
         if dtype in HALVES:
@@ -149,9 +152,7 @@ class Rough(Truth):
             elif key in factors and self._half and place.storage in self.roles.weights:
                 rough[key] = self._noise.rounded(arguments[key], self._half)
             elif key in factors and self._is_chunked:
-                rough[key] = self._in_a_chunk(
-                    arguments[key], place is min(_factors_of(step), key=Place.numel)
-                )
+                rough[key] = self._in_a_chunk(arguments[key])
         if factors and step.arguments[factors[0]].storage in self.roles.weights:
             rough[factors[1]] = self.summable(rough[factors[1]])
         return rough

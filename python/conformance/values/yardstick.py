@@ -24,6 +24,8 @@ _OWN_SPREAD = 2
 # only as the root of the noise, or not at all, so they get more. So do few elements, whose errors vary more.
 _BLOCK, _WHOLE, _WHOLE_IF_FEW, _WITH_JUMPS = 0.75, 0.55, 1.0, 1.5
 _FEW = 256
+# From this share of a block's values on, its errors count so many times.
+_SATURATED, _IF_SATURATED = 0.3, 3.0
 _ACCEPTED_CHANCE = 1e-9
 
 
@@ -137,6 +139,9 @@ class FloatYardstick:
         self.is_open = self.is_open | ~(errors.abs() < 1e150) | (~own.isfinite() if is_plain else False)
         errors.masked_fill_(self.is_open, 0)
         blocks = _norms(errors)
+        # Errors that are as large as the values no longer grow with the noise, as after a norm or a softmax.
+        growth = torch.where(blocks > _SATURATED * self._sizes, _IF_SATURATED, 1.0)
+        errors, blocks = errors.mul_(growth.unsqueeze(1)), blocks * growth
         if self._weights is None:
             # Each block counts alike, unless its values are mostly noise.
             self._weights = 1 / (
