@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
 
 
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize("shard", ["0/8", "0/1"])
+@pytest.mark.parametrize("shard", ["3/8", "0/1"])
 def test_pytorch_raises_no_alarm(run, shard):
     skipped = ["--skip-tag", "rejection", "--skip-tag", "huge", "--shard", shard]
     result = run(
