@@ -132,8 +132,8 @@ def caught_of(places: int, kernel: Function, reference: Function, example: list[
     )
     judge = Judge(lambda method, *asked: getattr(answers, method)(subject, *asked), torch.device("cuda"))
     judge.advises = False
-    question = {"ask": "judge", "op": "", "attributes": {}, "inputs": described(given), "grade": "standard"}
-    question |= {"has_values": True, "may_wait": False}
+    question: dict[str, Any] = {"ask": "judge", "op": "", "attributes": {}, "inputs": described(given)}
+    question |= {"grade": "standard", "has_values": True, "may_wait": False}
 
     def fails(result: Any) -> bool:
         judge.forget()
