@@ -136,7 +136,6 @@ def caught_of(places: int, kernel: Function, reference: Function, example: list[
     question |= {"grade": "standard", "has_values": True, "may_wait": False}
 
     def fails(result: Any) -> bool:
-        judge.forget()
         checks = judge.answer(question | {"observed": described({"output": result})})["outputs"]["output"][
             "checks"
         ]

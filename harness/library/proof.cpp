@@ -34,7 +34,7 @@ Tallies tallies_of(const Message& tile, const Arithmetic& rules) {
 
 }  // namespace
 
-Message prove(const Message& request) {
+Message prove(const Message& request) try {
   const Arithmetic rules(allowances_in(request.at("allowances")),
                          dtype_named(request.at("storage").get<std::string>()).value());
   const Message& tiles = request.at("tiles");
@@ -60,7 +60,12 @@ Message prove(const Message& request) {
                     {"zeros_pass", total.zeros_pass},
                     {"zeros_are_right", total.zeros_are_right}};
   }
-  return answer;
+  return {{"outputs", answer}};
+} catch (const std::range_error& error) {
+  return {{"unprovable", error.what()}};
+} catch (const Rejection& error) {
+  // Within its bounds, a computed index may leave its axis.
+  return {{"unprovable", error.what()}};
 }
 
 }  // namespace conformance

@@ -327,6 +327,9 @@ def test_values_are_still_judged_after_a_waived_race():
     assert cause_of(lambda x: kernel(x, 1.01), lambda x: 2 * x, randn(64), **options) == "values"
 
 
+CHUNKED = {"backend": "cpu", "allow": "chunked_recurrence"}
+
+
 def delta_rule(q, k, v):
     state, outputs = q.new_zeros(32, 32, dtype=torch.float32), []
     for query, key, value in zip(q.float(), f.normalize(k.float(), dim=-1), v.float(), strict=True):
@@ -345,12 +348,26 @@ def delta_rule_as_one_chunk(q, k, v):
     return (stored((q.float() @ stored(keys).T).tril()) @ stored(stored(inverse) @ v.float())).to(v.dtype)
 
 
-LEANS = pytest.mark.xfail(reason="on nearly parallel keys, a chunk's roundings add up faster than is allowed")
-
-
-@pytest.mark.parametrize("offset", [0, pytest.param(30, marks=LEANS)])
+@pytest.mark.parametrize("offset", [0, 1, 30])
 def test_a_chunked_recurrence_passes_with_its_allowance(offset):
     example = [(randn(64, 32) + offset).to(BF16) for _ in range(3)]
-    options = {"backend": "cpu", "keep": ["q", "k", "v"], "allow": "chunked_recurrence"}
-    conformance.check(delta_rule_as_one_chunk, delta_rule, example, shrink=False, **options)
-    failure_of(lambda *inputs: delta_rule_as_one_chunk(*inputs) * 1.05, delta_rule, example, **options)
+    conformance.check(delta_rule_as_one_chunk, delta_rule, example, keep=["q", "k", "v"], **CHUNKED)
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda y: y * 1.02, lambda y: y.masked_fill(y.isnan().any(), torch.nan)], ids=["factor", "nan"]
+)
+def test_that_allowance_excuses_no_other_fault(spoil):
+    example = [randn(16, 32, dtype=BF16) for _ in range(3)]
+    failure_of(
+        lambda *own: spoil(delta_rule_as_one_chunk(*own)), delta_rule, example, keep=["q", "k"], **CHUNKED
+    )
+
+
+def test_a_case_that_only_float64_rejects_is_listed_as_not_checked():
+    def pick(x):
+        # In float64, a tiny x does not vanish beside 1.
+        return x[((x[:1].abs() / 64 + 1 > 1) & (x[:1].abs() < 1e-5)).long() * 99]
+
+    with pytest.warns(conformance.CheckWarning, match="could not be judged"):
+        conformance.check(pick, pick, torch.tensor([1.0, 2.0]), backend="cpu")

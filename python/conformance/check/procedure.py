@@ -200,6 +200,9 @@ class _Run:
             return "the example did not run"
         if failed and recipe.suffix == AGAIN:
             return "the case that failed last time has failed again"
+        # An allowance is advised only if it excuses every case.
+        if failed and recipe.is_example and not outcome.needed:
+            return "the example itself fails"
         if "timeout" in failed:
             return "an earlier case hung"
         if self._supervisor.losses >= (1 if self._is_sent else _MOST_DEADLY_CASES):

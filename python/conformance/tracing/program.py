@@ -129,7 +129,6 @@ class Work:
     # Those of all its results, and the most in any one.
     elements: int = 0
     largest: int = 0
-    steps: int = 0
 
 
 @dataclass(eq=False)

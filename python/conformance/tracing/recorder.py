@@ -61,7 +61,7 @@ def _is_random(operator: Any, arguments: dict[str, Any]) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags and not is_off
 
 
-def _is_mask(index: Any) -> bool:
+def is_mask(index: Any) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
@@ -151,8 +151,8 @@ class Recorder(HostMode):
             if name == "masked_select" and not kwargs:
                 x, mask = torch.broadcast_tensors(*map(torch.atleast_1d, args))
                 return x[mask]
-            if name == "index" and any(map(_is_mask, args[1])) and not kwargs:
-                parts = [own.nonzero().unbind(1) if _is_mask(own) else [own] for own in args[1]]
+            if name == "index" and any(map(is_mask, args[1])) and not kwargs:
+                parts = [own.nonzero().unbind(1) if is_mask(own) else [own] for own in args[1]]
                 return operator(args[0], [own for part in parts for own in part])
             if operator.namespace != "aten":
                 return NotImplemented
@@ -208,7 +208,6 @@ class Recorder(HostMode):
         self._dependent.update(place.storage for place in step.targets if is_dependent)
         sizes, work = [place.numel() for place in step.targets], self.program.work
         work.elements, work.largest = work.elements + sum(sizes), max([work.largest, *sizes])
-        work.steps += 1
         if step.name == ATTENTION:
             query, key = step.arguments["query"], step.arguments["key"]
             work.elements += 2 * query.numel() // max(query.shape[-1], 1) * key.shape[-2]

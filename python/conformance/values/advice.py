@@ -7,17 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from conformance.values.allowances import ALL, REARRANGED, TF32, Allowances, grades
-from conformance.values.verdict import Results, Terms, Verdict
+from conformance.values.verdict import Results, Terms, Verdict, have_right_values
 from conformance.values.yardstick import FloatYardstick
 
 # A result that is further off is no good to anyone, whatever may explain it.
 _LARGEST_EXCUSED = 0.1
 # With fewer runs, a grade may seem not to be met.
 _RUNS_FOR_A_TIGHTER_GRADE, _RUNS_FOR_ADVICE = 6, 16
-
-
-def _passes(verdicts: dict[str, Verdict]) -> bool:
-    return not any(own.failed_checks - {"non_finite"} for own in verdicts.values())
 
 
 def tightest_grade_met(results: Results, terms: Terms, verdicts: dict[str, Verdict]) -> str | None:
@@ -29,7 +25,7 @@ def tightest_grade_met(results: Results, terms: Terms, verdicts: dict[str, Verdi
     brief = replace(terms, is_deep=False, checks_non_finite=False, most_runs=_RUNS_FOR_A_TIGHTER_GRADE)
     for grade, allowed in grades().items():
         if allowed >= terms.allowed or (
-            is_cheap and _passes(results.verdicts(replace(brief, allowed=allowed)))
+            is_cheap and have_right_values(results.verdicts(replace(brief, allowed=allowed)))
         ):
             return grade
     return None
@@ -40,7 +36,7 @@ def needed_allowances(results: Results, terms: Terms, failed: dict[str, Verdict]
 
     def suffice(more: Allowances) -> bool:
         loose = replace(brief, allowed=terms.allowed | more)
-        return _passes(results.verdicts(loose)) and all(
+        return have_right_values(results.verdicts(loose)) and all(
             _is_explained(results, name, own, terms, loose.allowed) for name, own in wrong.items()
         )
 
@@ -53,7 +49,7 @@ def needed_allowances(results: Results, terms: Terms, failed: dict[str, Verdict]
         for name, own in wrong.items()
     )
     candidates = [own for own in ALL if own not in terms.allowed and (own != REARRANGED or may_be_rearranged)]
-    if not _passes(results.verdicts(replace(brief, allowed=terms.allowed.union(candidates)))):
+    if not have_right_values(results.verdicts(replace(brief, allowed=terms.allowed.union(candidates)))):
         return []
     if singles := list(filter(suffice, (frozenset([own]) for own in candidates))):
         return singles

@@ -22,7 +22,7 @@ from conformance.values.allowances import Allowances, grades
 from conformance.values.captured import Captures
 from conformance.values.evaluations import Evaluations, RejectedError, have_same_bits
 from conformance.values.proof import Graph, graph_of, why_unprovable
-from conformance.values.verdict import Results, Terms
+from conformance.values.verdict import Results, Terms, have_right_values
 
 _MOST_KEPT = 8
 # With a smaller tensor, a GPU takes longer to start an operator than the CPU to finish it.
@@ -52,7 +52,7 @@ class Judge:
         self._ask, self._device = ask, device
         self._known: dict[tuple[str, bool], _Known] = {}
         self._last: Evaluations | None = None
-        self._pending: list[tuple[Results, Terms]] = []
+        self._finish: Callable[[], Message] | None = None
         self._prover_thread = ThreadPoolExecutor(1)
         # The allowances are added to those of the question's grade.
         self.terms = Terms(frozenset())
@@ -97,7 +97,9 @@ class Judge:
 
     def _answer(self, question: Message) -> Message:
         if question["ask"] == "finish":
-            return self._verdict(*self._pending.pop())
+            finish, self._finish = self._finish, None
+            assert finish is not None
+            return finish()
         tensors = [own for part in ("inputs", "observed") for own in question.get(part, {}).values()]
         if any(own.get("device") == "cuda" for own in tensors):
             # The harness has a stream of its own.
@@ -177,12 +179,12 @@ class Judge:
             return self._verdict(results, terms)
         # The proof goes on while the GPU makes the case's other runs.
         results.begin_proof(terms.allowed, self._prover_thread)
-        self._pending = [(results, terms)]
+        self._finish = functools.partial(self._verdict, results, terms)
         return {"is_pending": True}
 
     def _verdict(self, results: Results, terms: Terms) -> Message:
         verdicts = results.verdicts(terms)
-        if not any(own.failed_checks - {"non_finite"} for own in verdicts.values()):
+        if have_right_values(verdicts):
             tightest = advice.tightest_grade_met(results, terms, verdicts)
         else:
             self.needed = advice.needed_allowances(results, terms, verdicts) if self.advises else []

@@ -15,7 +15,7 @@ from conformance.values.allowances import REARRANGED, Allowances
 from conformance.values.captured import Captures
 from conformance.values.replay import Regime, replay
 from conformance.values.roles import roles_of
-from conformance.values.rough import GROWTH_IN_A_CHUNK, Rough
+from conformance.values.rough import Rough
 from conformance.values.screen import Screen
 from conformance.values.truth import Absorbing, Truth
 from conformance.values.yardstick import MOST_RUNS, FloatYardstick, IntegerYardstick, Reading
@@ -42,7 +42,7 @@ class Evaluations:
         run_as_written: Callable[[Tensors], Tensors | str],
     ) -> None:
         self.program, self.device, self.roles = program, device, roles_of(program)
-        self.inputs = {name: inputs[name].to(device) for name in program.inputs}
+        self.inputs = inputs
         self._captures, self._run_as_written = captures, run_as_written
         self._measurements: dict[Allowances, Measurement] = {}
 
@@ -81,6 +81,10 @@ class Evaluations:
         floats = {name: own for name, own in self.inputs.items() if own.is_floating_point()}
         others = {name: own.double().nan_to_num(stand_in, stand_in, stand_in) for name, own in floats.items()}
         return self._replayed(Truth(self.program, self.device, True), others)
+
+    @functools.cached_property
+    def truth_with_ones(self) -> Tensors:
+        return self.truth_with(1)
 
     @property
     def _plain_device(self) -> Any:
@@ -159,8 +163,6 @@ class Measurement:
         is_coarse = REARRANGED in allowed or roles.may_be_chunked(allowed)
         # Kernels truncate a softmax's 16-bit weights, which makes the whole result a little smaller.
         free_factor = max((torch.finfo(own).eps / 2 for own in halves), default=0.0)
-        # Where keys are nearly parallel, the roundings within a chunk lean one way too.
-        free_factor *= GROWTH_IN_A_CHUNK if roles.may_be_chunked(allowed) else 1
         self.yardsticks: dict[str, Yardstick] = {
             name: FloatYardstick(own, roles.jumps, is_coarse, free_factor)
             if own.is_float

@@ -23,7 +23,7 @@ def swallowed_places(evaluations: Evaluations, name: str, observed: Any) -> Any:
         is_lost &= ~evaluations.absorbing[name].reshape(-1).isfinite()
         # What the reference makes of finite numbers, such as the root of a negative one, is not carried.
         with contextlib.suppress(RejectedError):
-            is_lost &= evaluations.truth_with(1)[name].reshape(-1).isfinite()
+            is_lost &= evaluations.truth_with_ones[name].reshape(-1).isfinite()
     if is_lost.any():
         with contextlib.suppress(RejectedError):
             plain = evaluations.plain[name].reshape(-1).to(truth.device, torch.float64)
@@ -33,3 +33,17 @@ def swallowed_places(evaluations: Evaluations, name: str, observed: Any) -> Any:
     if kinds and "nan" not in kinds and not ("inf" in kinds and values.isfinite().all()):
         is_lost &= truth.isinf()
     return is_lost.nonzero().view(-1)
+
+
+def reach_of_chunks(evaluations: Evaluations, name: str) -> Any:
+    """Where a chunked recurrence may have a NaN.
+
+    A chunk multiplies its later tokens by zeros, which spreads a NaN to the same place in the earlier ones.
+    """
+    screen = evaluations.screens[name]
+    is_spoilt = ~screen.raw.view(screen.shape).isfinite()
+    axes = range(is_spoilt.dim())
+    reach = is_spoilt.clone()
+    for axis in [own for own in axes if screen.shape[own] % evaluations.roles.tokens == 0] or axes:
+        reach |= is_spoilt.any(axis, keepdim=True)
+    return reach.view(-1)

@@ -31,6 +31,10 @@ _MOST_STEPS, _DEEPEST = 1000, 24
 _MOST_SCORES = {"cuda": 1 << 30, "cpu": 1 << 25}
 
 
+class UnprovableError(Exception):
+    """Such as for an integer that float64 cannot hold."""
+
+
 @dataclass
 class Proof:
     """Of one output."""
@@ -162,8 +166,10 @@ class Prover:
             described = {"inputs": library.by_address(part.inputs), "observed": library.by_address(own)}
             tiles.append(part.graph | described | {"excused": left_out})
         storage = min(map(name_of, self._evaluations.program.half_types), default="float32")
-        answers = library.ask("prove", tiles=tiles, allowances=sorted(allowed), storage=storage)
-        return {name: self._placed(name, answer) for name, answer in answers.items()}
+        answer = library.ask("prove", tiles=tiles, allowances=sorted(allowed), storage=storage)
+        if "unprovable" in answer:
+            raise UnprovableError(answer["unprovable"])
+        return {name: self._placed(name, own) for name, own in answer["outputs"].items()}
 
     def _placed(self, name: str, answer: dict[str, Any]) -> Proof:
         """The answer counts positions through all the tiles, one after another."""

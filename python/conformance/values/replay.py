@@ -8,7 +8,7 @@ import torch
 
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.program import Place, Program, Step, called, with_each
-from conformance.tracing.recorder import INDEX_ARGUMENTS, leaves_of
+from conformance.tracing.recorder import INDEX_ARGUMENTS, is_mask, leaves_of
 from conformance.worker.tensor import dense_strides, span
 
 Arguments = dict[str, Any]
@@ -90,9 +90,8 @@ def _ranges(name: str, arguments: Arguments) -> list[tuple[Any, int, int]]:
         return [(arguments["index"], 0, torch.atleast_1d(arguments["self"]).shape[arguments["dim"]] - 1)]
     found, sizes = [], list(arguments["self"].shape) if name in _BY_A_LIST else []
     for index in arguments["indices"] if name in _BY_A_LIST else ():
-        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        found += [] if index is None or is_mask else [(index, -sizes[0], sizes[0] - 1)]
-        sizes = sizes[index.dim() if is_mask else 1 :]
+        found += [] if index is None or is_mask(index) else [(index, -sizes[0], sizes[0] - 1)]
+        sizes = sizes[index.dim() if is_mask(index) else 1 :]
     return found
 
 

@@ -68,8 +68,8 @@ class Roles:
     jumps: bool = False
     # The most sums of products, one after another.
     depth: int = 0
-    # Whether it takes one slice of a tensor after another, as a recurrence takes its tokens.
-    is_loop: bool = False
+    # The most slices of one tensor that it takes one after another, as a recurrence takes its tokens.
+    tokens: int = 0
     has_masking: bool = False
     # The most floats that it ranks for their indices, as argmax does.
     longest_ranking: int = 0
@@ -79,7 +79,7 @@ class Roles:
     is_double: bool = False
 
     def may_be_chunked(self, allowed: Allowances) -> bool:
-        return CHUNKED_RECURRENCE in allowed and self.is_loop
+        return CHUNKED_RECURRENCE in allowed and self.tokens >= _FEWEST_TOKENS
 
 
 @functools.lru_cache(maxsize=16)
@@ -120,7 +120,7 @@ def roles_of(program: Program) -> Roles:
     roles.has_masking = any(
         step.name in (ATTENTION, "_safe_softmax", "masked_fill", "where") for step in program.steps
     )
-    roles.is_loop = max(counts.values(), default=0) >= _FEWEST_TOKENS
+    roles.tokens = max(counts.values(), default=0)
     roles.rounds |= program.type_read is not None
     return roles
 

@@ -15,14 +15,12 @@ from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Prog
 from conformance.tracing.recorder import leaves_of
 from conformance.values.allowances import REARRANGED, STORED_INTERMEDIATES, TF32, Allowances
 from conformance.values.arithmetic import USUAL_UNITS, Arithmetic
+from conformance.values.chunks import Chunks
 from conformance.values.noise import Noise
 from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, is_float, rounds_nothing
 from conformance.values.truth import Truth
 
-# Token by token, a recurrence's next step corrects an error. In a chunk of 64, those of the tokens before, 32
-# on average, add up first.
-GROWTH_IN_A_CHUNK = math.sqrt(32)
 _COUNTED_OUT = ("arange", "linspace", "logspace")
 
 
@@ -36,7 +34,8 @@ class Rough(Truth):
         self._allowed, self._number, self._noise = allowed, number, Noise(number)
         self._half = min(program.half_types, key=str, default=None)
         self._stores = self._half is not None and STORED_INTERMEDIATES in allowed
-        self._is_chunked = self.roles.may_be_chunked(allowed)
+        is_chunked = self.roles.may_be_chunked(allowed)
+        self._chunks = Chunks(program, self._noise, self._half, TF32 in allowed) if is_chunked else None
         self._arithmetic = Arithmetic(self._noise, allowed, number, has_halves=self._half is not None)
 
     def unknown(self, dtype: Any) -> float:
@@ -58,6 +57,8 @@ class Rough(Truth):
             return super().run(step, arguments)
         self._noise.is_double = self.roles.is_double and dtype in (torch.float64, torch.complex128)
         self._arithmetic.truncates = [self._may_be_truncated(own) for own in _factors_of(step)]
+        if self._chunks:
+            self._chunks.note(step, arguments)
         arguments = self._with_rough_operands(step, arguments, dtype.to_real())
         result = super().run(step, arguments)
         if step.name in ("sort", "topk") and self._arithmetic.is_thorough:
@@ -104,12 +105,6 @@ class Rough(Truth):
             return self._noise.rounded(x, target, may_overflow=True)
         return self._noise.rounded(x, target) if target == torch.float32 and source.itemsize > 2 else x
 
-    def _in_a_chunk(self, x: Any, times: float = 1) -> Any:
-        """A chunk's products take 16-bit or TF32 operands."""
-        if self._half:
-            return self._noise.rounded(x, self._half, times)
-        return self._noise.working(x, times * 2**13) if TF32 in self._allowed else x
-
     def _rough_number(self, x: float, dtype: Any) -> float:
         if read := self.program.type_read:
             # It may be a result that was read, with that one's errors: a rounding, or those of a long sum.
@@ -126,8 +121,7 @@ class Rough(Truth):
         """A kernel may round where the reference does. Only there may it overflow."""
         x = self._arithmetic.flushed(x.to(self.type_for(dtype)))
         x = x if step.operands else self._noise.working(x, USUAL_UNITS)
-        if self._is_chunked and step.name in PRODUCTS:
-            x = self._in_a_chunk(x, GROWTH_IN_A_CHUNK)
+        x = self._chunks.result(step, x) if self._chunks else x
         if step in self.roles.last:
             return x
         if dtype in HALVES:
@@ -151,8 +145,8 @@ class Rough(Truth):
                 rough[key] = self._noise.rounded(arguments[key], dtype)
             elif key in factors and self._half and place.storage in self.roles.weights:
                 rough[key] = self._noise.rounded(arguments[key], self._half)
-            elif key in factors and self._is_chunked:
-                rough[key] = self._in_a_chunk(arguments[key])
+            elif key in factors and self._chunks:
+                rough[key] = self._chunks.rounded(arguments[key])
         if factors and step.arguments[factors[0]].storage in self.roles.weights:
             rough[factors[1]] = self.summable(rough[factors[1]])
         return rough

@@ -10,13 +10,12 @@ from typing import Any
 
 import torch
 
-from conformance.errors import CheckError
 from conformance.tracing.host_mode import Tensors
 from conformance.values.allowances import REARRANGED, Allowances, grades
 from conformance.values.evaluations import Evaluations, RejectedError
 from conformance.values.findings import Check, Output, percent
-from conformance.values.non_finite import swallowed_places
-from conformance.values.proof import Graph, Proof, Prover
+from conformance.values.non_finite import reach_of_chunks, swallowed_places
+from conformance.values.proof import Graph, Proof, Prover, UnprovableError
 from conformance.values.yardstick import MOST_RUNS, FloatYardstick
 
 # Runs of the yardstick that tell how small an error it would notice.
@@ -59,6 +58,10 @@ class Verdict:
         return {check["name"] for check in self.checks if check["status"] == "fail"}
 
 
+def have_right_values(verdicts: dict[str, Verdict]) -> bool:
+    return not any(own.failed_checks - {"non_finite"} for own in verdicts.values())
+
+
 class Results:
     """Those of one run of a kernel. Raises RejectedError."""
 
@@ -89,8 +92,7 @@ class Results:
             why_unproven = "its formula may be rearranged"
         try:
             proofs = {} if why_unproven else self._proofs(terms.allowed)
-        except CheckError as error:
-            # Such as an integer that float64 cannot hold.
+        except UnprovableError as error:
             proofs, why_unproven = {}, str(error)
         return {
             name: self._verdict(
@@ -163,9 +165,10 @@ class Results:
             and evaluations.non_finite_inputs
             and evaluations.roles.may_be_chunked(terms.allowed)
         ):
-            # A chunk multiplies its later tokens by zeros, which spreads a NaN to the earlier ones.
             observed = observed.reshape(-1).to(truth.device, torch.float64)
-            observed = torch.where(observed.isfinite(), observed, truth)
+            observed = torch.where(
+                ~observed.isfinite() & reach_of_chunks(evaluations, output.name), truth, observed
+            )
         if terms.is_deep:
             measurement.extend_to(_RUNS_FOR_SENSITIVITY)
         reading = measurement.reading(output.name, observed, terms.most_runs)

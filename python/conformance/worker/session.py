@@ -192,10 +192,15 @@ class Session:
             and self._judge.rejects(library.question_about(recipe.op, tensors), tensors)
         ):
             return Outcome(None)
-        if any(check["name"] == "case" for check in outcome.failed_checks):
+        if invalid := next((own["message"] for own in outcome.failed_checks if own["name"] == "case"), None):
             if recipe.stored or (recipe.is_example and not recipe.tensors):
-                raise CheckError(f"{recipe.id}: {outcome.failed_checks[0]['message']}")
-            return Outcome(None)
+                raise CheckError(f"{recipe.id}: {invalid}")
+            if not tensors or self._judge.rejects(library.question_about(recipe.op, tensors), tensors):
+                return Outcome(None)
+            # The reference takes these inputs, and only its evaluation in float64 does not.
+            result["checks"] = [own for own in outcome.failed_checks if own["name"] != "case"]
+            if not result["checks"]:
+                result |= {"status": "skip", "message": f"its values could not be judged: {invalid}"}
         return outcome
 
     def _begin_judging(self, recipe: Recipe, mode: str) -> None:

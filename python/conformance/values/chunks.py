@@ -1,0 +1,74 @@
+"""The further errors of a recurrence that is run in chunks, as matrix products.
+
+Token by token, each step corrects the errors of those before. Within a chunk nothing does: a token gets the
+error of each earlier one, weighted by the square of the cosine between their keys. So keys that are drawn at
+random add next to nothing. Parallel keys add the errors of half a chunk, which all lean one way, since the
+chunk's matrices then hold nearly the same number everywhere.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from conformance.tracing.program import PRODUCTS, Place, Program, Step
+from conformance.values.noise import Noise
+from conformance.values.replay import Arguments
+
+# The tokens before any one in a chunk of 64, on average.
+_EARLIER_TOKENS = 32
+# Shorter vectors are nearly parallel by chance, and a gate is no key.
+_SHORTEST_KEY = 8
+
+
+class Chunks:
+    """For one rough run. A chunk's products take operands in the `half` type, or else in TF32."""
+
+    def __init__(self, program: Program, noise: Noise, half: Any, has_tf32: bool) -> None:
+        self._program, self._noise, self._half = program, noise, half
+        self._unit = torch.finfo(half).eps / 2 if half else 2.0**-11 if has_tf32 else 2.0**-24
+        # By the storage of the keys: the last token's, and the way that their errors lean.
+        self._last: dict[int, Any] = {}
+        self._leanings: dict[int, float] = {}
+        # By the storage of a product with keys: how many earlier errors it gets, and their leaning.
+        self._earlier: dict[int, tuple[Any, float]] = {}
+
+    def rounded(self, x: Any) -> Any:
+        return (
+            self._noise.rounded(x, self._half) if self._half else self._noise.working(x, self._unit * 2**24)
+        )
+
+    def _is_key(self, place: Any) -> bool:
+        """One token's part of a larger tensor."""
+        if not isinstance(place, Place) or not place.dtype.is_floating_point:
+            return False
+        is_part = 2 * place.numel() <= self._program.storages[place.storage].size
+        return is_part and max(place.shape, default=0) >= _SHORTEST_KEY
+
+    def note(self, step: Step, arguments: Arguments) -> None:
+        """Before each step. A product may also be written as `mul` and then `sum`."""
+        names = ("self", "other") if step.name == "mul" else PRODUCTS.get(step.name, ())
+        for name in [own for own in names if self._is_key(step.arguments[own])][:1]:
+            storage, key = step.arguments[name].storage, arguments[name]
+            last = self._last.get(storage)
+            if last is None or last[0] != step.arguments[name].offset:
+                flat = key.reshape(-1).nan_to_num(0, 0, 0)
+                flat = flat / torch.linalg.vector_norm(flat).clamp(min=1e-300)
+                is_alike = last is not None and last[1].shape == flat.shape
+                count = flat.dot(last[1]).square() * _EARLIER_TOKENS if is_alike else 0.0
+                last = self._last[storage] = (step.arguments[name].offset, flat, count)
+            if storage not in self._leanings:
+                self._leanings[storage] = self._noise.moved(1, self._unit) - 1
+            self._earlier[step.targets[0].storage] = (last[2], self._leanings[storage])
+
+    def result(self, step: Step, x: Any) -> Any:
+        """Of any step."""
+        if step.name not in (*PRODUCTS, "sum"):
+            return x
+        source = step.operands[0] if step.name == "sum" else step.targets[0]
+        if source.storage not in self._earlier:
+            return x if step.name == "sum" else self.rounded(x)
+        count, leaning = self._earlier.pop(source.storage)
+        scattered = (self.rounded(x) - x).nan_to_num_(0, 0, 0)
+        return x * (1 + count * leaning) + scattered * (1 + count) ** 0.5
