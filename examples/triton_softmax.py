@@ -15,6 +15,7 @@ def softmax_kernel(x: tl.tensor, y: tl.tensor, columns: tl.tensor, block: tl.con
 
 
 def softmax(x: torch.Tensor) -> torch.Tensor:
+    x = x.contiguous()
     y = torch.empty_like(x)
     softmax_kernel[(len(x),)](x, y, x.shape[1], triton.next_power_of_2(x.shape[1]))
     return y

@@ -91,7 +91,7 @@ void fields(Is<RunInfo> auto& value, auto field) {
       OMISSIBLE(shard);
   OMISSIBLE(requested), OMISSIBLE(hardware), OMISSIBLE(precisions), OMISSIBLE(profile), OMISSIBLE(variables),
       OMISSIBLE(features);
-  OMISSIBLE(kernels), OMISSIBLE(kernels_unseen), OMISSIBLE(lines);
+  OMISSIBLE(kernels), OMISSIBLE(kernels_unseen), OMISSIBLE(lines), OMISSIBLE(domains);
 }
 
 template <class T>

@@ -250,6 +250,8 @@ struct RunInfo {
   std::string kernels_unseen{};
   /// Of the kernels that were launched, where the backend sees them.
   std::vector<FileLines> lines{};
+  /// By operator: what the cases that passed conformance.check cover, in one line.
+  std::map<std::string, std::string> domains{};
 
   bool on_gpu() const { return hardware == "gpu"; }
   bool emulated() const { return hardware == "emulated"; }

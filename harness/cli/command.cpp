@@ -15,6 +15,7 @@
 #include "harness/execute/foreign_code.hpp"
 #include "harness/execute/implementation.hpp"
 #include "harness/outside/outside_operator.hpp"
+#include "harness/outside/traced_operator.hpp"
 #include "harness/support/names.hpp"
 #include "harness/workers/sharding.hpp"
 #include "harness/workers/supervisor.hpp"
@@ -37,17 +38,31 @@ RunInfo describe_builtin() {
   return run;
 }
 
+std::vector<std::filesystem::path> files_made_of_examples(const Options& options) {
+  std::vector<std::filesystem::path> files;
+  for (const std::string& path : options.references) {
+    if (is_python_file(path)) std::ranges::move(made_case_files(path, options.seed), std::back_inserter(files));
+  }
+  return files;
+}
+
 std::vector<Case> gather_cases(const Options& options) {
   mallopt(M_TOP_PAD, 16 << 20);  // Loading would otherwise grow the heap a few pages at a time.
   if (options.model) return cases_of_model(options);
   if (options.explore > 0) {
     const RunInfo run =
         options.impl == "builtin" ? describe_builtin() : Supervisor(options).start().value_or(RunInfo());
-    return explore(run.operators, options.selection, options.explore, options.exploration(run));
+    std::vector<Case> cases = load_cases(files_made_of_examples(options));
+    std::erase_if(cases, [&](const Case& item) { return std::ranges::count(run.operators, item.op) == 0; });
+    std::ranges::move(explore(run.operators, options.selection, options.explore, options.exploration(run)),
+                      std::back_inserter(cases));
+    return cases;
   }
-  return load_cases(
-      options.paths.empty() ? bundled_cases(options.bench ? "benchmarks/kernels" : "cases") : options.paths,
-      options.overrides);
+  if (!options.paths.empty()) return load_cases(options.paths, options.overrides);
+  if (options.bench) return load_cases(bundled_cases("benchmarks/kernels"), options.overrides);
+  std::vector<std::filesystem::path> files = files_made_of_examples(options);
+  std::ranges::move(bundled_cases("cases"), std::back_inserter(files));
+  return load_cases(files, options.overrides);
 }
 
 int run(Options options) {

@@ -20,8 +20,26 @@ Message complete_report(const Message& request) {
   return to_json_text(report);
 }
 
+/// Those of several runs. A line is reached if any run has reached it.
+Message joined_lines(const Message& request) {
+  std::vector<FileLines> lines;
+  for (const Message& own : request.at("lines"))
+    add_lines(lines, {{own.at("file"), own.at("reached"), own.at("unreached")}});
+  Message joined = Message::array();
+  for (const FileLines& own : lines) {
+    joined.push_back({{"file", own.file},
+                      {"reached", own.reached},
+                      {"unreached", own.unreached},
+                      {"ranges", own.unreached_ranges()}});
+  }
+  return joined;
+}
+
 Message save_case(const Message& request) {
-  write_case({.op = request.at("op"), .inputs = tensors_in(request.at("inputs")), .node = {}},
+  write_case({.op = request.at("op"),
+              .inputs = tensors_in(request.at("inputs")),
+              .node = {},
+              .members = parse_json(request.at("members").get<std::string>()).members()},
              request.at("description"), request.at("file").get<std::string>());
   return {};
 }
@@ -47,7 +65,7 @@ Message answer(const Message& request) {
   if (what == "grades") return grades();
   if (what == "prove") return prove(request);
   if (what == "complete_report") return complete_report(request);
-  if (what == "html") return to_html(report_from_json(request.at("report").get<std::string>()));
+  if (what == "joined_lines") return joined_lines(request);
   if (what == "describe_case")
     return describe_case(case_result_from_json(request.at("result").get<std::string>()), false);
   if (what == "save_case") return save_case(request);

@@ -59,6 +59,7 @@ Signature signature_in(const Message& op) {
     signature.inputs.push_back({.name = input.at(0), .optional = input.at(1), .any_type = true});
   for (const Message& output : op.at("outputs"))
     signature.outputs.push_back({.name = output.at(0), .optional = output.at(1)});
+  signature.attributes = attributes_in(op.at("attributes"));
   return signature;
 }
 
@@ -91,8 +92,7 @@ Message Session::describe() const { return to_json_text(describe_worker(worker_,
 Message Session::define(const Message& request) {
   settings_ = {.grades = {grade_named(request.at("precision").get<std::string>()), {}},
                .seed = request.at("seed"),
-               .profile = Profile::bare_kernel,
-               .nondeterministic = !request.at("deterministic").get<bool>()};
+               .profile = Profile::bare_kernel};
   // Before the caller's own limit, since only the interpreter can say where a kernel is stuck.
   if (Detectors* const detectors = worker_.runtime().detectors()) {
     detectors->set_limits(worker_.threads,
@@ -136,7 +136,8 @@ Message Session::load(const Message& request) {
   }
   Message listed = Message::array();
   for (Case& item : cases) {
-    listed.push_back({{"id", item.id}, {"op", item.op}, {"place", stored_.size()}});
+    listed.push_back({{"id", item.id}, {"op", item.op}, {"place", stored_.size()},
+                      {"attributes", to_message(is_one_call(item) ? item.nodes.at(0).attributes : Attributes())}});
     stored_.push_back(std::move(item));
   }
   return listed;
@@ -198,6 +199,7 @@ Message Session::check(const Message& request) {
   settings.mode = mode == "locating"         ? CaseMode::locating
                   : mode == "first_run_only" ? CaseMode::first_run_only
                                              : CaseMode::in_full;
+  settings.nondeterministic = !request.at("deterministic").get<bool>();
   settings.tries_graphs = request.at("tries_graphs");
   settings.larger_inputs = tensors_in(request.at("larger_inputs"), &worker_.memory);
   if (request.at("may_compile")) worker_.implementation.compiled.clear();

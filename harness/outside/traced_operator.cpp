@@ -124,14 +124,11 @@ class TracedOperator final : public Operator, public OwnJudge {
       const Tensor& tensor = call.input(parameter.name);
       inputs[parameter.name] = loan != nullptr ? loan->of(tensor) : without_contents(tensor);
     }
-    Message attributes = Message::object();
-    for (const auto& [name, value] : call.attributes)
-      attributes[name] = std::visit([](const auto& own) { return Message(own); }, value);
     const auto is_readable = [](const auto& input) { return input.second.has_contents(); };
     return {{"ask", what},
             {"op", signature().id},
             {"inputs", inputs},
-            {"attributes", attributes},
+            {"attributes", to_message(call.attributes)},
             {"has_values", loan != nullptr},
             {"can_have_values", std::ranges::all_of(call.inputs, is_readable)}};
   }
@@ -161,27 +158,49 @@ Attribute default_in(const Message& value) {
   return value.is_string() ? Attribute(value.get<std::string>()) : Attribute(value.get<std::int64_t>());
 }
 
+Tracer tracer_of(const std::string& path) {
+  return {[file = std::filesystem::absolute(path).string()](Message question) {
+    question["file"] = file;
+    std::string packed;
+    Message::to_msgpack(question, packed);
+    return Message::from_msgpack(ask_tracer(packed));
+  }};
+}
+
 }  // namespace
+
+std::vector<AttributeParameter> attributes_in(const Message& defaults) {
+  std::vector<AttributeParameter> attributes;
+  for (const auto& [name, value] : defaults.items()) attributes.push_back({name, default_in(value)});
+  return attributes;
+}
+
+Message to_message(const Attributes& attributes) {
+  Message described = Message::object();
+  for (const auto& [name, value] : attributes)
+    described[name] = std::visit([](const auto& own) { return Message(own); }, value);
+  return described;
+}
+
+std::vector<std::filesystem::path> made_case_files(const std::string& path, std::uint64_t seed) {
+  const Message answer = ask(tracer_of(path), {{"ask", "make_cases"}, {"seed", seed}});
+  const auto names = answer.at("files").get<std::vector<std::string>>();
+  return {names.begin(), names.end()};
+}
 
 std::unique_ptr<const Operator> traced_operator(Signature signature, Tracer tracer) {
   return std::make_unique<TracedOperator>(std::move(signature), std::move(tracer));
 }
 
 std::vector<std::unique_ptr<const Operator>> traced_operators(const std::string& path) {
-  const Tracer tracer{[file = std::filesystem::absolute(path).string()](Message question) {
-    question["file"] = file;
-    std::string packed;
-    Message::to_msgpack(question, packed);
-    return Message::from_msgpack(ask_tracer(packed));
-  }};
+  const Tracer tracer = tracer_of(path);
   std::vector<std::unique_ptr<const Operator>> operators;
   const Message described = ask(tracer, {{"ask", "describe"}});
   for (const Message& op : described.at("operators")) {
     Signature signature{.id = op.at("id"), .inputs = {}, .outputs = {}, .is_outside = true};
     for (const Message& name : op.at("inputs")) signature.inputs.push_back({.name = name, .any_type = true});
     for (const Message& name : op.at("outputs")) signature.outputs.push_back({name});
-    for (const auto& [name, attribute] : op.at("attributes").items())
-      signature.attributes.push_back({name, default_in(attribute)});
+    signature.attributes = attributes_in(op.at("attributes"));
     operators.push_back(traced_operator(std::move(signature), tracer));
   }
   return operators;

@@ -1,6 +1,7 @@
 // Operators whose references are PyTorch functions.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -19,8 +20,14 @@ struct Tracer {
   bool shares_gpu = false;
 };
 
+/// Of an object from each name to its default.
+std::vector<AttributeParameter> attributes_in(const Message& defaults);
+Message to_message(const Attributes& attributes);
+
 std::unique_ptr<const Operator> traced_operator(Signature signature, Tracer tracer);
 /// Those of a Python file, once the tracer has been started. Throws UsageError.
 std::vector<std::unique_ptr<const Operator>> traced_operators(const std::string& path);
+/// Has the cases that conformance.check would make of that file's examples written, and gives their files.
+std::vector<std::filesystem::path> made_case_files(const std::string& path, std::uint64_t seed);
 
 }  // namespace conformance

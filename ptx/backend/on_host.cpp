@@ -37,6 +37,12 @@ CUDA_EXPORT Status conformance_ptx_take_back() {
   });
 }
 
+/// For later launches: only so many blocks are to run at either end of each axis. Zeros let all run again.
+CUDA_EXPORT Status conformance_ptx_run_ends(std::uint32_t x, std::uint32_t y, std::uint32_t z) {
+  Device::instance().settings.blocks_at_each_end = x > 0 ? std::optional(Dim3{x, y, z}) : std::nullopt;
+  return Status::success;
+}
+
 /// Empty unless the device has failed.
 CUDA_EXPORT const char* conformance_ptx_failure() {
   static std::string text;

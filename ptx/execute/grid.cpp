@@ -60,19 +60,44 @@ bool run_block(Block& block) {
   return false;
 }
 
+/// The blocks that run, as a smaller grid with the middle of each axis cut out.
+class Sample {
+ public:
+  explicit Sample(const Launch& launch) : grid_(launch.grid), kept_(launch.grid) {
+    if (const std::optional<Dim3>& ends = launch.settings.blocks_at_each_end) {
+      kept_ = {std::min(grid_.x, 2 * ends->x), std::min(grid_.y, 2 * ends->y), std::min(grid_.z, 2 * ends->z)};
+    }
+  }
+
+  std::uint64_t count() const { return kept_.count(); }
+  std::uint64_t number_in_grid(std::uint64_t number) const {
+    if (count() == grid_.count()) return number;
+    const auto widened = [](std::uint32_t index, std::uint32_t kept, std::uint32_t size) -> std::uint64_t {
+      return index < kept / 2 ? index : index + size - kept;
+    };
+    const Dim3 index = kept_.at(number);
+    return widened(index.x, kept_.x, grid_.x) +
+           grid_.x * (widened(index.y, kept_.y, grid_.y) + grid_.y * widened(index.z, kept_.z, grid_.z));
+  }
+
+ private:
+  Dim3 grid_, kept_;
+};
+
 void run_on_one_core(Launch& launch) {
   Clock clock{.turns = {}, .keeps_turns = launch.settings.finds_global_races, .of_blocks = {}};
-  Order order(static_cast<Schedule>(launch.settings.schedule), launch.grid.count());
+  const Sample sample(launch);
+  Order order(static_cast<Schedule>(launch.settings.schedule), sample.count());
   std::list<Block> resident;
   std::list<Block> spare;
-  for (std::uint64_t left = launch.grid.count(); left > 0 || !resident.empty();) {
+  for (std::uint64_t left = sample.count(); left > 0 || !resident.empty();) {
     const std::size_t room = launch.await_predecessor ? most_started_early : most_resident;
     // Those that wait are looked at again only when they have doubled, or else their turns would take
     // quadratic time.
     for (const std::size_t wanted = std::min(2 * resident.size() + 1, room);
          left > 0 && resident.size() < wanted; --left) {
       if (spare.empty()) spare.emplace_back(launch, clock);
-      spare.front().begin(order.next());
+      spare.front().begin(sample.number_in_grid(order.next()));
       if (!run_block(spare.front())) resident.splice(resident.end(), spare, spare.begin());
     }
     if (launch.await_predecessor && (left == 0 || resident.size() == room)) {
@@ -120,7 +145,7 @@ void run_grid(Launch& launch) {
                                         launch.grid.count() * launch.block.count() / threads_worth_a_core});
   if (settings.finds_global_races) launch.memory.forget_accesses();
   const bool needs_order = settings.finds_global_races || settings.schedule != 0 ||
-                           launch.kernel.communicates || launch.await_predecessor;
+                           launch.kernel.communicates || launch.await_predecessor || settings.blocks_at_each_end;
   cores > 1 && !needs_order ? run_on_cores(launch, cores) : run_on_one_core(launch);
 }
 

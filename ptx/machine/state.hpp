@@ -35,6 +35,8 @@ struct Settings {
   bool finds_global_races = true;
   /// Of the host. Only launches without that search use more than one.
   int threads = 1;
+  /// If set, only so many blocks run at either end of each of the grid's axes.
+  std::optional<Dim3> blocks_at_each_end{};
   /// Zero for no limit.
   std::chrono::duration<double> patience{0};
   /// Gets a race or a use of unwritten memory, after which the launch goes on unless this throws.

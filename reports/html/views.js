@@ -59,6 +59,13 @@ function drawChanges() {
     table(["Operator", "Type", "Bit-identical", "Other bits"], diff.outputs, (row) => row.flat())));
 }
 
+function drawDomains() {
+  const domains = Object.entries(data.run.domains ?? {});
+  if (!domains.length) return;
+  show("domains", table(["Check", "It passed with"], domains, ([op, domain]) => [link({ op }, op), domain], 50),
+    data.unreached.map(([file, lines]) => make("p", "skip", "No case reached ", make("span", "id", `${file}:${lines}`))));
+}
+
 function drawOperators() {
   if (data.strength.length) return;
   const types = unique(data.groups.map((group) => group.dtype)).sort();
@@ -169,7 +176,7 @@ function drawCoverage() {
     gaps.length ? gaps : make("p", "", "No case was skipped, and no check was left out."));
 }
 
-for (const draw of [drawVerdict, drawCauses, drawChanges, drawOperators, drawStrength, drawIdentity, drawBounds, drawMemory, drawFusions, drawCoverage]) draw();
+for (const draw of [drawVerdict, drawCauses, drawChanges, drawDomains, drawOperators, drawStrength, drawIdentity, drawBounds, drawMemory, drawFusions, drawCoverage]) draw();
 for (const section of document.querySelectorAll("section:not([hidden])")) {
   section.prepend(make("h2", "", section.dataset.title));
   byId("contents").append(Object.assign(make("a", "", section.dataset.title), { href: `#${section.id}` }));

@@ -3,30 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from conformance.cases.variations import generator_for
+from conformance.cases.drawing import generator_for
 from conformance.tracing.arguments import DefinitionError
+from conformance.tracing.held import Held
 from conformance.tracing.host_mode import Tensors
 
 GRADIENT = "grad_"
 
 
 @dataclass(frozen=True)
+class Differentiable:
+    """The inputs and parameters that get a gradient, and the outputs that take one. None stands for all."""
+
+    wanted: tuple[str, ...]
+    outputs: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Backward:
-    """Takes the inputs and the outputs' gradients by name, and gives the gradients of those in `wanted`."""
+    """Takes the inputs and the outputs' gradients by name, and gives the gradients that are wanted."""
 
     forward: Callable[[Tensors], Tensors]
-    wanted: tuple[str, ...]
+    parts: Differentiable
+    parameters: Mapping[str, Held] = field(default_factory=dict)
 
     def __call__(self, **tensors: Any) -> Tensors:
+        wanted, chosen = self.parts.wanted, self.parts.outputs
         with torch.inference_mode(False), torch.enable_grad():
-            leaves = {name: tensors[name].detach().requires_grad_() for name in self.wanted}
+            leaves = {name: tensors[name].detach().requires_grad_() for name in wanted if name in tensors}
             results = self.forward(tensors | leaves)
-        outputs = {name: result for name, result in results.items() if result.requires_grad}
+        leaves |= {name: self.parameters[name].tensor for name in wanted if name not in tensors}
+        outputs = {
+            name: own for name, own in results.items() if own.requires_grad and name in (chosen or results)
+        }
         if not outputs:
             raise DefinitionError("no output of it has a gradient")
         incoming = [tensors[GRADIENT + name] for name in outputs]
@@ -44,3 +58,16 @@ def incoming_gradients(outputs: Mapping[str, Mapping[str, Any]], seed: int) -> T
         for name, output in sorted(outputs.items())
         if (dtype := getattr(torch, output["dtype"])).is_floating_point
     }
+
+
+def has_own_backward(results: Tensors) -> bool:
+    """Whether anything but PyTorch's own operators is to give their gradients."""
+    pending, seen = [own.grad_fn for own in results.values()], set()
+    while pending:
+        if (node := pending.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        if getattr(torch._C._functions, type(node).__name__, None) is not type(node):
+            return True
+        pending += [own for own, _ in node.next_functions]
+    return False

@@ -6,12 +6,17 @@ named NAME.storage, and the kernel is given views of that.
 
 from __future__ import annotations
 
+import copy
 import functools
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from conformance.cases.other_layouts import LAYOUTS, placed
+from conformance.cases.recipe import LAYOUT, Attributes
+from conformance.errors import CheckError
 from conformance.tracing.answers import copy_on_host
 from conformance.tracing.axes import Shapes, shapes_of
 from conformance.tracing.host_mode import Tensors
@@ -57,6 +62,11 @@ class View:
         return replace(self, shape=shape, strides=tuple(strides))
 
 
+def storage_names(name: str) -> tuple[str, str]:
+    """The second is for a layout that a case gives it, when others stay in the first."""
+    return name + STORAGE, f"{name}.own{STORAGE}"
+
+
 def without_repeats(tensor: Any, strides: tuple[int, ...]) -> Any:
     """The first of what an expanded axis repeats."""
     return tensor[tuple(slice(None if stride else 1) for stride in strides)]
@@ -70,7 +80,10 @@ def _poison(count: int, dtype: Any) -> Any:
 
 
 class Layouts:
-    def __init__(self, given: Tensors) -> None:
+    def __init__(self, given: Tensors, alignment: int = 16) -> None:
+        self._alignment = max(alignment, 16)
+        # By input: a layout from other_layouts.py, in place of the example's.
+        self._others: dict[str, str] = {}
         # Dense copies on the host.
         self.example = {name: copy_on_host(tensor) for name, tensor in given.items()}
         self.device = torch.device("cpu")
@@ -104,13 +117,55 @@ class Layouts:
         self._storages[storage] = copy_on_host(widest.as_strided([end - first], [1], first))
         self.views |= {name: replace(view, offset=view.offset - first) for name, view in views.items()}
 
+    def changed(self, attributes: Attributes) -> Layouts:
+        """With the layouts that a case asks for."""
+        others = {
+            key.removesuffix(LAYOUT): str(own) for key, own in attributes.items() if key.endswith(LAYOUT)
+        }
+        if strange := set(others.values()) - LAYOUTS.keys():
+            raise CheckError(f"{min(strange)!r} is no layout; there are {', '.join(LAYOUTS)}")
+        changed = copy.copy(self)
+        changed._others = others
+        return changed
+
+    def shares_storage(self, name: str) -> bool:
+        return (
+            name in self.views
+            and sum(own.storage == self.views[name].storage for own in self.views.values()) > 1
+        )
+
+    def _other_view(self, name: str, kind: str, shape: tuple[int, ...]) -> View:
+        order, own = list(reversed(range(len(shape)))), self.views.get(name)
+        if own and len(own.shape) == len(shape) and all(own.strides):
+            order.sort(key=lambda axis: own.strides[axis] if own.shape[axis] > 1 else math.inf)
+        # An incoming gradient has no example, and at least two bytes.
+        unit = max(self._alignment // (self.example[name].itemsize if name in self.example else 2), 1)
+        return View(storage_names(name)[self.shares_storage(name)], shape, *placed(kind, shape, order, unit))
+
+    def differs(self, name: str, kind: str, shape: tuple[int, ...]) -> bool:
+        """Whether that layout is another than the example's. The stride of an axis of 1 is of no account."""
+
+        def steps(view: View) -> list[int]:
+            return [
+                view.offset,
+                *(stride for stride, size in zip(view.strides, shape, strict=True) if size > 1),
+            ]
+
+        usual = (
+            self.views[name].with_shape(shape)
+            if name in self.views
+            else View("", shape, dense_strides(shape), 0)
+        )
+        return math.prod(shape) > 0 and steps(self._other_view(name, kind, shape)) != steps(usual)
+
     def views_at(self, shapes: Shapes) -> dict[str, View]:
         """Of the tensors that are not dense and alone."""
         views: dict[str, View] = {}
         for storage in self._storages:
             group = {name: view for name, view in self.views.items() if view.storage == storage}
             views |= _resized(group, shapes)
-        return views
+        others = {name: kind for name, kind in self._others.items() if all(shapes[name])}
+        return views | {name: self._other_view(name, kind, shapes[name]) for name, kind in others.items()}
 
     def laid_out(self, tensors: Tensors, has_own_neighbours: bool = False) -> Tensors:
         """Adds the storages. Tensors that overlap are made to agree, in favour of those that were varied."""
@@ -122,7 +177,7 @@ class Layouts:
                 self._storages[view.storage] if has_own_neighbours else _poison(count, tensors[name].dtype)
             )
             storages[view.storage] = filling.to(tensors[name].device, copy=True)
-        for name in sorted(views, key=lambda name: tensors[name] is not self.example[name]):
+        for name in sorted(views, key=lambda name: tensors[name] is not self.example.get(name)):
             strides = views[name].strides
             without_repeats(views[name].of(storages), strides).copy_(without_repeats(tensors[name], strides))
         dense = {

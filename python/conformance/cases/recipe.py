@@ -4,11 +4,35 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from conformance.tracing.axes import Sizes
 from conformance.tracing.host_mode import Tensors
 
 FORWARD, BACKWARD = "kernel", "backward"
 EXAMPLE = "example"
 AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
+
+# What a case sets beside its tensors, as a case file's `attrs`: float arguments by their names, the layout of
+# an input under its name and LAYOUT, parameters.PARAMETERS, and these.
+Attributes = dict[str, float | str]
+LAYOUT = ".layout"
+TUNING, HUGE = "check.tuning", "check.huge"
+# Makes the call show which gradients it has.
+ASKS_FOR_GRADIENTS = "check.gradients"
+
+
+@dataclass(frozen=True)
+class Change:
+    """The one way in which a case differs from the example."""
+
+    # Such as "sizes". With the subject, an axis or an input, it tells which cases are alike.
+    kind: str
+    subject: str
+    text: str
+    # The argument of `check` that leaves such cases out.
+    declaration: str = ""
+
+    def is_like(self, other: Change | None) -> bool:
+        return other is not None and (self.kind, self.subject) == (other.kind, other.subject)
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +41,13 @@ class Recipe:
 
     name: str
     op: str = FORWARD
-    # Where they are not the example's, by the axes' names.
-    sizes: dict[str, int] = field(default_factory=dict)
-    # A change of values, and the inputs that get it.
+    change: Change | None = None
+    # Where they are not the example's.
+    sizes: Sizes = field(default_factory=dict)
+    # A change of values, from stresses.py or integers.py, and the inputs that get it.
     stress: str = ""
     stressed: tuple[str, ...] = ()
+    attributes: Attributes = field(default_factory=dict)
     # An axis, and the only index along it that is kept.
     row: tuple[str, int] | None = None
     # Or else a case file, and the number of a case in it.
@@ -30,6 +56,8 @@ class Recipe:
     tensors: Tensors = field(default_factory=dict)
     # Whether the call is also captured in a CUDA graph.
     in_graph: bool = False
+    # Whether it only shows if other cases can be run, and says nothing of the kernel.
+    is_trial: bool = False
     # Tells a further run of a case from its first: AGAIN or IN_THE_CALLER.
     suffix: str = ""
 
@@ -38,5 +66,15 @@ class Recipe:
         return f"{self.op}/{self.name}{'/in_a_graph' * (self.in_graph and self.is_example)}{self.suffix}"
 
     @property
+    def guise(self) -> tuple[object, ...]:
+        """All but its shapes that a kernel may refuse it for."""
+        has_other_integers = self.change is not None and self.change.kind == "integers"
+        return (*sorted(self.attributes.items()), *[self.name] * has_other_integers)
+
+    @property
     def is_example(self) -> bool:
         return self.name == EXAMPLE and not self.stored
+
+
+def keeping(names: tuple[str, ...] | list[str]) -> str:
+    return f"keep={list(names)}".replace("'", '"')

@@ -1,54 +1,43 @@
-"""Reduces a failing case for as long as it fails in the same way."""
+"""Reduces a failing case for as long as it fails in the same way. It stays within the kernel's domain."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping
 
-import torch
-
+from conformance.cases.sizes import Traits
+from conformance.cases.variations import Variations
+from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, bytes_of
-
-# A tensor and one of its axes.
-Place = tuple[str, int]
 
 # A tensor of so many elements is simplified down to its single ones.
 _SMALL = 16
 
 
-def _tied_axes(tensors: Tensors, names: Mapping[str, Sequence[str | None]]) -> list[list[Place]]:
-    """Axes of one name, and axes with no name that are equally long, may have to stay so."""
-    groups: dict[str | int, list[Place]] = {}
-    for name, tensor in tensors.items():
-        own = names.get(name, ())
-        for axis, size in enumerate(tensor.shape):
-            groups.setdefault(size, []).append((name, axis))
-            if len(own) == tensor.dim() and (label := own[axis]):
-                groups.setdefault(label, []).append((name, axis))
-    # A name says more than a length does, unless it leaves out tensors such as gradients.
-    by_name = [places for key, places in groups.items() if isinstance(key, str)]
-    return by_name + [places for places in groups.values() if places not in by_name]
-
-
-def _cuts(tensors: Tensors, groups: list[list[Place]]) -> Iterator[Tensors]:
+def _cuts(tensors: Tensors, variations: Variations, traits: Mapping[str, Traits]) -> Iterator[Tensors]:
     """Large cuts of any axis come before small cuts of the first, since each makes later runs cheaper."""
-    for level in range(40):
-        for places in groups:
-            sizes = {tensors[name].shape[axis] for name, axis in places}
-            size = min(sizes)
-            removed = size - 1 if level == 0 else size >> level
-            for first in (0, removed) if removed > 0 and len(sizes) == 1 else ():
-                cut = dict(tensors)
-                for name, axis in places:
-                    cut[name] = (
-                        cut[name]
-                        .narrow(axis, first, size - removed)
-                        .clone(memory_format=torch.contiguous_format)
-                    )
-                yield cut
+    axes, shapes = variations.axes, shapes_of(tensors)
+    # A stored case may have any shapes.
+    has_ranks = all(len(shapes[name]) == len(own) for name, own in axes.shapes.items())
+    sizes = axes.sizes_in(shapes) if has_ranks else {}
+    if any(shapes[name] != own for name, own in axes.shapes_at(sizes).items()):
+        return
+    for level in range(max(sizes.values(), default=0).bit_length()):
+        for axis, size in sizes.items():
+            step, least = (
+                traits[axis].step,
+                traits[axis].step if traits[axis].takes_two else max(traits[axis].step, 2),
+            )
+            removed = (size - least if level == 0 else size >> level) // step * step
+            for first in (0, removed) if 0 < removed <= size - least else ():
+                if (cut := variations.cut(tensors, axis, first, size - removed)) is not None:
+                    yield cut
 
 
-def _simplified(tensors: Tensors, name: str, part: range, fails: Callable[[Tensors], bool]) -> Tensors:
-    for value in (1, 0):
+def _simplified(
+    tensors: Tensors, name: str, part: range, values: list[int], fails: Callable[[Tensors], bool]
+) -> Tensors:
+    for value in values:
         simpler = tensors[name].clone()
         simpler.view(-1)[part.start : part.stop] = value
         if bytes_of(simpler).equal(bytes_of(tensors[name])):
@@ -57,20 +46,27 @@ def _simplified(tensors: Tensors, name: str, part: range, fails: Callable[[Tenso
             return tensors | {name: simpler}
     if len(part) > 1 and tensors[name].numel() <= _SMALL:
         for half in (part[: len(part) // 2], part[len(part) // 2 :]):
-            tensors = _simplified(tensors, name, half, fails)
+            tensors = _simplified(tensors, name, half, values, fails)
     return tensors
 
 
 def shrink(
     tensors: Tensors,
-    axis_names: Mapping[str, Sequence[str | None]],
-    free: Collection[str],
+    variations: Variations,
+    traits: Mapping[str, Traits],
+    completed: Callable[[Tensors], Tensors | None],
     fails: Callable[[Tensors], bool],
 ) -> Tensors:
-    """Cuts axes, and then makes the values of the `free` inputs ones or zeros."""
-    groups = _tied_axes(tensors, axis_names)
-    while smaller := next(filter(fails, _cuts(tensors, groups)), None):
+    """Cuts the axes that may vary, and then makes the values of the free inputs ones or zeros.
+
+    `completed` fits the incoming gradients to inputs that have been cut.
+    """
+    while smaller := next(
+        filter(fails, filter(None, map(completed, _cuts(tensors, variations, traits)))), None
+    ):
         tensors = smaller
-    for name in free:
-        tensors = _simplified(tensors, name, range(tensors[name].numel()), fails)
+    for name in variations.free:
+        least, most = variations.ranges.get(name, (-math.inf, math.inf))
+        values = [own for own in (1, 0) if least <= own <= most]
+        tensors = _simplified(tensors, name, range(tensors[name].numel()), values, fails)
     return tensors

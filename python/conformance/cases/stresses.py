@@ -12,6 +12,18 @@ import torch
 Stress = Callable[[Any, Any], Any]
 
 NON_FINITE = ("nan_in", "infinity_in", "masked")
+# They make values equal or zero, where a maximum or a ReLU has several right gradients.
+WITH_TIES = (
+    "exact_sums",
+    "halves",
+    "four_bits",
+    "constant",
+    "offset",
+    "far_offset",
+    "zero_row",
+    "spike",
+    "far_below",
+)
 # As shares of a row.
 _NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
 
@@ -77,6 +89,31 @@ OF_ONE: dict[str, Stress] = {
     "nan_in": _with_nans,
     "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
+}
+# What each gives, for the reader of a failure.
+MEANINGS = {
+    "tiny": "values 2^20 times smaller",
+    "small": "values 256 times smaller",
+    "large": "values 16 times larger",
+    "larger": "values 128 times larger",
+    "largest": "values 4,096 times larger",
+    "mixed_magnitudes": "values of mixed magnitudes",
+    "mixed_rows": "rows of mixed magnitudes",
+    "positive": "only positive values",
+    "negative": "only negative values",
+    "offset": "values with a large mean",
+    "far_offset": "values with a very large mean",
+    "exact_sums": "whole numbers",
+    "halves": "multiples of one half",
+    "four_bits": "values of four bits",
+    "constant": "equal values",
+    "ascending": "ascending rows",
+    "far_below": "values far below zero",
+    "zero_row": "a row of zeros",
+    "spike": "one large column",
+    "nan_in": "NaNs",
+    "infinity_in": "an infinity",
+    "masked": "a row that starts with -inf",
 }
 
 

@@ -1,132 +1,109 @@
-"""From one example, the inputs that its author would not have tried."""
+"""Makes the inputs of a case from the example."""
 
 from __future__ import annotations
 
-import math
-import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from conformance.cases import stresses
+from conformance.cases import integers, stresses
+from conformance.cases.drawing import floats_like, generator_for
+from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts, without_repeats
-from conformance.cases.recipe import EXAMPLE, Recipe
-from conformance.tracing.axes import Axes, Shapes
+from conformance.cases.recipe import Recipe
+from conformance.tracing.axes import Axes, Shapes, Sizes, shapes_of
 from conformance.tracing.host_mode import Tensors
 
-# Each of so many float inputs is stressed alone too, and each of so many gets NaNs.
-_MOST_SINGLED_OUT, _MOST_WITH_NANS = 3, 12
-# A case may have this many elements in its largest tensor, or four times the example's.
-_ROOM = 1 << 15
+Ranges = Mapping[str, tuple[float, float]]
 
 
-def generator_for(seed: int, purpose: str, device: Any = "cpu") -> Any:
-    """Its numbers are not those of a user's `torch.manual_seed(seed)`."""
-    return torch.Generator(device).manual_seed(zlib.crc32(f"{seed} {purpose}".encode()))
-
-
-def value_cases_for(free_inputs: int) -> int:
-    return (
-        1
-        + len(stresses.OF_ALL) * (free_inputs > 0)
-        + len(stresses.OF_ONE) * min(free_inputs, _MOST_SINGLED_OUT)
-    )
-
-
+@dataclass
 class Variations:
-    """Inputs in `keep`, and integers, have only their example's values."""
-
-    def __init__(
-        self, layouts: Layouts, axes: Axes, keep: Collection[str], seed: int, has_non_finite: bool = True
-    ) -> None:
-        self.layouts, self.axes, self._seed = layouts, axes, seed
-        self._has_non_finite = has_non_finite
-        kept_views = [layouts.views[name] for name in keep if name in layouts.views]
-        self.free = tuple(
-            name
-            for name, tensor in layouts.example.items()
-            if tensor.is_floating_point() and tensor.numel() > 0
-            if name not in keep and layouts.views.get(name) not in kept_views
-        )
-        # Named axes that come first in some tensor.
-        self._leading = list(dict.fromkeys(names[0] for names in axes.names.values() if names and names[0]))
-
-    def recipes(self) -> Iterator[Recipe]:
-        yield Recipe(EXAMPLE)
-        if self.layouts.views:
-            yield Recipe("other_neighbours")
-        for stress in stresses.OF_ALL if self.free else ():
-            yield Recipe(stress, stress=stress, stressed=self.free)
-        for number, name in enumerate(self.free[:_MOST_WITH_NANS]):
-            for stress in stresses.OF_ONE if number < _MOST_SINGLED_OUT else ["nan_in"]:
-                if self._has_non_finite or stress not in stresses.NON_FINITE:
-                    yield Recipe(f"{stress}_{name}", stress=stress, stressed=(name,))
-        for axis in self.axes.sizes:
-            yield from self._sizes(axis)
-        for axis in self._leading:
-            count = self.axes.sizes[axis]
-            for row in sorted({0, count // 2, count - 1}) if count > 1 else ():
-                yield Recipe(f"{axis}_index_{row}_alone", sizes={axis: 1}, row=(axis, row))
+    layouts: Layouts
+    axes: Axes
+    # The float inputs whose values may change, and the roles of all other inputs that are no floats.
+    free: tuple[str, ...]
+    roles: dict[str, Role]
+    seed: int = 0
+    ranges: Ranges = field(default_factory=dict)
+    # Integer inputs that say the same in the example, each with the first of them. They go on doing so.
+    first_alike: dict[str, str] = field(default_factory=dict)
 
     def with_more_rows(self) -> Recipe | None:
-        if not self._leading or max(tensor.numel() for tensor in self.layouts.example.values()) > 1 << 22:
+        leading = [names[0] for names in self.axes.names.values() if names and names[0]]
+        if not leading or max(tensor.numel() for tensor in self.layouts.example.values()) > 1 << 22:
             return None
         # A cache may keep twice the room that it was asked for.
-        return Recipe("more_rows", sizes={self._leading[0]: 3 * self.axes.sizes[self._leading[0]]})
+        return Recipe("more_rows", sizes={leading[0]: 3 * self.axes.sizes[leading[0]]})
 
-    def _sizes(self, axis: str) -> Iterator[Recipe]:
-        own = self.axes.sizes[axis]
-        room = max(_ROOM, 4 * max(tensor.numel() for tensor in self.layouts.example.values()))
-        powers = [1 << bits for bits in range(3, max(2 * own, 1024).bit_length() + 1)]
-        sizes = {1, 2, 3, own - 1, own + 1, *(power + step for power in powers for step in (-1, 0, 1))}
-        few = {other: min(size, 3) for other, size in self.axes.sizes.items()}
-        for size in sorted(sizes - {0, -1, own}):
-            # The other axes are made short, unless that would leave too few elements to show a fault.
-            for others in ({}, few) if size <= own + 1 else (few,):
-                chosen = {**others, axis: size}
-                if max(map(math.prod, self.axes.shapes_at(chosen).values())) <= room:
-                    yield Recipe(f"{axis}_{size}", sizes=chosen)
-                    # A masked lane that counts as zero shows only beside negative values.
-                    if self.free and size in (3, own + 1):
-                        yield Recipe(
-                            f"{axis}_{size}_negative", sizes=chosen, stress="negative", stressed=self.free
-                        )
-                    break
-
-    def make(self, recipe: Recipe) -> Tensors:
-        """Dense tensors, where the example's copy lies."""
-        generator = generator_for(self._seed, recipe.name, self.layouts.device)
+    def make(self, recipe: Recipe) -> Tensors | None:
+        """Dense tensors, where the example's copy lies. None if its integers can have no valid values."""
         if recipe.row:
-            return self._cut_to(*recipe.row)
-        tensors = self._resized(self.axes.shapes_at(recipe.sizes), generator)
-        for name in recipe.stressed:
-            tensor, view = tensors[name], self.layouts.views.get(name)
-            distinct = without_repeats(tensor, view.strides) if view else tensor
-            tensors[name] = (
-                stresses.stressed(distinct, recipe.stress, generator).expand(tensor.shape).contiguous()
+            return self.cut(self.layouts.example, recipe.row[0], recipe.row[1], 1)
+        return self.at_shapes(self.axes.shapes_at(recipe.sizes), recipe)
+
+    def at_shapes(self, shapes: Shapes, recipe: Recipe) -> Tensors | None:
+        generator, tensors = generator_for(self.seed, recipe.name, self.layouts.device), {}
+        for name, example in self.layouts.example.items():
+            change = recipe.stress if name in recipe.stressed else ""
+            if name not in self.roles:
+                own = (
+                    example
+                    if example.shape == shapes[name]
+                    else floats_like(example, shapes[name], generator)
+                )
+                own = self._stressed(name, own, change, generator) if change else own
+                tensors[name] = own if own is example else self._within_range(name, own)
+            elif change or self._has_other_limits(name, self.axes.shapes, shapes):
+                tensors[name] = self._integers(name, change, shapes, recipe.name)
+            else:
+                tensors[name] = example
+        return None if any(own is None for own in tensors.values()) else tensors
+
+    def _has_other_limits(self, name: str, before: Shapes, after: Shapes) -> bool:
+        role = self.roles[name]
+        return before[name] != after[name] or role.most_at(before) != role.most_at(after)
+
+    def _integers(self, name: str, change: str, shapes: Shapes, purpose: str) -> Any:
+        generator = generator_for(self.seed, f"{purpose} {self.first_alike.get(name, name)}")
+        try:
+            drawn = integers.drawn(
+                self.roles[name], change, self.layouts.example[name], name, shapes, generator
             )
-        return tensors
+        except integers.ImpossibleError:
+            return None
+        return drawn.to(self.layouts.device)
 
-    def _cut_to(self, axis: str, index: int) -> Tensors:
-        def cut(name: str, tensor: Any) -> Any:
-            places = [
-                slice(index, index + 1) if own == axis else slice(None) for own in self.axes.names[name]
-            ]
-            return tensor[tuple(places)].contiguous()
+    def _stressed(self, name: str, tensor: Any, stress: str, generator: Any) -> Any:
+        view = self.layouts.views.get(name)
+        distinct = without_repeats(tensor, view.strides) if view else tensor
+        return stresses.stressed(distinct, stress, generator).expand(tensor.shape).contiguous()
 
-        return {name: cut(name, tensor) for name, tensor in self.layouts.example.items()}
+    def _within_range(self, name: str, tensor: Any) -> Any:
+        if name not in self.ranges:
+            return tensor
+        least, most = self.ranges[name]
+        values = tensor.double().nan_to_num(least, most, least).clamp(least, most).to(tensor.dtype).double()
+        # An end that the type lacks is rounded outwards as often as not.
+        inside = self.layouts.example[name].double()
+        values = torch.where(values < least, inside.min(), torch.where(values > most, inside.max(), values))
+        return values.to(tensor.dtype)
 
-    def _resized(self, shapes: Shapes, generator: Any) -> Tensors:
-        """With the example's own values, drawn at random."""
-
-        def resized(example: Any, shape: tuple[int, ...]) -> Any:
-            if shape == example.shape:
-                return example
-            if example.numel() == 0:
-                return example.new_zeros(shape)
-            return example.flatten()[
-                torch.randint(example.numel(), shape, generator=generator, device=example.device)
-            ]
-
-        return {name: resized(self.layouts.example[name], shape) for name, shape in shapes.items()}
+    def cut(self, tensors: Tensors, axis: str, first: int, size: int) -> Tensors | None:
+        """Part of one axis. Integers that are then invalid are drawn anew."""
+        before = shapes_of(tensors)
+        sizes: Sizes = self.axes.sizes_in(before)
+        shapes, part = before | self.axes.shapes_at(sizes | {axis: size}), dict(tensors)
+        for name, number in self.axes.dimensions[axis]:
+            start = before[name][number] * first // sizes[axis]
+            start = min(start, before[name][number] - shapes[name][number])
+            part[name] = part[name].narrow(number, start, shapes[name][number])
+            part[name] = part[name].clone(memory_format=torch.contiguous_format)
+        for name, role in self.roles.items():
+            if self._has_other_limits(name, before, shapes) and not integers.is_valid(
+                role, part[name], shapes
+            ):
+                part[name] = self._integers(name, "", shapes, "cut")
+        return None if any(own is None for own in part.values()) else part

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import CodeType
 
 import torch
 
-from conformance.cases.recipe import AGAIN, Recipe
+from conformance.cases.recipe import AGAIN, Change, Recipe
 from conformance.check import journal
 from conformance.check.subject import Subject
 from conformance.tracing.host_mode import Tensors
@@ -30,19 +29,33 @@ class EarlierFailure:
         # No line number, which a mend would change.
         check = (caller.co_filename, caller.co_name, journal.current_test(), subject.name)
         inputs = [(name, tensor.dtype, tensor.shape) for name, tensor in variations.layouts.example.items()]
-        key = repr((check, inputs, variations.free, variations.axes.names, subject.job.options.seed))
+        # An option may put the case outside the kernel's domain.
+        own = subject.job.options
+        domain = (
+            variations.axes.names,
+            own.keep,
+            own.ranges,
+            own.strides,
+            own.huge,
+            own.non_finite,
+            own.graphs,
+        )
+        key = repr((check, inputs, domain, own.seed))
         cache = Path(
             os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "conformance/failures"
         )
         self._file = cache / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:32]}.pt"
 
-    def among(self, recipes: Iterable[Recipe]) -> Recipe | None:
+    def of(self, op: str) -> Recipe | None:
         """That case again, with the values that it had, since an example is often drawn anew for each run."""
         try:
-            case, tensors = torch.load(self._file, weights_only=True) if self._file.exists() else ("", {})
+            fields = (
+                torch.load(self._file, weights_only=True) if self._file.exists() else {"name": "", "op": ""}
+            )
+            recipe = Recipe(**fields | {"change": fields.get("change") and Change(**fields["change"])})
         except Exception:
             return None
-        return next((replace(own, tensors=tensors, suffix=AGAIN) for own in recipes if own.id == case), None)
+        return recipe if recipe.op == op else None
 
     def forget(self) -> None:
         with contextlib.suppress(OSError):
@@ -54,6 +67,6 @@ class EarlierFailure:
         is_small = sum(tensor.nbytes for tensor in free.values()) <= _MOST_BYTES
         with contextlib.suppress(OSError, RuntimeError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            torch.save((replace(recipe, suffix="").id, free if is_small else {}), self._file)
+            torch.save(asdict(replace(recipe, tensors=free if is_small else {}, suffix=AGAIN)), self._file)
             for old in sorted(self._file.parent.iterdir(), key=os.path.getmtime)[:-_MOST_KEPT]:
                 old.unlink()

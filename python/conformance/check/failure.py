@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from conformance.cases.recipe import IN_THE_CALLER
-from conformance.cases.stresses import NON_FINITE
+from conformance.cases.case_files import save_case
+from conformance.cases.recipe import BACKWARD, IN_THE_CALLER, Change, Recipe
 from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
@@ -37,22 +37,29 @@ _ADVICE = {
     "side_stream": "make the current stream wait for it before returning",
     "graph_replay": "if it is never to be captured in a CUDA graph, pass graphs=False",
     "graph_lifetime": "never free memory that a graph may hold, or else pass graphs=False",
-    "launch": "a refusal may depend on shapes, types and layouts only; keep leaves an input's values alone",
+    "launch": "a refusal may not depend on the values of floats; keep leaves an input's values alone",
     "non_finite": "let them through; if the inputs never have any, pass non_finite=False",
     "race": 'order the two accesses with a barrier; if it is harmless, pass waive={"race": "the reason"}',
     "results": "",
 }
 
 
-def _advice(cause: dict[str, Any], needed: frozenset[str], only_non_finite: bool) -> str:
+def _advice(cause: dict[str, Any], needed: frozenset[str], change: Change | None) -> str:
     if cause["check"] not in ("values", "accuracy"):
         return _ADVICE.get(cause["check"], str(cause.get("advice", "")))
-    if only_non_finite:
-        return "only inputs with a NaN or an infinity show it; if there are never any, pass non_finite=False"
     if not needed:
-        return "no allowance explains this"
+        return "" if change and change.kind != "values" else "no allowance explains this"
     meant = " and ".join(MEANINGS[own] for own in sorted(needed))
     return f"if the kernel is meant to {meant}, pass allow={json.dumps(sorted(needed))}"
+
+
+def _way_out(recipe: Recipe, advice: str) -> Iterator[str]:
+    change = recipe.change
+    if change and change.declaration and change.declaration not in advice:
+        refusal = "raise an AssertionError for it, or " * (change.kind not in ("values", "parameters"))
+        yield f"if that is outside the kernel's domain, {refusal}pass {change.declaration}"
+    if recipe.op == BACKWARD:
+        yield "if its gradients are never used, pass backward=False"
 
 
 def _tensor_text(name: str, tensor: Any) -> str:
@@ -95,7 +102,9 @@ def _source_lines(places: list[Place]) -> Iterator[str]:
         yield f"{shown}:{line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
 
 
-def _text(report: Report, example: Example, reach: Reach, needed: frozenset[str]) -> Iterator[str]:
+def _text(
+    report: Report, failed: list[Recipe], example: Example, reach: Reach, needed: frozenset[str]
+) -> Iterator[str]:
     cause, *others = report["causes"]
     result = example.outcome.result or {}
     check = next(own for own in example.outcome.failed_checks if own["name"] == cause["check"])
@@ -104,6 +113,11 @@ def _text(report: Report, example: Example, reach: Reach, needed: frozenset[str]
     yield f"{gradients}{cause['what']} ({cause['check']}): {message}"
     if example.recipe.suffix == IN_THE_CALLER:
         yield "this is the function in this process; the copy that was sent to the worker passed"
+    change = failed[0].change
+    if change:
+        yield f"brought on by {change.text}"
+    if example.outcome.tuning.used:
+        yield f"autotuned as {'; '.join(example.outcome.tuning.used[-2:])}"
     inputs = "; ".join(_tensor_text(*item) for item in (example.tensors or {}).items())
     yield f"smallest example: {inputs or cause['example']}"
     alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
@@ -112,29 +126,33 @@ def _text(report: Report, example: Example, reach: Reach, needed: frozenset[str]
     yield from _source_lines(_places(example, message, reach, report))
     yield from (f"| {line}" for line in result.get("log", "").splitlines()[-_MOST_PRINTED_LINES:])
     ran = sum(case["status"] != "skip" for case in report["cases"])
-    when = "" if cause["when"].startswith(("no ", "the case ")) else f", when {cause['when']}"
-    yield f"in {cause['count']} of the {ran} cases that ran, such as {cause['example']}{when}"
-    failed = [case["id"].split("/")[1] for case in report["cases"] if case["status"] == "fail"]
-    if advice := _advice(cause, needed, all(name.startswith(NON_FINITE) for name in failed)):
+    yield f"in {cause['count']} of the {ran} cases that ran, such as {failed[0].id}"
+    if advice := _advice(cause, needed, change):
         yield f"next: {advice}"
+    yield from _way_out(failed[0], advice)
+    changes = {own.change.declaration: own.change for own in reversed(failed) if own.change}
+    for own in list(changes.values())[::-1][:_MOST_LINES_SHOWN] if change else ():
+        if change and own.declaration != change.declaration:
+            yield f"also brought on by {own.text}" + (own.declaration and f" ({own.declaration})")
     for other in others:
         yield f"also {other['what']} ({other['check']}), such as in {other['example']}"
 
 
 def _save(example: Example, file: Path) -> None:
     if example.tensors is not None:
-        described = {
-            "inputs": library.by_address(example.tensors),
-            "description": f"It fails as {example.recipe.id}.",
-        }
-        library.ask("save_case", op=example.recipe.op, file=str(file), **described)
+        save_case(example.recipe, example.tensors, f"It fails as {example.recipe.id}.", file)
 
 
 def failure_of(
-    report: Report, first: Example, smallest: Example, reach: Reach, needed: frozenset[str]
+    report: Report,
+    others: list[Recipe],
+    first: Example,
+    smallest: Example,
+    reach: Reach,
+    needed: frozenset[str],
 ) -> Failure:
-    """`first` has failed, and `smallest` is what shrinking made of it. `needed` would excuse it."""
-    lines, folder = list(_text(report, smallest, reach, needed)), Path()
+    """`first` and the `others` have failed, and `smallest` is what shrinking made of it. `needed` would excuse it."""
+    lines, folder = list(_text(report, [first.recipe, *others], smallest, reach, needed)), Path()
     try:
         folder = Path(tempfile.mkdtemp(prefix="conformance-"))
         saved = folder / ("shrunk.json" if smallest.is_shrunk else "cases.json")

@@ -17,6 +17,11 @@ from conformance.values import allowances
 _BACKENDS = ("auto", "cuda", "ptx", "cpu")
 
 
+def _is_range(ends: Any) -> bool:
+    are_numbers = isinstance(ends, tuple | list) and all(isinstance(own, numbers.Real) for own in ends)
+    return are_numbers and len(ends) == 2 and ends[0] <= ends[1]
+
+
 @dataclass(frozen=True)
 class Options:
     precision: str
@@ -24,11 +29,16 @@ class Options:
     non_finite: bool
     # The reason for each check whose failures do not count.
     waive: dict[str, str]
-    axes: NamedAxes
+    # None to infer them.
+    axes: NamedAxes | None
+    strides: bool
     keep: tuple[str, ...]
+    ranges: dict[str, tuple[float, float]]
+    huge: bool
     overwrites: tuple[str, ...]
-    backward: bool
-    deterministic: bool
+    # None if the kernel's result has a gradient, and None for all but its gradients.
+    backward: bool | None
+    deterministic: bool | None
     graphs: bool
     alignment: int
     backend: str
@@ -79,10 +89,21 @@ class Options:
         require(
             "waive", has_reasons, 'a reason for each check, such as {"race": "all threads store one value"}'
         )
-        own |= {"allow": frozenset(own["allow"]), "waive": dict(waive)}
+        ranges = own["ranges"] or {}
+        require(
+            "ranges",
+            isinstance(ranges, Mapping) and all(map(_is_range, ranges.values())),
+            'the least and the most value of each input, such as {"w": (-8, 7)}',
+        )
+        own |= {"ranges": {name: (ends[0], ends[1]) for name, ends in ranges.items()}}
         own |= {
-            name: bool(own[name]) for name in ("non_finite", "backward", "deterministic", "graphs", "shrink")
+            name: None if own[name] is None else bool(own[name]) for name in ("backward", "deterministic")
         }
-        own |= {"axes": dict(own["axes"] or {}), "cases": tuple(map(os.path.abspath, own["cases"]))}
+        own |= {"allow": frozenset(own["allow"]), "waive": dict(waive)}
+        own |= {name: bool(own[name]) for name in ("non_finite", "strides", "huge", "graphs", "shrink")}
+        own |= {
+            "axes": None if own["axes"] is None else dict(own["axes"]),
+            "cases": tuple(map(os.path.abspath, own["cases"])),
+        }
         own |= {"alignment": int(own["alignment"]), "seed": int(seed), "timeout": min(float(timeout), 1e6)}
         return cls(**own)

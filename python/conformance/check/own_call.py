@@ -32,6 +32,7 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
         for name, tensor in layouts.laid_out(tensors, has_own_neighbours=True).items()
     }
     outputs = subject.outputs_of(op, tensors)
+    assert outputs is not None
     buffers = [_poisoned(outputs[name], device) for name in kernel.form.fresh if kernel.takes_outputs]
     with contextlib.ExitStack() as scopes:
         scopes.enter_context(preserved(subject.reach.modules, []))
@@ -44,7 +45,7 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
 def judge_own_call(subject: Subject, supervisor: Supervisor, op: str, device: Any) -> tuple[Recipe, Outcome]:
     """On a copy of the example."""
     recipe = Recipe(EXAMPLE, op, suffix=IN_THE_CALLER)
-    tensors = subject.job.variations.make(recipe) if op == FORWARD else supervisor.ask("tensors", recipe)
+    tensors = subject.job.variations.layouts.example if op == FORWARD else supervisor.ask("tensors", recipe)
     try:
         results = _results(subject, op, tensors, device)
     except Exception as error:

@@ -21,12 +21,13 @@ Report = dict[str, Any]
 
 def _facts(op: str, shapes: Shapes, axes: Axes) -> dict[str, Any]:
     """The sizes by which failed cases are told from passed ones."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     for name, shape in shapes.items():
         labels = axes.names.get(name, ())
         for axis, size in enumerate(shape):
             label = labels[axis] if len(labels) == len(shape) else None
-            sizes[label or f"axis {axis} of {name}"] = size
+            key = label or f"axis {axis} of {name}"
+            sizes[key] = min(size, sizes.get(key, size))
     return {"op": op, "elements": sum(map(math.prod, shapes.values())), "sizes": sizes}
 
 
@@ -52,6 +53,9 @@ class Record:
         # None until a case has ended.
         self.outcomes: dict[Recipe, Outcome | None] = dict.fromkeys(recipes)
 
+    def plan(self, recipes: Iterable[Recipe]) -> None:
+        self.outcomes |= dict.fromkeys(recipes)
+
     def describe(self, options: Options, from_worker: dict[str, Any]) -> None:
         self.run |= {key: from_worker[key] for key in ("backend", "device", "hardware") if key in from_worker}
         self.run |= {"seed": options.seed, "precision": options.precision}
@@ -64,6 +68,7 @@ class Record:
         if not outcome.shapes and not recipe.stored:
             outcome.shapes = axes.shapes_at(recipe.sizes)
         outcome.result = {"dtype": dtype, "precision": None} | outcome.result
+        outcome.result |= {"description": f"The example, with {recipe.change.text}."} if recipe.change else {}
         outcome.result["facts"] = _facts(recipe.op, outcome.shapes, axes)
         self.outcomes[recipe] = outcome
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from dataclasses import dataclass
 
 from conformance.cases.recipe import Recipe
 from conformance.cases.shrinking import shrink
-from conformance.cases.variations import Variations
+from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor
 from conformance.tracing.host_mode import Tensors
 from conformance.worker.job import Outcome
@@ -37,7 +38,7 @@ def _exception_in(outcome: Outcome) -> str:
     )
 
 
-def smallest_like(example: Example, check: str, supervisor: Supervisor, variations: Variations) -> Example:
+def smallest_like(example: Example, check: str, supervisor: Supervisor, subject: Subject) -> Example:
     """The example itself, if nothing smaller fails that check in the same way."""
     if example.tensors is None or sum(tensor.nbytes for tensor in example.tensors.values()) > _MOST_BYTES:
         return example
@@ -49,7 +50,7 @@ def smallest_like(example: Example, check: str, supervisor: Supervisor, variatio
         nonlocal best
         if time.monotonic() > deadline or not supervisor.can_afford_a_loss:
             raise _OutOfMeansError
-        recipe = Recipe("shrunk", example.recipe.op, tensors=tensors)
+        recipe = Recipe("shrunk", example.recipe.op, attributes=example.recipe.attributes, tensors=tensors)
         outcome = supervisor.check(recipe, mode)
         names = [own["name"] for own in outcome.failed_checks]
         if "timeout" in names:
@@ -62,7 +63,8 @@ def smallest_like(example: Example, check: str, supervisor: Supervisor, variatio
         return True
 
     try:
-        shrink(example.tensors, variations.axes.names, variations.free, fails)
+        completed = functools.partial(subject.with_fitting_gradients, example.recipe.op)
+        shrink(example.tensors, subject.job.variations, subject.survey.sizes.traits, completed, fails)
     except _OutOfMeansError:
         return best
     return best

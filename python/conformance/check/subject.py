@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from conformance.cases.gradients import Backward, incoming_gradients
-from conformance.cases.layouts import STORAGE, Layouts
-from conformance.cases.recipe import BACKWARD, FORWARD
-from conformance.cases.variations import Variations, value_cases_for
+from conformance.cases import stresses
+from conformance.cases.gradients import GRADIENT, Backward, Differentiable, incoming_gradients
+from conformance.cases.layouts import Layouts, storage_names
+from conformance.cases.parameters import PARAMETERS, is_parameter
+from conformance.cases.plan import Scope, value_cases_for
+from conformance.cases.probing import Prober
+from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TUNING, Recipe
+from conformance.cases.survey import Declared, Survey
 from conformance.check.affordability import Means, TooMuchWorkError
+from conformance.check.holdings import Holdings
 from conformance.check.options import Options
 from conformance.check.reach import Reach
 from conformance.tracing import answers
 from conformance.tracing.answers import Message, Recording
-from conformance.tracing.arguments import Arguments, Callee, DefinitionError, refuse_unsupported
-from conformance.tracing.axes import Axes
+from conformance.tracing.arguments import Arguments, Callee, DefinitionError
 from conformance.tracing.effects import Effects, effects_of
 from conformance.tracing.held import Held, moved, preserved
 from conformance.tracing.host_mode import Tensors
+from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import WORTH_A_GPU, outputs_of
 from conformance.worker import library
-from conformance.worker.job import Job
+from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
 from conformance.worker.modes import Modes, plain_modes
 
 # Several workers ask the same. A recording may hold a module's weights.
 _MOST_RECORDINGS_KEPT = 8
+# In `keep`, it stands for all of them.
+_ALL_PARAMETERS = "parameters"
 
 
 class Subject:
@@ -58,8 +65,10 @@ class Subject:
         is_large = max((own.numel() for own in given.values()), default=0) >= WORTH_A_GPU
         self._tracing_device = self.device if self._modes.autocast or is_large else torch.device("cpu")
         self._references: dict[str, Reference] = {}
+        self._programs: dict[str, Program] = {}
         self._recordings: dict[str, Recording] = {}
-        self.reach = Reach([kernel, arguments.positional, arguments.keywords], options.backward)
+        self.may_have_gradients = self._modes.has_grad if options.backward is None else options.backward
+        self.reach = Reach([kernel, arguments.positional, arguments.keywords], self.may_have_gradients)
         self._reference_reach = Reach([reference, arguments.positional, arguments.keywords])
         backend = "cuda" if self.device.type == "cuda" else "cpu"
         if backend == "cpu" and options.backend != "cpu" and self.reach.triton_kernels:
@@ -69,6 +78,12 @@ class Subject:
         with plain_modes():
             try:
                 self.job = self._job_on_some_device(kernel, reference, arguments, given)
+                if options.backward:
+                    self.add_backward(self.job.differentiable)
+                elif options.cases and self.may_have_gradients:
+                    # A stored case may be of the gradients.
+                    with contextlib.suppress(DefinitionError):
+                        self.add_backward(self.job.differentiable)
             except TooMuchWorkError:
                 with self._scope():
                     raise self.means.refusal(Callee(reference, arguments), given) from None
@@ -84,141 +99,115 @@ class Subject:
         return self._job_for(*parts)
 
     def _job_for(self, kernel: Any, reference: Any, arguments: Arguments, given: Tensors) -> Job:
-        options = self._options
-        callee = Callee(reference, arguments)
-        layouts, effects = self._study(FORWARD, callee, given)
-        state = self._state_in(effects, given)
-        if state:
+        options, callee = self._options, Callee(reference, arguments)
+        holdings = Holdings(self._reference_reach, self.reach, options.overwrites)
+        layouts = Layouts(given, options.alignment)
+        effects = self._study(FORWARD, callee, layouts.example, layouts)
+        if state := holdings.state(effects, given):
             given = given | {name: held.tensor for name, (held, _) in state.items()}
             callee.state = {name: held for name, (held, _) in state.items()}
-            layouts, effects = self._study(FORWARD, callee, given)
-        self._refuse_unknown("keep", options.keep, given)
+            layouts = Layouts(given, options.alignment)
+            effects = self._study(FORWARD, callee, layouts.example, layouts)
+        answers.refuse_unusable(effects.program)
+        constants = holdings.constants(effects, state)
+        parameters = holdings.parameters(constants, given)
+        learnt = [
+            name for name, held in holdings.only_read(effects, state).items() if is_parameter(name, held)
+        ]
+        scalars = [
+            name for name, own in (arguments.positional | arguments.keywords).items() if type(own) is float
+        ]
+        self._refuse_unknown("keep", options.keep, [*given, *scalars, *learnt, *parameters, _ALL_PARAMETERS])
+        self._refuse_unknown("ranges", options.ranges, [*given, *scalars])
         self._refuse_unknown(
             "overwrites", options.overwrites, [*given, *self._reference_reach.held, *self.reach.held]
         )
-        answers.refuse_unusable(effects.program)
-        own = Callee(kernel, arguments, {name: counterpart for name, (_, counterpart) in state.items()})
-        kernels = {
-            FORWARD: Kernel(
-                own, effects.form, effects.updated, effects.sharing, effects.kept, options.overwrites
-            )
-        }
-        optional = [*state, *arguments.gradient_of]
-        if options.backward:
-            floats = [name for name in given if given[name].is_floating_point() and name not in optional]
-            wanted = [name for name in floats if given[name].requires_grad] or floats
-            kernels[BACKWARD] = self._backward(kernels[FORWARD], given, tuple(wanted))
 
+        callee.parameters = {name: held for name, (held, _) in parameters.items()}
+        own = Callee(kernel, arguments, {name: held for name, (_, held) in state.items()})
+        own.parameters = {name: held for name, (_, held) in parameters.items()}
+        self._optional = [*state, *arguments.gradient_of]
+        self.survey = self._survey(arguments, layouts, effects.program, state)
+        if len(learnt) > len(parameters):
+            self.survey.gaps.append("other values of the parameters that the kernel holds in another form")
+        floats = [name for name in given if given[name].is_floating_point() and name not in self._optional]
+        asked = [name for name in floats if given[name].requires_grad]
+        trained = [
+            name for name, pair in parameters.items() if all(held.tensor.requires_grad for held in pair)
+        ]
+        self.may_get_gradients = (*(asked or floats), *trained)
         has_gpu_code = bool(self.reach.triton_kernels or self.reach.cuda_code)
         on_gpu = {name for name, tensor in given.items() if tensor.is_cuda}
         return Job(
-            kernels,
-            {op: _signature(self._references[op], layouts, optional) for op in kernels},
-            Variations(
-                layouts,
-                self._references[FORWARD].axes,
-                [*options.keep, *state],
-                options.seed,
-                options.non_finite,
-            ),
+            {
+                FORWARD: Kernel(
+                    own, effects.form, effects.updated, effects.sharing, effects.kept, options.overwrites
+                )
+            },
+            {FORWARD: self._signature(FORWARD)},
+            self.survey.variations,
             options,
             self._modes,
             on_host=frozenset(given.keys() - on_gpu - state.keys() if on_gpu else ()),
             is_example_on_gpu=bool(on_gpu),
             movable=self._movable(kernel, bool(on_gpu)),
-            constants=self._constants(effects, own),
+            constants={name: held.tensor for name, (_, held) in constants.items()},
             counts_launches=has_gpu_code or self.device.type != "cuda",
             is_large=self.means.is_large(effects.program.work, given),
-            foreign_operators=frozenset(
-                step.path
-                for own in self._recordings.values()
-                for step in getattr(own.program, "steps", [])
-                if step.is_foreign
-            ),
+            foreign_operators=self._foreign_operators(),
             cpu_threads=1 if has_gpu_code and options.backend != "cpu" else torch.get_num_threads(),
+            differentiable=Differentiable(self.may_get_gradients),
+            needs_gradients=(*asked, *trained),
+            has_gpu_code=has_gpu_code,
+        )
+
+    def _survey(
+        self, arguments: Arguments, layouts: Layouts, program: Program, state: Collection[str]
+    ) -> Survey:
+        options, named = self._options, self._options.axes
+        if named is not None:
+            named = dict(named) | {
+                own: named[name] for own, name in arguments.gradient_of.items() if name in named
+            }
+        declared = Declared(named, (*options.keep, *state), options.ranges, options.seed)
+        return Survey(self._references[FORWARD], program, layouts, declared)
+
+    def _foreign_operators(self) -> frozenset[str]:
+        return frozenset(
+            step.path for own in self._programs.values() for step in own.steps if step.is_foreign
         )
 
     @staticmethod
     def _refuse_unknown(option: str, names: Collection[str], known: Collection[str]) -> None:
         if unknown := set(names) - set(known):
-            raise DefinitionError(
-                f"{option} names {min(unknown)!r}, but the tensors are {', '.join(dict.fromkeys(known))}"
-            )
+            listed = ", ".join(own for own in dict.fromkeys(known) if own != _ALL_PARAMETERS)
+            raise DefinitionError(f"{option} names {min(unknown)!r}, but the tensors are {listed}")
 
     @contextlib.contextmanager
-    def _scope(self) -> Iterator[None]:
+    def _scope(self, moves_all: bool = False) -> Iterator[None]:
         reach, device = self._reference_reach, self._tracing_device
         with contextlib.ExitStack() as scopes:
             scopes.enter_context(preserved(reach.modules, [held.tensor for held in reach.held.values()]))
-            # Autocast passes over tensors that lie elsewhere.
-            scopes.enter_context(moved(reach.held.values() if self._modes.autocast else [], device))
+            # Autocast passes over tensors that lie elsewhere, and autograd wants a gradient where its leaf is.
+            scopes.enter_context(
+                moved(reach.held.values() if self._modes.autocast or moves_all else [], device)
+            )
             scopes.enter_context(self._modes.autocasting(device.type))
             yield
 
-    def _study(self, op: str, callee: Callee, given: Tensors) -> tuple[Layouts, Effects]:
-        on_work = self.means.watch(given)
-        layouts, named = Layouts(given), dict(self._options.axes)
-        named |= {own: named[name] for own, name in callee.arguments.gradient_of.items() if name in named}
+    def _study(self, op: str, callee: Callee, example: Tensors, layouts: Layouts) -> Effects:
         reference = self._references[op] = Reference(
             callee,
-            layouts.example,
-            Axes(layouts.example, named),
+            example,
             arranged=layouts.arranged,
-            scope=self._scope,
+            scope=lambda: self._scope(moves_all=op == BACKWARD),
             device=self._tracing_device,
         )
-        effects = effects_of(reference, list(self._reference_reach.held.values()), on_work)
+        effects = effects_of(reference, list(self._reference_reach.held.values()), self.means.watch(example))
         reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
-        key = json.dumps([op, library.question_about(op, given)["inputs"]], sort_keys=True)
-        self._recordings[key] = Recording(effects.program)
-        return layouts, effects
-
-    def _state_in(self, effects: Effects, given: Tensors) -> dict[str, tuple[Held, Held]]:
-        """The tensors that the reference holds and changes, each with the kernel's counterpart."""
-        names = {id(held.tensor): name for name, held in self._reference_reach.held.items()}
-        state: dict[str, tuple[Held, Held]] = {}
-        for held, depends_on_inputs in effects.changed:
-            name = names.get(id(held.tensor), f"captured_{len(state)}")
-            if name in self._options.overwrites:
-                continue
-            if counterpart := self._counterpart(name, held.tensor):
-                refuse_unsupported(name, held.tensor)
-                state[f"self.{name}" if name in given else name] = (held, counterpart)
-            elif depends_on_inputs:
-                raise DefinitionError(
-                    f"the reference changes {name}, which it holds, and the kernel holds no tensor of that "
-                    f"name and shape. Make it an argument of both, or pass overwrites=[{name!r}] if it does "
-                    "not matter"
-                )
-        return state
-
-    def _counterpart(self, name: str, tensor: Any) -> Held | None:
-        """The same tensor, or the only one like it whose name ends as much like `name` as any does."""
-        if same := [held for held in self.reach.held.values() if held.tensor is tensor]:
-            return same[0]
-        parts = name.split(".")
-        alike = {
-            own: held
-            for own, held in self.reach.held.items()
-            if (held.tensor.shape, held.tensor.dtype) == (tensor.shape, tensor.dtype)
-        }
-        for count in range(len(parts), 0, -1):
-            if found := [held for own, held in alike.items() if own.split(".")[-count:] == parts[-count:]]:
-                return found[0] if len(found) == 1 else None
-        return None
-
-    def _constants(self, effects: Effects, kernel: Callee) -> Tensors:
-        """The kernel's counterparts of what the reference only reads."""
-        changed = {id(held.tensor) for held, _ in effects.changed} | {
-            id(held.tensor) for held in kernel.state.values()
-        }
-        found = {
-            name: counterpart.tensor
-            for name, held in self._reference_reach.held.items()
-            if name not in self._options.overwrites and id(held.tensor) not in changed
-            if id(held.tensor) in effects.read and (counterpart := self._counterpart(name, held.tensor))
-        }
-        return {name: tensor for name, tensor in found.items() if id(tensor) not in changed}
+        self._programs[op] = effects.program
+        self._recordings[answers.key_of(library.question_about(op, example))] = Recording(effects.program)
+        return effects
 
     def _movable(self, kernel: Any, is_example_on_gpu: bool) -> list[Held]:
         """Beside an example on the GPU, a tensor on the CPU stays there, unless it is the module's."""
@@ -227,27 +216,98 @@ class Subject:
             return [own for own in held if own.module is not None and kernel in self.reach.modules[:1]]
         return held
 
-    def _backward(self, kernel: Kernel, given: Tensors, wanted: tuple[str, ...]) -> Kernel:
-        if kernel.takes_outputs or not wanted:
+    def _signature(self, op: str) -> Signature:
+        reference, arguments = self._references[op], self._references[FORWARD].callee.arguments
+        inputs = [(name, name in self._optional) for name in reference.example]
+        inputs += [(own, True) for name in reference.example for own in storage_names(name)]
+        outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
+        texts = [PARAMETERS, TUNING, HUGE, *(name + LAYOUT for name in reference.example)]
+        numbers = [
+            name for name, own in (arguments.positional | arguments.keywords).items() if type(own) is float
+        ]
+        return Signature(inputs, outputs, dict.fromkeys(texts, "") | dict.fromkeys(numbers, 0.0))
+
+    def _with_gradients(self, recipe: Recipe) -> Tensors | None:
+        tensors = self.survey.variations.make(recipe)
+        return tensors and self.with_fitting_gradients(BACKWARD, tensors)
+
+    def with_fitting_gradients(self, op: str, tensors: Tensors) -> Tensors | None:
+        """For inputs that have been cut."""
+        inputs = {name: tensors[name] for name in self._references[FORWARD].example}
+        outputs = self.outputs_of(FORWARD, inputs) if op == BACKWARD else {}
+        return None if outputs is None else inputs | incoming_gradients(outputs, self._options.seed)
+
+    def add_backward(self, parts: Differentiable) -> None:
+        """To the job. Raises DefinitionError or TooMuchWorkError."""
+        job, forward, kernel = self.job, self._references[FORWARD], self.job.kernels[FORWARD]
+        if kernel.takes_outputs or not parts.wanted:
             raise DefinitionError("backward needs a float input, and a kernel that returns its outputs")
-        inputs = given | incoming_gradients(self.outputs_of(FORWARD, given), self._options.seed)
-        slots = Arguments.keywords_for(inputs)
-        _, effects = self._study(
-            BACKWARD, Callee(Backward(self._references[FORWARD].results, wanted), slots), inputs
+        # At the example's size, autograd may not fit in memory.
+        sizes = {} if self._options.backward else self.survey.sizes.smaller()
+        inputs = self._with_gradients(Recipe("gradients", sizes=sizes)) or self._with_gradients(
+            Recipe("gradients")
         )
+        assert inputs is not None
+        slots = Arguments.keywords_for(inputs)
+        own = Callee(Backward(forward.results, parts, forward.callee.parameters), slots, inner=forward.callee)
+        effects = self._study(BACKWARD, own, inputs, job.variations.layouts)
         # Many a backward pass works in the gradient that it is given.
-        overwrites = (*kernel.overwrites, *kernel.updated, *(name for name in inputs if name not in given))
-        callee = Callee(Backward(kernel.results, wanted), slots)
+        overwrites = (
+            *kernel.overwrites,
+            *kernel.updated,
+            *(name for name in inputs if name not in forward.example),
+        )
+        callee = Callee(Backward(kernel.results, parts, kernel.callee.parameters), slots, inner=kernel.callee)
         # Autograd copies a gradient that is shared.
-        return Kernel(
+        job.kernels[BACKWARD] = Kernel(
             callee, effects.form, effects.updated, effects.sharing, effects.kept, overwrites, may_share=True
         )
+        job.signatures[BACKWARD], job.foreign_operators = self._signature(BACKWARD), self._foreign_operators()
+        job.differentiable = parts
 
-    def outputs_of(self, op: str, tensors: Tensors) -> dict[str, Any]:
-        """Their types and shapes."""
-        program = self.record(library.question_about(op, tensors), None).program
-        assert program is not None
-        return outputs_of(program)
+    def can_afford_gradients_of_example(self) -> bool:
+        program = self._programs[FORWARD]
+        work = replace(program.work, largest=max(program.work.largest, program.work.elements // 2))
+        inputs = sum(own.numel() for own in self._references[FORWARD].example.values())
+        return bool(self._options.backward) or not replace(self.means, cases=4).objection(work, inputs)
+
+    def scope_of(self, op: str, backend: str) -> Scope:
+        options, kernel, layouts = self._options, self.job.kernels[FORWARD], self.job.variations.layouts
+        left_out = set() if options.non_finite else set(stresses.NON_FINITE)
+        if op == BACKWARD:
+            # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
+            left_out |= {*stresses.NON_FINITE, *(() if options.backward else stresses.WITH_TIES)}
+        written = (*kernel.updated, *kernel.overwrites)
+        # A write to one input may be meant to show in another.
+        laid_out = [
+            name
+            for name in layouts.example
+            if name not in self._optional and not (written and layouts.shares_storage(name))
+        ]
+        has_layouts = options.strides and not self._programs[FORWARD].reads_layout
+        incoming = [name for name in self._references[op].example if name not in layouts.example]
+        make = self.survey.variations.make if op == FORWARD else self._with_gradients
+        return Scope(
+            op,
+            [own for own in (*stresses.OF_ALL, *stresses.OF_ONE) if own not in left_out],
+            is_at_full_size=op == FORWARD or bool(options.backward),
+            laid_out=laid_out if has_layouts else (),
+            written=written,
+            gradients=[name.removeprefix(GRADIENT) for name in incoming if options.strides],
+            parameters=[
+                name for name in kernel.callee.parameters if not {name, _ALL_PARAMETERS} & {*options.keep}
+            ],
+            huge=(Prober(self._references[op], self._programs[op]), make) if options.huge else None,
+            runs_all_blocks=backend == "cuda",
+        )
+
+    def outputs_of(self, op: str, tensors: Tensors) -> dict[str, Any] | None:
+        """Their types and shapes. None if the reference raises."""
+        question = library.question_about(op, tensors)
+        program = self.record(question, None).program
+        if program is None or program.reads_values:
+            program = self.record(question, tensors).program
+        return program and outputs_of(program)
 
     def run_as_written(self, question: Message, given: Tensors) -> Tensors | str:
         """For a worker."""
@@ -257,25 +317,25 @@ class Subject:
 
     def record(self, question: Message, given: Tensors | None) -> Recording:
         """For a worker."""
-        reference = self._references[question["op"]]
-        kinds = {name: own for name, own in question["inputs"].items() if name in reference.example}
-        key = json.dumps([question["op"], kinds], sort_keys=True)
+        reference, key = self._references[question["op"]], answers.key_of(question)
         if given is None and key in self._recordings:
             return self._recordings[key]
         with warnings.catch_warnings():
             # They would be about inputs that the user has never seen.
             warnings.simplefilter("ignore")
-            recording = answers.record(reference, question, given)
+            try:
+                recording = answers.record(reference, question, given)
+            except DefinitionError as error:
+                recording = Recording(None, str(error))
+        program = recording.program
+        if (
+            program
+            and not self._options.cases
+            and program.is_outside_the_domain_of(self._programs[question["op"]])
+        ):
+            recording = Recording(None, "a length in its inputs is beyond its axis")
         if len(self._recordings) > _MOST_RECORDINGS_KEPT:
             del self._recordings[list(self._recordings)[len(self._references)]]
         if given is None:
             self._recordings[key] = recording
         return recording
-
-
-def _signature(
-    reference: Reference, layouts: Layouts, optional: Collection[str]
-) -> tuple[list[tuple[str, bool]], list[tuple[str, bool]]]:
-    inputs = [(name, name in optional) for name in reference.example]
-    inputs += [(name + STORAGE, True) for name in layouts.views]
-    return inputs, [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]

@@ -7,7 +7,7 @@ import pickle
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any
@@ -78,9 +78,11 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
         for task, outcome in self._run([_Task("check", (recipe, "in_full", None)) for recipe in recipes]):
             yield task.arguments[0], outcome
 
-    def cancel(self) -> None:
-        """Starts no further case."""
-        self._waiting = deque(task for task in self._waiting if task.first_outcome)
+    def cancel(self, is_needless: Callable[[Recipe], bool]) -> None:
+        """Starts no further case of that kind."""
+        self._waiting = deque(
+            own for own in self._waiting if own.first_outcome or not is_needless(own.arguments[0])
+        )
 
     def _run(self, tasks: list[_Task]) -> Iterator[tuple[_Task, Any]]:
         self._waiting = deque(tasks)

@@ -31,6 +31,10 @@ _FLAGS = (
 )
 _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "fast attention layers": (
+        torch.backends.mha.get_fastpath_enabled,
+        torch.backends.mha.set_fastpath_enabled,
+    ),
     "deterministic": (
         lambda: (
             torch.are_deterministic_algorithms_enabled(),

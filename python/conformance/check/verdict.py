@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.cases.recipe import Recipe
+from conformance.cases.gradients import GRADIENT
+from conformance.cases.plan import PASSED, REFUSED
+from conformance.cases.recipe import BACKWARD, FORWARD, Recipe
 from conformance.check.subject import Subject
 from conformance.errors import CheckError
 from conformance.worker.job import Outcome
@@ -38,13 +39,18 @@ def obstacle_of(outcome: Outcome) -> str:
 def settle_refusals(outcomes: Outcomes) -> None:
     """A worker may refuse a call before it, or another, has accepted one like it."""
     accepted = [
-        (recipe.op, own.shapes)
+        (recipe.op, own.shapes, recipe.guise)
         for recipe, own in outcomes.items()
         if _result(own)["status"] in ("pass", "xfail")
     ]
     for recipe, outcome in outcomes.items():
         is_refused = outcome.problem is not None and outcome.problem.kind is Kind.REFUSAL
-        if outcome.problem and is_refused and not recipe.stored and (recipe.op, outcome.shapes) in accepted:
+        if (
+            outcome.problem
+            and is_refused
+            and not recipe.stored
+            and (recipe.op, outcome.shapes, recipe.guise) in accepted
+        ):
             result = _result(outcome)
             check = {
                 "name": "launch",
@@ -54,18 +60,41 @@ def settle_refusals(outcomes: Outcomes) -> None:
             result |= {"status": "fail", "message": "", "outside_domain": False, "checks": [check]}
 
 
-def list_what_was_left_out(outcomes: Outcomes, hardware: str, has_axes: bool) -> None:
+def status_of(outcome: Outcome | None) -> str:
+    """For the plan."""
+    status = outcome and outcome.result and outcome.result["status"]
+    is_refused = status == "skip" and outcome and outcome.problem and outcome.problem.kind is Kind.REFUSAL
+    return PASSED if status in ("pass", "xfail") else REFUSED if is_refused else ""
+
+
+def judged_gradients(outcomes: Outcomes) -> list[str]:
+    """The inputs and parameters whose gradients have passed."""
+    checks = [
+        own
+        for recipe, outcome in outcomes.items()
+        if recipe.op == BACKWARD
+        for own in _result(outcome)["checks"]
+    ]
+    names = [
+        own["tensor"] for own in checks if own["name"] in ("values", "accuracy") and own["status"] == "pass"
+    ]
+    return [name.removeprefix(GRADIENT) for name in dict.fromkeys(names) if name.startswith(GRADIENT)]
+
+
+def list_what_was_left_out(outcomes: Outcomes, hardware: str) -> None:
     """With the example, since it is the same for every case."""
     rows = [_result(outcome)["status"] for recipe, outcome in outcomes.items() if recipe.row]
     reasons = dict.fromkeys(_NEED_THE_INTERPRETER, "only the backend ptx sees it")
     reasons |= dict.fromkeys(
         _NEED_A_GPU, "it needs a GPU" if hardware != "gpu" else "no call was captured in a graph"
     )
-    reasons["strides"] = "every case has the example's layout"
+    layouts = [own for recipe, own in outcomes.items() if recipe.change and recipe.change.kind == "layouts"]
+    if PASSED not in map(status_of, layouts):
+        reasons["strides"] = (
+            "no other layout was accepted" if layouts else "every case has the example's layout"
+        )
     reasons["in_place"] = "no output is run in the buffer of an input"
-    reasons["row_alone"] = (
-        "no row alone was accepted" if has_axes else "no size may change unless axes names it"
-    )
+    reasons["row_alone"] = "no row alone was accepted" if rows else "no first axis may vary"
     of_graphs = {
         recipe.op: [check for check in _result(outcome)["checks"] if check["name"].startswith("graph_")]
         for recipe, outcome in outcomes.items()
@@ -89,7 +118,13 @@ def list_what_was_left_out(outcomes: Outcomes, hardware: str, has_axes: bool) ->
 
 
 def refuse_an_empty_pass(outcomes: Outcomes, subject: Subject, backend: str) -> None:
-    """Raises CheckError."""
+    """Raises CheckError. Gradients that nobody has asked for may go unjudged: the domain then says so."""
+    options = subject.job.options
+    outcomes = {
+        recipe: own
+        for recipe, own in outcomes.items()
+        if recipe.op == FORWARD or options.backward or recipe.stored
+    }
     for recipe, outcome in outcomes.items():
         if _result(outcome)["status"] == "skip" and recipe.is_example:
             raise CheckError(
@@ -109,11 +144,11 @@ def refuse_an_empty_pass(outcomes: Outcomes, subject: Subject, backend: str) -> 
         raise CheckError(
             f"no case could judge {min(unjudged)}: the reference is not finite or leaves it unwritten"
         )
-    for axis in subject.job.variations.axes.sizes if not subject.job.options.cases else ():
-        if not any(re.fullmatch(rf"{re.escape(axis)}_\d+", recipe.name) for recipe in outcomes):
+    for axis in subject.job.variations.axes.sizes if options.axes and not options.cases else ():
+        if not any(
+            axis in recipe.sizes and recipe.change and recipe.change.subject == axis for recipe in outcomes
+        ):
             raise CheckError(f"the reference takes no other size along the axis {axis!r}")
-    if backend != "cpu":
-        _refuse_an_unlaunched_kernel(outcomes, subject)
 
 
 def _reachable_kernel(outcomes: Outcomes, subject: Subject) -> str:
@@ -124,7 +159,8 @@ def _reachable_kernel(outcomes: Outcomes, subject: Subject) -> str:
     return names[0] if names else ""
 
 
-def _refuse_an_unlaunched_kernel(outcomes: Outcomes, subject: Subject) -> None:
+def refuse_an_unlaunched_kernel(outcomes: Outcomes, subject: Subject) -> None:
+    """Raises CheckError."""
     if not (kernel := _reachable_kernel(outcomes, subject)):
         return
     # Most cases have the example's shapes, so it is not enough that some other size launches.
@@ -145,9 +181,17 @@ def notes_on_a_pass(outcomes: Outcomes, subject: Subject, backend: str) -> Itera
         yield f"{op} has no rule, so only accuracy has judged what depends on it"
     results = {recipe: _result(outcome) for recipe, outcome in outcomes.items()}
     for recipe, result in results.items():
-        if recipe.is_example and result.get("weak"):
+        if (
+            recipe.is_example
+            and result.get("weak")
+            and (recipe.op == FORWARD or subject.job.options.backward)
+        ):
             yield f"{recipe.id} says little: {result['weak']}"
-    if skipped := [result for result in results.values() if result["status"] == "skip"]:
+    # The domain tells of what was refused.
+    unrefused = [
+        own for recipe, own in results.items() if recipe.stored or status_of(outcomes[recipe]) != REFUSED
+    ]
+    if skipped := [result for result in unrefused if result["status"] == "skip"]:
         yield f"{len(skipped)} cases did not run, such as {skipped[0]['id']}: {skipped[0].get('message')}"
     if backend != "cpu" and _reachable_kernel(outcomes, subject):
         launching = {recipe.op for recipe, outcome in outcomes.items() if outcome.has_launched}

@@ -14,15 +14,15 @@ FILES = {Path(name).resolve() for name in sys.argv[1:]}
 
 
 @functools.cache
-def references_in(path: Path) -> Mapping[str, Any]:
-    from conformance.tracing.reference_file import load_references
+def operators_in(path: Path) -> Mapping[str, Any]:
+    from conformance.tracing.reference_file import load_operators
 
     if path.resolve() not in FILES:
         raise PermissionError("it is not among the references of this run")
-    return load_references(path)
+    return load_operators(path)
 
 
 if __name__ == "__main__":
-    with Server(references_in) as server:
+    with Server(operators_in) as server:
         os.write(ANNOUNCEMENT, os.fsencode(server.address))
         server.serve_until_readable(LIFELINE)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +30,12 @@ class Recording:
     def needs_values(self) -> bool:
         """Whether other values of the same types and shapes may give another answer."""
         return self.program is None or self.program.reads_values or self.program.has_indices
+
+
+def key_of(question: Message) -> str:
+    """The same for calls of one kind, whatever their values."""
+    kinds = {name: [own["dtype"], list(own["shape"])] for name, own in question["inputs"].items()}
+    return json.dumps([question["op"], question["attributes"], kinds], sort_keys=True)
 
 
 def copy_on_host(tensor: Any) -> Any:
@@ -83,10 +88,6 @@ def _stand_in(example: Any, described: Message | None) -> Any:
     return torch.full(shape, 0.5 if dtype.is_floating_point else 0, dtype=dtype, device="cpu")
 
 
-def _attributes(reference: Reference, question: Message) -> dict[str, Any]:
-    return {key: type(reference.attributes[key])(value) for key, value in question["attributes"].items()}
-
-
 def record(reference: Reference, question: Message, given: Tensors | None) -> Recording:
     """Without `given` inputs, it is run on stand-ins. Raises DefinitionError."""
     dense = {
@@ -95,8 +96,8 @@ def record(reference: Reference, question: Message, given: Tensors | None) -> Re
     }
     try:
         inputs = reference.inputs_from(dense)
-        with reference.scope(), recording(inputs) as recorder:
-            results = reference.results(inputs, **_attributes(reference, question))
+        with reference.changed(question["attributes"]), recording(inputs) as recorder:
+            results = reference.results(inputs)
         program = recorder.finished(results)
     except UntraceableError as error:
         raise DefinitionError(f"the reference cannot be checked against: {error}") from None
@@ -115,25 +116,8 @@ def run_as_written(reference: Reference, question: Message, given: Tensors) -> T
         inputs = reference.arranged(
             {name: copy_on_host(given.get(name, own)) for name, own in reference.example.items()}
         )
-        with reference.scope(), torch.no_grad(), HostMode(inputs) as mode:
-            results = reference.results(inputs, **_attributes(reference, question))
+        with reference.changed(question["attributes"]), torch.no_grad(), HostMode(inputs) as mode:
+            results = reference.results(inputs)
         return {name: copy_on_host(mode.own(own)) for name, own in results.items()}
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-
-
-def draw(reference: Reference, seed: int) -> Message:
-    dice = random.Random(seed)
-    sizes = {}
-    for axis, size in reference.axes.sizes.items():
-        near_a_power = max(2 ** dice.randint(0, (2 * size).bit_length()) + dice.randint(-1, 1), 1)
-        sizes[axis] = dice.choice([size, dice.randint(1, 2 * size), near_a_power, near_a_power])
-    drawn = {}
-    for name, shape in reference.axes.shapes_at(sizes).items():
-        example = reference.example[name]
-        is_free = example.is_floating_point() or example.numel() == 0
-        fill = (
-            "" if is_free else '"fill": ' + json.dumps({"uniform": [int(example.min()), int(example.max())]})
-        )
-        drawn[name] = {"dtype": name_of(example.dtype), "shape": shape, "contents": fill}
-    return drawn

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from conformance.cases.parameters import PARAMETERS, with_other_values
 from conformance.tracing.graph import name_of
 from conformance.tracing.held import Held
 from conformance.tracing.host_mode import Tensors, is_same_view
@@ -140,12 +141,28 @@ class Callee:
     arguments: Arguments
     # Inputs that it holds itself.
     state: dict[str, Held] = field(default_factory=dict)
+    # Those that a case may give other values.
+    parameters: dict[str, Held] = field(default_factory=dict)
+    # Of a backward pass: the function that it differentiates.
+    inner: Callee | None = None
+    _scalars: Mapping[str, Any] = field(default_factory=dict)
 
-    def __call__(self, tensors: Tensors, *more: Any, **scalars: Any) -> tuple[Any, Tensors]:
+    @contextlib.contextmanager
+    def changed(self, attributes: Mapping[str, Any], in_place: bool = False) -> Iterator[None]:
+        """For a while, it has a case's scalars and parameters."""
+        own = self.inner or self
+        own._scalars = attributes
+        try:
+            with with_other_values(own.parameters, attributes.get(PARAMETERS, ""), in_place):
+                yield
+        finally:
+            own._scalars = {}
+
+    def __call__(self, tensors: Tensors, *more: Any) -> tuple[Any, Tensors]:
         """Gives what it returns, and the tensor that each input is afterwards, which it may have replaced."""
         after: Tensors = {}
-        pattern = [self.arguments.positional | _scalars_in(self.arguments.positional, scalars)]
-        pattern += [self.arguments.keywords | _scalars_in(self.arguments.keywords, scalars)]
+        pattern = [self.arguments.positional | _scalars_in(self.arguments.positional, self._scalars)]
+        pattern += [self.arguments.keywords | _scalars_in(self.arguments.keywords, self._scalars)]
         given = map_tensors(lambda slot: after.setdefault(slot.name, slot.filled(tensors, after)), pattern)
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():
@@ -166,7 +183,7 @@ class Callee:
         return returned, tensors | after
 
 
-def _scalars_in(arguments: dict[str, Any], scalars: dict[str, Any]) -> dict[str, Any]:
+def _scalars_in(arguments: dict[str, Any], scalars: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in scalars.items() if name in arguments}
 
 

@@ -174,6 +174,11 @@ class Program:
     outputs: dict[str, Place] = field(default_factory=dict)
     # Whether it has looked at its inputs' values. It is then right for those values only.
     reads_values: bool = False
+    # The storages that it has read so, and whether it has taken a slice that ends beyond its axis.
+    read: set[int] = field(default_factory=set)
+    overruns_a_slice: bool = False
+    # Whether it has looked at where a tensor's elements lie.
+    reads_layout: bool = False
     # The coarsest type of a float that it has taken out as a Python number.
     type_read: Any = None
     # Whether its inputs give it indices, which may be out of range.
@@ -187,6 +192,16 @@ class Program:
         """The 16-bit types of its inputs and weights."""
         given = [place.storage for place in self.inputs.values()] + list(self.constants)
         return frozenset(self.storages[own].dtype for own in given) & frozenset(HALVES)
+
+    def is_outside_the_domain_of(self, example: Program) -> bool:
+        """A length beyond its axis cuts nothing in PyTorch, and makes a sound kernel overrun."""
+        return self.reads_values and self.overruns_a_slice and not example.overruns_a_slice
+
+    @functools.cached_property
+    def used(self) -> frozenset[int]:
+        """The storages that it reads, writes or returns."""
+        places = [*(own for step in self.steps for own in step.operands), *self.outputs.values()]
+        return frozenset({own.storage for own in places} | self.read)
 
     @functools.cached_property
     def written(self) -> frozenset[int]:

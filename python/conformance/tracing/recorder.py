@@ -22,6 +22,7 @@ from conformance.tracing.host_mode import (
     storage_key,
     tensors_in,
 )
+from conformance.tracing.indices import INDEX_ARGUMENTS, is_mask, overruns, refuse_invalid_indices
 from conformance.tracing.program import (
     ATTENTION,
     Place,
@@ -38,9 +39,16 @@ from conformance.tracing.program import (
 
 aten = torch.ops.aten
 
-INDEX_ARGUMENTS = ("index", "indices", "target", "offsets", "targets")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WAYS_OUT = ("numpy", "data_ptr", "__array__", "__dlpack__")
+_LOOKS_AT_LAYOUT = (
+    "stride",
+    "storage_offset",
+    "as_strided",
+    "as_strided_",
+    "as_strided_copy",
+    "as_strided_scatter",
+)
 _FROM_LISTS = ("tensor", "as_tensor", "new_tensor", "asarray")
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
 
@@ -59,10 +67,6 @@ def _refuse(cause: str, advice: str) -> NoReturn:
 def _is_random(operator: Any, arguments: dict[str, Any]) -> bool:
     is_off = arguments.get("dropout_p") == 0 or False in (arguments.get("train"), arguments.get("training"))
     return torch.Tag.nondeterministic_seeded in operator.tags and not is_off
-
-
-def is_mask(index: Any) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 class Recorder(HostMode):
@@ -119,6 +123,9 @@ class Recorder(HostMode):
             return
         program = self.program
         program.reads_values = True
+        program.read.update(
+            self._numbers[key][0] for key in map(storage_key, tensors) if key in self._numbers
+        )
         types = [own.dtype for own in tensors if gives_floats and own.is_floating_point()]
         types += [program.type_read] if program.type_read else []
         program.type_read = max(types, key=lambda own: torch.finfo(own).eps, default=None)
@@ -176,6 +183,8 @@ class Recorder(HostMode):
             for tensor in tensors_in(arguments[own.name])
         ]
         step = Step(str(operator), placed, ())
+        if self._device.type == "cuda" and not step.is_foreign:
+            refuse_invalid_indices(name, arguments)
         # An operator from elsewhere may write to a tensor though its schema does not say so.
         before = [(own, bytes_of(own)) for own in operands if step.is_foreign and not own.is_meta]
         for storage in {self.place_of(own).storage for own in (operands if step.is_foreign else written)}:
@@ -232,6 +241,9 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
             return result
         if name in _WAYS_OUT and recorder.depends_on_inputs(tensors_in(args[0])):
             _refuse(f"{name}() takes the inputs' values out of PyTorch", "Write that part with its operators")
+        recorder.program.reads_layout |= name in _LOOKS_AT_LAYOUT
+        if name in ("__getitem__", "__setitem__"):
+            recorder.program.overruns_a_slice |= overruns(args[0].shape, args[1])
         if name == "tolist":
             recorder.note_read(tensors_in(args), gives_floats=True)
             with torch._C._DisableTorchDispatch():

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.tracing.arguments import Callee
-from conformance.tracing.axes import Axes
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.results import Form
 
@@ -22,7 +21,6 @@ class Reference:
     callee: Callee
     # Dense, and on the host.
     example: Tensors
-    axes: Axes
     # The arguments that a case may set, with their defaults.
     attributes: dict[str, Any] = field(default_factory=dict)
     # Lays dense inputs out as the example was.
@@ -39,7 +37,14 @@ class Reference:
         """Copies, which it may change."""
         return self.arranged({name: tensor.to(self.device, copy=True) for name, tensor in tensors.items()})
 
-    def results(self, tensors: Tensors, **attributes: Any) -> Tensors:
-        returned, after = self.callee(tensors, **attributes)
+    @contextlib.contextmanager
+    def changed(self, attributes: Mapping[str, Any]) -> Iterator[None]:
+        """Its scope, with a case's attributes. Those in a case file are numbers, also for a bool."""
+        typed = {key: type(self.attributes.get(key, own))(own) for key, own in attributes.items()}
+        with self.scope(), self.callee.changed(typed):
+            yield
+
+    def results(self, tensors: Tensors) -> Tensors:
+        returned, after = self.callee(tensors)
         updated = {name: after[name] for name in self.updated}
         return Form.of(returned, updated, tensors).results_in(returned, updated)

@@ -16,11 +16,11 @@ import msgpack
 
 
 class Server(ExitStack):
-    """`references_in` gives the operators of a file."""
+    """`operators_in` gives the operators of a file."""
 
-    def __init__(self, references_in: Callable[[Path], Mapping[str, Any]]) -> None:
+    def __init__(self, operators_in: Callable[[Path], Mapping[str, Any]]) -> None:
         super().__init__()
-        self._references_in = references_in
+        self._operators_in = operators_in
         self._judges: dict[tuple[str, str], Any] = {}
         self.address = os.path.join(self.enter_context(tempfile.TemporaryDirectory()), "tracer")
         self._listener = self.enter_context(socket.create_server(self.address, family=socket.AF_UNIX))
@@ -38,18 +38,23 @@ class Server(ExitStack):
         try:
             import torch
 
+            from conformance.cases import case_files
             from conformance.tracing import answers
             from conformance.tracing.arguments import DefinitionError
             from conformance.values.answers import Judge
         except ImportError as error:
             return {"error": f"{failure} {error}"}
         try:
-            references = self._references_in(Path(question["file"]))
+            operators = self._operators_in(Path(question["file"]))
             if question["ask"] == "describe":
-                return answers.describe(references)
-            reference = references[question["op"]]
+                return answers.describe({name: own.reference for name, own in operators.items()})
+            if question["ask"] == "make_cases":
+                folder = Path(tempfile.mkdtemp(dir=os.path.dirname(self.address)))
+                surveys = {name: own.survey for name, own in operators.items()}
+                return {"files": case_files.write_cases(surveys, question["seed"], folder)}
             if question["ask"] == "draw":
-                return answers.draw(reference, question["seed"])
+                return case_files.draw(operators[question["op"]].survey, question["seed"])
+            reference = operators[question["op"]].reference
             if (key := (question["file"], question["op"])) not in self._judges:
                 self._judges[key] = Judge(
                     lambda method, *asked: getattr(answers, method)(reference, *asked), torch.device("cpu")

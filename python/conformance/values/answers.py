@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from conformance.cases.layouts import STORAGE
-from conformance.tracing.answers import Message, Recording, tensor_in
+from conformance.tracing.answers import Message, Recording, key_of, tensor_in
 from conformance.tracing.graph import name_of
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.program import Program
@@ -125,7 +125,7 @@ class Judge:
             if not name.endswith(STORAGE)
         }
         asked = {"op": question["op"], "attributes": question["attributes"], "inputs": specs}
-        call = json.dumps(asked, sort_keys=True)
+        call = key_of(asked)
         if (call, False) not in self._known:
             self._keep((call, False), _Known(asked, self._ask("record", asked, None)))
         usual = self._known[call, False]

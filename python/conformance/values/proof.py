@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from conformance.cases.variations import generator_for
+from conformance.cases.drawing import generator_for
 from conformance.tracing.graph import Value, encode, name_of, needed_for
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.program import ATTENTION, Program

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from conformance.tracing.host_mode import Tensors
+from conformance.tracing.indices import INDEX_ARGUMENTS, KNOWN_INDEXERS, refuse_invalid_indices
 from conformance.tracing.program import Place, Program, Step, called, with_each
-from conformance.tracing.recorder import INDEX_ARGUMENTS, is_mask, leaves_of
+from conformance.tracing.recorder import leaves_of
 from conformance.worker.tensor import dense_strides, span
 
 Arguments = dict[str, Any]
@@ -48,11 +49,8 @@ class Regime:
         return with_each(lambda x: x.to(self.device), result, torch.Tensor)
 
     def with_valid_indices(self, step: Step, arguments: Arguments) -> Arguments:
-        """On a GPU, an index out of range would end the process."""
         if self.program.has_indices and self.device.type == "cuda":
-            for index, low, high in _ranges(step.name, arguments):
-                if bool(((index < low) | (index > high)).any()):
-                    raise IndexError("an index is outside its axis")
+            refuse_invalid_indices(step.name, arguments)
         return arguments
 
 
@@ -64,35 +62,11 @@ def write_back(step: Step, arguments: Arguments, copies: Arguments) -> None:
                 own.copy_(copy)
 
 
-_ALONG_AN_AXIS = (
-    "gather",
-    "scatter",
-    "scatter_add",
-    "scatter_reduce",
-    "index_select",
-    "index_add",
-    "index_copy",
-)
-_BY_A_LIST = ("index", "_unsafe_index", "index_put", "_unsafe_index_put", "_index_put_impl")
-
-
 def has_unknown_indices(step: Step) -> bool:
-    if step.is_foreign or step.name in (*_ALONG_AN_AXIS, *_BY_A_LIST, "embedding"):
+    if step.is_foreign or step.name in KNOWN_INDEXERS:
         return False
     given = [step.arguments.get(key) for key in INDEX_ARGUMENTS]
     return any(isinstance(own, Place) and not own.dtype.is_floating_point for own in given)
-
-
-def _ranges(name: str, arguments: Arguments) -> list[tuple[Any, int, int]]:
-    if name == "embedding":
-        return [(arguments["indices"], 0, len(arguments["weight"]) - 1)]
-    if name in _ALONG_AN_AXIS:
-        return [(arguments["index"], 0, torch.atleast_1d(arguments["self"]).shape[arguments["dim"]] - 1)]
-    found, sizes = [], list(arguments["self"].shape) if name in _BY_A_LIST else []
-    for index in arguments["indices"] if name in _BY_A_LIST else ():
-        found += [] if index is None or is_mask(index) else [(index, -sizes[0], sizes[0] - 1)]
-        sizes = sizes[index.dim() if is_mask(index) else 1 :]
-    return found
 
 
 class _Memory:

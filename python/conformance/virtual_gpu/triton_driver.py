@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import math
 import os
 import re
 import struct
@@ -17,10 +18,16 @@ ARCHITECTURE = 80
 MOST_SHARED_BYTES = 163 << 10
 MULTIPROCESSORS = 4
 
+# Of a huge tensor's elements. And the blocks beyond their share, for a grid that takes its tiles in groups.
+_MOST_FOR_A_BLOCK, _MORE_BLOCKS = 1 << 20, 64
 _MOST_DYNAMIC_SHARED = 8  # A cudaFuncAttribute.
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _INLINE_ASSEMBLY = re.compile(rb"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOCATION = re.compile(rb"^[ \t]*\.loc\b.*$", re.MULTILINE)
+
+
+class DeviceError(RuntimeError):
+    """The interpreter's, which is never a wrapper's refusal."""
 
 
 class _Dim3(ctypes.Structure):
@@ -41,7 +48,7 @@ class Interpreter:
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
             cause = self._library.conformance_ptx_failure() or self._library.cudaGetErrorString(status)
-            raise RuntimeError(os.fsdecode(cause))
+            raise DeviceError(os.fsdecode(cause))
 
     def load_binary(self, name: str, ptx: bytes, shared_bytes: int, device: int) -> tuple[object, ...]:
         module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
@@ -86,7 +93,26 @@ def _bytes_of(kind: str, value: Any) -> bytes:
     return struct.pack("<Q", number % 2**64)
 
 
+@contextlib.contextmanager
+def running_only_ends(share: float) -> Iterator[None]:
+    """For a while, a launch runs only that share of each long axis of its grid, at either end. 0 runs all."""
+    _Launcher.share = share
+    try:
+        yield
+    finally:
+        _Launcher.share = 0
+
+
+def _blocks_at_each_end(grid: tuple[int, ...], share: float, values: list[Any]) -> list[int]:
+    largest = max((own.numel() for own in values if hasattr(own, "numel")), default=0)
+    if share and largest > _MOST_FOR_A_BLOCK * math.prod(grid):
+        raise NotImplementedError("a block that goes through much of a huge tensor needs a GPU")
+    return [math.ceil(size * share) + _MORE_BLOCKS if share else 0 for size in grid]
+
+
 class _Launcher:
+    share = 0.0
+
     def __init__(self, interpreter: Interpreter, source: Any, metadata: Any) -> None:
         self._interpreter, self._signature, self._metadata = interpreter, source.signature, metadata
 
@@ -121,9 +147,11 @@ class _Launcher:
         )
         launch = "cudaLaunchCooperativeKernel" if metadata.launch_cooperative_grid else "cudaLaunchKernel"
         shape = _Dim3(x, y, z), _Dim3(32 * metadata.num_warps, 1, 1)
+        ends = _blocks_at_each_end((x, y, z), self.share, arguments)
         if on_enter is not None:
             on_enter(launch_metadata)
         try:
+            self._interpreter.call("conformance_ptx_run_ends", *ends)
             for name, _, value in parameters:
                 self._lend(name, value)
             self._interpreter.call(

@@ -9,12 +9,18 @@ from typing import Any
 
 import torch
 
+from conformance.cases.gradients import Differentiable
+from conformance.cases.huge import Growth
 from conformance.cases.layouts import STORAGE, without_repeats
+from conformance.cases.recipe import ASKS_FOR_GRADIENTS, EXAMPLE, HUGE, TUNING, Recipe
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, is_same_view
 from conformance.tracing.results import UPDATED, MismatchError
 from conformance.worker import abi
 from conformance.worker.allocations import GuardedAllocations
+from conformance.worker.autotuning import Tuning
+from conformance.worker.gradient_trial import gradients_of
+from conformance.worker.huge_calls import results_when_grown
 from conformance.worker.job import Job
 from conformance.worker.kernel import Kernel, overlap, refuse_other_kind
 from conformance.worker.problems import Kind, Problem, problem_of
@@ -48,22 +54,30 @@ class Calls:
     def __init__(self, job: Job, kernel: Kernel, allocations: GuardedAllocations) -> None:
         self._job, self._kernel, self._allocations = job, kernel, allocations
         self._accepted: set[tuple[object, ...]] = set()
-        self.begin_case()
+        self.begin_case(Recipe(EXAMPLE))
         self.run = abi.RunFunction(self._answer)
 
-    def begin_case(self, stand_ins: Tensors | None = None) -> None:
+    def begin_case(self, recipe: Recipe, stand_ins: Tensors | None = None) -> None:
         """With `stand_ins`, those are the results and the kernel is not called."""
-        self._stand_ins = stand_ins
+        self._recipe, self._stand_ins = recipe, stand_ins
+        self.layouts = self._job.variations.layouts.changed(recipe.attributes)
         # The first run's results, which no later one may use again.
         self._first_results: Tensors | None = None
         self.problems: list[Problem] = []
+        self.tuning = Tuning(str(recipe.attributes.get(TUNING) or 0))
+        self.gradients: Differentiable | None = None
+
+    def _is_like_the_example(self, inputs: Tensors) -> bool:
+        shapes = self._job.variations.axes.shapes
+        return not self._recipe.guise and all(
+            inputs[name].shape == own for name, own in shapes.items() if name in inputs
+        )
 
     def _answer(self, pointer: Any) -> int:
         call = pointer.contents
         inputs, outputs = _tensors(call.inputs, call.input_count), _tensors(call.outputs, call.output_count)
-        kind_of_call = tuple(
-            (tensor.dtype, tensor.shape) for name, tensor in inputs.items() if STORAGE not in name
-        )
+        kinds = [(tensor.dtype, tensor.shape) for name, tensor in inputs.items() if STORAGE not in name]
+        kind_of_call = (*kinds, *self._recipe.guise)
         try:
             with contextlib.ExitStack() as scopes:
                 if call.stream:
@@ -78,17 +92,21 @@ class Calls:
             self._accepted.add(kind_of_call)
             return abi.OK
         except BaseException as error:
-            # A refusal may depend on shapes, types and layouts, and on nothing else.
-            may_refuse = kind_of_call not in self._accepted and not self._allocations.has_just_read_values
+            # A refusal may not depend on the values of floats.
+            is_about_integers = self._recipe.change is not None and self._recipe.change.kind == "integers"
+            may_refuse = kind_of_call not in self._accepted and (
+                is_about_integers or not self._allocations.has_just_read_values
+            )
             has_gpu = bool(call.stream)
-            problem = problem_of(error, may_refuse, has_gpu, has_gpu and not self._job.is_example_on_gpu)
+            was_moved = has_gpu and not self._job.is_example_on_gpu
+            problem = problem_of(error, may_refuse, has_gpu, was_moved, self._is_like_the_example(inputs))
             self.problems.append(problem)
             abi.write_text(problem.message, call.message, call.message_capacity)
             return abi.UNSUPPORTED if problem.kind is Kind.REFUSAL else abi.ERROR
 
     def _run(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         kernel, is_first = self._kernel, self._first_results is None
-        given = self._job.variations.layouts.as_given(inputs)
+        given, attributes = self.layouts.as_given(inputs), self._recipe.attributes
         changed = [name for name in (*kernel.updated, *kernel.overwrites) if name in given]
         for name in dict.fromkeys(changed):
             if given[name] is inputs[name]:
@@ -97,13 +115,22 @@ class Calls:
         with contextlib.ExitStack() as scopes:
             # Autograd forbids a write to a leaf, and `out=`.
             self._job.modes.enter(scopes, self._allocations.device, allows_grad=not (changed or buffers))
+            scopes.enter_context(self.tuning.in_charge())
+            if attributes.get(HUGE):
+                growth = Growth.of(str(attributes[HUGE]))
+                return results_when_grown(growth, kernel, given, outputs, self._allocations.device)
             scopes.enter_context(self._allocations.during_call())
+            if ASKS_FOR_GRADIENTS in attributes:
+                self.gradients = gradients_of(self._job, given)
+                raise NotImplementedError("a trial has no results")
             results = kernel.results(given, buffers, may_wait=is_first)
         results = {name: result.detach() for name, result in results.items()}
         for name in results.keys() & outputs.keys():
             refuse_other_kind(name, results[name], outputs[name].dtype, outputs[name].shape)
         if self._first_results is None:
-            self._first_results = {} if buffers else kernel.own_results(results, given)
+            self._first_results = (
+                {} if buffers else kernel.own_results(results, given, self._is_like_the_example(inputs))
+            )
         else:
             for name, first in self._first_results.items():
                 if overlap(first, results[name]):
@@ -125,7 +152,7 @@ class Calls:
 
     def _restore_views(self, inputs: Tensors) -> None:
         """Any change that is left in a storage was then not the kernel's to make."""
-        views = self._job.variations.layouts.views_at(shapes_of(inputs))
+        views = self.layouts.views_at(shapes_of(inputs))
         for name in views.keys() & {*self._kernel.updated, *self._kernel.overwrites}:
             if (view := views[name]).storage in inputs:
                 without_repeats(view.of(inputs), view.strides).copy_(

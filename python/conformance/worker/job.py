@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from conformance.cases.gradients import Differentiable
+from conformance.cases.recipe import Attributes
 from conformance.cases.variations import Variations
 from conformance.check.options import Options
 from conformance.tracing.axes import Shapes
 from conformance.tracing.held import Held
 from conformance.tracing.host_mode import Tensors
+from conformance.worker.autotuning import Tuning
 from conformance.worker.kernel import Kernel
 from conformance.worker.modes import Modes
 from conformance.worker.problems import Problem
+
+
+class Signature(NamedTuple):
+    # Each with whether a stored case may leave it out.
+    inputs: list[tuple[str, bool]]
+    outputs: list[tuple[str, bool]]
+    # Those that a stored case may have, each with a value of its type.
+    attributes: Attributes
 
 
 @dataclass
 class Job:
     # By operator: the kernel, and its backward pass.
     kernels: dict[str, Kernel]
-    # By operator: its inputs, each with whether a stored case may leave it out, and likewise its outputs.
-    signatures: dict[str, tuple[list[tuple[str, bool]], list[tuple[str, bool]]]]
+    signatures: dict[str, Signature]
     variations: Variations
     options: Options
     modes: Modes
@@ -36,6 +46,10 @@ class Job:
     # Those of the reference that PyTorch does not have.
     foreign_operators: frozenset[str]
     cpu_threads: int
+    # What may get a gradient, and of that what requires one.
+    differentiable: Differentiable
+    needs_gradients: tuple[str, ...]
+    has_gpu_code: bool
 
 
 @dataclass
@@ -56,6 +70,9 @@ class Outcome:
     needed: list[frozenset[str]] = field(default_factory=list)
     # The failed checks that were waived.
     waived: frozenset[str] = frozenset()
+    tuning: Tuning = field(default_factory=Tuning)
+    # Of a case that asks for them: the gradients that the kernel has.
+    gradients: Differentiable | None = None
 
     @property
     def failed_checks(self) -> list[dict[str, Any]]:

@@ -96,17 +96,19 @@ class Kernel:
             return fresh | {name + UPDATED: tensor for name, tensor in updated.items()}
         return self.form.results_in(returned, updated)
 
-    def own_results(self, results: Tensors, inputs: Tensors) -> Tensors:
-        """Those in its own memory. Raises MismatchError if they share more than the reference's do."""
+    def own_results(self, results: Tensors, inputs: Tensors, is_like_the_example: bool) -> Tensors:
+        """Those in its own memory. Raises MismatchError if they share more than the reference's do.
+
+        At another size or layout, the reference too may give a view where it gave a copy.
+        """
+        may_share = self.may_share or not is_like_the_example
         fresh = {name: results[name] for name in self.form.fresh}
         own = {name: result for name, result in fresh.items() if name not in self.kept}
         for name, result in fresh.items():
             for other, tensor in (inputs | fresh).items():
                 if other == name or not overlap(result, tensor):
                     continue
-                if not (
-                    self.may_share or other in self.overwrites or frozenset((name, other)) in self.sharing
-                ):
+                if not (may_share or other in self.overwrites or frozenset((name, other)) in self.sharing):
                     raise MismatchError(
                         f"its {name} shares memory with {other}, and the reference's does not"
                     )

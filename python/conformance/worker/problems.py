@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import enum
 import re
 import traceback
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from conformance.tracing.results import MismatchError
+from conformance.virtual_gpu.triton_driver import DeviceError
 from conformance.worker.kernel import InputReplacedError
 from conformance.worker.sources import Place, is_users
 
@@ -19,6 +21,7 @@ _NEEDS_GPU = re.compile(
     r"|cannot re-initialize CUDA|(must be|expected|be an?) .{0,12}CUDA (tensor|device)",
     re.IGNORECASE,
 )
+_OF_THE_DEVICE = re.compile(r"CUDA error|Triton Error|cudaError|CUDNN_STATUS_EXEC|CUBLAS_STATUS_EXEC")
 _NEEDS_CPU = re.compile(r"on the same device|device type tensor to numpy|Unhandled FakeTensor Device")
 
 
@@ -59,7 +62,22 @@ def _lacks_gpu(error: BaseException) -> bool:
     return is_within_pytorch or bool(_NEEDS_GPU.search(_message(error)))
 
 
-def problem_of(error: BaseException, may_refuse: bool, has_gpu: bool, was_moved: bool) -> Problem:
+def _is_deliberate(error: BaseException) -> bool:
+    """As TORCH_CHECK's, a lookup in a table of sizes, or any that the user's own code raises."""
+    if isinstance(error, DeviceError) or _OF_THE_DEVICE.search(str(error)):
+        return False
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    is_raised = last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return isinstance(error, RuntimeError | KeyError) or bool(
+        is_raised and last and is_users(last.tb_frame.f_code.co_filename)
+    )
+
+
+def problem_of(
+    error: BaseException, may_refuse: bool, has_gpu: bool, was_moved: bool, is_like_the_example: bool = True
+) -> Problem:
     """`was_moved` says that the example was on the CPU, and the call is not."""
     message = _message(error)
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
@@ -78,4 +96,5 @@ def problem_of(error: BaseException, may_refuse: bool, has_gpu: bool, was_moved:
         advice = 'the example was moved to the GPU; for code that is meant for the CPU, pass backend="cpu"'
         return Problem(Kind.OBSTACLE, f"{advice}: {message}", places)
     is_refusal = isinstance(error, AssertionError | ValueError | NotImplementedError) or _is_tritons(error)
+    is_refusal |= not is_like_the_example and _is_deliberate(error)
     return Problem(Kind.REFUSAL if is_refusal and may_refuse else Kind.FAULT, message, places)

@@ -13,11 +13,14 @@ import torch
 
 from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
-from conformance.cases.recipe import FORWARD, Recipe
+from conformance.cases.parameters import PARAMETERS
+from conformance.cases.plan import ALL_AT_ONCE
+from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, TUNING, Attributes, Recipe
 from conformance.errors import CheckError
 from conformance.tracing.answers import Message, tensor_in
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, bytes_of
+from conformance.values.allowances import REARRANGED, STORED_INTERMEDIATES
 from conformance.values.answers import Judge
 from conformance.values.verdict import Terms
 from conformance.virtual_gpu import triton_driver
@@ -50,16 +53,15 @@ class Session:
         self._judge = Judge(self._ask_caller, torch.device(self._device))
         # Once a failure has had no excuse, no advice is wanted for another.
         self._may_be_excused = True
+        # Of the present case: the attributes that the reference must know of.
+        self._attributes: Attributes = {}
         if self._device == "cuda" and job.is_large and not job.on_host:
             job.variations.layouts.move_to(torch.device("cuda"))
         operators = [
-            {"id": op, "inputs": inputs, "outputs": outputs, "run": _address_of(self._calls[op].run)}
-            for op, (inputs, outputs) in job.signatures.items()
+            {"id": op, "run": _address_of(self._calls[op].run), **signature._asdict()}
+            for op, signature in job.signatures.items()
         ]
-        settings = {
-            key: getattr(job.options, key)
-            for key in ("precision", "seed", "deterministic", "timeout", "alignment")
-        }
+        settings = {key: getattr(job.options, key) for key in ("precision", "seed", "timeout", "alignment")}
         library.ask("define", operators=operators, tracer=_address_of(self._tracer), **settings)
 
     def _ask_caller(self, method: str, question: Message, given: Tensors | None) -> Any:
@@ -79,7 +81,8 @@ class Session:
             len(os.sched_getaffinity(0)) if self._job.is_large and self._device == "cpu" else 1
         )
         try:
-            answer = self._judge.answer(library.unpacked(ctypes.string_at(address, size)))
+            question = library.unpacked(ctypes.string_at(address, size))
+            answer = self._judge.answer(question | {"attributes": self._attributes})
         except (torch.OutOfMemoryError, MemoryError) as error:
             answer = {"error": f"the reference does not fit in memory as float64: {error}"}
         except Exception:
@@ -100,31 +103,26 @@ class Session:
         return self._stored[file]
 
     def tensors(self, recipe: Recipe) -> Tensors | None:
-        """None for a stored program of several calls, and for a backward pass that is not defined."""
+        """None for a stored program of several calls, and for a case that cannot be made."""
         example = self._job.variations.layouts.example
         if recipe.stored:
             inputs = library.ask("stored_inputs", place=self._place_of(recipe))
             return inputs and example | {name: tensor_in(described) for name, described in inputs.items()}
-        tensors = self._job.variations.make(recipe)
+        if (made := self._job.variations.make(recipe)) is None:
+            return None
+        tensors = {name: recipe.tensors.get(name, own) for name, own in made.items()}
         if recipe.op == FORWARD:
-            return tensors | recipe.tensors
-        with_gradients = self._with_gradients(tensors, recipe)
-        return with_gradients and with_gradients | recipe.tensors
+            return tensors
+        outputs = self._judge.outputs_for(library.question_about(FORWARD, tensors), tensors)
+        return outputs and tensors | incoming_gradients(outputs, self._job.options.seed) | recipe.tensors
 
     def _place_of(self, recipe: Recipe) -> int | None:
         return self.stored_cases(recipe.stored[0])[recipe.stored[1]]["place"] if recipe.stored else None
 
-    def _with_gradients(self, tensors: Tensors, recipe: Recipe) -> Tensors | None:
-        # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
-        if not recipe.is_example and not all(tensor.double().isfinite().all() for tensor in tensors.values()):
-            return None
-        outputs = self._judge.outputs_for(library.question_about(FORWARD, tensors), tensors)
-        return outputs and tensors | incoming_gradients(outputs, self._job.options.seed)
-
     def _laid_out(self, tensors: Tensors | None, recipe: Recipe) -> Tensors:
         if tensors is None:
             return {}
-        return self._job.variations.layouts.laid_out(tensors, has_own_neighbours=recipe.is_example)
+        return self._calls[recipe.op].layouts.laid_out(tensors, has_own_neighbours=recipe.is_example)
 
     def _described(self, inputs: Tensors) -> dict[str, Any]:
         stay = [
@@ -144,7 +142,26 @@ class Session:
     def check(self, recipe: Recipe, mode: str = "in_full", stand_ins: Tensors | None = None) -> Outcome:
         """`mode` is one of harness/procedure/case_mode.hpp. `stand_ins` take the place of its results."""
         started, job, calls = time.monotonic(), self._job, self._calls[recipe.op]
-        tensors = self.tensors(recipe)
+        with job.kernels[recipe.op].callee.changed(recipe.attributes, in_place=True):
+            calls.begin_case(recipe, stand_ins)
+            self._attributes = {
+                key: own
+                for key, own in recipe.attributes.items()
+                if isinstance(own, float) or key == PARAMETERS
+            }
+            outcome = self._outcome_of(
+                recipe, mode, counts_launches=job.counts_launches and stand_ins is None
+            )
+            outcome.tuning, outcome.gradients, self._attributes = calls.tuning, calls.gradients, {}
+            calls.begin_case(Recipe(EXAMPLE))
+        if outcome.result is not None:
+            outcome.result["seconds"] = time.monotonic() - started
+        if outcome.result is not None and outcome.aftermath == "usable":
+            self._check_constants(outcome.result)
+        return outcome
+
+    def _outcome_of(self, recipe: Recipe, mode: str, counts_launches: bool) -> Outcome:
+        job, calls, tensors = self._job, self._calls[recipe.op], self.tensors(recipe)
         if tensors is None and not recipe.stored:
             return Outcome(None)
         inputs, larger = self._laid_out(tensors, recipe), self._larger_inputs(recipe)
@@ -152,11 +169,15 @@ class Session:
         kind = (recipe.op, *shapes.values())
         is_new = kind not in self._shapes_seen
         self._shapes_seen.add(kind)
-        is_value_variation = bool(recipe.stress) and not is_new
+        is_variation = bool(recipe.stress or recipe.attributes) and not is_new
+        # Each further run of these would fill gigabytes, or launch every configuration.
+        runs_once = (
+            recipe.is_trial or recipe.attributes.get(HUGE) or recipe.attributes.get(TUNING) == ALL_AT_ONCE
+        )
+        deterministic = job.options.deterministic
         # PyTorch's threads spin, which beside other workers makes a small call fifty times as slow. So a race
         # among them is looked for only in the example.
         torch.set_num_threads(job.cpu_threads if recipe.is_example or recipe.stored else 1)
-        calls.begin_case(stand_ins)
         self._begin_judging(recipe, mode)
         answer = library.ask(
             "check",
@@ -165,14 +186,15 @@ class Session:
             place=self._place_of(recipe),
             inputs=self._described(inputs) if tensors is not None else None,
             larger_inputs=self._described(larger),
-            mode=mode,
-            may_compile=is_new,
+            mode="first_run_only" if runs_once and mode == "in_full" else mode,
+            deterministic=recipe.op == FORWARD if deterministic is None else deterministic,
+            may_compile=is_new or bool(recipe.attributes),
             may_be_weak=not (recipe.is_example or recipe.stored),
             tries_graphs=recipe.in_graph,
-            counts_launches=job.counts_launches and stand_ins is None,
-            left_out=["graph_replay"] * (not recipe.in_graph) + _ONCE_FOR_EACH_SHAPE * is_value_variation,
+            counts_launches=counts_launches,
+            left_out=["graph_replay"] * (not recipe.in_graph) + _ONCE_FOR_EACH_SHAPE * is_variation,
         )
-        result = json.loads(answer.pop("result")) | {"seconds": time.monotonic() - started}
+        result = json.loads(answer.pop("result"))
         outcome = Outcome(result, shapes, uses_triton=triton_driver.is_in_use(), **answer)
         outcome.lacking, outcome.needed = frozenset(self._judge.lacking), self._judge.needed
         failed = {check["name"] for check in outcome.failed_checks}
@@ -180,22 +202,15 @@ class Session:
             self._may_be_excused = False
         if calls.problems:
             outcome.problem = _problem_behind(outcome, calls.problems)
-        calls.begin_case()
-        if outcome.aftermath == "usable":
-            self._check_constants(result)
         has_raised = (
             outcome.problem and outcome.aftermath == "usable" and not (recipe.is_example or recipe.stored)
         )
-        if (
-            has_raised
-            and tensors
-            and self._judge.rejects(library.question_about(recipe.op, tensors), tensors)
-        ):
+        if has_raised and tensors and not recipe.is_trial and self._rejects(recipe, tensors):
             return Outcome(None)
         if invalid := next((own["message"] for own in outcome.failed_checks if own["name"] == "case"), None):
             if recipe.stored or (recipe.is_example and not recipe.tensors):
                 raise CheckError(f"{recipe.id}: {invalid}")
-            if not tensors or self._judge.rejects(library.question_about(recipe.op, tensors), tensors):
+            if not tensors or self._rejects(recipe, tensors):
                 return Outcome(None)
             # The reference takes these inputs, and only its evaluation in float64 does not.
             result["checks"] = [own for own in outcome.failed_checks if own["name"] != "case"]
@@ -203,10 +218,17 @@ class Session:
                 result |= {"status": "skip", "message": f"its values could not be judged: {invalid}"}
         return outcome
 
+    def _rejects(self, recipe: Recipe, tensors: Tensors) -> bool:
+        question = library.question_about(recipe.op, tensors) | {"attributes": self._attributes}
+        return self._judge.rejects(question, tensors)
+
     def _begin_judging(self, recipe: Recipe, mode: str) -> None:
         options, is_deep = self._job.options, recipe.is_example or bool(recipe.stored)
+        # Nobody has written the gradient's formula: autograd's is one of many, and a kernel saves its forward
+        # results in their own type.
+        is_unasked = recipe.op != FORWARD and options.backward is None
         terms = Terms(
-            options.allow,
+            options.allow | ({REARRANGED, STORED_INTERMEDIATES} if is_unasked else set()),
             (is_deep and not recipe.in_graph) or bool(recipe.stored),
             tuple(options.waive),
             options.non_finite,

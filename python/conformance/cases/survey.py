@@ -1,0 +1,224 @@
+"""Learns from the reference what may vary in its example. Only the process that has the reference can."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from conformance.cases import integers
+from conformance.cases.integer_roles import roles_of_integers
+from conformance.cases.integers import Role
+from conformance.cases.layouts import Layouts
+from conformance.cases.probing import Answer, Prober
+from conformance.cases.recipe import Recipe
+from conformance.cases.sizes import SizeChooser, Traits
+from conformance.cases.ties import Ties, label_of, least_step
+from conformance.cases.variations import Ranges, Variations
+from conformance.tracing.arguments import DefinitionError
+from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, dimensions_of, shapes_of
+from conformance.tracing.host_mode import bytes_of
+from conformance.tracing.program import ATTENTION, PRODUCTS, Program
+from conformance.tracing.reference import Reference
+
+# A smaller integer argument is more likely the number of an axis than the length of one.
+_LEAST_LENGTH = 4
+_PROBE = Recipe("probe")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the user says of the kernel's domain."""
+
+    # None to infer them.
+    axes: NamedAxes | None = None
+    keep: Collection[str] = ()
+    ranges: Ranges = field(default_factory=dict)
+    seed: int = 0
+
+
+class Survey:
+    """`program` is the reference's on its example. Raises DefinitionError."""
+
+    def __init__(self, reference: Reference, program: Program, layouts: Layouts, declared: Declared) -> None:
+        self.prober, self.program, self.declared = Prober(reference, program), program, declared
+        # What is left as it is though the user has not asked for that, for the reader of a pass.
+        self.gaps: list[str] = []
+        self._example, self._shapes = reference.example, shapes_of(reference.example)
+        arguments = reference.callee.arguments
+        self._scalars = arguments.positional | arguments.keywords
+        self._numbers = {own for own in self._scalars.values() if type(own) is int and own >= _LEAST_LENGTH}
+        self._refuse_bad_ranges()
+        kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
+        self._kept = {
+            name for name in self._example if name in declared.keep or layouts.views.get(name) in kept_views
+        }
+        free = [name for name, own in self._example.items() if own.is_floating_point() and own.numel()]
+        roles = self._roles()
+        self.variations = Variations(
+            layouts,
+            Axes(self._shapes, {}),
+            tuple(name for name in free if name not in self._kept),
+            roles,
+            declared.seed,
+            declared.ranges,
+            {name: self._first_like(name, roles) for name in roles},
+        )
+        offsets = [name for name, role in roles.items() if role.kind == integers.OFFSETS]
+        self._usual = self._first_answer() if declared.axes != {} else None
+        named = declared.axes if declared.axes is not None else self._inferred_axes(offsets)
+        self.variations.axes = axes = Axes(self._shapes, named, offsets)
+        traits = {axis: self._traits_of(axis) for axis in axes.sizes}
+        self.sizes = SizeChooser(axes, traits, self._usual.cost if self._usual else 0)
+        self.scalars = self._other_scalars()
+
+    def _refuse_bad_ranges(self) -> None:
+        for name, (least, most) in self.declared.ranges.items():
+            given = torch.as_tensor(self._example.get(name, self._scalars.get(name)), dtype=torch.float64)
+            if not ((given >= least) & (given <= most)).all():
+                raise DefinitionError(
+                    f"ranges gives {least} to {most} for {name}, and the example's is outside that"
+                )
+
+    def _roles(self) -> dict[str, Role]:
+        roles = roles_of_integers(self.prober, self._numbers)
+        # One that the reference ignores may be a summary of the others, made for the kernel.
+        has_summary = any(self._is_unread(name) and name not in self._kept for name in roles)
+        for name, role in roles.items():
+            if name in self.declared.ranges and not role.is_of_segments:
+                least, most = self.declared.ranges[name]
+                if role.kind in (integers.KEPT, integers.LABELS) and role.limit is None:
+                    limits = torch.iinfo(self._example[name].dtype)
+                    role = Role(integers.DATA, limits.min, limits.max)
+                role = replace(
+                    role, least=math.ceil(max(role.least, least)), most=math.floor(min(role.most, most))
+                )
+            elif name not in self._kept and (
+                role.kind == integers.KEPT or (has_summary and role.kind != integers.DATA)
+            ):
+                self.gaps.append(f"other values of {name}")
+                role = replace(role, kind=integers.KEPT)
+            roles[name] = replace(role, kind=integers.KEPT) if name in self._kept else role
+        return roles
+
+    def _is_unread(self, name: str) -> bool:
+        return self.program.inputs[name].storage not in self.program.used
+
+    def _first_like(self, name: str, roles: dict[str, Role]) -> str:
+        def meaning(own: str) -> Any:
+            tensor, kind = self._example[own].long(), roles[own].kind
+            limit = roles[own].most_at(self._shapes)
+            if kind in (integers.STARTS, integers.OFFSETS):
+                tensor = tensor.diff(
+                    append=torch.tensor([limit] * (kind == integers.STARTS), dtype=torch.int64)
+                )
+            return roles[own].is_of_segments or kind, tensor.shape, bytes_of(tensor).numpy().tobytes()
+
+        is_structure = roles[name].kind not in (integers.DATA, integers.KEPT)
+        return next(own for own in roles if own == name or (is_structure and meaning(own) == meaning(name)))
+
+    def _answer_at(self, shapes: Shapes) -> Answer | None:
+        if not self.prober.needs_values:
+            example = self._example
+            return self.prober.answer(
+                {
+                    name: torch.empty(shapes[name], dtype=own.dtype, device="meta")
+                    for name, own in example.items()
+                }
+            )
+        tensors = self.variations.at_shapes(shapes, _PROBE)
+        return None if tensors is None else self.prober.answer(tensors)
+
+    def _first_answer(self) -> Answer | None:
+        if (answer := self._answer_at(self._shapes)) is None:
+            # Not every operator can tell its results' shapes without elements.
+            self.prober.needs_values = not self.prober.needs_values
+            answer = self._answer_at(self._shapes)
+        return answer
+
+    def _inferred_axes(self, offsets: list[str]) -> NamedAxes:
+        roles, sizes = self.variations.roles, dimensions_of(self._shapes)
+        kept = self._kept | {name for name, role in roles.items() if role.kind == integers.KEPT}
+        # Nothing says what these would hold at another size, or which axes they refer to.
+        is_opaque = any(roles[name].limit is None and name not in self._kept for name in kept & roles.keys())
+        if self._usual is None or is_opaque:
+            self.gaps.append("other sizes, unless axes names them")
+            return {}
+        fixed: set[Dimension] = {
+            own for own, size in sizes.items() if own[0] in kept or size in self._numbers
+        }
+        fixed = fixed.union(
+            *(role.limit.dimensions for name, role in roles.items() if name in kept and role.limit)
+        )
+        ties = Ties(self._shapes, self._answer_at, fixed, offsets)
+        if fixed != sizes.keys():
+            ties.infer([name for name in self._example if self._is_unread(name)])
+        varied = frozenset().union(*ties.groups)
+        self.gaps += [f"{label_of(b)} unlike {label_of(a)}" for a, b in ties.assumed if a in varied]
+        return ties.named()
+
+    def _traits_of(self, axis: str) -> Traits:
+        axes, usual = self.variations.axes, self._usual
+        size, least = axes.sizes[axis], least_step(axes.lengths_of(axis))
+
+        def answer_at(own: int) -> Answer | None:
+            return self._answer_at(axes.shapes_at({axis: own}))
+
+        doubled = answer_at(2 * size) if usual else None
+        if usual is None or doubled is None:
+            if len(set(axes.lengths_of(axis))) > 1:
+                raise DefinitionError(f"the axis {axis!r} has the sizes {sorted(set(axes.lengths_of(axis)))}")
+            return Traits()
+        steps = [own for own in range(least, min(size, 1024), least) if size % own == 0]
+        step = next((own for own in steps if answer_at(size + own)), size or 1)
+        is_looped = doubled.steps >= usual.steps + size
+        growth = math.log2(max(doubled.cost, 1) / max(usual.cost, 1))
+        takes_two = least == 1 and (size <= 2 or answer_at(2) is not None)
+        return Traits(step, max(growth, 0), is_looped, takes_two, self._longest(axis, is_looped))
+
+    def _longest(self, axis: str, is_looped: bool) -> int:
+        """Kernels that chain products hold a whole row of each in one tile, and would compile for minutes."""
+        products = sum(2 * (step.name == ATTENTION) + (step.name in PRODUCTS) for step in self.program.steps)
+        is_last = self.variations.axes.is_last(axis)
+        if is_looped or (is_last and products > 1):
+            return 129
+        return 1025 if products else 4097 if is_last else 2049
+
+    def _other_scalars(self) -> dict[str, list[float]]:
+        """Of the float arguments that the reference uses."""
+        floats = {
+            name: own
+            for name, own in self._scalars.items()
+            if type(own) is float and math.isfinite(own) and name not in self.declared.keep
+        }
+        tensors = self.variations.make(replace(_PROBE, sizes=self.sizes.smaller())) if floats else None
+        usual = self.prober.recorded(tensors) if tensors is not None else None
+        found: dict[str, list[float]] = {}
+        for name, value in floats.items():
+            least, most = self.declared.ranges.get(name, (-math.inf, math.inf))
+            # One below 1 may be a probability. A tiny one, such as an epsilon, hardly shows in the results.
+            larger = (
+                0.375
+                if abs(value) < 0.01
+                else 3 * value
+                if abs(value) >= 1
+                else (value + math.copysign(1, value)) / 2
+            )
+            wanted = {torch.tensor(min(max(own, least), most)).item() for own in (0.625 * value, larger)}
+            found[name] = [
+                own
+                for own in sorted(wanted)
+                if own != value and least <= own <= most and tensors is not None and usual
+                if (other := self.prober.recorded(tensors, {name: own})) and not _are_same(other[0], usual[0])
+            ]
+            self.gaps += [] if found[name] else [f"other values of {name}"]
+        return found
+
+
+def _are_same(a: Program, b: Program) -> bool:
+    steps = [[(own.path, repr(own.arguments)) for own in program.steps] for program in (a, b)]
+    constants = zip(a.constants.values(), b.constants.values(), strict=False)
+    return steps[0] == steps[1] and all(bytes_of(x).equal(bytes_of(y)) for x, y in constants)

@@ -1,0 +1,128 @@
+"""Says in one line what a pass covers, and what was not tried."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from conformance.cases.huge import BITS
+from conformance.cases.plan import ALL_AT_ONCE, PASSED, REFUSED
+from conformance.cases.recipe import BACKWARD, FORWARD, LAYOUT, TUNING, Recipe
+from conformance.cases.sizes import multiple_in, takes_only_powers
+from conformance.cases.survey import Survey
+from conformance.check.subject import Subject
+from conformance.check.verdict import Outcomes, judged_gradients, status_of
+
+
+def _listed(words: Iterable[str], most: int = 8) -> str:
+    *first, last = unique = list(dict.fromkeys(words))
+    if len(unique) > most:
+        return f"{', '.join(unique[: most - 1])} and {len(unique) - most + 1} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+class _Domain:
+    def __init__(self, outcomes: Outcomes, survey: Survey, gaps: list[str]) -> None:
+        self._outcomes, self._survey, self.gaps = outcomes, survey, gaps
+        self._statuses = {recipe: status_of(own) for recipe, own in outcomes.items()}
+
+    def _of(self, kind: str, status: str, op: str = FORWARD) -> list[Recipe]:
+        return [
+            recipe
+            for recipe, own in self._statuses.items()
+            if own == status and recipe.op == op and recipe.change and recipe.change.kind == kind
+        ]
+
+    def _subjects(self, kind: str, status: str) -> list[str]:
+        return [own.change.subject for own in self._of(kind, status) if own.change]
+
+    def sizes(self) -> Iterator[str]:
+        axes = self._survey.variations.axes
+        for axis, size in axes.sizes.items():
+            passed = {size, *(own.sizes.get(axis, size) for own in self._of("sizes", PASSED))}
+            about_it = [
+                own for own in self._of("sizes", REFUSED) if own.change and own.change.subject == axis
+            ]
+            refused = {own.sizes[axis] for own in about_it} - passed
+            if len(passed) == 1:
+                yield f"{axis} only {size:,}" + " (others refused)" * bool(refused)
+                continue
+            multiple = max(multiple_in(passed, refused), self._survey.sizes.traits[axis].step)
+            kind = f", a multiple of {multiple}" if multiple > 1 else ""
+            kind = ", a power of two" if takes_only_powers(passed, refused) else kind
+            yield f"{axis} {min(passed):,} to {max(passed):,}{kind}" + " (others refused)" * bool(refused)
+        fixed = [
+            f"{name}.shape[{i}]" for name, own in axes.names.items() for i, axis in enumerate(own) if not axis
+        ]
+        if fixed:
+            yield f"{_listed(fixed, 4) if axes.sizes else 'sizes'} as in the example"
+
+    def layouts(self) -> Iterator[str]:
+        def kinds(status: str) -> list[str]:
+            recipes = self._of("layouts", status)
+            return [
+                str(kind) for own in recipes for key, kind in own.attributes.items() if key.endswith(LAYOUT)
+            ]
+
+        passed = [own for own in kinds(PASSED) if own not in kinds(REFUSED)]
+        is_dense = not self._survey.variations.layouts.views
+        text = _listed(["dense" if is_dense else "the example's layout", *passed])
+        yield text + (" only" if not passed else "") + " (others refused)" * bool(kinds(REFUSED))
+
+    def values(self) -> Iterator[str]:
+        changed = [name for own in self._subjects("integers", PASSED) for name in own.split(", ")]
+        changed += self._subjects("scalars", PASSED)
+        changed += ["the parameters" if own == "*" else own for own in self._subjects("parameters", PASSED)]
+        refused = [
+            own for kind in ("integers", "scalars", "parameters") for own in self._subjects(kind, REFUSED)
+        ]
+        if changed or refused:
+            yield f"other values of {_listed(changed + refused)}" + " (some refused)" * bool(refused)
+        declared = self._survey.declared
+        yield from (f"{name} from {least:g} to {most:g}" for name, (least, most) in declared.ranges.items())
+
+    def configurations(self) -> Iterator[str]:
+        for op in (FORWARD, BACKWARD):
+            ended = {recipe: own.tuning for recipe, own in self._outcomes.items() if recipe.op == op}
+            count = max((own.configurations for own in ended.values()), default=0)
+            choices = {
+                recipe.attributes.get(TUNING, "0")
+                for recipe, own in ended.items()
+                if self._statuses[recipe] == PASSED and own.used and not own.has_passed_over
+            }
+            if count:
+                yield f"{len(choices - {ALL_AT_ONCE})} of {count} configurations" + " backward" * (
+                    op == BACKWARD
+                )
+
+    def huge(self, is_wanted: bool) -> Iterator[str]:
+        recipes = self._of("huge", PASSED)
+        for bits in reversed(BITS):
+            texts = [own.change.text for own in recipes if own.change and own.change.subject == str(bits)]
+            if ways := [
+                text.partition(" with ")[2].partition(" = ")[0].partition(" of ")[0] for text in texts
+            ]:
+                yield f"past 2^{bits} by {_listed(ways)}"
+        skips = [
+            own.result
+            for recipe, own in self._outcomes.items()
+            if recipe.change and recipe.change.kind == "huge"
+        ]
+        reasons = [own["message"].splitlines()[0] for own in skips if own and own["status"] == "skip"]
+        if not is_wanted:
+            self.gaps.append("past 2^31")
+        elif reasons or not recipes:
+            why = reasons[0] if reasons else "no axis has rows that are independent"
+            self.gaps.append(f"{'some cases ' * bool(recipes)}past 2^31 ({why})")
+
+
+def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
+    """`gaps` are further things that were not tried."""
+    job, gradients = subject.job, judged_gradients(outcomes)
+    domain = _Domain(outcomes, subject.survey, [*subject.survey.gaps, *gaps])
+    parts = [*domain.sizes(), *domain.layouts(), *domain.values()]
+    parts += [f"gradients of {_listed(gradients, 4)}"] if gradients else []
+    lacking = [name for name in subject.may_get_gradients if name not in gradients]
+    if BACKWARD in job.kernels and lacking:
+        domain.gaps.append(f"gradients of {_listed(lacking, 4)}")
+    parts += [*domain.configurations(), *domain.huge(job.options.huge)]
+    return "; ".join(parts + ([f"not tried: {', '.join(dict.fromkeys(domain.gaps))}"] if domain.gaps else []))

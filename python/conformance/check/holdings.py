@@ -1,0 +1,91 @@
+"""Pairs the tensors that a reference holds, such as a module's, with the kernel's own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from conformance.cases.parameters import is_parameter
+from conformance.check.reach import Reach
+from conformance.tracing.arguments import DefinitionError, refuse_unsupported
+from conformance.tracing.effects import Effects
+from conformance.tracing.held import Held
+from conformance.tracing.host_mode import Tensors
+
+# By name: the reference's, and the kernel's.
+Pairs = dict[str, tuple[Held, Held]]
+
+
+class Holdings:
+    def __init__(self, reference: Reach, kernel: Reach, overwrites: Collection[str]) -> None:
+        self._reference, self._kernel, self._overwrites = reference, kernel, overwrites
+
+    def _counterpart(self, name: str, tensor: Any) -> Held | None:
+        """The same tensor, or the only one like it whose name ends as much like `name` as any does."""
+        if same := [held for held in self._kernel.held.values() if held.tensor is tensor]:
+            return same[0]
+        parts = name.split(".")
+        alike = {
+            own: held
+            for own, held in self._kernel.held.items()
+            if (held.tensor.shape, held.tensor.dtype) == (tensor.shape, tensor.dtype)
+        }
+        for count in range(len(parts), 0, -1):
+            if found := [held for own, held in alike.items() if own.split(".")[-count:] == parts[-count:]]:
+                return found[0] if len(found) == 1 else None
+        return None
+
+    def state(self, effects: Effects, given: Tensors) -> Pairs:
+        """Those that the reference changes."""
+        names = {id(held.tensor): name for name, held in self._reference.held.items()}
+        state: Pairs = {}
+        for held, depends_on_inputs in effects.changed:
+            name = names.get(id(held.tensor), f"captured_{len(state)}")
+            if name in self._overwrites:
+                continue
+            if counterpart := self._counterpart(name, held.tensor):
+                refuse_unsupported(name, held.tensor)
+                state[f"self.{name}" if name in given else name] = (held, counterpart)
+            elif depends_on_inputs:
+                raise DefinitionError(
+                    f"the reference changes {name}, which it holds, and the kernel holds no tensor of that "
+                    f"name and shape. Make it an argument of both, or pass overwrites=[{name!r}] if it does "
+                    "not matter"
+                )
+        return state
+
+    def only_read(self, effects: Effects, state: Pairs) -> dict[str, Held]:
+        """The reference's."""
+        changed = {id(held.tensor) for held, _ in effects.changed} | {
+            id(own.tensor) for own, _ in state.values()
+        }
+        return {
+            name: held
+            for name, held in self._reference.held.items()
+            if name not in self._overwrites and id(held.tensor) in effects.read - changed
+        }
+
+    def constants(self, effects: Effects, state: Pairs) -> Pairs:
+        """Those that the reference only reads."""
+        changed = {id(held.tensor) for held, _ in effects.changed} | {
+            id(own.tensor) for _, own in state.values()
+        }
+        return {
+            name: (held, counterpart)
+            for name, held in self.only_read(effects, state).items()
+            if (counterpart := self._counterpart(name, held.tensor)) and id(counterpart.tensor) not in changed
+        }
+
+    def parameters(self, constants: Pairs, given: Tensors) -> Pairs:
+        """Those that can be changed in both. A packed or transposed copy of the kernel's would not follow."""
+        paired = {
+            id(own.tensor)
+            for name, held in self._reference.held.items()
+            if (own := self._counterpart(name, held.tensor))
+        }
+        others = [held.tensor.numel() for held in self._kernel.held.values() if id(held.tensor) not in paired]
+        return {
+            f"self.{name}" if name in given else name: pair
+            for name, pair in constants.items()
+            if is_parameter(name, pair[0]) and 8 * max(others, default=0) < pair[0].tensor.numel()
+        }

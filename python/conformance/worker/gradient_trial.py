@@ -1,0 +1,46 @@
+"""Finds which gradients a kernel has, by asking for all."""
+
+from __future__ import annotations
+
+import torch
+
+from conformance.cases.gradients import Differentiable, has_own_backward
+from conformance.cases.recipe import FORWARD
+from conformance.tracing.host_mode import Tensors
+from conformance.worker.job import Job
+
+NONE = Differentiable(())
+
+
+def gradients_of(job: Job, given: Tensors) -> Differentiable:
+    kernel, wanted = job.kernels[FORWARD], job.differentiable.wanted
+    leaves = {name: given[name].detach().requires_grad_() for name in wanted if name in given}
+    try:
+        with torch.enable_grad():
+            results = {name: own for name, own in kernel.results(given | leaves).items() if own.requires_grad}
+    except Exception:
+        return NONE
+    # Autograd does not see a launch, so what it makes of a wrapper's copies and casts is nobody's gradient.
+    is_by_chance = (
+        job.has_gpu_code and not has_own_backward(results) and leaves.keys().isdisjoint(job.needs_gradients)
+    )
+    if not results or is_by_chance:
+        return NONE
+    leaves |= {name: kernel.callee.parameters[name].tensor for name in wanted if name not in given}
+    incoming = [torch.ones(own.shape, dtype=own.dtype, device=own.device) for own in results.values()]
+    try:
+        found = torch.autograd.grad(
+            list(results.values()), list(leaves.values()), incoming, allow_unused=True
+        )
+    except NotImplementedError:
+        return NONE
+    except Exception as error:
+        # PyTorch's word for an operator that has no derivative. Any other error is a fault of the backward pass.
+        lacks_one = any(words in str(error) for words in ("not implemented", "no autograd formula"))
+        return NONE if lacks_one else Differentiable(wanted, tuple(results))
+    given_one = [
+        name
+        for name, own in zip(leaves, found, strict=True)
+        if own is not None or name in job.needs_gradients
+    ]
+    return Differentiable(tuple(given_one), tuple(results))
