@@ -42,9 +42,9 @@ def seconds_of(timer: subprocess.Popen[str], options: object) -> float:
     return float(timer.stdout.readline() + timer.stdout.readline())
 
 
-def medians(timers: list[subprocess.Popen[str]], options: object) -> list[float]:
-    """After a first check that starts the workers and compiles."""
-    rounds = [[seconds_of(timer, options) for timer in timers] for _ in range(1 + ROUNDS)]
+def medians(timers: list[subprocess.Popen[str]], options: list[object]) -> list[float]:
+    """Each with its own options, after a first check that starts the workers and compiles."""
+    rounds = [list(map(seconds_of, timers, options)) for _ in range(1 + ROUNDS)]
     return [statistics.median(own) for own in zip(*rounds[1:], strict=True)]
 
 
@@ -55,13 +55,17 @@ def main() -> None:
     folders = [ROOT / "python", *([other / "share/conformance/python"] if other else [])]
     with contextlib.ExitStack() as running:
         timers = [running.enter_context(timer_for(folder)) for folder in folders]
-        own, *others = medians(timers, {"axes": {}})
+        own, *others = medians(timers, [{"axes": {}, "strides": False, "backward": False}, {}])
         text = verdict(own, 0.15) if torch.cuda.is_available() else f"{own:.2f}"
         print(f"Seconds for an 8 x 1,000 softmax at its own shape: {text}")
         for seconds in others:
             print(f"  against the other release's {seconds:.2f}: {verdict(own / seconds, 0.5)}", flush=True)
-        own, *others = medians(timers, {"axes": {"x": ("rows", "columns")}})
-        print(f"With both axes varied: {own:.2f}", *(f"against {seconds:.2f}" for seconds in others))
+        own, *others = medians(timers, [{}, {"axes": {"x": ("rows", "columns")}}])
+        print(f"With all defaults: {verdict(own, 1) if torch.cuda.is_available() else f'{own:.2f}'}")
+        for seconds in others:
+            print(
+                f"  against the other release's {seconds:.2f} with both axes named: {verdict(own / seconds, 1)}"
+            )
 
 
 if __name__ == "__main__":

@@ -22,17 +22,20 @@ from torch.nn import functional
 
 ROOT = Path(__file__).resolve().parents[1]
 BF16 = torch.bfloat16
+AS_GIVEN: dict[str, Any] = {"axes": {}, "strides": False, "backward": False}
 Function = Callable[..., Any]
 # Prints the seconds of a warm check of a product, or of a norm with so many rows.
 ON_THE_CPU = """
 import sys, time, torch, conformance
+OPTIONS = conformance.check.__kwdefaults__
 def product(a, b): return a @ b
 def norm(x, w): return torch.nn.functional.rms_norm(x, [1024], w, 1e-6)
 function, rows = (product, 256) if sys.argv[1] == "product" else (norm, int(sys.argv[1]))
 def seconds(rows):
     shapes = [(rows, rows)] * 2 if function is product else [(rows, 1024), (1024,)]
     example, start = [torch.randn(shape) for shape in shapes], time.perf_counter()
-    conformance.check(function, function, example, backend="cpu")
+    fixed = {"axes": {}, "backward": False} | ({"strides": False} if "strides" in OPTIONS else {})
+    conformance.check(function, function, example, backend="cpu", **fixed)
     return time.perf_counter() - start
 seconds(8)
 print(seconds(rows))
@@ -118,7 +121,6 @@ def caught_of(places: int, kernel: Function, reference: Function, example: list[
     """
     from conformance.tracing import answers
     from conformance.tracing.arguments import Arguments, Callee
-    from conformance.tracing.axes import Axes
     from conformance.tracing.reference import Reference
     from conformance.values.answers import Judge
     from conformance.worker.library import by_address
@@ -127,9 +129,7 @@ def caught_of(places: int, kernel: Function, reference: Function, example: list[
         return {name: own | {"device": "cuda"} for name, own in by_address(tensors).items()}
 
     arguments, given = Arguments.of(reference, example)
-    subject = Reference(
-        Callee(reference, arguments), given, Axes(given, {}), device="cuda", outputs=("output",)
-    )
+    subject = Reference(Callee(reference, arguments), given, device="cuda", outputs=("output",))
     judge = Judge(lambda method, *asked: getattr(answers, method)(subject, *asked), torch.device("cuda"))
     judge.advises = False
     question: dict[str, Any] = {"ask": "judge", "op": "", "attributes": {}, "inputs": described(given)}
@@ -152,14 +152,14 @@ def caught_of(places: int, kernel: Function, reference: Function, example: list[
     return caught
 
 
-def on_a_gpu(name: str, places: int) -> None:
+def on_a_gpu(name: str, places: int, has_defaults: bool) -> None:
     import conformance
 
     make, target = ON_A_GPU[name]
     kernel, reference, example, options = make()
     for _ in range(2):
         start = time.perf_counter()
-        report = conformance.check(kernel, reference, example, shrink=False, **options)
+        report = conformance.check(kernel, reference, example, shrink=False, **AS_GIVEN, **options)
         seconds = time.perf_counter() - start
     errors = next(own for own in report["cases"][0]["checks"] if own["name"] == "values")["errors"]
     print(f"{name}: {len(report['cases'])} cases; seconds: {verdict(seconds, target)}")
@@ -168,6 +168,12 @@ def on_a_gpu(name: str, places: int) -> None:
         f"  {errors['elements'] - errors['unconstrained']} elements proven; notices {errors['noticed']:.2%}",
         flush=True,
     )
+    if has_defaults:
+        start = time.perf_counter()
+        report = conformance.check(kernel, reference, example, shrink=False, **options)
+        print(
+            f"  with all defaults, compilation included: {len(report['cases'])} cases in {time.perf_counter() - start:.1f} s"
+        )
     if places and name != "delta_rule":
         caught = caught_of(places, kernel, reference, example)
         print(f"  one element 5% off: caught at {caught} of {places} places")
@@ -183,10 +189,13 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="PREFIX")
     parser.add_argument("--only", choices=ON_A_GPU, help="one work, in this process")
     parser.add_argument("--places", type=int, default=100, help="to spoil one element at")
+    parser.add_argument(
+        "--defaults", action="store_true", help="with --only: also vary all that varies by default"
+    )
     arguments = parser.parse_args()
     sys.path.insert(0, str(ROOT / "python"))
     if arguments.only:
-        return on_a_gpu(arguments.only, arguments.places)
+        return on_a_gpu(arguments.only, arguments.places, arguments.defaults)
     for name in ON_A_GPU if torch.cuda.is_available() else ():
         # A process for each, so that each has its own peak of memory.
         subprocess.run(

@@ -41,7 +41,7 @@ function worstElements(tensor, errors) {
       element.expected_bits, element.actual, element.actual_bits, "ulps" in element ? `${element.ulps} ULP away` : "–"]);
   rows.classList.add("id");
   const inputs = worst.inputs?.map((input) => `${place(input.tensor, input.index)} = ${input.value}`).join(";  ");
-  return [errors.map && failureMap(tensor, errors), rows, worst.field && note(`The first is ${worst.field}.`),
+  return [rows, worst.field && note(`The first is ${worst.field}.`),
     inputs && make("p", "id", `Inputs of the first: ${inputs}`)];
 }
 
@@ -49,6 +49,7 @@ function evidence({ node, tensor, errors, identity, accuracy }, checks) {
   const values = checks.find((check) => check.name === "values" && check.node === node && check.tensor === tensor);
   const first = identity?.difference;
   return [
+    errors?.map && failureMap(tensor, errors),
     errors?.worst && worstElements(tensor, errors),
     accuracy && values?.errors && make("p", "", errorPlot(values.errors, accuracy)),
     errors && make("p", "faint", ulpHistogram(errors), ` at most ${errors.max_ulps} ULP; passing elements use `,

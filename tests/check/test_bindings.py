@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
-from support.checks import doubled, failed_checks, failure_of
+from support.checks import check_as_given, doubled, failed_checks, failure_of
 
 EXTENSION = """
 #include <pybind11/pybind11.h>
@@ -42,7 +42,7 @@ library.impl("wrong", lambda x: x + x + x, "CompositeExplicitAutograd")
 
 def assert_told_apart(right, wrong):
     example = torch.randn(8, 16)
-    report = conformance.check(right, doubled, example)
+    report = check_as_given(right, doubled, example)
     assert {case["status"] for case in report["cases"]} == {"pass"}
     assert "values" in failed_checks(failure_of(wrong, doubled, example).report)
 
@@ -63,8 +63,8 @@ def test_cuda_kernels_in_an_extension_are_not_judged_without_a_gpu(tmp_path_fact
     kernel = build(tmp_path_factory, "with_cuda", EXTENSION + as_from_nvcc).right
     for backend in ["ptx"] if torch.cuda.is_available() else ["ptx", "auto"]:
         with pytest.raises(conformance.CheckError, match=r"with_cuda\.so holds CUDA kernels"):
-            conformance.check(kernel, doubled, torch.randn(8), backend=backend)
-    assert conformance.check(kernel, doubled, torch.randn(8), backend="cpu")["run"]["backend"] == "cpu"
+            check_as_given(kernel, doubled, torch.randn(8), backend=backend)
+    assert check_as_given(kernel, doubled, torch.randn(8), backend="cpu")["run"]["backend"] == "cpu"
 
 
 def test_operators_of_a_compiled_library(tmp_path_factory, sent):
@@ -88,13 +88,13 @@ def test_an_operator_that_no_import_registers_is_named(sent):
         return x + x
 
     with pytest.raises(conformance.CheckError, match=r"no module registers torch\.ops\.local\.twice"):
-        conformance.check(twice, doubled, torch.randn(8))
+        check_as_given(twice, doubled, torch.randn(8))
 
 
 def test_a_ctypes_library_that_cannot_be_sent_is_named(sent):
     library = ctypes.CDLL(ctypes.util.find_library("m"))
     with pytest.raises(conformance.CheckError, match=r"kernel cannot be sent.*ctypes library libm"):
-        conformance.check(lambda x: library and x * 2, doubled, torch.randn(8))
+        check_as_given(lambda x: library and x * 2, doubled, torch.randn(8))
 
 
 def test_a_fork_needs_nothing_to_be_sent():
@@ -106,6 +106,6 @@ def test_a_fork_needs_nothing_to_be_sent():
 
     if torch.cuda.is_available():
         with pytest.raises(conformance.CheckError, match="cannot be sent"):
-            conformance.check(twice, doubled, torch.randn(8))
+            check_as_given(twice, doubled, torch.randn(8))
     else:
         assert_told_apart(twice, lambda x: twice(x) + x)

@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.nn import functional
 
-from support.checks import cause_of, checks_of_example, doubled, failed_checks, failure_of
+from support.checks import cause_of, check_as_given, checks_of_example, doubled, failed_checks, failure_of
 from support.paths import ROOT
 
 
 def test_a_module_is_checked_with_its_weights_and_left_as_it_was():
     module = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
-    conformance.check(module, module, torch.randn(16, 8), axes={"input": ("batch", None)})
+    check_as_given(module, module, torch.randn(16, 8), axes={"input": ("batch", None)})
     assert module[1].num_batches_tracked == 0
     assert not module[1].running_mean.any()
     failure_of(torch.nn.Sequential(torch.nn.Linear(8, 8), module[1]), module, torch.randn(16, 8))
@@ -25,7 +25,7 @@ def test_scalars_keywords_nested_tensors_and_several_outputs():
         return {"sum": (parts[0] + parts[1]) * scale, "best": parts[0].argmax() if mode == "max" else None}
 
     example = {"parts": [torch.randn(8), torch.randn(8)], "scale": 0.1, "mode": "max"}
-    conformance.check(function, function, example)
+    check_as_given(function, function, example)
     failure_of(lambda **given: function(**given | {"scale": 0.1001}), function, example)
 
 
@@ -37,9 +37,9 @@ def test_results_in_place():
         x.mul_(2)
 
     x = torch.randn(4, 8)
-    conformance.check(write, doubled, x)
-    conformance.check(update, lambda x: x.mul_(2), x)
-    conformance.check(update, doubled, x, overwrites="x")
+    check_as_given(write, doubled, x)
+    check_as_given(update, lambda x: x.mul_(2), x)
+    check_as_given(update, doubled, x, overwrites="x")
     assert "inputs_unchanged" in failed_checks(failure_of(lambda x: x.mul_(2), doubled, x).report)
     assert "values" in failed_checks(failure_of(lambda x: None, lambda x: x.mul_(2), x).report)
     assert "outputs_written" in failed_checks(
@@ -64,7 +64,7 @@ def softmax_with_gradient(factor):
 
 def test_a_backward_pass_is_held_to_the_references_autograd():
     x = torch.randn(4, 32)
-    conformance.check(softmax_with_gradient(1), lambda x: x.softmax(-1), x, backward=True, shrink=False)
+    check_as_given(softmax_with_gradient(1), lambda x: x.softmax(-1), x, backward=True, shrink=False)
     report = failure_of(softmax_with_gradient(1.001), lambda x: x.softmax(-1), x, backward=True).report
     assert {case["op"] for case in report["cases"] if case["status"] == "fail"} == {"backward"}
 
@@ -74,7 +74,7 @@ def test_pytorchs_own_gradients_pass():
     def block(x, weight, scale):
         return functional.gelu(functional.layer_norm(x @ weight, [8], scale))[:, 1:].relu()
 
-    conformance.check(
+    check_as_given(
         block, block, (torch.randn(4, 8), torch.randn(8, 8), torch.randn(8)), backward=True, shrink=False
     )
 
@@ -95,7 +95,7 @@ def test_pytorchs_own_gradients_pass():
 )
 def test_a_reference_that_cannot_be_used_says_why(reference, cause):
     with pytest.raises(conformance.CheckError, match=cause):
-        conformance.check(doubled, reference, torch.randn(8))
+        check_as_given(doubled, reference, torch.randn(8))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_reference_that_cannot_be_used_says_why(reference, cause):
 )
 def test_a_wrong_option_is_named(options, cause):
     with pytest.raises(conformance.CheckError, match=cause):
-        conformance.check(doubled, doubled, torch.randn(8), **options)
+        check_as_given(doubled, doubled, torch.randn(8), **options)
 
 
 def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
@@ -131,7 +131,7 @@ def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
     given = {"reference": lambda x: x.sum(0), "backend": "cpu", "keep": "x"}
     x = torch.randn(100, 16)
     assert "repeat" in failed_checks(failure_of(reordering(1), example=x, **given).report)
-    conformance.check(reordering(1), example_inputs=x, deterministic=False, **given)
+    check_as_given(reordering(1), example_inputs=x, deterministic=False, **given)
     wrong = failure_of(reordering(1.01), example=x, deterministic=False, **given)
     assert "repeat" in failed_checks(wrong.report)
 
@@ -158,7 +158,7 @@ def test_tensors_inside_objects_are_varied_too(either_way):
     def stable(batch):
         return batch.inner.logits.logsumexp(-1)
 
-    conformance.check(stable, stable, Batch(torch.randn(3, 9)))
+    check_as_given(stable, stable, Batch(torch.randn(3, 9)))
     assert cause_of(naive, stable, Batch(torch.randn(3, 9))) == "values"
 
 
@@ -172,13 +172,13 @@ def test_a_tensor_keeps_its_class_its_attributes_and_its_need_of_a_gradient(eith
 
     assert cause_of(kernel, lambda w, _: w * 2, (weight, 3)) == "values"
     with torch.no_grad():
-        conformance.check(kernel, lambda w, _: w * 2, (weight, 3))
+        check_as_given(kernel, lambda w, _: w * 2, (weight, 3))
 
 
 @pytest.mark.parametrize("example", [torch.ones(0), torch.ones(3, 0)])
 def test_an_example_with_no_elements_is_no_pass(example):
     with pytest.raises(conformance.CheckError, match="every output is empty"):
-        conformance.check(lambda x: -x, doubled, example)
+        check_as_given(lambda x: -x, doubled, example)
 
 
 def test_a_subclass_of_tensor_is_not_taken_for_a_plain_one():
@@ -186,19 +186,19 @@ def test_a_subclass_of_tensor_is_not_taken_for_a_plain_one():
         pass
 
     with pytest.raises(conformance.CheckError, match="x is a Scaled"):
-        conformance.check(doubled, doubled, torch.randn(3).as_subclass(Scaled))
+        check_as_given(doubled, doubled, torch.randn(3).as_subclass(Scaled))
 
 
 def test_rows_are_run_alone_along_a_named_axis_and_else_listed_as_not_checked():
     x = torch.randn(5, 8)
-    assert checks_of_example(conformance.check(doubled, doubled, x))["row_alone"]["status"] == "skip"
-    report = conformance.check(doubled, doubled, x, axes={"x": ("rows", None)})
+    assert checks_of_example(check_as_given(doubled, doubled, x))["row_alone"]["status"] == "skip"
+    report = check_as_given(doubled, doubled, x, axes={"x": ("rows", None)})
     assert checks_of_example(report)["row_alone"]["status"] == "pass"
     report = failure_of(lambda x: x * min(len(x), 2), doubled, x, axes={"x": ("rows", None)}).report
     assert "kernel/rows_index_4_alone" in {case["id"] for case in report["cases"] if case["status"] == "fail"}
 
 
 def test_what_a_backend_cannot_see_is_listed_as_not_checked():
-    checks = checks_of_example(conformance.check(doubled, doubled, torch.randn(8), backend="cpu"))
+    checks = checks_of_example(check_as_given(doubled, doubled, torch.randn(8), backend="cpu"))
     for name in ("stream_order", "early_start", "side_stream", "graph_replay", "graph_lifetime", "race"):
         assert checks[name]["status"] == "skip"

@@ -2,11 +2,10 @@
 
 import copy
 
-import conformance
 import pytest
 import torch
 
-from support.checks import HAS_GPU, failure_of
+from support.checks import HAS_GPU, check_as_given, failure_of
 from support.deep_references import BUILDERS, built
 
 TYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -30,12 +29,12 @@ def without_shortcuts():
 @pytest.mark.parametrize(("name", "dtype"), EACH)
 def test_sound_forms_pass(name, dtype):
     module, x = built(name, dtype)
-    report = conformance.check(module, module, x, shrink=False)
+    report = check_as_given(module, module, x, shrink=False)
     (values,) = (check for check in report["cases"][0]["checks"] if check["name"] == "values")
     assert 0 < values["errors"]["noticed"] < 0.05
     if dtype != torch.float32:
         wide = copy.deepcopy(module).float()
-        conformance.check(lambda x: wide(x.float()).to(dtype), module, x, shrink=False)
+        check_as_given(lambda x: wide(x.float()).to(dtype), module, x, shrink=False)
 
 
 @pytest.mark.parametrize(("name", "dtype"), EACH)
@@ -55,4 +54,4 @@ def test_a_compiled_form_passes(name, dtype):
     compiled = torch.compile(module)
     # A fork would compile it again.
     compiled(x)
-    conformance.check(lambda x: compiled(x), module, x, shrink=False)
+    check_as_given(lambda x: compiled(x), module, x, shrink=False)

@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from support.checks import cause_of, doubled, failed_checks, failure_of, times
+from support.checks import cause_of, check_as_given, doubled, failed_checks, failure_of, times
 
 
 def capped(x):
@@ -29,7 +29,7 @@ def test_a_failure_starts_with_its_cause_its_smallest_example_and_the_users_line
     assert len(lines) <= 12 and str(failure.folder) not in "".join(lines[:-1])
     for name in ("shrunk.json", "cases.json"):
         assert cause_of(capped, doubled, torch.randn(8, 100), cases=failure.folder / name) == "values"
-        report = conformance.check(doubled, doubled, torch.randn(8, 100), cases=[str(failure.folder / name)])
+        report = check_as_given(doubled, doubled, torch.randn(8, 100), cases=[str(failure.folder / name)])
         assert report["summary"]["pass"] == 1
     shutil.rmtree(failure.folder)
 
@@ -81,7 +81,7 @@ def test_a_kernel_that_crashes_or_hangs_fails_its_own_case(mishap, check, line, 
     assert failed_checks(failure.report) == {check}
     assert failure.report["summary"]["fail"] == 1
     assert f": {line}" in str(failure)
-    conformance.check(doubled, doubled, torch.randn(8), backend="cpu")
+    check_as_given(doubled, doubled, torch.randn(8), backend="cpu")
 
 
 def test_a_hang_ends_the_check():
@@ -97,9 +97,9 @@ def test_sizes_that_the_kernel_refuses_are_told_and_never_passed():
         return x * 2
 
     with pytest.warns(conformance.CheckWarning, match="did not run.*whole vectors only"):
-        conformance.check(whole_vectors, doubled, torch.randn(16), axes={"x": ["n"]})
+        check_as_given(whole_vectors, doubled, torch.randn(16), axes={"x": ["n"]})
     with pytest.raises(conformance.CheckError, match="whole vectors only"):
-        conformance.check(whole_vectors, doubled, torch.randn(15))
+        check_as_given(whole_vectors, doubled, torch.randn(15))
 
 
 def test_a_refusal_of_values_is_a_failure():
@@ -122,7 +122,7 @@ def test_a_refusal_of_an_address_is_a_failure_unless_it_is_declared():
         return x * 2
 
     assert cause_of(kernel, doubled, torch.randn(5)) in ("alignment", "guard_pages")
-    conformance.check(kernel, doubled, torch.randn(5), alignment=64)
+    check_as_given(kernel, doubled, torch.randn(5), alignment=64)
 
 
 @triton.jit
@@ -162,12 +162,12 @@ def on_a_stream(x):
 )
 def test_what_cannot_be_run_here_is_no_failure(kernel, cause):
     with pytest.raises(conformance.CheckError, match=f"(?s){cause}"):
-        conformance.check(kernel, doubled, torch.randn(8), backend="ptx")
+        check_as_given(kernel, doubled, torch.randn(8), backend="ptx")
 
 
 def test_a_failure_is_tried_first_with_its_values_until_it_is_mended():
     def check(x, bad):
-        return conformance.check(lambda x: (x * 2).masked_fill(x == bad, 0), doubled, x, shrink=False)
+        return check_as_given(lambda x: (x * 2).masked_fill(x == bad, 0), doubled, x, shrink=False)
 
     def first_case(x, bad):
         with pytest.raises(conformance.Failure) as raised:
@@ -186,12 +186,12 @@ def test_a_pass_writes_nothing_and_a_failure_survives_a_disk_that_takes_nothing(
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    conformance.check(doubled, doubled, torch.randn(100))
+    check_as_given(doubled, doubled, torch.randn(100))
     assert not list(tmp_path.iterdir())
     monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
     monkeypatch.setattr(tempfile, "tempdir", "/dev/null")
     with pytest.raises(conformance.Failure, match=r"(?s)wrong values.*could not be saved"):
-        conformance.check(capped, doubled, torch.randn(8))
+        check_as_given(capped, doubled, torch.randn(8))
 
 
 def test_a_stored_case_is_run_whole(tmp_path):
@@ -212,7 +212,7 @@ def test_a_stored_case_is_run_whole(tmp_path):
         stored("listed", outputs={"output": {}}),
         stored("expecting", expected={"p_after": {"values": [2, 4]}}),
     ]
-    assert conformance.check(step, step, torch.randn(8), cases=files)["summary"]["pass"] == 2
+    assert check_as_given(step, step, torch.randn(8), cases=files)["summary"]["pass"] == 2
     assert cause_of(lambda p: p * 2 + 1, step, torch.randn(8), cases=files[0]) == "values"
     assert (
         cause_of(step, step, torch.randn(8), cases=stored("wrong", expected={"output": {"values": [0, 0]}}))

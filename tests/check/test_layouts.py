@@ -2,13 +2,12 @@
 
 import random
 
-import conformance
 import pytest
 import torch
 from conformance.cases.layouts import Layouts
 from conformance.worker.kernel import overlap
 
-from support.checks import cause_of, doubled, failure_of, times
+from support.checks import cause_of, check_as_given, doubled, failure_of, times
 
 LAYOUTS = {
     "transposed": lambda: torch.randn(9, 6).t(),
@@ -22,7 +21,7 @@ LAYOUTS = {
 def test_a_kernel_that_takes_its_input_for_dense_fails(layout):
     x = LAYOUTS[layout]()
     assert cause_of(times, doubled, x) in ("values", "guard_pages")
-    conformance.check(lambda x: times(x.contiguous()), doubled, x, axes={"x": ("rows", None)})
+    check_as_given(lambda x: times(x.contiguous()), doubled, x, axes={"x": ("rows", None)})
 
 
 def test_strides_offset_and_neighbours_are_the_examples(either_way):
@@ -47,7 +46,7 @@ def test_a_strided_example_keeps_its_padding_at_every_size():
         return x * 2
 
     x = torch.randn(5, 9)[:, :6].t()
-    conformance.check(needs_its_layout, doubled, x, axes={"x": ("rows", None)})
+    check_as_given(needs_its_layout, doubled, x, axes={"x": ("rows", None)})
     assert cause_of(lambda x: x.mul_(2).clone(), doubled, x) == "inputs_unchanged"
 
 
@@ -66,9 +65,9 @@ def test_overlapping_inputs_see_each_others_updates(either_way):
         head[:4] += tail[:4].clone()
 
     line = torch.randn(10)
-    conformance.check(at_once, at_once, (line[:8], line[2:]))
+    check_as_given(at_once, at_once, (line[:8], line[2:]))
     assert cause_of(in_halves, at_once, (line[:8], line[2:])) == "values"
-    conformance.check(in_halves, at_once, (line[:8].clone(), line[2:].clone()))
+    check_as_given(in_halves, at_once, (line[:8].clone(), line[2:].clone()))
 
 
 def test_one_object_given_twice_is_one_object():
@@ -85,14 +84,14 @@ def test_an_update_of_one_packed_tensor_must_spare_the_next():
 
     packed = torch.randn(3, 12)
     example, axes = (packed[:, :4], packed[:, 4:8]), {"q": ("rows", None), "k": ("rows", None)}
-    conformance.check(rotate, rotate, example, axes=axes)
+    check_as_given(rotate, rotate, example, axes=axes)
     assert cause_of(too_wide, rotate, example) == "values"
     assert cause_of(too_wide, rotate, (packed[:, :4], torch.randn(3, 4))) == "inputs_unchanged"
 
 
 def test_gradients_are_taken_through_the_layout():
     x = torch.randn(6, 8)[1:, ::2]
-    conformance.check(lambda x: x.sin(), lambda x: x.sin(), x, backward=True)
+    check_as_given(lambda x: x.sin(), lambda x: x.sin(), x, backward=True)
 
 
 def random_view(dice, storage):

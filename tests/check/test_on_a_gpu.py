@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
-from support.checks import cause_of, checks_of_example, doubled, failure_of, times
+from support.checks import cause_of, check_as_given, checks_of_example, doubled, failure_of, times
 
 pytestmark = pytest.mark.gpu
 
@@ -13,9 +13,7 @@ ROWS = {"x": ("rows", None)}
 
 
 def test_streams_and_graphs_are_checked():
-    checks = checks_of_example(
-        conformance.check(times, doubled, torch.randn(8, 16, device="cuda"), axes=ROWS)
-    )
+    checks = checks_of_example(check_as_given(times, doubled, torch.randn(8, 16, device="cuda"), axes=ROWS))
     for name in ("stream_order", "early_start", "side_stream", "graph_replay", "graph_lifetime", "row_alone"):
         assert checks[name]["status"] == "pass", checks[name]
 
@@ -41,7 +39,7 @@ def test_a_call_that_cannot_be_captured_has_not_failed():
 
     for kernel in (waits, declines):
         assert (
-            checks_of_example(conformance.check(kernel, doubled, torch.randn(8)))["graph_replay"]["status"]
+            checks_of_example(check_as_given(kernel, doubled, torch.randn(8)))["graph_replay"]["status"]
             == "skip"
         )
 
@@ -56,7 +54,7 @@ def test_a_graph_that_does_not_replay_fails_unless_that_is_declared():
         return x * (2 + (counter.add_(1) - state["count"]))
 
     assert cause_of(with_tickets, doubled, torch.randn(8), keep="x") == "graph_replay"
-    conformance.check(with_tickets, doubled, torch.randn(8), keep="x", graphs=False)
+    check_as_given(with_tickets, doubled, torch.randn(8), keep="x", graphs=False)
 
 
 def test_a_tensor_on_the_cpu_beside_one_on_the_gpu_stays_there():
@@ -64,12 +62,12 @@ def test_a_tensor_on_the_cpu_beside_one_on_the_gpu_stays_there():
         return x * float(scale.numpy()[0])
 
     example = torch.randn(8, device="cuda"), torch.tensor([3.0, 1])[:1]
-    conformance.check(kernel, lambda x, scale: x * scale.to(x.device), example, keep="scale")
+    check_as_given(kernel, lambda x, scale: x * scale.to(x.device), example, keep="scale")
 
 
 def test_code_for_the_cpu_is_not_called_wrong():
     with pytest.raises(conformance.CheckError, match='backend="cpu"'):
-        conformance.check(lambda x: x * torch.full((8,), 2.0), doubled, torch.randn(8))
+        check_as_given(lambda x: x * torch.full((8,), 2.0), doubled, torch.randn(8))
 
 
 def test_the_callers_settings_of_cuda_reach_the_kernel(monkeypatch):
@@ -79,13 +77,11 @@ def test_the_callers_settings_of_cuda_reach_the_kernel(monkeypatch):
         patch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
         failure = failure_of(torch.mm, lambda a, b: a @ b, example, **options)
         assert "sent to the worker" not in str(failure)
-    conformance.check(torch.mm, lambda a, b: a @ b, example, **options)
+    check_as_given(torch.mm, lambda a, b: a @ b, example, **options)
     with torch.autocast("cuda"):
-        conformance.check(
-            lambda a, b: (a @ b).softmax(0), lambda a, b: (a @ b).softmax(0), example, **options
-        )
+        check_as_given(lambda a, b: (a @ b).softmax(0), lambda a, b: (a @ b).softmax(0), example, **options)
     with torch.device("cuda"):
-        conformance.check(lambda x: x * torch.full((8,), 2.0), doubled, torch.randn(8))
+        check_as_given(lambda x: x * torch.full((8,), 2.0), doubled, torch.randn(8))
 
 
 CUDA = """
@@ -110,6 +106,6 @@ def test_an_extension_that_falls_back_to_pytorch_is_no_pass(tmp_path):
     load_inline(
         "on_gpu", "", CUDA, build_directory=str(tmp_path), no_implicit_headers=True, is_python_module=False
     )
-    conformance.check(lambda x: torch.ops.on_gpu.twice(x), doubled, torch.randn(20))
+    check_as_given(lambda x: torch.ops.on_gpu.twice(x), doubled, torch.randn(20))
     with pytest.raises(conformance.CheckError, match=r"can reach torch\.ops\.on_gpu\.twice"):
-        conformance.check(lambda x: torch.ops.on_gpu.twice(x), doubled, torch.randn(40))
+        check_as_given(lambda x: torch.ops.on_gpu.twice(x), doubled, torch.randn(40))

@@ -14,6 +14,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from support.checks import check_as_given
+
 TYPES = (torch.float32, torch.bfloat16, torch.int32)
 SHARES = 48
 
@@ -62,7 +64,7 @@ def sample_of(op, dtype, seed):
 
 def verdict(kernel, reference, example, **options):
     try:
-        conformance.check(kernel, reference, example, backend="cpu", shrink=False, **options)
+        check_as_given(kernel, reference, example, backend="cpu", shrink=False, **options)
     except conformance.Failure as failure:
         shutil.rmtree(failure.folder)
         return f"fail: {failure}"

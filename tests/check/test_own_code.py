@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from conformance.check import workers
 
-from support.checks import DEVICE, HAS_GPU, cause_of, doubled, failure_of, times
+from support.checks import DEVICE, HAS_GPU, cause_of, check_as_given, doubled, failure_of, times
 
 FACTOR = 2
 WIDTH = 32
@@ -44,7 +44,7 @@ def module_of(tmp_path, monkeypatch):
 
 
 def test_a_global_has_its_present_value(monkeypatch, either_way):
-    conformance.check(scaled, doubled, torch.randn(8))
+    check_as_given(scaled, doubled, torch.randn(8))
     monkeypatch.setattr(sys.modules[__name__], "FACTOR", 3)
     assert cause_of(scaled, doubled, torch.randn(8)) == "values"
 
@@ -61,7 +61,7 @@ def test_so_has_a_flag_of_a_module_that_cannot_be_pickled(module_of, either_way)
         module.LIMIT = 100
         assert cause_of(kernel, doubled, torch.randn(8)) == "values"
         module.LIMIT = None
-        conformance.check(kernel, doubled, torch.randn(8))
+        check_as_given(kernel, doubled, torch.randn(8))
     edited = module_of("guarded", GUARDED.replace("(x if", "(x.clamp(max=50) if"))
     assert cause_of(edited.kernel, doubled, torch.randn(8)) == "values"
 
@@ -70,7 +70,7 @@ def test_a_patched_class_of_pytorchs_is_patched(monkeypatch, either_way):
     monkeypatch.setattr(torch.nn.ReLU, "forward", lambda self, x: x.clamp(0, 100))
     assert cause_of(torch.nn.ReLU(), lambda x: x.relu(), torch.randn(8)) == "values"
     monkeypatch.undo()
-    conformance.check(torch.nn.ReLU(), lambda x: x.relu(), torch.randn(8))
+    check_as_given(torch.nn.ReLU(), lambda x: x.relu(), torch.randn(8))
 
 
 def test_what_cannot_be_sent_shows_in_the_callers_own_call(monkeypatch, sent):
@@ -79,14 +79,14 @@ def test_what_cannot_be_sent_shows_in_the_callers_own_call(monkeypatch, sent):
     monkeypatch.setattr(torch.nn.functional, "relu", lambda x, inplace: x.abs())
     assert "the copy that was sent to the worker passed" in str(failure_of(torch.nn.ReLU(), torch.relu, x))
     with pytest.raises(conformance.CheckError, match="could not be sent as it is"):
-        conformance.check(torch.nn.ReLU(), torch.abs, x)
+        check_as_given(torch.nn.ReLU(), torch.abs, x)
 
 
 def test_a_kernel_that_cannot_be_sent_says_why_and_a_reference_need_not_be(sent):
     lock = threading.Lock()
     with pytest.raises(conformance.CheckError, match=r"kernel cannot be sent.*_thread.lock"):
-        conformance.check(lambda x: lock and x * 2, doubled, torch.randn(8))
-    conformance.check(doubled, lambda x: lock and x * 2, torch.randn(8))
+        check_as_given(lambda x: lock and x * 2, doubled, torch.randn(8))
+    check_as_given(doubled, lambda x: lock and x * 2, torch.randn(8))
 
 
 def test_the_environment_and_the_default_type_are_the_callers(monkeypatch, either_way):
@@ -95,12 +95,12 @@ def test_the_environment_and_the_default_type_are_the_callers(monkeypatch, eithe
 
         return x.clamp(max=float(os.environ.get("CEILING", "inf"))) * torch.full((), 2.0).item()
 
-    conformance.check(kernel, doubled, torch.randn(8))
+    check_as_given(kernel, doubled, torch.randn(8))
     monkeypatch.setenv("CEILING", "100")
     assert cause_of(kernel, doubled, torch.randn(8)) == "values"
     torch.set_default_dtype(torch.bfloat16)
     try:
-        conformance.check(
+        check_as_given(
             lambda x: x.new_ones(3).to(torch.ones(1).dtype), lambda x: torch.ones(3), torch.randn(8)
         )
     finally:
@@ -110,16 +110,16 @@ def test_the_environment_and_the_default_type_are_the_callers(monkeypatch, eithe
 def test_autocast_and_inference_mode_are_the_callers(either_way):
     layer, x = torch.nn.Linear(8, 4), torch.randn(3, 8)
     with torch.autocast("cpu", torch.bfloat16):
-        conformance.check(layer, layer, x)
+        check_as_given(layer, layer, x)
         assert cause_of(lambda x: layer(x).float(), layer, x) == "results"
 
     def kernel(x):
         return x.mul_(3 if torch.is_inference_mode_enabled() else 2)
 
-    conformance.check(kernel, lambda x: x.mul_(2), x)
+    check_as_given(kernel, lambda x: x.mul_(2), x)
     with torch.inference_mode():
         assert cause_of(kernel, lambda x: x.mul_(2), torch.randn(8)) == "values"
-        conformance.check(layer, layer, torch.randn(3, 8))
+        check_as_given(layer, layer, torch.randn(3, 8))
 
 
 @triton.jit
@@ -133,7 +133,7 @@ def test_globals_that_only_a_signature_names_are_sent(sent):
         with_defaults[(1,)](x, y := torch.empty_like(x), len(x))
         return y
 
-    assert conformance.check(kernel, doubled, torch.randn(20), backend="cuda" if HAS_GPU else "ptx", keep="x")
+    assert check_as_given(kernel, doubled, torch.randn(20), backend="cuda" if HAS_GPU else "ptx", keep="x")
 
 
 FALLBACKS = {
@@ -153,7 +153,7 @@ def swallowing(x):
 @pytest.mark.parametrize("reason", FALLBACKS)
 def test_a_fallback_to_pytorch_is_no_pass(reason):
     with pytest.raises(conformance.CheckError, match="can reach the Triton kernel times_kernel"):
-        conformance.check(FALLBACKS[reason], doubled, torch.randn(8), keep="x")
+        check_as_given(FALLBACKS[reason], doubled, torch.randn(8), keep="x")
 
 
 def test_other_sizes_do_not_make_up_for_an_example_that_falls_back():
@@ -161,10 +161,10 @@ def test_other_sizes_do_not_make_up_for_an_example_that_falls_back():
         return times(x) if len(x) > 8 else x * 2
 
     with pytest.raises(conformance.CheckError, match="launched no kernel"):
-        conformance.check(kernel, doubled, torch.randn(8), axes={"x": ["n"]})
+        check_as_given(kernel, doubled, torch.randn(8), axes={"x": ["n"]})
     with pytest.warns(conformance.CheckWarning, match="passed without a launch"):
-        conformance.check(kernel, doubled, torch.randn(16), axes={"x": ["n"]})
-    assert conformance.check(kernel, doubled, torch.randn(8), backend="cpu")
+        check_as_given(kernel, doubled, torch.randn(16), axes={"x": ["n"]})
+    assert check_as_given(kernel, doubled, torch.randn(8), backend="cpu")
 
 
 def test_a_triton_kernel_that_the_code_does_not_name_is_still_found():
@@ -173,7 +173,7 @@ def test_a_triton_kernel_that_the_code_does_not_name_is_still_found():
         return found(x, factor) if x.is_cuda else x * 2
 
     assert cause_of(kernel, lambda x, factor: x * 2, (torch.randn(8), 3)) == "values"
-    report = conformance.check(lambda x: x * 2 if x.is_cuda else x + x, doubled, torch.randn(8))
+    report = check_as_given(lambda x: x * 2 if x.is_cuda else x + x, doubled, torch.randn(8))
     assert report["run"]["backend"] == DEVICE
 
 
@@ -187,14 +187,14 @@ def test_a_kernel_of_a_backward_pass_counts_only_with_backward():
         def backward(context, incoming):
             return times(incoming.contiguous())
 
-    conformance.check(lambda x: Doubling.apply(x), doubled, torch.randn(8), keep="x")
-    report = conformance.check(lambda x: Doubling.apply(x), doubled, torch.randn(8), keep="x", backward=True)
+    check_as_given(lambda x: Doubling.apply(x), doubled, torch.randn(8), keep="x")
+    report = check_as_given(lambda x: Doubling.apply(x), doubled, torch.randn(8), keep="x", backward=True)
     assert report["run"]["backend"] == ("cuda" if HAS_GPU else "ptx")
 
 
 def test_a_fork_can_use_all_cores_after_the_caller_has():
     torch.randn(1 << 20).exp()
-    conformance.check(
+    check_as_given(
         lambda x: x.repeat(1 << 16).exp()[:8],
         lambda x: x.exp(),
         torch.randn(8),
@@ -208,7 +208,7 @@ def test_threads_may_check_at_once(either_way):
     def verdict(factor):
         try:
             return bool(
-                conformance.check(
+                check_as_given(
                     lambda x: x * factor, doubled, torch.ones(8), keep="x", backend="cpu", shrink=False
                 )
             )
@@ -225,11 +225,9 @@ def test_a_kernel_that_waits_for_a_thread_of_the_callers_is_not_called_wrong():
         with pytest.raises(
             conformance.CheckError, match="waits for a thread" if workers.can_fork() else "cannot be sent"
         ):
-            conformance.check(
-                lambda x: pool.submit(doubled, x).result(), doubled, torch.randn(8), timeout=0.1
-            )
+            check_as_given(lambda x: pool.submit(doubled, x).result(), doubled, torch.randn(8), timeout=0.1)
 
 
 def test_float8_tensors_are_sent(sent):
     table = torch.randn(4, 8).to(torch.float8_e4m3fn)
-    conformance.check(lambda x, w: x * w.float(), lambda x, w: x * w.float(), (torch.randn(4, 8), table))
+    check_as_given(lambda x, w: x * w.float(), lambda x, w: x * w.float(), (torch.randn(4, 8), table))

@@ -6,7 +6,7 @@ import torch
 from conformance.values.proof import Prover
 from torch.nn import functional as f
 
-from support.checks import checks_of_example, failure_of
+from support.checks import check_as_given, checks_of_example, failure_of
 
 BF16 = torch.bfloat16
 DICE = torch.Generator().manual_seed(0)
@@ -76,26 +76,26 @@ def test_it_passes_and_can_fail(name, monkeypatch):
         return proofs(prover, allowed, results)
 
     monkeypatch.setattr(Prover, "proofs", with_no_excuse)
-    report = conformance.check(function, function, example, backend="cpu")
+    report = check_as_given(function, function, example, backend="cpu")
     assert checks_of_example(report)["values"]["status"] == "pass" or name in MEASURED
     failure_of(spoilt(function), function, example, backend="cpu")
 
 
 def test_the_references_own_result_passes_where_it_is_outside_the_bounds():
     x = torch.randn(4, 24).to(BF16)
-    conformance.check(lambda x: x.log_softmax(-1), lambda x: x.log_softmax(-1), x, backend="cpu")
-    conformance.check(
+    check_as_given(lambda x: x.log_softmax(-1), lambda x: x.log_softmax(-1), x, backend="cpu")
+    check_as_given(
         lambda x: x.float().log_softmax(-1).to(BF16), lambda x: x.log_softmax(-1), x, backend="cpu"
     )
 
 
 def test_float32_inside_fails_a_float64_reference_only_if_that_gives_float64():
-    conformance.check(lambda x: x.exp(), lambda x: x.double().exp().float(), X)
+    check_as_given(lambda x: x.exp(), lambda x: x.double().exp().float(), X)
     failure_of(lambda x: x.float().exp().double(), lambda x: x.exp(), X.double())
 
 
 def test_a_float_that_is_read_may_be_held_wider():
-    conformance.check(
+    check_as_given(
         lambda x: (x.float() / x.float().norm()).to(BF16), lambda x: x / x.norm().item(), X.to(BF16)
     )
 
@@ -104,13 +104,13 @@ def test_a_reference_passes_as_itself_where_it_takes_a_fused_path():
     layer = (
         torch.nn.TransformerEncoderLayer(16, 2, 32, 0, batch_first=True).half().eval().requires_grad_(False)
     )
-    conformance.check(layer, layer, 3000 * torch.randn(1, 6, 16).half(), backend="cpu")
+    check_as_given(layer, layer, 3000 * torch.randn(1, 6, 16).half(), backend="cpu")
 
 
 def test_a_kernel_may_raise_where_the_reference_does():
     square = torch.eye(4) + 0.1
     with pytest.warns(conformance.CheckWarning, match="has no rule"):
-        report = conformance.check(torch.linalg.cholesky, torch.linalg.cholesky, square, backend="cpu")
+        report = check_as_given(torch.linalg.cholesky, torch.linalg.cholesky, square, backend="cpu")
     assert "kernel/negative" not in [case["id"] for case in report["cases"]]
 
 
@@ -118,4 +118,4 @@ def test_a_random_reference_is_told_how_to_take_its_mask():
     with pytest.raises(
         conformance.CheckError, match=r"(?s)draws random numbers, at .*test_references.py.*mask"
     ):
-        conformance.check(torch.clone, lambda x: f.dropout(x, 0.5), X)
+        check_as_given(torch.clone, lambda x: f.dropout(x, 0.5), X)

@@ -4,11 +4,10 @@ import collections
 import dataclasses
 import re
 
-import conformance
 import pytest
 import torch
 
-from support.checks import cause_of, doubled, failure_of
+from support.checks import cause_of, check_as_given, doubled, failure_of
 
 Reversed = collections.namedtuple("Reversed", "minus plus")
 
@@ -34,7 +33,7 @@ def nested(x):
 )
 def test_results_with_names_are_matched_by_them(first):
     x = torch.randn(5)
-    conformance.check(lambda x: (first(x + 1, x - 1), None, x * 2), nested, x, keep="x")
+    check_as_given(lambda x: (first(x + 1, x - 1), None, x * 2), nested, x, keep="x")
     assert cause_of(lambda x: (first(x - 1, x + 1), None, x * 2), nested, x, keep="x") == "values"
 
 
@@ -60,11 +59,11 @@ def test_a_result_of_another_kind_is_named(kernel, reference, cause):
 
 def test_results_may_share_what_the_references_do_and_lie_side_by_side():
     x = torch.randn(4, 6)
-    conformance.check(lambda x: x.t(), lambda x: x.t(), x, keep="x")
-    conformance.check(lambda x: x.t().clone(), lambda x: x.t(), x, keep="x")
-    conformance.check(lambda x: (x * 2).chunk(2, 1), lambda x: (x[:, :3] * 2, x[:, 3:] * 2), x, keep="x")
-    conformance.check(lambda x: x.mul_(2), doubled, x, keep="x", overwrites="x")
-    conformance.check(lambda x: (x * 2, None), doubled, x, keep="x")
+    check_as_given(lambda x: x.t(), lambda x: x.t(), x, keep="x")
+    check_as_given(lambda x: x.t().clone(), lambda x: x.t(), x, keep="x")
+    check_as_given(lambda x: (x * 2).chunk(2, 1), lambda x: (x[:, :3] * 2, x[:, 3:] * 2), x, keep="x")
+    check_as_given(lambda x: x.mul_(2), doubled, x, keep="x", overwrites="x")
+    check_as_given(lambda x: (x * 2, None), doubled, x, keep="x")
 
 
 @pytest.mark.parametrize("buffers", [1, 2])
@@ -81,5 +80,5 @@ def test_a_result_in_memory_that_a_later_call_uses_again_fails(buffers):
 
 
 def test_a_key_may_be_an_inputs_name():
-    conformance.check(lambda x: {"x": x * 2}, lambda x: {"x": x + x}, torch.randn(3), keep="x")
+    check_as_given(lambda x: {"x": x * 2}, lambda x: {"x": x + x}, torch.randn(3), keep="x")
     assert cause_of(lambda x: {"x": x * 3}, lambda x: {"x": x + x}, torch.randn(3), keep="x") == "values"

@@ -1,11 +1,10 @@
 """Each rule against PyTorch itself: its kernel must pass, with a bound, and fail once it is a little off."""
 
-import conformance
 import pytest
 import torch
 from torch.nn import functional as f
 
-from support.checks import failure_of
+from support.checks import check_as_given, failure_of
 
 pytestmark = pytest.mark.filterwarnings("error::conformance.CheckWarning")
 
@@ -145,7 +144,7 @@ GROUPS = [elementwise, reductions, movements, products, integers]
 
 @pytest.mark.parametrize("function", GROUPS)
 def test_pytorch_passes(function):
-    conformance.check(function, function, example(), backend="cpu", shrink=False)
+    check_as_given(function, function, example(), backend="cpu", shrink=False)
 
 
 @pytest.mark.parametrize("function", [elementwise, reductions, products])
@@ -153,7 +152,7 @@ def test_float32_inside_passes_in_bfloat16(function):
     def widened(x, i):
         return [y.bfloat16() for y in function(x.float(), i)]
 
-    conformance.check(widened, function, example(torch.bfloat16), backend="cpu", shrink=False)
+    check_as_given(widened, function, example(torch.bfloat16), backend="cpu", shrink=False)
 
 
 @pytest.mark.parametrize("function", GROUPS)
@@ -171,8 +170,8 @@ def test_the_references_own_roundings_may_be_made_or_left_out():
         return x / torch.sqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * 0.3 + x
 
     x = torch.randn(4, 64).bfloat16()
-    conformance.check(eager, eager, x)
-    conformance.check(lambda x: eager(x.float()).bfloat16(), eager, x)
+    check_as_given(eager, eager, x)
+    check_as_given(lambda x: eager(x.float()).bfloat16(), eager, x)
     failure_of(eager, lambda x: eager(x.float()).bfloat16(), x)
 
 
@@ -180,7 +179,7 @@ def test_a_cast_to_a_type_that_no_input_has_must_round():
     def through_half(x):
         return x.half().float()
 
-    conformance.check(through_half, through_half, torch.randn(64))
+    check_as_given(through_half, through_half, torch.randn(64))
     failure_of(torch.clone, through_half, torch.randn(64))
 
 
@@ -189,7 +188,7 @@ def test_fp8_quantisation_passes_either_way_of_scaling_and_fails_with_another_sc
         scale = (x.abs().amax(-1, keepdim=True) / largest).clamp(min=1e-6)
         return (x * (1 / scale) if by_reciprocal else x / scale).to(torch.float8_e4m3fn)
 
-    conformance.check(lambda x: quantised(x, by_reciprocal=True), quantised, torch.randn(4, 64))
+    check_as_given(lambda x: quantised(x, by_reciprocal=True), quantised, torch.randn(4, 64))
     failure_of(lambda x: quantised(x, largest=440), quantised, torch.randn(4, 64))
 
 
@@ -200,7 +199,7 @@ def test_equal_values_may_be_ranked_either_way_but_not_twice():
     def first_of_each_value(x):
         return (x.unsqueeze(1) == x.topk(3).values.unsqueeze(2)).int().argmax(2)
 
-    conformance.check(from_the_end, lambda x: x.topk(3).indices, torch.randn(4, 20))
+    check_as_given(from_the_end, lambda x: x.topk(3).indices, torch.randn(4, 20))
     failure_of(first_of_each_value, lambda x: x.topk(3).indices, torch.randn(4, 20))
 
 
@@ -208,5 +207,5 @@ def test_a_mask_must_be_infinite():
     def masked(x, value=-torch.inf):
         return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), value)
 
-    conformance.check(masked, masked, torch.randn(5, 5))
+    check_as_given(masked, masked, torch.randn(5, 5))
     failure_of(lambda x: masked(x, 0), masked, torch.randn(5, 5))

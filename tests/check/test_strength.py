@@ -2,12 +2,11 @@
 
 import functools
 
-import conformance
 import pytest
 import torch
 from torch.nn import functional
 
-from support.checks import failed_checks, failure_of
+from support.checks import check_as_given, failed_checks, failure_of
 from support.triton_kernels import KERNELS
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -137,7 +136,7 @@ def test_the_usual_tolerance_on_the_example_passes_most_of_them():
 @pytest.mark.sampled(2)
 def test_a_control_passes(op, variant, dtype, options):
     given = arguments(op, variant, dtype)
-    report = conformance.check(
+    report = check_as_given(
         given.pop("kernel"), given.pop("reference"), given.pop("example"), shrink=False, **given, **options
     )
     assert report["summary"]["pass"] > 20

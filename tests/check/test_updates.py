@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from support.checks import cause_of, doubled
+from support.checks import cause_of, check_as_given, doubled
 
 
 def by_data(state, rate):
@@ -32,7 +32,7 @@ UPDATES = [by_data, by_new_data, by_new_entry, through_a_view]
 def test_an_update_counts_however_it_is_written(reference):
     example = ({"weight": torch.randn(3, 4), "step": torch.randn(3, 4)}, 0.5)
     for kernel in UPDATES:
-        conformance.check(kernel, reference, example, keep=["state_0", "state_1"])
+        check_as_given(kernel, reference, example, keep=["state_0", "state_1"])
     assert cause_of(lambda state, rate: None, reference, example) == "values"
 
 
@@ -60,7 +60,7 @@ def test_a_parameters_gradient_is_an_input(either_way):
 
     weight = nn.Parameter(torch.randn(8))
     weight.grad = torch.randn(8)
-    conformance.check(step, step, weight, axes={"weight": ["n"]})
+    check_as_given(step, step, weight, axes={"weight": ["n"]})
     assert cause_of(lambda weight: step(weight, 2), step, weight) == "values"
 
 
@@ -69,7 +69,7 @@ def test_running_statistics_are_judged(either_way):
         return functional.batch_norm(x, mean, variance, training=True, momentum=momentum)
 
     example = torch.randn(12, 4), torch.randn(4), torch.rand(4)
-    conformance.check(norm, norm, example)
+    check_as_given(norm, norm, example)
     assert cause_of(lambda *given: norm(*given, 0.2), norm, example) == "values"
 
 
@@ -92,7 +92,7 @@ def test_a_modules_buffers_are_judged_and_left_as_they_were(is_in_place, either_
     reference, x = Average(is_in_place=is_in_place), torch.randn(6)
     buffer, before = reference.mean, reference.mean.clone()
     for kernel in (Average(), Average(is_in_place=False), reference, nn.Sequential(Average())):
-        conformance.check(kernel, reference, x, keep="x")
+        check_as_given(kernel, reference, x, keep="x")
     assert cause_of(Average(share=0.5), reference, x) == "values"
     assert reference.mean is buffer and buffer.equal(before) and reference.calls == 0
 
@@ -103,15 +103,15 @@ def test_a_captured_tensor_is_judged(either_way):
     def adding(times):
         return lambda x: total.add_(x, alpha=times).sum() * 0 + x * 2
 
-    conformance.check(adding(1), adding(1), torch.randn(6), keep="x")
+    check_as_given(adding(1), adding(1), torch.randn(6), keep="x")
     assert cause_of(adding(2), adding(1), torch.randn(6), keep="x") == "values"
     assert not total.any()
 
 
 def test_state_that_the_kernel_lacks_is_no_pass_unless_it_is_declared():
     with pytest.raises(conformance.CheckError, match=r"changes mean.*overwrites=\['mean'\]"):
-        conformance.check(doubled, Average(), torch.randn(6))
-    conformance.check(doubled, Average(), torch.randn(6), overwrites="mean")
+        check_as_given(doubled, Average(), torch.randn(6))
+    check_as_given(doubled, Average(), torch.randn(6), overwrites="mean")
 
 
 def test_a_kernel_must_spare_what_the_reference_only_reads(either_way):
@@ -132,5 +132,5 @@ def halve(x: torch.Tensor) -> torch.Tensor:
 
 @pytest.mark.filterwarnings("ignore::conformance.CheckWarning")
 def test_a_write_that_an_operator_does_not_declare_is_seen():
-    conformance.check(lambda x: x.mul_(0.5) * 2, lambda x: halve(x), torch.randn(8), keep="x")
+    check_as_given(lambda x: x.mul_(0.5) * 2, lambda x: halve(x), torch.randn(8), keep="x")
     assert cause_of(torch.clone, lambda x: halve(x), torch.randn(8), keep="x") == "accuracy"

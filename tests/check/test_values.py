@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch.nn import functional as f
 
-from support.checks import DEVICE, cause_of, checks_of_example, failure_of
+from support.checks import DEVICE, cause_of, check_as_given, checks_of_example, failure_of
 
 BF16, F16 = torch.bfloat16, torch.float16
 
@@ -50,7 +50,7 @@ def test_a_deep_result_cannot_be_spoilt(spoil):
 )
 def test_integers_from_a_deep_result_are_judged(right, wrong):
     net, x = stack_of_layers(5, BF16), randn(12, 48, dtype=BF16)
-    conformance.check(lambda x: right(net(x)), lambda x: right(net(x)), x, keep="x")
+    check_as_given(lambda x: right(net(x)), lambda x: right(net(x)), x, keep="x")
     failure_of(lambda x: wrong(net(x)), lambda x: right(net(x)), x, keep="x")
 
 
@@ -61,7 +61,7 @@ def test_a_result_that_is_all_noise_cannot_be_checked():
         return x
 
     with pytest.raises(conformance.CheckError, match="zeros in all of output would pass"):
-        conformance.check(chaotic, chaotic, randn(4, 64, dtype=BF16))
+        check_as_given(chaotic, chaotic, randn(4, 64, dtype=BF16))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -73,7 +73,7 @@ def test_the_error_that_is_said_to_be_noticed_is(seed):
     def reference(x):
         return net(x).tanh()
 
-    noticed = checks_of_example(conformance.check(reference, reference, x, keep="x"))["values"]["errors"][
+    noticed = checks_of_example(check_as_given(reference, reference, x, keep="x"))["values"]["errors"][
         "noticed"
     ]
     assert noticed < 0.06
@@ -90,8 +90,8 @@ def serial_sum(terms):
 
 def test_a_serial_float32_sum_passes_the_yardstick_alone():
     options = {"allow": "rearranged", "backend": "cpu"}
-    conformance.check(serial_sum, lambda x: x.sum(-1), randn(16, 600), **options)
-    conformance.check(
+    check_as_given(serial_sum, lambda x: x.sum(-1), randn(16, 600), **options)
+    check_as_given(
         lambda a, b: serial_sum(a[:, None] * b),
         lambda a, b: a @ b.T,
         (randn(8, 300), randn(8, 300)),
@@ -118,7 +118,7 @@ LARGE = {
 def test_where_only_tiles_are_proven_one_wrong_element_is_among_them(name):
     function, shapes = LARGE[name]
     example, options = [randn(*shape) for shape in shapes], {"backend": "cpu", "keep": ["a", "b"]}
-    values = checks_of_example(conformance.check(function, function, example, **options))["values"]
+    values = checks_of_example(check_as_given(function, function, example, **options))["values"]
     assert values["status"] == "pass" and "elements that have one" in values["message"]
     assert 0 < values["errors"]["unconstrained"] < values["errors"]["elements"]
     right = function(*example)
@@ -139,7 +139,7 @@ def test_an_operator_without_a_rule_costs_only_its_own_proof():
         return x.exp(), torch.fft.rfft(x).abs()
 
     with pytest.warns(conformance.CheckWarning, match="fft.* has no rule"):
-        report = conformance.check(both, both, randn(4, 64))
+        report = check_as_given(both, both, randn(4, 64))
     checks = report["cases"][0]["checks"]
     assert [own["status"] for own in checks if own["name"] == "values"] == ["pass", "skip"]
     assert cause_of(lambda x: (x.exp(), both(x)[1] * 1.001), both, randn(4, 64)) == "accuracy"
@@ -157,7 +157,7 @@ def test_an_operator_without_a_rule_costs_only_its_own_proof():
 def test_what_is_not_finite_must_come_out(kernel, reference):
     failure = failure_of(kernel, reference, randn(4, 16))
     assert failure.report["causes"][0]["check"] == "non_finite" and "non_finite=False" in str(failure)
-    conformance.check(kernel, reference, randn(4, 16), non_finite=False)
+    check_as_given(kernel, reference, randn(4, 16), non_finite=False)
 
 
 def test_a_nan_that_meets_only_a_masked_weight_may_be_skipped():
@@ -176,10 +176,10 @@ def test_a_nan_that_meets_only_a_masked_weight_may_be_skipped():
         return (q @ k.T / 8**0.5).masked_fill(is_later, -torch.inf).softmax(-1) @ v
 
     example = [randn(6, 8) for _ in range(3)]
-    conformance.check(by_rows, reference, example)
-    conformance.check(by_rows, whole, example)
-    conformance.check(whole, reference, example)
-    conformance.check(whole, filled, example)
+    check_as_given(by_rows, reference, example)
+    check_as_given(by_rows, whole, example)
+    check_as_given(whole, reference, example)
+    check_as_given(whole, filled, example)
 
 
 def test_online_softmax_may_overflow_where_its_sum_does():
@@ -188,7 +188,7 @@ def test_online_softmax_may_overflow_where_its_sum_does():
         return weights @ v / weights.sum(-1, keepdim=True)
 
     example = randn(4, 32) / 100, torch.cat([torch.full((32, 2), 2e38), randn(32, 6)], 1)
-    conformance.check(online, lambda x, v: x.softmax(-1) @ v, example, keep=["x", "v"])
+    check_as_given(online, lambda x, v: x.softmax(-1) @ v, example, keep=["x", "v"])
 
 
 def truncated(x):
@@ -211,7 +211,7 @@ def truncated(x):
 def test_the_advice_names_the_one_allowance_that_would_do(allowance, kernel, reference, example):
     example = [randn(*shape, dtype=BF16 if allowance == "rearranged" else torch.float32) for shape in example]
     assert f'pass allow=["{allowance}"]' in str(failure_of(kernel, reference, example, backend="cpu"))
-    conformance.check(kernel, reference, example, backend="cpu", allow=[allowance])
+    check_as_given(kernel, reference, example, backend="cpu", allow=[allowance])
     failure_of(lambda *inputs: kernel(*inputs) * 1.03, reference, example, backend="cpu", allow=[allowance])
 
 
@@ -246,7 +246,7 @@ def test_a_finding_can_be_waived_with_a_reason():
     def swallows(x):
         return (2 * x).nan_to_num()
 
-    report = conformance.check(swallows, lambda x: 2 * x, randn(70), waive={"non_finite": "it is meant to"})
+    report = check_as_given(swallows, lambda x: 2 * x, randn(70), waive={"non_finite": "it is meant to"})
     waived = [case for case in report["cases"] if case["status"] == "xfail"]
     assert waived and all(case["message"] == "it is meant to" for case in waived)
     assert (
@@ -255,13 +255,13 @@ def test_a_finding_can_be_waived_with_a_reason():
     )
     assert cause_of(lambda x: 3 * x, lambda x: 2 * x, randn(70), waive={"values": "so"}) == "accuracy"
     with pytest.raises(conformance.CheckError, match="no case could judge"):
-        conformance.check(
+        check_as_given(
             lambda x: 3 * x, lambda x: 2 * x, randn(70), keep="x", waive={"values": "so", "accuracy": "so"}
         )
     with pytest.raises(conformance.CheckError, match="a reason for each"):
-        conformance.check(swallows, swallows, randn(70), waive={"race": " "})
+        check_as_given(swallows, swallows, randn(70), waive={"race": " "})
     with pytest.warns(conformance.CheckWarning, match="no case has failed"):
-        conformance.check(swallows, swallows, randn(70), waive={"race": "harmless"})
+        check_as_given(swallows, swallows, randn(70), waive={"race": "harmless"})
 
 
 def test_work_that_would_take_too_long_is_refused_with_a_size_that_would_do():
@@ -270,7 +270,7 @@ def test_work_that_would_take_too_long_is_refused_with_a_size_that_would_do():
         conformance.CheckError,
         match=r"would (take|need) about \d+ .* This size would do: a = bfloat16\[\d+, ",
     ):
-        conformance.check(torch.mm, lambda a, b: a @ b, example, backend="cpu")
+        check_as_given(torch.mm, lambda a, b: a @ b, example, backend="cpu")
 
 
 def gated(x, rectify=torch.relu):
@@ -297,7 +297,7 @@ def test_a_kernel_that_spreads_an_infinity_is_told_how_to_declare_that():
         return x @ torch.ones(16, 16, device=x.device).triu()
 
     assert "pass non_finite=False" in str(failure_of(by_a_product, lambda x: x.cumsum(-1), randn(4, 16)))
-    conformance.check(by_a_product, lambda x: x.cumsum(-1), randn(4, 16), non_finite=False)
+    check_as_given(by_a_product, lambda x: x.cumsum(-1), randn(4, 16), non_finite=False)
 
 
 def test_a_small_fault_in_a_deep_network_gets_no_advice():
@@ -323,7 +323,7 @@ def test_values_are_still_judged_after_a_waived_race():
 
     options = {"backend": "ptx", "keep": "x", "waive": {"race": "nothing reads it"}}
     assert cause_of(kernel, lambda x: 2 * x, randn(64), backend="ptx", keep="x") == "race"
-    assert conformance.check(kernel, lambda x: 2 * x, randn(64), **options)["summary"]["xfail"] == 1
+    assert check_as_given(kernel, lambda x: 2 * x, randn(64), **options)["summary"]["xfail"] == 1
     assert cause_of(lambda x: kernel(x, 1.01), lambda x: 2 * x, randn(64), **options) == "values"
 
 
@@ -351,7 +351,7 @@ def delta_rule_as_one_chunk(q, k, v):
 @pytest.mark.parametrize("offset", [0, 1, 30])
 def test_a_chunked_recurrence_passes_with_its_allowance(offset):
     example = [(randn(64, 32) + offset).to(BF16) for _ in range(3)]
-    conformance.check(delta_rule_as_one_chunk, delta_rule, example, keep=["q", "k", "v"], **CHUNKED)
+    check_as_given(delta_rule_as_one_chunk, delta_rule, example, keep=["q", "k", "v"], **CHUNKED)
 
 
 @pytest.mark.parametrize(
@@ -370,4 +370,4 @@ def test_a_case_that_only_float64_rejects_is_listed_as_not_checked():
         return x[((x[:1].abs() / 64 + 1 > 1) & (x[:1].abs() < 1e-5)).long() * 99]
 
     with pytest.warns(conformance.CheckWarning, match="could not be judged"):
-        conformance.check(pick, pick, torch.tensor([1.0, 2.0]), backend="cpu")
+        check_as_given(pick, pick, torch.tensor([1.0, 2.0]), backend="cpu")

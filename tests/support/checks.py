@@ -18,9 +18,19 @@ HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
 
+# For a test whose subject is not what varies by default, and for one whose subject is.
+AS_GIVEN = {"axes": {}, "strides": False, "backward": False}
+DEFAULTS = {"axes": None, "strides": True, "backward": None}
+
+
+def check_as_given(kernel, reference, example, **options):
+    """With the example's sizes and layouts, and no gradients, unless the options say otherwise."""
+    return conformance.check(kernel, reference, example, **(AS_GIVEN | options))
+
+
 def failure_of(kernel, reference, example, shrink=False, **options):
     with pytest.raises(conformance.Failure) as raised:
-        conformance.check(kernel, reference, example, shrink=shrink, **options)
+        check_as_given(kernel, reference, example, shrink=shrink, **options)
     if not shrink:
         shutil.rmtree(raised.value.folder)
     return raised.value

@@ -102,7 +102,8 @@ class Grower:
             math.prod(self._doubled[name]) in (math.prod(own), 2 * math.prod(own))
             for name, own in self._small.items()
         )
-        moved = prober.recorded(inputs) if is_linear else None
+        # A sum over the axis would have one block go through all of it.
+        moved = prober.recorded(inputs) if is_linear and (growth.shifts or growth.share) else None
         self.is_possible = moved is not None and all(
             torch.allclose(end_of(moved[1][name], own.shape).double(), own.double(), 2**-6, 0, equal_nan=True)
             for name, own in self._outputs.items()

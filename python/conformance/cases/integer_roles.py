@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from conformance.cases import integers
 from conformance.cases.integers import Limit, Role
 from conformance.cases.probing import Prober
 from conformance.tracing.axes import Dimension, Shapes, dimensions_of, shapes_of
+from conformance.tracing.host_mode import Tensors
 from conformance.tracing.indices import INDEX_ARGUMENTS, Indexing, indexings_in
 from conformance.tracing.program import Place, Program, Step, places_in
 from conformance.values.roles import CASTS, MOVES
@@ -34,8 +35,11 @@ class _Uses:
     is_written_through: bool = False
     # The sizes of the aranges that it is compared with, each with its margin, if that is known.
     masked: list[tuple[int, int | None]] = field(default_factory=list)
+    # The negative value that it is tested for.
+    mark: int | None = None
     is_label: bool = False
     is_read: bool = False
+    is_summed: bool = False
     is_unknown_index: bool = False
     is_used: bool = False
 
@@ -51,6 +55,12 @@ def _overwrites(step: Step, indexing: Indexing) -> bool:
     if step.name == "scatter":
         return "src" in step.arguments and (indexing.indices.shape or (1,))[indexing.axis] > 1
     return "index_put" in step.name or step.name == "index_copy"
+
+
+def _mark_in(comparison: str, number: int) -> int | None:
+    if comparison in ("eq", "ne"):
+        return number if number < 0 else None
+    return -1 if number == (0 if comparison in ("lt", "ge") else -1) else None
 
 
 class _Flow:
@@ -76,6 +86,7 @@ class _Flow:
         for place in step.operands:
             for uses, _ in self._inputs_in(place.storage):
                 uses.is_used = True
+                uses.is_summed |= step.name == "cumsum"
                 uses.is_unknown_index |= step.is_foreign and _is_integer(place.dtype)
         indices = self._note_indices(step)
         if step.name in (*_ORDERS, "eq", "ne"):
@@ -121,6 +132,8 @@ class _Flow:
                 elif is_same:
                     uses.indexed += [Indexing(place, (size,), 0) for size, own in counted.items() if own]
                 uses.is_label |= step.name not in _ORDERS
+                if is_same and type(number := sides[1 - side]) is int:
+                    uses.mark = _mark_in(step.name, number) or uses.mark
 
 
 class _Finder:
@@ -137,18 +150,23 @@ class _Finder:
             for a, b in itertools.permutations(sizes, 2)
             if (a[0], a[1] + 1) == b or (a[0] != b[0] and _is_integer(self._example[a[0]].dtype) and a[1] > 0)
         ]
-        ranks: list[list[tuple[int, tuple[Dimension, ...]]]] = [
-            [(1, (own,)) for own in sizes],
-            [(1, pair) for pair in pairs if min(sizes[own] for own in pair) > 1],
-            [(number, (own,)) for number in self._numbers for own in sizes],
-        ]
+        products: list[tuple[int, tuple[Dimension, ...]]] = [(1, (own,)) for own in sizes]
+        products += [(1, pair) for pair in pairs]
+        products += [(number, (own,)) for number in self._numbers for own in sizes]
         found: dict[int, list[tuple[int, tuple[Dimension, ...]]]] = {}
-        for rank in ranks:
-            known = set(found)
-            for factor, dimensions in rank:
-                if (length := factor * math.prod(sizes[own] for own in dimensions)) not in known:
-                    found.setdefault(length, []).append((factor, dimensions))
+        for factor, dimensions in products:
+            found.setdefault(factor * math.prod(sizes[own] for own in dimensions), []).append(
+                (factor, dimensions)
+            )
         return found
+
+    def _total_of(self, name: str, length: int) -> Limit:
+        """Segments divide the first axis that fits, since tokens come before heads and features."""
+        fitting = [
+            own for own, size in dimensions_of(self._shapes).items() if size == length and own[0] != name
+        ]
+        first = min(number for _, number in fitting)
+        return Limit(tuple((1, (own,)) for own in fitting if own[1] == first))
 
     def _limit_of(self, name: str, length: int) -> Limit:
         return Limit(tuple(self._products(name).get(length, [(length, ())])))
@@ -186,8 +204,13 @@ class _Finder:
             is_alike = other.shape == own.shape and int(other.sum()) in totals
             if is_alike and own.equal(other.cumsum(0) - other):
                 return integers.STARTS, other.tolist()
-        is_mask = any(margin is not None for _, margin in uses.masked)
-        return (integers.COUNTS, own.tolist()) if int(own.sum()) in totals and not is_mask else ("", [])
+        if int(own.sum()) not in totals or any(margin is not None for _, margin in uses.masked):
+            return "", []
+        # Lengths may add up to an axis by chance. Then one more is still valid.
+        longer = self._example[name].clone()
+        longer[own.argmin()] += 1
+        are_counts = uses.is_summed or self._prober.recorded(self._example | {name: longer}) is None
+        return (integers.COUNTS, own.tolist()) if are_counts else ("", [])
 
     def role_of(self, name: str, uses: _Uses) -> Role:
         tensor = self._example[name]
@@ -198,9 +221,9 @@ class _Finder:
         least, largest, limits = int(tensor.long().min()), int(tensor.long().max()), torch.iinfo(tensor.dtype)
         form, lengths = self._form_of_segments(name, uses)
         if form:
-            # A number such as max_seqlen may be meant to follow them.
-            kind = integers.KEPT if max(lengths) in self._numbers else form
-            return Role(kind, 0, limits.max, self._limit_of(name, sum(lengths)))
+            # A number such as max_seqlen may be meant to bound them.
+            longest = max(lengths) if max(lengths) in self._numbers else limits.max
+            return Role(form, 0, longest, self._total_of(name, sum(lengths)))
         if uses.indexed or uses.is_computed_index or uses.masked or uses.is_read:
             return self._bounded_role(name, uses, least, largest)
         if uses.is_label:
@@ -248,10 +271,33 @@ def _as_indices(role: Role, tensor: Any, uses: _Uses) -> Role:
     if uses.is_written_through and not distinct:
         return replace(role, kind=integers.KEPT)
     is_needed = uses.is_written_through or (uses.is_read and not uses.indexed)
-    return replace(role, kind=integers.INDICES, least=0, distinct=distinct if is_needed else "")
+    mark = uses.mark if tensor.dtype.is_signed else None
+    return replace(role, kind=integers.INDICES, least=0, distinct=distinct if is_needed else "", mark=mark)
 
 
 def roles_of_integers(prober: Prober, numbers: Collection[int]) -> dict[str, Role]:
     """`numbers` are the call's integer arguments."""
     finder = _Finder(prober, numbers)
     return {name: finder.role_of(name, uses) for name, uses in _Flow(prober.program).uses.items()}
+
+
+def with_verified_limit(
+    name: str, role: Role, prober: Prober, shapes: Shapes, doubled: Iterable[Tensors]
+) -> Role:
+    """Several products of dimensions may fit the example by chance.
+
+    Each of `doubled` has one axis twice as long as `shapes` say, and shows whether the limit follows it.
+    """
+    if role.limit is None or role.is_of_segments:
+        return role
+    products, usual = role.limit.products, role.limit.at(shapes)
+    for tensors in doubled:
+        lengths = {own: Limit((own,)).at(shapes_of(tensors)) for own in products}
+        if len(set(lengths.values())) < 2:
+            continue
+        beyond = torch.full_like(tensors[name], min(usual + 1 - role.margin, role.most))
+        found = prober.recorded(tensors | {name: beyond})
+        sizes = [size for size, _ in _Flow(found[0]).uses[name].masked] if found else []
+        has_grown = found is not None and usual not in sizes
+        products = tuple(own for own in products if (lengths[own] > usual) == has_grown)
+    return replace(role, limit=Limit(products))

@@ -108,6 +108,7 @@ class Plan:
             *self._rows(),
             *(() if ones else self._layouts(self._base)),
         ]
+        yield from self._together()
         wider = self._base | {axis: self._least_passed(axis) for axis in ones}
         yield [
             *(own for axis in axes if self._tried(axis, REFUSED) for own in self._aligned(axis)),
@@ -131,10 +132,15 @@ class Plan:
         for number, name in enumerate(free[:_MOST_WITH_NANS]):
             own = stresses.OF_ONE if number < _MOST_SINGLED_OUT else ["nan_in"]
             wanted += [(f"{stress}_{name}", stress, (name,)) for stress in own]
+        # As both halves of a split attention that are empty, or both sides of a quotient.
+        shapes = self._axes.shapes
+        groups = dict.fromkeys(tuple(own for own in free if shapes[own] == shapes[name]) for name in free)
+        for group in [own for own in groups if len(own) > 1][:_MOST_SINGLED_OUT]:
+            wanted += [(f"{stress}_{'+'.join(group)}", stress, group) for stress in ("zero_row", "masked")]
         for name, stress, stressed in wanted:
             is_non_finite = stress in stresses.NON_FINITE
             if stress in self._scope.stresses and not (
-                is_non_finite and stressed[0] in self._variations.ranges
+                is_non_finite and self._variations.ranges.keys() & stressed
             ):
                 declaration = (
                     "non_finite=False" if is_non_finite else f'ranges={{"{stressed[0]}": (least, most)}}'
@@ -247,9 +253,12 @@ class Plan:
     def _tried(self, axis: str, status: str) -> set[int]:
         """A refusal counts against the axis that its case is about."""
         recipes = [own for own in self._sized if axis in own.sizes and self._status_of(own) == status]
-        if status == PASSED:
-            return {self._axes.sizes[axis], *(own.sizes[axis] for own in recipes)}
-        return {own.sizes[axis] for own in recipes if own.change and own.change.subject == axis}
+        alone = {own.sizes[axis] for own in recipes if own.change and own.change.subject == axis}
+        return (
+            alone | {self._axes.sizes[axis], self._base.get(axis, self._axes.sizes[axis])}
+            if status == PASSED
+            else alone
+        )
 
     def _least_passed(self, axis: str) -> int:
         return min((size for size in self._tried(axis, PASSED) if size > 1), default=self._axes.sizes[axis])
@@ -258,6 +267,21 @@ class Plan:
         tried = {own.sizes[axis] for own in self._sized if own.change and own.change.subject == axis}
         sizes = [own for own in self._chooser.aligned(axis, self._base) if own not in tried]
         return self._along(axis, sizes, self._base)
+
+    def _together(self) -> Iterator[list[Recipe]]:
+        """A kernel may insist that axes stay equal, where the reference does not."""
+        stuck = [
+            own
+            for own in self._axes.sizes
+            if self._tried(own, REFUSED) and len(self._tried(own, PASSED)) == 1
+        ]
+        for size in {self._axes.sizes[own] for own in stuck}:
+            group = [own for own in stuck if self._axes.sizes[own] == size]
+            chosen = self._chooser.together(group, self._base) if len(group) > 1 else []
+            yield [
+                self._recipe(f"{'+'.join(group)}_{own[group[0]]}", self._resizing(group, own), sizes=own)
+                for own in chosen
+            ]
 
     def _long(self) -> Iterator[list[Recipe]]:
         """Ascending, since a kernel that refuses one size may take minutes to refuse a longer one."""
@@ -312,9 +336,12 @@ class Plan:
                 )
             yield recipes
         text = "the repeated launches of autotuning, which need restore_value or reset_to_zero for what they change"
-        yield [self._recipe("while_tuning", Change("tuning", "", text), attributes={TUNING: ALL_AT_ONCE})] * (
-            count > 1
+        tuning = self._recipe("while_tuning", Change("tuning", "", text), attributes={TUNING: ALL_AT_ONCE})
+        # On positive values, a ReLU can be repeated with no harm.
+        negative = replace(
+            tuning, name="while_tuning_negative", stress="negative", stressed=self._variations.free
         )
+        yield [tuning, negative] * (count > 1)
 
     def _huge(self) -> Iterator[list[Recipe]]:
         if self._scope.huge is None:
@@ -333,9 +360,7 @@ class Plan:
                     self._scope.runs_all_blocks or not any(own.share for *_, own in grown)
                 ):
                     continue
-                recipes = [
-                    self._grown(name, bits, f"{axis} = {size:,}", sizes, own) for name, size, own in grown
-                ]
+                recipes = [self._grown(name, bits, axis, size, sizes, own) for name, size, own in grown]
                 yield from ([own] for own in recipes)
                 # The blocks that are run without a GPU may not be those that write the last rows.
                 if any(self._status_of(own) != PASSED for own in recipes if own.is_trial):
@@ -344,12 +369,15 @@ class Plan:
         for name in self._scope.laid_out[:_MOST_LAID_OUT]:
             if growth := huge.far_apart(name, shapes[name], huge.BITS[0]):
                 yield [
-                    self._grown(name, huge.BITS[0], f"a stride of {growth.strides[name]:,}", sizes, growth)
+                    self._grown(name, huge.BITS[0], f"{name}.stride(0)", growth.strides[name], sizes, growth)
                 ]
 
-    def _grown(self, name: str, bits: int, how: str, sizes: Sizes, growth: huge.Growth) -> Recipe:
-        change = Change("huge", str(bits), f"{name} past 2^{bits} elements, with {how}", "huge=False")
-        label = f"{name}_past_2_to_the_{bits}_by_{how.split(' = ')[0] if ' = ' in how else 'stride'}"
+    def _grown(self, name: str, bits: int, way: str, size: int, sizes: Sizes, growth: huge.Growth) -> Recipe:
+        text = f"{name} past 2^{bits} elements, with {way} = {size:,}"
+        change, label = (
+            Change("huge", f"2^{bits} by {way}", text, "huge=False"),
+            f"{name}_past_{bits}_bits_by_{way}",
+        )
         attributes = {HUGE: growth.as_text()}
         return self._recipe(
             label, change, sizes=sizes, attributes=attributes, is_trial=bits == huge.HARMLESS_BITS

@@ -87,6 +87,14 @@ class SizeChooser:
         sizes = {math.lcm(size, self.traits[axis].step) for size in _ALIGNED}
         return self._affordable(axis, [own for own in sizes if own <= self.traits[axis].longest], others, 2)
 
+    def together(self, axes: list[str], others: Sizes) -> list[Sizes]:
+        step = math.lcm(*(self.traits[axis].step for axis in axes))
+        sizes = sorted(
+            {_up_to(size, step) for size in (*_SHORT[1:], 32, _LONG[0], 128)} - {self.axes.sizes[axes[0]]}
+        )
+        chosen = [others | dict.fromkeys(axes, size) for size in sizes]
+        return [own for own in chosen if self._load(own) <= max(4, 2 * self._load(others))]
+
     def like(self, axis: str, size: int, passed: Collection[int], refused: Collection[int]) -> int:
         """The next from `size` on of the kind that the kernel has taken."""
         if takes_only_powers(passed, refused):
@@ -97,8 +105,12 @@ class SizeChooser:
         longest, own = self.traits[axis].longest, self.axes.sizes[axis]
         wanted = [size for size in _LONG if size <= longest and size != (2049 if longest > 2049 else 0)]
         wanted += [size for size in (own + 1, 2 * own + 1) if size > max(wanted, default=0)]
-        sizes = {self.like(axis, size, passed, refused) for size in wanted}
-        return self._affordable(axis, sizes - {*passed, *refused}, others, 4)
+        sizes = {self.like(axis, size, passed, refused) for size in wanted} - {*passed, *refused}
+        # These two are worth more work, which a fixed axis as long as a model's would otherwise forbid.
+        needed = sizes & {self.like(axis, size, passed, refused) for size in (_LONG[0], own + 1)}
+        return sorted(
+            {*self._affordable(axis, sizes, others, 4), *self._affordable(axis, needed, others, 32)}
+        )
 
     def ragged(self, passed: Mapping[str, set[int]], refused: Mapping[str, set[int]]) -> Sizes:
         """Each axis as long as there is room for, and no two alike."""

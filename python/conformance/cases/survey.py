@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from conformance.cases import integers
-from conformance.cases.integer_roles import roles_of_integers
+from conformance.cases.integer_roles import roles_of_integers, with_verified_limit
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts
 from conformance.cases.probing import Answer, Prober
@@ -50,7 +51,11 @@ class Survey:
         self._example, self._shapes = reference.example, shapes_of(reference.example)
         arguments = reference.callee.arguments
         self._scalars = arguments.positional | arguments.keywords
-        self._numbers = {own for own in self._scalars.values() if type(own) is int and own >= _LEAST_LENGTH}
+        self._numbers = {
+            own
+            for own in tree_leaves(list(self._scalars.values()))
+            if type(own) is int and own >= _LEAST_LENGTH
+        }
         self._refuse_bad_ranges()
         kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
         self._kept = {
@@ -68,10 +73,20 @@ class Survey:
             {name: self._first_like(name, roles) for name in roles},
         )
         offsets = [name for name, role in roles.items() if role.kind == integers.OFFSETS]
+        # The reference takes an index twice, and there may be too few to choose from.
+        self.variations.roles = {name: replace(role, distinct="") for name, role in roles.items()}
         self._usual = self._first_answer() if declared.axes != {} else None
         named = declared.axes if declared.axes is not None else self._inferred_axes(offsets)
         self.variations.axes = axes = Axes(self._shapes, named, offsets)
+        for name, role in roles.items():
+            doubled = (
+                self.variations.make(replace(_PROBE, sizes={axis: 2 * size}))
+                for axis, size in axes.sizes.items()
+            )
+            roles[name] = with_verified_limit(name, role, self.prober, self._shapes, filter(None, doubled))
+            self.variations.roles[name] = replace(roles[name], distinct="")
         traits = {axis: self._traits_of(axis) for axis in axes.sizes}
+        self.variations.roles = roles
         self.sizes = SizeChooser(axes, traits, self._usual.cost if self._usual else 0)
         self.scalars = self._other_scalars()
 
@@ -93,6 +108,7 @@ class Survey:
                 if role.kind in (integers.KEPT, integers.LABELS) and role.limit is None:
                     limits = torch.iinfo(self._example[name].dtype)
                     role = Role(integers.DATA, limits.min, limits.max)
+                role = replace(role, mark=role.mark if role.mark is not None and role.mark >= least else None)
                 role = replace(
                     role, least=math.ceil(max(role.least, least)), most=math.floor(min(role.most, most))
                 )
@@ -121,6 +137,10 @@ class Survey:
         return next(own for own in roles if own == name or (is_structure and meaning(own) == meaning(name)))
 
     def _answer_at(self, shapes: Shapes) -> Answer | None:
+        totals = [own.limit for own in self.variations.roles.values() if own.limit and own.is_of_segments]
+        # Segments fill all the tensors that they divide.
+        if any(len({shapes[name][number] for name, number in own.dimensions}) > 1 for own in totals):
+            return None
         if not self.prober.needs_values:
             example = self._example
             return self.prober.answer(

@@ -69,9 +69,14 @@ class Ties:
     def _split(self, group: Group) -> list[Group]:
         """Into the smallest parts that can be doubled alone."""
         for part in self._parts_of(group):
-            if self._scaled(part):
+            if self._can_grow(part):
                 return self._split(part) + self._split(group - part)
-        return [group] if group and self._scaled(group) else []
+        return [group] if group and self._can_grow(group) else []
+
+    def _can_grow(self, group: Group) -> bool:
+        """A dimension that is broadcast may, by chance, double to the length that it is broadcast to."""
+        has_ones = any(self._sizes[own] == 1 for own in group)
+        return bool(self._scaled(group) and (not has_ones or self._scaled(frozenset(), group)))
 
     def _join(self, a: Group, b: Group) -> None:
         self.groups = [own for own in self.groups if own not in (a, b)] + [a | b]
@@ -99,16 +104,21 @@ class Ties:
 
     def _join_what_only_seems_free(self, alike: Group) -> None:
         """A dimension can also grow alone if it is broadcast, or if the reference reads only its start."""
-        left = alike.difference(*self.groups)
-        for group in [own for own in self.groups if own <= alike]:
-            parts = [*self._parts_of(left), left][-_MOST_PARTS_TRIED:] if left else []
-            if part := next((own for own in parts if self._scaled(group | own)), None):
-                self._join(group, part)
-                left -= part
+        while part := self._with_partners(alike):
+            self.groups = [own for own in self.groups if not own <= part] + [part]
         for a, b in itertools.combinations([self._first(own) for own in self.groups if own <= alike], 2):
             first, second = self._group_of(a), self._group_of(b)
             if first and second and first != second and self._are_one(first, second):
                 self._join(first, second)
+
+    def _with_partners(self, alike: Group) -> Group:
+        """Dimensions that cannot grow alone, and the fewest groups with which they can."""
+        left, partners = alike.difference(*self.groups), [own for own in self.groups if own <= alike]
+        parts = [left, *self._parts_of(left)][:_MOST_PARTS_TRIED] if left and partners else []
+        found = next((own for part in parts if self._can_grow(own := part.union(*partners))), frozenset())
+        for partner in partners if found else ():
+            found = found - partner if self._can_grow(found - partner) else found
+        return found
 
     def _are_one(self, a: Group, b: Group) -> bool:
         usual, both = self._scaled(frozenset()), self._scaled(a, b)
@@ -128,10 +138,11 @@ class Ties:
                     continue
                 for i in range(rank):
                     first, second = self._group_of((a, i)), self._group_of((b, i))
-                    if first and second and first != second and self._sizes[a, i] == self._sizes[b, i]:
-                        if self._scaled(first | second) and not self._are_crossed(first, second):
-                            self._join(first, second)
-                            self.assumed.append(((a, i), (b, i)))
+                    if not (first and second) or first == second or self._sizes[a, i] != self._sizes[b, i]:
+                        continue
+                    if not self._are_crossed(first, second) and self._scaled(first | second):
+                        self._join(first, second)
+                        self.assumed.append(((a, i), (b, i)))
 
     def _are_tied(self, a: Dimension, b: Dimension) -> bool:
         return b in (self._group_of(a) or ())

@@ -95,24 +95,23 @@ class _Domain:
                 )
 
     def huge(self, is_wanted: bool) -> Iterator[str]:
-        recipes = self._of("huge", PASSED)
-        for bits in reversed(BITS):
-            texts = [own.change.text for own in recipes if own.change and own.change.subject == str(bits)]
-            if ways := [
-                text.partition(" with ")[2].partition(" = ")[0].partition(" of ")[0] for text in texts
-            ]:
+        passed = self._subjects("huge", PASSED)
+        for bits in BITS:
+            if ways := [own.partition(" by ")[2] for own in passed if own.startswith(f"2^{bits}")]:
                 yield f"past 2^{bits} by {_listed(ways)}"
-        skips = [
-            own.result
-            for recipe, own in self._outcomes.items()
-            if recipe.change and recipe.change.kind == "huge"
-        ]
-        reasons = [own["message"].splitlines()[0] for own in skips if own and own["status"] == "skip"]
-        if not is_wanted:
-            self.gaps.append("past 2^31")
-        elif reasons or not recipes:
-            why = reasons[0] if reasons else "no axis has rows that are independent"
-            self.gaps.append(f"{'some cases ' * bool(recipes)}past 2^31 ({why})")
+        for recipe, own in self._outcomes.items():
+            if (
+                recipe.change
+                and recipe.change.kind == "huge"
+                and self._statuses[recipe] != PASSED
+                and own.result
+            ):
+                why = own.result.get("message", "").strip().splitlines() or [""]
+                self.gaps.append(
+                    f"past {recipe.change.subject} ({why[-1].removeprefix('NotImplementedError: ')})"
+                )
+        if not passed:
+            self.gaps.append("past 2^31" + " (no axis has rows that can be judged alone)" * is_wanted)
 
 
 def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:

@@ -9,6 +9,7 @@ import re
 import tempfile
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
 from conformance.errors import CheckError, Failure
+from conformance.tracing.axes import Axes
 from conformance.tracing.graph import name_of
 from conformance.values.allowances import MEANINGS
 from conformance.worker import library
@@ -45,6 +47,10 @@ _ADVICE = {
 
 
 def _advice(cause: dict[str, Any], needed: frozenset[str], change: Change | None) -> str:
+    if change and change.kind == "layouts" and not needed:
+        return "go by its strides, or call contiguous() on it"
+    if change and change.kind == "huge":
+        return "compute offsets in 64 bits, as with tl.program_id(0).to(tl.int64)"
     if cause["check"] not in ("values", "accuracy"):
         return _ADVICE.get(cause["check"], str(cause.get("advice", "")))
     if not needed:
@@ -130,12 +136,25 @@ def _text(
     if advice := _advice(cause, needed, change):
         yield f"next: {advice}"
     yield from _way_out(failed[0], advice)
-    changes = {own.change.declaration: own.change for own in reversed(failed) if own.change}
-    for own in list(changes.values())[::-1][:_MOST_LINES_SHOWN] if change else ():
-        if change and own.declaration != change.declaration:
-            yield f"also brought on by {own.text}" + (own.declaration and f" ({own.declaration})")
+    told = [change] if change else []
+    for own in [recipe.change for recipe in failed if recipe.change]:
+        if len(told) <= _MOST_LINES_SHOWN and not any(map(own.is_like, told)):
+            is_new = own.declaration not in ("", *(other.declaration for other in told))
+            yield f"also brought on by {own.text}" + f" ({own.declaration})" * is_new
+            told.append(own)
     for other in others:
         yield f"also {other['what']} ({other['check']}), such as in {other['example']}"
+
+
+def with_one_declaration_of_axes(failed: list[Recipe], axes: Axes) -> list[Recipe]:
+    """It fixes every axis along which a case has failed."""
+    subjects = {own.change.subject for own in failed if own.change and own.change.kind == "sizes"}
+    return [
+        replace(own, change=replace(own.change, declaration=axes.declaration_without(subjects)))
+        if own.change and own.change.kind == "sizes" and own.change.subject
+        else own
+        for own in failed
+    ]
 
 
 def _save(example: Example, file: Path) -> None:

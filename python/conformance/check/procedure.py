@@ -26,7 +26,7 @@ from conformance.check import journal, verdict, workers
 from conformance.check.affordability import TooMuchWorkError
 from conformance.check.domain import domain_of
 from conformance.check.earlier_failures import EarlierFailure
-from conformance.check.failure import failure_of
+from conformance.check.failure import failure_of, with_one_declaration_of_axes
 from conformance.check.options import Options
 from conformance.check.own_call import judge_own_call
 from conformance.check.progress import Progress
@@ -45,7 +45,6 @@ from conformance.worker.modes import plain_modes
 # After so many cases have ended their workers, more would say nothing new.
 _MOST_DEADLY_CASES = 3
 _MOST_FAILURES_ALIKE = 3
-_UNMATCHED_BLOCKS = "some sizes past 2^31 (with no GPU, the last blocks of a launch must write the last rows)"
 # A copy that has lost something may fail these alone, and it is then safe to call the original.
 _HARMLESS = {"values", "accuracy", "non_finite", "launch"}
 
@@ -231,7 +230,12 @@ class _Run:
         )
         for recipes in plan.rounds() if not self._why_stopped else ():
             trials |= self._supervisor.check_all([own for own in recipes if own.is_trial])
-            self._gaps += [_UNMATCHED_BLOCKS for own in recipes if own.is_trial and status_of(own) != PASSED]
+            ways = [
+                own.change.subject
+                for own in recipes
+                if own.change and own.is_trial and status_of(own) != PASSED
+            ]
+            self._gaps += [f"past 2^31 by {own.partition(' by ')[2]} (it needs a GPU)" for own in ways]
             self._run([own for own in recipes if not own.is_trial])
             if any(map(self._has_no_excuse, self._record.ended.values())):
                 self._why_stopped = self._why_stopped or "earlier cases have failed"
@@ -368,7 +372,9 @@ class _Run:
             and cause["check"] in [check["name"] for check in ended[own].failed_checks]
         )
         self._progress.text = "shrinking a failure"
-        first = smallest = Example(recipe, self._supervisor.ask("tensors", recipe), ended[recipe])
+        tensors, outcome = self._supervisor.ask("tensors", recipe), ended[recipe]
+        recipe, *failed = with_one_declaration_of_axes([recipe, *failed], self._variations.axes)
+        first = smallest = Example(recipe, tensors, outcome)
         if recipe.suffix != IN_THE_CALLER:
             if self._earlier and first.tensors is not None:
                 self._earlier.remember(recipe, first.tensors)

@@ -71,6 +71,8 @@ class Output:
             more["errors"] = self._errors(
                 {"worst": self._element(int(reading.places[0]), truth, limits)}, reading.places
             )
+        elif len(reading.stretches):
+            more["errors"] = self._errors({}, []) | {"map": self.map_of(reading.stretches)}
         status = "fail" if reading.fails else "pass"
         return self.check("accuracy", status, self._accuracy_text(reading, grade), **more)
 
@@ -132,7 +134,7 @@ class Output:
             "blind": errors["blind"] + rest,
         }
         if len(failed):
-            errors["map"] = self._map(failed)
+            errors["map"] = self.map_of(failed)
             index = tuple(errors["worst"]["index"])
             alike = {name: own for name, own in self._inputs.items() if own.shape == self.values.shape}
             errors["worst"]["inputs"] = [
@@ -141,7 +143,7 @@ class Output:
             ]
         return errors
 
-    def _map(self, failed: Any) -> dict[str, Any]:
+    def map_of(self, failed: Any) -> dict[str, Any]:
         width = self.values.shape[-1] if self.values.dim() else 1
         height = self.size // width
         rows, columns = min(height, 16), min(width, 64)

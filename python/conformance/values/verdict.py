@@ -126,6 +126,12 @@ class Results:
         if values["status"] == "fail" and "values" not in terms.waived:
             skipped = output.check("accuracy", "skip", "its result would only repeat an earlier failure")
             verdict.checks += [skipped] if output.is_float else []
+            if proof and proof.errors["elements"] < output.size:
+                # The proven places are few and chosen, and would draw a pattern of their own.
+                reading = self.evaluations.measurement(terms.allowed).reading(output.name, output.values, 2)
+                errors["map"] = output.map_of(
+                    torch.cat([proof.failed, reading.places.cpu(), reading.stretches.cpu()])
+                )
         elif proof and _is_decisive(proof, errors, output):
             verdict.zeros_pass, verdict.zeros_are_right = proof.zeros_pass, proof.zeros_are_right
             near = f"{output.name} is near enough to the correctly rounded result to need no yardstick"

@@ -7,7 +7,7 @@ run can only excuse more, so runs are made only until the result is excused, or 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -46,6 +46,8 @@ class Reading:
     places: Any
     # Whether more runs could not change a failure.
     is_settled: bool = False
+    # If there are none: those that err in the blocks that are beyond theirs.
+    stretches: Any = field(default_factory=lambda: torch.zeros(0, dtype=torch.int64))
 
     @property
     def fails(self) -> bool:
@@ -246,6 +248,9 @@ class FloatYardstick:
             count,
             places,
             is_settled,
+            ((by_block > 1).unsqueeze(1) & (errors > 0)).view(-1).nonzero().view(-1)
+            if not len(places)
+            else nowhere,
         )
 
     @property
