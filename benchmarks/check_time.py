@@ -63,9 +63,7 @@ def main() -> None:
         own, *others = medians(timers, [{}, {"axes": {"x": ("rows", "columns")}}])
         print(f"With all defaults: {verdict(own, 1) if torch.cuda.is_available() else f'{own:.2f}'}")
         for seconds in others:
-            print(
-                f"  against the other release's {seconds:.2f} with both axes named: {verdict(own / seconds, 1)}"
-            )
+            print(f"  against its {seconds:.2f} with both axes named: {verdict(own / seconds, 1)}")
 
 
 if __name__ == "__main__":

@@ -26,15 +26,20 @@ def without_shortcuts():
     torch.backends.mha.set_fastpath_enabled(True)
 
 
+def allowed_for(name):
+    """cuDNN's recurrence uses the hardware's tanh, and torch.compile leaves that layer to it."""
+    return ["hardware_tanh"] * (name == "rnn" and HAS_GPU)
+
+
 @pytest.mark.parametrize(("name", "dtype"), EACH)
 def test_sound_forms_pass(name, dtype):
     module, x = built(name, dtype)
-    report = check_as_given(module, module, x, shrink=False)
+    report = check_as_given(module, module, x, shrink=False, allow=allowed_for(name))
     (values,) = (check for check in report["cases"][0]["checks"] if check["name"] == "values")
     assert 0 < values["errors"]["noticed"] < 0.05
     if dtype != torch.float32:
         wide = copy.deepcopy(module).float()
-        check_as_given(lambda x: wide(x.float()).to(dtype), module, x, shrink=False)
+        check_as_given(lambda x: wide(x.float()).to(dtype), module, x, shrink=False, allow=allowed_for(name))
 
 
 @pytest.mark.parametrize(("name", "dtype"), EACH)
@@ -54,4 +59,4 @@ def test_a_compiled_form_passes(name, dtype):
     compiled = torch.compile(module)
     # A fork would compile it again.
     compiled(x)
-    check_as_given(lambda x: compiled(x), module, x, shrink=False)
+    check_as_given(lambda x: compiled(x), module, x, shrink=False, allow=allowed_for(name))

@@ -20,13 +20,14 @@ def capped(x):
 
 
 def test_a_failure_starts_with_its_cause_its_smallest_example_and_the_users_line():
-    failure = failure_of(capped, doubled, torch.randn(8, 100), shrink=True)
+    failure = failure_of(capped, doubled, torch.randn(8, 100), shrink=True, axes=None)
     lines = str(failure).splitlines()
     assert isinstance(failure, AssertionError)
     assert lines[0].startswith("wrong values (values): 1 of 1 elements of output")
-    assert lines[1].startswith("  smallest example: x = float32[1, 1] of ")
+    assert lines[1].startswith("  brought on by values ")
+    assert lines[2].startswith("  smallest example: x = float32[1, 1] of ")
     assert any(line.endswith(": def capped(x):") for line in lines)
-    assert len(lines) <= 12 and str(failure.folder) not in "".join(lines[:-1])
+    assert len(lines) <= 14 and str(failure.folder) not in "".join(lines[:-1])
     for name in ("shrunk.json", "cases.json"):
         assert cause_of(capped, doubled, torch.randn(8, 100), cases=failure.folder / name) == "values"
         report = check_as_given(doubled, doubled, torch.randn(8, 100), cases=[str(failure.folder / name)])
@@ -53,7 +54,11 @@ def test_an_exception_names_the_users_line_and_keeps_what_was_printed(either_way
 
 def test_shrinking_keeps_equal_sizes_equal():
     failure = failure_of(
-        lambda a, b: a * b + 1, lambda a, b: a * b, (torch.randn(3, 16), torch.randn(3, 16)), shrink=True
+        lambda a, b: a * b + 1,
+        lambda a, b: a * b,
+        (torch.randn(3, 16), torch.randn(3, 16)),
+        shrink=True,
+        axes=None,
     )
     assert "a = float32[1, 1] of 1; b = float32[1, 1] of 1" in str(failure)
     shutil.rmtree(failure.folder)
@@ -96,8 +101,8 @@ def test_sizes_that_the_kernel_refuses_are_told_and_never_passed():
         assert len(x) % 8 == 0, "whole vectors only"
         return x * 2
 
-    with pytest.warns(conformance.CheckWarning, match="did not run.*whole vectors only"):
-        check_as_given(whole_vectors, doubled, torch.randn(16), axes={"x": ["n"]})
+    report = check_as_given(whole_vectors, doubled, torch.randn(16), axes={"x": ["n"]})
+    assert report["run"]["domains"]["kernel"].startswith("n 8 to 4,104, a multiple of 8 (others refused);")
     with pytest.raises(conformance.CheckError, match="whole vectors only"):
         check_as_given(whole_vectors, doubled, torch.randn(15))
 

@@ -34,7 +34,7 @@ def scaled_rows(inputs, outputs, attrs):
 def command_line(tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
 
-    def invoke(*arguments, rows=(0, -1), wrong_from=1000, references=REFERENCES):
+    def invoke(*arguments, rows=(0, -1), wrong_from=10000, references=REFERENCES):
         (folder / "references.py").write_text(references)
         (folder / "mine.py").write_text(IMPLEMENTATION.format(wrong_from=wrong_from))
         x = {"dtype": "float32", "shape": [3, "$width"], "fill": {"uniform": [1, 2]}}
@@ -66,7 +66,7 @@ def test_a_function_serves_case_files_shards_and_shrinking(command_line):
 
 def test_exploring_varies_the_named_axes(command_line):
     code, text = command_line("--explore", "40", "--profile", "kernel")
-    assert (code, "40 passed" in text) == (0, True), text
+    assert (code, " passed, 0 failed" in text) == (0, True), text
     assert command_line("--explore", "40", "--profile", "kernel", wrong_from=20)[0] == 1
 
 
@@ -79,7 +79,16 @@ def test_an_outside_operator_takes_the_place_of_a_newly_bundled_one(command_line
     code, text = command_line("--list")
     assert code == 0, text
     assert "\nlayer_norm/" in text
-    assert "\nsoftmax/" not in text
+    assert "\nsoftmax/example\n" in text and "\nsoftmax/model" not in text
+
+
+def test_the_examples_are_varied_with_no_case_file(command_line):
+    unnamed = REFERENCES.partition("AXES")[0]
+    code, text = command_line(references=unnamed, wrong_from=1000)
+    assert (code, "FAIL scaled_rows/x.shape1_1025" in text) == (1, True), text
+    assert "--case scaled_rows/x.shape1_1025" in text
+    listed = command_line("--list", references=unnamed)[1].split()
+    assert {"scaled_rows/largest", "scaled_rows/permuted_rows", "scaled_rows/factor_0.75"} <= set(listed)
 
 
 def test_a_file_without_examples_says_so(command_line):

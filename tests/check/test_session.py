@@ -43,14 +43,44 @@ def test_a_run_under_xdist_lists_every_check_in_one_report(tmp_path):
     cases = {case["op"].removeprefix("test_mine.py::test_"): case for case in reversed(report["cases"])}
     assert {name: case["status"] for name, case in cases.items()} == {
         "doubling[right]": "pass",
+        "doubling[right] backward": "pass",
         "doubling[<wrong>]": "fail",
         "unusable": "skip",
         "killed": "skip",
     }
     assert "fails on its example" in cases["unusable"]["message"]
     assert not report["run"]["complete"]
+    ((test, domain),) = report["run"]["domains"].items()
+    assert f"{test} passed with: {domain}" in done.stdout and domain.startswith("x.shape[0] 1 to 4,097;")
     assert "<wrong>" not in (tmp_path / "conformance-report.html").read_text()
     assert "python/conformance" not in done.stdout.partition("test_unusable")[0]
+
+
+UNREACHED = """
+import triton, triton.language as tl
+
+@triton.jit
+def double(x, y, n):
+    place = tl.program_id(0) * 32 + tl.arange(0, 32)
+    value = tl.load(x + place, place < n)
+    if n > 100000:
+        tl.store(x + place, value, place < n)
+    tl.store(y + place, 2 * value, place < n)
+
+def kernel(x):
+    y = torch.empty_like(x)
+    double[(triton.cdiv(len(x), 32),)](x, y, len(x))
+    return y
+
+def test_it():
+    conformance.check(kernel, lambda x: 2 * x, torch.randn(40), backend="ptx", keep="x")
+"""
+
+
+def test_the_summary_has_the_lines_that_no_case_reached(tmp_path):
+    (tmp_path / "test_mine.py").write_text(HEAD + UNREACHED)
+    assert "no case reached test_mine.py:10\n" in run_in(tmp_path, *PYTEST).stdout
+    assert report_in(tmp_path)["run"]["lines"][0]["unreached"] == [10]
 
 
 INTERRUPTED = """
@@ -80,7 +110,7 @@ def test_a_long_check_shows_progress_and_is_reported_when_interrupted(tmp_path):
     for descriptor in (screen, terminal):
         os.close(descriptor)
     assert done.returncode == pytest.ExitCode.INTERRUPTED, shown
-    assert re.search(r"conformance: \d+ of 23 cases, \d+ s", shown), shown
+    assert re.search(r"conformance: \d+ of \d+ cases, \d+ s", shown), shown
     report = report_in(tmp_path)
     assert [case.get("message") for case in report["cases"][:2]] == [None, "the check was interrupted"]
     assert not report["run"]["complete"]
@@ -89,7 +119,7 @@ def test_a_long_check_shows_progress_and_is_reported_when_interrupted(tmp_path):
 
 MANY = """
 import contextlib, json, pathlib, tempfile
-from support.checks import times
+from support.checks import AS_GIVEN, times
 
 def processes():
     own = [os.getpid()]
@@ -114,10 +144,10 @@ def test_one(number, monkeypatch, tmp_path_factory):
     wrong = {3: crash, 7: hang, 11: lambda x: x * 3}.get(number % PERIOD)
     given = (lambda x: x * 2, torch.randn(4, 8 + number % 5))
     if wrong is None:
-        conformance.check(times if number % 2 else given[0], *given)
+        conformance.check(times if number % 2 else given[0], *given, **AS_GIVEN)
     else:
         with pytest.raises(conformance.Failure) as raised:
-            conformance.check(wrong, *given, timeout=0.5, shrink=False)
+            conformance.check(wrong, *given, timeout=0.5, shrink=False, **AS_GIVEN)
         shutil.rmtree(raised.value.folder)
     with open(f"levels-{os.getpid()}.jsonl", "a") as file:
         print(json.dumps(level()), file=file)

@@ -323,7 +323,7 @@ def test_values_are_still_judged_after_a_waived_race():
 
     options = {"backend": "ptx", "keep": "x", "waive": {"race": "nothing reads it"}}
     assert cause_of(kernel, lambda x: 2 * x, randn(64), backend="ptx", keep="x") == "race"
-    assert check_as_given(kernel, lambda x: 2 * x, randn(64), **options)["summary"]["xfail"] == 1
+    assert check_as_given(kernel, lambda x: 2 * x, randn(64), **options)["cases"][0]["status"] == "xfail"
     assert cause_of(lambda x: kernel(x, 1.01), lambda x: 2 * x, randn(64), **options) == "values"
 
 

@@ -58,11 +58,13 @@ def test_python_implementation(run, file, package, backend_name, case):
 
 
 def test_check():
+    """Its kernel ignores strides, so it takes the changelog's upgrade step."""
     environment = environment_with() | {
         "PYTHONPATH": str(ROOT / "python"),
         "CONFORMANCE_BUILD_DIR": str(BUILD),
     }
-    program = "import test_softmax; test_softmax.test_softmax()"
+    upgrade = "conformance.check = functools.partial(conformance.check, strides=False)"
+    program = f"import conformance, functools, test_softmax; {upgrade}; test_softmax.test_softmax()"
     shell(python_with("triton"), "-B", "-c", program, cwd=EXAMPLES, env=environment)
 
 

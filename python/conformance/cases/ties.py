@@ -121,11 +121,17 @@ class Ties:
         return found
 
     def _are_one(self, a: Group, b: Group) -> bool:
-        usual, both = self._scaled(frozenset()), self._scaled(a, b)
-        alone = [self._scaled(a), self._scaled(b)]
-        if both is None or usual is None:
+        if self._scaled(a, b) is None:
             return self._scaled(a | b) is not None
-        return both.outputs != usual.outputs and all(own and own.outputs == usual.outputs for own in alone)
+
+        def effect(group: Group) -> object:
+            answer = self._scaled(group)
+            return answer and (answer.outputs, answer.steps)
+
+        # As in a zip, one has no effect until the other grows too.
+        return any(
+            effect(x) == effect(frozenset()) and effect(y) != effect(a | b) for x, y in ((a, b), (b, a))
+        )
 
     def _join_like_tensors(self) -> None:
         """As q, k and v, which a reference lets differ in length, though the example is of self-attention."""

@@ -1,0 +1,255 @@
+"""With no option, check finds what the example hides, says how to declare it, and says what a pass covers."""
+
+import re
+import shutil
+
+import conformance
+import pytest
+import torch
+import triton
+import triton.language as tl
+from torch import randn
+
+from support.checks import DEFAULTS, DEVICE, doubled, failure_of, times
+
+
+def hunted(kernel, reference, example, **options):
+    return failure_of(kernel, reference, example, **(DEFAULTS | options))
+
+
+def domain_of(*arguments, **options):
+    return conformance.check(*arguments, **options)["run"]["domains"]["kernel"]
+
+
+def way_out(failure):
+    """The argument that the failure offers, as options."""
+    return eval(f"dict({re.search(r'domain, .*pass (?:ranges=.* or )?(.*)', str(failure))[1]})")
+
+
+def from_rows(x):
+    return x.as_strided(x.shape, (x.shape[1], 1)) * 2 if x.stride() == (x.shape[1] + 8, 1) else x * 2
+
+
+TABLE = (randn(6, 4), torch.arange(6))
+HIDDEN = {
+    "x.shape[1] = 129 in place of 8": (lambda x: x * 2 * (torch.arange(x.shape[1], device=x.device) < 128), doubled, randn(2, 8)),
+    "x with padded rows": (from_rows, doubled, randn(2, 8)),
+    "any valid indices in i": (lambda x, i: x[torch.arange(len(i), device=x.device) % len(x)], lambda x, i: x[i], TABLE),
+    "any values in w": (lambda w: (w * 2).int(), lambda w: w.int() * 2, torch.arange(9, dtype=torch.int8)),
+    "alpha = 0.625": (lambda x, alpha: x + 1, lambda x, alpha: x + alpha, (randn(4), 1.0)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("change", HIDDEN)
+def test_a_failure_names_its_change_and_the_argument_that_declares_it(change):
+    failure = hunted(*HIDDEN[change], backward=False)
+    assert f"brought on by {change}" in str(failure).splitlines()[1]
+    conformance.check(*HIDDEN[change], backward=False, **way_out(failure))
+
+
+@pytest.mark.parametrize("change", list(HIDDEN)[1:])
+def test_the_mended_kernel_passes_the_shrunk_case_and_the_faulty_one_does_not(change):
+    kernel, reference, example = HIDDEN[change]
+    failure = hunted(kernel, reference, example, shrink=True, backward=False)
+    case = re.search(r"cases=\['(.*)'\]", str(failure))[1]
+    assert conformance.check(reference, reference, example, cases=case)["summary"]["pass"] == 1
+    failure_of(kernel, reference, example, cases=case)
+    shutil.rmtree(failure.folder)
+
+
+def test_a_shrunk_case_keeps_a_tie_that_the_reference_would_broadcast():
+    example = (randn(1, 16), randn(1, 16))
+    failure = hunted(lambda q, v: q * v + (q.shape[1] > 4), torch.mul, example, shrink=True)
+    assert re.search(r"smallest example: \w+ = float32\[1, 5\].*; \w+ = float32\[1, 5\]", str(failure))
+    shutil.rmtree(failure.folder)
+
+
+def refusing(how):
+    def kernel(x):
+        if x.shape[1] % 8 or not x.is_contiguous():
+            how(x)
+        return x * 2
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    "how", [lambda x: torch._check(False), lambda x: {}[x.shape]], ids=["check", "lookup"]
+)
+def test_a_loud_refusal_states_the_domain(how):
+    assert domain_of(refusing(how), doubled, randn(4, 16), backward=False) == (
+        "x.shape[0] 1 to 2,049; x.shape[1] 8 to 4,104, a multiple of 8 (others refused); "
+        "dense and offset (others refused); not tried: past 2^31"
+    )
+
+
+def test_a_wrapper_that_breaks_has_not_refused():
+    assert "ZeroDivisionError" in str(hunted(refusing(lambda x: 1 // 0), doubled, randn(4, 16)))
+
+
+def test_axes_that_the_kernel_wants_equal_vary_together():
+    def square(a, b):
+        assert len(a) == len(b)
+        return (a[:, None] * b) * (len(a) < 100)
+
+    assert "a.shape[0] = 128" in str(hunted(square, lambda a, b: a.outer(b), (randn(8), randn(8))))
+
+
+class Norm(torch.nn.Module):
+    def __init__(self, uses_weight=True):
+        super().__init__()
+        self.weight, self.uses_weight = torch.nn.Parameter(torch.ones(8, device=DEVICE)), uses_weight
+
+    def forward(self, x):
+        return x * self.weight if self.uses_weight else x.clone()
+
+
+def test_a_modules_parameters_take_other_values_and_keep_their_own():
+    reference = Norm()
+    failure = hunted(Norm(uses_weight=False), reference, randn(2, 8))
+    assert way_out(failure) == {"keep": ["weight"]}
+    assert "other values of weight; gradients of weight and x" in domain_of(
+        Norm(), reference, randn(2, 8), axes={}
+    )
+    assert reference.weight.eq(1).all() and reference.weight.grad is None
+
+
+def test_a_parameter_that_the_kernel_has_copied_is_not_changed():
+    reference = Norm()
+    packed = reference.weight.detach().clone()
+    assert "not tried: other values of the parameters" in domain_of(
+        lambda x: x * packed, reference, randn(2, 8), axes={}
+    )
+
+
+def scaling(backward):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(context, gradient):
+            return backward(gradient, *context.saved_tensors)
+
+    return Scale.apply
+
+
+GRADIENTS = {
+    "backward/example": lambda g, x, w: (g * w, g.sum(0)),
+    "backward/x.shape0_17": lambda g, x, w: (g * w, (g * x)[:16].sum(0)),
+    "backward/broadcast_grad_output": lambda g, x, w: (g * w * bool(g.stride(0)), (g * x).sum(0)),
+}
+
+
+@pytest.mark.parametrize("case", GRADIENTS)
+def test_gradients_are_checked_unasked(case):
+    failure = hunted(scaling(GRADIENTS[case]), lambda x, w: x * w, (randn(4, 8), randn(8)))
+    assert f"such as {case}\n" in str(failure) and "pass backward=False" in str(failure)
+
+
+def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failure():
+    kernel, x, w = scaling(lambda g, x, w: (g * w, None)), randn(4, 8), randn(8)
+    domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
+    assert domain.endswith("gradients of x; not tried: gradients of w, past 2^31")
+    hunted(kernel, lambda x, w: x * w, (x, w.requires_grad_()), axes={}, strides=False)
+
+
+def test_a_copy_in_a_wrapper_is_no_backward_pass():
+    def kernel(x):
+        return x.clone().copy_(times(x.contiguous())) + 0 * x
+
+    assert "gradients (it has none)" in domain_of(kernel, doubled, randn(70), non_finite=False, axes={})
+
+
+@triton.jit
+def total_kernel(x, total, n, BLOCK: tl.constexpr, WRONG_AT: tl.constexpr):
+    tl.static_assert(BLOCK < 512)
+    place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = place < (n // BLOCK * BLOCK if BLOCK == WRONG_AT else n)
+    tl.atomic_add(total, tl.sum(tl.load(x + place, inside, 0)))
+
+
+def tuned_total(wrong_at=0, **options):
+    configs = [triton.Config({"BLOCK": size}) for size in (512, 32, 64, 128)]
+    tuned = triton.autotune(configs, key=["n"], **options)(total_kernel)
+
+    def kernel(x):
+        total = x.new_zeros(())
+        tuned[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](
+            x.contiguous(), total, len(x), WRONG_AT=wrong_at
+        )
+        return total
+
+    return kernel, lambda x: x.sum(dtype=torch.int32), torch.arange(128, dtype=torch.int32)
+
+
+def test_every_configuration_is_run_also_at_a_ragged_size():
+    failure = hunted(*tuned_total(64, reset_to_zero=["total"]))
+    assert "configuration 3 at ragged sizes" in str(failure) and "total_kernel with BLOCK: 64" in str(failure)
+    assert "3 of 4 configurations" in domain_of(*tuned_total(reset_to_zero=["total"]))
+
+
+def test_a_pruned_configuration_is_not_run():
+    pruning = {"early_config_prune": lambda configs, *_, **__: [configs[1], configs[3]]}
+    kernel = tuned_total(64, reset_to_zero=["total"], prune_configs_by=pruning)
+    assert "2 of 2 configurations" in domain_of(*kernel)
+
+
+def test_the_launches_of_tuning_itself_are_run():
+    assert "the repeated launches of autotuning" in str(hunted(*tuned_total()))
+
+
+@triton.jit
+def rows_kernel(x, y, stride, n, OFFSETS: tl.constexpr):
+    row, columns = tl.program_id(0).to(OFFSETS), tl.arange(0, 64)
+    tl.store(y + row * n + columns, 2 * tl.load(x + row * stride + columns, columns < n), columns < n)
+
+
+def by_rows(offsets):
+    def kernel(x):
+        assert x.shape[1] <= 64 and x.stride(1) == 1
+        y = x.new_empty(x.shape)
+        rows_kernel[(len(x),)](x, y, x.stride(0), x.shape[1], offsets)
+        return y
+
+    return kernel, doubled, randn(4, 64).bfloat16()
+
+
+@pytest.mark.parametrize(("offsets", "bits"), [(tl.int32, 31), (tl.uint32, 32)], ids=str)
+def test_huge_finds_an_offset_that_wraps(offsets, bits):
+    assert f"brought on by x past 2^{bits} elements" in str(hunted(*by_rows(offsets), huge=True))
+
+
+def test_a_pass_says_how_far_huge_has_got():
+    assert "past 2^31 by x.shape[0] and x.stride(0); past 2^32 by x.shape[0]" in domain_of(
+        *by_rows(tl.int64), huge=True
+    )
+    domain = domain_of(torch.sum, torch.sum, randn(8), huge=True, backward=False)
+    assert domain.endswith("not tried: past 2^31 (no axis has rows that can be judged alone)")
+
+
+def test_the_map_of_a_large_output_shows_all_that_is_wrong():
+    def kernel(x):
+        y = x.tanh()
+        y[:, -512:] *= 1.1
+        return y
+
+    report = failure_of(kernel, torch.tanh, randn(2048, 4096)).report
+    drawn = next(own for own in report["cases"][0]["checks"] if own["status"] == "fail")["errors"]["map"]
+    is_wrong = torch.tensor(drawn["counts"]).view(drawn["rows"], drawn["columns"]) > 0
+    assert is_wrong[:, -8:].all() and not is_wrong[:, :-8].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"ranges": {"x": (1, 0)}}, "the least and the most"),
+        ({"ranges": {"y": (0, 1)}}, "ranges names 'y'"),
+        ({"ranges": {"x": (0, 1)}}, "the example's is outside that"),
+    ],
+)
+def test_a_bad_range_is_told(options, words):
+    with pytest.raises(conformance.CheckError, match=words):
+        conformance.check(doubled, doubled, torch.tensor([0.5, 2]), **options)
