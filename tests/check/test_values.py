@@ -371,3 +371,24 @@ def test_a_case_that_only_float64_rejects_is_listed_as_not_checked():
 
     with pytest.warns(conformance.CheckWarning, match="could not be judged"):
         check_as_given(pick, pick, torch.tensor([1.0, 2.0]), backend="cpu")
+
+
+def test_a_product_with_a_constant_factor_keeps_the_errors_of_its_sums():
+    def term_by_term(a, b):
+        return sum(column[:, None] * row for column, row in zip(a.T, b, strict=True))
+
+    half = randn(64, 64)
+    example = (torch.cat([half, 1e-4 - half], 1), torch.full((128, 8), 4001.0))
+    check_as_given(term_by_term, lambda a, b: a @ b, example, keep=["a", "b"], backend="cpu")
+
+
+def test_nearly_equal_weights_may_round_apart():
+    def attention(scores, v, stored=lambda weights: weights):
+        return (stored(scores.float().softmax(-1)) @ v.float()).to(v.dtype)
+
+    def on_a_boundary(weights):
+        return (weights * (1 + 2**-8)).to(BF16).float() / (1 + 2**-8)
+
+    half = randn(8, 4)
+    example = (randn(64, 16, dtype=BF16) * 1e-6, torch.cat([half, 0.05 - half]).to(BF16))
+    check_as_given(lambda *own: attention(*own, on_a_boundary), attention, example, keep=["scores", "v"], backend="cpu")

@@ -246,7 +246,7 @@ class Plan:
         leading = [names[0] for names in self._axes.names.values() if len(names) > 1 and names[0]]
         for axis in leading[:1] if self._scope.is_at_full_size else ():
             traits, count = self._chooser.traits[axis], self._axes.sizes[axis]
-            for row in sorted({0, count // 2, count - 1}) if count > 1 and traits.takes_two else ():
+            for row in sorted({0, count // 2, count - 1}) if count > 1 and traits.takes_one else ():
                 change = self._resizing([axis], {axis: 1})
                 yield self._recipe(f"{axis}_index_{row}_alone", change, sizes={axis: 1}, row=(axis, row))
 

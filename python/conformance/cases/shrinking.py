@@ -24,10 +24,8 @@ def _cuts(tensors: Tensors, variations: Variations, traits: Mapping[str, Traits]
         return
     for level in range(max(sizes.values(), default=0).bit_length()):
         for axis, size in sizes.items():
-            step, least = (
-                traits[axis].step,
-                traits[axis].step if traits[axis].takes_two else max(traits[axis].step, 2),
-            )
+            step = traits[axis].step
+            least = max(step, 1 if traits[axis].takes_one else 2)
             removed = (size - least if level == 0 else size >> level) // step * step
             for first in (0, removed) if 0 < removed <= size - least else ():
                 if (cut := variations.cut(tensors, axis, first, size - removed)) is not None:

@@ -31,8 +31,7 @@ class Traits:
     growth: float = 1
     # Whether the reference loops over it in Python.
     is_looped: bool = False
-    # Else a size of 1 would be taken only by broadcasting.
-    takes_two: bool = True
+    takes_one: bool = True
     longest: int = _LONG[-1]
 
 
@@ -81,7 +80,7 @@ class SizeChooser:
             _up_to(size, traits.step) for size in _SHORT[2:]
         }
         sizes |= {own + traits.step, 1}
-        return self._affordable(axis, sizes - (set() if traits.takes_two else {1}), others, 2)
+        return self._affordable(axis, sizes - (set() if traits.takes_one else {1}), others, 2)
 
     def aligned(self, axis: str, others: Sizes) -> list[int]:
         sizes = {math.lcm(size, self.traits[axis].step) for size in _ALIGNED}

@@ -24,6 +24,7 @@ from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, dimensi
 from conformance.tracing.host_mode import bytes_of
 from conformance.tracing.program import ATTENTION, PRODUCTS, Program
 from conformance.tracing.reference import Reference
+from conformance.values.roles import roles_of
 
 # A smaller integer argument is more likely the number of an axis than the length of one.
 _LEAST_LENGTH = 4
@@ -196,8 +197,12 @@ class Survey:
         step = next((own for own in steps if answer_at(size + own)), size or 1)
         is_looped = doubled.steps >= usual.steps + size
         growth = math.log2(max(doubled.cost, 1) / max(usual.cost, 1))
-        takes_two = least == 1 and (size <= 2 or answer_at(2) is not None)
-        return Traits(step, max(growth, 0), is_looped, takes_two, self._longest(axis, is_looped))
+        # By broadcasting, a reference may take a size of 1 that means nothing.
+        alone = answer_at(1) if least == 1 and (size <= 2 or answer_at(2)) else None
+        takes_one = alone is not None and all(
+            all(own) or not all(usual.outputs[name]) for name, own in alone.outputs.items()
+        )
+        return Traits(step, max(growth, 0), is_looped, takes_one, self._longest(axis, is_looped))
 
     def _longest(self, axis: str, is_looped: bool) -> int:
         """Kernels that chain products hold a whole row of each in one tile, and would compile for minutes."""
@@ -205,6 +210,9 @@ class Survey:
         is_last = self.variations.axes.is_last(axis)
         if is_looped or (is_last and products > 1):
             return 129
+        # So do recurrences with their state.
+        if is_last and roles_of(self.program).is_loop:
+            return 256
         return 1025 if products else 4097 if is_last else 2049
 
     def _other_scalars(self) -> dict[str, list[float]]:

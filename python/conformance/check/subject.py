@@ -31,7 +31,7 @@ from conformance.tracing.host_mode import Tensors
 from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
-from conformance.values.answers import WORTH_A_GPU, outputs_of
+from conformance.values.answers import outputs_of
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -39,6 +39,8 @@ from conformance.worker.modes import Modes, plain_modes
 
 # Several workers ask the same. A recording may hold a module's weights.
 _MOST_RECORDINGS_KEPT = 8
+# With a smaller tensor, a GPU takes longer to start an operator than the CPU to finish it.
+_WORTH_A_GPU = 1 << 15
 # In `keep`, it stands for all of them.
 _ALL_PARAMETERS = "parameters"
 
@@ -62,7 +64,7 @@ class Subject:
         )
         self.device = self.gpu if options.backend in ("auto", "cuda") else torch.device("cpu")
         # Autocast has other rules on a GPU.
-        is_large = max((own.numel() for own in given.values()), default=0) >= WORTH_A_GPU
+        is_large = max((own.numel() for own in given.values()), default=0) >= _WORTH_A_GPU
         self._tracing_device = self.device if self._modes.autocast or is_large else torch.device("cpu")
         self._references: dict[str, Reference] = {}
         self._programs: dict[str, Program] = {}

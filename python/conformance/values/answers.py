@@ -22,11 +22,11 @@ from conformance.values.allowances import Allowances, grades
 from conformance.values.captured import Captures
 from conformance.values.evaluations import Evaluations, RejectedError, have_same_bits
 from conformance.values.proof import Graph, graph_of, why_unprovable
-from conformance.values.verdict import Results, Terms, have_right_values
+from conformance.values.verdict import Results, Terms, have_right_values, why_rearranged
 
 _MOST_KEPT = 8
-# With a smaller tensor, a GPU takes longer to start an operator than the CPU to finish it.
-WORTH_A_GPU = 1 << 15
+# Devices differ in the types of some results, so only a program with a tensor this large leaves its own.
+_MOST_ON_THE_CPU = 1 << 22
 
 
 @dataclass
@@ -149,7 +149,7 @@ class Judge:
         program = known.program
         if self._last is None or not self._last.is_of(program, inputs):
             self.forget()
-            is_large = max([program.work.largest, *(own.numel() for own in inputs.values())]) >= WORTH_A_GPU
+            is_large = program.work.largest > _MOST_ON_THE_CPU
             device = self._device if is_large or program.device_type == "cuda" else torch.device("cpu")
             program.constants = {number: own.to(device) for number, own in program.constants.items()}
             known.captures = known.captures or (Captures(program) if device.type == "cuda" else None)
@@ -168,6 +168,7 @@ class Judge:
     def _judge(self, known: _Known, evaluations: Evaluations, question: Message) -> Message:
         terms = replace(self.terms, allowed=self.terms.allowed | grades()[question["grade"]])
         why_unproven = why_unprovable(known.program, evaluations.roles.depth, evaluations.device)
+        why_unproven = why_unproven or why_rearranged(evaluations, terms)
         graph = None if why_unproven else self._graph(known, evaluations)
         observed = _tensors(question["observed"])
         may_wait = question["may_wait"] and all(

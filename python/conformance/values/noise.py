@@ -21,6 +21,9 @@ class Noise:
         self._dice = random.Random(seed)
         # Whether the present step works in float64, and not in float32.
         self.is_double = False
+        # Nearly equal values mostly round alike. Now and then they straddle a boundary and round apart, which
+        # a kernel meets in some rows and a run too seldom. So every other later run has them all do so.
+        self._straddles = seed > 2 and seed % 2 == 1
 
     @property
     def unit(self) -> float:
@@ -41,7 +44,13 @@ class Noise:
         coarse = torch.mul(x, factor, out=torch.empty_like(x, dtype=dtype))
         beyond = math.inf if may_overflow else 0
         errors = torch.add(x, coarse, alpha=-1 / factor).nan_to_num_(0, beyond, -beyond)
+        if self._straddles and dtype.itemsize < 4:
+            errors.copysign_(self._scattered(x.frexp().mantissa.mul_(1e6).add_(1)))
         return torch.add(x, errors, alpha=-AMPLIFICATION * times, out=errors)
+
+    def _scattered(self, keys: Any) -> Any:
+        """From -1 to 1. Not from a generator, so that every device gives the same."""
+        return keys.mul_(self._dice.uniform(1, 1000)).sin_()
 
     def working(self, x: Any, units: float = 1, may_overflow: bool = False) -> Any:
         """With so many units of roundoff."""
@@ -61,9 +70,7 @@ class Noise:
             )
         else:
             keys = (x.abs() if x.is_complex() else x).frexp().mantissa.mul_(1e6).add_(1)
-        # Not from a generator, so that every device gives the same.
-        spread = keys.view(x.shape).mul_(self._dice.uniform(1, 1000)).sin_()
-        errors = spread.mul_(most).nan_to_num_(0, 0, 0).mul_(AMPLIFICATION)
+        errors = self._scattered(keys.view(x.shape)).mul_(most).nan_to_num_(0, 0, 0).mul_(AMPLIFICATION)
         return x + errors * (1 + 1j) if x.is_complex() else errors.add_(x)
 
     def on_grid(self, x: Any, total: Any) -> Any:

@@ -78,8 +78,12 @@ class Roles:
     # Whether it gives float64, so that a kernel cannot work in float32 where it does not.
     is_double: bool = False
 
+    @property
+    def is_loop(self) -> bool:
+        return self.tokens >= _FEWEST_TOKENS
+
     def may_be_chunked(self, allowed: Allowances) -> bool:
-        return CHUNKED_RECURRENCE in allowed and self.tokens >= _FEWEST_TOKENS
+        return CHUNKED_RECURRENCE in allowed and self.is_loop
 
 
 @functools.lru_cache(maxsize=16)

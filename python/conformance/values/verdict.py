@@ -62,6 +62,12 @@ def have_right_values(verdicts: dict[str, Verdict]) -> bool:
     return not any(own.failed_checks - {"non_finite"} for own in verdicts.values())
 
 
+def why_rearranged(evaluations: Evaluations, terms: Terms) -> str:
+    """Empty if a proof of the reference's own formula holds for the kernel."""
+    may_be = REARRANGED in terms.allowed or evaluations.roles.may_be_chunked(terms.allowed)
+    return "its formula may be rearranged" if may_be else ""
+
+
 class Results:
     """Those of one run of a kernel. Raises RejectedError."""
 
@@ -87,9 +93,7 @@ class Results:
         self._begun[allowed] = executor.submit(self._prover.proofs, allowed)
 
     def verdicts(self, terms: Terms) -> dict[str, Verdict]:
-        why_unproven = self._why_unproven
-        if REARRANGED in terms.allowed or self.evaluations.roles.may_be_chunked(terms.allowed):
-            why_unproven = "its formula may be rearranged"
+        why_unproven = why_rearranged(self.evaluations, terms) or self._why_unproven
         try:
             proofs = {} if why_unproven else self._proofs(terms.allowed)
         except UnprovableError as error:
