@@ -171,9 +171,7 @@ def on_a_gpu(name: str, places: int, has_defaults: bool) -> None:
     if has_defaults:
         start = time.perf_counter()
         report = conformance.check(kernel, reference, example, shrink=False, **options)
-        print(
-            f"  with all defaults: {len(report['cases'])} cases in {time.perf_counter() - start:.1f} s"
-        )
+        print(f"  with all defaults: {len(report['cases'])} cases in {time.perf_counter() - start:.1f} s")
     if places and name != "delta_rule":
         caught = caught_of(places, kernel, reference, example)
         print(f"  one element 5% off: caught at {caught} of {places} places")
@@ -189,9 +187,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="PREFIX")
     parser.add_argument("--only", choices=ON_A_GPU, help="one work, in this process")
     parser.add_argument("--places", type=int, default=100, help="to spoil one element at")
-    parser.add_argument(
-        "--defaults", action="store_true", help="with --only: also with all defaults"
-    )
+    parser.add_argument("--defaults", action="store_true", help="with --only: also with all defaults")
     arguments = parser.parse_args()
     sys.path.insert(0, str(ROOT / "python"))
     if arguments.only:

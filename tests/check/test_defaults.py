@@ -1,5 +1,6 @@
 """With no option, check finds what the example hides, says how to declare it, and says what a pass covers."""
 
+import itertools
 import re
 import shutil
 
@@ -32,12 +33,75 @@ def from_rows(x):
 
 TABLE = (randn(6, 4), torch.arange(6))
 HIDDEN = {
-    "x.shape[1] = 129 in place of 8": (lambda x: x * 2 * (torch.arange(x.shape[1], device=x.device) < 128), doubled, randn(2, 8)),
+    "x.shape[1] = 129 in place of 8": (
+        lambda x: x * 2 * (torch.arange(x.shape[1], device=x.device) < 128),
+        doubled,
+        randn(2, 8),
+    ),
     "x with padded rows": (from_rows, doubled, randn(2, 8)),
-    "any valid indices in i": (lambda x, i: x[torch.arange(len(i), device=x.device) % len(x)], lambda x, i: x[i], TABLE),
+    "any valid indices in i": (
+        lambda x, i: x[torch.arange(len(i), device=x.device) % len(x)],
+        lambda x, i: x[i],
+        TABLE,
+    ),
     "any values in w": (lambda w: (w * 2).int(), lambda w: w.int() * 2, torch.arange(9, dtype=torch.int8)),
     "alpha = 0.625": (lambda x, alpha: x + 1, lambda x, alpha: x + alpha, (randn(4), 1.0)),
-}  # fmt: skip
+}
+
+
+def by_groups(q, k, spread=torch.Tensor.repeat_interleave):
+    return q * spread(k, len(q) // len(k))
+
+
+def segment_sums(x, offsets, longest):
+    return torch.stack([x[a:b][:longest].sum() for a, b in itertools.pairwise(offsets.tolist())])
+
+
+def loss(x, target, ignored):
+    return torch.nn.functional.cross_entropy(x, target, ignore_index=ignored, reduction="sum") / len(target)
+
+
+ONES, OFFSETS = torch.ones(8, dtype=torch.int64), torch.tensor([0, 3, 8])
+MORE_HIDDEN = {
+    "other values in m": (lambda x, m: x + 0, lambda x, m: x.masked_fill(m == 0, 0), (randn(8), ONES)),
+    "q.shape[0] twice as long": (
+        lambda q, k: by_groups(q, k, torch.Tensor.repeat),
+        lambda q, k: by_groups(q, k),
+        (randn(4), randn(4)),
+    ),
+    "betas.0 = ": (lambda x, betas: x * betas[1], lambda x, betas: x * betas[0], (randn(4), (0.9, 0.9))),
+    "scale = ": (lambda x, scale=1.0: x + 0, lambda x, scale=1.0: x * scale, randn(4)),
+    "some indices of -100": (
+        loss,
+        lambda x, t, ignored: torch.nn.functional.cross_entropy(x, t, ignore_index=ignored),
+        (randn(6, 5), torch.arange(6) % 5, -100),
+    ),
+    "some lengths of 0": (
+        lambda x, n: x * (torch.arange(x.shape[1], device=x.device) < n.clamp(min=1)[:, None]),
+        lambda x, n: x * (torch.arange(x.shape[1], device=x.device) < n[:, None]),
+        (randn(2, 9), torch.tensor([3, 5])),
+    ),
+    "other segments in b": (
+        lambda x, a, b: segment_sums(x, a, None) * 2,
+        lambda x, a, b: segment_sums(x, a, None) + segment_sums(x, b, None),
+        (randn(8), OFFSETS, OFFSETS.clone()),
+    ),
+    "a, b transposed": (
+        lambda a, b: (a + b) * (a.stride() != b.stride() or a.stride(1) == 1),
+        lambda a, b: a + b,
+        (randn(3, 4), randn(3, 4)),
+    ),
+}
+
+
+@pytest.mark.parametrize("change", MORE_HIDDEN)
+def test_what_the_example_hides_is_found(change):
+    assert f"brought on by {change}" in str(hunted(*MORE_HIDDEN[change], backward=False))
+
+
+def test_an_argument_that_bounds_the_lengths_follows_them():
+    reference, example = lambda x, offsets, longest: segment_sums(x, offsets, None), (randn(8), OFFSETS, 5)
+    assert re.match(r"x.shape\[0\] 3 to 4,097", domain_of(segment_sums, reference, example, backward=False))
 
 
 @pytest.mark.parametrize("change", HIDDEN)
@@ -139,6 +203,10 @@ def scaling(backward):
 GRADIENTS = {
     "backward/example": lambda g, x, w: (g * w, g.sum(0)),
     "backward/x.shape0_17": lambda g, x, w: (g * w, (g * x)[:16].sum(0)),
+    "backward/zero_row_x": lambda g, x, w: (
+        g * w * (x.sum(1, keepdim=True) != 0).reciprocal(),
+        (g * x).sum(0),
+    ),
     "backward/broadcast_grad_output": lambda g, x, w: (g * w * bool(g.stride(0)), (g * x).sum(0)),
 }
 
@@ -154,6 +222,20 @@ def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failu
     domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
     assert domain.endswith("gradients of x; not tried: gradients of w, past 2^31")
     hunted(kernel, lambda x, w: x * w, (x, w.requires_grad_()), axes={}, strides=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_the_gradients_of_flash_attention_pass(dtype):
+    def reference(q, k, v):
+        return ((q.float() @ k.float().mT / q.shape[-1] ** 0.5).softmax(-1) @ v.float()).to(q.dtype)
+
+    kernel, example = (
+        torch.nn.functional.scaled_dot_product_attention,
+        [randn(1, 2, 24, 16).to(dtype) for _ in "qkv"],
+    )
+    assert "gradients of k, q and v" in domain_of(
+        kernel, reference, example, axes={}, strides=False, non_finite=False, allow="rearranged"
+    )
 
 
 def test_a_copy_in_a_wrapper_is_no_backward_pass():
@@ -187,7 +269,9 @@ def tuned_total(wrong_at=0, **options):
 
 def test_every_configuration_is_run_also_at_a_ragged_size():
     failure = hunted(*tuned_total(64, reset_to_zero=["total"]))
-    assert "configuration 3 at ragged sizes" in str(failure) and "total_kernel with BLOCK: 64" in str(failure)
+    assert "configuration 3, and x.shape[0] = 131" in str(failure) and "total_kernel with BLOCK: 64" in str(
+        failure
+    )
     assert "3 of 4 configurations" in domain_of(*tuned_total(reset_to_zero=["total"]))
 
 
@@ -195,6 +279,16 @@ def test_a_pruned_configuration_is_not_run():
     pruning = {"early_config_prune": lambda configs, *_, **__: [configs[1], configs[3]]}
     kernel = tuned_total(64, reset_to_zero=["total"], prune_configs_by=pruning)
     assert "2 of 2 configurations" in domain_of(*kernel)
+
+
+def test_a_configuration_that_only_other_sizes_get_is_run():
+    def by_size(configs, arguments, **_):
+        return configs[1:3] if arguments["n"] > 1000 else configs[1::2]
+
+    failure = hunted(
+        *tuned_total(64, reset_to_zero=["total"], prune_configs_by={"early_config_prune": by_size})
+    )
+    assert "configuration 2, and x.shape[0] = 4,097" in str(failure)
 
 
 def test_the_launches_of_tuning_itself_are_run():

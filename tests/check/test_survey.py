@@ -8,7 +8,8 @@ import conformance
 import pytest
 import torch
 from conformance.cases.drawing import floats_like, generator_for
-from conformance.cases.plan import PASSED, Plan
+from conformance.cases.plan import Plan
+from conformance.cases.recipe import PASSED
 from conformance.check.options import Options
 from conformance.check.subject import Subject
 from torch import randn, tensor
@@ -57,14 +58,29 @@ TIES = {
     "a ratio": (lambda x, s: x * s.repeat_interleave(32, 1), (randn(2, 64), randn(2, 2)), "x0 s0, x1 s1"),
     "one group": (lambda x, s: x * s.repeat_interleave(32), (randn(32), randn(1)), "x0 s0"),
     "a gather": (lambda x, i: x.gather(1, i), (randn(4, 9), tensor([[1]] * 4)), "x0 i0, x1, i1"),
-    "self-attention": (f.scaled_dot_product_attention, {n: randn(2, 8, 8) for n in ("query", "key", "value")},
-                       "query0 key0 value0, query1 key1 value1, query2 key2 value2"),
+    "self-attention": (
+        f.scaled_dot_product_attention,
+        {n: randn(2, 8, 8) for n in ("query", "key", "value")},
+        "query0 key0 value0, query1 key1 value1, query2 key2 value2",
+    ),
     "a loop": (by_steps, (randn(5, 3), randn(5, 3)), "x0 gate0, x1 gate1"),
     "a size as an argument": (lambda x, n: x * 2, (randn(3, 16), 16), "x0"),
     "a buffer": (lambda x, scratch: x * 2, (randn(3, 16), randn(3)), "x0 scratch0, x1"),
     "segments": (by_segments, (randn(9, 4), tensor([0, 2, 9]), randn(2)), "x0, x1, offsets0 weights0"),
+    "a buffer that PyTorch would resize": (
+        lambda a, b, out: torch.mm(a, b, out=out),
+        (randn(2, 3), randn(3, 5), randn(2, 5)),
+        "a0 out0, a1 b0, b1 out1",
+    ),
+    "a number that is used": (lambda x, k: x.topk(k).values, (randn(8, 64), 8), "x0, x1"),
+    "a scale that is not": (lambda x, scale: x * x.shape[1] ** -0.5, (randn(3, 16), 0.25), "x0"),
+    "as many groups as batches": (
+        lambda q, k: q * k.repeat_interleave(q.shape[1] // k.shape[1], 1),
+        (randn(2, 4), randn(2, 2)),
+        "q0 k0, q1, k1",
+    ),
     "a large one": (lambda a, b: a @ b.T, (randn(2048, 1024), randn(2048, 1024)), "a0, a1 b1, b0"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", TIES)
@@ -99,20 +115,67 @@ def masked(x, n, compare=torch.lt):
 
 # With the role of the last input, and what holds for its values in every case.
 ROLES = {
-    "indices": (lambda x, i: x[i], (randn(6, 6), torch.arange(6)), lambda x, i: 0 <= i.min() <= i.max() < len(x)),
-    "lengths": (masked, (randn(3, 20), tensor([5, 6, 9])), lambda x, n: 1 <= n.min() <= n.max() <= x.shape[1]),
-    "lengths, less one": (lambda x, n: masked(x, n, torch.le), (randn(3, 20), tensor([5, 6, 7])),
-                          lambda x, n: n.max() < x.shape[1]),
-    "lengths that Python reads": (paged, (randn(7, 4, 8), tensor([[0, 3], [5, 1]]), tensor([3, 5])),
-                                  lambda cache, table, n: n.max() <= table.shape[1] * cache.shape[1]),
-    "indices that are written through": (into_slots, (randn(4, 4, 16), randn(5, 16), tensor([9, 0, 3, 4, 7])),
-                                         lambda c, _, i: len(i.unique()) == len(i) and i.max() < len(c) * c.shape[1]),
-    "offsets": (lambda x, w, o: by_segments(x, o, w), (randn(9, 4), randn(2), tensor([0, 2, 9])),
-                lambda x, w, o: o[0] == 0 and o[-1] == len(x) and o.diff().min() >= 0 and len(o) == len(w) + 1),
-    "counts": (lambda x, n: torch.stack([own.sum(0) for own in x.split(n.tolist())]), (randn(9, 4), tensor([2, 7])),
-               lambda x, n: n.sum() == len(x)),
-    "labels": (lambda x, kind: x * (kind == 2), (randn(9), torch.arange(9) % 3), lambda x, kind: kind.max() <= 2),
-}  # fmt: skip
+    "indices": (
+        lambda x, i: x[i],
+        (randn(6, 6), torch.arange(6)),
+        lambda x, i: 0 <= i.min() <= i.max() < len(x),
+    ),
+    "lengths": (
+        masked,
+        (randn(3, 20), tensor([5, 6, 9])),
+        lambda x, n: 0 <= n.min() <= n.max() <= x.shape[1],
+    ),
+    "lengths, less one": (
+        lambda x, n: masked(x, n, torch.le),
+        (randn(3, 20), tensor([5, 6, 7])),
+        lambda x, n: n.max() < x.shape[1],
+    ),
+    "lengths that Python reads": (
+        paged,
+        (randn(7, 4, 8), tensor([[0, 3], [5, 1]]), tensor([3, 5])),
+        lambda cache, table, n: n.max() <= table.shape[1] * cache.shape[1],
+    ),
+    "indices that are written through": (
+        into_slots,
+        (randn(4, 4, 16), randn(5, 16), tensor([9, 0, 3, 4, 7])),
+        lambda c, _, i: len(i.unique()) == len(i) and i.max() < len(c) * c.shape[1],
+    ),
+    "offsets": (
+        lambda x, w, o: by_segments(x, o, w),
+        (randn(9, 4), randn(2), tensor([0, 2, 9])),
+        lambda x, w, o: o[0] == 0 and o[-1] == len(x) and o.diff().min() >= 0 and len(o) == len(w) + 1,
+    ),
+    "counts": (
+        lambda x, n: torch.stack([own.sum(0) for own in x.split(n.tolist())]),
+        (randn(9, 4), tensor([2, 7])),
+        lambda x, n: n.sum() == len(x),
+    ),
+    "offsets in a padded buffer": (
+        lambda x, w, o: by_segments(x, o, w),
+        (randn(12, 4), randn(2), tensor([0, 2, 9])),
+        lambda x, w, o: o[0] == 0 and o[-1] <= len(x) and o.diff().min() >= 0,
+    ),
+    "indices of a loop over experts": (
+        lambda w, ids: sum(own * (ids == number) for number, own in enumerate(w)),
+        (randn(5), tensor([0, 1, 1])),
+        lambda w, ids: 0 <= ids.min() <= ids.max() < len(w),
+    ),
+    "indices that are a permutation": (
+        lambda x, p: x[p.argsort()],
+        (randn(5), tensor([2, 0, 1, 4, 3])),
+        lambda x, p: p.sort().values.equal(torch.arange(len(p))),
+    ),
+    "labels of a mask": (
+        lambda x, m: x * m,
+        (randn(9), torch.ones(9).long()),
+        lambda x, m: 0 <= m.min() <= m.max() <= 1,
+    ),
+    "labels": (
+        lambda x, kind: x * (kind == 2),
+        (randn(9), torch.arange(9) % 3),
+        lambda x, kind: kind.max() <= 2,
+    ),
+}
 
 
 @pytest.mark.parametrize("name", ROLES)
@@ -123,7 +186,7 @@ def test_integers_take_other_values_and_only_valid_ones(name):
     cases = [list(own.values()) for own in map(subject.survey.variations.make, recipes_of(subject)) if own]
     assert all(is_valid(*own) for own in cases)
     assert sum(not own[-1].equal(example[-1]) and own[0].shape == example[0].shape for own in cases) >= 1
-    assert name == "labels" or max(own[-1].max() for own in cases) > 100
+    assert name.startswith("labels") or max(own[-1].max() for own in cases) > 100
 
 
 def test_ranges_hold_in_every_case():
@@ -147,6 +210,11 @@ def test_cases_stay_small_beside_a_large_example():
     ]
     assert max(own["input0"][2] for own in shapes) == 1025
     assert sum(torch.Size(own["input0"]).numel() > 1 << 17 for own in shapes) <= 1
+
+
+def test_beside_a_buffer_of_unknown_use_sizes_only_shrink():
+    subject = subject_of(lambda x, workspace: x * 2, (randn(64), randn(100)))
+    assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 48, 63, 37}
 
 
 def test_new_elements_are_like_the_examples_and_no_copies():

@@ -375,10 +375,11 @@ def test_a_case_that_only_float64_rejects_is_listed_as_not_checked():
 
 def test_a_product_with_a_constant_factor_keeps_the_errors_of_its_sums():
     def term_by_term(a, b):
-        return sum(column[:, None] * row for column, row in zip(a.T, b, strict=True))
+        return sum(column[:, None] * row for column, row in zip(a.float().T, b.float(), strict=True)).half()
 
-    half = randn(64, 64)
-    example = (torch.cat([half, 1e-4 - half], 1), torch.full((128, 8), 4001.0))
+    # The terms cancel in pairs, but for the last.
+    terms = randn(512, 64, dtype=F16).abs()
+    example = (torch.cat([terms, -terms, terms[:, :1] / 256], 1), torch.full((129, 8), 4001.0).half())
     check_as_given(term_by_term, lambda a, b: a @ b, example, keep=["a", "b"], backend="cpu")
 
 
@@ -391,4 +392,6 @@ def test_nearly_equal_weights_may_round_apart():
 
     half = randn(8, 4)
     example = (randn(64, 16, dtype=BF16) * 1e-6, torch.cat([half, 0.05 - half]).to(BF16))
-    check_as_given(lambda *own: attention(*own, on_a_boundary), attention, example, keep=["scores", "v"], backend="cpu")
+    check_as_given(
+        lambda *own: attention(*own, on_a_boundary), attention, example, keep=["scores", "v"], backend="cpu"
+    )

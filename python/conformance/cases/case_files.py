@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.cases import integers
-from conformance.cases.plan import PASSED, Plan, Scope
-from conformance.cases.recipe import EXAMPLE, Recipe
+from conformance.cases.plan import Plan, Scope
+from conformance.cases.recipe import EXAMPLE, PASSED, Recipe
 from conformance.cases.survey import Survey
 from conformance.tracing.graph import name_of
 from conformance.tracing.host_mode import Tensors
@@ -62,7 +62,7 @@ def draw(survey: Survey, seed: int) -> dict[str, Any]:
     recipe = Recipe(str(seed), sizes=sizes, stress="other", stressed=varied)
     drawn = {}
     for name, tensor in (variations.make(recipe) or variations.layouts.example).items():
-        contents = {}
+        contents: dict[str, Any] = {}
         if name in variations.roles and tensor.numel():
             ends = [int(end) for end in tensor.long().aminmax()]
             is_data = variations.roles[name].kind == integers.DATA

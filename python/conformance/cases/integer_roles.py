@@ -1,139 +1,26 @@
-"""Finds what each integer input means to the reference, by following it through the recorded steps."""
+"""Finds the role of each integer input: from what the reference does with it, and from what it rejects."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from conformance.cases import integers
+from conformance.cases.integer_flow import Uses, is_integer, uses_in
 from conformance.cases.integers import Limit, Role
 from conformance.cases.probing import Prober
 from conformance.tracing.axes import Dimension, Shapes, dimensions_of, shapes_of
 from conformance.tracing.host_mode import Tensors
-from conformance.tracing.indices import INDEX_ARGUMENTS, Indexing, indexings_in
-from conformance.tracing.program import Place, Program, Step, places_in
-from conformance.values.roles import CASTS, MOVES
+from conformance.tracing.indices import Indexing
 
-_ORDERS = ("lt", "le", "gt", "ge")
 _MOST_LIMITS_TRIED = 8
-# For each storage: the inputs, or the sizes of the aranges, that its integers come from, and whether unchanged.
-_Origins = dict[str | int, bool]
-
-
-@dataclass
-class _Uses:
-    """Of one input."""
-
-    # The axes that it indexes as it is, and whether it indexes any after arithmetic.
-    indexed: list[Indexing] = field(default_factory=list)
-    is_computed_index: bool = False
-    is_written_through: bool = False
-    # The sizes of the aranges that it is compared with, each with its margin, if that is known.
-    masked: list[tuple[int, int | None]] = field(default_factory=list)
-    # The negative value that it is tested for.
-    mark: int | None = None
-    is_label: bool = False
-    is_read: bool = False
-    is_summed: bool = False
-    is_unknown_index: bool = False
-    is_used: bool = False
-
-
-def _is_integer(dtype: Any) -> bool:
-    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
-
-
-def _overwrites(step: Step, indexing: Indexing) -> bool:
-    """Whether an index that comes twice leaves the result open."""
-    if step.arguments.get("accumulate") or step.arguments.get("reduce"):
-        return False
-    if step.name == "scatter":
-        return "src" in step.arguments and (indexing.indices.shape or (1,))[indexing.axis] > 1
-    return "index_put" in step.name or step.name == "index_copy"
-
-
-def _mark_in(comparison: str, number: int) -> int | None:
-    if comparison in ("eq", "ne"):
-        return number if number < 0 else None
-    return -1 if number == (0 if comparison in ("lt", "ge") else -1) else None
-
-
-class _Flow:
-    def __init__(self, program: Program) -> None:
-        self.uses = {name: _Uses() for name, own in program.inputs.items() if not own.dtype.is_floating_point}
-        self._origins: dict[int, _Origins] = {}
-        for name in self.uses:
-            self._origins.setdefault(program.inputs[name].storage, {})[name] = True
-        for step in program.steps:
-            self._follow(step)
-        for storage in program.read:
-            for uses, _ in self._inputs_in(storage):
-                uses.is_read = uses.is_used = True
-        for place in program.outputs.values():
-            for uses, _ in self._inputs_in(place.storage):
-                uses.is_used = True
-
-    def _inputs_in(self, storage: int) -> Iterator[tuple[_Uses, bool]]:
-        origins = self._origins.get(storage, {})
-        return ((self.uses[name], is_same) for name, is_same in origins.items() if isinstance(name, str))
-
-    def _follow(self, step: Step) -> None:
-        for place in step.operands:
-            for uses, _ in self._inputs_in(place.storage):
-                uses.is_used = True
-                uses.is_summed |= step.name == "cumsum"
-                uses.is_unknown_index |= step.is_foreign and _is_integer(place.dtype)
-        indices = self._note_indices(step)
-        if step.name in (*_ORDERS, "eq", "ne"):
-            self._note_comparison(step)
-        origins: _Origins = {step.targets[0].numel(): True} if step.name == "arange" else {}
-        only_moves = step.name in MOVES or step.name in CASTS
-        for place in [own for own in step.operands if _is_integer(own.dtype) and own not in indices]:
-            for name, is_same in self._origins.get(place.storage, {}).items():
-                origins[name] = origins.get(name, True) and is_same and only_moves
-        # The order that a sort gives is valid whatever its keys.
-        for place in step.targets[:1] if step.name not in ("argsort", "argmax", "argmin") else ():
-            if _is_integer(place.dtype) or step.name == "arange":
-                self._origins[place.storage] = self._origins.get(place.storage, {}) | origins
-
-    def _note_indices(self, step: Step) -> list[Place]:
-        indexings = [] if step.is_foreign else indexings_in(step.name, step.arguments)
-        if step.name in ("nll_loss_forward", "nll_loss2d_forward"):
-            shape = step.arguments["self"].shape
-            indexings = [Indexing(step.arguments["target"], shape, min(len(shape) - 1, 1))]
-        for indexing in indexings:
-            for uses, is_same in self._inputs_in(indexing.indices.storage):
-                uses.indexed += [indexing] if is_same else []
-                uses.is_computed_index |= not is_same
-                uses.is_written_through |= _overwrites(step, indexing)
-        given = [own for own in places_in([step.arguments.get(key) for key in INDEX_ARGUMENTS])]
-        for place in [own for own in given if _is_integer(own.dtype)] if not indexings else ():
-            for uses, _ in self._inputs_in(place.storage):
-                uses.is_unknown_index = True
-        return given
-
-    def _note_comparison(self, step: Step) -> None:
-        sides = [step.arguments["self"], step.arguments["other"]]
-        origins = [self._origins.get(own.storage, {}) if isinstance(own, Place) else {} for own in sides]
-        for side, place in enumerate(sides):
-            counted = {size: own for size, own in origins[1 - side].items() if isinstance(size, int)}
-            # `position < length` lets the length be that of the axis, and `position <= last` does not.
-            margin = int(step.name not in (("gt", "le"), ("lt", "ge"))[side])
-            for uses, is_same in self._inputs_in(place.storage) if isinstance(place, Place) else ():
-                if step.name in _ORDERS:
-                    uses.masked += [
-                        (size, margin if is_same and own else None) for size, own in counted.items()
-                    ]
-                elif is_same:
-                    uses.indexed += [Indexing(place, (size,), 0) for size, own in counted.items() if own]
-                uses.is_label |= step.name not in _ORDERS
-                if is_same and type(number := sides[1 - side]) is int:
-                    uses.mark = _mark_in(step.name, number) or uses.mark
+# So many zeros and ones, and nothing else, are a mask.
+_FEWEST_OF_A_MASK = 8
 
 
 class _Finder:
@@ -148,11 +35,11 @@ class _Finder:
         pairs = [
             (a, b)
             for a, b in itertools.permutations(sizes, 2)
-            if (a[0], a[1] + 1) == b or (a[0] != b[0] and _is_integer(self._example[a[0]].dtype) and a[1] > 0)
+            if (a[0], a[1] + 1) == b or (a[0] != b[0] and is_integer(self._example[a[0]].dtype) and a[1] > 0)
         ]
         products: list[tuple[int, tuple[Dimension, ...]]] = [(1, (own,)) for own in sizes]
         products += [(1, pair) for pair in pairs]
-        products += [(number, (own,)) for number in self._numbers for own in sizes]
+        products += [(number, (own,)) for number in self._numbers for own in sizes if number > 1]
         found: dict[int, list[tuple[int, tuple[Dimension, ...]]]] = {}
         for factor, dimensions in products:
             found.setdefault(factor * math.prod(sizes[own] for own in dimensions), []).append(
@@ -192,15 +79,26 @@ class _Finder:
         )
         return None if length is None or margin is None else (self._limit_of(name, length), margin)
 
-    def _form_of_segments(self, name: str, uses: _Uses) -> tuple[str, list[int]]:
+    def _form_of_segments(self, name: str, uses: Uses) -> tuple[str, list[int]]:
         """With the segments' lengths."""
         own = self._example[name].long()
         totals = {size for (other, _), size in dimensions_of(self._shapes).items() if other != name}
-        if own.dim() != 1 or own.min() < 0 or not (uses.is_read or uses.masked or uses.is_computed_index):
+        if (
+            own.dim() != 1
+            or own.min() < 0
+            or not (uses.is_read or uses.masked or uses.is_computed_index or uses.starts_bags)
+        ):
             return "", []
-        if len(own) > 1 and own[0] == 0 and int(own[-1]) in totals and own.diff().min() >= 0:
+        if _are_offsets(own) and int(own[-1]) in totals:
             return integers.OFFSETS, own.diff().tolist()
-        for other in [tensor.long() for tensor in self._example.values() if _is_integer(tensor.dtype)]:
+        if uses.starts_bags:
+            total = max(tensor.numel() for tensor in self._example.values() if is_integer(tensor.dtype))
+            return (
+                (integers.STARTS, own.diff(append=torch.tensor([total])).tolist())
+                if total in totals
+                else ("", [])
+            )
+        for other in [tensor.long() for tensor in self._example.values() if is_integer(tensor.dtype)]:
             is_alike = other.shape == own.shape and int(other.sum()) in totals
             if is_alike and own.equal(other.cumsum(0) - other):
                 return integers.STARTS, other.tolist()
@@ -212,7 +110,7 @@ class _Finder:
         are_counts = uses.is_summed or self._prober.recorded(self._example | {name: longer}) is None
         return (integers.COUNTS, own.tolist()) if are_counts else ("", [])
 
-    def role_of(self, name: str, uses: _Uses) -> Role:
+    def role_of(self, name: str, uses: Uses) -> Role:
         tensor = self._example[name]
         if tensor.dtype == torch.bool:
             return Role(integers.DATA if uses.is_used else integers.KEPT, 0, 1)
@@ -221,17 +119,30 @@ class _Finder:
         least, largest, limits = int(tensor.long().min()), int(tensor.long().max()), torch.iinfo(tensor.dtype)
         form, lengths = self._form_of_segments(name, uses)
         if form:
-            # A number such as max_seqlen may be meant to bound them.
-            longest = max(lengths) if max(lengths) in self._numbers else limits.max
-            return Role(form, 0, longest, self._total_of(name, sum(lengths)))
+            return Role(form, 0, limits.max, self._total_of(name, sum(lengths)))
+        if uses.starts_bags:
+            return Role(integers.KEPT)
+        if uses.choices > largest:
+            uses.indexed.append(Indexing(None, (uses.choices,), 0))
+        if uses.is_sorted and tensor.dim() and (tensor.sort().values == torch.arange(tensor.shape[-1])).all():
+            return Role(
+                integers.INDICES, 0, limits.max, Limit(((1, ((name, tensor.dim() - 1),)),)), 1, "in rows"
+            )
         if uses.indexed or uses.is_computed_index or uses.masked or uses.is_read:
             return self._bounded_role(name, uses, least, largest)
         if uses.is_label:
-            return Role(integers.LABELS, least, largest)
+            known = [own for own in (least, largest, *uses.labels) if limits.min <= own < limits.max]
+            return Role(
+                integers.LABELS,
+                min(known, default=least),
+                max([*known, largest, min(known, default=least) + 1]),
+            )
+        if least >= 0 and largest == 1 and tensor.numel() >= _FEWEST_OF_A_MASK:
+            return Role(integers.LABELS, 0, 1)
         # The least of 32 or 64 bits ends the process when it is divided by -1.
         return Role(integers.DATA, limits.min + (limits.min < -(2**15)), min(limits.max, 2**63 - 1))
 
-    def _bounded_role(self, name: str, uses: _Uses, least: int, largest: int) -> Role:
+    def _bounded_role(self, name: str, uses: Uses, least: int, largest: int) -> Role:
         tensor = self._example[name]
         bounds = [(self._limit_in(name, own), 1) for own in uses.indexed]
         masked = [(size, own) for size, own in uses.masked if size >= largest]
@@ -247,15 +158,27 @@ class _Finder:
         _, margin = min(bounds, key=lambda bound: bound[0].at(self._shapes) - bound[1])
         limit = Limit(tuple(dict.fromkeys(own for limit, _ in bounds for own in limit.products)))
         role = Role(integers.LENGTHS, min(least, 1), torch.iinfo(tensor.dtype).max, limit, margin)
+        if not uses.indexed and len(tensor.shape) == 1 and len(tensor) > 2 and _are_offsets(tensor.long()):
+            # They end before their axis does, which is padded.
+            total = limit.at(self._shapes)
+            if total not in dimensions_of(self._shapes).values():
+                return replace(role, kind=integers.KEPT)
+            return Role(integers.OFFSETS, 0, role.most, self._total_of(name, total), total - largest)
         if uses.indexed or uses.is_written_through or (margin and not masked):
+            # Only a kernel that is told of a target to ignore can be expected to.
+            uses.mark = uses.ignored if uses.ignored in self._numbers else uses.mark
             return _as_indices(role, tensor, uses)
         # Arithmetic may need a least length, as when a causal mask subtracts the number of queries.
-        is_computed = any(own is None for _, own in masked)
-        return replace(
-            role,
-            least=least if is_computed else role.least,
-            most=largest if largest in self._numbers else role.most,
-        )
+        if any(own is None for _, own in masked):
+            return replace(role, least=least)
+        # Attention over nothing has no right answer.
+        empty = self._prober.recorded(self._example | {name: torch.zeros_like(tensor)})
+        takes_zero = empty is not None and all(own.double().isfinite().all() for own in empty[1].values())
+        return replace(role, mark=0 if takes_zero else None)
+
+
+def _are_offsets(own: Any) -> bool:
+    return bool(len(own) > 1 and own[0] == 0 and own.diff().min() >= 0)
 
 
 def _are_distinct(rows: Any) -> bool:
@@ -263,7 +186,7 @@ def _are_distinct(rows: Any) -> bool:
     return not ((ranked.diff() == 0) & (ranked[..., 1:] >= 0)).any()
 
 
-def _as_indices(role: Role, tensor: Any, uses: _Uses) -> Role:
+def _as_indices(role: Role, tensor: Any, uses: Uses) -> Role:
     """What Python does with an index is not seen, so there the example's word is taken for it."""
     distinct = (
         "everywhere" if _are_distinct(tensor.reshape(-1)) else "in rows" if _are_distinct(tensor) else ""
@@ -278,7 +201,7 @@ def _as_indices(role: Role, tensor: Any, uses: _Uses) -> Role:
 def roles_of_integers(prober: Prober, numbers: Collection[int]) -> dict[str, Role]:
     """`numbers` are the call's integer arguments."""
     finder = _Finder(prober, numbers)
-    return {name: finder.role_of(name, uses) for name, uses in _Flow(prober.program).uses.items()}
+    return {name: finder.role_of(name, uses) for name, uses in uses_in(prober.program).items()}
 
 
 def with_verified_limit(
@@ -297,7 +220,12 @@ def with_verified_limit(
             continue
         beyond = torch.full_like(tensors[name], min(usual + 1 - role.margin, role.most))
         found = prober.recorded(tensors | {name: beyond})
-        sizes = [size for size, _ in _Flow(found[0]).uses[name].masked] if found else []
+        uses = uses_in(found[0])[name] if found else Uses()
+        sizes = [
+            uses.choices,
+            *(size for size, _ in uses.masked),
+            *(own.shape[own.axis] for own in uses.indexed),
+        ]
         has_grown = found is not None and usual not in sizes
         products = tuple(own for own in products if (lengths[own] > usual) == has_grown)
     return replace(role, limit=Limit(products))

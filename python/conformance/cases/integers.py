@@ -56,7 +56,7 @@ class Limit:
 @dataclass(frozen=True)
 class Role:
     kind: str
-    # The least value, and the most whatever the shapes. Of segments, the longest.
+    # The least value, and the most whatever the shapes.
     least: int = 0
     most: int = 0
     # The axis that it indexes, masks or divides, and by how much a value stays below its length.
@@ -64,13 +64,13 @@ class Role:
     margin: int = 0
     # Where no value may come twice: "everywhere", "in rows", or nowhere.
     distinct: str = ""
-    # A negative index that the reference looks for, such as that of padding.
+    # A value below the least that has a meaning of its own: the index of padding, or a length of 0.
     mark: int | None = None
 
     def most_at(self, shapes: Shapes) -> int:
         """Of segments, their total."""
         if self.limit and self.is_of_segments:
-            return self.limit.at(shapes)
+            return self.limit.at(shapes) - self.margin
         return min(self.most, self.limit.at(shapes) - self.margin) if self.limit else self.most
 
     @property
@@ -83,7 +83,7 @@ class Role:
             name: own for name, own in CHANGES[self.kind].items() if name != "repeated" or not self.distinct
         }
         return changes | (
-            {"marked": f"some indices of {self.mark}"} if changes and self.mark is not None else {}
+            {"marked": f"some {self.kind} of {self.mark}"} if changes and self.mark is not None else {}
         )
 
 
@@ -96,17 +96,14 @@ def _between(least: int, most: int, shape: Any, generator: Any) -> Any:
 def _segments(role: Role, change: str, count: int, total: int, generator: Any) -> Any:
     count -= role.kind == OFFSETS
     filled = count - (change == "empty")
-    if not 0 < filled <= total <= filled * role.most:
+    if not 0 < filled <= total <= role.most:
         raise ImpossibleError
-    drawn = [0] * count
-    for number, share in enumerate(uniform([filled], generator).tolist()):
-        later = filled - number - 1
-        least, most = max(1, total - later * role.most), min(role.most, total - later)
-        # Up to twice the mean of what is left, so that the later ones are not all short.
-        usual = max(min(most, 2 * total // (later + 1)), least)
-        drawn[number] = most if change == "uneven" else least + int(share * (usual - least + 1))
-        total -= drawn[number]
-    lengths = torch.tensor(drawn)[torch.randperm(count, generator=generator)]
+    cuts = (
+        torch.arange(1, filled) if change == "uneven" else torch.randperm(total - 1, generator=generator) + 1
+    )
+    ends = torch.cat([cuts[: filled - 1].sort().values, torch.tensor([total])])
+    lengths = torch.cat([ends.diff(prepend=ends.new_zeros(1)), ends.new_zeros(count - filled)])
+    lengths = lengths[torch.randperm(count, generator=generator)]
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
     return {COUNTS: lengths, STARTS: offsets[:-1], OFFSETS: offsets}[role.kind]
 
@@ -125,8 +122,6 @@ def _indices(role: Role, change: str, example: Any, shape: tuple[int, ...], most
         values = _between(role.least, most, shape, generator)
         values.view(-1)[-1] = most
         values = picked_from(values.view(-1)[-2:], shape, generator) if change == "repeated" else values
-    if change == "marked" and role.mark is not None:
-        values.view(-1)[::3] = role.mark
     # A negative one stands for padding, or for a target that is ignored.
     marks = example if example.shape == shape else picked_from(example, shape, generator)
     return torch.where(marks < 0, marks, values)
@@ -157,13 +152,17 @@ def drawn(role: Role, change: str, example: Any, name: str, shapes: Shapes, gene
     elif role.kind == LENGTHS:
         least = min(role.least, max(most, 1))
         ends = {"longest": (most, most), "shortest": (least, least)}.get(change, (least, most))
-        values = _between(*ends, shape, generator) if least <= most else _between(1, 0, shape, generator)
+        if most < least:
+            raise ImpossibleError
+        values = _between(*ends, shape, generator)
     elif role.kind == KEPT or (example.dtype == torch.bool and not change):
         values = picked_from(own, shape, generator)
     elif change:
         values = _data(role, change, shape, generator)
     else:
         values = _between(int(own.min()), int(own.max()), shape, generator)
+    if change == "marked" and role.mark is not None:
+        values.view(-1)[::3] = role.mark
     return values.to(example.dtype)
 
 

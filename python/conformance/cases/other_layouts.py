@@ -10,13 +10,16 @@ LAYOUTS = {
     "padded": "with padded rows",
     "transposed": "transposed",
     "permuted": "with its outer axes swapped",
+    "channels_last": "with its channels last",
     "packed": "sliced from a packed tensor",
     "expanded": "expanded",
     "offset": "at an offset in its storage",
     "broadcast": "broadcast from one element",
+    "stretched": "expanded along its rows",
 }
 # An incoming gradient is expanded after `sum()`, and transposed or sliced after such a view of the result.
-OF_GRADIENTS = ("broadcast", "transposed", "packed")
+OF_GRADIENTS = ("broadcast", "expanded", "stretched", "transposed", "packed")
+OF_INPUTS = tuple(own for own in LAYOUTS if own not in ("broadcast", "stretched"))
 
 
 def placed(kind: str, shape: tuple[int, ...], order: list[int], unit: int) -> tuple[tuple[int, ...], int]:
@@ -28,13 +31,16 @@ def placed(kind: str, shape: tuple[int, ...], order: list[int], unit: int) -> tu
     swapped = {"transposed": 0, "permuted": 1}.get(kind, len(order))
     if swapped + 1 < len(order):
         order[swapped], order[swapped + 1] = order[swapped + 1], order[swapped]
-    repeated = [axis for axis in reversed(order) if shape[axis] > 1][: 1 if kind == "expanded" else None]
+    if kind == "channels_last" and len(shape) > 3:
+        order = [1, *reversed(range(2, len(shape))), 0]
+    long = [axis for axis in reversed(order) if shape[axis] > 1]
+    repeated = {"expanded": long[:1], "stretched": long[-1:], "broadcast": long}.get(kind, [])
     strides, covered, offset = [0] * len(shape), 1, 2 * unit * (kind == "offset")
     if kind == "packed" and len(shape) == 1:
         # A column of a matrix.
         covered = 2
     for place, axis in enumerate(order):
-        if kind in ("expanded", "broadcast") and axis in repeated:
+        if axis in repeated:
             continue
         strides[axis], covered = covered, covered * shape[axis]
         if place == 0 and len(shape) > 1 and kind == "padded":

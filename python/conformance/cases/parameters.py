@@ -11,8 +11,8 @@ import torch
 from conformance.cases.drawing import generator_for, uniform
 from conformance.tracing.held import Held
 
-# The attribute of a case that names the one to change, or all.
-PARAMETERS, ALL = "check.parameters", "*"
+# The attribute of a case that names those to change, with commas between them.
+PARAMETERS = "check.parameters"
 
 
 def is_parameter(name: str, held: Held) -> bool:
@@ -30,10 +30,11 @@ def _other_values(name: str, tensor: Any) -> Any:
 
 @contextlib.contextmanager
 def with_other_values(parameters: Mapping[str, Held], chosen: str, in_place: bool) -> Iterator[None]:
-    """`chosen` is one name, ALL or nothing. `in_place` changes them as an optimiser would."""
+    """`chosen` is that attribute. `in_place` changes them as an optimiser would."""
+    names = set(chosen.split(","))
     with contextlib.ExitStack() as afterwards:
         for name, held in parameters.items():
-            if chosen not in (name, ALL):
+            if name not in names:
                 continue
             own = held.tensor.detach()
             if in_place:

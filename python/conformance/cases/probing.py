@@ -58,13 +58,29 @@ class Prober:
         held = sum(own.numel() for own in program.constants.values())
         self.needs_values = program.reads_values or cost_of(program) + held <= _MOST_REAL
 
+    def hollow(self, shapes: Shapes) -> Tensors:
+        example = self.reference.example
+        return {
+            name: torch.empty(shapes[name], dtype=own.dtype, device="meta") for name, own in example.items()
+        }
+
+    def example_to_probe(self) -> Tensors:
+        """Without its elements, if it is large and the reference can do without them."""
+        example = self.reference.example
+        hollow = self.hollow(shapes_of(example))
+        return example if self.needs_values or self.recorded(hollow) is None else hollow
+
     def recorded(
         self, tensors: Tensors, attributes: Attributes | None = None
     ) -> tuple[Program, Tensors] | None:
         """With its results. None if the reference raises, or if a length in its inputs is beyond its axis."""
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            inputs = self._on_host.inputs_from(tensors)
+            inputs = (
+                tensors
+                if any(own.is_meta for own in tensors.values())
+                else self._on_host.inputs_from(tensors)
+            )
             with self.reference.changed(attributes or {}), recording(inputs) as recorder:
                 results = self._on_host.results(inputs)
             program = recorder.finished(results)
@@ -82,6 +98,7 @@ class Prober:
             inputs = {name: own.clone() for name, own in tensors.items()}
             with self.reference.changed({}), torch.no_grad(), _Counter(inputs) as counter:
                 results = self.reference.results(inputs)
-            if tuple(results) == self.reference.outputs:
+            is_resized = any(inputs[name].shape != own.shape for name, own in tensors.items())
+            if tuple(results) == self.reference.outputs and is_resized <= self.program.resizes_an_input:
                 return Answer(shapes_of(results), counter.cost, counter.steps)
         return None

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
-from conformance.tracing.axes import Sizes
+from conformance.tracing.axes import Dimension, Sizes
 from conformance.tracing.host_mode import Tensors
 
 FORWARD, BACKWARD = "kernel", "backward"
 EXAMPLE = "example"
+# What has become of a case, as far as it matters to later ones.
+PASSED, REFUSED = "passed", "refused"
 AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
 
-# What a case sets beside its tensors, as a case file's `attrs`: float arguments by their names, the layout of
-# an input under its name and LAYOUT, parameters.PARAMETERS, and these.
-Attributes = dict[str, float | str]
+# What a case sets beside its tensors, as a case file's `attrs`: numbers among the arguments by their names,
+# the layout of an input under its name and LAYOUT, parameters.PARAMETERS, and these.
+Attributes = dict[str, int | float | str]
 LAYOUT = ".layout"
 TUNING, HUGE = "check.tuning", "check.huge"
 # Makes the call show which gradients it has.
 ASKS_FOR_GRADIENTS = "check.gradients"
+
+
+def word_for(text: str) -> str:
+    """For a case's name, where brackets would be a pattern."""
+    return re.sub(r"[^\w.+-]", "", text)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class Recipe:
     change: Change | None = None
     # Where they are not the example's.
     sizes: Sizes = field(default_factory=dict)
+    # Dimensions that are then doubled, though the rest of their axis is not.
+    doubled: tuple[Dimension, ...] = ()
     # A change of values, from stresses.py or integers.py, and the inputs that get it.
     stress: str = ""
     stressed: tuple[str, ...] = ()
@@ -74,7 +84,3 @@ class Recipe:
     @property
     def is_example(self) -> bool:
         return self.name == EXAMPLE and not self.stored
-
-
-def keeping(names: tuple[str, ...] | list[str]) -> str:
-    return f"keep={list(names)}".replace("'", '"')

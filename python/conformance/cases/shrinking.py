@@ -63,7 +63,7 @@ def shrink(
         filter(fails, filter(None, map(completed, _cuts(tensors, variations, traits)))), None
     ):
         tensors = smaller
-    for name in variations.free:
+    for name in [own for own in variations.free if own not in variations.ascending]:
         least, most = variations.ranges.get(name, (-math.inf, math.inf))
         values = [own for own in (1, 0) if least <= own <= most]
         tensors = _simplified(tensors, name, range(tensors[name].numel()), values, fails)

@@ -38,11 +38,13 @@ class Traits:
 class SizeChooser:
     """`cost` is the example's."""
 
-    def __init__(self, axes: Axes, traits: Mapping[str, Traits], cost: int) -> None:
-        self.axes, self.traits, self._cost = axes, traits, cost
+    def __init__(self, axes: Axes, traits: Mapping[str, Traits], cost: int, may_grow: bool) -> None:
+        self.axes, self.traits, self._cost, self._may_grow = axes, traits, cost, may_grow
 
     def _load(self, sizes: Sizes) -> float:
         """Up to 1 for a small case."""
+        if not self._may_grow and any(size > self.axes.sizes[axis] for axis, size in sizes.items()):
+            return math.inf
         largest = max(map(math.prod, self.axes.shapes_at(sizes).values()), default=0)
         cost = self._cost * math.prod(
             (size / max(self.axes.sizes[axis], 1)) ** self.traits[axis].growth for axis, size in sizes.items()
@@ -79,7 +81,7 @@ class SizeChooser:
         sizes = {size * traits.step for size in _SHORT[:2]} | {
             _up_to(size, traits.step) for size in _SHORT[2:]
         }
-        sizes |= {own + traits.step, 1}
+        sizes |= {own + traits.step if self._may_grow else own - traits.step, 1}
         return self._affordable(axis, sizes - (set() if traits.takes_one else {1}), others, 2)
 
     def aligned(self, axis: str, others: Sizes) -> list[int]:

@@ -24,6 +24,8 @@ WITH_TIES = (
     "spike",
     "far_below",
 )
+# Of those, the ones on which a backward pass tends to divide zero by zero.
+DEGENERATE = ("constant", "zero_row")
 # As shares of a row.
 _NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
 

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from conformance.cases import integers
 from conformance.cases.integer_roles import roles_of_integers, with_verified_limit
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts
 from conformance.cases.probing import Answer, Prober
-from conformance.cases.recipe import Recipe
+from conformance.cases.recipe import Attributes, Recipe
+from conformance.cases.scalars import Scalars
 from conformance.cases.sizes import SizeChooser, Traits
 from conformance.cases.ties import Ties, label_of, least_step
 from conformance.cases.variations import Ranges, Variations
 from conformance.tracing.arguments import DefinitionError
-from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, dimensions_of, shapes_of
-from conformance.tracing.host_mode import bytes_of
-from conformance.tracing.program import ATTENTION, PRODUCTS, Program
+from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, Sizes, dimensions_of, shapes_of
+from conformance.tracing.program import ATTENTION, PRODUCTS, Program, places_in
 from conformance.tracing.reference import Reference
 from conformance.values.roles import roles_of
 
-# A smaller integer argument is more likely the number of an axis than the length of one.
-_LEAST_LENGTH = 4
 _PROBE = Recipe("probe")
 
 
@@ -50,14 +47,11 @@ class Survey:
         # What is left as it is though the user has not asked for that, for the reader of a pass.
         self.gaps: list[str] = []
         self._example, self._shapes = reference.example, shapes_of(reference.example)
-        arguments = reference.callee.arguments
-        self._scalars = arguments.positional | arguments.keywords
-        self._numbers = {
-            own
-            for own in tree_leaves(list(self._scalars.values()))
-            if type(own) is int and own >= _LEAST_LENGTH
-        }
-        self._refuse_bad_ranges()
+        self._refuse_bad_ranges(reference.callee.scalars())
+        self.scalars = Scalars(self.prober, declared.keep, declared.ranges)
+        self.gaps += [f"other values of {name}" for name, own in self.scalars.others.items() if not own]
+        # Dimensions that are also tried at twice the size of their axis.
+        self.multiples: list[tuple[Dimension, ...]] = []
         kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
         self._kept = {
             name for name in self._example if name in declared.keep or layouts.views.get(name) in kept_views
@@ -72,6 +66,7 @@ class Survey:
             declared.seed,
             declared.ranges,
             {name: self._first_like(name, roles) for name in roles},
+            self._searched(),
         )
         offsets = [name for name, role in roles.items() if role.kind == integers.OFFSETS]
         # The reference takes an index twice, and there may be too few to choose from.
@@ -88,19 +83,47 @@ class Survey:
             self.variations.roles[name] = replace(roles[name], distinct="")
         traits = {axis: self._traits_of(axis) for axis in axes.sizes}
         self.variations.roles = roles
-        self.sizes = SizeChooser(axes, traits, self._usual.cost if self._usual else 0)
-        self.scalars = self._other_scalars()
+        self.sizes = SizeChooser(
+            axes, traits, self._usual.cost if self._usual else 0, self.variations.may_grow
+        )
+        # An argument such as max_seqlen, by its name, and the input whose lengths it bounds.
+        self._bounds = {
+            number: name
+            for number, value in self.scalars.unused.items()
+            for name, role in roles.items()
+            if role.limit
+            and role.kind not in (integers.INDICES, integers.KEPT)
+            and value == self._longest_in(name, role)
+        }
 
-    def _refuse_bad_ranges(self) -> None:
+    def _longest_in(self, name: str, role: Role) -> int:
+        lengths = self._meaning_of(name, role)
+        return int(lengths.max()) if lengths.numel() else 0
+
+    def bounds_at(self, sizes: Sizes) -> Attributes:
+        """For a case with other lengths than the example's."""
+        shapes, roles = self.variations.axes.shapes_at(sizes), self.variations.roles
+        return {number: roles[name].most_at(shapes) for number, name in self._bounds.items()}
+
+    def _searched(self) -> tuple[str, ...]:
+        places = [
+            step.arguments.get(key)
+            for step in self.program.steps
+            for key in ("sorted_sequence", "boundaries")
+        ]
+        storages = {own.storage for own in places_in(places)}
+        return tuple(name for name, own in self.program.inputs.items() if own.storage in storages)
+
+    def _refuse_bad_ranges(self, scalars: Mapping[str, float]) -> None:
         for name, (least, most) in self.declared.ranges.items():
-            given = torch.as_tensor(self._example.get(name, self._scalars.get(name)), dtype=torch.float64)
+            given = torch.as_tensor(self._example.get(name, scalars.get(name)), dtype=torch.float64)
             if not ((given >= least) & (given <= most)).all():
                 raise DefinitionError(
                     f"ranges gives {least} to {most} for {name}, and the example's is outside that"
                 )
 
     def _roles(self) -> dict[str, Role]:
-        roles = roles_of_integers(self.prober, self._numbers)
+        roles = roles_of_integers(self.prober, set(self.scalars.integers.values()))
         # One that the reference ignores may be a summary of the others, made for the kernel.
         has_summary = any(self._is_unread(name) and name not in self._kept for name in roles)
         for name, role in roles.items():
@@ -124,15 +147,16 @@ class Survey:
     def _is_unread(self, name: str) -> bool:
         return self.program.inputs[name].storage not in self.program.used
 
+    def _meaning_of(self, name: str, role: Role) -> Any:
+        """Its values, and of segments their lengths."""
+        tensor = self._example[name].long()
+        if role.kind == integers.STARTS:
+            return tensor.diff(append=torch.tensor([role.most_at(self._shapes)]))
+        return tensor.diff() if role.kind == integers.OFFSETS else tensor
+
     def _first_like(self, name: str, roles: dict[str, Role]) -> str:
         def meaning(own: str) -> Any:
-            tensor, kind = self._example[own].long(), roles[own].kind
-            limit = roles[own].most_at(self._shapes)
-            if kind in (integers.STARTS, integers.OFFSETS):
-                tensor = tensor.diff(
-                    append=torch.tensor([limit] * (kind == integers.STARTS), dtype=torch.int64)
-                )
-            return roles[own].is_of_segments or kind, tensor.shape, bytes_of(tensor).numpy().tobytes()
+            return roles[own].is_of_segments or roles[own].kind, self._meaning_of(own, roles[own]).tolist()
 
         is_structure = roles[name].kind not in (integers.DATA, integers.KEPT)
         return next(own for own in roles if own == name or (is_structure and meaning(own) == meaning(name)))
@@ -143,13 +167,7 @@ class Survey:
         if any(len({shapes[name][number] for name, number in own.dimensions}) > 1 for own in totals):
             return None
         if not self.prober.needs_values:
-            example = self._example
-            return self.prober.answer(
-                {
-                    name: torch.empty(shapes[name], dtype=own.dtype, device="meta")
-                    for name, own in example.items()
-                }
-            )
+            return self.prober.answer(self.prober.hollow(shapes))
         tensors = self.variations.at_shapes(shapes, _PROBE)
         return None if tensors is None else self.prober.answer(tensors)
 
@@ -169,7 +187,7 @@ class Survey:
             self.gaps.append("other sizes, unless axes names them")
             return {}
         fixed: set[Dimension] = {
-            own for own, size in sizes.items() if own[0] in kept or size in self._numbers
+            own for own, size in sizes.items() if own[0] in kept or self.scalars.speaks_of(size)
         }
         fixed = fixed.union(
             *(role.limit.dimensions for name, role in roles.items() if name in kept and role.limit)
@@ -179,6 +197,8 @@ class Survey:
             ties.infer([name for name in self._example if self._is_unread(name)])
         varied = frozenset().union(*ties.groups)
         self.gaps += [f"{label_of(b)} unlike {label_of(a)}" for a, b in ties.assumed if a in varied]
+        self.multiples = [tuple(sorted(own)) for own in ties.multiples if own <= varied and ties.may_grow]
+        self.variations.may_grow = ties.may_grow
         return ties.named()
 
     def _traits_of(self, axis: str) -> Traits:
@@ -214,39 +234,3 @@ class Survey:
         if is_last and roles_of(self.program).is_loop:
             return 256
         return 1025 if products else 4097 if is_last else 2049
-
-    def _other_scalars(self) -> dict[str, list[float]]:
-        """Of the float arguments that the reference uses."""
-        floats = {
-            name: own
-            for name, own in self._scalars.items()
-            if type(own) is float and math.isfinite(own) and name not in self.declared.keep
-        }
-        tensors = self.variations.make(replace(_PROBE, sizes=self.sizes.smaller())) if floats else None
-        usual = self.prober.recorded(tensors) if tensors is not None else None
-        found: dict[str, list[float]] = {}
-        for name, value in floats.items():
-            least, most = self.declared.ranges.get(name, (-math.inf, math.inf))
-            # One below 1 may be a probability. A tiny one, such as an epsilon, hardly shows in the results.
-            larger = (
-                0.375
-                if abs(value) < 0.01
-                else 3 * value
-                if abs(value) >= 1
-                else (value + math.copysign(1, value)) / 2
-            )
-            wanted = {torch.tensor(min(max(own, least), most)).item() for own in (0.625 * value, larger)}
-            found[name] = [
-                own
-                for own in sorted(wanted)
-                if own != value and least <= own <= most and tensors is not None and usual
-                if (other := self.prober.recorded(tensors, {name: own})) and not _are_same(other[0], usual[0])
-            ]
-            self.gaps += [] if found[name] else [f"other values of {name}"]
-        return found
-
-
-def _are_same(a: Program, b: Program) -> bool:
-    steps = [[(own.path, repr(own.arguments)) for own in program.steps] for program in (a, b)]
-    constants = zip(a.constants.values(), b.constants.values(), strict=False)
-    return steps[0] == steps[1] and all(bytes_of(x).equal(bytes_of(y)) for x, y in constants)

@@ -34,6 +34,11 @@ class Ties:
         # Pairs that the reference would let differ, and that are taken to be meant as one.
         self.assumed: list[tuple[Dimension, Dimension]] = []
 
+        # Dimensions that can also be twice as long as the rest of their axis, as query heads can.
+        self.multiples: list[Group] = []
+        # Not if there is a buffer whose size follows from the others in some way that cannot be seen.
+        self.may_grow = True
+
     def _answer_scaled(self, doubled: Group, tripled: Group = frozenset()) -> Answer | None:
         def length(own: Dimension) -> int:
             return self._sizes[own] * (2 if own in doubled else 3 if own in tripled else 1) + (
@@ -43,6 +48,9 @@ class Ties:
         return self._answer(
             {name: tuple(length((name, i)) for i in range(len(own))) for name, own in self._shapes.items()}
         )
+
+    def _outputs(self, doubled: Group) -> Shapes | None:
+        return answer.outputs if (answer := self._scaled(doubled)) else None
 
     def _first(self, group: Group) -> Dimension:
         return min(group, key=lambda own: (self._sizes[own], self._order[own]))
@@ -105,7 +113,9 @@ class Ties:
     def _join_what_only_seems_free(self, alike: Group) -> None:
         """A dimension can also grow alone if it is broadcast, or if the reference reads only its start."""
         while part := self._with_partners(alike):
-            self.groups = [own for own in self.groups if not own <= part] + [part]
+            joined = [own for own in self.groups if own <= part]
+            self.multiples += [own for own in joined if self._outputs(own) != self._outputs(frozenset())]
+            self.groups = [own for own in self.groups if own not in joined] + [part]
         for a, b in itertools.combinations([self._first(own) for own in self.groups if own <= alike], 2):
             first, second = self._group_of(a), self._group_of(b)
             if first and second and first != second and self._are_one(first, second):
@@ -121,7 +131,7 @@ class Ties:
         return found
 
     def _are_one(self, a: Group, b: Group) -> bool:
-        if self._scaled(a, b) is None:
+        if any(self._scaled(frozenset(), y) and not self._scaled(x, y) for x, y in ((a, b), (b, a))):
             return self._scaled(a | b) is not None
 
         def effect(group: Group) -> object:
@@ -166,8 +176,7 @@ class Ties:
                 self.groups = [own for own in self.groups if own not in alike]
                 self.groups.append(frozenset([(name, number)]).union(*alike))
             elif size > 1:
-                # Its size follows from the others in some way that cannot be seen.
-                self.groups = []
+                self.may_grow = False
 
     def named(self) -> NamedAxes:
         """Each axis is called after the first of its shortest dimensions."""

@@ -30,10 +30,17 @@ class Variations:
     ranges: Ranges = field(default_factory=dict)
     # Integer inputs that say the same in the example, each with the first of them. They go on doing so.
     first_alike: dict[str, str] = field(default_factory=dict)
+    # Those that the reference searches in.
+    ascending: tuple[str, ...] = ()
+    # Whether an axis may be longer than in the example.
+    may_grow: bool = True
 
     def with_more_rows(self) -> Recipe | None:
         leading = [names[0] for names in self.axes.names.values() if names and names[0]]
-        if not leading or max(tensor.numel() for tensor in self.layouts.example.values()) > 1 << 22:
+        if (
+            not (leading and self.may_grow)
+            or max(tensor.numel() for tensor in self.layouts.example.values()) > 1 << 22
+        ):
             return None
         # A cache may keep twice the room that it was asked for.
         return Recipe("more_rows", sizes={leading[0]: 3 * self.axes.sizes[leading[0]]})
@@ -42,7 +49,11 @@ class Variations:
         """Dense tensors, where the example's copy lies. None if its integers can have no valid values."""
         if recipe.row:
             return self.cut(self.layouts.example, recipe.row[0], recipe.row[1], 1)
-        return self.at_shapes(self.axes.shapes_at(recipe.sizes), recipe)
+        shapes = {
+            name: tuple(size * (1 + ((name, number) in recipe.doubled)) for number, size in enumerate(shape))
+            for name, shape in self.axes.shapes_at(recipe.sizes).items()
+        }
+        return self.at_shapes(shapes, recipe)
 
     def at_shapes(self, shapes: Shapes, recipe: Recipe) -> Tensors | None:
         generator, tensors = generator_for(self.seed, recipe.name, self.layouts.device), {}
@@ -60,7 +71,9 @@ class Variations:
                 tensors[name] = self._integers(name, change, shapes, recipe.name)
             else:
                 tensors[name] = example
-        return None if any(own is None for own in tensors.values()) else tensors
+        if any(own is None for own in tensors.values()):
+            return None
+        return tensors | {name: tensors[name].sort().values for name in self.ascending}
 
     def _has_other_limits(self, name: str, before: Shapes, after: Shapes) -> bool:
         role = self.roles[name]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from conformance.cases.huge import BITS
-from conformance.cases.plan import ALL_AT_ONCE, PASSED, REFUSED
-from conformance.cases.recipe import BACKWARD, FORWARD, LAYOUT, TUNING, Recipe
+from conformance.cases.recipe import BACKWARD, FORWARD, LAYOUT, PASSED, REFUSED, Recipe
 from conformance.cases.sizes import multiple_in, takes_only_powers
 from conformance.cases.survey import Survey
 from conformance.check.subject import Subject
@@ -47,7 +46,7 @@ class _Domain:
                 yield f"{axis} only {size:,}" + " (others refused)" * bool(refused)
                 continue
             multiple = max(multiple_in(passed, refused), self._survey.sizes.traits[axis].step)
-            kind = f", a multiple of {multiple}" if multiple > 1 else ""
+            kind = f", a multiple of {multiple}" if multiple > 1 and min(passed) > 1 else ""
             kind = ", a power of two" if takes_only_powers(passed, refused) else kind
             yield f"{axis} {min(passed):,} to {max(passed):,}{kind}" + " (others refused)" * bool(refused)
         fixed = [
@@ -71,7 +70,7 @@ class _Domain:
     def values(self) -> Iterator[str]:
         changed = [name for own in self._subjects("integers", PASSED) for name in own.split(", ")]
         changed += self._subjects("scalars", PASSED)
-        changed += ["the parameters" if own == "*" else own for own in self._subjects("parameters", PASSED)]
+        changed += self._subjects("parameters", PASSED)
         refused = [
             own for kind in ("integers", "scalars", "parameters") for own in self._subjects(kind, REFUSED)
         ]
@@ -81,18 +80,10 @@ class _Domain:
         yield from (f"{name} from {least:g} to {most:g}" for name, (least, most) in declared.ranges.items())
 
     def configurations(self) -> Iterator[str]:
-        for op in (FORWARD, BACKWARD):
-            ended = {recipe: own.tuning for recipe, own in self._outcomes.items() if recipe.op == op}
-            count = max((own.configurations for own in ended.values()), default=0)
-            choices = {
-                recipe.attributes.get(TUNING, "0")
-                for recipe, own in ended.items()
-                if self._statuses[recipe] == PASSED and own.used and not own.has_passed_over
-            }
-            if count:
-                yield f"{len(choices - {ALL_AT_ONCE})} of {count} configurations" + " backward" * (
-                    op == BACKWARD
-                )
+        """Of all its autotuned kernels together."""
+        passed = [own.tuning for recipe, own in self._outcomes.items() if self._statuses[recipe] == PASSED]
+        if offered := {label for own in passed for label in own.offered}:
+            yield f"{len({label for own in passed for label in own.used})} of {len(offered)} configurations"
 
     def huge(self, is_wanted: bool) -> Iterator[str]:
         passed = self._subjects("huge", PASSED)
@@ -123,5 +114,10 @@ def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
     lacking = [name for name in subject.may_get_gradients if name not in gradients]
     if BACKWARD in job.kernels and lacking:
         domain.gaps.append(f"gradients of {_listed(lacking, 4)}")
+    floats = [name for name, own in subject.outputs_of_example.items() if "float" in own["dtype"]]
+    if BACKWARD in job.kernels and (
+        closed := [own for own in floats if own not in (job.differentiable.outputs or floats)]
+    ):
+        domain.gaps.append(f"gradients through {_listed(closed, 4)}")
     parts += [*domain.configurations(), *domain.huge(job.options.huge)]
     return "; ".join(parts + ([f"not tried: {', '.join(dict.fromkeys(domain.gaps))}"] if domain.gaps else []))

@@ -49,10 +49,8 @@ class EarlierFailure:
     def of(self, op: str) -> Recipe | None:
         """That case again, with the values that it had, since an example is often drawn anew for each run."""
         try:
-            fields = (
-                torch.load(self._file, weights_only=True) if self._file.exists() else {"name": "", "op": ""}
-            )
-            recipe = Recipe(**fields | {"change": fields.get("change") and Change(**fields["change"])})
+            fields = torch.load(self._file, weights_only=True)
+            recipe = Recipe(**fields | {"change": fields["change"] and Change(**fields["change"])})
         except Exception:
             return None
         return recipe if recipe.op == op else None

@@ -170,7 +170,7 @@ def failure_of(
     reach: Reach,
     needed: frozenset[str],
 ) -> Failure:
-    """`first` and the `others` have failed, and `smallest` is what shrinking made of it. `needed` would excuse it."""
+    """`smallest` is what shrinking made of `first`. `others` have failed too. `needed` would excuse them."""
     lines, folder = list(_text(report, [first.recipe, *others], smallest, reach, needed)), Path()
     try:
         folder = Path(tempfile.mkdtemp(prefix="conformance-"))

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from conformance.cases.plan import PASSED, REFUSED, SMALLER, Plan
+from conformance.cases.plan import Plan
 from conformance.cases.recipe import (
     AGAIN,
     ASKS_FOR_GRADIENTS,
@@ -20,8 +20,11 @@ from conformance.cases.recipe import (
     FORWARD,
     HUGE,
     IN_THE_CALLER,
+    PASSED,
+    REFUSED,
     Recipe,
 )
+from conformance.cases.size_plan import SMALLER
 from conformance.check import journal, verdict, workers
 from conformance.check.affordability import TooMuchWorkError
 from conformance.check.domain import domain_of
@@ -210,8 +213,9 @@ class _Run:
         # Each of these runs alone: it compiles the kernel for all workers, and may make the rest needless.
         if again := self._earlier and self._earlier.of(op):
             self._run([again])
+        example = Recipe(EXAMPLE, op)
         if op == FORWARD or self._subject.can_afford_gradients_of_example():
-            self._run([Recipe(EXAMPLE, op)])
+            self._run([example])
         else:
             self._gaps.append("gradients at the example's size")
         outcomes, trials = self._record.outcomes, dict[Recipe, Outcome]()
@@ -219,15 +223,12 @@ class _Run:
         def status_of(recipe: Recipe) -> str:
             return verdict.status_of(trials.get(recipe) or outcomes.get(recipe))
 
-        def configurations() -> int:
-            return max(
-                (own.tuning.configurations for recipe, own in outcomes.items() if own and recipe.op == op),
-                default=0,
-            )
+        def offered(recipe: Recipe) -> dict[str, int]:
+            outcome = outcomes.get(recipe)
+            return outcome.tuning.offered if outcome else {}
 
-        plan = Plan(
-            self._subject.survey, self._subject.scope_of(op, self._backend), status_of, configurations
-        )
+        scope = self._subject.scope_of(op, self._backend)
+        plan = Plan(self._subject.survey, scope, status_of, offered, example)
         for recipes in plan.rounds() if not self._why_stopped else ():
             trials |= self._supervisor.check_all([own for own in recipes if own.is_trial])
             ways = [

@@ -14,9 +14,9 @@ from conformance.cases import stresses
 from conformance.cases.gradients import GRADIENT, Backward, Differentiable, incoming_gradients
 from conformance.cases.layouts import Layouts, storage_names
 from conformance.cases.parameters import PARAMETERS, is_parameter
-from conformance.cases.plan import Scope, value_cases_for
+from conformance.cases.plan import ALL_PARAMETERS, Scope, value_cases_for
 from conformance.cases.probing import Prober
-from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TUNING, Recipe
+from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TUNING, Attributes, Recipe
 from conformance.cases.survey import Declared, Survey
 from conformance.check.affordability import Means, TooMuchWorkError
 from conformance.check.holdings import Holdings
@@ -24,7 +24,7 @@ from conformance.check.options import Options
 from conformance.check.reach import Reach
 from conformance.tracing import answers
 from conformance.tracing.answers import Message, Recording
-from conformance.tracing.arguments import Arguments, Callee, DefinitionError
+from conformance.tracing.arguments import Arguments, Callee, DefinitionError, shared_defaults
 from conformance.tracing.effects import Effects, effects_of
 from conformance.tracing.held import Held, moved, preserved
 from conformance.tracing.host_mode import Tensors
@@ -41,8 +41,6 @@ from conformance.worker.modes import Modes, plain_modes
 _MOST_RECORDINGS_KEPT = 8
 # With a smaller tensor, a GPU takes longer to start an operator than the CPU to finish it.
 _WORTH_A_GPU = 1 << 15
-# In `keep`, it stands for all of them.
-_ALL_PARAMETERS = "parameters"
 
 
 class Subject:
@@ -101,7 +99,8 @@ class Subject:
         return self._job_for(*parts)
 
     def _job_for(self, kernel: Any, reference: Any, arguments: Arguments, given: Tensors) -> Job:
-        options, callee = self._options, Callee(reference, arguments)
+        options, defaults = self._options, shared_defaults([kernel, reference], arguments)
+        callee = Callee(reference, arguments, defaults=defaults)
         holdings = Holdings(self._reference_reach, self.reach, options.overwrites)
         layouts = Layouts(given, options.alignment)
         effects = self._study(FORWARD, callee, layouts.example, layouts)
@@ -116,27 +115,34 @@ class Subject:
         learnt = [
             name for name, held in holdings.only_read(effects, state).items() if is_parameter(name, held)
         ]
-        scalars = [
-            name for name, own in (arguments.positional | arguments.keywords).items() if type(own) is float
-        ]
-        self._refuse_unknown("keep", options.keep, [*given, *scalars, *learnt, *parameters, _ALL_PARAMETERS])
+        scalars = [name for name, own in callee.scalars().items() if isinstance(own, float)]
+        self._refuse_unknown("keep", options.keep, [*given, *scalars, *learnt, *parameters, ALL_PARAMETERS])
         self._refuse_unknown("ranges", options.ranges, [*given, *scalars])
         self._refuse_unknown(
             "overwrites", options.overwrites, [*given, *self._reference_reach.held, *self.reach.held]
         )
 
         callee.parameters = {name: held for name, (held, _) in parameters.items()}
-        own = Callee(kernel, arguments, {name: held for name, (_, held) in state.items()})
+        own = Callee(kernel, arguments, {name: held for name, (_, held) in state.items()}, defaults=defaults)
         own.parameters = {name: held for name, (_, held) in parameters.items()}
         self._optional = [*state, *arguments.gradient_of]
         self.survey = self._survey(arguments, layouts, effects.program, state)
+        if options.strides and effects.program.reads_layout:
+            self.survey.gaps.append("other layouts (the reference depends on them)")
         if len(learnt) > len(parameters):
             self.survey.gaps.append("other values of the parameters that the kernel holds in another form")
-        floats = [name for name in given if given[name].is_floating_point() and name not in self._optional]
+        floats = [
+            name
+            for name in given
+            if given[name].is_floating_point() and name not in (*self._optional, *effects.updated)
+        ]
         asked = [name for name in floats if given[name].requires_grad]
         trained = [
             name for name, pair in parameters.items() if all(held.tensor.requires_grad for held in pair)
         ]
+        self.outputs_of_example = {
+            name: own for name, own in outputs_of(effects.program).items() if name in effects.form.fresh
+        }
         self.may_get_gradients = (*(asked or floats), *trained)
         has_gpu_code = bool(self.reach.triton_kernels or self.reach.cuda_code)
         on_gpu = {name for name, tensor in given.items() if tensor.is_cuda}
@@ -182,7 +188,7 @@ class Subject:
     @staticmethod
     def _refuse_unknown(option: str, names: Collection[str], known: Collection[str]) -> None:
         if unknown := set(names) - set(known):
-            listed = ", ".join(own for own in dict.fromkeys(known) if own != _ALL_PARAMETERS)
+            listed = ", ".join(own for own in dict.fromkeys(known) if own != ALL_PARAMETERS)
             raise DefinitionError(f"{option} names {min(unknown)!r}, but the tensors are {listed}")
 
     @contextlib.contextmanager
@@ -190,7 +196,7 @@ class Subject:
         reach, device = self._reference_reach, self._tracing_device
         with contextlib.ExitStack() as scopes:
             scopes.enter_context(preserved(reach.modules, [held.tensor for held in reach.held.values()]))
-            # Autocast passes over tensors that lie elsewhere, and autograd wants a gradient where its leaf is.
+            # Autocast passes over tensors that lie elsewhere, and a gradient must lie where its leaf does.
             scopes.enter_context(
                 moved(reach.held.values() if self._modes.autocast or moves_all else [], device)
             )
@@ -219,15 +225,13 @@ class Subject:
         return held
 
     def _signature(self, op: str) -> Signature:
-        reference, arguments = self._references[op], self._references[FORWARD].callee.arguments
+        reference, scalars = self._references[op], self._references[FORWARD].callee.scalars()
         inputs = [(name, name in self._optional) for name in reference.example]
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
         texts = [PARAMETERS, TUNING, HUGE, *(name + LAYOUT for name in reference.example)]
-        numbers = [
-            name for name, own in (arguments.positional | arguments.keywords).items() if type(own) is float
-        ]
-        return Signature(inputs, outputs, dict.fromkeys(texts, "") | dict.fromkeys(numbers, 0.0))
+        zeros: Attributes = {name: type(own)() for name, own in scalars.items()}
+        return Signature(inputs, outputs, dict.fromkeys(texts, "") | zeros)
 
     def _with_gradients(self, recipe: Recipe) -> Tensors | None:
         tensors = self.survey.variations.make(recipe)
@@ -279,6 +283,7 @@ class Subject:
         if op == BACKWARD:
             # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
             left_out |= {*stresses.NON_FINITE, *(() if options.backward else stresses.WITH_TIES)}
+            left_out -= set(stresses.DEGENERATE)
         written = (*kernel.updated, *kernel.overwrites)
         # A write to one input may be meant to show in another.
         laid_out = [
@@ -297,9 +302,10 @@ class Subject:
             written=written,
             gradients=[name.removeprefix(GRADIENT) for name in incoming if options.strides],
             parameters=[
-                name for name in kernel.callee.parameters if not {name, _ALL_PARAMETERS} & {*options.keep}
+                name for name in kernel.callee.parameters if not {name, ALL_PARAMETERS} & {*options.keep}
             ],
             huge=(Prober(self._references[op], self._programs[op]), make) if options.huge else None,
+            kept=options.keep,
             runs_all_blocks=backend == "cuda",
         )
 
@@ -309,7 +315,7 @@ class Subject:
         program = self.record(question, None).program
         if program is None or program.reads_values:
             program = self.record(question, tensors).program
-        return program and outputs_of(program)
+        return outputs_of(program) if program else None
 
     def run_as_written(self, question: Message, given: Tensors) -> Tensors | str:
         """For a worker."""
@@ -335,7 +341,7 @@ class Subject:
             and not self._options.cases
             and program.is_outside_the_domain_of(self._programs[question["op"]])
         ):
-            recording = Recording(None, "a length in its inputs is beyond its axis")
+            recording = Recording(None, "a length or a buffer does not fit its axis")
         if len(self._recordings) > _MOST_RECORDINGS_KEPT:
             del self._recordings[list(self._recordings)[len(self._references)]]
         if given is None:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.cases.gradients import GRADIENT
-from conformance.cases.plan import PASSED, REFUSED
-from conformance.cases.recipe import BACKWARD, FORWARD, Recipe
+from conformance.cases.recipe import BACKWARD, FORWARD, PASSED, REFUSED, Recipe
 from conformance.check.subject import Subject
 from conformance.errors import CheckError
 from conformance.worker.job import Outcome

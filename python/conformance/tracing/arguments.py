@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from conformance.cases.parameters import PARAMETERS, with_other_values
 from conformance.tracing.graph import name_of
 from conformance.tracing.held import Held
 from conformance.tracing.host_mode import Tensors, is_same_view
-from conformance.tracing.trees import Leaf, map_tensors, paired
+from conformance.tracing.trees import Leaf, map_tensors, numbers_in, paired, with_values
 from conformance.worker.tensor import TYPES
 
 # The most that case files and the harness take.
@@ -55,13 +55,31 @@ class Slot(Leaf):
         return tensor
 
 
-def positional_parameters(function: Any) -> list[inspect.Parameter]:
+def _parameters_of(function: Any) -> list[inspect.Parameter]:
     """Of a module's `forward` too. There are none if it has no signature."""
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):
         return []
-    return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def positional_parameters(function: Any) -> list[inspect.Parameter]:
+    return [p for p in _parameters_of(function) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def shared_defaults(functions: Iterable[Any], arguments: Arguments) -> dict[str, float]:
+    """The floats that all have as defaults, under one name, where the example gives no argument."""
+    found = [
+        {
+            (own.name, own.default)
+            for own in _parameters_of(function)[len(arguments.positional) :]
+            if type(own.default) is float
+            and own.kind != own.POSITIONAL_ONLY
+            and own.name not in arguments.keywords
+        }
+        for function in functions
+    ]
+    return dict(sorted(set.intersection(*found)))
 
 
 def refuse_unsupported(name: str, tensor: Any) -> None:
@@ -143,9 +161,17 @@ class Callee:
     state: dict[str, Held] = field(default_factory=dict)
     # Those that a case may give other values.
     parameters: dict[str, Held] = field(default_factory=dict)
+    # Float arguments that the example leaves out, and that a case may pass.
+    defaults: dict[str, float] = field(default_factory=dict)
     # Of a backward pass: the function that it differentiates.
     inner: Callee | None = None
     _scalars: Mapping[str, Any] = field(default_factory=dict)
+
+    def scalars(self) -> dict[str, int | float]:
+        given = self.arguments.positional | self.arguments.keywords
+        return {
+            path: own for name, node in given.items() for path, own in numbers_in(node, name)
+        } | self.defaults
 
     @contextlib.contextmanager
     def changed(self, attributes: Mapping[str, Any], in_place: bool = False) -> Iterator[None]:
@@ -161,8 +187,11 @@ class Callee:
     def __call__(self, tensors: Tensors, *more: Any) -> tuple[Any, Tensors]:
         """Gives what it returns, and the tensor that each input is afterwards, which it may have replaced."""
         after: Tensors = {}
-        pattern = [self.arguments.positional | _scalars_in(self.arguments.positional, self._scalars)]
-        pattern += [self.arguments.keywords | _scalars_in(self.arguments.keywords, self._scalars)]
+        keywords = self.arguments.keywords | {name: 0 for name in self.defaults if name in self._scalars}
+        pattern = [
+            {name: with_values(own, name, self._scalars) for name, own in part.items()}
+            for part in (self.arguments.positional, keywords)
+        ]
         given = map_tensors(lambda slot: after.setdefault(slot.name, slot.filled(tensors, after)), pattern)
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():
@@ -183,11 +212,9 @@ class Callee:
         return returned, tensors | after
 
 
-def _scalars_in(arguments: dict[str, Any], scalars: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in scalars.items() if name in arguments}
-
-
 def _laid_like(model: Any, value: Any) -> Any:
-    if model.shape != value.shape or model.stride() == value.stride():
-        return value
-    return value.new_empty_strided(model.shape, model.stride()).copy_(value)
+    # A recorder is not to take this for the reference's own look at a layout.
+    with torch._C.DisableTorchFunction():
+        if model.shape != value.shape or model.stride() == value.stride():
+            return value
+        return value.new_empty_strided(model.shape, model.stride()).copy_(value)

@@ -177,6 +177,7 @@ class Program:
     # The storages that it has read so, and whether it has taken a slice that ends beyond its axis.
     read: set[int] = field(default_factory=set)
     overruns_a_slice: bool = False
+    resizes_an_input: bool = False
     # Whether it has looked at where a tensor's elements lie.
     reads_layout: bool = False
     # The coarsest type of a float that it has taken out as a Python number.
@@ -194,8 +195,9 @@ class Program:
         return frozenset(self.storages[own].dtype for own in given) & frozenset(HALVES)
 
     def is_outside_the_domain_of(self, example: Program) -> bool:
-        """A length beyond its axis cuts nothing in PyTorch, and makes a sound kernel overrun."""
-        return self.reads_values and self.overruns_a_slice and not example.overruns_a_slice
+        """PyTorch takes a length beyond its axis, and a buffer of the wrong size. No kernel does."""
+        overruns = self.reads_values and self.overruns_a_slice and not example.overruns_a_slice
+        return overruns or (self.resizes_an_input and not example.resizes_an_input)
 
     @functools.cached_property
     def used(self) -> frozenset[int]:

@@ -81,6 +81,7 @@ class Recorder(HostMode):
         self._written: set[int] = set()
         self.program.inputs = {name: self.place_of(own, is_made=True) for name, own in inputs.items()}
         self._dependent = {place.storage for place in self.program.inputs.values()}
+        self._inputs = dict(inputs)
 
     def place_of(self, tensor: Any, is_made: bool = False) -> Place:
         """A storage that is neither known nor `is_made` is a constant."""
@@ -116,6 +117,10 @@ class Recorder(HostMode):
 
     def finished(self, results: Tensors) -> Program:
         self.program.outputs = {name: self.place_of(self.own(own)) for name, own in results.items()}
+        places = self.program.inputs
+        self.program.resizes_an_input = any(
+            own.shape != places[name].shape for name, own in self._inputs.items()
+        )
         return self.program
 
     def note_read(self, tensors: list[Any], gives_floats: bool) -> None:

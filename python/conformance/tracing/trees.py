@@ -70,3 +70,25 @@ def paired(pattern: Any, node: Any) -> Iterator[tuple[Any, Any]]:
         for key, part in (parts_of(pattern) or {}).items():
             if key in parts:
                 yield from paired(part, parts[key])
+
+
+def numbers_in(node: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, int | float]]:
+    """Each by its path, such as betas.0."""
+    if type(node) in (int, float):
+        yield path, node
+    elif id(node) not in within:
+        for key, part in (parts_of(node) or {}).items():
+            yield from numbers_in(part, f"{path}.{key}", (*within, id(node)))
+
+
+def with_values(node: Any, path: str, values: Mapping[str, Any]) -> Any:
+    """With those that are given for their paths. What holds none stays the same object."""
+    if path in values:
+        return values[path]
+    if (
+        not any(own.startswith(f"{path}.") for own in values)
+        or isinstance(node, Leaf)
+        or not (parts := parts_of(node))
+    ):
+        return node
+    return _with_parts(node, {key: with_values(part, f"{path}.{key}", values) for key, part in parts.items()})

@@ -8,7 +8,7 @@ chunk's matrices then hold nearly the same number everywhere.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +22,21 @@ _EARLIER_TOKENS = 32
 _SHORTEST_KEY = 8
 
 
+class _Key(NamedTuple):
+    offset: int
+    direction: Any
+    earlier_errors: Any
+
+
+def _after(last: _Key | None, offset: int, key: Any) -> _Key:
+    if last and last.offset == offset:
+        return last
+    flat = key.reshape(-1).nan_to_num(0, 0, 0)
+    flat = flat / torch.linalg.vector_norm(flat).clamp(min=1e-300)
+    cosine = flat.dot(last.direction) if last and last.direction.shape == flat.shape else 0.0
+    return _Key(offset, flat, cosine**2 * _EARLIER_TOKENS)
+
+
 class Chunks:
     """For one rough run. A chunk's products take operands in the `half` type, or else in TF32."""
 
@@ -29,7 +44,7 @@ class Chunks:
         self._program, self._noise, self._half = program, noise, half
         self._unit = torch.finfo(half).eps / 2 if half else 2.0**-11 if has_tf32 else 2.0**-24
         # By the storage of the keys: the last token's, and the way that their errors lean.
-        self._last: dict[int, Any] = {}
+        self._last: dict[int, _Key] = {}
         self._leanings: dict[int, float] = {}
         # By the storage of a product with keys: how many earlier errors it gets, and their leaning.
         self._earlier: dict[int, tuple[Any, float]] = {}
@@ -50,17 +65,13 @@ class Chunks:
         """Before each step. A product may also be written as `mul` and then `sum`."""
         names = ("self", "other") if step.name == "mul" else PRODUCTS.get(step.name, ())
         for name in [own for own in names if self._is_key(step.arguments[own])][:1]:
-            storage, key = step.arguments[name].storage, arguments[name]
-            last = self._last.get(storage)
-            if last is None or last[0] != step.arguments[name].offset:
-                flat = key.reshape(-1).nan_to_num(0, 0, 0)
-                flat = flat / torch.linalg.vector_norm(flat).clamp(min=1e-300)
-                is_alike = last is not None and last[1].shape == flat.shape
-                count = flat.dot(last[1]).square() * _EARLIER_TOKENS if is_alike else 0.0
-                last = self._last[storage] = (step.arguments[name].offset, flat, count)
-            if storage not in self._leanings:
-                self._leanings[storage] = self._noise.moved(1, self._unit) - 1
-            self._earlier[step.targets[0].storage] = (last[2], self._leanings[storage])
+            place = step.arguments[name]
+            if place.storage not in self._leanings:
+                self._leanings[place.storage] = self._noise.moved(1, self._unit) - 1
+            key = self._last[place.storage] = _after(
+                self._last.get(place.storage), place.offset, arguments[name]
+            )
+            self._earlier[step.targets[0].storage] = (key.earlier_errors, self._leanings[place.storage])
 
     def result(self, step: Step, x: Any) -> Any:
         """Of any step."""

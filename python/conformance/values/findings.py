@@ -110,6 +110,18 @@ class Output:
         message = f"{len(places)} of {self.size} elements of {self.name} lack the reference's NaN or infinity"
         return self.check("non_finite", "fail", message, errors=errors)
 
+    def finite_check(self, places: Any, truth: Any) -> Check:
+        if not len(places):
+            return self.check(
+                "accuracy", "skip", f"{self.name} is finite, and at a tie several gradients are right"
+            )
+        expected = truth[places[0]].item()
+        errors = self._errors({"worst": self._element(int(places[0]), truth, (expected, expected))}, places)
+        message = (
+            f"{len(places)} of {self.size} elements of {self.name} are not finite, and the reference's are"
+        )
+        return self.check("accuracy", "fail", message, errors=errors)
+
     def _errors(self, proven: dict[str, Any], failed: Any) -> dict[str, Any]:
         """Those of the whole output, from those of a part."""
         counts = (

@@ -47,3 +47,13 @@ def reach_of_chunks(evaluations: Evaluations, name: str) -> Any:
     for axis in [own for own in axes if screen.shape[own] % evaluations.roles.tokens == 0] or axes:
         reach |= is_spoilt.any(axis, keepdim=True)
     return reach.view(-1)
+
+
+def needless_places(evaluations: Evaluations, name: str, observed: Any) -> Any:
+    """Where the kernel has no number, and the reference has one both as it is written and in float64."""
+    screen = evaluations.screens[name]
+    is_needless = ~observed.reshape(-1).double().isfinite().to(screen.raw.device)
+    if is_needless.any():
+        is_needless &= ~screen.is_open.view(-1)[: screen.size]
+        is_needless &= evaluations.as_written[name].reshape(-1).double().isfinite().to(screen.raw.device)
+    return is_needless.nonzero().view(-1)

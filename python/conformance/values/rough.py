@@ -18,7 +18,7 @@ from conformance.values.arithmetic import USUAL_UNITS, Arithmetic
 from conformance.values.chunks import Chunks
 from conformance.values.noise import Noise
 from conformance.values.replay import Arguments
-from conformance.values.roles import CASTS, is_float, rounds_nothing
+from conformance.values.roles import CASTS, SOFTMAXES, is_float, rounds_nothing
 from conformance.values.truth import Truth
 
 _COUNTED_OUT = ("arange", "linspace", "logspace")
@@ -61,6 +61,8 @@ class Rough(Truth):
             self._chunks.note(step, arguments)
         arguments = self._with_rough_operands(step, arguments, dtype.to_real())
         result = super().run(step, arguments)
+        if REARRANGED in self._allowed and self._arithmetic.is_thorough:
+            result = self._as_in_flash_attention(step, arguments, result)
         if step.name in ("sort", "topk") and self._arithmetic.is_thorough:
             return _with_other_ties(arguments, result, is_last=self._number % 2 == 1)
         if rounds_nothing(step.name, arguments) or not (step.operands or step.name in _COUNTED_OUT):
@@ -73,6 +75,23 @@ class Rough(Truth):
             own if place is None or own is None else self._as_stored(step, own, place.dtype)
             for place, own in zip(step.results, leaves_of(result), strict=False)
         ]
+
+    def _as_in_flash_attention(self, step: Step, arguments: Arguments, result: Any) -> Any:
+        """Its backward pass has two errors that no sum of the weights cancels."""
+        if step.name in SOFTMAXES:
+            # It gets each weight again as exp(score - log_sum), and both terms are rounded at their own size.
+            most = result * arguments["self"].abs().nan_to_num_(0, 0, 0) * (3 * self._noise.unit)
+            return self._noise.shifted(result, most, by_place=True)
+        if step.name != "_softmax_backward_data" or not result.numel():
+            return result
+        # It takes a row's weighted sum of gradients from the stored output, which has been rounded.
+        gradients, weights, axis = arguments["grad_output"], arguments["output"], arguments["dim"]
+        unit = torch.finfo(self._half).eps / 2 if self._half else USUAL_UNITS * self._noise.unit
+        usual = (
+            gradients.square().mean(axis, keepdim=True)
+            + (gradients.square() * weights).sum(axis, keepdim=True)
+        ).sqrt()
+        return result + weights * self._noise.shifted(torch.zeros_like(usual), usual * unit, by_place=True)
 
     def compute(self, step: Step, arguments: Arguments) -> Any:
         if rounds_nothing(step.name, arguments) or not any(is_float(own.dtype) for own in step.targets):

@@ -14,7 +14,7 @@ from conformance.tracing.host_mode import Tensors
 from conformance.values.allowances import REARRANGED, Allowances, grades
 from conformance.values.evaluations import Evaluations, RejectedError
 from conformance.values.findings import Check, Output, percent
-from conformance.values.non_finite import reach_of_chunks, swallowed_places
+from conformance.values.non_finite import needless_places, reach_of_chunks, swallowed_places
 from conformance.values.proof import Graph, Proof, Prover, UnprovableError
 from conformance.values.yardstick import MOST_RUNS, FloatYardstick
 
@@ -33,6 +33,8 @@ class Terms:
     waived: Collection[str] = ()
     checks_non_finite: bool = True
     most_runs: int = MOST_RUNS
+    # For gradients at a tie, of which several are right.
+    takes_any_number: bool = False
 
     @property
     def name(self) -> str:
@@ -126,6 +128,12 @@ class Results:
         verdict, errors = Verdict([values]), values["errors"]
         verdict.wrong = proof.failed if proof else []
         if not output.size:
+            return verdict
+        if terms.takes_any_number:
+            truth = self.evaluations.screens[output.name].raw
+            verdict.checks.append(
+                output.finite_check(needless_places(self.evaluations, output.name, output.values), truth)
+            )
             return verdict
         if values["status"] == "fail" and "values" not in terms.waived:
             skipped = output.check("accuracy", "skip", "its result would only repeat an earlier failure")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from conformance.cases.plan import ALL_AT_ONCE
+from conformance.cases.tuning_plan import WINNERS
 
 # Triton's tuning passes over a configuration that raises one of these.
 _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
@@ -19,14 +20,12 @@ _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 class Tuning:
     """Of one case."""
 
-    # The number of a configuration, counted round for a kernel that has fewer, or ALL_AT_ONCE.
+    # The number of a configuration, counted round for a kernel that has fewer, or one of WINNERS.
     choice: str = "0"
-    # The most that any kernel has had left after its own pruning.
-    configurations: int = 0
-    # The chosen ones that have run, as text.
+    # Each configuration that its kernel's own pruning has left, as text, with its number among those.
+    offered: dict[str, int] = field(default_factory=dict)
+    # Those that have run. If the chosen one cannot be compiled or does not fit, the next is taken.
     used: tuple[str, ...] = ()
-    # Whether one could not be compiled or did not fit, so that the next was taken.
-    has_passed_over: bool = False
 
     @contextlib.contextmanager
     def in_charge(self) -> Iterator[None]:
@@ -38,9 +37,7 @@ class Tuning:
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             if len(tuner.configs) < 2:
                 return usual(tuner, *args, **kwargs)
-            return (self._tune if self.choice == ALL_AT_ONCE else self._run_chosen)(
-                usual, tuner, args, kwargs
-            )
+            return (self._tune if self.choice in WINNERS else self._run_chosen)(usual, tuner, args, kwargs)
 
         module.Autotuner.run = run
         try:
@@ -48,14 +45,14 @@ class Tuning:
         finally:
             module.Autotuner.run = usual
 
-    @staticmethod
-    def _tune(usual: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
+    def _tune(self, usual: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
         """As on the first call with a key, but with two launches of each configuration and no clock."""
+        times = itertools.count(1e6, WINNERS[self.choice])
 
         def untimed(launch: Any, quantiles: Any, **_: Any) -> list[float]:
             launch()
             launch()
-            return [1.0] * len(quantiles)
+            return [next(times)] * len(quantiles)
 
         with mock.patch.dict(vars(tuner), cache={}, cache_results=False, do_bench=untimed):
             return usual(tuner, *args, **kwargs)
@@ -64,19 +61,21 @@ class Tuning:
         """As on any later call."""
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         every, left = tuner.configs, list(tuner.prune_configs(kwargs))
-        self.configurations = max(self.configurations, len(left))
+        labels = [f"{tuner.base_fn.__name__} with {config}" for config in left]
+        self.offered |= {label: number for number, label in enumerate(labels)}
         first = int(self.choice) % max(len(left), 1)
         try:
-            for config in left[first:] + left[:first]:
+            for label, config in zip(
+                labels[first:] + labels[:first], left[first:] + left[:first], strict=True
+            ):
                 tuner.configs = [config]
                 try:
                     result = usual(tuner, *args, **kwargs)
                 except Exception as error:
                     if type(error).__name__ not in _UNUSABLE or config is left[first - 1]:
                         raise
-                    self.has_passed_over |= int(self.choice) < len(left)
                     continue
-                self.used = tuple(dict.fromkeys([*self.used, f"{tuner.base_fn.__name__} with {config}"]))
+                self.used = tuple(dict.fromkeys([*self.used, label]))
                 return result
             raise ValueError("its pruning has left no configuration")
         finally:

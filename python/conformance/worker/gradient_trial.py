@@ -8,18 +8,29 @@ from conformance.cases.gradients import Differentiable, has_own_backward
 from conformance.cases.recipe import FORWARD
 from conformance.tracing.host_mode import Tensors
 from conformance.worker.job import Job
+from conformance.worker.kernel import Kernel
 
 NONE = Differentiable(())
+
+
+def _differentiable_results(kernel: Kernel, inputs: Tensors) -> Tensors | None:
+    """None if it raises."""
+    try:
+        with torch.enable_grad():
+            return {name: own for name, own in kernel.results(inputs).items() if own.requires_grad}
+    except Exception:
+        return None
 
 
 def gradients_of(job: Job, given: Tensors) -> Differentiable:
     kernel, wanted = job.kernels[FORWARD], job.differentiable.wanted
     leaves = {name: given[name].detach().requires_grad_() for name in wanted if name in given}
-    try:
-        with torch.enable_grad():
-            results = {name: own for name, own in kernel.results(given | leaves).items() if own.requires_grad}
-    except Exception:
-        return NONE
+    if (results := _differentiable_results(kernel, given | leaves)) is None:
+        # Some inputs may not require a gradient, such as the running mean of a batch norm.
+        leaves = {
+            name: own for name, own in leaves.items() if _differentiable_results(kernel, given | {name: own})
+        }
+        results = _differentiable_results(kernel, given | leaves) or {}
     # Autograd does not see a launch, so what it makes of a wrapper's copies and casts is nobody's gradient.
     is_by_chance = (
         job.has_gpu_code and not has_own_backward(results) and leaves.keys().isdisjoint(job.needs_gradients)
@@ -35,9 +46,9 @@ def gradients_of(job: Job, given: Tensors) -> Differentiable:
     except NotImplementedError:
         return NONE
     except Exception as error:
-        # PyTorch's word for an operator that has no derivative. Any other error is a fault of the backward pass.
+        # PyTorch's words for an operator with no derivative. Any other error is the backward pass's fault.
         lacks_one = any(words in str(error) for words in ("not implemented", "no autograd formula"))
-        return NONE if lacks_one else Differentiable(wanted, tuple(results))
+        return NONE if lacks_one else Differentiable(tuple(leaves), tuple(results))
     given_one = [
         name
         for name, own in zip(leaves, found, strict=True)

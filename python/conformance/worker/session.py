@@ -7,6 +7,7 @@ import json
 import os
 import time
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ import torch
 from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
 from conformance.cases.parameters import PARAMETERS
-from conformance.cases.plan import ALL_AT_ONCE
-from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, TUNING, Attributes, Recipe
+from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, LAYOUT, TUNING, Attributes, Recipe
+from conformance.cases.stresses import WITH_TIES
+from conformance.cases.tuning_plan import WINNERS
 from conformance.errors import CheckError
 from conformance.tracing.answers import Message, tensor_in
 from conformance.tracing.axes import shapes_of
@@ -113,6 +115,10 @@ class Session:
         tensors = {name: recipe.tensors.get(name, own) for name, own in made.items()}
         if recipe.op == FORWARD:
             return tensors
+        # An expanded input has other values, on which the outputs' shapes may depend.
+        repeated = {key: own for key, own in recipe.attributes.items() if key.removesuffix(LAYOUT) in tensors}
+        laid_out = self._job.variations.layouts.changed(repeated).laid_out(tensors) if repeated else tensors
+        tensors = {name: laid_out[name] for name in tensors}
         outputs = self._judge.outputs_for(library.question_about(FORWARD, tensors), tensors)
         return outputs and tensors | incoming_gradients(outputs, self._job.options.seed) | recipe.tensors
 
@@ -136,7 +142,7 @@ class Session:
         larger = self._job.variations.with_more_rows()
         if larger is None or not (recipe.is_example and recipe.in_graph):
             return {}
-        larger = Recipe(larger.name, recipe.op, larger.sizes)
+        larger = replace(larger, op=recipe.op)
         return self._laid_out(self.tensors(larger), larger)
 
     def check(self, recipe: Recipe, mode: str = "in_full", stand_ins: Tensors | None = None) -> Outcome:
@@ -171,9 +177,7 @@ class Session:
         self._shapes_seen.add(kind)
         is_variation = bool(recipe.stress or recipe.attributes) and not is_new
         # Each further run of these would fill gigabytes, or launch every configuration.
-        runs_once = (
-            recipe.is_trial or recipe.attributes.get(HUGE) or recipe.attributes.get(TUNING) == ALL_AT_ONCE
-        )
+        runs_once = recipe.is_trial or recipe.attributes.get(HUGE) or recipe.attributes.get(TUNING) in WINNERS
         deterministic = job.options.deterministic
         # PyTorch's threads spin, which beside other workers makes a small call fifty times as slow. So a race
         # among them is looked for only in the example.
@@ -232,6 +236,7 @@ class Session:
             (is_deep and not recipe.in_graph) or bool(recipe.stored),
             tuple(options.waive),
             options.non_finite,
+            takes_any_number=is_unasked and recipe.stress in WITH_TIES,
         )
         self._judge.terms, self._judge.needed = terms, []
         self._judge.advises = self._may_be_excused and mode == "in_full"
