@@ -70,6 +70,7 @@ MORE_HIDDEN = {
         (randn(4), randn(4)),
     ),
     "betas.0 = ": (lambda x, betas: x * betas[1], lambda x, betas: x * betas[0], (randn(4), (0.9, 0.9))),
+    "factor = 3": (lambda x, factor: x + 0, lambda x, factor: x * factor, (randn(4), 1)),
     "scale = ": (lambda x, scale=1.0: x + 0, lambda x, scale=1.0: x * scale, randn(4)),
     "some indices of -100": (
         loss,

@@ -214,7 +214,7 @@ def test_cases_stay_small_beside_a_large_example():
 
 def test_beside_a_buffer_of_unknown_use_sizes_only_shrink():
     subject = subject_of(lambda x, workspace: x * 2, (randn(64), randn(100)))
-    assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 48, 63, 37}
+    assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 48, 63}
 
 
 def test_new_elements_are_like_the_examples_and_no_copies():

@@ -158,7 +158,7 @@ class Plan:
     def _scalars(self) -> Iterator[Recipe]:
         for name, values in self._survey.scalars.others.items():
             for value in values:
-                change = Change("scalars", name, f"{name} = {value:.8g}", self._ranging([name]))
+                change = Change("scalars", name, f"{name} = {value:.8g}", self._keeping([name]))
                 yield self._recipe(f"{name}_{value:.3g}", change, attributes={name: value})
 
     def _parameters(self) -> Iterator[Recipe]:
@@ -213,7 +213,8 @@ class Plan:
         usual = next((own for own in reversed(offers) if own.name.startswith(SMALLER)), self._example)
         everywhere = [usual, *ragged, *self._sizes.longest_passed()[-2:]]
         yield list(tuning_plan.other_configurations(offers, everywhere))
-        yield list(tuning_plan.while_tuning(usual, self._variations.free))
+        shapes = [usual, *(own for own in ragged if own in offers)]
+        yield [own for recipe in shapes for own in tuning_plan.while_tuning(recipe, self._variations.free)]
 
     def _huge(self) -> Iterator[list[Recipe]]:
         if self._scope.huge is None:

@@ -1,4 +1,4 @@
-"""The numbers among a call's arguments: which of them the reference uses, and other values for floats."""
+"""The numbers among a call's arguments: which of them the reference uses, and other values for factors."""
 
 from __future__ import annotations
 
@@ -39,14 +39,32 @@ class Scalars:
         self._floats = {name: own for name, own in given.items() if isinstance(own, float)}
         lengths = [name for name, own in self.integers.items() if own >= _LEAST_LENGTH]
         floats = [name for name, own in self._floats.items() if math.isfinite(own) and name not in keep]
-        self._tensors = prober.example_to_probe() if lengths or floats else {}
-        self._usual = prober.recorded(self._tensors) if lengths or floats else None
+        self._tensors = prober.example_to_probe() if self.integers or floats else {}
+        self._usual = prober.recorded(self._tensors) if self.integers or floats else None
         # Those that only the kernel uses. They may say something of its tensors, such as a size.
         self.unused = {name: given[name] for name in lengths[:_MOST_PROBED] if not self._matters(name, 2)}
         self.unused |= {name: given[name] for name in floats[:_MOST_PROBED] if not self._matters(name, 0.375)}
-        self.others = {
+        self.others: dict[str, list[float]] = {
             name: [] if name in self.unused else self._others(name) for name in floats[:_MOST_PROBED]
         }
+
+        factors = [
+            name
+            for name in list(self.integers)[:_MOST_PROBED]
+            if name not in (*keep, *ranges) and self._is_factor(name)
+        ]
+        self.others |= {name: [self.integers[name] + 2] for name in factors}
+
+    def _is_factor(self, name: str) -> bool:
+        """Whether an integer stands for a float, as in scale=1."""
+        other = self._prober.recorded(self._tensors, {name: self.integers[name] + 2})
+        if not (other and self._usual) or len(other[0].steps) != len(self._usual[0].steps):
+            return False
+        pairs = zip(other[0].steps, self._usual[0].steps, strict=True)
+        changed = [a for a, b in pairs if repr(a.arguments) != repr(b.arguments)]
+        return bool(changed) and all(
+            own.name in ("mul", "add", "sub") and own.targets[0].dtype.is_floating_point for own in changed
+        )
 
     def _matters(self, name: str, step: float) -> bool:
         value = (self.integers | self._floats)[name]

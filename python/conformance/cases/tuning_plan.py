@@ -39,5 +39,5 @@ def while_tuning(usual: Recipe, free: tuple[str, ...]) -> Iterator[Recipe]:
     # On positive values, a ReLU can be repeated with no harm.
     for winner, stress in zip(WINNERS, ("", "negative"), strict=True):
         attributes = usual.attributes | {TUNING: winner}
-        name, change = f"while_tuning_{winner.split()[0]}", Change("tuning", "itself", text)
+        name, change = f"{usual.name}_while_the_{winner.replace(' ', '_')}", Change("tuning", "itself", text)
         yield replace(usual, name=name, change=change, attributes=attributes, stress=stress, stressed=free)

@@ -115,7 +115,7 @@ class Subject:
         learnt = [
             name for name, held in holdings.only_read(effects, state).items() if is_parameter(name, held)
         ]
-        scalars = [name for name, own in callee.scalars().items() if isinstance(own, float)]
+        scalars = list(callee.scalars())
         self._refuse_unknown("keep", options.keep, [*given, *scalars, *learnt, *parameters, ALL_PARAMETERS])
         self._refuse_unknown("ranges", options.ranges, [*given, *scalars])
         self._refuse_unknown(

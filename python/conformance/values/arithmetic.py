@@ -220,10 +220,14 @@ class Arithmetic:
             if key not in factors
         }
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
-        by_size = sorted(factors, key=lambda key: tensors[key].numel())
-        # The errors of a constant factor would cancel as the terms do, and those of a real sum do not.
-        shaken = factors[0] if name.endswith("backward") else by_size[self.is_thorough and self._number % 2]
-        rough = tensors | rough | {shaken: self._noise.working(tensors[shaken], _units_of_sum(terms))}
+        shaken = (
+            factors[0] if name.endswith("backward") else min(factors, key=lambda key: tensors[key].numel())
+        )
+        x, units = tensors[shaken], _units_of_sum(terms)
+        rough = tensors | rough | {shaken: self._noise.working(x, units)}
+        if self.is_thorough and self._number % 2:
+            # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
+            rough[shaken] = self._noise.shifted(x, x.abs() * (units * self._noise.unit / 2), by_place=True)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)

@@ -153,7 +153,7 @@ class Session:
             self._attributes = {
                 key: own
                 for key, own in recipe.attributes.items()
-                if isinstance(own, float) or key == PARAMETERS
+                if not isinstance(own, str) or key == PARAMETERS
             }
             outcome = self._outcome_of(
                 recipe, mode, counts_launches=job.counts_launches and stand_ins is None
