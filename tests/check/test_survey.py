@@ -79,6 +79,11 @@ TIES = {
         (randn(2, 4), randn(2, 2)),
         "q0 k0, q1, k1",
     ),
+    "an operator that checks no shapes": (
+        lambda x, w: torch.native_batch_norm(x, w, None, None, None, True, 0, 0)[0],
+        (randn(3, 40), randn(40)),
+        "x0, x1 w0",
+    ),
     "a large one": (lambda a, b: a @ b.T, (randn(2048, 1024), randn(2048, 1024)), "a0, a1 b1, b0"),
 }
 
@@ -214,7 +219,14 @@ def test_cases_stay_small_beside_a_large_example():
 
 def test_beside_a_buffer_of_unknown_use_sizes_only_shrink():
     subject = subject_of(lambda x, workspace: x * 2, (randn(64), randn(100)))
-    assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 48, 63}
+    assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 37, 48, 63}
+
+
+def test_a_number_that_sets_a_shape_keeps_its_value():
+    subject = subject_of(
+        lambda x, scale, n: f.interpolate(x, scale_factor=scale).diff(n), (randn(1, 2, 8), 2.0, 0)
+    )
+    assert not any(subject.survey.scalars.others.values())
 
 
 def test_new_elements_are_like_the_examples_and_no_copies():

@@ -37,9 +37,9 @@ class Scope:
     stresses: Sequence[str] = (*stresses.OF_ALL, *stresses.OF_ONE)
     # Whether values change at the example's own size, however large that is.
     is_at_full_size: bool = True
-    # The inputs that get other layouts, those of them that are written, and the outputs with gradients.
+    # The inputs that get other layouts, those that are never expanded, and the outputs with gradients.
     laid_out: Sequence[str] = ()
-    written: Sequence[str] = ()
+    distinct: Sequence[str] = ()
     gradients: Sequence[str] = ()
     parameters: Sequence[str] = ()
     # For huge cases: the reference, and what makes its inputs.
@@ -203,7 +203,7 @@ class Plan:
             if role
             else name in self._variations.free
         )
-        return kind != "expanded" or (bool(may_repeat) and name not in self._scope.written)
+        return kind != "expanded" or (bool(may_repeat) and name not in self._scope.distinct)
 
     def _tunings(self, ragged: list[Recipe]) -> Iterator[list[Recipe]]:
         given = {self._example: self._example} | self._given

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from conformance.cases.recipe import Attributes
 from conformance.tracing.axes import Shapes, shapes_of
@@ -20,6 +21,7 @@ from conformance.tracing.reference import Reference
 _PRODUCT_SPEED = 16
 # Beyond so many elements, tensors that have none are quicker.
 _MOST_REAL = 1 << 21
+_HARMLESS = ("_to_copy", "_unsafe_view", "_softmax", "_local_scalar_dense")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,13 @@ class _Counter(HostMode):
     cost = steps = 0
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        result, name = super().dispatch(operator, args, kwargs), name_of_operator(operator)
+        name = name_of_operator(operator)
+        # These may trust their callers with shapes, and overrun. Without elements they can only raise.
+        if name.startswith(("_", "native_")) and name not in _HARMLESS:
+            hollow = tree_map_only(torch.Tensor, lambda own: own.to("meta"), (args, kwargs))
+            with contextlib.suppress(NotImplementedError):
+                operator(*hollow[0], **hollow[1])
+        result = super().dispatch(operator, args, kwargs)
         self.steps += 1
         self.cost += 0 if operator.is_view else sum(own.numel() for own in tensors_in(result))
         if name in PRODUCTS:

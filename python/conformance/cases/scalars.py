@@ -9,6 +9,7 @@ import torch
 
 from conformance.cases.probing import Prober
 from conformance.cases.variations import Ranges
+from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import bytes_of
 from conformance.tracing.program import Program
 
@@ -57,10 +58,10 @@ class Scalars:
 
     def _is_factor(self, name: str) -> bool:
         """Whether an integer stands for a float, as in scale=1."""
-        other = self._prober.recorded(self._tensors, {name: self.integers[name] + 2})
-        if not (other and self._usual) or len(other[0].steps) != len(self._usual[0].steps):
+        other = self._with(name, self.integers[name] + 2)
+        if not (other and self._usual) or len(other.steps) != len(self._usual[0].steps):
             return False
-        pairs = zip(other[0].steps, self._usual[0].steps, strict=True)
+        pairs = zip(other.steps, self._usual[0].steps, strict=True)
         changed = [a for a, b in pairs if repr(a.arguments) != repr(b.arguments)]
         return bool(changed) and all(
             own.name in ("mul", "add", "sub") and own.targets[0].dtype.is_floating_point for own in changed
@@ -68,8 +69,8 @@ class Scalars:
 
     def _matters(self, name: str, step: float) -> bool:
         value = (self.integers | self._floats)[name]
-        other = self._prober.recorded(self._tensors, {name: value + step})
-        return not (other and self._usual and _are_same(other[0], self._usual[0]))
+        other = self._with(name, value + step)
+        return not (other and self._usual and _are_same(other, self._usual[0]))
 
     def _others(self, name: str) -> list[float]:
         value, (least, most) = self._floats[name], self._ranges.get(name, (-math.inf, math.inf))
@@ -83,8 +84,15 @@ class Scalars:
             own
             for own in sorted(wanted)
             if own != value and least <= own <= most and all((own < end) == (value < end) for end in near)
-            if self._prober.recorded(self._tensors, {name: own})
+            if self._with(name, own)
         ]
+
+    def _with(self, name: str, value: float) -> Program | None:
+        """None if the reference rejects that value, or gives other shapes for it."""
+        other = self._prober.recorded(self._tensors, {name: value})
+        return (
+            other[0] if other and self._usual and shapes_of(other[1]) == shapes_of(self._usual[1]) else None
+        )
 
     def speaks_of(self, size: int) -> bool:
         """Whether an unused one is that size, or a scale that follows from it."""

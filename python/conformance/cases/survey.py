@@ -39,6 +39,12 @@ class Declared:
     seed: int = 0
 
 
+def _has_unknown_code(program: Program) -> bool:
+    """A library's operator may trust its caller with shapes, so trying others could end this process."""
+    defined_in_python = torch._library.custom_ops.OPDEFS
+    return any(own.is_foreign and own.operator.name() not in defined_in_python for own in program.steps)
+
+
 class Survey:
     """`program` is the reference's on its example. Raises DefinitionError."""
 
@@ -71,7 +77,7 @@ class Survey:
         offsets = [name for name, role in roles.items() if role.kind == integers.OFFSETS]
         # The reference takes an index twice, and there may be too few to choose from.
         self.variations.roles = {name: replace(role, distinct="") for name, role in roles.items()}
-        self._usual = self._first_answer() if declared.axes != {} else None
+        self._usual = self._first_answer() if declared.axes != {} and not _has_unknown_code(program) else None
         named = declared.axes if declared.axes is not None else self._inferred_axes(offsets)
         self.variations.axes = axes = Axes(self._shapes, named, offsets)
         for name, role in roles.items():

@@ -299,7 +299,8 @@ class Subject:
             [own for own in (*stresses.OF_ALL, *stresses.OF_ONE) if own not in left_out],
             is_at_full_size=op == FORWARD or bool(options.backward),
             laid_out=laid_out if has_layouts else (),
-            written=written,
+            # Autograd may share out the gradient of a repeated element in any way.
+            distinct=(*written, *(self.job.differentiable.wanted if op == BACKWARD else ())),
             gradients=[name.removeprefix(GRADIENT) for name in incoming if options.strides],
             parameters=[
                 name for name in kernel.callee.parameters if not {name, ALL_PARAMETERS} & {*options.keep}

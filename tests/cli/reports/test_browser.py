@@ -66,6 +66,17 @@ def test_reviewer_filters_opens_a_failure_and_follows_a_link(run, page, tmp_path
     expect(page.locator("#list > details > summary").first).to_contain_text("bfloat16")
 
 
+def test_a_pass_of_check_shows_its_domain_and_the_lines_that_it_has_not_reached(run, page, tmp_path):
+    report = run("--case", "gated_add/narrow").report
+    report["run"]["domains"] = {"gated_add": "x.shape[0] 1 to 2,049; <b>dense</b>"}
+    report["run"]["lines"] = [{"file": "mine.py", "reached": [3, 9], "unreached": [5, 6]}]
+    (tmp_path / "checked.json").write_text(json.dumps(report))
+    report_tool("html", tmp_path / "checked.json", "--out", tmp_path / "checked.html")
+    page.goto((tmp_path / "checked.html").as_uri())
+    expect(page.locator("#domains")).to_contain_text("x.shape[0] 1 to 2,049; <b>dense</b>")
+    expect(page.locator("#domains")).to_contain_text("No case reached mine.py:5-6")
+
+
 def test_hostile_text_stays_text_and_a_diff_marks_what_is_new(run, page, case_file, tmp_path):
     cases = case_file(gated_add_case(f"</script>{HOSTILE}", 7, description=HOSTILE, tags=[HOSTILE]))
     for name, variant in (("a", "plain"), ("b", "refuses_odd_widths")):
