@@ -169,6 +169,8 @@ def on_a_gpu(name: str, places: int, has_defaults: bool) -> None:
         flush=True,
     )
     if has_defaults:
+        # Else cuBLAS adds the parts of a long, thin product in bfloat16, which fails.
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
         start = time.perf_counter()
         report = conformance.check(kernel, reference, example, shrink=False, **options)
         print(f"  with all defaults: {len(report['cases'])} cases in {time.perf_counter() - start:.1f} s")

@@ -218,6 +218,16 @@ def test_gradients_are_checked_unasked(case):
     assert f"such as {case}\n" in str(failure) and "pass backward=False" in str(failure)
 
 
+def test_a_mended_backward_pass_passes_the_shrunk_case_though_it_gives_only_some_gradients():
+    example = (randn(4, 8), randn(8))
+    failure = hunted(scaling(lambda g, x, w: (g, None)), lambda x, w: x * w, example, shrink=True)
+    assert "x = float32[1, 1]" in str(failure)
+    mended, case = scaling(lambda g, x, w: (g * w, None)), failure.folder / "shrunk.json"
+    assert conformance.check(mended, lambda x, w: x * w, example, cases=case)["summary"]["pass"] == 1
+    hunted(scaling(lambda g, x, w: (g, None)), lambda x, w: x * w, example, cases=case)
+    shutil.rmtree(failure.folder)
+
+
 def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failure():
     kernel, x, w = scaling(lambda g, x, w: (g * w, None)), randn(4, 8), randn(8)
     domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
@@ -236,6 +246,21 @@ def test_the_gradients_of_flash_attention_pass(dtype):
     )
     assert "gradients of k, q and v" in domain_of(
         kernel, reference, example, axes={}, strides=False, non_finite=False, allow="rearranged"
+    )
+
+
+def test_a_fault_that_only_the_forward_pass_of_training_has_is_found():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return times(x, is_masked=not context.needs_input_grad[0])
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * 2
+
+    assert "an access outside a tensor" in str(
+        hunted(Twice.apply, doubled, randn(70), axes={}, strides=False)
     )
 
 

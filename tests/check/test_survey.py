@@ -229,6 +229,20 @@ def test_a_number_that_sets_a_shape_keeps_its_value():
     assert not any(subject.survey.scalars.others.values())
 
 
+def test_a_second_cache_does_not_get_pages_of_another_length():
+    def write(keys, values, new, slots):
+        for cache in (keys, values):
+            cache[slots // keys.shape[1], slots % keys.shape[1]] = new
+
+    subject = subject_of(write, (randn(4, 6, 3), randn(4, 6, 3), randn(2, 3), tensor([20, 7])))
+    shapes = [
+        (own["keys"].shape, own["values"].shape)
+        for own in map(subject.survey.variations.make, recipes_of(subject))
+        if own
+    ]
+    assert all(a == b for a, b in shapes) and len(set(shapes)) > 10
+
+
 def test_new_elements_are_like_the_examples_and_no_copies():
     example = torch.rand(100) + 3
     drawn = floats_like(example, (1000,), generator_for(0, ""))

@@ -11,7 +11,18 @@ from conformance.cases import huge, integers, parameters, stresses, tuning_plan
 from conformance.cases.gradients import GRADIENT
 from conformance.cases.other_layouts import LAYOUTS, OF_GRADIENTS, OF_INPUTS
 from conformance.cases.probing import Prober
-from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, LAYOUT, PASSED, REFUSED, Change, Recipe, word_for
+from conformance.cases.recipe import (
+    EXAMPLE,
+    FORWARD,
+    HUGE,
+    LAYOUT,
+    PASSED,
+    REFUSED,
+    TIES,
+    Change,
+    Recipe,
+    word_for,
+)
 from conformance.cases.size_plan import SMALLER, SizePlan
 from conformance.cases.sizes import multiple_in
 from conformance.cases.survey import Survey
@@ -35,6 +46,7 @@ class Scope:
 
     op: str = FORWARD
     stresses: Sequence[str] = (*stresses.OF_ALL, *stresses.OF_ONE)
+    only_finite: Sequence[str] = ()
     # Whether values change at the example's own size, however large that is.
     is_at_full_size: bool = True
     # The inputs that get other layouts, those that are never expanded, and the outputs with gradients.
@@ -135,7 +147,10 @@ class Plan:
             change = Change(
                 "values", "", f"{stresses.MEANINGS[stress]} in {', '.join(stressed)}", declaration
             )
-            yield self._recipe(name, change, sizes=sizes, stress=stress, stressed=stressed)
+            attributes = {TIES: "only finite"} if stress in self._scope.only_finite else {}
+            yield self._recipe(
+                name, change, sizes=sizes, stress=stress, stressed=stressed, attributes=attributes
+            )
 
     def _integers(self) -> Iterator[Recipe]:
         roles, first_alike = self._variations.roles, self._variations.first_alike

@@ -19,6 +19,8 @@ AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
 Attributes = dict[str, int | float | str]
 LAYOUT = ".layout"
 TUNING, HUGE = "check.tuning", "check.huge"
+# Marks a case whose gradients need only be finite, since its values tie.
+TIES = "check.ties"
 # Makes the call show which gradients it has.
 ASKS_FOR_GRADIENTS = "check.gradients"
 

@@ -54,8 +54,9 @@ def shrink(
     traits: Mapping[str, Traits],
     completed: Callable[[Tensors], Tensors | None],
     fails: Callable[[Tensors], bool],
+    simplifies: bool,
 ) -> Tensors:
-    """Cuts the axes that may vary, and then makes the values of the free inputs ones or zeros.
+    """Cuts the axes that may vary. If it `simplifies`, it then makes the free inputs' values ones or zeros.
 
     `completed` fits the incoming gradients to inputs that have been cut.
     """
@@ -63,7 +64,7 @@ def shrink(
         filter(fails, filter(None, map(completed, _cuts(tensors, variations, traits)))), None
     ):
         tensors = smaller
-    for name in [own for own in variations.free if own not in variations.ascending]:
+    for name in [own for own in variations.free if simplifies and own not in variations.ascending]:
         least, most = variations.ranges.get(name, (-math.inf, math.inf))
         values = [own for own in (1, 0) if least <= own <= most]
         tensors = _simplified(tensors, name, range(tensors[name].numel()), values, fails)

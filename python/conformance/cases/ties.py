@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from conformance.cases.probing import Answer
 from conformance.tracing.axes import Dimension, NamedAxes, Shapes, dimensions_of
+from conformance.tracing.results import UPDATED
 
 Group = frozenset[Dimension]
 
@@ -50,7 +51,13 @@ class Ties:
         )
 
     def _outputs(self, doubled: Group) -> Shapes | None:
-        return answer.outputs if (answer := self._scaled(doubled)) else None
+        """An input that is updated grows with itself, which says nothing."""
+        answer = self._scaled(doubled)
+        return (
+            {name: own for name, own in answer.outputs.items() if not name.endswith(UPDATED)}
+            if answer
+            else None
+        )
 
     def _first(self, group: Group) -> Dimension:
         return min(group, key=lambda own: (self._sizes[own], self._order[own]))

@@ -6,7 +6,7 @@ import functools
 import time
 from dataclasses import dataclass
 
-from conformance.cases.recipe import Recipe
+from conformance.cases.recipe import FORWARD, Recipe
 from conformance.cases.shrinking import shrink
 from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor
@@ -64,7 +64,11 @@ def smallest_like(example: Example, check: str, supervisor: Supervisor, subject:
 
     try:
         completed = functools.partial(subject.with_fitting_gradients, example.recipe.op)
-        shrink(example.tensors, subject.job.variations, subject.survey.sizes.traits, completed, fails)
+        # Equal values have several right gradients.
+        simplifies = example.recipe.op == FORWARD or bool(subject.job.options.backward)
+        shrink(
+            example.tensors, subject.job.variations, subject.survey.sizes.traits, completed, fails, simplifies
+        )
     except _OutOfMeansError:
         return best
     return best

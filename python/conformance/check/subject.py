@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,8 +14,8 @@ from conformance.cases.gradients import GRADIENT, Backward, Differentiable, inco
 from conformance.cases.layouts import Layouts, storage_names
 from conformance.cases.parameters import PARAMETERS, is_parameter
 from conformance.cases.plan import ALL_PARAMETERS, Scope, value_cases_for
-from conformance.cases.probing import Prober
-from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TUNING, Attributes, Recipe
+from conformance.cases.probing import Prober, cost_of
+from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TIES, TUNING, Attributes, Recipe
 from conformance.cases.survey import Declared, Survey
 from conformance.check.affordability import Means, TooMuchWorkError
 from conformance.check.holdings import Holdings
@@ -39,6 +38,8 @@ from conformance.worker.modes import Modes, plain_modes
 
 # Several workers ask the same. A recording may hold a module's weights.
 _MOST_RECORDINGS_KEPT = 8
+# The elements of a forward pass whose gradients are checked unasked at its own size.
+_MOST_DIFFERENTIATED = {"cuda": 1 << 28, "cpu": 1 << 24}
 # With a smaller tensor, a GPU takes longer to start an operator than the CPU to finish it.
 _WORTH_A_GPU = 1 << 15
 
@@ -80,10 +81,6 @@ class Subject:
                 self.job = self._job_on_some_device(kernel, reference, arguments, given)
                 if options.backward:
                     self.add_backward(self.job.differentiable)
-                elif options.cases and self.may_have_gradients:
-                    # A stored case may be of the gradients.
-                    with contextlib.suppress(DefinitionError):
-                        self.add_backward(self.job.differentiable)
             except TooMuchWorkError:
                 with self._scope():
                     raise self.means.refusal(Callee(reference, arguments), given) from None
@@ -229,7 +226,7 @@ class Subject:
         inputs = [(name, name in self._optional) for name in reference.example]
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
-        texts = [PARAMETERS, TUNING, HUGE, *(name + LAYOUT for name in reference.example)]
+        texts = [PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
         zeros: Attributes = {name: type(own)() for name, own in scalars.items()}
         return Signature(inputs, outputs, dict.fromkeys(texts, "") | zeros)
 
@@ -272,10 +269,9 @@ class Subject:
         job.differentiable = parts
 
     def can_afford_gradients_of_example(self) -> bool:
-        program = self._programs[FORWARD]
-        work = replace(program.work, largest=max(program.work.largest, program.work.elements // 2))
-        inputs = sum(own.numel() for own in self._references[FORWARD].example.values())
-        return bool(self._options.backward) or not replace(self.means, cases=4).objection(work, inputs)
+        """Autograd holds all that the forward pass has made, attention's scores included."""
+        is_small = cost_of(self._programs[FORWARD]) <= _MOST_DIFFERENTIATED[self.device.type]
+        return bool(self._options.backward) or is_small
 
     def scope_of(self, op: str, backend: str) -> Scope:
         options, kernel, layouts = self._options, self.job.kernels[FORWARD], self.job.variations.layouts
@@ -297,6 +293,7 @@ class Subject:
         return Scope(
             op,
             [own for own in (*stresses.OF_ALL, *stresses.OF_ONE) if own not in left_out],
+            stresses.DEGENERATE if op == BACKWARD and not options.backward else (),
             is_at_full_size=op == FORWARD or bool(options.backward),
             laid_out=laid_out if has_layouts else (),
             # Autograd may share out the gradient of a repeated element in any way.

@@ -15,8 +15,7 @@ import torch
 from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
 from conformance.cases.parameters import PARAMETERS
-from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, LAYOUT, TUNING, Attributes, Recipe
-from conformance.cases.stresses import WITH_TIES
+from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, LAYOUT, TIES, TUNING, Attributes, Recipe
 from conformance.cases.tuning_plan import WINNERS
 from conformance.errors import CheckError
 from conformance.tracing.answers import Message, tensor_in
@@ -236,7 +235,7 @@ class Session:
             (is_deep and not recipe.in_graph) or bool(recipe.stored),
             tuple(options.waive),
             options.non_finite,
-            takes_any_number=is_unasked and recipe.stress in WITH_TIES,
+            takes_any_number=is_unasked and TIES in recipe.attributes,
         )
         self._judge.terms, self._judge.needed = terms, []
         self._judge.advises = self._may_be_excused and mode == "in_full"
