@@ -243,6 +243,14 @@ def test_a_second_cache_does_not_get_pages_of_another_length():
     assert all(a == b for a, b in shapes) and len(set(shapes)) > 10
 
 
+def test_integers_that_an_unknown_operator_may_trust_are_kept():
+    factors, pivots = torch.linalg.lu_factor(randn(4, 4))
+    survey = subject_of(
+        lambda lu, p, b: torch.linalg.lu_solve(lu, p, b), (factors, pivots, randn(4, 2))
+    ).survey
+    assert survey.gaps == ["other values of p", "other sizes, unless axes names them"]
+
+
 def test_new_elements_are_like_the_examples_and_no_copies():
     example = torch.rand(100) + 3
     drawn = floats_like(example, (1000,), generator_for(0, ""))

@@ -8,11 +8,16 @@ from typing import Any
 
 import torch
 
-from conformance.tracing.indices import INDEX_ARGUMENTS, Indexing, indexings_in
-from conformance.tracing.program import Place, Program, Step, places_in
+from conformance.tracing.indices import INDEX_ARGUMENTS, KNOWN_INDEXERS, Indexing, indexings_in
+from conformance.tracing.program import PRODUCTS, Place, Program, Step, places_in
 from conformance.values.roles import CASTS, MOVES
 
 _ORDERS = ("lt", "le", "gt", "ge")
+_OTHERS = """
+    sum prod mean cumsum cumprod argmax argmin any all count_nonzero isin searchsorted bucketize _int_mm
+    floor_divide rsub nll_loss_forward nll_loss2d_forward _embedding_bag _embedding_bag_forward_only
+    __lshift__ __rshift__ bitwise_left_shift bitwise_right_shift
+    """.split()  # noqa: SIM905
 # Where integers come from, inputs by their names and aranges by their sizes, and whether they are unchanged.
 _Origins = dict[str | int, bool]
 
@@ -38,7 +43,7 @@ class Uses:
     starts_bags: bool = False
     is_read: bool = False
     is_summed: bool = False
-    is_unknown_index: bool = False
+    is_unknown: bool = False
     is_used: bool = False
 
     @property
@@ -59,6 +64,13 @@ def _overwrites(step: Step, indexing: Indexing) -> bool:
     if step.name == "scatter":
         return "src" in step.arguments and (indexing.indices.shape or (1,))[indexing.axis] > 1
     return "index_put" in step.name or step.name == "index_copy"
+
+
+def _is_understood(step: Step) -> bool:
+    """Any other may take its integers for pivots or sizes, and trust them."""
+    tags = () if step.is_foreign else step.operator.tags
+    is_listed = step.name in (*MOVES, *CASTS, *PRODUCTS, *KNOWN_INDEXERS, *_OTHERS) and not step.is_foreign
+    return is_listed or torch.Tag.pointwise in tags or torch.Tag.dynamic_output_shape in tags
 
 
 def _mark_in(comparison: str, number: int) -> int | None:
@@ -92,7 +104,9 @@ class _Flow:
                 uses.is_used = True
                 uses.is_summed |= step.name == "cumsum"
                 uses.is_sorted |= step.name == "sort"
-                uses.is_unknown_index |= step.is_foreign and is_integer(place.dtype)
+                uses.is_unknown |= is_integer(place.dtype) and not _is_understood(step)
+                # Such as a polynomial's degree, which is a number of steps.
+                uses.is_label |= step.name.startswith("special_")
         indices = self._note_indices(step)
         if step.name in (*_ORDERS, "eq", "ne"):
             self._note_comparison(step)
@@ -125,7 +139,7 @@ class _Flow:
         given = list(places_in([step.arguments.get(key) for key in INDEX_ARGUMENTS]))
         for place in [own for own in given if is_integer(own.dtype)] if not indexings else ():
             for uses, _ in self._inputs_in(place.storage):
-                uses.is_unknown_index = True
+                uses.is_unknown = True
         return given
 
     def _note_comparison(self, step: Step) -> None:

@@ -114,7 +114,7 @@ class _Finder:
         tensor = self._example[name]
         if tensor.dtype == torch.bool:
             return Role(integers.DATA if uses.is_used else integers.KEPT, 0, 1)
-        if not uses.is_used or uses.is_unknown_index or tensor.numel() == 0:
+        if not uses.is_used or uses.is_unknown or tensor.numel() == 0:
             return Role(integers.KEPT)
         least, largest, limits = int(tensor.long().min()), int(tensor.long().max()), torch.iinfo(tensor.dtype)
         form, lengths = self._form_of_segments(name, uses)
