@@ -84,6 +84,7 @@ TIES = {
         (randn(3, 40), randn(40)),
         "x0, x1 w0",
     ),
+    "a full table of positions": (lambda x: x + WEIGHT[: len(x), :1], (randn(8, 3),), "x0, x1"),
     "a large one": (lambda a, b: a @ b.T, (randn(2048, 1024), randn(2048, 1024)), "a0, a1 b1, b0"),
 }
 

@@ -17,7 +17,7 @@ _MOST_PARTS_TRIED = 48
 
 
 class Ties:
-    """`answer` is the reference's at some shapes. It never sees the `fixed` dimensions change."""
+    """`answer` is the reference's at some shapes. An axis with a `fixed` dimension is left out."""
 
     def __init__(
         self,
@@ -34,7 +34,6 @@ class Ties:
         self.groups: list[Group] = []
         # Pairs that the reference would let differ, and that are taken to be meant as one.
         self.assumed: list[tuple[Dimension, Dimension]] = []
-
         # Dimensions that can also be twice as long as the rest of their axis, as query heads can.
         self.multiples: list[Group] = []
         # Not if there is a buffer whose size follows from the others in some way that cannot be seen.
@@ -93,6 +92,14 @@ class Ties:
         has_ones = any(self._sizes[own] == 1 for own in group)
         return bool(self._scaled(group) and (not has_ones or self._scaled(frozenset(), group)))
 
+    def _can_shrink(self, group: Group) -> bool:
+        """As a sequence can that fills a table of positions. Half of less than 4 would only be broadcast."""
+        halved = {
+            name: tuple(size // 2 if (name, i) in group else size for i, size in enumerate(own))
+            for name, own in self._shapes.items()
+        }
+        return self._sizes[self._first(group)] >= 4 and self._answer(halved) is not None
+
     def _join(self, a: Group, b: Group) -> None:
         self.groups = [own for own in self.groups if own not in (a, b)] + [a | b]
 
@@ -111,6 +118,10 @@ class Ties:
         # One scale for all of a row, in the example, is one for each group of it in general.
         ones = frozenset(own for own in free.difference(*self.groups) if self._sizes[own] == 1)
         self.groups += self._split(free.difference(*self.groups)) if ones else []
+        left = free.difference(*self.groups)
+        for size in sorted({self._sizes[own] for own in left}):
+            alike = frozenset(own for own in left if self._sizes[own] == size)
+            self.groups += [alike] if self._can_shrink(alike) else []
         self._join_like_tensors()
         for name in unread:
             self._tie_unread(name)
