@@ -41,7 +41,8 @@ RunInfo describe_builtin() {
 std::vector<std::filesystem::path> files_made_of_examples(const Options& options) {
   std::vector<std::filesystem::path> files;
   for (const std::string& path : options.references) {
-    if (is_python_file(path)) std::ranges::move(made_case_files(path, options.seed), std::back_inserter(files));
+    if (is_python_file(path))
+      std::ranges::move(made_case_files(path, options.seed), std::back_inserter(files));
   }
   return files;
 }

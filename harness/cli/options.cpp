@@ -86,7 +86,7 @@ std::string Options::reproduce_command(const std::vector<const Case*>& items) co
     if (!paths.empty() && std::ranges::count(files, item->file) == 0) files.push_back(item->file);
     selecting.insert(selecting.end(), {"--case", item->id});
     operators.insert(item->op);
-    if (explore > 0 && item->has_tag("explored")) drawn = std::max(drawn, explored_number(item->id) + 1);
+    if (explore > 0 && !item->has_tag("made")) drawn = std::max(drawn, explored_number(item->id) + 1);
   }
   if (model) selecting.insert(selecting.end(), {"--from-model", model->string()});
   for (const std::string& size : model_sizes) selecting.insert(selecting.end(), {"--dim", size});

@@ -121,7 +121,8 @@ class SuiteRun {
   std::optional<Case> another_draw(const Case& item, int attempt) {
     constexpr int by_chance = 30;
     constexpr int from_the_suite = 100;
-    if (options_.explore == 0 || !item.has_tag("explored") || !tests_a_kernel() || attempt > by_chance + from_the_suite)
+    if (options_.explore == 0 || item.has_tag("made") || !tests_a_kernel() ||
+        attempt > by_chance + from_the_suite)
       return std::nullopt;
     const Exploration exploration = options_.exploration(report_.run);
     if (attempt <= by_chance && options_.overrides.empty()) return draw_again(item, attempt, exploration);

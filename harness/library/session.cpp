@@ -136,8 +136,11 @@ Message Session::load(const Message& request) {
   }
   Message listed = Message::array();
   for (Case& item : cases) {
-    listed.push_back({{"id", item.id}, {"op", item.op}, {"place", stored_.size()},
-                      {"attributes", to_message(is_one_call(item) ? item.nodes.at(0).attributes : Attributes())}});
+    listed.push_back(
+        {{"id", item.id},
+         {"op", item.op},
+         {"place", stored_.size()},
+         {"attributes", to_message(is_one_call(item) ? item.nodes.at(0).attributes : Attributes())}});
     stored_.push_back(std::move(item));
   }
   return listed;

@@ -65,7 +65,8 @@ class Sample {
  public:
   explicit Sample(const Launch& launch) : grid_(launch.grid), kept_(launch.grid) {
     if (const std::optional<Dim3>& ends = launch.settings.blocks_at_each_end) {
-      kept_ = {std::min(grid_.x, 2 * ends->x), std::min(grid_.y, 2 * ends->y), std::min(grid_.z, 2 * ends->z)};
+      kept_ = {std::min(grid_.x, 2 * ends->x), std::min(grid_.y, 2 * ends->y),
+               std::min(grid_.z, 2 * ends->z)};
     }
   }
 
@@ -145,7 +146,8 @@ void run_grid(Launch& launch) {
                                         launch.grid.count() * launch.block.count() / threads_worth_a_core});
   if (settings.finds_global_races) launch.memory.forget_accesses();
   const bool needs_order = settings.finds_global_races || settings.schedule != 0 ||
-                           launch.kernel.communicates || launch.await_predecessor || settings.blocks_at_each_end;
+                           launch.kernel.communicates || launch.await_predecessor ||
+                           settings.blocks_at_each_end;
   cores > 1 && !needs_order ? run_on_cores(launch, cores) : run_on_one_core(launch);
 }
 

@@ -131,7 +131,7 @@ def test_runs_may_differ_only_if_that_is_allowed_and_only_within_their_bounds():
     given = {"reference": lambda x: x.sum(0), "backend": "cpu", "keep": "x"}
     x = torch.randn(100, 16)
     assert "repeat" in failed_checks(failure_of(reordering(1), example=x, **given).report)
-    check_as_given(reordering(1), example_inputs=x, deterministic=False, **given)
+    check_as_given(reordering(1), example=x, deterministic=False, **given)
     wrong = failure_of(reordering(1.01), example=x, deterministic=False, **given)
     assert "repeat" in failed_checks(wrong.report)
 

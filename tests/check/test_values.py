@@ -354,6 +354,19 @@ def test_a_chunked_recurrence_passes_with_its_allowance(offset):
     check_as_given(delta_rule_as_one_chunk, delta_rule, example, keep=["q", "k", "v"], **CHUNKED)
 
 
+def test_so_it_does_at_a_few_tokens():
+    example = [randn(12, 32, dtype=BF16) for _ in range(3)]
+    report = check_as_given(
+        delta_rule_as_one_chunk,
+        delta_rule,
+        example,
+        axes={name: ("t", None) for name in "qkv"},
+        keep=["q", "k", "v"],
+        **CHUNKED,
+    )
+    assert report["run"]["domains"]["kernel"].startswith("t 1 to 129")
+
+
 @pytest.mark.parametrize(
     "spoil", [lambda y: y * 1.02, lambda y: y.masked_fill(y.isnan().any(), torch.nan)], ids=["factor", "nan"]
 )

@@ -23,7 +23,6 @@ from conformance.tracing.arguments import DefinitionError
 from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, Sizes, dimensions_of, shapes_of
 from conformance.tracing.program import ATTENTION, PRODUCTS, Program, places_in
 from conformance.tracing.reference import Reference
-from conformance.values.roles import roles_of
 
 _PROBE = Recipe("probe")
 
@@ -237,6 +236,6 @@ class Survey:
         if is_looped or (is_last and products > 1):
             return 129
         # So do recurrences with their state.
-        if is_last and roles_of(self.program).is_loop:
+        if is_last and self.prober.reference.is_loop:
             return 256
         return 1025 if products else 4097 if is_last else 2049

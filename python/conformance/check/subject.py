@@ -31,6 +31,7 @@ from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import outputs_of
+from conformance.values.roles import roles_of
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -210,7 +211,7 @@ class Subject:
         )
         effects = effects_of(reference, list(self._reference_reach.held.values()), self.means.watch(example))
         reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
-        self._programs[op] = effects.program
+        reference.is_loop, self._programs[op] = roles_of(effects.program).is_loop, effects.program
         self._recordings[answers.key_of(library.question_about(op, example))] = Recording(effects.program)
         return effects
 

@@ -99,6 +99,7 @@ def record(reference: Reference, question: Message, given: Tensors | None) -> Re
         with reference.changed(question["attributes"]), recording(inputs) as recorder:
             results = reference.results(inputs)
         program = recorder.finished(results)
+        program.is_of_a_loop = reference.is_loop
     except UntraceableError as error:
         raise DefinitionError(f"the reference cannot be checked against: {error}") from None
     except Exception as error:

@@ -178,6 +178,8 @@ class Program:
     read: set[int] = field(default_factory=set)
     overruns_a_slice: bool = False
     resizes_an_input: bool = False
+    # Whether its reference loops over the tokens of its example, however few this call has.
+    is_of_a_loop: bool = False
     # Whether it has looked at where a tensor's elements lie.
     reads_layout: bool = False
     # The coarsest type of a float that it has taken out as a Python number.

@@ -32,6 +32,8 @@ class Reference:
     # The inputs that it changes, and the names of all its results.
     updated: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    # Whether it is a recurrence, by its example.
+    is_loop: bool = False
 
     def inputs_from(self, tensors: Tensors) -> Tensors:
         """Copies, which it may change."""

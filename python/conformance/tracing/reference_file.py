@@ -18,6 +18,7 @@ from conformance.tracing.axes import NamedAxes
 from conformance.tracing.effects import effects_of
 from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
+from conformance.values.roles import roles_of
 
 
 @dataclass
@@ -53,5 +54,6 @@ def load_operators(path: Path) -> dict[str, Operator]:
         effects = effects_of(reference, [])
         refuse_unusable(effects.program)
         reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
+        reference.is_loop = roles_of(effects.program).is_loop
         operators[name] = Operator(reference, effects.program, names.get("AXES", {}).get(name))
     return operators

@@ -43,9 +43,10 @@ class Chunks:
     def __init__(self, program: Program, noise: Noise, half: Any, has_tf32: bool) -> None:
         self._program, self._noise, self._half = program, noise, half
         self._unit = torch.finfo(half).eps / 2 if half else 2.0**-11 if has_tf32 else 2.0**-24
-        # By the storage of the keys: the last token's, and the way that their errors lean.
+        # A rounding is off by up to one unit, and by half of that on average.
+        self._leaning = noise.moved(1, self._unit / 2) - 1
+        # By the storage of the keys: the last token's.
         self._last: dict[int, _Key] = {}
-        self._leanings: dict[int, float] = {}
         # By the storage of a product with keys: how many earlier errors it gets, and their leaning.
         self._earlier: dict[int, tuple[Any, float]] = {}
 
@@ -66,12 +67,12 @@ class Chunks:
         names = ("self", "other") if step.name == "mul" else PRODUCTS.get(step.name, ())
         for name in [own for own in names if self._is_key(step.arguments[own])][:1]:
             place = step.arguments[name]
-            if place.storage not in self._leanings:
-                self._leanings[place.storage] = self._noise.moved(1, self._unit) - 1
             key = self._last[place.storage] = _after(
                 self._last.get(place.storage), place.offset, arguments[name]
             )
-            self._earlier[step.targets[0].storage] = (key.earlier_errors, self._leanings[place.storage])
+            # A chunk has one matrix of keys against keys. Those are the first that a token uses.
+            leaning = self._leaning if place.storage == next(iter(self._last)) else 0
+            self._earlier[step.targets[0].storage] = (key.earlier_errors, leaning)
 
     def result(self, step: Step, x: Any) -> Any:
         """Of any step."""

@@ -70,6 +70,7 @@ class Roles:
     depth: int = 0
     # The most slices of one tensor that it takes one after another, as a recurrence takes its tokens.
     tokens: int = 0
+    is_loop: bool = False
     has_masking: bool = False
     # The most floats that it ranks for their indices, as argmax does.
     longest_ranking: int = 0
@@ -77,10 +78,6 @@ class Roles:
     has_masks: bool = False
     # Whether it gives float64, so that a kernel cannot work in float32 where it does not.
     is_double: bool = False
-
-    @property
-    def is_loop(self) -> bool:
-        return self.tokens >= _FEWEST_TOKENS
 
     def may_be_chunked(self, allowed: Allowances) -> bool:
         return CHUNKED_RECURRENCE in allowed and self.is_loop
@@ -125,6 +122,7 @@ def roles_of(program: Program) -> Roles:
         step.name in (ATTENTION, "_safe_softmax", "masked_fill", "where") for step in program.steps
     )
     roles.tokens = max(counts.values(), default=0)
+    roles.is_loop = roles.tokens >= _FEWEST_TOKENS or program.is_of_a_loop
     roles.rounds |= program.type_read is not None
     return roles
 
