@@ -195,7 +195,7 @@ def test_rows_are_run_alone_along_a_named_axis_and_else_listed_as_not_checked():
     report = check_as_given(doubled, doubled, x, axes={"x": ("rows", None)})
     assert checks_of_example(report)["row_alone"]["status"] == "pass"
     report = failure_of(lambda x: x * min(len(x), 2), doubled, x, axes={"x": ("rows", None)}).report
-    assert "kernel/rows_index_4_alone" in {case["id"] for case in report["cases"] if case["status"] == "fail"}
+    assert "kernel/rows_index_0_alone" in {case["id"] for case in report["cases"] if case["status"] == "fail"}
 
 
 def test_what_a_backend_cannot_see_is_listed_as_not_checked():

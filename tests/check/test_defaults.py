@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import randn
 
-from support.checks import DEFAULTS, DEVICE, doubled, failure_of, times
+from support.checks import DEFAULTS, DEVICE, HAS_GPU, doubled, failure_of, times
 
 
 def hunted(kernel, reference, example, **options):
@@ -218,7 +218,7 @@ def test_gradients_are_checked_unasked(case):
     assert f"such as {case}\n" in str(failure) and "pass backward=False" in str(failure)
 
 
-def test_a_mended_backward_pass_passes_the_shrunk_case_though_it_gives_only_some_gradients():
+def test_a_mended_backward_pass_passes_the_shrunk_case_though_it_gives_only_some_gradients(either_way):
     example = (randn(4, 8), randn(8))
     failure = hunted(scaling(lambda g, x, w: (g, None)), lambda x, w: x * w, example, shrink=True)
     assert "x = float32[1, 1]" in str(failure)
@@ -340,6 +340,33 @@ def by_rows(offsets):
 @pytest.mark.parametrize(("offsets", "bits"), [(tl.int32, 31), (tl.uint32, 32)], ids=str)
 def test_huge_finds_an_offset_that_wraps(offsets, bits):
     assert f"brought on by x past 2^{bits} elements" in str(hunted(*by_rows(offsets), huge=True))
+
+
+@triton.jit
+def strided_kernel(x, y, n, BLOCK: tl.constexpr, OFFSETS: tl.constexpr):
+    for block in range(tl.program_id(0).to(tl.int64), tl.cdiv(n, BLOCK), tl.num_programs(0)):
+        place = block.to(OFFSETS) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y + place, 2 * tl.load(x + place, place < n), place < n)
+
+
+def flat(most_blocks, *offsets):
+    tuned = triton.autotune([triton.Config({"OFFSETS": own}) for own in offsets], key=[])(strided_kernel)
+
+    def kernel(x):
+        y = torch.empty_like(x)
+        tuned[(min(triton.cdiv(len(x), 256), most_blocks),)](x, y, len(x), BLOCK=256)
+        return y
+
+    return kernel, doubled, randn(512).bfloat16()
+
+
+def test_huge_takes_every_configuration():
+    assert "past 2^32" in str(hunted(*flat(2**30, tl.int64, tl.int32), huge=True, strides=False))
+
+
+def test_blocks_that_loop_over_a_huge_tensor_are_not_taken_for_wrong():
+    domain = domain_of(*flat(65535, tl.int64), huge=True, strides=False)
+    assert ("past 2^31 by" in domain.partition("not tried")[0]) == HAS_GPU
 
 
 def test_a_pass_says_how_far_huge_has_got():

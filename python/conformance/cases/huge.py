@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from conformance.cases import integers
+from conformance.cases.gradients import GRADIENT
 from conformance.cases.probing import Prober
 from conformance.cases.variations import Variations
 from conformance.tracing.axes import Shapes, Sizes, shapes_of
@@ -37,8 +38,8 @@ class Growth:
     shifts: dict[str, int] = field(default_factory=dict)
     # The small case's share of the outputs, if they grow.
     share: float = 0
-    # Or else an input whose rows lie so many elements apart.
-    strides: dict[str, int] = field(default_factory=dict)
+    # Or else an input with one of its dimensions, along which its elements lie so far apart.
+    strides: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def as_text(self) -> str:
         return json.dumps(asdict(self))
@@ -47,16 +48,28 @@ class Growth:
     def of(cls, text: str) -> Growth:
         return cls(**json.loads(text))
 
+    def halfway_from(self, small: Shapes) -> Growth:
+        shapes = {
+            name: tuple((a + b) // 2 for a, b in zip(small[name], own, strict=True))
+            for name, own in self.shapes.items()
+        }
+        return Growth(shapes)
+
     def grown(self, name: str, tensor: Any, zeros: Callable[[Any, Any], Any]) -> Any:
         """`zeros` makes a tensor of a shape, like another."""
         if name in self.strides:
-            rows = zeros([len(tensor), self.strides[name]], tensor)
-            return rows[:, : tensor[0].numel()].view(tensor.shape).copy_(tensor)
+            dimension, stride = self.strides[name]
+            moved = tensor.movedim(dimension, 0)
+            rows = zeros([len(moved), stride], tensor)
+            return rows[:, : moved[0].numel()].view(moved.shape).copy_(moved).movedim(0, dimension)
         if name in self.shifts:
             tensor = torch.where(tensor < 0, tensor, tensor + self.shifts[name])
         if name not in self.shapes:
             return tensor
-        huge = zeros(self.shapes[name], tensor)
+        # Its dimensions keep their order in memory.
+        order = sorted(range(tensor.dim()), key=lambda own: -tensor.stride(own))
+        huge = zeros([self.shapes[name][own] for own in order], tensor)
+        huge = huge.permute([order.index(own) for own in range(len(order))])
         end_of(huge, tensor.shape).copy_(tensor)
         return huge
 
@@ -123,7 +136,9 @@ class Grower:
         shifts = {name: own.at(shapes) - own.at(self._small) for name, own in limits.items() if own}
         grown = {name: own for name, own in shapes.items() if own != self._small[name]}
         # A table that is updated is an output too, and is written only where it is indexed.
-        has_more_work = not any(shifts.values()) and any(name in grown for name in self._outputs)
+        has_more_work = not any(shifts.values()) and any(
+            name in self._outputs or name.startswith(GRADIENT) for name in grown
+        )
         share = self._size / (self._size + rows) if has_more_work else 0
         return Growth(grown, {name: own for name, own in shifts.items() if own}, share)
 
@@ -144,7 +159,7 @@ class Grower:
                 yield widths[width], self._size + rows, growth
 
 
-def far_apart(name: str, shape: tuple[int, ...], bits: int) -> Growth | None:
-    """Its last row starts past 2^bits, with a stride that 32 bits still hold."""
-    stride = (2**bits // (shape[0] - 1) // 256 + 1) * 256 if len(shape) > 1 and shape[0] > 1 else 0
-    return Growth(strides={name: stride}) if math.prod(shape[1:]) < stride < 2**31 else None
+def far_apart(name: str, shape: tuple[int, ...], dimension: int, bits: int) -> Growth | None:
+    """Its last slice along that dimension starts past 2^bits, with a stride that 32 bits still hold."""
+    stride = (2**bits // (shape[dimension] - 1) // 256 + 1) * 256 if shape[dimension] > 1 else 0
+    return Growth(strides={name: (dimension, stride)}) if math.prod(shape) < stride < 2**31 else None

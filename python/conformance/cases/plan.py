@@ -235,7 +235,11 @@ class Plan:
         if self._scope.huge is None:
             return
         prober, make = self._scope.huge
-        sizes = self._variations.axes.sizes | self._sizes.without_ones()
+        sizes = self._variations.axes.sizes | self._sizes.base
+        # With two batches, an offset is at most one stride, which never wraps.
+        sizes |= {
+            axis: 3 for axis, size in sizes.items() if size < 3 and 3 in self._sizes.tried(axis, PASSED)
+        }
         for axis in sizes:
             grower = huge.Grower(
                 axis, sizes, self._variations, prober, lambda own: make(Recipe("huge", sizes=own))
@@ -243,8 +247,10 @@ class Plan:
             yield from self._grown_along(axis, sizes, grower) if grower.is_possible else ()
         shapes, bits = self._variations.axes.shapes_at(sizes), huge.BITS[0]
         for name in self._scope.laid_out[:_MOST_LAID_OUT]:
-            if growth := huge.far_apart(name, shapes[name], bits):
-                yield [self._grown(name, bits, f"{name}.stride(0)", growth.strides[name], sizes, growth)]
+            for dimension in (0, len(shapes[name]) - 1) if len(shapes[name]) > 1 else ():
+                if growth := huge.far_apart(name, shapes[name], dimension, bits):
+                    way, stride = f"{name}.stride({dimension})", growth.strides[name][1]
+                    yield [self._grown(name, bits, way, stride, sizes, growth)]
 
     def _grown_along(self, axis: str, sizes: Sizes, grower: huge.Grower) -> Iterator[list[Recipe]]:
         multiple = multiple_in(self._sizes.tried(axis, PASSED), self._sizes.tried(axis, REFUSED))
@@ -254,12 +260,21 @@ class Plan:
                 trial = replace(
                     self._grown(name, huge.HARMLESS_BITS, axis, size, sizes, growth), is_trial=True
                 )
-                yield [trial]
-                if self._status_of(self._given[trial]) != PASSED:
+                trials = [trial]
+                yield trials
+                yield (others := self._with_other_configurations(trial))
+                if any(self._status_of(self._given[own]) != PASSED for own in trials + others):
                     return
         for bits in huge.BITS:
             for name, size, growth in grower.past(bits, multiple):
-                yield [self._grown(name, bits, axis, size, sizes, growth)]
+                yield [recipe := self._grown(name, bits, axis, size, sizes, growth)]
+                # One at a time, since each fills much of a GPU.
+                yield from ([own] for own in self._with_other_configurations(recipe) if bits == huge.BITS[-1])
+
+    def _with_other_configurations(self, recipe: Recipe) -> list[Recipe]:
+        offers = {recipe: self._offered(self._given[recipe])}
+        others = tuning_plan.other_configurations(offers, [recipe])
+        return [replace(own, change=recipe.change) for own in others]
 
     def _grown(self, name: str, bits: int, way: str, size: int, sizes: Sizes, growth: huge.Growth) -> Recipe:
         text = f"{name} past 2^{bits} elements, with {way} = {size:,}"

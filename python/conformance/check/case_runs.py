@@ -94,10 +94,13 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
         ]
 
     def _cases_in(self, file: str) -> Any:
+        """A backward pass is unknown until it has been looked for."""
         try:
-            return self.supervisor.ask("stored_cases", file)
+            cases = self.supervisor.ask("stored_cases", file)
+            # A worker that has stayed knows that of an earlier check.
+            if BACKWARD in self._subject.job.kernels or all(own["op"] != BACKWARD for own in cases):
+                return cases
         except CheckError as error:
-            # A backward pass is unknown until it has been looked for.
             if f'"{BACKWARD}"' not in str(error):
                 raise
         self._renew_supervisor()
@@ -137,7 +140,7 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
             return verdict.status_of(trials.get(recipe) or outcomes.get(recipe))
 
         def offered(recipe: Recipe) -> dict[str, int]:
-            outcome = outcomes.get(recipe)
+            outcome = trials.get(recipe) or outcomes.get(recipe)
             return outcome.tuning.offered if outcome else {}
 
         scope = self._subject.scope_of(op, self._backend)
@@ -149,7 +152,10 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
                 for own in recipes
                 if own.change and own.is_trial and status_of(own) != PASSED
             ]
-            self.gaps += [f"past 2^31 by {own.partition(' by ')[2]} (it needs a GPU)" for own in ways]
+            self.gaps += [
+                f"{'gradients ' * (op == BACKWARD)}past 2^31 by {own.partition(' by ')[2]} (it needs a GPU)"
+                for own in ways
+            ]
             self._run([own for own in recipes if not own.is_trial])
             if any(map(self._has_no_excuse, self._record.ended.values())):
                 self.why_stopped = self.why_stopped or "earlier cases have failed"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from conformance.cases.huge import BITS
-from conformance.cases.recipe import BACKWARD, FORWARD, LAYOUT, PASSED, REFUSED, Recipe
+from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, PASSED, REFUSED, Recipe
 from conformance.cases.sizes import multiple_in, takes_only_powers
 from conformance.cases.survey import Survey
 from conformance.check.subject import Subject
@@ -85,24 +85,25 @@ class _Domain:
         if offered := {label for own in passed for label in own.offered}:
             yield f"{len({label for own in passed for label in own.used})} of {len(offered)} configurations"
 
-    def huge(self, is_wanted: bool) -> Iterator[str]:
-        passed = self._subjects("huge", PASSED)
+    def huge(self, op: str) -> Iterator[str]:
+        what = "gradients past" if op == BACKWARD else "past"
+        cases = {
+            recipe: own
+            for recipe, own in self._outcomes.items()
+            if recipe.op == op and HUGE in recipe.attributes
+        }
+        passed = [own.change.subject for own in cases if own.change and self._statuses[own] == PASSED]
         for bits in BITS:
             if ways := [own.partition(" by ")[2] for own in passed if own.startswith(f"2^{bits}")]:
-                yield f"past 2^{bits} by {_listed(ways)}"
-        for recipe, own in self._outcomes.items():
-            if (
-                recipe.change
-                and recipe.change.kind == "huge"
-                and self._statuses[recipe] != PASSED
-                and own.result
-            ):
-                why = own.result.get("message", "").strip().splitlines() or [""]
+                yield f"{what} 2^{bits} by {_listed(ways)}"
+        for recipe, own in cases.items():
+            if recipe.change and self._statuses[recipe] != PASSED and own.result:
+                why = (own.result.get("message", "").strip().splitlines() or [""])[-1]
                 self.gaps.append(
-                    f"past {recipe.change.subject} ({why[-1].removeprefix('NotImplementedError: ')})"
+                    f"{what} {recipe.change.subject} ({why.removeprefix('NotImplementedError: ')})"
                 )
-        if not passed:
-            self.gaps.append("past 2^31" + " (no axis has rows that can be judged alone)" * is_wanted)
+        if not cases:
+            self.gaps.append(f"{what} 2^31 (no axis has rows that can be judged alone)")
 
 
 def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
@@ -119,5 +120,7 @@ def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
         closed := [own for own in floats if own not in (job.differentiable.outputs or floats)]
     ):
         domain.gaps.append(f"gradients through {_listed(closed, 4)}")
-    parts += [*domain.configurations(), *domain.huge(job.options.huge)]
+    parts += domain.configurations()
+    parts += [own for op in job.kernels if job.options.huge for own in domain.huge(op)]
+    domain.gaps += [] if job.options.huge else ["past 2^31"]
     return "; ".join(parts + ([f"not tried: {', '.join(dict.fromkeys(domain.gaps))}"] if domain.gaps else []))

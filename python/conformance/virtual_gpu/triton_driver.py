@@ -10,6 +10,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ MULTIPROCESSORS = 4
 
 # Of a huge tensor's elements. And the blocks beyond their share, for a grid that takes its tiles in groups.
 _MOST_FOR_A_BLOCK, _MORE_BLOCKS = 1 << 20, 64
+_MOST_BLOCKS_ACROSS = 65535
+BEYOND_THE_GRID = "its grid would be beyond CUDA's limits"
 _MOST_DYNAMIC_SHARED = 8  # A cudaFuncAttribute.
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _INLINE_ASSEMBLY = re.compile(rb"// begin inline asm.*?// end inline asm", re.DOTALL)
@@ -93,25 +96,39 @@ def _bytes_of(kind: str, value: Any) -> bytes:
     return struct.pack("<Q", number % 2**64)
 
 
-@contextlib.contextmanager
-def running_only_ends(share: float) -> Iterator[None]:
-    """For a while, a launch runs only that share of each long axis of its grid, at either end. 0 runs all."""
-    _Launcher.share = share
-    try:
-        yield
-    finally:
-        _Launcher.share = 0
+@dataclass
+class Sampling:
+    """For a call on huge tensors: which blocks of its launches run."""
 
+    # Of each long axis of a grid, at either end. 0 runs all, and None runs none and only notes the grids.
+    share: float | None
+    # Those of the same call on tensors of half the size.
+    grids: list[tuple[int, ...]] = field(default_factory=list)
 
-def _blocks_at_each_end(grid: tuple[int, ...], share: float, values: list[Any]) -> list[int]:
-    largest = max((own.numel() for own in values if hasattr(own, "numel")), default=0)
-    if share and largest > _MOST_FOR_A_BLOCK * math.prod(grid):
-        raise NotImplementedError("a block that goes through much of a huge tensor needs a GPU")
-    return [math.ceil(size * share) + _MORE_BLOCKS if share else 0 for size in grid]
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        _Launcher.sampling = self
+        try:
+            yield
+        finally:
+            _Launcher.sampling = None
+
+    def blocks_at_each_end(self, grid: tuple[int, ...], values: list[Any]) -> list[int] | None:
+        """None if the launch is left out."""
+        if max(grid[1:]) > _MOST_BLOCKS_ACROSS or grid[0] >= 2**31:
+            raise NotImplementedError(BEYOND_THE_GRID)
+        if self.share is None:
+            self.grids.append(grid)
+            return None
+        has_grown = not self.grids or self.grids.pop(0) != grid
+        largest = max((own.numel() for own in values if hasattr(own, "numel")), default=0)
+        if self.share and largest > _MOST_FOR_A_BLOCK * (math.prod(grid) if has_grown else 1):
+            raise NotImplementedError("blocks that loop over a huge tensor need a GPU")
+        return [math.ceil(size * self.share) + _MORE_BLOCKS if self.share else 0 for size in grid]
 
 
 class _Launcher:
-    share = 0.0
+    sampling: Sampling | None = None
 
     def __init__(self, interpreter: Interpreter, source: Any, metadata: Any) -> None:
         self._interpreter, self._signature, self._metadata = interpreter, source.signature, metadata
@@ -147,7 +164,9 @@ class _Launcher:
         )
         launch = "cudaLaunchCooperativeKernel" if metadata.launch_cooperative_grid else "cudaLaunchKernel"
         shape = _Dim3(x, y, z), _Dim3(32 * metadata.num_warps, 1, 1)
-        ends = _blocks_at_each_end((x, y, z), self.share, arguments)
+        ends = self.sampling.blocks_at_each_end((x, y, z), arguments) if self.sampling else [0, 0, 0]
+        if ends is None:
+            return
         if on_enter is not None:
             on_enter(launch_metadata)
         try:

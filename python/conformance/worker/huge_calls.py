@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Any
 
 from conformance.cases.huge import Growth, end_of
@@ -19,14 +20,31 @@ def results_when_grown(
     growth: Growth, kernel: Kernel, given: Tensors, outputs: Tensors, device: str
 ) -> Tensors:
     """`outputs` are the small case's."""
-    inputs = {name: growth.grown(name, own, _zeros) for name, own in given.items()}
-    names = kernel.form.fresh if kernel.takes_outputs else ()
-    buffers = [_zeros(growth.shapes.get(name, outputs[name].shape), outputs[name]) for name in names]
-    with contextlib.ExitStack() as scopes:
-        if device != "cuda":
-            scopes.enter_context(sparse_memory.SparseMemory())
-            scopes.enter_context(triton_driver.running_only_ends(growth.share))
-        results = kernel.results(inputs, buffers)
+
+    def call(own: Growth) -> Tensors:
+        inputs = {name: own.grown(name, tensor, _zeros) for name, tensor in given.items()}
+        names = kernel.form.fresh if kernel.takes_outputs else ()
+        buffers = [_zeros(own.shapes.get(name, outputs[name].shape), outputs[name]) for name in names]
+        with sparse_memory.SparseMemory() if device != "cuda" else contextlib.nullcontext():
+            return kernel.results(inputs, buffers)
+
+    if device == "cuda":
+        try:
+            results = call(growth)
+        except RuntimeError as error:
+            # CUDA's words for it.
+            if re.search("invalid (configuration )?argument", str(error)):
+                raise NotImplementedError(triton_driver.BEYOND_THE_GRID) from None
+            raise
+    else:
+        # If a grid stays the same, its blocks loop, and the last of them need not write the last rows.
+        halfway = triton_driver.Sampling(None)
+        if growth.share:
+            small = {name: tuple(own.shape) for name, own in (outputs | given).items()}
+            with halfway.in_force():
+                call(growth.halfway_from(small))
+        with triton_driver.Sampling(growth.share, halfway.grids).in_force():
+            results = call(growth)
     return {
         name: end_of(own.detach(), outputs[name].shape).clone()
         for name, own in results.items()
