@@ -47,7 +47,7 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
         self._idle: list[WorkerProcess] = []
         self._busy: dict[WorkerProcess, _Task] = {}
         self._waiting: deque[_Task] = deque()
-        self._last_seconds = 0.0
+        self._last_seconds, self._has_run_a_case = 0.0, False
         # The report's description of the run, once a worker has started.
         self.run: dict[str, Any] = {}
         self.losses = 0
@@ -109,6 +109,10 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
             task = self._busy[worker] = self._waiting.popleft()
             with contextlib.suppress(ConnectionError):
                 worker.link.tell(task.method, task.arguments)
+            # The second gets ready while the first runs the example.
+            if self._workers.most > 1 and task.method == "check" and not self._has_run_a_case:
+                self._has_run_a_case = True
+                self._idle.append(self._workers.start())
 
     def _attend(self, worker: WorkerProcess, task: _Task, has_news: bool) -> list[Any]:
         """Gives the task's answer, if it has one now."""
