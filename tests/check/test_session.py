@@ -73,13 +73,18 @@ def kernel(x):
     return y
 
 def test_it():
-    conformance.check(kernel, lambda x: 2 * x, torch.randn(40), backend="ptx", keep="x")
+    conformance.check(kernel, lambda x: 2 * x, torch.randn(40), backend="ptx", keep="x", strides=False)
 """
 
 
 def test_the_summary_has_the_lines_that_no_case_reached(tmp_path):
-    (tmp_path / "test_mine.py").write_text(HEAD + UNREACHED)
-    assert "no case reached test_mine.py:10\n" in run_in(tmp_path, *PYTEST).stdout
+    """Each copy has its own, though Triton takes them for one kernel."""
+    for name in ("mine", "copy"):
+        (tmp_path / f"test_{name}.py").write_text(HEAD + UNREACHED)
+    shown = run_in(tmp_path, *PYTEST).stdout
+    assert (
+        "no case reached test_copy.py:10\nno case reached test_mine.py:10\n" in shown and "2 passed" in shown
+    )
     assert report_in(tmp_path)["run"]["lines"][0]["unreached"] == [10]
 
 

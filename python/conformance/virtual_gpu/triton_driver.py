@@ -234,4 +234,7 @@ def activate(library: Path) -> None:
     triton.knobs.cache.dir = str(Path(triton.knobs.cache.dir) / "conformance-ptx")
     compiler = importlib.import_module("triton.backends.nvidia.compiler")
     compiler.CUDABackend.make_cubin = lambda self, ptx, *rest: ptx.encode()
+    # The PTX names its source file, and Triton's key does not, so a kernel's copy would get the wrong one.
+    source, usual = triton.compiler.ASTSource, triton.compiler.ASTSource.hash
+    source.hash = lambda self: usual(self) + self.fn.fn.__code__.co_filename.encode(errors="replace").hex()
     triton.runtime.driver.set_active(_Driver(Interpreter(library)))
