@@ -100,13 +100,17 @@ class Output:
         allowed = percent(reading.allowed)
         return f"{stretch} off by {by}{percent(reading.error)}, where {grade} evaluations allow {allowed}"
 
+    def _errors_without_a_bound(self, places: Any, truth: Any) -> dict[str, Any]:
+        """No element is worse than another, so the first stands for all."""
+        expected = truth[places[0]].item()
+        return self._errors({"worst": self._element(int(places[0]), truth, (expected, expected))}, places)
+
     def non_finite_check(self, places: Any, truth: Any) -> Check:
         if not len(places):
             return self.check(
                 "non_finite", "pass", f"{self.name} keeps what is not finite in the reference's"
             )
-        expected = truth[places[0]].item()
-        errors = self._errors({"worst": self._element(int(places[0]), truth, (expected, expected))}, places)
+        errors = self._errors_without_a_bound(places, truth)
         message = f"{len(places)} of {self.size} elements of {self.name} lack the reference's NaN or infinity"
         return self.check("non_finite", "fail", message, errors=errors)
 
@@ -115,8 +119,7 @@ class Output:
             return self.check(
                 "accuracy", "skip", f"{self.name} is finite, and at a tie several gradients are right"
             )
-        expected = truth[places[0]].item()
-        errors = self._errors({"worst": self._element(int(places[0]), truth, (expected, expected))}, places)
+        errors = self._errors_without_a_bound(places, truth)
         message = (
             f"{len(places)} of {self.size} elements of {self.name} are not finite, and the reference's are"
         )
