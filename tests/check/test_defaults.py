@@ -87,6 +87,38 @@ MORE_HIDDEN = {
         lambda x, a, b: segment_sums(x, a, None) + segment_sums(x, b, None),
         (randn(8), OFFSETS, OFFSETS.clone()),
     ),
+    "causal = False": (
+        lambda x, causal: x.tril(),
+        lambda x, causal: x.tril() if causal else x + 0,
+        (randn(4, 4), True),
+    ),
+    "flip = True": (lambda x, flip=False: -x, lambda x, flip=False: -x.flip(0) if flip else -x, randn(4)),
+    "dim = 0": (lambda x, dim: x.sum(-1), lambda x, dim: x.sum(dim), (randn(4, 4), -1)),
+    "k = 3": (
+        lambda x, k: x.topk(k).values.roll(2),
+        lambda x, k: x.topk(k).values,
+        (randn(9), 2),
+    ),
+    "config.90 = ": (
+        lambda x, config: x + 0,
+        lambda x, config: x * config[90],
+        (randn(4), [1.0] * 100),
+    ),
+    "v.shape[2] twice as long": (
+        lambda q, k, v: q @ k.mT @ v * (v.shape[2] == q.shape[2]),
+        lambda q, k, v: q @ k.mT @ v,
+        [randn(2, 6, 4) for _ in "qkv"],
+    ),
+    "k.shape[1] twice as long": (
+        lambda q, k, v: q @ k[:, : q.shape[1]].mT @ v[:, : q.shape[1]],
+        lambda q, k, v: q @ k.mT @ v,
+        [randn(2, 6, 4) for _ in "qkv"],
+    ),
+    "x.shape[0] = 1 in place of 4": (
+        lambda x: x if len(x) == 1 else x.cumsum(0),
+        lambda x: x.cumsum(0),
+        randn(4),
+    ),
     "a, b transposed": (
         lambda a, b: (a + b) * (a.stride() != b.stride() or a.stride(1) == 1),
         lambda a, b: a + b,
@@ -98,6 +130,45 @@ MORE_HIDDEN = {
 @pytest.mark.parametrize("change", MORE_HIDDEN)
 def test_what_the_example_hides_is_found(change):
     assert f"brought on by {change}" in str(hunted(*MORE_HIDDEN[change], backward=False))
+
+
+def with_a_workspace(most):
+    def kernel(x, partial):
+        sums = [part.sum() for part in x[:most].split(16)]
+        partial[: len(sums)] = torch.stack(sums)
+        return partial[: len(sums)].sum()
+
+    return kernel, lambda x, partial: x.sum(), (randn(48), torch.zeros(3))
+
+
+def test_a_workspace_grows_with_the_sizes():
+    options = {"overwrites": "partial", "backward": False}
+    assert "x.shape[0] 1 to 4,097" in domain_of(*with_a_workspace(None), **options)
+    assert "brought on by x.shape[0] = 129" in str(hunted(*with_a_workspace(128), **options))
+
+
+def test_a_setting_that_is_a_size_or_that_only_the_kernel_reads_stays_and_is_told():
+    def kernel(x, n, block):
+        assert block == 64
+        return x.reshape(-1, n).mean(1)
+
+    domain = domain_of(kernel, lambda x, n, block: x.sum(1) / n, (randn(3, 8), 8, 64), axes={})
+    assert "not tried: other values of n and block" in domain
+
+
+def test_a_view_passes_where_the_reference_gives_one_too():
+    def flattened(x):
+        return x.t().reshape(-1)
+
+    assert "transposed" in domain_of(flattened, flattened, randn(3, 4))
+
+
+def test_a_case_that_the_reference_takes_and_that_cannot_be_traced_is_not_dropped():
+    def reference(x):
+        return x * 2 + (torch.rand(()) if len(x) == 17 else 0)
+
+    with pytest.raises(conformance.CheckError, match=r"x.shape0_17: .*cannot be checked.*pass axes="):
+        conformance.check(doubled, reference, randn(4))
 
 
 def test_an_argument_that_bounds_the_lengths_follows_them():
@@ -233,6 +304,78 @@ def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failu
     domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
     assert domain.endswith("gradients of x; not tried: gradients of w, past 2^31")
     hunted(kernel, lambda x, w: x * w, (x, w.requires_grad_()), axes={}, strides=False)
+
+
+def function_of(forward, backward):
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type("Own", (torch.autograd.Function,), methods).apply
+
+
+def test_a_result_that_is_cut_off_from_autograd_fails_unless_that_is_declared():
+    def reference(x):
+        return x * 2, x.sum(1)
+
+    def declaring(context, x):
+        results = reference(x)
+        context.mark_non_differentiable(results[1])
+        return results
+
+    twice = function_of(lambda _, x: x * 2, lambda _, g: g * 2)
+    failure = hunted(lambda x: (twice(x), x.detach().sum(1)), reference, randn(3, 4), axes={})
+    assert "its output1 has no gradient" in str(failure)
+    declared = function_of(declaring, lambda _, g, __: g * 2)
+    assert "not tried: gradients through output1" in domain_of(declared, reference, randn(3, 4), axes={})
+
+
+def test_a_forward_pass_that_breaks_for_gradients_fails_and_one_that_refuses_them_is_told():
+    def saving(how):
+        def forward(context, x):
+            if context.needs_input_grad[0]:
+                how(x)
+            return x * 2
+
+        return function_of(forward, lambda _, g: g * 2), doubled, randn(4)
+
+    def refuse(_):
+        raise ValueError("for inference only")
+
+    assert "in the gradients" in str(hunted(*saving(lambda x: x.view(3, -1)), axes={}))
+    assert "gradients (it refuses inputs that require one)" in domain_of(*saving(refuse), axes={})
+
+
+def test_an_update_in_place_has_its_gradients_checked():
+    def in_place(factor):
+        def forward(context, x):
+            context.mark_dirty(x)
+            return x.mul_(2)
+
+        return function_of(forward, lambda _, g: g * factor), lambda x: x.mul_(2), randn(4)
+
+    assert "in the gradients" in str(hunted(*in_place(1), axes={}))
+    assert "gradients of x" in domain_of(*in_place(2), axes={})
+
+
+def maximum_with(shares):
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.amax(1)
+
+    def backward(context, gradient):
+        (x,) = context.saved_tensors
+        return gradient[:, None] * shares(x == x.amax(1, keepdim=True))
+
+    return function_of(forward, backward), lambda x: x.amax(1), randn(3, 8)
+
+
+def test_at_a_tie_the_gradient_may_go_to_any_maximum_but_not_to_each():
+    to_the_last = maximum_with(lambda ties: ties & (ties.cumsum(1) == ties.sum(1, keepdim=True)))
+    assert "gradients of x" in domain_of(*to_the_last, axes={}, strides=False)
+    assert "but all add up to" in str(hunted(*maximum_with(lambda ties: ties), axes={}, strides=False))
+
+
+def test_a_smooth_function_has_one_gradient_at_equal_values_too():
+    kernel = scaling(lambda g, x, w: (g * w * (x != 0), (g * x).sum(0)))
+    assert "backward/zero_row_x" in str(hunted(kernel, lambda x, w: x * w, (randn(4, 8), randn(8)), axes={}))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -218,16 +218,16 @@ def test_cases_stay_small_beside_a_large_example():
     assert sum(torch.Size(own["input0"]).numel() > 1 << 17 for own in shapes) <= 1
 
 
-def test_beside_a_buffer_of_unknown_use_sizes_only_shrink():
-    subject = subject_of(lambda x, workspace: x * 2, (randn(64), randn(100)))
+def test_beside_a_kept_table_of_unknown_use_sizes_only_shrink():
+    subject = subject_of(lambda x, table: x * 2, (randn(64), randn(100)), keep="table")
     assert {size for own in recipes_of(subject) for size in own.sizes.values()} == {1, 3, 17, 37, 48, 63}
 
 
-def test_a_number_that_sets_a_shape_keeps_its_value():
+def test_a_float_that_sets_a_shape_keeps_its_value():
     subject = subject_of(
         lambda x, scale, n: f.interpolate(x, scale_factor=scale).diff(n), (randn(1, 2, 8), 2.0, 0)
     )
-    assert not any(subject.survey.scalars.others.values())
+    assert subject.survey.scalars.others == {"scale": [], "n": [2, 1]}
 
 
 def test_a_second_cache_does_not_get_pages_of_another_length():

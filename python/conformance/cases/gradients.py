@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,14 @@ class Differentiable:
 
     wanted: tuple[str, ...]
     outputs: tuple[str, ...] | None = None
+    # Those of the outputs that the kernel has cut off from autograd, without saying so.
+    detached: tuple[str, ...] = ()
+    why_none: str = "it has none"
+
+
+def writable(leaves: Tensors, written: Collection[str]) -> Tensors:
+    """Autograd forbids a write to a leaf."""
+    return {name: own.clone() if name in written else own for name, own in leaves.items()}
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,13 @@ class Backward:
     forward: Callable[[Tensors], Tensors]
     parts: Differentiable
     parameters: Mapping[str, Held] = field(default_factory=dict)
+    written: tuple[str, ...] = ()
 
     def __call__(self, **tensors: Any) -> Tensors:
         wanted, chosen = self.parts.wanted, self.parts.outputs
         with torch.inference_mode(False), torch.enable_grad():
             leaves = {name: tensors[name].detach().requires_grad_() for name in wanted if name in tensors}
-            results = self.forward(tensors | leaves)
+            results = self.forward(tensors | writable(leaves, self.written))
         leaves |= {name: self.parameters[name].tensor for name in wanted if name not in tensors}
         outputs = {
             name: own for name, own in results.items() if own.requires_grad and name in (chosen or results)

@@ -46,7 +46,8 @@ class Scope:
 
     op: str = FORWARD
     stresses: Sequence[str] = (*stresses.OF_ALL, *stresses.OF_ONE)
-    only_finite: Sequence[str] = ()
+    # Those at which several gradients may be right.
+    with_ties: Sequence[str] = ()
     # Whether values change at the example's own size, however large that is.
     is_at_full_size: bool = True
     # The inputs that get other layouts, those that are never expanded, and the outputs with gradients.
@@ -147,7 +148,7 @@ class Plan:
             change = Change(
                 "values", "", f"{stresses.MEANINGS[stress]} in {', '.join(stressed)}", declaration
             )
-            attributes = {TIES: "only finite"} if stress in self._scope.only_finite else {}
+            attributes = {TIES: "possible"} if stress in self._scope.with_ties else {}
             yield self._recipe(
                 name, change, sizes=sizes, stress=stress, stressed=stressed, attributes=attributes
             )
@@ -173,8 +174,17 @@ class Plan:
     def _scalars(self) -> Iterator[Recipe]:
         for name, values in self._survey.scalars.others.items():
             for value in values:
-                change = Change("scalars", name, f"{name} = {value:.8g}", self._keeping([name]))
-                yield self._recipe(f"{name}_{value:.3g}", change, attributes={name: value})
+                change = Change(
+                    "scalars",
+                    name,
+                    f"{name} = {self._survey.scalars.text_of(name, value)}",
+                    self._keeping([name]),
+                )
+                yield self._recipe(
+                    f"{name}_{value:.3g}" if isinstance(value, float) else f"{name}_{value}",
+                    change,
+                    attributes={name: value},
+                )
 
     def _parameters(self) -> Iterator[Recipe]:
         names = self._scope.parameters
@@ -240,7 +250,7 @@ class Plan:
         sizes |= {
             axis: 3 for axis, size in sizes.items() if size < 3 and 3 in self._sizes.tried(axis, PASSED)
         }
-        for axis in sizes:
+        for axis in sizes if not self._variations.axes.roomy else ():
             grower = huge.Grower(
                 axis, sizes, self._variations, prober, lambda own: make(Recipe("huge", sizes=own))
             )

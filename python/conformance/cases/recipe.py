@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from conformance.cases.parameters import PARAMETERS
 from conformance.tracing.axes import Dimension, Sizes
 from conformance.tracing.host_mode import Tensors
 
@@ -19,10 +21,22 @@ AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
 Attributes = dict[str, int | float | str]
 LAYOUT = ".layout"
 TUNING, HUGE = "check.tuning", "check.huge"
-# Marks a case whose gradients need only be finite, since its values tie.
+# Marks a case whose values tie, so that several gradients may be right.
 TIES = "check.ties"
 # Makes the call show which gradients it has.
 ASKS_FOR_GRADIENTS = "check.gradients"
+
+
+def for_the_reference(attributes: Attributes) -> Attributes:
+    """Those that change what it computes."""
+    return {key: own for key, own in attributes.items() if not isinstance(own, str) or key == PARAMETERS}
+
+
+def listed(words: Iterable[str], most: int = 8) -> str:
+    *first, last = unique = list(dict.fromkeys(words))
+    if len(unique) > most:
+        return f"{', '.join(unique[: most - 1])} and {len(unique) - most + 1} more"
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def word_for(text: str) -> str:

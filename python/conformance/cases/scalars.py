@@ -1,9 +1,9 @@
-"""The numbers among a call's arguments: which of them the reference uses, and other values for factors."""
+"""The numbers and flags among a call's arguments: which of them the reference uses, and other values."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 import torch
 
@@ -15,84 +15,136 @@ from conformance.tracing.program import Program
 
 # A smaller integer is more likely the number of an axis than the length of one.
 _LEAST_LENGTH = 4
-# Each takes a few runs of the reference, and a model's configuration may hold hundreds.
-_MOST_PROBED = 16
+# More than so many are first changed together, since a model's configuration may hold hundreds.
+_MOST_PROBED_SINGLY = 4
+_OTHER_VALUES = 2
 
 
 def _are_same(a: Program, b: Program) -> bool:
     steps = [[(own.path, repr(own.arguments)) for own in program.steps] for program in (a, b)]
     constants = zip(a.constants.values(), b.constants.values(), strict=False)
-    return steps[0] == steps[1] and all(x.is_meta or bytes_of(x).equal(bytes_of(y)) for x, y in constants)
+    return (
+        steps[0] == steps[1]
+        and a.outputs == b.outputs
+        and all(x.is_meta or bytes_of(x).equal(bytes_of(y)) for x, y in constants)
+    )
 
 
-def _candidates(value: float) -> tuple[float, float]:
+def _floats_beside(value: float) -> tuple[float, float]:
     # A tiny one, such as an epsilon, hardly shows in the results. One below 1 may be a probability.
     if abs(value) < 0.01:
         return 0.625 * value, 0.375
     return 0.625 * value, 3 * value if abs(value) >= 1 else (value + math.copysign(1, value)) / 2
 
 
+def _integers_beside(value: int) -> list[int]:
+    """The likeliest to be valid first. A count stays positive, and one that must divide a size can."""
+    if value >= 2:
+        return [value + 1, value // 2, 2 * value, value - 1]
+    return [value + 1, value + 2, value - 1] if value < 0 else [value + 2, 1 - value]
+
+
 class Scalars:
     def __init__(self, prober: Prober, keep: Collection[str], ranges: Ranges) -> None:
         self._prober, self._ranges = prober, ranges
-        given = prober.reference.callee.scalars()
-        self.integers = {name: own for name, own in given.items() if isinstance(own, int)}
-        self._floats = {name: own for name, own in given.items() if isinstance(own, float)}
-        lengths = [name for name, own in self.integers.items() if own >= _LEAST_LENGTH]
-        floats = [name for name, own in self._floats.items() if math.isfinite(own) and name not in keep]
-        self._tensors = prober.example_to_probe() if self.integers or floats else {}
-        self._usual = prober.recorded(self._tensors) if self.integers or floats else None
-        # Those that only the kernel uses. They may say something of its tensors, such as a size.
-        self.unused = {name: given[name] for name in lengths[:_MOST_PROBED] if not self._matters(name, 2)}
-        self.unused |= {name: given[name] for name in floats[:_MOST_PROBED] if not self._matters(name, 0.375)}
-        self.others: dict[str, list[float]] = {
-            name: [] if name in self.unused else self._others(name) for name in floats[:_MOST_PROBED]
+        self._given = given = {
+            name: own for name, own in prober.reference.callee.scalars().items() if math.isfinite(own)
         }
+        self.integers = {name: int(own) for name, own in given.items() if type(own) is int}
+        self._tensors = prober.example_to_probe() if given else {}
+        self._usual = prober.recorded(self._tensors) if given else None
+        used = set(self._used(list(given)))
+        # Those that only the kernel uses. They may say something of its tensors, such as a size.
+        self.unused = {
+            name: own
+            for name, own in given.items()
+            if name not in used and (name not in keep if type(own) is float else own >= _LEAST_LENGTH)
+        }
+        self.others = {name: self._others(name) if name in used else [] for name in given if name not in keep}
 
-        factors = [
-            name
-            for name in list(self.integers)[:_MOST_PROBED]
-            if name not in (*keep, *ranges) and self._is_factor(name)
+    def _used(self, names: list[str]) -> Iterator[str]:
+        if len(names) <= _MOST_PROBED_SINGLY:
+            yield from (name for name in names if self._matter([name]))
+        elif self._matter(names):
+            yield from self._used(names[: len(names) // 2])
+            yield from self._used(names[len(names) // 2 :])
+
+    def _matter(self, names: list[str]) -> bool:
+        """Each gets another step, so that no two cancel."""
+        values = {
+            name: not own if type(own) is bool else own + (2 + i) * (1 if type(own) is int else 0.1875)
+            for i, name in enumerate(names)
+            for own in [self._given[name]]
+        }
+        other = self._prober.recorded(self._tensors, values)
+        return not (other and self._usual and _are_same(other[0], self._usual[0]))
+
+    def _others(self, name: str) -> list[float]:
+        value, (least, most) = self._given[name], self._ranges.get(name, (-math.inf, math.inf))
+        if type(value) is float:
+            # A case file holds them as float32.
+            clamped = (min(max(own, least), most) for own in _floats_beside(value))
+            wanted = sorted({torch.tensor(own, dtype=torch.float32).item() for own in clamped})
+        else:
+            wanted = [int(not value)] if type(value) is bool else self._settings_beside(name)
+        # Such as the two ends of a clamp, which must stay in their order.
+        near = [
+            own
+            for own in self._given.values()
+            if type(own) is type(value) and own != value and value and 0.1 < own / value < 10
         ]
-        self.others |= {name: [self.integers[name] + 2] for name in factors}
+        found: list[float] = []
+        for own in dict.fromkeys(wanted):
+            is_in_order = all((own < end) == (value < end) for end in near)
+            if len(found) < _OTHER_VALUES and own != value and least <= own <= most and is_in_order:
+                found += [own] if self._takes({name: own}, type(value) is float) else []
+        return found
+
+    def _settings_beside(self, name: str) -> list[float]:
+        value, example = self.integers[name], self._prober.reference.example.values()
+        if self._is_factor(name):
+            return [value + 2]
+        # It may well stand for that size, and the kernel may take it as a stride.
+        sizes = {
+            math.prod(own.shape[first:last])
+            for own in example
+            for last in range(own.dim() + 1)
+            for first in range(last)
+        }
+        if value >= _LEAST_LENGTH and value in sizes:
+            return []
+        # It may bound indices or lengths, as a number of experts does.
+        has_integers = any(own.dtype in (torch.int32, torch.int64) for own in example)
+        return [own for own in _integers_beside(value) if not (has_integers and 0 < own < value)]
 
     def _is_factor(self, name: str) -> bool:
         """Whether an integer stands for a float, as in scale=1."""
-        other = self._with(name, self.integers[name] + 2)
-        if not (other and self._usual) or len(other.steps) != len(self._usual[0].steps):
+        other = self._prober.recorded(self._tensors, {name: self.integers[name] + 2})
+        if not (other and self._usual) or len(other[0].steps) != len(self._usual[0].steps):
             return False
-        pairs = zip(other.steps, self._usual[0].steps, strict=True)
-        changed = [a for a, b in pairs if repr(a.arguments) != repr(b.arguments)]
+        pairs = zip(other[0].steps, self._usual[0].steps, strict=True)
+        changed = [(a, b) for a, b in pairs if repr(a.arguments) != repr(b.arguments)]
         return bool(changed) and all(
-            own.name in ("mul", "add", "sub") and own.targets[0].dtype.is_floating_point for own in changed
+            a.name == b.name and a.name in ("mul", "add", "sub") and a.targets[0].dtype.is_floating_point
+            for a, b in changed
         )
 
-    def _matters(self, name: str, step: float) -> bool:
-        value = (self.integers | self._floats)[name]
-        other = self._with(name, value + step)
-        return not (other and self._usual and _are_same(other, self._usual[0]))
-
-    def _others(self, name: str) -> list[float]:
-        value, (least, most) = self._floats[name], self._ranges.get(name, (-math.inf, math.inf))
-        # Such as the two ends of a clamp, which must stay in their order.
-        near = [own for own in self._floats.values() if own != value and value and 0.1 < own / value < 10]
-        # A case file holds them as float32.
-        wanted = {
-            torch.tensor(min(max(own, least), most), dtype=torch.float32).item() for own in _candidates(value)
-        }
-        return [
-            own
-            for own in sorted(wanted)
-            if own != value and least <= own <= most and all((own < end) == (value < end) for end in near)
-            if self._with(name, own)
+    def _takes(self, values: Mapping[str, float], keeps_shapes: bool) -> bool:
+        """Whether the reference does other work with them, and gives results of the same kind."""
+        other = self._prober.recorded(self._tensors, dict(values))
+        if not (other and self._usual) or list(other[1]) != list(self._usual[1]):
+            return False
+        if keeps_shapes:
+            return shapes_of(other[1]) == shapes_of(self._usual[1])
+        # A flag that makes it write to an input, such as inplace, is for another kind of call.
+        written = [
+            own.written & {p.storage for p in own.inputs.values()} for own in (other[0], self._usual[0])
         ]
+        is_filled = all(own.numel() or not self._usual[1][name].numel() for name, own in other[1].items())
+        return written[0] == written[1] and is_filled and not _are_same(other[0], self._usual[0])
 
-    def _with(self, name: str, value: float) -> Program | None:
-        """None if the reference rejects that value, or gives other shapes for it."""
-        other = self._prober.recorded(self._tensors, {name: value})
-        return (
-            other[0] if other and self._usual and shapes_of(other[1]) == shapes_of(self._usual[1]) else None
-        )
+    def text_of(self, name: str, value: float) -> str:
+        return str(bool(value)) if type(self._given[name]) is bool else f"{value:.8g}"
 
     def speaks_of(self, size: int) -> bool:
         """Whether an unused one is that size, or a scale that follows from it."""

@@ -18,6 +18,7 @@ _ALIGNED = tuple(sorted(factor << bits for factor in (1, 3) for bits in range(1,
 _RAGGED = (131, 67, 37, 19, 5, 3)
 # The elements of a small case's largest tensor, and those that its reference computes.
 _ROOM, _BUDGET = 1 << 15, 1 << 20
+_ROOM_OF_A_WORKSPACE = 1 << 19
 _TILE = 128
 
 
@@ -45,11 +46,16 @@ class SizeChooser:
         """Up to 1 for a small case."""
         if not self._may_grow and any(size > self.axes.sizes[axis] for axis, size in sizes.items()):
             return math.inf
-        largest = max(map(math.prod, self.axes.shapes_at(sizes).values()), default=0)
+        workspaces = {name for name, _ in self.axes.roomy}
+        shares = (
+            math.prod(shape)
+            / (max(_ROOM_OF_A_WORKSPACE, math.prod(self.axes.shapes[name])) if name in workspaces else _ROOM)
+            for name, shape in self.axes.shapes_at(sizes).items()
+        )
         cost = self._cost * math.prod(
             (size / max(self.axes.sizes[axis], 1)) ** self.traits[axis].growth for axis, size in sizes.items()
         )
-        return max(largest / _ROOM, cost / _BUDGET)
+        return max([*shares, cost / _BUDGET])
 
     def _halved(self, sizes: Sizes, axis: str) -> int:
         step = self.traits[axis].step

@@ -14,10 +14,10 @@ from conformance.cases.integer_roles import roles_of_integers, with_verified_lim
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts
 from conformance.cases.probing import Answer, Prober
-from conformance.cases.recipe import Attributes, Recipe
+from conformance.cases.recipe import Attributes, Recipe, listed
 from conformance.cases.scalars import Scalars
 from conformance.cases.sizes import SizeChooser, Traits
-from conformance.cases.ties import Ties, label_of, least_step
+from conformance.cases.ties import Ties, least_step
 from conformance.cases.variations import Ranges, Variations
 from conformance.tracing.arguments import DefinitionError
 from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, Sizes, dimensions_of, shapes_of
@@ -54,7 +54,8 @@ class Survey:
         self._example, self._shapes = reference.example, shapes_of(reference.example)
         self._refuse_bad_ranges(reference.callee.scalars())
         self.scalars = Scalars(self.prober, declared.keep, declared.ranges)
-        self.gaps += [f"other values of {name}" for name, own in self.scalars.others.items() if not own]
+        if unvaried := [name for name, own in self.scalars.others.items() if not own]:
+            self.gaps.append(f"other values of {listed(unvaried, 4)}")
         # Dimensions that are also tried at twice the size of their axis.
         self.multiples: list[tuple[Dimension, ...]] = []
         kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
@@ -77,6 +78,7 @@ class Survey:
         # The reference takes an index twice, and there may be too few to choose from.
         self.variations.roles = {name: replace(role, distinct="") for name, role in roles.items()}
         self._usual = self._first_answer() if declared.axes != {} and not _has_unknown_code(program) else None
+        self._roomy: list[Dimension] = []
         named = declared.axes if declared.axes is not None else self._inferred_axes(offsets)
         self.variations.axes = axes = Axes(self._shapes, named, offsets)
         for name, role in roles.items():
@@ -88,6 +90,8 @@ class Survey:
             self.variations.roles[name] = replace(roles[name], distinct="")
         traits = {axis: self._traits_of(axis) for axis in axes.sizes}
         self.variations.roles = roles
+        # A workspace grows no faster than the work.
+        axes.give_room(self._roomy, {axis: max(round(own.growth), 1) for axis, own in traits.items()})
         self.sizes = SizeChooser(
             axes, traits, self._usual.cost if self._usual else 0, self.variations.may_grow
         )
@@ -199,11 +203,16 @@ class Survey:
         )
         ties = Ties(self._shapes, self._answer_at, fixed, offsets)
         if fixed != sizes.keys():
-            ties.infer([name for name in self._example if self._is_unread(name)])
+            ties.infer(
+                [name for name in self._example if self._is_unread(name)],
+                self.program.has_indices or self.program.reads_values,
+            )
         varied = frozenset().union(*ties.groups)
-        self.gaps += [f"{label_of(b)} unlike {label_of(a)}" for a, b in ties.assumed if a in varied]
-        self.multiples = [tuple(sorted(own)) for own in ties.multiples if own <= varied and ties.may_grow]
-        self.variations.may_grow = ties.may_grow
+        # A table that is kept holds nothing for a longer axis. A workspace can be given more room.
+        self.variations.may_grow = all(name not in kept for name, _ in ties.unexplained)
+        self._roomy = ties.unexplained if self.variations.may_grow else []
+        multiples = [tuple(sorted(own)) for own in dict.fromkeys(ties.multiples) if own <= varied]
+        self.multiples = multiples if self.variations.may_grow else []
         return ties.named()
 
     def _traits_of(self, axis: str) -> Traits:

@@ -32,12 +32,10 @@ class Ties:
         self._scaled = functools.cache(self._answer_scaled)
         self._fixed = frozenset(fixed)
         self.groups: list[Group] = []
-        # Pairs that the reference would let differ, and that are taken to be meant as one.
-        self.assumed: list[tuple[Dimension, Dimension]] = []
         # Dimensions that can also be twice as long as the rest of their axis, as query heads can.
         self.multiples: list[Group] = []
-        # Not if there is a buffer whose size follows from the others in some way that cannot be seen.
-        self.may_grow = True
+        # Those of a buffer whose size follows from the others in some way that cannot be seen.
+        self.unexplained: list[Dimension] = []
 
     def _answer_scaled(self, doubled: Group, tripled: Group = frozenset()) -> Answer | None:
         def length(own: Dimension) -> int:
@@ -106,7 +104,7 @@ class Ties:
     def _group_of(self, own: Dimension) -> Group | None:
         return next((group for group in self.groups if own in group), None)
 
-    def infer(self, unread: Collection[str]) -> None:
+    def infer(self, unread: Collection[str], has_indices: bool) -> None:
         """The reference says nothing of the shapes of the `unread` tensors."""
         free = frozenset(own for own, size in self._sizes.items() if size > 0 and own[0] not in unread)
         for size in sorted({self._sizes[own] for own in free}):
@@ -122,7 +120,7 @@ class Ties:
         for size in sorted({self._sizes[own] for own in left}):
             alike = frozenset(own for own in left if self._sizes[own] == size)
             self.groups += [alike] if self._can_shrink(alike) else []
-        self._join_like_tensors()
+        self._join_like_tensors(has_indices)
         for name in unread:
             self._tie_unread(name)
         self.groups = [own for own in self.groups if own.isdisjoint(self._fixed)]
@@ -161,8 +159,8 @@ class Ties:
             effect(x) == effect(frozenset()) and effect(y) != effect(a | b) for x, y in ((a, b), (b, a))
         )
 
-    def _join_like_tensors(self) -> None:
-        """As q, k and v, which a reference lets differ in length, though the example is of self-attention."""
+    def _join_like_tensors(self, has_indices: bool) -> None:
+        """As q, k and v in self-attention. A kernel may insist on that, so most cases keep them equal."""
         for rank in {len(own) for own in self._shapes.values()}:
             names = [name for name, own in self._shapes.items() if len(own) == rank]
             for a, b in itertools.combinations(names, 2):
@@ -176,7 +174,12 @@ class Ties:
                         continue
                     if not self._are_crossed(first, second) and self._scaled(first | second):
                         self._join(first, second)
-                        self.assumed.append(((a, i), (b, i)))
+                        # Indices fit a second cache with longer pages too, though nobody means that.
+                        self.multiples += [
+                            own
+                            for own in (first, second)
+                            if not has_indices or self._outputs(own) != self._outputs(frozenset())
+                        ]
 
     def _are_tied(self, a: Dimension, b: Dimension) -> bool:
         return b in (self._group_of(a) or ())
@@ -194,7 +197,7 @@ class Ties:
                 self.groups = [own for own in self.groups if own not in alike]
                 self.groups.append(frozenset([(name, number)]).union(*alike))
             elif size > 1:
-                self.may_grow = False
+                self.unexplained.append((name, number))
 
     def named(self) -> NamedAxes:
         """Each axis is called after the first of its shortest dimensions."""

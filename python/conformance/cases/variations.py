@@ -49,8 +49,9 @@ class Variations:
         """Dense tensors, where the example's copy lies. None if its integers can have no valid values."""
         if recipe.row:
             return self.cut(self.layouts.example, recipe.row[0], recipe.row[1], 1)
+        doubled = (*recipe.doubled, *self.axes.roomy) if recipe.doubled else ()
         shapes = {
-            name: tuple(size * (1 + ((name, number) in recipe.doubled)) for number, size in enumerate(shape))
+            name: tuple(size * (1 + ((name, number) in doubled)) for number, size in enumerate(shape))
             for name, shape in self.axes.shapes_at(recipe.sizes).items()
         }
         return self.at_shapes(shapes, recipe)

@@ -165,7 +165,7 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
     def _finds_gradients(self) -> bool:
         """If the kernel has any, adds its backward pass to the job."""
         subject, job = self._subject, self._subject.job
-        if self._options.backward is False or not job.differentiable.wanted:
+        if self._options.backward is False or not (job.differentiable.wanted or subject.updates_floats):
             return False
         if not subject.may_have_gradients or job.kernels[FORWARD].takes_outputs:
             self.gaps.append(
@@ -181,7 +181,7 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
         is_sound = trial.aftermath == "usable" and not trial.failed_checks
         parts = trial.gradients if is_sound and trial.gradients else job.differentiable
         if not parts.wanted:
-            self.gaps.append("gradients (it has none)")
+            self.gaps.append(f"gradients ({parts.why_none})")
             return False
         try:
             subject.add_backward(parts)

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from conformance.cases.huge import BITS
-from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, PASSED, REFUSED, Recipe
+from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, PASSED, REFUSED, Recipe, listed
 from conformance.cases.sizes import multiple_in, takes_only_powers
 from conformance.cases.survey import Survey
 from conformance.check.subject import Subject
 from conformance.check.verdict import Outcomes, judged_gradients, status_of
-
-
-def _listed(words: Iterable[str], most: int = 8) -> str:
-    *first, last = unique = list(dict.fromkeys(words))
-    if len(unique) > most:
-        return f"{', '.join(unique[: most - 1])} and {len(unique) - most + 1} more"
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 class _Domain:
@@ -53,7 +46,7 @@ class _Domain:
             f"{name}.shape[{i}]" for name, own in axes.names.items() for i, axis in enumerate(own) if not axis
         ]
         if fixed:
-            yield f"{_listed(fixed, 4) if axes.sizes else 'sizes'} as in the example"
+            yield f"{listed(fixed, 4) if axes.sizes else 'sizes'} as in the example"
 
     def layouts(self) -> Iterator[str]:
         def kinds(status: str) -> list[str]:
@@ -64,7 +57,7 @@ class _Domain:
 
         passed = [own for own in kinds(PASSED) if own not in kinds(REFUSED)]
         is_dense = not self._survey.variations.layouts.views
-        text = _listed(["dense" if is_dense else "the example's layout", *passed])
+        text = listed(["dense" if is_dense else "the example's layout", *passed])
         yield text + (" only" if not passed else "") + " (others refused)" * bool(kinds(REFUSED))
 
     def values(self) -> Iterator[str]:
@@ -75,7 +68,7 @@ class _Domain:
             own for kind in ("integers", "scalars", "parameters") for own in self._subjects(kind, REFUSED)
         ]
         if changed or refused:
-            yield f"other values of {_listed(changed + refused)}" + " (some refused)" * bool(refused)
+            yield f"other values of {listed(changed + refused)}" + " (some refused)" * bool(refused)
         declared = self._survey.declared
         yield from (f"{name} from {least:g} to {most:g}" for name, (least, most) in declared.ranges.items())
 
@@ -95,7 +88,7 @@ class _Domain:
         passed = [own.change.subject for own in cases if own.change and self._statuses[own] == PASSED]
         for bits in BITS:
             if ways := [own.partition(" by ")[2] for own in passed if own.startswith(f"2^{bits}")]:
-                yield f"{what} 2^{bits} by {_listed(ways)}"
+                yield f"{what} 2^{bits} by {listed(ways)}"
         for recipe, own in cases.items():
             if recipe.change and self._statuses[recipe] != PASSED and own.result:
                 why = (own.result.get("message", "").strip().splitlines() or [""])[-1]
@@ -111,15 +104,20 @@ def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
     job, gradients = subject.job, judged_gradients(outcomes)
     domain = _Domain(outcomes, subject.survey, [*subject.survey.gaps, *gaps])
     parts = [*domain.sizes(), *domain.layouts(), *domain.values()]
-    parts += [f"gradients of {_listed(gradients, 4)}"] if gradients else []
+    parts += [f"gradients of {listed(gradients, 4)}"] if gradients else []
     lacking = [name for name in subject.may_get_gradients if name not in gradients]
     if BACKWARD in job.kernels and lacking:
-        domain.gaps.append(f"gradients of {_listed(lacking, 4)}")
+        domain.gaps.append(f"gradients of {listed(lacking, 4)}")
     floats = [name for name, own in subject.outputs_of_example.items() if "float" in own["dtype"]]
     if BACKWARD in job.kernels and (
         closed := [own for own in floats if own not in (job.differentiable.outputs or floats)]
     ):
-        domain.gaps.append(f"gradients through {_listed(closed, 4)}")
+        domain.gaps.append(f"gradients through {listed(closed, 4)}")
+    skipped = [
+        own for own, outcome in outcomes.items() if not status_of(outcome) and HUGE not in own.attributes
+    ]
+    if unjudged := [own.change.text for own in skipped if own.change]:
+        domain.gaps.append(f"{listed(unjudged, 3)} (not judged)")
     parts += domain.configurations()
     parts += [own for op in job.kernels if job.options.huge for own in domain.huge(op)]
     domain.gaps += [] if job.options.huge else ["past 2^31"]

@@ -8,16 +8,17 @@ import os
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from conformance.cases.case_files import save_case
-from conformance.cases.recipe import BACKWARD, IN_THE_CALLER, Change, Recipe
+from conformance.cases.recipe import BACKWARD, IN_THE_CALLER, Change, Recipe, listed
 from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
+from conformance.check.subject import Subject
 from conformance.errors import CheckError, Failure
 from conformance.tracing.axes import Axes
 from conformance.tracing.graph import name_of
@@ -59,11 +60,16 @@ def _advice(cause: dict[str, Any], needed: frozenset[str], change: Change | None
     return f"if the kernel is meant to {meant}, pass allow={json.dumps(sorted(needed))}"
 
 
-def _way_out(recipe: Recipe, advice: str) -> Iterator[str]:
+def _way_out(recipe: Recipe, advice: str, detached: Sequence[str]) -> Iterator[str]:
     change = recipe.change
     if change and change.declaration and change.declaration not in advice:
         refusal = "raise an AssertionError for it, or " * (change.kind not in ("values", "parameters"))
         yield f"if that is outside the kernel's domain, {refusal}pass {change.declaration}"
+    if recipe.op == BACKWARD and detached:
+        yield (
+            f"its {listed(detached)} has no gradient. If that is meant, say so with mark_non_differentiable, "
+            "or detach it in the reference"
+        )
     if recipe.op == BACKWARD:
         yield "if its gradients are never used, pass backward=False"
 
@@ -109,7 +115,7 @@ def _source_lines(places: list[Place]) -> Iterator[str]:
 
 
 def _text(
-    report: Report, failed: list[Recipe], example: Example, reach: Reach, needed: frozenset[str]
+    report: Report, failed: list[Recipe], example: Example, subject: Subject, needed: frozenset[str]
 ) -> Iterator[str]:
     cause, *others = report["causes"]
     result = example.outcome.result or {}
@@ -129,13 +135,13 @@ def _text(
     alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
     details = library.ask("describe_case", result=as_json(alone)).splitlines()
     yield from (line[2:] for line in details if line.startswith("    "))
-    yield from _source_lines(_places(example, message, reach, report))
+    yield from _source_lines(_places(example, message, subject.reach, report))
     yield from (f"| {line}" for line in result.get("log", "").splitlines()[-_MOST_PRINTED_LINES:])
     ran = sum(case["status"] != "skip" for case in report["cases"])
     yield f"in {cause['count']} of the {ran} cases that ran, such as {failed[0].id}"
     if advice := _advice(cause, needed, change):
         yield f"next: {advice}"
-    yield from _way_out(failed[0], advice)
+    yield from _way_out(failed[0], advice, subject.job.differentiable.detached)
     told = [change] if change else []
     for own in [recipe.change for recipe in failed if recipe.change]:
         if len(told) <= _MOST_LINES_SHOWN and not any(map(own.is_like, told)):
@@ -167,11 +173,11 @@ def failure_of(
     others: list[Recipe],
     first: Example,
     smallest: Example,
-    reach: Reach,
+    subject: Subject,
     needed: frozenset[str],
 ) -> Failure:
     """`smallest` is what shrinking made of `first`. `others` have failed too. `needed` would excuse them."""
-    lines, folder = list(_text(report, [first.recipe, *others], smallest, reach, needed)), Path()
+    lines, folder = list(_text(report, [first.recipe, *others], smallest, subject, needed)), Path()
     try:
         folder = Path(tempfile.mkdtemp(prefix="conformance-"))
         saved = folder / ("shrunk.json" if smallest.is_shrunk else "cases.json")

@@ -31,7 +31,7 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
         name: tensor.to("cpu" if name.removesuffix(STORAGE) in job.on_host else device, copy=True)
         for name, tensor in layouts.laid_out(tensors, has_own_neighbours=True).items()
     }
-    outputs = subject.outputs_of(op, tensors)
+    outputs = subject.outputs_of(op, tensors, {})
     assert outputs is not None
     buffers = [_poisoned(outputs[name], device) for name in kernel.form.fresh if kernel.takes_outputs]
     with contextlib.ExitStack() as scopes:

@@ -199,4 +199,4 @@ class _Run:
             can_shrink = cause["check"] not in ("timeout", "graph_replay", "graph_lifetime")
             if self._options.shrink and can_shrink and HUGE not in recipe.attributes:
                 smallest = smallest_like(first, cause["check"], self.cases.supervisor, self._subject)
-        return failure_of(report, failed, first, smallest, self._subject.reach, self._needed())
+        return failure_of(report, failed, first, smallest, self._subject, self._needed())

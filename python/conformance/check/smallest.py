@@ -63,7 +63,9 @@ def smallest_like(example: Example, check: str, supervisor: Supervisor, subject:
         return True
 
     try:
-        completed = functools.partial(subject.with_fitting_gradients, example.recipe.op)
+        completed = functools.partial(
+            subject.with_fitting_gradients, example.recipe.op, attributes=example.recipe.attributes
+        )
         # Equal values have several right gradients.
         simplifies = example.recipe.op == FORWARD or bool(subject.job.options.backward)
         shrink(

@@ -15,7 +15,17 @@ from conformance.cases.layouts import Layouts, storage_names
 from conformance.cases.parameters import PARAMETERS, is_parameter
 from conformance.cases.plan import ALL_PARAMETERS, Scope, value_cases_for
 from conformance.cases.probing import Prober, cost_of
-from conformance.cases.recipe import BACKWARD, FORWARD, HUGE, LAYOUT, TIES, TUNING, Attributes, Recipe
+from conformance.cases.recipe import (
+    BACKWARD,
+    FORWARD,
+    HUGE,
+    LAYOUT,
+    TIES,
+    TUNING,
+    Attributes,
+    Recipe,
+    for_the_reference,
+)
 from conformance.cases.survey import Declared, Survey
 from conformance.check.affordability import Means, TooMuchWorkError
 from conformance.check.holdings import Holdings
@@ -141,6 +151,7 @@ class Subject:
         self.outputs_of_example = {
             name: own for name, own in outputs_of(effects.program).items() if name in effects.form.fresh
         }
+        self.updates_floats = any(given[name].is_floating_point() for name in effects.updated)
         self.may_get_gradients = (*(asked or floats), *trained)
         has_gpu_code = bool(self.reach.triton_kernels or self.reach.cuda_code)
         on_gpu = {name for name, tensor in given.items() if tensor.is_cuda}
@@ -228,17 +239,17 @@ class Subject:
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
         texts = [PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
-        zeros: Attributes = {name: type(own)() for name, own in scalars.items()}
+        zeros: Attributes = {name: 0.0 if isinstance(own, float) else 0 for name, own in scalars.items()}
         return Signature(inputs, outputs, dict.fromkeys(texts, "") | zeros)
 
     def _with_gradients(self, recipe: Recipe) -> Tensors | None:
         tensors = self.survey.variations.make(recipe)
-        return tensors and self.with_fitting_gradients(BACKWARD, tensors)
+        return tensors and self.with_fitting_gradients(BACKWARD, tensors, recipe.attributes)
 
-    def with_fitting_gradients(self, op: str, tensors: Tensors) -> Tensors | None:
+    def with_fitting_gradients(self, op: str, tensors: Tensors, attributes: Attributes) -> Tensors | None:
         """For inputs that have been cut."""
         inputs = {name: tensors[name] for name in self._references[FORWARD].example}
-        outputs = self.outputs_of(FORWARD, inputs) if op == BACKWARD else {}
+        outputs = self.outputs_of(FORWARD, inputs, attributes) if op == BACKWARD else {}
         return None if outputs is None else inputs | incoming_gradients(outputs, self._options.seed)
 
     def add_backward(self, parts: Differentiable) -> None:
@@ -253,15 +264,16 @@ class Subject:
         )
         assert inputs is not None
         slots = Arguments.keywords_for(inputs)
-        own = Callee(Backward(forward.results, parts, forward.callee.parameters), slots, inner=forward.callee)
+        written = (*kernel.updated, *kernel.overwrites)
+        own = Callee(
+            Backward(forward.results, parts, forward.callee.parameters, written), slots, inner=forward.callee
+        )
         effects = self._study(BACKWARD, own, inputs, job.variations.layouts)
         # Many a backward pass works in the gradient that it is given.
-        overwrites = (
-            *kernel.overwrites,
-            *kernel.updated,
-            *(name for name in inputs if name not in forward.example),
+        overwrites = (*written, *(name for name in inputs if name not in forward.example))
+        callee = Callee(
+            Backward(kernel.results, parts, kernel.callee.parameters, written), slots, inner=kernel.callee
         )
-        callee = Callee(Backward(kernel.results, parts, kernel.callee.parameters), slots, inner=kernel.callee)
         # Autograd copies a gradient that is shared.
         job.kernels[BACKWARD] = Kernel(
             callee, effects.form, effects.updated, effects.sharing, effects.kept, overwrites, may_share=True
@@ -308,9 +320,9 @@ class Subject:
             runs_all_blocks=backend == "cuda",
         )
 
-    def outputs_of(self, op: str, tensors: Tensors) -> dict[str, Any] | None:
+    def outputs_of(self, op: str, tensors: Tensors, attributes: Attributes) -> dict[str, Any] | None:
         """Their types and shapes. None if the reference raises."""
-        question = library.question_about(op, tensors)
+        question = library.question_about(op, tensors) | {"attributes": for_the_reference(attributes)}
         program = self.record(question, None).program
         if program is None or program.reads_values:
             program = self.record(question, tensors).program
@@ -333,7 +345,7 @@ class Subject:
             try:
                 recording = answers.record(reference, question, given)
             except DefinitionError as error:
-                recording = Recording(None, str(error))
+                recording = Recording(None, str(error), is_untraceable=True)
         program = recording.program
         if (
             program

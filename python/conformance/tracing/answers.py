@@ -25,6 +25,8 @@ class Recording:
     # None if the reference raises.
     program: Program | None
     rejection: str = ""
+    # Whether it takes the inputs, but then does what cannot be checked against.
+    is_untraceable: bool = False
 
     @property
     def needs_values(self) -> bool:

@@ -68,18 +68,18 @@ def positional_parameters(function: Any) -> list[inspect.Parameter]:
 
 
 def shared_defaults(functions: Iterable[Any], arguments: Arguments) -> dict[str, float]:
-    """The floats that all have as defaults, under one name, where the example gives no argument."""
+    """The numbers and flags that all have as defaults of one name, where the example gives no argument."""
     found = [
         {
-            (own.name, own.default)
+            (own.name, type(own.default), own.default)
             for own in _parameters_of(function)[len(arguments.positional) :]
-            if type(own.default) is float
+            if type(own.default) in (bool, int, float)
             and own.kind != own.POSITIONAL_ONLY
             and own.name not in arguments.keywords
         }
         for function in functions
     ]
-    return dict(sorted(set.intersection(*found)))
+    return dict(sorted((name, value) for name, _, value in set.intersection(*found)))
 
 
 def refuse_unsupported(name: str, tensor: Any) -> None:
@@ -161,7 +161,7 @@ class Callee:
     state: dict[str, Held] = field(default_factory=dict)
     # Those that a case may give other values.
     parameters: dict[str, Held] = field(default_factory=dict)
-    # Float arguments that the example leaves out, and that a case may pass.
+    # Arguments that the example leaves out, and that a case may pass.
     defaults: dict[str, float] = field(default_factory=dict)
     # Of a backward pass: the function that it differentiates.
     inner: Callee | None = None
@@ -187,7 +187,9 @@ class Callee:
     def __call__(self, tensors: Tensors, *more: Any) -> tuple[Any, Tensors]:
         """Gives what it returns, and the tensor that each input is afterwards, which it may have replaced."""
         after: Tensors = {}
-        keywords = self.arguments.keywords | {name: 0 for name in self.defaults if name in self._scalars}
+        keywords = self.arguments.keywords | {
+            name: own for name, own in self.defaults.items() if name in self._scalars
+        }
         pattern = [
             {name: with_values(own, name, self._scalars) for name, own in part.items()}
             for part in (self.arguments.positional, keywords)

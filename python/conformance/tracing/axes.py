@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from conformance.tracing.arguments import DefinitionError
@@ -45,6 +46,12 @@ class Axes:
                     self.dimensions.setdefault(axis, []).append((name, number))
         self.names = {name: tuple(named.get(name, [None] * len(own))) for name, own in shapes.items()}
         self.sizes = self.sizes_in(shapes)
+        self.roomy: Sequence[Dimension] = ()
+        self._powers: Mapping[str, int] = {}
+
+    def give_room(self, dimensions: Sequence[Dimension], powers: Mapping[str, int]) -> None:
+        """Those of a workspace. They grow with that power of each axis, and never shrink."""
+        self.roomy, self._powers = dimensions, powers
 
     def _length(self, shapes: Shapes, dimension: Dimension) -> int:
         return shapes[dimension[0]][dimension[1]] - (dimension[0] in self._offsets)
@@ -65,6 +72,12 @@ class Axes:
             for (name, number), length in zip(self.dimensions[axis], self.lengths_of(axis), strict=True):
                 scaled = length * size // self.sizes[axis] if self.sizes[axis] else size
                 shapes[name][number] = scaled + (name in self._offsets)
+        for name, number in self.roomy:
+            shapes[name][number] *= math.prod(
+                max(-(-size // max(self.sizes[axis], 1)), 1) ** self._powers[axis]
+                for axis, size in sizes.items()
+                if axis not in self.names[name]
+            )
         return {name: tuple(shape) for name, shape in shapes.items()}
 
     def is_last(self, axis: str) -> bool:

@@ -201,6 +201,18 @@ class Program:
         overruns = self.reads_values and self.overruns_a_slice and not example.overruns_a_slice
         return overruns or (self.resizes_an_input and not example.resizes_an_input)
 
+    def may_share(self, output: str, other: str, in_any_layout: bool) -> bool:
+        """With that input or output. What `reshape` has copied may be a view in another layout."""
+        places = self.inputs | self.outputs
+        copies = {
+            own.targets[0].storage: own.operands[0].storage for own in self.steps if own.name == "clone"
+        }
+
+        def origin(storage: int) -> int:
+            return origin(copies[storage]) if in_any_layout and storage in copies else storage
+
+        return other in places and origin(places[output].storage) == origin(places[other].storage)
+
     @functools.cached_property
     def used(self) -> frozenset[int]:
         """The storages that it reads, writes or returns."""

@@ -74,7 +74,7 @@ def paired(pattern: Any, node: Any) -> Iterator[tuple[Any, Any]]:
 
 def numbers_in(node: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, int | float]]:
     """Each by its path, such as betas.0."""
-    if type(node) in (int, float):
+    if type(node) in (bool, int, float):
         yield path, node
     elif id(node) not in within:
         for key, part in (parts_of(node) or {}).items():
@@ -84,7 +84,8 @@ def numbers_in(node: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[t
 def with_values(node: Any, path: str, values: Mapping[str, Any]) -> Any:
     """With those that are given for their paths. What holds none stays the same object."""
     if path in values:
-        return values[path]
+        # A case file has a number for a flag.
+        return bool(values[path]) if type(node) is bool else values[path]
     if (
         not any(own.startswith(f"{path}.") for own in values)
         or isinstance(node, Leaf)

@@ -82,10 +82,8 @@ class Judge:
         self._known.clear()
         self._prover_thread.shutdown()
 
-    def outputs_for(self, question: Message, inputs: Tensors) -> Message | None:
-        """Their types and shapes. None if the reference raises."""
-        program = self._known_for(question, inputs).recording.program
-        return outputs_of(program) if program else None
+    def recording_for(self, question: Message, inputs: Tensors) -> Recording:
+        return self._known_for(question, inputs).recording
 
     def rejects(self, question: Message, inputs: Tensors) -> bool:
         """Whether the reference raises on these inputs."""

@@ -80,6 +80,10 @@ class Evaluations:
         """With that in place of each NaN and infinity in the inputs."""
         floats = {name: own for name, own in self.inputs.items() if own.is_floating_point()}
         others = {name: own.double().nan_to_num(stand_in, stand_in, stand_in) for name, own in floats.items()}
+        return self.truth_at(others)
+
+    def truth_at(self, others: Tensors) -> Tensors:
+        """With those finite inputs in place of the call's."""
         return self._replayed(Truth(self.program, self.device, True), others)
 
     @functools.cached_property

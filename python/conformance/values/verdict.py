@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from conformance.values.evaluations import Evaluations, RejectedError
 from conformance.values.findings import Check, Output, percent
 from conformance.values.non_finite import needless_places, reach_of_chunks, swallowed_places
 from conformance.values.proof import Graph, Proof, Prover, UnprovableError
+from conformance.values.ties import Ties
 from conformance.values.yardstick import MOST_RUNS, FloatYardstick
 
 # Runs of the yardstick that tell how small an error it would notice.
@@ -33,8 +35,8 @@ class Terms:
     waived: Collection[str] = ()
     checks_non_finite: bool = True
     most_runs: int = MOST_RUNS
-    # For gradients at a tie, of which several are right.
-    takes_any_number: bool = False
+    # For gradients at equal values, where several may be right.
+    may_tie: bool = False
 
     @property
     def name(self) -> str:
@@ -90,6 +92,10 @@ class Results:
     def is_small(self) -> bool:
         return bool(self._prover and self._prover.is_whole)
 
+    @functools.cached_property
+    def _ties(self) -> Ties:
+        return Ties(self.evaluations)
+
     def begin_proof(self, allowed: Allowances, executor: Executor) -> None:
         assert self._prover is not None
         self._begun[allowed] = executor.submit(self._prover.proofs, allowed)
@@ -129,12 +135,11 @@ class Results:
         verdict.wrong = proof.failed if proof else []
         if not output.size:
             return verdict
-        if terms.takes_any_number:
-            truth = self.evaluations.screens[output.name].raw
-            verdict.checks.append(
-                output.finite_check(needless_places(self.evaluations, output.name, output.values), truth)
-            )
-            return verdict
+        if terms.may_tie and not self._ties.has_one_gradient(output.name):
+            places = needless_places(self.evaluations, output.name, output.values)
+            sums = self._ties.wrong_sum(output.name, output.values)
+            tied = output.tie_check(places, self.evaluations.screens[output.name].raw, sums)
+            return Verdict([output.values_check(None, terms.name, "several gradients are right"), tied])
         if values["status"] == "fail" and "values" not in terms.waived:
             skipped = output.check("accuracy", "skip", "its result would only repeat an earlier failure")
             verdict.checks += [skipped] if output.is_float else []

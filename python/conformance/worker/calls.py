@@ -22,7 +22,7 @@ from conformance.worker.autotuning import Tuning
 from conformance.worker.gradient_trial import gradients_of
 from conformance.worker.huge_calls import results_when_grown
 from conformance.worker.job import Job
-from conformance.worker.kernel import Kernel, overlap, refuse_other_kind
+from conformance.worker.kernel import Kernel, overlap, refuse_other_kind, unlike_the_reference
 from conformance.worker.problems import Kind, Problem, problem_of
 from conformance.worker.tensor import Tensor, plain_to_torch
 
@@ -63,6 +63,8 @@ class Calls:
         self.layouts = self._job.variations.layouts.changed(recipe.attributes)
         # The first run's results, which no later one may use again.
         self._first_results: Tensors | None = None
+        # Pairs of a result and another tensor. The session asks the reference about them.
+        self.new_sharing: list[tuple[str, str]] = []
         self.problems: list[Problem] = []
         self.tuning = Tuning(str(recipe.attributes.get(TUNING) or 0))
         self.gradients: Differentiable | None = None
@@ -128,9 +130,10 @@ class Calls:
         for name in results.keys() & outputs.keys():
             refuse_other_kind(name, results[name], outputs[name].dtype, outputs[name].shape)
         if self._first_results is None:
-            self._first_results = (
-                {} if buffers else kernel.own_results(results, given, self._is_like_the_example(inputs))
-            )
+            own, self.new_sharing = ({}, []) if buffers else kernel.own_results(results, given)
+            if self.new_sharing and self._is_like_the_example(inputs):
+                raise MismatchError(unlike_the_reference(*self.new_sharing[0]))
+            self._first_results = own
         else:
             for name, first in self._first_results.items():
                 if overlap(first, results[name]):

@@ -96,25 +96,25 @@ class Kernel:
             return fresh | {name + UPDATED: tensor for name, tensor in updated.items()}
         return self.form.results_in(returned, updated)
 
-    def own_results(self, results: Tensors, inputs: Tensors, is_like_the_example: bool) -> Tensors:
-        """Those in its own memory. Raises MismatchError if they share more than the reference's do.
-
-        At another size or layout, the reference too may give a view where it gave a copy.
-        """
-        may_share = self.may_share or not is_like_the_example
+    def own_results(self, results: Tensors, inputs: Tensors) -> tuple[Tensors, list[tuple[str, str]]]:
+        """Those in its own memory, and the pairs that share memory, unlike the reference's on the example."""
         fresh = {name: results[name] for name in self.form.fresh}
-        own = {name: result for name, result in fresh.items() if name not in self.kept}
+        own, new = {name: result for name, result in fresh.items() if name not in self.kept}, []
         for name, result in fresh.items():
             for other, tensor in (inputs | fresh).items():
                 if other == name or not overlap(result, tensor):
                     continue
-                if not (may_share or other in self.overwrites or frozenset((name, other)) in self.sharing):
-                    raise MismatchError(
-                        f"its {name} shares memory with {other}, and the reference's does not"
-                    )
+                if not (
+                    self.may_share or other in self.overwrites or frozenset((name, other)) in self.sharing
+                ):
+                    new.append((name, other))
                 if other in inputs:
                     own.pop(name, None)
-        return own
+        return own, new
+
+
+def unlike_the_reference(name: str, other: str) -> str:
+    return f"its {name} shares memory with {other}, and the reference's does not"
 
 
 def _refuse_other_than(buffers: Sequence[Any], returned: list[Any]) -> None:

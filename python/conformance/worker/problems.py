@@ -62,16 +62,29 @@ def _lacks_gpu(error: BaseException) -> bool:
     return is_within_pytorch or bool(_NEEDS_GPU.search(_message(error)))
 
 
+def _is_raised_by_the_user(error: BaseException) -> bool:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
+        return False
+    return is_users(last.tb_frame.f_code.co_filename)
+
+
 def _is_deliberate(error: BaseException) -> bool:
     """As TORCH_CHECK's, a lookup in a table of sizes, or any that the user's own code raises."""
     if isinstance(error, DeviceError) or _OF_THE_DEVICE.search(str(error)):
         return False
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    is_raised = last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return isinstance(error, RuntimeError | KeyError) or bool(
-        is_raised and last and is_users(last.tb_frame.f_code.co_filename)
+    return isinstance(error, RuntimeError | KeyError) or _is_raised_by_the_user(error)
+
+
+def refuses_gradients(error: BaseException) -> bool:
+    """Whether a forward pass that works without gradients means to raise with them."""
+    is_autograds = isinstance(error, RuntimeError) and re.search("grad|differentia|derivative", str(error))
+    return bool(
+        is_autograds
+        or isinstance(error, AssertionError | NotImplementedError)
+        or _is_raised_by_the_user(error)
     )
 
 

@@ -14,21 +14,31 @@ import torch
 
 from conformance.cases.gradients import incoming_gradients
 from conformance.cases.layouts import STORAGE, without_repeats
-from conformance.cases.parameters import PARAMETERS
-from conformance.cases.recipe import EXAMPLE, FORWARD, HUGE, LAYOUT, TIES, TUNING, Attributes, Recipe
+from conformance.cases.recipe import (
+    EXAMPLE,
+    FORWARD,
+    HUGE,
+    LAYOUT,
+    TIES,
+    TUNING,
+    Attributes,
+    Recipe,
+    for_the_reference,
+)
 from conformance.cases.tuning_plan import WINNERS
 from conformance.errors import CheckError
 from conformance.tracing.answers import Message, tensor_in
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, bytes_of
 from conformance.values.allowances import REARRANGED, STORED_INTERMEDIATES
-from conformance.values.answers import Judge
+from conformance.values.answers import Judge, outputs_of
 from conformance.values.verdict import Terms
 from conformance.virtual_gpu import triton_driver
 from conformance.worker import library
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.calls import Calls
 from conformance.worker.job import Job, Outcome
+from conformance.worker.kernel import unlike_the_reference
 from conformance.worker.link import Link
 from conformance.worker.problems import Problem
 
@@ -39,6 +49,16 @@ _ONCE_FOR_EACH_SHAPE = ["stream_order", "early_start", "side_stream", "alignment
 
 def _address_of(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _question_about(recipe: Recipe, tensors: Tensors) -> Message:
+    return library.question_about(recipe.op, tensors) | {"attributes": for_the_reference(recipe.attributes)}
+
+
+def _add_failure(result: dict[str, Any], check: str, tensor: str, message: str) -> None:
+    result["checks"] = [own for own in result["checks"] if own["name"] != check]
+    result["checks"].append({"name": check, "status": "fail", "message": message, "tensor": tensor})
+    result["status"] = "fail"
 
 
 class Session:
@@ -118,8 +138,13 @@ class Session:
         repeated = {key: own for key, own in recipe.attributes.items() if key.removesuffix(LAYOUT) in tensors}
         laid_out = self._job.variations.layouts.changed(repeated).laid_out(tensors) if repeated else tensors
         tensors = {name: laid_out[name] for name in tensors}
-        outputs = self._judge.outputs_for(library.question_about(FORWARD, tensors), tensors)
-        return outputs and tensors | incoming_gradients(outputs, self._job.options.seed) | recipe.tensors
+        program = self._judge.recording_for(
+            _question_about(replace(recipe, op=FORWARD), tensors), tensors
+        ).program
+        return (
+            program
+            and tensors | incoming_gradients(outputs_of(program), self._job.options.seed) | recipe.tensors
+        )
 
     def _place_of(self, recipe: Recipe) -> int | None:
         return self.stored_cases(recipe.stored[0])[recipe.stored[1]]["place"] if recipe.stored else None
@@ -149,11 +174,7 @@ class Session:
         started, job, calls = time.monotonic(), self._job, self._calls[recipe.op]
         with job.kernels[recipe.op].callee.changed(recipe.attributes, in_place=True):
             calls.begin_case(recipe, stand_ins)
-            self._attributes = {
-                key: own
-                for key, own in recipe.attributes.items()
-                if not isinstance(own, str) or key == PARAMETERS
-            }
+            self._attributes = for_the_reference(recipe.attributes)
             outcome = self._outcome_of(
                 recipe, mode, counts_launches=job.counts_launches and stand_ins is None
             )
@@ -213,17 +234,35 @@ class Session:
         if invalid := next((own["message"] for own in outcome.failed_checks if own["name"] == "case"), None):
             if recipe.stored or (recipe.is_example and not recipe.tensors):
                 raise CheckError(f"{recipe.id}: {invalid}")
+            if (
+                tensors
+                and self._judge.recording_for(_question_about(recipe, tensors), tensors).is_untraceable
+            ):
+                way_out = recipe.change.declaration if recipe.change else ""
+                raise CheckError(
+                    f"{recipe.id}: {invalid}" + f". To leave such cases out, pass {way_out}" * bool(way_out)
+                )
             if not tensors or self._rejects(recipe, tensors):
                 return Outcome(None)
             # The reference takes these inputs, and only its evaluation in float64 does not.
             result["checks"] = [own for own in outcome.failed_checks if own["name"] != "case"]
             if not result["checks"]:
                 result |= {"status": "skip", "message": f"its values could not be judged: {invalid}"}
+        elif calls.new_sharing and tensors and result["status"] == "pass":
+            self._check_sharing(recipe, tensors, result)
         return outcome
 
     def _rejects(self, recipe: Recipe, tensors: Tensors) -> bool:
-        question = library.question_about(recipe.op, tensors) | {"attributes": self._attributes}
-        return self._judge.rejects(question, tensors)
+        return self._judge.rejects(_question_about(recipe, tensors), tensors)
+
+    def _check_sharing(self, recipe: Recipe, tensors: Tensors, result: dict[str, Any]) -> None:
+        """At another size or layout, the reference too may give a view where it gave a copy."""
+        program = self._judge.recording_for(_question_about(recipe, tensors), tensors).program
+        has_other_layout = any(key.endswith(LAYOUT) for key in recipe.attributes)
+        for name, other in self._calls[recipe.op].new_sharing if program else ():
+            if program and not program.may_share(name, other, has_other_layout):
+                _add_failure(result, "results", name, unlike_the_reference(name, other))
+                return
 
     def _begin_judging(self, recipe: Recipe, mode: str) -> None:
         options, is_deep = self._job.options, recipe.is_example or bool(recipe.stored)
@@ -235,7 +274,7 @@ class Session:
             (is_deep and not recipe.in_graph) or bool(recipe.stored),
             tuple(options.waive),
             options.non_finite,
-            takes_any_number=is_unasked and TIES in recipe.attributes,
+            may_tie=is_unasked and TIES in recipe.attributes,
         )
         self._judge.terms, self._judge.needed = terms, []
         self._judge.advises = self._may_be_excused and mode == "in_full"
@@ -248,11 +287,7 @@ class Session:
             if not bytes_of(tensor).equal(bytes_of(original)):
                 without_repeats(tensor, tensor.stride()).copy_(without_repeats(original, tensor.stride()))
                 message = f"it changed {name}, which it holds, and which the reference leaves as it is"
-                result["checks"] = [own for own in result["checks"] if own["name"] != "inputs_unchanged"]
-                result["checks"].append(
-                    {"name": "inputs_unchanged", "status": "fail", "message": message, "tensor": name}
-                )
-                result["status"] = "fail"
+                _add_failure(result, "inputs_unchanged", name, message)
 
 
 def _problem_behind(outcome: Outcome, problems: list[Problem]) -> Problem | None:
