@@ -104,7 +104,7 @@ MORE_HIDDEN = {
         lambda x, config: x * config[90],
         (randn(4), [1.0] * 100),
     ),
-    "v.shape[2] twice as long": (
+    "k.shape[2] twice as long": (
         lambda q, k, v: q @ k.mT @ v * (v.shape[2] == q.shape[2]),
         lambda q, k, v: q @ k.mT @ v,
         [randn(2, 6, 4) for _ in "qkv"],
@@ -304,6 +304,13 @@ def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failu
     domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
     assert domain.endswith("gradients of x; not tried: gradients of w, past 2^31")
     hunted(kernel, lambda x, w: x * w, (x, w.requires_grad_()), axes={}, strides=False)
+
+
+def test_a_backward_pass_that_reads_a_value_is_asked_only_for_the_gradients_that_it_gives():
+    kernel = scaling(lambda g, x, w: (g * w, None if g.equal(g) else g))
+    assert "not tried: gradients of w" in domain_of(
+        kernel, lambda x, w: x * w, (randn(4, 8), randn(8)), axes={}
+    )
 
 
 def function_of(forward, backward):

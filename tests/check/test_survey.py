@@ -230,6 +230,11 @@ def test_a_float_that_sets_a_shape_keeps_its_value():
     assert subject.survey.scalars.others == {"scale": [], "n": [2, 1]}
 
 
+def test_tensors_that_never_meet_differ_in_their_heads_but_not_in_their_batch():
+    subject = subject_of(lambda q, k, cos: (q * cos, k * cos), (randn(2, 3, 8), randn(2, 3, 8), randn(8)))
+    assert subject.survey.multiples == [(("q", 1),), (("k", 1),)]
+
+
 def test_a_second_cache_does_not_get_pages_of_another_length():
     def write(keys, values, new, slots):
         for cache in (keys, values):

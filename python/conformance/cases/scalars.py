@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import torch
 
 from conformance.cases.probing import Prober
+from conformance.cases.recipe import Attributes
 from conformance.cases.variations import Ranges
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import bytes_of
@@ -71,7 +72,7 @@ class Scalars:
 
     def _matter(self, names: list[str]) -> bool:
         """Each gets another step, so that no two cancel."""
-        values = {
+        values: Attributes = {
             name: not own if type(own) is bool else own + (2 + i) * (1 if type(own) is int else 0.1875)
             for i, name in enumerate(names)
             for own in [self._given[name]]

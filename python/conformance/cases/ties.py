@@ -174,12 +174,15 @@ class Ties:
                         continue
                     if not self._are_crossed(first, second) and self._scaled(first | second):
                         self._join(first, second)
-                        # Indices fit a second cache with longer pages too, though nobody means that.
-                        self.multiples += [
-                            own
-                            for own in (first, second)
-                            if not has_indices or self._outputs(own) != self._outputs(frozenset())
-                        ]
+                        self.multiples += self._meant_to_differ([first, second], i, has_indices)
+
+    def _meant_to_differ(self, groups: list[Group], place: int, has_indices: bool) -> list[Group]:
+        shaping = [own for own in groups if self._outputs(own) != self._outputs(frozenset())]
+        # Tensors that each have results of their own, as q and k in a rotation, still share their batch.
+        if place == 0 and shaping == groups:
+            return []
+        # Indices fit a second cache with longer pages too.
+        return shaping if has_indices else groups
 
     def _are_tied(self, a: Dimension, b: Dimension) -> bool:
         return b in (self._group_of(a) or ())

@@ -99,6 +99,7 @@ class Calls:
             may_refuse = kind_of_call not in self._accepted and (
                 is_about_integers or not self._allocations.has_just_read_values
             )
+            may_refuse |= self.gradients is not None
             has_gpu = bool(call.stream)
             was_moved = has_gpu and not self._job.is_example_on_gpu
             problem = problem_of(error, may_refuse, has_gpu, was_moved, self._is_like_the_example(inputs))

@@ -141,10 +141,9 @@ class Session:
         program = self._judge.recording_for(
             _question_about(replace(recipe, op=FORWARD), tensors), tensors
         ).program
-        return (
-            program
-            and tensors | incoming_gradients(outputs_of(program), self._job.options.seed) | recipe.tensors
-        )
+        if program is None:
+            return None
+        return tensors | incoming_gradients(outputs_of(program), self._job.options.seed) | recipe.tensors
 
     def _place_of(self, recipe: Recipe) -> int | None:
         return self.stored_cases(recipe.stored[0])[recipe.stored[1]]["place"] if recipe.stored else None
