@@ -99,6 +99,41 @@ MORE_HIDDEN = {
         lambda x, k: x.topk(k).values,
         (randn(9), 2),
     ),
+    "window.0 = 0": (
+        lambda x, window=(-1, -1): x.roll(window[1]),
+        lambda x, window=(-1, -1): x.roll(window[0]),
+        randn(4),
+    ),
+    "window = 9": (
+        lambda x, window: x.tril(window // 8 * 8),
+        lambda x, window: x.tril(window),
+        (randn(8, 20), 8),
+    ),
+    "flip = True, and by = 2": (
+        lambda x, by, flip=False: x.flip(0) if flip else x.roll(by),
+        lambda x, by, flip=False: (x.flip(0) if flip else x).roll(by),
+        (randn(5), 0),
+    ),
+    "flip = True, and x.shape[0] = 131": (
+        lambda x, flip=False: x.flip(0) * (len(x) < 128) if flip else -x,
+        lambda x, flip=False: x.flip(0) if flip else -x,
+        randn(5),
+    ),
+    "group = 4, with scales.shape[0] twice": (
+        lambda w, scales, group: w * scales[torch.arange(len(w), device=w.device) // 8],
+        lambda w, scales, group: w * scales.repeat_interleave(group),
+        (randn(24), randn(3), 8),
+    ),
+    "table.shape[0] twice as long": (
+        lambda x, table: x * table[-len(x) :],
+        lambda x, table: x * table[: len(x)],
+        (randn(6), randn(6)),
+    ),
+    "ignored = 4": (
+        lambda x, t, ignored: loss(x, t, -100),
+        lambda x, t, ignored: loss(x, t, ignored),
+        (randn(6, 5), torch.arange(6) % 5, -100),
+    ),
     "config.90 = ": (
         lambda x, config: x + 0,
         lambda x, config: x * config[90],
@@ -130,6 +165,30 @@ MORE_HIDDEN = {
 @pytest.mark.parametrize("change", MORE_HIDDEN)
 def test_what_the_example_hides_is_found(change):
     assert f"brought on by {change}" in str(hunted(*MORE_HIDDEN[change], backward=False))
+
+
+def test_settings_may_change_the_shape_and_the_type_of_a_result():
+    def pooled(x, width, widens=False):
+        return torch.nn.functional.avg_pool1d(x, width).to(torch.float64 if widens else x.dtype)
+
+    assert "other values of width and widens" in domain_of(pooled, pooled, (randn(2, 12), 2), axes={})
+
+
+def test_a_stored_case_keeps_a_setting_that_its_shapes_need():
+    kernel, reference, example = MORE_HIDDEN["group = 4, with scales.shape[0] twice"]
+    failure = hunted(kernel, reference, example, shrink=True, backward=False)
+    for name in ("cases.json", "shrunk.json"):
+        assert conformance.check(reference, reference, example, cases=failure.folder / name)["summary"][
+            "pass"
+        ]
+        failure_of(kernel, reference, example, cases=failure.folder / name)
+    shutil.rmtree(failure.folder)
+
+
+def test_a_workspace_of_integers_does_not_fix_the_sizes():
+    example = (randn(64), torch.zeros(5, dtype=torch.int32))
+    failure = hunted(lambda x, locks: x[:128].sum(), lambda x, locks: x.sum(), example)
+    assert "x.shape[0] = 129" in str(failure)
 
 
 def with_a_workspace(most):
@@ -362,6 +421,47 @@ def test_an_update_in_place_has_its_gradients_checked():
     assert "gradients of x" in domain_of(*in_place(2), axes={})
 
 
+def test_each_input_is_also_the_only_one_to_require_a_gradient():
+    def forward(context, x, w):
+        context.save_for_backward(x, w)
+        return x * w
+
+    def backward(context, g):
+        x, w = context.saved_tensors
+        return g * w, g * x if context.needs_input_grad[0] else None
+
+    failure = hunted(function_of(forward, backward), lambda x, w: x * w, (randn(4), randn(4)), axes={})
+    assert "a gradient that only w requires" in str(failure)
+
+
+def test_an_updated_input_that_is_returned_needs_its_gradient():
+    def forward(_, x, total):
+        return total.data.add_(x) * 2
+
+    def reference(x, total):
+        return total.add_(x) * 2, total
+
+    twice = function_of(forward, lambda _, g: (g * 2, None))
+    failure = hunted(lambda x, total: (twice(x, total), total), reference, (randn(4), randn(4)), axes={})
+    assert "its total_after has no gradient" in str(failure)
+
+
+def test_at_a_tie_of_two_inputs_they_share_the_gradient():
+    def larger(tie_goes_to_second):
+        def forward(context, a, b):
+            context.save_for_backward(a, b)
+            return a.maximum(b)
+
+        def backward(context, g):
+            a, b = context.saved_tensors
+            return g * (a >= b), g * ((b > a) | ((a == b) & tie_goes_to_second))
+
+        return function_of(forward, backward), lambda a, b: a.maximum(b), (randn(3, 8), randn(3, 8))
+
+    assert "gradients of a and b" in domain_of(*larger(False), axes={}, strides=False)
+    assert "grad_a + grad_b" in str(hunted(*larger(True), axes={}, strides=False))
+
+
 def maximum_with(shares):
     def forward(context, x):
         context.save_for_backward(x)
@@ -377,7 +477,7 @@ def maximum_with(shares):
 def test_at_a_tie_the_gradient_may_go_to_any_maximum_but_not_to_each():
     to_the_last = maximum_with(lambda ties: ties & (ties.cumsum(1) == ties.sum(1, keepdim=True)))
     assert "gradients of x" in domain_of(*to_the_last, axes={}, strides=False)
-    assert "but all add up to" in str(hunted(*maximum_with(lambda ties: ties), axes={}, strides=False))
+    assert "but all have one sum" in str(hunted(*maximum_with(lambda ties: ties), axes={}, strides=False))
 
 
 def test_a_smooth_function_has_one_gradient_at_equal_values_too():

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from conformance.cases.drawing import generator_for
-from conformance.tracing.arguments import DefinitionError
-from conformance.tracing.held import Held
+from conformance.tracing.arguments import Callee, DefinitionError
 from conformance.tracing.host_mode import Tensors
 
 GRADIENT = "grad_"
@@ -38,15 +37,18 @@ class Backward:
 
     forward: Callable[[Tensors], Tensors]
     parts: Differentiable
-    parameters: Mapping[str, Held] = field(default_factory=dict)
+    callee: Callee
     written: tuple[str, ...] = ()
 
     def __call__(self, **tensors: Any) -> Tensors:
         wanted, chosen = self.parts.wanted, self.parts.outputs
+        inputs = [name for name in wanted if name in tensors]
+        only = self.callee.only_gradient
+        frozen = [name for name in inputs if only and name != inputs[only - 1]]
         with torch.inference_mode(False), torch.enable_grad():
-            leaves = {name: tensors[name].detach().requires_grad_() for name in wanted if name in tensors}
+            leaves = {name: tensors[name].detach().requires_grad_() for name in inputs if name not in frozen}
             results = self.forward(tensors | writable(leaves, self.written))
-        leaves |= {name: self.parameters[name].tensor for name in wanted if name not in tensors}
+        leaves |= {name: self.callee.parameters[name].tensor for name in wanted if name not in tensors}
         outputs = {
             name: own for name, own in results.items() if own.requires_grad and name in (chosen or results)
         }
@@ -56,7 +58,10 @@ class Backward:
         found = torch.autograd.grad(
             list(outputs.values()), list(leaves.values()), incoming, materialize_grads=True
         )
-        return {GRADIENT + name: gradient for name, gradient in zip(leaves, found, strict=True)}
+        gradients = dict(zip(leaves, found, strict=True)) | {
+            own: torch.zeros_like(tensors[own]) for own in frozen
+        }
+        return {GRADIENT + name: gradients[name] for name in dict.fromkeys([*inputs, *wanted])}
 
 
 def incoming_gradients(outputs: Mapping[str, Mapping[str, Any]], seed: int) -> Tensors:

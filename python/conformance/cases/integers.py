@@ -13,6 +13,8 @@ from conformance.tracing.axes import Dimension, Shapes
 
 # Labels are compared, or used in a way that is not understood, and stay within the example's range.
 INDICES, LENGTHS, LABELS, DATA, KEPT = "indices", "lengths", "labels", "data", "kept"
+# The reference ignores it, and the kernel works in it.
+WORKSPACE = "workspace"
 # Three ways to tell the segments of an axis: their lengths, their starts, and their starts with the last end.
 COUNTS, STARTS, OFFSETS = "counts", "starts", "offsets"
 
@@ -28,6 +30,7 @@ CHANGES: dict[str, dict[str, str]] = {
     LABELS: {"other": "other values"},
     DATA: {"other": "any values", "extreme": "extreme values", "near_zero": "values near zero"},
     KEPT: {},
+    WORKSPACE: {},
     **dict.fromkeys((COUNTS, STARTS, OFFSETS), _OF_SEGMENTS),
 }
 
@@ -155,7 +158,7 @@ def drawn(role: Role, change: str, example: Any, name: str, shapes: Shapes, gene
         if most < least:
             raise ImpossibleError
         values = _between(*ends, shape, generator)
-    elif role.kind == KEPT or (example.dtype == torch.bool and not change):
+    elif role.kind in (KEPT, WORKSPACE) or (example.dtype == torch.bool and not change):
         values = picked_from(own, shape, generator)
     elif change:
         values = _data(role, change, shape, generator)

@@ -26,11 +26,14 @@ from conformance.cases.recipe import (
 from conformance.cases.size_plan import SMALLER, SizePlan
 from conformance.cases.sizes import multiple_in
 from conformance.cases.survey import Survey
+from conformance.cases.ties import label_of
+from conformance.tracing.arguments import ONLY_GRADIENT
 from conformance.tracing.axes import Sizes
 from conformance.tracing.host_mode import Tensors
 
 # Each of so many inputs or parameters is changed alone, and each of so many inputs gets NaNs.
 _MOST_SINGLED_OUT, _MOST_WITH_NANS, _MOST_LAID_OUT = 3, 12, 6
+_MOST_COMBINED = 4
 # In `keep`, it stands for all of them.
 ALL_PARAMETERS = "parameters"
 
@@ -54,6 +57,8 @@ class Scope:
     laid_out: Sequence[str] = ()
     distinct: Sequence[str] = ()
     gradients: Sequence[str] = ()
+    # The inputs that get gradients.
+    leaves: Sequence[str] = ()
     parameters: Sequence[str] = ()
     # For huge cases: the reference, and what makes its inputs.
     huge: tuple[Prober, Callable[[Recipe], Tensors | None]] | None = None
@@ -103,6 +108,7 @@ class Plan:
             *self._integers(),
             *self._scalars(),
             *self._parameters(),
+            *self._single_gradients(),
             *sizes.short(),
             *(sizes.rows_alone() if self._scope.is_at_full_size else ()),
             *(() if has_ones else self._layouts(sizes.base)),
@@ -110,7 +116,7 @@ class Plan:
         yield [*sizes.after_refusals(), *(self._layouts(sizes.without_ones()) if has_ones else ())]
         yield from sizes.long()
         ragged = sizes.ragged()
-        yield ragged
+        yield [*ragged, *self._combinations(ragged)]
         yield from self._tunings(ragged)
         yield from self._huge()
 
@@ -185,6 +191,45 @@ class Plan:
                     change,
                     attributes={name: value},
                 )
+
+        for (name, value), dimensions in self._survey.group_sizes.items():
+            text = f"{name} = {value}, with {label_of(dimensions[0])} twice as long"
+            change = Change("scalars", name, text, self._keeping([name]))
+            yield self._recipe(f"{name}_{value}", change, attributes={name: value}, doubled=dimensions)
+
+    def _combinations(self, ragged: list[Recipe]) -> Iterator[Recipe]:
+        """Another setting may switch on code that no other case has run, such as a causal mask."""
+        passed = [own for own in self._given if own.change and self._status_of(self._given[own]) == PASSED]
+        settings = {
+            own.change.subject: own
+            for own in reversed(passed)
+            if own.change and own.change.kind == "scalars" and not own.doubled
+        }
+        flags = [own for name, own in settings.items() if self._survey.scalars.is_flag(name)]
+        counts = [own for name, own in settings.items() if name in self._survey.scalars.integers]
+        unequal = [own for own in passed if own.doubled and not own.attributes]
+        pairs = [(own, other) for own in (flags + counts)[:_MOST_COMBINED] for other in (*ragged, *unequal)]
+        pairs += [
+            (own, other)
+            for own in flags[:_MOST_COMBINED]
+            for other in list(settings.values())[:_MOST_COMBINED]
+            if other not in flags[: flags.index(own) + 1]
+        ]
+        for setting, other in pairs:
+            assert setting.change and other.change
+            change = replace(setting.change, text=f"{setting.change.text}, and {other.change.text}")
+            yield replace(
+                other,
+                name=f"{setting.name}+{other.name}",
+                change=change,
+                attributes=setting.attributes | other.attributes,
+            )
+
+    def _single_gradients(self) -> Iterator[Recipe]:
+        leaves = self._scope.leaves
+        for number, name in enumerate(leaves[:_MOST_LAID_OUT] if len(leaves) > 1 else (), 1):
+            change = Change("gradients", name, f"a gradient that only {name} requires")
+            yield self._recipe(f"only_{name}", change, attributes={ONLY_GRADIENT: number})
 
     def _parameters(self) -> Iterator[Recipe]:
         names = self._scope.parameters

@@ -19,6 +19,9 @@ _LEAST_LENGTH = 4
 # More than so many are first changed together, since a model's configuration may hold hundreds.
 _MOST_PROBED_SINGLY = 4
 _OTHER_VALUES = 2
+_CLAMPS = ("clamp", "hardtanh", "minimum", "maximum")
+# An integer that first shows in one of these is a setting, even if it happens to equal a size.
+_TAKE_SETTINGS = ("lt", "le", "gt", "ge", "eq", "ne", "sub", "add", "topk", "tril", "triu", "roll")
 
 
 def _are_same(a: Program, b: Program) -> bool:
@@ -42,7 +45,7 @@ def _integers_beside(value: int) -> list[int]:
     """The likeliest to be valid first. A count stays positive, and one that must divide a size can."""
     if value >= 2:
         return [value + 1, value // 2, 2 * value, value - 1]
-    return [value + 1, value + 2, value - 1] if value < 0 else [value + 2, 1 - value]
+    return [0, value + 2, value - 1] if value < 0 else [value + 2, 1 - value]
 
 
 class Scalars:
@@ -54,6 +57,7 @@ class Scalars:
         self.integers = {name: int(own) for name, own in given.items() if type(own) is int}
         self._tensors = prober.example_to_probe() if given else {}
         self._usual = prober.recorded(self._tensors) if given else None
+        self._clamps = any(own.name.startswith(_CLAMPS) for own in prober.program.steps)
         used = set(self._used(list(given)))
         # Those that only the kernel uses. They may say something of its tensors, such as a size.
         self.unused = {
@@ -92,7 +96,7 @@ class Scalars:
         near = [
             own
             for own in self._given.values()
-            if type(own) is type(value) and own != value and value and 0.1 < own / value < 10
+            if self._clamps and type(own) is type(value) and own != value and value and 0.1 < own / value < 10
         ]
         found: list[float] = []
         for own in dict.fromkeys(wanted):
@@ -112,11 +116,18 @@ class Scalars:
             for last in range(own.dim() + 1)
             for first in range(last)
         }
-        if value >= _LEAST_LENGTH and value in sizes:
+        if value >= _LEAST_LENGTH and value in sizes and self._first_use_of(name) not in _TAKE_SETTINGS:
             return []
         # It may bound indices or lengths, as a number of experts does.
-        has_integers = any(own.dtype in (torch.int32, torch.int64) for own in example)
-        return [own for own in _integers_beside(value) if not (has_integers and 0 < own < value)]
+        indices = [own for own in example if own.dtype in (torch.int32, torch.int64) and own.numel()]
+        # One that marks an index, as ignore_index does, shows only if it occurs.
+        marks = [int(own.max()) for own in indices[:1] if value < -_LEAST_LENGTH]
+        return [*marks, *(own for own in _integers_beside(value) if not (indices and 0 < own < value))]
+
+    def _first_use_of(self, name: str) -> str:
+        other = self._prober.recorded(self._tensors, {name: self.integers[name] - 1})
+        pairs = zip(other[0].steps, self._usual[0].steps, strict=False) if other and self._usual else ()
+        return next((a.name for a, b in pairs if repr(a.arguments) != repr(b.arguments)), "")
 
     def _is_factor(self, name: str) -> bool:
         """Whether an integer stands for a float, as in scale=1."""
@@ -142,10 +153,20 @@ class Scalars:
             own.written & {p.storage for p in own.inputs.values()} for own in (other[0], self._usual[0])
         ]
         is_filled = all(own.numel() or not self._usual[1][name].numel() for name, own in other[1].items())
-        return written[0] == written[1] and is_filled and not _are_same(other[0], self._usual[0])
+        # The reference's order is then one of many.
+        is_unsorted = any(own.arguments.get("sorted") is False for own in other[0].steps)
+        return (
+            written[0] == written[1]
+            and is_filled
+            and not is_unsorted
+            and not _are_same(other[0], self._usual[0])
+        )
+
+    def is_flag(self, name: str) -> bool:
+        return type(self._given[name]) is bool
 
     def text_of(self, name: str, value: float) -> str:
-        return str(bool(value)) if type(self._given[name]) is bool else f"{value:.8g}"
+        return str(bool(value)) if self.is_flag(name) else f"{value:.8g}"
 
     def speaks_of(self, size: int) -> bool:
         """Whether an unused one is that size, or a scale that follows from it."""

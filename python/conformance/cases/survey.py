@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ class Declared:
     keep: Collection[str] = ()
     ranges: Ranges = field(default_factory=dict)
     seed: int = 0
+    overwrites: Collection[str] = ()
 
 
 def _has_unknown_code(program: Program) -> bool:
@@ -54,8 +55,6 @@ class Survey:
         self._example, self._shapes = reference.example, shapes_of(reference.example)
         self._refuse_bad_ranges(reference.callee.scalars())
         self.scalars = Scalars(self.prober, declared.keep, declared.ranges)
-        if unvaried := [name for name, own in self.scalars.others.items() if not own]:
-            self.gaps.append(f"other values of {listed(unvaried, 4)}")
         # Dimensions that are also tried at twice the size of their axis.
         self.multiples: list[tuple[Dimension, ...]] = []
         kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
@@ -95,6 +94,10 @@ class Survey:
         self.sizes = SizeChooser(
             axes, traits, self._usual.cost if self._usual else 0, self.variations.may_grow
         )
+        self.group_sizes = dict(self._group_sizes())
+        halved = {name for name, _ in self.group_sizes}
+        if unvaried := [name for name, own in self.scalars.others.items() if not own and name not in halved]:
+            self.gaps.insert(0, f"other values of {listed(unvaried, 4)}")
         # An argument such as max_seqlen, by its name, and the input whose lengths it bounds.
         self._bounds = {
             number: name
@@ -104,6 +107,30 @@ class Survey:
             and role.kind not in (integers.INDICES, integers.KEPT)
             and value == self._longest_in(name, role)
         }
+
+    def _group_sizes(self) -> Iterator[tuple[tuple[str, int], tuple[Dimension, ...]]]:
+        """Integers that can be halved if tensors such as scales get twice as long, with those dimensions."""
+        alike: dict[object, list[Dimension]] = {}
+        for name, number in dimensions_of(self._shapes) if self._usual else ():
+            alike.setdefault((self._shapes[name], number), []).append((name, number))
+        for name, value in self.scalars.integers.items():
+            is_stuck = self.scalars.others.get(name) == [] and name not in (
+                *self.scalars.unused,
+                *self.declared.ranges,
+            )
+            for dimensions in (
+                map(tuple, alike.values()) if is_stuck and value >= 4 and value % 2 == 0 else ()
+            ):
+                tensors = self.variations.make(
+                    replace(_PROBE, sizes=self.sizes.smaller(), doubled=dimensions)
+                )
+                if (
+                    tensors
+                    and self.prober.recorded(tensors, {name: value // 2})
+                    and not self.prober.recorded(tensors)
+                ):
+                    yield (name, value // 2), dimensions
+                    break
 
     def _longest_in(self, name: str, role: Role) -> int:
         lengths = self._meaning_of(name, role)
@@ -133,8 +160,13 @@ class Survey:
 
     def _roles(self) -> dict[str, Role]:
         roles = roles_of_integers(self.prober, set(self.scalars.integers.values()))
-        # One that the reference ignores may be a summary of the others, made for the kernel.
-        has_summary = any(self._is_unread(name) and name not in self._kept for name in roles)
+        # One that the reference ignores may be a workspace, or a summary of the others, made for the kernel.
+        unread = [name for name in roles if self._is_unread(name) and name not in self._kept]
+        workspaces = [
+            name for name in unread if name in self.declared.overwrites or not self._example[name].any()
+        ]
+        roles |= dict.fromkeys(workspaces, Role(integers.WORKSPACE))
+        has_summary = unread != workspaces
         for name, role in roles.items():
             if name in self.declared.ranges and not role.is_of_segments:
                 least, most = self.declared.ranges[name]
@@ -146,7 +178,8 @@ class Survey:
                     role, least=math.ceil(max(role.least, least)), most=math.floor(min(role.most, most))
                 )
             elif name not in self._kept and (
-                role.kind == integers.KEPT or (has_summary and role.kind != integers.DATA)
+                role.kind == integers.KEPT
+                or (has_summary and role.kind not in (integers.DATA, integers.WORKSPACE))
             ):
                 self.gaps.append(f"other values of {name}")
                 role = replace(role, kind=integers.KEPT)
@@ -201,12 +234,15 @@ class Survey:
         fixed = fixed.union(
             *(role.limit.dimensions for name, role in roles.items() if name in kept and role.limit)
         )
-        ties = Ties(self._shapes, self._answer_at, fixed, offsets)
+        ties = Ties(
+            self._shapes,
+            self._answer_at,
+            fixed,
+            offsets,
+            self.program.has_indices or self.program.reads_values,
+        )
         if fixed != sizes.keys():
-            ties.infer(
-                [name for name in self._example if self._is_unread(name)],
-                self.program.has_indices or self.program.reads_values,
-            )
+            ties.infer([name for name in self._example if self._is_unread(name)])
         varied = frozenset().union(*ties.groups)
         # A table that is kept holds nothing for a longer axis. A workspace can be given more room.
         self.variations.may_grow = all(name not in kept for name, _ in ties.unexplained)

@@ -25,12 +25,13 @@ class Ties:
         answer: Callable[[Shapes], Answer | None],
         fixed: Collection[Dimension],
         offsets: Collection[str],
+        has_indices: bool,
     ) -> None:
         self._shapes, self._answer, self._offsets = shapes, answer, offsets
         self._sizes = {own: size - (own[0] in offsets) for own, size in dimensions_of(shapes).items()}
         self._order = {own: number for number, own in enumerate(self._sizes)}
         self._scaled = functools.cache(self._answer_scaled)
-        self._fixed = frozenset(fixed)
+        self._fixed, self._has_indices = frozenset(fixed), has_indices
         self.groups: list[Group] = []
         # Dimensions that can also be twice as long as the rest of their axis, as query heads can.
         self.multiples: list[Group] = []
@@ -104,7 +105,7 @@ class Ties:
     def _group_of(self, own: Dimension) -> Group | None:
         return next((group for group in self.groups if own in group), None)
 
-    def infer(self, unread: Collection[str], has_indices: bool) -> None:
+    def infer(self, unread: Collection[str]) -> None:
         """The reference says nothing of the shapes of the `unread` tensors."""
         free = frozenset(own for own, size in self._sizes.items() if size > 0 and own[0] not in unread)
         for size in sorted({self._sizes[own] for own in free}):
@@ -120,7 +121,7 @@ class Ties:
         for size in sorted({self._sizes[own] for own in left}):
             alike = frozenset(own for own in left if self._sizes[own] == size)
             self.groups += [alike] if self._can_shrink(alike) else []
-        self._join_like_tensors(has_indices)
+        self._join_like_tensors()
         for name in unread:
             self._tie_unread(name)
         self.groups = [own for own in self.groups if own.isdisjoint(self._fixed)]
@@ -130,12 +131,23 @@ class Ties:
         """A dimension can also grow alone if it is broadcast, or if the reference reads only its start."""
         while part := self._with_partners(alike):
             joined = [own for own in self.groups if own <= part]
-            self.multiples += [own for own in joined if self._outputs(own) != self._outputs(frozenset())]
+            self.multiples += [
+                own
+                for own in joined
+                if self._outputs(own) != self._outputs(frozenset()) or self._is_cut(own, part)
+            ]
             self.groups = [own for own in self.groups if own not in joined] + [part]
         for a, b in itertools.combinations([self._first(own) for own in self.groups if own <= alike], 2):
             first, second = self._group_of(a), self._group_of(b)
             if first and second and first != second and self._are_one(first, second):
                 self._join(first, second)
+
+    def _is_cut(self, table: Group, axis: Group) -> bool:
+        """As a table of positions is, of which the reference slices what it needs."""
+        usual, longer = self._scaled(frozenset()), self._scaled(axis)
+        return not self._has_indices and bool(
+            usual and longer and self._scaled(table) and usual.steps == longer.steps
+        )
 
     def _with_partners(self, alike: Group) -> Group:
         """Dimensions that cannot grow alone, and the fewest groups with which they can."""
@@ -159,7 +171,7 @@ class Ties:
             effect(x) == effect(frozenset()) and effect(y) != effect(a | b) for x, y in ((a, b), (b, a))
         )
 
-    def _join_like_tensors(self, has_indices: bool) -> None:
+    def _join_like_tensors(self) -> None:
         """As q, k and v in self-attention. A kernel may insist on that, so most cases keep them equal."""
         for rank in {len(own) for own in self._shapes.values()}:
             names = [name for name, own in self._shapes.items() if len(own) == rank]
@@ -174,15 +186,15 @@ class Ties:
                         continue
                     if not self._are_crossed(first, second) and self._scaled(first | second):
                         self._join(first, second)
-                        self.multiples += self._meant_to_differ([first, second], i, has_indices)
+                        self.multiples += self._meant_to_differ([first, second], i)
 
-    def _meant_to_differ(self, groups: list[Group], place: int, has_indices: bool) -> list[Group]:
+    def _meant_to_differ(self, groups: list[Group], place: int) -> list[Group]:
         shaping = [own for own in groups if self._outputs(own) != self._outputs(frozenset())]
         # Tensors that each have results of their own, as q and k in a rotation, still share their batch.
         if place == 0 and shaping == groups:
             return []
         # Indices fit a second cache with longer pages too.
-        return shaping if has_indices else groups
+        return shaping if self._has_indices else groups
 
     def _are_tied(self, a: Dimension, b: Dimension) -> bool:
         return b in (self._group_of(a) or ())

@@ -43,7 +43,10 @@ class _Domain:
             kind = ", a power of two" if takes_only_powers(passed, refused) else kind
             yield f"{axis} {min(passed):,} to {max(passed):,}{kind}" + " (others refused)" * bool(refused)
         fixed = [
-            f"{name}.shape[{i}]" for name, own in axes.names.items() for i, axis in enumerate(own) if not axis
+            f"{name}.shape[{i}]"
+            for name, own in axes.names.items()
+            for i, axis in enumerate(own)
+            if not axis and (name, i) not in axes.roomy
         ]
         if fixed:
             yield f"{listed(fixed, 4) if axes.sizes else 'sizes'} as in the example"

@@ -33,7 +33,7 @@ from conformance.check.options import Options
 from conformance.check.reach import Reach
 from conformance.tracing import answers
 from conformance.tracing.answers import Message, Recording
-from conformance.tracing.arguments import Arguments, Callee, DefinitionError, shared_defaults
+from conformance.tracing.arguments import ONLY_GRADIENT, Arguments, Callee, DefinitionError, shared_defaults
 from conformance.tracing.effects import Effects, effects_of
 from conformance.tracing.held import Held, moved, preserved
 from conformance.tracing.host_mode import Tensors
@@ -142,7 +142,9 @@ class Subject:
         floats = [
             name
             for name in given
-            if given[name].is_floating_point() and name not in (*self._optional, *effects.updated)
+            if given[name].is_floating_point()
+            and name not in (*self._optional, *effects.updated)
+            and effects.program.inputs[name].storage in effects.program.used
         ]
         asked = [name for name in floats if given[name].requires_grad]
         trained = [
@@ -186,7 +188,7 @@ class Subject:
             named = dict(named) | {
                 own: named[name] for own, name in arguments.gradient_of.items() if name in named
             }
-        declared = Declared(named, (*options.keep, *state), options.ranges, options.seed)
+        declared = Declared(named, (*options.keep, *state), options.ranges, options.seed, options.overwrites)
         return Survey(self._references[FORWARD], program, layouts, declared)
 
     def _foreign_operators(self) -> frozenset[str]:
@@ -239,8 +241,11 @@ class Subject:
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
         texts = [PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
-        zeros: Attributes = {name: 0.0 if isinstance(own, float) else 0 for name, own in scalars.items()}
-        return Signature(inputs, outputs, dict.fromkeys(texts, "") | zeros)
+        usual: Attributes = {
+            name: 0.0 if isinstance(own, float) else int(own) * (abs(own) < 2**63)
+            for name, own in scalars.items()
+        }
+        return Signature(inputs, outputs, dict.fromkeys(texts, "") | usual | {ONLY_GRADIENT: 0})
 
     def _with_gradients(self, recipe: Recipe) -> Tensors | None:
         tensors = self.survey.variations.make(recipe)
@@ -265,15 +270,11 @@ class Subject:
         assert inputs is not None
         slots = Arguments.keywords_for(inputs)
         written = (*kernel.updated, *kernel.overwrites)
-        own = Callee(
-            Backward(forward.results, parts, forward.callee.parameters, written), slots, inner=forward.callee
-        )
+        own = Callee(Backward(forward.results, parts, forward.callee, written), slots, inner=forward.callee)
         effects = self._study(BACKWARD, own, inputs, job.variations.layouts)
         # Many a backward pass works in the gradient that it is given.
         overwrites = (*written, *(name for name in inputs if name not in forward.example))
-        callee = Callee(
-            Backward(kernel.results, parts, kernel.callee.parameters, written), slots, inner=kernel.callee
-        )
+        callee = Callee(Backward(kernel.results, parts, kernel.callee, written), slots, inner=kernel.callee)
         # Autograd copies a gradient that is shared.
         job.kernels[BACKWARD] = Kernel(
             callee, effects.form, effects.updated, effects.sharing, effects.kept, overwrites, may_share=True
@@ -311,6 +312,9 @@ class Subject:
             laid_out=laid_out if has_layouts else (),
             # Autograd may share out the gradient of a repeated element in any way.
             distinct=(*written, *(self.job.differentiable.wanted if op == BACKWARD else ())),
+            leaves=[
+                name for name in self.job.differentiable.wanted if op == BACKWARD and name in layouts.example
+            ],
             gradients=[name.removeprefix(GRADIENT) for name in incoming if options.strides],
             parameters=[
                 name for name in kernel.callee.parameters if not {name, ALL_PARAMETERS} & {*options.keep}

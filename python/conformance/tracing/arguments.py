@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,8 @@ from conformance.worker.tensor import TYPES
 
 # The most that case files and the harness take.
 _MOST_AXES = 8
+# The attribute of a case in which only one input requires a gradient: its place among them, from 1.
+ONLY_GRADIENT = "check.only_gradient"
 
 
 class DefinitionError(Exception):
@@ -67,13 +69,17 @@ def positional_parameters(function: Any) -> list[inspect.Parameter]:
     return [p for p in _parameters_of(function) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def shared_defaults(functions: Iterable[Any], arguments: Arguments) -> dict[str, float]:
+def _is_numbers(value: Any) -> bool:
+    return all(map(_is_numbers, value)) if type(value) is tuple else type(value) in (bool, int, float)
+
+
+def shared_defaults(functions: Iterable[Any], arguments: Arguments) -> dict[str, Any]:
     """The numbers and flags that all have as defaults of one name, where the example gives no argument."""
     found = [
         {
             (own.name, type(own.default), own.default)
             for own in _parameters_of(function)[len(arguments.positional) :]
-            if type(own.default) in (bool, int, float)
+            if _is_numbers(own.default)
             and own.kind != own.POSITIONAL_ONLY
             and own.name not in arguments.keywords
         }
@@ -162,16 +168,19 @@ class Callee:
     # Those that a case may give other values.
     parameters: dict[str, Held] = field(default_factory=dict)
     # Arguments that the example leaves out, and that a case may pass.
-    defaults: dict[str, float] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)
     # Of a backward pass: the function that it differentiates.
     inner: Callee | None = None
     _scalars: Mapping[str, Any] = field(default_factory=dict)
 
     def scalars(self) -> dict[str, int | float]:
-        given = self.arguments.positional | self.arguments.keywords
-        return {
-            path: own for name, node in given.items() for path, own in numbers_in(node, name)
-        } | self.defaults
+        given = self.arguments.positional | self.arguments.keywords | self.defaults
+        return {path: own for name, node in given.items() for path, own in numbers_in(node, name)}
+
+    @property
+    def only_gradient(self) -> int:
+        """The case's, or 0."""
+        return int(self._scalars.get(ONLY_GRADIENT, 0))
 
     @contextlib.contextmanager
     def changed(self, attributes: Mapping[str, Any], in_place: bool = False) -> Iterator[None]:
@@ -187,13 +196,16 @@ class Callee:
     def __call__(self, tensors: Tensors, *more: Any) -> tuple[Any, Tensors]:
         """Gives what it returns, and the tensor that each input is afterwards, which it may have replaced."""
         after: Tensors = {}
+        changed = {path.partition(".")[0] for path in self._scalars}
         keywords = self.arguments.keywords | {
-            name: own for name, own in self.defaults.items() if name in self._scalars
+            name: own for name, own in self.defaults.items() if name in changed
         }
         pattern = [
             {name: with_values(own, name, self._scalars) for name, own in part.items()}
             for part in (self.arguments.positional, keywords)
         ]
+        if self.only_gradient:
+            pattern = map_tensors(lambda slot: replace(slot, requires_grad=False), pattern)
         given = map_tensors(lambda slot: after.setdefault(slot.name, slot.filled(tensors, after)), pattern)
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():

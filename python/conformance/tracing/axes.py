@@ -17,6 +17,10 @@ Sizes = dict[str, int]
 Dimension = tuple[str, int]
 
 
+# A workspace of so many elements has room for any made case, since those are small.
+_AMPLE = 1 << 22
+
+
 def shapes_of(tensors: Tensors) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
 
@@ -72,7 +76,7 @@ class Axes:
             for (name, number), length in zip(self.dimensions[axis], self.lengths_of(axis), strict=True):
                 scaled = length * size // self.sizes[axis] if self.sizes[axis] else size
                 shapes[name][number] = scaled + (name in self._offsets)
-        for name, number in self.roomy:
+        for name, number in [own for own in self.roomy if math.prod(self.shapes[own[0]]) < _AMPLE]:
             shapes[name][number] *= math.prod(
                 max(-(-size // max(self.sizes[axis], 1)), 1) ** self._powers[axis]
                 for axis, size in sizes.items()

@@ -90,6 +90,11 @@ class Form:
     # The results that are no updated input, in order.
     fresh: tuple[str, ...]
 
+    @property
+    def returned(self) -> list[str]:
+        """The fresh results, and the updated inputs that it returns too."""
+        return [name for name in _leaves(self.tree) if name is not None]
+
     @classmethod
     def of(cls, returned: Any, updated: Tensors, inputs: Collection[str]) -> Form:
         grouped = _grouped(returned)

@@ -114,13 +114,10 @@ class Output:
         message = f"{len(places)} of {self.size} elements of {self.name} lack the reference's NaN or infinity"
         return self.check("non_finite", "fail", message, errors=errors)
 
-    def tie_check(self, places: Any, truth: Any, wrong_sum: tuple[float, float] | None) -> Check:
+    def tie_check(self, places: Any, truth: Any, wrong_sum: str) -> Check:
         """`places` are those that are needlessly not finite."""
         if wrong_sum and not len(places):
-            message = (
-                f"{self.name} adds up to {wrong_sum[0]:.4g}. Several gradients are right where values tie, "
-                f"but all add up to {wrong_sum[1]:.4g}"
-            )
+            message = f"{wrong_sum}. Several gradients are right where values tie, but all have one sum"
             every = torch.arange(self.size, device=places.device)
             return self.check("accuracy", "fail", message, errors=self._errors_without_a_bound(every, truth))
         if not len(places):

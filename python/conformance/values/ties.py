@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from conformance.cases.drawing import generator_for
+from conformance.tracing.host_mode import Tensors
 from conformance.values.evaluations import Evaluations, RejectedError
 
 # The inputs are moved by these shares of their size, both ways. What is continuous then changes 65,536 times
@@ -42,25 +43,35 @@ class Ties:
         except RejectedError:
             return
 
-    def _is_continuous(self, name: str, part: Callable[[Any], Any]) -> bool:
+    def _is_continuous(self, names: Sequence[str], part: Callable[[Any], Any]) -> bool:
+        """Of a part of the sum of those gradients."""
         if not self._beside:
             return False
-        truth = self._truth[name]
 
         def change(step: float) -> Any:
-            return torch.stack(
-                [part(self._beside[own][name] - truth).abs().max() for own in (step, -step)]
-            ).max()
+            moved = [
+                sum(self._beside[own][name] - self._truth[name] for name in names) for own in (step, -step)
+            ]
+            return torch.stack([part(own).abs().max() for own in moved]).max()
 
-        return bool(change(_NEAR) <= change(_FAR) / 16 + _FLOAT64_NOISE * part(truth.abs()).max())
+        noise = _FLOAT64_NOISE * part(sum(self._truth[name].abs() for name in names)).max()
+        return bool(change(_NEAR) <= change(_FAR) / 16 + noise)
 
     def has_one_gradient(self, name: str) -> bool:
-        return self._is_continuous(name, lambda own: own)
+        return self._is_continuous([name], lambda own: own)
 
-    def wrong_sum(self, name: str, observed: Any) -> tuple[float, float] | None:
-        """The observed sum and the right one, if all right gradients have one sum and this has another."""
-        if not self._is_continuous(name, torch.sum):
-            return None
-        truth, total = self._truth[name], float(observed.double().sum())
-        is_wrong = abs(total - float(truth.sum())) > _SHARE_OF_THE_SUM * float(truth.abs().sum())
-        return (total, float(truth.sum())) if is_wrong else None
+    def wrong_sum(self, name: str, observed: Tensors) -> str:
+        """Empty unless all right gradients have one sum, and the observed one has another."""
+        # The maximum of two inputs shares one gradient out between them.
+        alike = [own for own in observed if observed[own].shape == observed[name].shape]
+        for names in ([name], alike):
+            total, right = (
+                sum(float(side[own].double().sum()) for own in names) for side in (observed, self._truth)
+            )
+            allowed = _SHARE_OF_THE_SUM * sum(float(self._truth[own].abs().sum()) for own in names)
+            parts: Any = sum(observed[own].to(self._truth[own]) - self._truth[own] for own in names)
+            if self._is_continuous(names, lambda own: own) and float(parts.abs().sum()) > allowed:
+                return f"{' + '.join(names)} is off by {float(parts.abs().max()):.4g}"
+            if self._is_continuous(names, torch.sum) and abs(total - right) > allowed:
+                return f"{' + '.join(names)} adds up to {total:.4g} in place of {right:.4g}"
+        return ""

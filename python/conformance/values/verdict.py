@@ -137,7 +137,7 @@ class Results:
             return verdict
         if terms.may_tie and not self._ties.has_one_gradient(output.name):
             places = needless_places(self.evaluations, output.name, output.values)
-            sums = self._ties.wrong_sum(output.name, output.values)
+            sums = self._ties.wrong_sum(output.name, self.observed)
             tied = output.tie_check(places, self.evaluations.screens[output.name].raw, sums)
             return Verdict([output.values_check(None, terms.name, "several gradients are right"), tied])
         if values["status"] == "fail" and "values" not in terms.waived:

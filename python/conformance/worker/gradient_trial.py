@@ -91,7 +91,7 @@ def _gradients_of(job: Job, given: Tensors) -> Differentiable:
     # A loss that uses such a result beside another silently gets a wrong gradient.
     detached = tuple(
         name
-        for name in kernel.form.fresh
+        for name in kernel.form.returned
         if name not in results and returned[name].is_floating_point() and returned[name].numel() not in marked
     )
     leaves |= {name: kernel.callee.parameters[name].tensor for name in wanted if name not in given}

@@ -76,6 +76,7 @@ class Session:
         self._may_be_excused = True
         # Of the present case: the attributes that the reference must know of.
         self._attributes: Attributes = {}
+        self._is_loading = False
         if self._device == "cuda" and job.is_large and not job.on_host:
             job.variations.layouts.move_to(torch.device("cuda"))
         operators = [
@@ -103,7 +104,7 @@ class Session:
         )
         try:
             question = library.unpacked(ctypes.string_at(address, size))
-            answer = self._judge.answer(question | {"attributes": self._attributes})
+            answer = self._judge.answer(question | {"attributes": self._attributes_for(question)})
         except (torch.OutOfMemoryError, MemoryError) as error:
             answer = {"error": f"the reference does not fit in memory as float64: {error}"}
         except Exception:
@@ -114,13 +115,26 @@ class Session:
         answer_size[0] = len(self._answer)
         return _address_of(ctypes.c_char_p(self._answer))
 
+    def _attributes_for(self, question: Message) -> Attributes:
+        if not self._is_loading:
+            return self._attributes
+        # Only a stored case's integers can decide whether its shapes fit.
+        usual = self._job.signatures[question["op"]].attributes
+        return {
+            key: own for key, own in question["attributes"].items() if type(own) is int and own != usual[key]
+        }
+
     def close(self) -> None:
         self._judge.close()
         library.ask("release_memory")
 
     def stored_cases(self, file: str) -> list[dict[str, Any]]:
         if file not in self._stored:
-            self._stored[file] = library.ask("load", files=[file])
+            self._is_loading = True
+            try:
+                self._stored[file] = library.ask("load", files=[file])
+            finally:
+                self._is_loading = False
         return self._stored[file]
 
     def tensors(self, recipe: Recipe) -> Tensors | None:
@@ -208,6 +222,7 @@ class Session:
             op=recipe.op,
             place=self._place_of(recipe),
             inputs=self._described(inputs) if tensors is not None else None,
+            attributes=self._attributes,
             larger_inputs=self._described(larger),
             mode="first_run_only" if runs_once and mode == "in_full" else mode,
             deterministic=recipe.op == FORWARD if deterministic is None else deterministic,
