@@ -8,10 +8,13 @@ from pathlib import Path
 LAYERS = {
     "reference": ["numbers", "model", "graph", "operators", "outside"],
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],
-    "ptx": ["syntax", "memory", "machine", "instructions", "execute", "device", "cudart", "backend", "main"],
+    "ptx": [
+        *["syntax", "memory", "machine", "instructions", "execute"],
+        *["host", "detectors", "device", "cudart", "driver", "backend"],
+    ],
     "harness": [
         *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],
-        *["workers", "shrink", "bench", "library", "cli", "main"],
+        *["workers", "shrink", "bench", "library", "emulate", "cli", "main"],
     ],
 }
 # What a tree may see of the others.
@@ -22,6 +25,7 @@ OPEN_TO = {
         "reference/graph",
         "device/runtime",
         "device/host",
+        "device/interpreted",
         "reports",
     },
     "ptx": {"device/runtime", "device/host", "device/emulator", "device/interpreted"},

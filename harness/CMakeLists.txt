@@ -30,8 +30,15 @@ add_executable(conformance-report main/report.cpp)
 target_link_libraries(conformance-report PRIVATE conformance_reports CLI11::CLI11)
 target_compile_definitions(conformance-report PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
 
+file(GLOB emulate_sources CONFIGURE_DEPENDS emulate/*.cpp)
+add_executable(conformance-emulate main/emulate.cpp ${emulate_sources} ../device/interpreted/library.cpp)
+target_link_libraries(conformance-emulate PRIVATE conformance_cases conformance_reports CLI11::CLI11 ${CMAKE_DL_LIBS})
+target_compile_definitions(conformance-emulate PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
+add_executable(conformance::emulate ALIAS conformance-emulate)
+add_dependencies(conformance-emulate conformance_ptx_libraries)
+
 add_executable(conformance-compare main/compare.cpp)
 target_link_libraries(conformance-compare PRIVATE conformance_cases)
 add_dependencies(conformance-run conformance-compare)
 
-set_target_properties(conformance-run conformance-report conformance-compare PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set_target_properties(conformance-run conformance-report conformance-compare conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -16,14 +16,30 @@ target_compile_options(conformance_ptx_machine PUBLIC -fwrapv -fno-strict-aliasi
                        $<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>
                        "$<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3;-mtune=skylake>")
 
-file(GLOB runtime CONFIGURE_DEPENDS device/*.cpp cudart/*.cpp backend/*.cpp)
+# It comes with GCC, and gives the lines of host code.
+execute_process(COMMAND g++ -print-file-name=libbacktrace.a OUTPUT_VARIABLE of_gcc OUTPUT_STRIP_TRAILING_WHITESPACE)
+get_filename_component(of_gcc "${of_gcc}" DIRECTORY)
+find_library(BACKTRACE_LIBRARY backtrace HINTS "${of_gcc}" REQUIRED)
+find_file(BACKTRACE_HEADER backtrace.h HINTS "${of_gcc}/include" REQUIRED)
+# The rest of that folder is GCC's own.
+configure_file("${BACKTRACE_HEADER}" include/backtrace.h COPYONLY)
+
+file(GLOB runtime CONFIGURE_DEPENDS host/*.cpp detectors/*.cpp device/*.cpp cudart/*.cpp backend/*.cpp)
 list(FILTER runtime EXCLUDE REGEX builtin_plugin)
 add_library(conformance-ptx SHARED ${runtime} ../device/emulator/late_stores.cpp ../device/host/host_pages.cpp
             ../device/host/host_runtime.cpp)
-target_link_libraries(conformance-ptx PRIVATE conformance_ptx_machine)
+target_link_libraries(conformance-ptx PRIVATE conformance_ptx_machine ${BACKTRACE_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(conformance-ptx SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/include")
+# A finding names the function of the runtime that was called, which must stay on the stack for that.
+file(GLOB api CONFIGURE_DEPENDS cudart/*.cpp driver/*.cpp)
+set_source_files_properties(${api} PROPERTIES COMPILE_OPTIONS -fno-optimize-sibling-calls)
 target_precompile_headers(conformance-ptx REUSE_FROM conformance_ptx_machine)
-target_link_options(conformance-ptx PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined)
-set(ptx_libraries conformance-ptx)
+target_link_options(conformance-ptx PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+
+add_library(conformance_driver SHARED driver/driver.cpp)
+set_target_properties(conformance_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+target_link_libraries(conformance_driver PRIVATE conformance-ptx)
+set(ptx_libraries conformance-ptx conformance_driver)
 
 # A program asks for the runtime by these names and versions. They are empty, and only bring the library in.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
@@ -49,10 +65,3 @@ set_target_properties(${ptx_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON IN
 set_target_properties(conformance-ptx PROPERTIES INSTALL_RPATH "")
 set(ptx_libraries ${ptx_libraries} PARENT_SCOPE)
 add_custom_target(conformance_ptx_libraries DEPENDS ${ptx_libraries})
-
-add_executable(conformance-emulate main/emulate.cpp ../device/interpreted/library.cpp)
-target_link_libraries(conformance-emulate PRIVATE conformance::headers CLI11::CLI11 fmt::fmt ${CMAKE_DL_LIBS})
-target_compile_definitions(conformance-emulate PRIVATE CONFORMANCE_VERSION="${PROJECT_VERSION}")
-set_target_properties(conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
-add_executable(conformance::emulate ALIAS conformance-emulate)
-add_dependencies(conformance-emulate conformance_ptx_libraries)

@@ -37,6 +37,8 @@ const std::vector<Kind>& kinds() {
        "look for a missing barrier, or atomics on floats"},
       {{"interpreter"}, "code that the interpreter cannot run", "it may well be right: check it on a GPU"},
       {{"crash"}, "a crash"},
+      {{"runtime"}, "a call that CUDA forbids"},
+      {{"exit"}, "a program that fails by itself"},
       {{"timeout"}, "a hang", "if it is only slow, raise --timeout"},
       {{"alignment"}, "an assumed alignment", "declare an alignment of 16, or add a path for less"},
       {{"unwritten", "outputs_written"}, "unwritten output, or use of memory before it is written"},

@@ -17,5 +17,7 @@ std::string xml_text(std::string_view text);
 std::string markdown_code(std::string_view text);
 /// One line that a shell splits back into exactly these words.
 std::string shell_command(const std::vector<std::string>& words);
+/// In ISO 8601.
+std::string utc_now();
 
 }  // namespace conformance

@@ -75,6 +75,13 @@ bool may_hold_cases(const fs::directory_entry& entry) {
          ((name.ends_with(".json") || name.ends_with(".jsonc")) && !name.ends_with(".schema.json"));
 }
 
+std::vector<std::string> ids_of(const std::vector<Case>& cases) {
+  std::vector<std::string> ids;
+  ids.reserve(cases.size());
+  for (const Case& item : cases) ids.push_back(item.id);
+  return ids;
+}
+
 std::string read_text(const fs::path& file) {
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw UsageError(fmt::format("{}: cannot read it: {}", file.string(), std::strerror(errno)));

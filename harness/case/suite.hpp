@@ -22,6 +22,8 @@ bool may_hold_cases(const std::filesystem::directory_entry& entry);
 std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths,
                              const Overrides& overrides = {});
 
+std::vector<std::string> ids_of(const std::vector<Case>& cases);
+
 /// Of a case file, or another of its kind. Throws UsageError.
 std::string read_text(const std::filesystem::path& file);
 

@@ -7,8 +7,8 @@
 
 #include "harness/bench/bench.hpp"
 #include "harness/case/explore.hpp"
+#include "harness/case/known_failures.hpp"
 #include "harness/case/suite.hpp"
-#include "harness/cli/known_failures.hpp"
 #include "harness/cli/model_cases.hpp"
 #include "harness/cli/report_files.hpp"
 #include "harness/cli/suite_run.hpp"
@@ -85,7 +85,8 @@ int run(Options options) {
   std::vector<Case> all = gather_cases(options);
   if (!options.list && !options.bench) return run_suite(options, std::move(all));
   // A bad file is reported here too, though nothing is excused.
-  if (options.known_failures) static_cast<void>(KnownFailures(*options.known_failures, all));
+  if (options.known_failures)
+    static_cast<void>(KnownFailures(*options.known_failures, ids_of(all), backend_names()));
   std::vector<Case> cases = select_cases(std::move(all), options.selection);
   if (options.shard) cases = take_shard(std::move(cases), *options.shard);
   std::erase_if(cases, [](const Case& item) { return !item.obstacle.empty(); });

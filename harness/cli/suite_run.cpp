@@ -7,8 +7,8 @@
 #include <ctime>
 
 #include "device/runtime/gpu_presence.hpp"
+#include "harness/case/known_failures.hpp"
 #include "harness/case/suite.hpp"
-#include "harness/cli/known_failures.hpp"
 #include "harness/cli/report_files.hpp"
 #include "harness/outside/outside_operator.hpp"
 #include "harness/procedure/blank_result.hpp"
@@ -24,19 +24,13 @@
 namespace conformance {
 namespace {
 
-std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm fields{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &fields));
-  return text.data();
-}
-
 class SuiteRun {
  public:
   SuiteRun(Options options, std::vector<Case> loaded)
       : options_(std::move(options)),
-        known_(options_.known_failures ? KnownFailures(*options_.known_failures, loaded) : KnownFailures()),
+        known_(options_.known_failures
+                   ? KnownFailures(*options_.known_failures, ids_of(loaded), backend_names())
+                   : KnownFailures()),
         printers_(make_printers(options_, loaded)) {
     for (const std::string& pattern : options_.selection.patterns)
       requested_[pattern] = ids_matching(loaded, pattern);

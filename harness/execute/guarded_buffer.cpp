@@ -68,7 +68,9 @@ std::string GuardedBuffer::describe(const std::byte* address) const {
     return fmt::format("in a gap of {}, at byte {} (shape {}, strides {})", name, offset,
                        to_text(tensor.shape), to_text(strides));
   }
-  const char* const where = side == "start" ? "before the start of" : side == "end" ? "past the end of" : "in";
+  const char* const where = side == "start" ? "before the start of"
+                            : side == "end" ? "past the end of"
+                                            : "in";
   // Only the kernel knows what the elements of a workspace are.
   if (role == Role::workspace) return fmt::format("{} {}, at byte {} of {}", where, name, offset, bytes());
   return fmt::format("{} {}, at byte {} (element {} of {})", where, name, offset, element,

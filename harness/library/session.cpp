@@ -164,7 +164,8 @@ Case Session::case_in(const Message& request) const {
   item.weak_on_purpose = item.weak_on_purpose || request.at("may_be_weak");
   if (request.at("inputs").is_null()) return item;
   Node node{item.op, {}, {}};
-  for (const AttributeParameter& own : attributes_in(request.at("attributes"))) node.attributes[own.name] = own.value;
+  for (const AttributeParameter& own : attributes_in(request.at("attributes")))
+    node.attributes[own.name] = own.value;
   std::vector<TensorDefinition> inputs;
   Call call{{}, tensors_in(request.at("inputs"), &worker_.memory), {}};
   for (const auto& [name, tensor] : call.inputs) {

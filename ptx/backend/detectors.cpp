@@ -34,10 +34,6 @@ DeviceFault::Kind kind_of(Finding::Kind kind) {
 }  // namespace
 
 DeviceDetectors::DeviceDetectors(bool shares_host_memory) : shares_host_memory_(shares_host_memory) {
-  device_.settings.report = [this](const Finding& finding) {
-    hazards_.push_back(
-        {finding.kind == Finding::Kind::race ? Hazard::Kind::race : Hazard::Kind::unwritten, finding.what()});
-  };
   // The call is told by the error that it gets. A failed case shows what was printed.
   device_.on_refusal = [this](const Finding& finding) {
     fmt::print(stderr, "{}\n", device_.describe(finding));
@@ -76,8 +72,11 @@ void DeviceDetectors::forget_tensors() {
 }
 
 std::vector<Hazard> DeviceDetectors::take_hazards() {
-  device_.settings.reported.clear();
-  return std::exchange(hazards_, {});
+  std::vector<Hazard> hazards;
+  for (const auto& [finding, count] : device_.findings.take())
+    hazards.push_back({finding.kind == Finding::Kind::race ? Hazard::Kind::race : Hazard::Kind::unwritten,
+                       count == 1 ? finding.what() : fmt::format("{} ({} times)", finding.what(), count)});
+  return hazards;
 }
 
 LinesReached DeviceDetectors::take_lines() {

@@ -28,7 +28,6 @@ class DeviceDetectors final : public Detectors {
   bool shares_host_memory_;
   bool is_thorough_ = false;
   std::uint64_t launches_ = 0;
-  std::vector<Hazard> hazards_;
   /// How many stretches of each had been entered when its lines were last given.
   std::map<const Kernel*, std::ptrdiff_t> entered_;
   LinesReached given_;

@@ -13,14 +13,14 @@ class Interpreted : public Base {
       : detectors_(shares_host_memory), shares_host_memory_(shares_host_memory) {}
 
   std::string device_name() const override { return "PTX interpreter (no GPU)"; }
-  std::string version() const override { return "sm_" + std::to_string(device_.architecture()); }
+  std::string version() const override { return "sm_" + std::to_string(device_.architecture().number); }
 
   Region map(std::size_t bytes, Memory memory) override {
     const Region region = Base::map(bytes, memory);
     const std::scoped_lock lock(device_.mutex);
     if (memory != Memory::host || shares_host_memory_)
       device_.heap.adopt(region.base, region.bytes,
-                         memory == Memory::device ? MemoryType::device : MemoryType::pinned,
+                         memory == Memory::device ? MemoryType::device : MemoryType::pinned, Source::runtime,
                          "a buffer of the harness's");
     return region;
   }

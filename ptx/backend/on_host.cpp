@@ -8,7 +8,7 @@ namespace {
 
 class RuntimeOnHost final : public Interpreted<HostRuntime> {
  public:
-  RuntimeOnHost() : Interpreted(true) {}
+  RuntimeOnHost() : Interpreted(true) { device_.finds_stream_races = false; }
 
   void synchronize() override {
     detectors_.throw_if_failed();
@@ -26,7 +26,7 @@ CUDA_EXPORT Runtime* conformance_ptx_on_host() { return new RuntimeOnHost; }
 CUDA_EXPORT Status conformance_ptx_lend(void* start, std::size_t bytes, const char* name) {
   return answer([&](Device& device) {
     if (bytes == 0 || device.heap.type_at(start) != MemoryType::unregistered) return;
-    device.heap.adopt(start, bytes, MemoryType::managed, name).is_scratch = true;
+    device.heap.adopt(start, bytes, MemoryType::managed, Source::runtime, name).is_scratch = true;
     lent.push_back(start);
   });
 }

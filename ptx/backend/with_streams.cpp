@@ -9,15 +9,13 @@ namespace {
 
 class CapturedGraph final : public Graph {
  public:
-  CapturedGraph(std::vector<Work> work, Stream& stream) : work_(std::move(work)), stream_(stream) {}
+  CapturedGraph(TaskGraph graph, Stream& stream) : graph_(std::move(graph)), stream_(stream) {}
 
-  std::size_t node_count() const override { return work_.size(); }
-  void replay() override {
-    for (const Work& work : work_) Device::instance().streams.submit(stream_, work);
-  }
+  std::size_t node_count() const override { return graph_.nodes.size(); }
+  void replay() override { Device::instance().streams.launch(graph_, stream_); }
 
  private:
-  std::vector<Work> work_;
+  TaskGraph graph_;
   Stream& stream_;
 };
 
@@ -26,7 +24,11 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
   StreamRuntime() : Interpreted(false) { stream_.is_held = true; }
 
   std::string why_unfit() const override {
-    if (device_.programs.empty()) return no_kernels_registered;
+    if (device_.programs.empty())
+      return "none of its kernels has reached the PTX interpreter. Link it with -cudart shared (in CMake, "
+             "CUDA_RUNTIME_LIBRARY Shared): nothing can take the place of CUDA's static runtime, which is "
+             "nvcc's "
+             "default";
     const auto has_ptx = [](const Program& program) { return program.architecture() != 0; };
     return std::ranges::any_of(device_.programs, has_ptx) ? "" : device_.programs.front().obstacle();
   }
@@ -41,7 +43,7 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
     submit([this, copy = std::vector(spans.begin(), spans.end())] { device_.late_stores.watch(copy); });
     write(spans);
   }
-  bool starts_kernels_early() const override { return device_.architecture() >= 90; }
+  bool starts_kernels_early() const override { return device_.architecture().number >= 90; }
   void copy(const StridedCopy& strided) override {
     submit([strided] { copy_on_host(strided); });
   }
@@ -111,7 +113,7 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
   void submit(std::function<void()> work) {
     const std::scoped_lock lock(device_.mutex);
     try {
-      device_.streams.submit(stream_, [work = std::move(work)](const Stream&) { work(); });
+      device_.streams.submit(stream_, {.work = [work = std::move(work)](const Stream&) { work(); }});
     } catch (const ApiError&) {
       return;  // The capture is spoilt, and its end will say so.
     }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ptx/cudart/api.hpp"
+#include "ptx/cudart/tasks.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -12,35 +12,102 @@ struct PointerAttributes {
   const void *on_device, *on_host;
 };
 
-void allocate(Device& device, void** address, std::size_t bytes, MemoryType type, const char* function) {
+std::string next_name(std::size_t bytes, const char* function) {
   static std::uint64_t count = 0;
-  give(address, nullptr);
-  if (bytes == 0) return;
-  Area& area = device.heap.allocate(
-      bytes, type, fmt::format("allocation {} ({} bytes from {})", ++count, bytes, function));
-  area.is_scratch = device.allocations_are_scratch;
-  *address = reinterpret_cast<void*>(area.address);
-  // What the host writes to the other kinds is not seen.
-  if (type != MemoryType::device) return;
-  std::fill_n(area.data, bytes, device.settings.shared_poison);
+  return fmt::format("allocation {} ({} bytes from {})", ++count, bytes, function);
+}
+
+void poison(Device& device, Area& area) {
+  // Under conformance-emulate, any of them may be a result.
+  area.is_scratch = !device.host_watch;
+  if (device.host_watch) {
+    fill_with_poison(area.data, area.bytes, area.address);
+  } else if (!area.is_shared_with_host) {
+    std::fill_n(area.data, area.bytes, device.settings.shared_poison);
+  } else {
+    return;
+  }
   area.mark_unwritten();
 }
 
 Status allocate_now(void** address, std::size_t bytes, MemoryType type, const char* function) {
   return answer([&](Device& device) {
     forbid_unsafe_call(device);
-    allocate(device, address, bytes, type, function);
+    give(address, nullptr);
+    if (bytes == 0) return;
+    Area& area = device.heap.allocate(bytes, type, Source::allocation, next_name(bytes, function));
+    poison(device, area);
+    *address = reinterpret_cast<void*>(area.address);
   });
 }
 
-void check_may_free(Device& device, const void* address) {
-  if (device.heap.starts_at(address)) return;
-  device.on_refusal({Finding::Kind::illegal_address, "a free of what is not the start of a live allocation",
-                     reinterpret_cast<std::uint64_t>(address)});
-  throw ApiError(Status::invalid_value);
+Finding not_live(const void* address) {
+  return {Finding::Kind::illegal_address, "a free of what is not the start of a live allocation",
+          reinterpret_cast<std::uint64_t>(address)};
+}
+
+enum class Freeing : std::uint8_t { device, pinned, registered };
+
+void check_may_free(Device& device, const void* address, Freeing how) {
+  if (!device.heap.starts_at(address) || device.heap.source_of(address) == Source::runtime)
+    throw ApiError(Status::invalid_value, not_live(address));
+  const Freeing right = device.heap.source_of(address) == Source::registration ? Freeing::registered
+                        : device.heap.type_at(address) == MemoryType::pinned   ? Freeing::pinned
+                                                                               : Freeing::device;
+  constexpr std::array causes{"this memory needs cudaFree", "this memory needs cudaFreeHost",
+                              "this memory needs cudaHostUnregister"};
+  require(how == right, causes[static_cast<std::size_t>(right)]);
+}
+
+void reach_all_of(Device& device, const void* address) {
+  Area& area = *device.memory.allocation_at(reinterpret_cast<std::uint64_t>(address));
+  if (StreamRaces* const races = device.stream_races()) races->reach(area, 0, area.bytes, true);
+}
+
+Status free_now(void* address, Freeing how) {
+  return answer([&](Device& device) {
+    if (address == nullptr) return;
+    forbid_unsafe_call(device);
+    if (device.heap.is_reserved(address)) {
+      // For memory from a pool, it waits for nothing.
+      Stream& own = device.streams.create(false);
+      device.streams.submit(own, free_task(device, address));
+      return device.streams.destroy(&own);
+    }
+    check_may_free(device, address, how);
+    device.streams.finish_all();
+    device.free(address);
+  });
 }
 
 }  // namespace
+
+Task allocation_task(Device& device, void** address, std::size_t bytes) {
+  give(address, nullptr);
+  if (bytes == 0) return {};
+  *address = reinterpret_cast<void*>(device.heap.reserve(bytes, true));
+  const auto work = [&device, start = *address, bytes,
+                     name = next_name(bytes, "cudaMallocAsync")](const Stream&) {
+    if (device.heap.starts_at(start))
+      throw Finding(Finding::Kind::misuse,
+                    "a graph is launched again before its " + name + " has been freed");
+    poison(device, device.heap.allocate(bytes, MemoryType::device, Source::allocation, name,
+                                        reinterpret_cast<std::uint64_t>(start)));
+    reach_all_of(device, start);
+  };
+  return {Task::Kind::allocation, work, device.caller()};
+}
+
+Task free_task(Device& device, void* address) {
+  if (address == nullptr) return {};
+  if (!device.heap.is_reserved(address)) check_may_free(device, address, Freeing::device);
+  const auto work = [&device, address](const Stream&) {
+    if (!device.heap.starts_at(address)) throw not_live(address);
+    reach_all_of(device, address);
+    device.free(address);
+  };
+  return {Task::Kind::free, work, device.caller()};
+}
 
 CUDA_API(cudaMalloc)(void** address, std::size_t bytes) {
   return allocate_now(address, bytes, MemoryType::device, "cudaMalloc");
@@ -58,42 +125,34 @@ CUDA_API(cudaMallocPitch)(void** address, std::size_t* pitch, std::size_t width,
   *pitch = (width + 511) / 512 * 512;
   return allocate_now(address, *pitch * height, MemoryType::device, "cudaMallocPitch");
 }
-CUDA_API(cudaMallocAsync)(void** address, std::size_t bytes) {
-  return answer(
-      [&](Device& device) { allocate(device, address, bytes, MemoryType::device, "cudaMallocAsync"); });
+CUDA_STREAM_API(cudaMallocAsync)(void** address, std::size_t bytes, void* stream) {
+  return answer([&](Device& device) {
+    device.streams.submit(stream_of(device, stream), allocation_task(device, address, bytes));
+  });
+}
+CUDA_STREAM_API(cudaMallocFromPoolAsync)(void** address, std::size_t bytes, void* /*pool*/, void* stream) {
+  return cudaMallocAsync(address, bytes, stream);
 }
 
-CUDA_API(cudaFree)(void* address) {
-  return answer([&](Device& device) {
-    if (address == nullptr) return;
-    forbid_unsafe_call(device);
-    check_may_free(device, address);
-    device.streams.finish_all();
-    device.heap.free(address);
-  });
-}
-CUDA_API(cudaFreeHost)(void* address) { return cudaFree(address); }
-CUDA_API(cudaFreeAsync)(void* address, void* stream) {
-  return answer([&](Device& device) {
-    Stream& own = device.streams.find(stream);
-    // A graph needs its memory at every replay.
-    if (address == nullptr || own.capture) return;
-    check_may_free(device, address);
-    device.streams.submit(own, [&device, address](const Stream&) { device.heap.free(address); });
-  });
+CUDA_API(cudaFree)(void* address) { return free_now(address, Freeing::device); }
+CUDA_API(cudaFreeHost)(void* address) { return free_now(address, Freeing::pinned); }
+CUDA_STREAM_API(cudaFreeAsync)(void* address, void* stream) {
+  return answer(
+      [&](Device& device) { device.streams.submit(stream_of(device, stream), free_task(device, address)); });
 }
 
 CUDA_API(cudaHostRegister)(void* address, std::size_t bytes) {
   return answer([&](Device& device) {
-    require(address != nullptr && bytes > 0 && device.heap.type_at(address) == MemoryType::unregistered);
-    device.heap.adopt(address, bytes, MemoryType::pinned,
+    require(address != nullptr && bytes > 0 && device.heap.type_at(address) == MemoryType::unregistered,
+            "the memory is empty, or is known to CUDA already");
+    device.heap.adopt(address, bytes, MemoryType::pinned, Source::registration,
                       fmt::format("{} bytes given to cudaHostRegister", bytes));
   });
 }
-CUDA_API(cudaHostUnregister)(void* address) { return cudaFree(address); }
+CUDA_API(cudaHostUnregister)(void* address) { return free_now(address, Freeing::registered); }
 CUDA_API(cudaHostGetDevicePointer)(void** on_device, void* on_host) {
   return answer([&](Device& device) {
-    require(device.heap.type_at(on_host) == MemoryType::pinned);
+    require(device.heap.type_at(on_host) == MemoryType::pinned, "the memory is not pinned");
     give(on_device, on_host);
   });
 }
@@ -113,11 +172,13 @@ CUDA_API(cudaMemGetInfo)(std::size_t* free, std::size_t* total) {
 }
 
 // Hints, which change no result.
-CUDA_API(cudaMemPrefetchAsync)() { return Status::success; }
-CUDA_API(cudaMemPrefetchAsync_v2)() { return Status::success; }
+CUDA_STREAM_API(cudaMemPrefetchAsync)() { return Status::success; }
+CUDA_STREAM_API(cudaMemPrefetchAsync_v2)() { return Status::success; }
 CUDA_API(cudaMemAdvise)() { return Status::success; }
 CUDA_API(cudaMemAdvise_v2)() { return Status::success; }
-CUDA_API(cudaStreamAttachMemAsync)() { return Status::success; }
+CUDA_STREAM_API(cudaStreamAttachMemAsync)() { return Status::success; }
+CUDA_API(cudaMemPoolTrimTo)() { return Status::success; }
+CUDA_API(cudaDeviceGraphMemTrim)() { return Status::success; }
 CUDA_API(cudaMemPoolSetAttribute)() { return Status::success; }
 CUDA_API(cudaDeviceGetDefaultMemPool)(void** pool) {
   return answer([&](Device& device) { give(pool, &device.heap); });

@@ -1,6 +1,5 @@
 // Registering, describing and launching kernels.
-#include "ptx/cudart/api.hpp"
-#include "ptx/device/launch.hpp"
+#include "ptx/cudart/tasks.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -18,7 +17,13 @@ struct Configuration {
 thread_local std::vector<Configuration> configurations;
 
 struct LaunchAttribute {
-  enum : int { cooperative = 2, cluster_dimension = 4, programmatic_serialization = 6 };
+  enum : int {
+    cooperative = 2,
+    cluster_dimension = 4,
+    programmatic_serialization = 6,
+    programmatic_event = 7,
+    completion_event = 12
+  };
   int id;
   alignas(8) std::array<std::uint32_t, 16> value;
 };
@@ -52,11 +57,15 @@ Entry& add_entry(Device& device, Program* program, const char* symbol) {
 
 Status start(const void* handle, const LaunchRequest& request, void** arguments, void* stream) {
   return answer([&](Device& device) {
-    launch(entry_of(device, handle), request, arguments, device.streams.find(stream));
+    device.streams.submit(stream_of(device, stream), launch_task(device, handle, request, arguments));
   });
 }
 
 }  // namespace
+
+Task launch_task(Device& device, const void* handle, const LaunchRequest& request, void** arguments) {
+  return launch_of(entry_of(device, handle), request, arguments);
+}
 
 CUDA_EXPORT Program* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
   Device& device = Device::instance();
@@ -68,7 +77,10 @@ CUDA_EXPORT void __cudaUnregisterFatBinary(Program*) {}
 
 CUDA_EXPORT void __cudaRegisterFunction(Program* program, const void* host_function, char*,
                                         const char* symbol) {
-  answer([&](Device& device) { device.handles[host_function] = &add_entry(device, program, symbol); });
+  answer([&](Device& device) {
+    device.handles[host_function] = &add_entry(device, program, symbol);
+    HostStack::pass_over(symbol);
+  });
 }
 
 CUDA_API(cudaLibraryLoadData)(Program** library, const void* image) {
@@ -101,23 +113,25 @@ CUDA_API(__cudaPopCallConfiguration)(Dim3* grid, Dim3* block, std::size_t* share
   return Status::success;
 }
 
-CUDA_API(cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
-                           std::size_t shared_bytes, void* stream) {
+CUDA_STREAM_API(cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
+                                  std::size_t shared_bytes, void* stream) {
   return start(handle, {grid, block, shared_bytes}, arguments, stream);
 }
-CUDA_API(__cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
-                             std::size_t shared_bytes, void* stream) {
+CUDA_STREAM_API(__cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
+                                    std::size_t shared_bytes, void* stream) {
   return start(handle, {grid, block, shared_bytes}, arguments, stream);
 }
-CUDA_API(cudaLaunchCooperativeKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
-                                      std::size_t shared_bytes, void* stream) {
+CUDA_STREAM_API(cudaLaunchCooperativeKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
+                                             std::size_t shared_bytes, void* stream) {
   return start(handle, {grid, block, shared_bytes, true}, arguments, stream);
 }
-CUDA_API(cudaLaunchKernelExC)(const ExtendedConfiguration* configuration, const void* handle,
-                              void** arguments) {
+CUDA_STREAM_API(cudaLaunchKernelExC)(const ExtendedConfiguration* configuration, const void* handle,
+                                     void** arguments) {
   LaunchRequest request{configuration->common.grid, configuration->common.block,
                         configuration->common.shared_bytes};
   for (const auto& [id, value] : std::span(configuration->attributes, configuration->count)) {
+    if (id == LaunchAttribute::programmatic_event || id == LaunchAttribute::completion_event)
+      return lacking("events that a launch records");
     request.is_cooperative |= id == LaunchAttribute::cooperative && value[0] != 0;
     request.starts_early |= id == LaunchAttribute::programmatic_serialization && value[0] != 0;
     request.has_cluster |= id == LaunchAttribute::cluster_dimension && value[0] * value[1] * value[2] > 1;
@@ -135,7 +149,7 @@ CUDA_API(cudaFuncGetAttributes)(FunctionAttributes* attributes, const void* hand
                       static_cast<int>(most_threads(kernel)),
                       32,
                       entry.program->architecture(),
-                      device.architecture(),
+                      device.architecture().number,
                       0,
                       static_cast<int>(most_dynamic_shared(entry, kernel)),
                       -1,
@@ -148,10 +162,12 @@ CUDA_API(cudaFuncSetAttribute)(const void* handle, int attribute, int value) {
     Entry& entry = entry_of(device, handle);
     if (attribute != most_dynamic_shared_bytes) return;
     require(value >= 0 && kernel_of(entry).static_shared_bytes() + static_cast<std::uint64_t>(value) <=
-                              device.most_shared_bytes());
+                              device.architecture().most_shared_bytes,
+            "a block cannot have so much shared memory on this architecture");
     entry.most_dynamic_shared = value;
   });
 }
+CUDA_API(cudaFuncSetSharedMemConfig)() { return Status::success; }
 CUDA_API(cudaFuncSetCacheConfig)() { return Status::success; }
 
 CUDA_API(cudaOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, const void* handle, int threads,

@@ -19,8 +19,8 @@ struct Property {
 
 /// All others are zero.
 std::vector<Property> properties(const Device& device) {
-  const auto architecture = static_cast<std::uint64_t>(device.architecture());
-  const std::uint64_t shared = device.most_shared_bytes();
+  const auto architecture = static_cast<std::uint64_t>(device.architecture().number);
+  const std::uint64_t shared = device.architecture().most_shared_bytes;
   return {{0, {288, 288}, Heap::total_bytes(), 8},
           {8, {296, 296}, default_shared_bytes, 8},
           {12, {304, 304}, 65536},  // Registers of a block.
@@ -46,16 +46,16 @@ std::vector<Property> properties(const Device& device) {
           {41, {604, 588}, 1},        // Unified addresses.
           {36, {608, 0}, 1'000'000},  // The memory's clock in kHz, and its bus in bits.
           {37, {612, 592}, 256},
-          {38, {616, 596}, 4 << 20},           // L2 cache.
-          {39, {624, 604}, 2048},              // Threads of a multiprocessor.
-          {78, {628, 608}, 1},                 // Priorities of streams.
+          {38, {616, 596}, 4 << 20},                             // L2 cache.
+          {39, {624, 604}, device.architecture().most_threads},  // Threads of a multiprocessor.
+          {78, {628, 608}, 1},                                   // Priorities of streams.
           {81, {640, 624}, shared + 1024, 8},  // Shared memory and registers of a multiprocessor.
           {82, {648, 632}, 65536},
           {83, {652, 636}, 1},  // Managed memory, also while kernels run.
           {89, {676, 656}, 1},
           {95, {688, 668}, 1},  // Cooperative launches.
           {97, {696, 672}, shared, 8},
-          {106, {712, 688}, 32},       // Blocks of a multiprocessor.
+          {106, {712, 688}, device.architecture().most_blocks},  // Blocks of a multiprocessor.
           {111, {720, 696}, 1024, 8},  // Shared memory that is reserved for a block.
           {99, {728, 704}, 1},         // cudaHostRegister.
           {115, {744, 720}, 1}};       // cudaMallocAsync.
@@ -102,7 +102,7 @@ CUDA_API(cudaDriverGetVersion)(int* version) { return answer_with(version, 13000
 CUDA_API(cudaRuntimeGetVersion)(int* version) { return answer_with(version, 13000); }
 CUDA_API(cudaDeviceCanAccessPeer)(int* can) { return answer_with(can, 0); }
 CUDA_API(cudaDeviceGetStreamPriorityRange)(int* least, int* greatest) {
-  if (greatest != nullptr) *greatest = -5;
+  if (greatest != nullptr) *greatest = highest_priority;
   return least != nullptr ? answer_with(least, 0) : Status::success;
 }
 
@@ -110,6 +110,8 @@ CUDA_API(cudaDeviceGetStreamPriorityRange)(int* least, int* greatest) {
 CUDA_API(cudaSetDeviceFlags)() { return Status::success; }
 CUDA_API(cudaDeviceSetLimit)() { return Status::success; }
 CUDA_API(cudaDeviceSetCacheConfig)() { return Status::success; }
+CUDA_API(cudaDeviceSetSharedMemConfig)() { return Status::success; }
+CUDA_API(cudaCtxResetPersistingL2Cache)() { return Status::success; }
 CUDA_API(cudaProfilerStart)() { return Status::success; }
 CUDA_API(cudaProfilerStop)() { return Status::success; }
 

@@ -1,37 +1,38 @@
-// Streams, events and captured graphs.
+// Streams, events and captures.
 #include <algorithm>
 #include <utility>
 
-#include "ptx/cudart/api.hpp"
+#include "ptx/cudart/tasks.hpp"
 
 namespace conformance::ptx {
 namespace {
 
-using GraphWork = std::vector<Work>;
 constexpr int relaxed_mode = 2;
 thread_local int capture_mode = 0;
 
-void finish(Device& device, const Event* event) {
-  require(event != nullptr, Status::invalid_handle);
-  require(!event->capture || event->capture->has_ended, Status::capture_unsupported);
-  if (!event->capture) device.streams.finish(event->after);
-}
-
-Status call_back(void* stream, const std::function<void()>& function) {
-  return answer([&](Device& device) {
-    device.streams.submit(device.streams.find(stream), [function](const Stream&) { function(); });
-  });
-}
-
-template <class T>
-Status destroy(const T* object) {
-  return answer([&](Device&) { delete object; });
+/// Work is never ready when it is first asked about, so that a program cannot count on it. It is the second
+/// time, since nothing else would move it on.
+void answer_query(Device& device, const VectorClock& awaited, VectorClock& asked) {
+  if (device.streams.host().has(awaited) || asked.has(awaited)) return;
+  asked = awaited;
+  throw ApiError(Status::not_ready);
 }
 
 }  // namespace
 
+Handles<Event>& events() {
+  static auto* const all =
+      new Handles<Event>("the event was never made, or has been destroyed", Status::invalid_handle);
+  return *all;
+}
+
 void forbid_unsafe_call(Device& device) {
   if (capture_mode != relaxed_mode) device.streams.forbid_during_capture(true);
+}
+
+Task callback_task(Device& device, std::function<void()> function) {
+  return {Task::Kind::callback, [function = std::move(function)](const Stream&) { function(); },
+          device.caller()};
 }
 
 CUDA_API(cudaDeviceSynchronize)() {
@@ -41,73 +42,116 @@ CUDA_API(cudaDeviceSynchronize)() {
     device.late_stores.settle();
   });
 }
-CUDA_API(cudaDeviceReset)() { return cudaDeviceSynchronize(); }
-
-CUDA_API(cudaStreamCreateWithFlags)(void** stream, unsigned flags) {
-  return answer([&](Device& device) { give(stream, &device.streams.create((flags & 1) == 0)); });
-}
-CUDA_API(cudaStreamCreate)(void** stream) { return cudaStreamCreateWithFlags(stream, 0); }
-CUDA_API(cudaStreamCreateWithPriority)(void** stream, unsigned flags) {
-  return cudaStreamCreateWithFlags(stream, flags);
-}
-CUDA_API(cudaStreamDestroy)(void* stream) {
-  return answer([&](Device& device) { device.streams.destroy(device.streams.find(stream)); });
-}
-CUDA_API(cudaStreamGetFlags)(void* stream, unsigned* flags) {
-  return answer([&](Device& device) {
-    give(flags, stream == nullptr || device.streams.find(stream).is_blocking ? 0 : 1);
+CUDA_API(cudaThreadSynchronize)() { return cudaDeviceSynchronize(); }
+CUDA_API(cudaDeviceReset)() {
+  return answer([](Device& device) {
+    device.streams.finish_all();
+    device.streams.destroy_all();
+    events().clear();
+    for (const void* const address : device.heap.of_the_program()) device.free(address);
+    for (Program& program : device.programs) program.reset_variables();
   });
 }
-CUDA_API(cudaStreamGetDevice)(void*, int* number) {
+
+CUDA_API(cudaStreamCreateWithPriority)(void** stream, unsigned flags, int priority) {
+  return answer([&](Device& device) {
+    require(flags <= 1, "a stream has no such flags");
+    Stream& made = device.streams.create(flags == 0);
+    made.priority = std::clamp(priority, highest_priority, 0);
+    give(stream, &made);
+  });
+}
+CUDA_API(cudaStreamCreateWithFlags)(void** stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+CUDA_API(cudaStreamCreate)(void** stream) { return cudaStreamCreateWithPriority(stream, 0, 0); }
+CUDA_API(cudaStreamDestroy)(void* stream) {
+  return answer([&](Device& device) { device.streams.destroy(stream); });
+}
+CUDA_STREAM_API(cudaStreamGetFlags)(void* stream, unsigned* flags) {
+  return answer([&](Device& device) {
+    const Stream& own = stream_of(device, stream);
+    give(flags, stream != &own || own.is_blocking ? 0 : 1);
+  });
+}
+CUDA_STREAM_API(cudaStreamGetPriority)(void* stream, int* priority) {
+  return answer([&](Device& device) { give(priority, stream_of(device, stream).priority); });
+}
+CUDA_STREAM_API(cudaStreamGetId)(void* stream, std::uint64_t* id) {
+  return answer([&](Device& device) { give(id, stream_of(device, stream).id); });
+}
+CUDA_STREAM_API(cudaStreamGetDevice)(void*, int* number) {
   return answer([&](Device&) { give(number, 0); });
 }
-CUDA_API(cudaStreamSetAttribute)() { return Status::success; }
-CUDA_API(cudaStreamSynchronize)(void* stream) {
+CUDA_STREAM_API(cudaStreamSetAttribute)() { return Status::success; }
+CUDA_STREAM_API(cudaStreamSynchronize)(void* stream) {
   return answer([&](Device& device) {
-    device.streams.finish(device.streams.find(stream));
+    device.streams.finish(stream_of(device, stream));
     device.late_stores.settle();
   });
 }
-// A program may ask until the answer is yes, and nothing else would move the work on.
-CUDA_API(cudaStreamQuery)(void* stream) { return cudaStreamSynchronize(stream); }
-CUDA_API(cudaStreamWaitEvent)(void* stream, const Event* event) {
+CUDA_STREAM_API(cudaStreamQuery)(void* stream) {
   return answer([&](Device& device) {
-    require(event != nullptr, Status::invalid_handle);
-    device.streams.make_wait(device.streams.find(stream), *event);
+    Stream& own = stream_of(device, stream);
+    if (!own.capture) answer_query(device, own.clock, own.asked);
+    device.streams.finish(own);
+    device.late_stores.settle();
   });
 }
-CUDA_API(cudaLaunchHostFunc)(void* stream, void (*function)(void*), void* data) {
-  return call_back(stream, [=] { function(data); });
+CUDA_STREAM_API(cudaStreamWaitEvent)(void* stream, const void* event, unsigned flags) {
+  if (flags != 0) return lacking("graphs that wait for outside events");
+  return answer(
+      [&](Device& device) { device.streams.make_wait(stream_of(device, stream), events().at(event)); });
 }
-CUDA_API(cudaStreamAddCallback)(void* stream, void (*function)(void*, Status, void*), void* data) {
-  return call_back(stream, [=] { function(stream, Status::success, data); });
+CUDA_STREAM_API(cudaLaunchHostFunc)(void* stream, void (*function)(void*), void* data) {
+  return answer([&](Device& device) {
+    device.streams.submit(stream_of(device, stream), callback_task(device, [=] { function(data); }));
+  });
+}
+CUDA_STREAM_API(cudaStreamAddCallback)(void* stream, void (*function)(void*, Status, void*), void* data) {
+  return answer([&](Device& device) {
+    device.streams.submit(stream_of(device, stream),
+                          callback_task(device, [=] { function(stream, Status::success, data); }));
+  });
 }
 
-CUDA_API(cudaEventCreate)(Event** event) {
-  return answer([&](Device&) { give(event, new Event); });
+CUDA_API(cudaEventCreateWithFlags)(void** event, unsigned flags) {
+  constexpr unsigned without_timing = 2;
+  return answer([&](Device&) { give(event, events().add({.has_timing = (flags & without_timing) == 0})); });
 }
-CUDA_API(cudaEventCreateWithFlags)(Event** event) { return cudaEventCreate(event); }
-CUDA_API(cudaEventDestroy)(Event* event) { return destroy(event); }
-CUDA_API(cudaEventRecord)(Event* event, void* stream) {
+CUDA_API(cudaEventCreate)(void** event) { return cudaEventCreateWithFlags(event, 0); }
+CUDA_API(cudaEventDestroy)(const void* event) {
+  return answer([&](Device&) { events().remove(event); });
+}
+CUDA_STREAM_API(cudaEventRecord)(const void* event, void* stream) {
+  return answer(
+      [&](Device& device) { device.streams.record(events().at(event), stream_of(device, stream)); });
+}
+CUDA_STREAM_API(cudaEventRecordWithFlags)(const void* event, void* stream, unsigned flags) {
+  return flags != 0 ? lacking("graphs that record outside events") : cudaEventRecord(event, stream);
+}
+CUDA_API(cudaEventSynchronize)(const void* event) {
+  return answer([&](Device& device) { device.streams.finish(events().at(event)); });
+}
+CUDA_API(cudaEventQuery)(const void* event) {
   return answer([&](Device& device) {
-    require(event != nullptr, Status::invalid_handle);
-    device.streams.record(*event, device.streams.find(stream));
+    Event& own = events().at(event);
+    if (!own.capture) answer_query(device, own.clock, own.asked);
+    device.streams.finish(own);
   });
 }
-CUDA_API(cudaEventRecordWithFlags)(Event* event, void* stream) { return cudaEventRecord(event, stream); }
-CUDA_API(cudaEventSynchronize)(const Event* event) {
-  return answer([&](Device& device) { finish(device, event); });
-}
-CUDA_API(cudaEventQuery)(const Event* event) { return cudaEventSynchronize(event); }
-CUDA_API(cudaEventElapsedTime)(float* milliseconds, const Event* start, const Event* end) {
+CUDA_API(cudaEventElapsedTime)(float* milliseconds, const void* start, const void* end) {
   return answer([&](Device& device) {
-    finish(device, start);
-    finish(device, end);
-    require(start->time && end->time, Status::invalid_handle);
-    give(milliseconds, std::chrono::duration<float, std::milli>(*end->time - *start->time).count());
+    for (const Event* event : {&events().at(start), &events().at(end)}) {
+      require(event->has_timing, "the event was made with cudaEventDisableTiming", Status::invalid_handle);
+      require(event->time && !event->capture, "the event has not been recorded", Status::invalid_handle);
+      require(device.streams.host().has(event->clock), "nothing has waited for the event", Status::not_ready);
+    }
+    give(milliseconds,
+         std::chrono::duration<float, std::milli>(*events().at(end).time - *events().at(start).time).count());
   });
 }
-CUDA_API(cudaEventElapsedTime_v2)(float* milliseconds, const Event* start, const Event* end) {
+CUDA_API(cudaEventElapsedTime_v2)(float* milliseconds, const void* start, const void* end) {
   return cudaEventElapsedTime(milliseconds, start, end);
 }
 
@@ -115,63 +159,28 @@ CUDA_API(cudaThreadExchangeStreamCaptureMode)(int* mode) {
   std::swap(*mode, capture_mode);
   return Status::success;
 }
-CUDA_API(cudaStreamBeginCapture)(void* stream, int mode) {
-  return answer([&](Device& device) {
-    device.streams.begin_capture(device.streams.find(stream), mode == relaxed_mode);
-  });
+CUDA_STREAM_API(cudaStreamBeginCapture)(void* stream, int mode) {
+  return answer(
+      [&](Device& device) { device.streams.begin_capture(stream_of(device, stream), mode == relaxed_mode); });
 }
-CUDA_API(cudaStreamEndCapture)(void* stream, GraphWork** graph) {
+CUDA_STREAM_API(cudaStreamEndCapture)(void* stream, void** graph) {
   return answer([&](Device& device) {
     give(graph, nullptr);
-    give(graph, new GraphWork(device.streams.end_capture(device.streams.find(stream))));
+    give(graph, graphs().add(device.streams.end_capture(stream_of(device, stream))));
   });
 }
-CUDA_API(cudaStreamGetCaptureInfo)(void* stream, int* status, std::uint64_t* id) {
+CUDA_STREAM_API(cudaStreamGetCaptureInfo)(void* stream, int* status, std::uint64_t* id) {
   return answer([&](Device& device) {
-    const std::shared_ptr<Capture>& capture = device.streams.find(stream).capture;
+    const std::shared_ptr<Capture>& capture = stream_of(device, stream).capture;
     give(status, !capture ? 0 : capture->is_spoilt ? 2 : 1);
     if (capture && id != nullptr) *id = capture->id;
   });
 }
-CUDA_API(cudaStreamGetCaptureInfo_v2)(void* stream, int* status, std::uint64_t* id) {
+CUDA_STREAM_API(cudaStreamGetCaptureInfo_v2)(void* stream, int* status, std::uint64_t* id) {
   return cudaStreamGetCaptureInfo(stream, status, id);
 }
-CUDA_API(cudaStreamIsCapturing)(void* stream, int* status) {
+CUDA_STREAM_API(cudaStreamIsCapturing)(void* stream, int* status) {
   return cudaStreamGetCaptureInfo(stream, status, nullptr);
 }
-
-CUDA_API(cudaGraphClone)(GraphWork** copy, const GraphWork* graph) {
-  return answer([&](Device&) {
-    require(graph != nullptr);
-    give(copy, new GraphWork(*graph));
-  });
-}
-CUDA_API(cudaGraphInstantiate)(GraphWork** executable, const GraphWork* graph) {
-  return cudaGraphClone(executable, graph);
-}
-CUDA_API(cudaGraphInstantiateWithFlags)(GraphWork** executable, const GraphWork* graph) {
-  return cudaGraphClone(executable, graph);
-}
-CUDA_API(cudaGraphExecUpdate)(GraphWork* executable, const GraphWork* graph, int* result) {
-  return answer([&](Device&) {
-    *executable = *graph;
-    give(result, 0);
-  });
-}
-CUDA_API(cudaGraphGetNodes)(GraphWork* graph, Work** nodes, std::size_t* count) {
-  return answer([&](Device&) {
-    give(count, nodes == nullptr ? graph->size() : std::min(*count, graph->size()));
-    for (std::size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = &(*graph)[i];
-  });
-}
-CUDA_API(cudaGraphUpload)() { return Status::success; }
-CUDA_API(cudaGraphLaunch)(const GraphWork* executable, void* stream) {
-  return answer([&](Device& device) {
-    require(executable != nullptr);
-    for (const Work& work : *executable) device.streams.submit(device.streams.find(stream), work);
-  });
-}
-CUDA_API(cudaGraphDestroy)(GraphWork* graph) { return destroy(graph); }
-CUDA_API(cudaGraphExecDestroy)(GraphWork* executable) { return destroy(executable); }
 
 }  // namespace conformance::ptx

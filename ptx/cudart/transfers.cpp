@@ -1,16 +1,23 @@
-#include "ptx/cudart/transfers.hpp"
-
+// Copies and fills.
 #include <fmt/core.h>
 
 #include <cstring>
+
+#include "ptx/cudart/tasks.hpp"
 
 namespace conformance::ptx {
 namespace {
 
 struct Stretch {
   std::byte* data;
+  /// Null for pageable memory.
+  Area* area = nullptr;
+  std::uint64_t offset = 0;
+
   /// Null if unwritten bytes are not followed there.
-  std::byte* difference;
+  std::byte* difference() const {
+    return area == nullptr || area->difference.empty() ? nullptr : &area->difference[offset];
+  }
 };
 
 /// Empty if it begins in the device's memory and does not stay in one allocation.
@@ -19,10 +26,9 @@ std::optional<Stretch> find(Device& device, const void* start, std::size_t bytes
   Area* area = device.memory.find(address, bytes);
   if (area == nullptr) area = device.memory.allocation_at(address);
   if (area == nullptr && !device.heap.is_hidden(start))
-    return Stretch{static_cast<std::byte*>(const_cast<void*>(start)), nullptr};
+    return Stretch{static_cast<std::byte*>(const_cast<void*>(start))};
   if (area == nullptr || !area->holds(address, bytes)) return std::nullopt;
-  const std::uint64_t offset = address - area->address;
-  return Stretch{area->data + offset, area->difference.empty() ? nullptr : &area->difference[offset]};
+  return Stretch{area->data + (address - area->address), area, address - area->address};
 }
 
 Finding outside(const void* start, std::size_t bytes) {
@@ -32,107 +38,176 @@ Finding outside(const void* start, std::size_t bytes) {
 }
 
 /// By the time that work runs, its memory may have been freed.
-Stretch row_of(const void* start, std::size_t pitch, std::size_t row, std::size_t width) {
+Stretch reach_row(const void* start, std::size_t pitch, std::size_t row, std::size_t width, bool writes) {
+  Device& device = Device::instance();
   const void* const own = static_cast<const std::byte*>(start) + row * pitch;
-  if (const std::optional<Stretch> stretch = find(Device::instance(), own, width)) return *stretch;
-  throw outside(own, width);
+  const std::optional<Stretch> stretch = find(device, own, width);
+  if (!stretch) throw outside(own, width);
+  if (stretch->area == nullptr) return *stretch;
+  if (StreamRaces* const races = device.stream_races())
+    races->reach(*stretch->area, stretch->offset, width, writes);
+  if (!writes) stretch->area->forget_what_the_host_wrote(stretch->offset, width);
+  return *stretch;
 }
 
+enum class Side : std::uint8_t { host, device, either };
+
 void check(Device& device, const void* start, std::size_t pitch, std::size_t width, std::size_t height,
-           bool must_be_of_device) {
-  require(start != nullptr && width <= pitch);
+           Side side) {
+  require(start != nullptr, "a pointer is null");
+  require(width <= pitch || height == 1, Status::invalid_pitch);
+  const bool is_of_device = device.heap.type_at(start) == MemoryType::device || device.heap.is_hidden(start);
+  const auto refuse = [](const char* cause) {
+    throw ApiError(Status::invalid_value, Finding(Finding::Kind::address_space, cause));
+  };
+  if (side == Side::device && !is_of_device && device.heap.type_at(start) == MemoryType::unregistered)
+    refuse("a copy or fill is given host memory as the device's");
+  if (side == Side::host && is_of_device) refuse("a copy is given device memory as the host's");
+  // A graph's own memory is there only while it runs.
   const std::size_t bytes = (height - 1) * pitch + width;
-  const bool is_misplaced = must_be_of_device && device.heap.type_at(start) == MemoryType::unregistered &&
-                            !device.heap.is_hidden(start);
-  if (!is_misplaced && find(device, start, bytes)) return;
-  device.on_refusal(is_misplaced ? Finding(Finding::Kind::address_space,
-                                           "a copy or fill is given host memory as the device's")
-                                 : outside(start, bytes));
-  throw ApiError(Status::invalid_value);
+  if (!find(device, start, bytes) && !device.heap.is_reserved(start))
+    throw ApiError(Status::invalid_value, outside(start, bytes));
+}
+
+bool overlaps_itself(const Copy& copy) {
+  const auto from = reinterpret_cast<std::intptr_t>(copy.from);
+  const auto width = static_cast<std::intptr_t>(copy.width);
+  for (std::size_t row = 0; row < copy.height; ++row) {
+    const std::intptr_t to =
+        reinterpret_cast<std::intptr_t>(copy.to) + static_cast<std::intptr_t>(row * copy.to_pitch) - from;
+    // The last row of the source that starts before this one ends.
+    const auto pitch = static_cast<std::intptr_t>(std::max(copy.from_pitch, copy.width));
+    const std::intptr_t other =
+        std::min((to + width - 1) / pitch, static_cast<std::intptr_t>(copy.height) - 1);
+    if (to + width > 0 && other * pitch + width > to) return true;
+  }
+  return false;
 }
 
 void copy_rows(const Copy& copy) {
+  Device& device = Device::instance();
   for (std::size_t row = 0; row < copy.height; ++row) {
-    const Stretch to = row_of(copy.to, copy.to_pitch, row, copy.width);
-    const Stretch from = row_of(copy.from, copy.from_pitch, row, copy.width);
+    const Stretch from = reach_row(copy.from, copy.from_pitch, row, copy.width, false);
+    const Stretch to = reach_row(copy.to, copy.to_pitch, row, copy.width, true);
     std::memmove(to.data, from.data, copy.width);
-    if (to.difference != nullptr)
-      from.difference != nullptr ? std::memmove(to.difference, from.difference, copy.width)
-                                 : std::memset(to.difference, 0, copy.width);
+    if (to.difference() != nullptr)
+      from.difference() != nullptr ? std::memmove(to.difference(), from.difference(), copy.width)
+                                   : std::memset(to.difference(), 0, copy.width);
+    if (!device.host_watch) continue;
+    if (from.area != nullptr && (to.area == nullptr || to.area->is_shared_with_host))
+      device.host_watch->unwritten.receive(to.data, *from.area, from.offset, copy.width, device.origin());
+    if (from.difference() == nullptr && to.area != nullptr)
+      device.host_watch->unwritten.give_back(*to.area, to.offset, copy.width);
   }
-  Device::instance().late_stores.settle();
+  device.late_stores.settle();
 }
 
-Status fill(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height, void* stream) {
-  return answer([&](Device& device) {
-    if (width == 0 || height == 0) return;
-    check(device, start, pitch, width, height, true);
-    device.streams.submit(device.streams.find(stream), [=](const Stream&) {
-      for (std::size_t row = 0; row < height; ++row) {
-        const Stretch to = row_of(start, pitch, row, width);
-        std::memset(to.data, value, width);
-        if (to.difference != nullptr) std::memset(to.difference, 0, width);
-      }
-      Device::instance().late_stores.settle();
-    });
-  });
+void fill_rows(const Fill& fill) {
+  const std::size_t bytes = fill.width * fill.element_bytes;
+  for (std::size_t row = 0; row < fill.height; ++row) {
+    const Stretch to = reach_row(fill.start, fill.pitch, row, bytes, true);
+    std::memset(to.data, static_cast<int>(fill.value), bytes);
+    for (std::size_t at = 0; fill.element_bytes > 1 && at < bytes; at += fill.element_bytes)
+      std::memcpy(to.data + at, &fill.value, fill.element_bytes);
+    if (to.difference() != nullptr) std::memset(to.difference(), 0, bytes);
+  }
+  Device::instance().late_stores.settle();
 }
 
 Status answer_copy(const Copy& request, std::optional<void*> stream) {
   return answer([&](Device& device) { copy(device, request, stream); });
 }
 
+Status answer_fill(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height,
+                   std::optional<void*> stream) {
+  return answer([&](Device& device) {
+    Stream& own = stream_of(device, stream.value_or(nullptr));
+    device.streams.submit(own,
+                          fill_task(device, {start, pitch, static_cast<unsigned>(value), 1, width, height}));
+    // Even cudaMemset returns at once, unless the memory is pinned.
+    if (!stream && device.heap.type_at(start) == MemoryType::pinned) device.streams.finish(own);
+  });
+}
+
 }  // namespace
 
-void copy(Device& device, const Copy& request, std::optional<void*> stream) {
-  if (request.width == 0 || request.height == 0) return;
+Task copy_task(Device& device, const Copy& copy) {
   using enum CopyKind;
-  check(device, request.to, request.to_pitch, request.width, request.height,
-        request.kind == host_to_device || request.kind == device_to_device);
-  check(device, request.from, request.from_pitch, request.width, request.height,
-        request.kind == device_to_host || request.kind == device_to_device);
-  Stream& own = device.streams.find(stream.value_or(nullptr));
-  // CUDA has finished with pageable memory when the call returns.
-  const auto is_pageable = [&](const void* address) {
-    return !own.capture && device.heap.type_at(address) == MemoryType::unregistered;
+  require(copy.kind >= host_to_host && copy.kind <= inferred, Status::invalid_copy_direction);
+  if (copy.width == 0 || copy.height == 0) return {};
+  const auto side = [&](CopyKind of_device) {
+    return copy.kind == inferred                                     ? Side::either
+           : copy.kind == of_device || copy.kind == device_to_device ? Side::device
+                                                                     : Side::host;
   };
-  std::shared_ptr<std::vector<std::byte>> staged;
-  if (const auto* const from = static_cast<const std::byte*>(request.from); stream && is_pageable(from))
-    staged = std::make_shared<std::vector<std::byte>>(
-        from, from + (request.height - 1) * request.from_pitch + request.width);
-  Copy later = request;
-  if (staged) later.from = staged->data();
-  device.streams.submit(own, [later, staged](const Stream&) { copy_rows(later); });
-  if (!stream || is_pageable(request.to)) device.streams.finish(own);
+  check(device, copy.to, copy.to_pitch, copy.width, copy.height, side(host_to_device));
+  check(device, copy.from, copy.from_pitch, copy.width, copy.height, side(device_to_host));
+  require((copy.to == copy.from && copy.to_pitch == copy.from_pitch) || !overlaps_itself(copy),
+          "the source and the target of a copy overlap, which CUDA leaves undefined");
+  return {Task::Kind::copy, [copy](const Stream&) { copy_rows(copy); }, device.caller()};
 }
 
-CUDA_API(cudaMemcpy)(void* to, const void* from, std::size_t bytes, CopyKind kind) {
+Task fill_task(Device& device, const Fill& fill) {
+  if (fill.width == 0 || fill.height == 0) return {};
+  require(fill.element_bytes == 1 || fill.element_bytes == 2 || fill.element_bytes == 4,
+          "a fill's elements must have 1, 2 or 4 bytes");
+  check(device, fill.start, fill.pitch, fill.width * fill.element_bytes, fill.height, Side::device);
+  return {Task::Kind::fill, [fill](const Stream&) { fill_rows(fill); }, device.caller()};
+}
+
+void copy(Device& device, const Copy& request, std::optional<void*> stream) {
+  Stream& own = stream_of(device, stream.value_or(nullptr));
+  Task task = copy_task(device, request);
+  if (task.kind == Task::Kind::empty) return;
+  // CUDA has finished with pageable memory when the call returns.
+  const auto is_pageable = [&](const void* address) {
+    return !own.capture && device.heap.type_at(address) == MemoryType::unregistered &&
+           !device.heap.is_hidden(address);
+  };
+  if (const auto* const from = static_cast<const std::byte*>(request.from);
+      stream && is_pageable(from) && !device.host_watch) {
+    const auto staged = std::make_shared<std::vector<std::byte>>(
+        from, from + (request.height - 1) * request.from_pitch + request.width);
+    Copy later = request;
+    later.from = staged->data();
+    task.work = [later, staged](const Stream&) { copy_rows(later); };
+  }
+  device.streams.submit(own, std::move(task));
+  // A cudaMemcpy from pageable memory may return while its last bytes are on their way. NVIDIA's own samples
+  // count on it all the same, so here it waits.
+  const bool stays_on_device = device.heap.type_at(request.to) == MemoryType::device &&
+                               device.heap.type_at(request.from) == MemoryType::device;
+  if (stream ? is_pageable(request.to) : !stays_on_device) device.streams.finish(own);
+}
+
+CUDA_STREAM_API(cudaMemcpy)(void* to, const void* from, std::size_t bytes, CopyKind kind) {
   return answer_copy({to, bytes, from, bytes, bytes, 1, kind}, std::nullopt);
 }
-CUDA_API(cudaMemcpyAsync)(void* to, const void* from, std::size_t bytes, CopyKind kind, void* stream) {
+CUDA_STREAM_API(cudaMemcpyAsync)(void* to, const void* from, std::size_t bytes, CopyKind kind, void* stream) {
   return answer_copy({to, bytes, from, bytes, bytes, 1, kind}, stream);
 }
-CUDA_API(cudaMemcpy2D)(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
-                       std::size_t width, std::size_t height, CopyKind kind) {
+CUDA_STREAM_API(cudaMemcpy2D)(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                              std::size_t width, std::size_t height, CopyKind kind) {
   return answer_copy({to, to_pitch, from, from_pitch, width, height, kind}, std::nullopt);
 }
-CUDA_API(cudaMemcpy2DAsync)(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
-                            std::size_t width, std::size_t height, CopyKind kind, void* stream) {
+CUDA_STREAM_API(cudaMemcpy2DAsync)(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                                   std::size_t width, std::size_t height, CopyKind kind, void* stream) {
   return answer_copy({to, to_pitch, from, from_pitch, width, height, kind}, stream);
 }
 
-CUDA_API(cudaMemset)(void* start, int value, std::size_t bytes) {
-  return fill(start, bytes, value, bytes, 1, nullptr);
+CUDA_STREAM_API(cudaMemset)(void* start, int value, std::size_t bytes) {
+  return answer_fill(start, bytes, value, bytes, 1, std::nullopt);
 }
-CUDA_API(cudaMemsetAsync)(void* start, int value, std::size_t bytes, void* stream) {
-  return fill(start, bytes, value, bytes, 1, stream);
+CUDA_STREAM_API(cudaMemsetAsync)(void* start, int value, std::size_t bytes, void* stream) {
+  return answer_fill(start, bytes, value, bytes, 1, stream);
 }
-CUDA_API(cudaMemset2D)(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height) {
-  return fill(start, pitch, value, width, height, nullptr);
+CUDA_STREAM_API(cudaMemset2D)(void* start, std::size_t pitch, int value, std::size_t width,
+                              std::size_t height) {
+  return answer_fill(start, pitch, value, width, height, std::nullopt);
 }
-CUDA_API(cudaMemset2DAsync)(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height,
-                            void* stream) {
-  return fill(start, pitch, value, width, height, stream);
+CUDA_STREAM_API(cudaMemset2DAsync)(void* start, std::size_t pitch, int value, std::size_t width,
+                                   std::size_t height, void* stream) {
+  return answer_fill(start, pitch, value, width, height, stream);
 }
 
 }  // namespace conformance::ptx

@@ -1,5 +1,5 @@
 // Variables of the device, which the host names by their shadows.
-#include "ptx/cudart/transfers.hpp"
+#include "ptx/cudart/tasks.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -57,20 +57,20 @@ CUDA_API(cudaGetSymbolAddress)(void** address, const void* shadow) {
 CUDA_API(cudaGetSymbolSize)(std::size_t* bytes, const void* shadow) {
   return answer([&](Device&) { give(bytes, area_of(shadow).bytes); });
 }
-CUDA_API(cudaMemcpyToSymbol)(const void* shadow, const void* from, std::size_t bytes, std::size_t offset,
-                             CopyKind kind) {
+CUDA_STREAM_API(cudaMemcpyToSymbol)(const void* shadow, const void* from, std::size_t bytes,
+                                    std::size_t offset, CopyKind kind) {
   return copy_to(shadow, from, bytes, offset, kind, std::nullopt);
 }
-CUDA_API(cudaMemcpyToSymbolAsync)(const void* shadow, const void* from, std::size_t bytes, std::size_t offset,
-                                  CopyKind kind, void* stream) {
+CUDA_STREAM_API(cudaMemcpyToSymbolAsync)(const void* shadow, const void* from, std::size_t bytes,
+                                         std::size_t offset, CopyKind kind, void* stream) {
   return copy_to(shadow, from, bytes, offset, kind, stream);
 }
-CUDA_API(cudaMemcpyFromSymbol)(void* to, const void* shadow, std::size_t bytes, std::size_t offset,
-                               CopyKind kind) {
+CUDA_STREAM_API(cudaMemcpyFromSymbol)(void* to, const void* shadow, std::size_t bytes, std::size_t offset,
+                                      CopyKind kind) {
   return copy_from(to, shadow, bytes, offset, kind, std::nullopt);
 }
-CUDA_API(cudaMemcpyFromSymbolAsync)(void* to, const void* shadow, std::size_t bytes, std::size_t offset,
-                                    CopyKind kind, void* stream) {
+CUDA_STREAM_API(cudaMemcpyFromSymbolAsync)(void* to, const void* shadow, std::size_t bytes,
+                                           std::size_t offset, CopyKind kind, void* stream) {
   return copy_from(to, shadow, bytes, offset, kind, stream);
 }
 

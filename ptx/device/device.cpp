@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "device/host/host_pages.hpp"
+#include "ptx/device/emulation.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -46,10 +47,26 @@ Device& Device::instance() {
   return *device;
 }
 
-int Device::architecture() const {
-  int newest = 80;
+const Architecture& Device::architecture() const {
+  int newest = architectures.front().number;
   for (const Program& program : programs) newest = std::max(newest, program.architecture());
-  return std::min(newest, 90);
+  return *std::prev(std::ranges::upper_bound(architectures, newest, {}, &Architecture::number));
+}
+
+void Device::watch_host() {
+  host_watch.emplace(memory, heap, stream_races_, findings);
+  page_traps::set_up([this](const HostAccess& access) {
+    const std::scoped_lock lock(mutex);
+    const bool is_still_watched = host_watch->judge(access);
+    on_return();
+    return is_still_watched;
+  });
+}
+
+void Device::free(const void* address) {
+  if (const Area* area = memory.allocation_at(reinterpret_cast<std::uint64_t>(address)))
+    stream_races_.forget(*area);
+  heap.free(address);
 }
 
 void Device::fail(const Finding& finding) {
@@ -85,15 +102,32 @@ void Device::run(const Step& step) {
   std::fenv_t host_mode;
   std::fegetenv(&host_mode);
   std::fesetenv(FE_DFL_ENV);
+  origin_ = step.task.origin;
+  const bool is_callback = step.task.kind == Task::Kind::callback;
+  if (stream_races() != nullptr && !is_callback && step.task.kind != Task::Kind::empty)
+    stream_races_.begin_work(step.moment, step.task.what(), origin_);
   try {
-    step.work(*step.stream);
+    is_callback ? call_back(step) : step.task.work(*step.stream);
   } catch (const Finding& finding) {
     fail(finding);
+  } catch (const ApiError& error) {
+    fail({Finding::Kind::unsupported, words_for(error.status).second});
   } catch (const std::exception& error) {
     fail({Finding::Kind::unsupported, error.what()});
   }
   std::fesetenv(&host_mode);
   close_to_host(closed);
+}
+
+void Device::call_back(const Step& step) {
+  if (host_watch) host_watch->close_pages(step.moment.after);
+  page_traps::resume_program();
+  is_in_callback = true;
+  step.task.work(*step.stream);
+  is_in_callback = false;
+  page_traps::enter_runtime();
+  page_traps::open();
+  streams.trust(step.moment.after);
 }
 
 // The page is opened, so that the host's code goes on to where the failure can be reported.
@@ -108,8 +142,13 @@ void Device::catch_host_accesses() {
     };
     if (info->si_code > 0 &&
         (device.heap.is_hidden(info->si_addr) || std::ranges::any_of(device.closed_, holds)) &&
-        open_host_page(info->si_addr))
-      return device.fail({Finding::Kind::address_space, "host code touches device memory", address});
+        open_host_page(info->si_addr)) {
+      const HostStack::Description own = HostStack::here()->describe();
+      return device.fail({Finding::Kind::address_space,
+                          "host code touches device memory, in " + own.text,
+                          address,
+                          {own.line}});
+    }
     pass_signal_on(signal, *info, earlier_handler);
   };
   sigaction(SIGSEGV, &action, &earlier_handler);

@@ -5,7 +5,8 @@
 #include <mutex>
 
 #include "device/emulator/late_stores.hpp"
-#include "ptx/device/emulation.hpp"
+#include "ptx/device/architecture.hpp"
+#include "ptx/device/host_watch.hpp"
 #include "ptx/device/program.hpp"
 #include "ptx/device/status.hpp"
 #include "ptx/device/streams.hpp"
@@ -27,9 +28,8 @@ class Device {
   /// Never destroyed, since a program's own destructors may call CUDA.
   static Device& instance();
 
-  /// Such as 80: that of its programs' PTX, within what the interpreter knows.
-  int architecture() const;
-  std::uint64_t most_shared_bytes() const { return (architecture() >= 90 ? 227 : 163) << 10; }
+  /// That of its programs' PTX, within what the interpreter knows.
+  const Architecture& architecture() const;
 
   /// After this, no work runs, and calls of the runtime fail.
   void fail(const Finding& finding);
@@ -38,7 +38,20 @@ class Device {
   /// From now on the host faults in these, except while the device works. Returns those that it did before.
   std::span<const Region> close_to_host(std::span<const Region> regions);
 
+  /// Null unless the program's own code is watched.
+  const HostStack* caller() const { return host_watch ? HostStack::here() : nullptr; }
+  /// Null while races between streams are not looked for.
+  StreamRaces* stream_races() {
+    return finds_stream_races && settings.finds_global_races ? &stream_races_ : nullptr;
+  }
+  /// From now on, as under conformance-emulate.
+  void watch_host();
+  /// Of the task that is running.
+  const HostStack* origin() const { return origin_; }
+  void free(const void* address);
+
   std::recursive_mutex mutex;
+  Findings findings;
   GlobalMemory memory;
   Heap heap{memory};
   Streams streams{[this](const Step& step) { run(step); }};
@@ -49,24 +62,30 @@ class Device {
   Settings settings;
   Rounding rounding = Rounding::plain;
   emulator::LateStores late_stores;
-  /// Whether a value from unwritten memory may be stored in what cudaMalloc gives.
-  bool allocations_are_scratch = true;
+  bool finds_stream_races = true;
+  std::optional<HostWatch> host_watch;
+  bool is_in_callback = false;
   std::uint64_t launches = 0;
   /// Whether a kernel has run whose PTX leaves some results open.
   bool has_met_open_results = false;
 
   std::optional<Finding> failure;
   std::function<void(const Finding&)> on_failure = [](const Finding&) {};
-  /// For a launch that CUDA would refuse. The program is told too, and may mend it.
+  /// For a call that CUDA would refuse. The program is told too, and may mend it.
   std::function<void(const Finding&)> on_refusal = [](const Finding&) {};
-  std::function<void()> on_first_launch = [] {};
+  std::function<void(const Kernel&)> on_launch = [](const Kernel&) {};
+  /// When the program's own code is about to go on.
+  std::function<void()> on_return = [] {};
 
  private:
   Device();
   void run(const Step& step);
+  void call_back(const Step& step);
   void catch_host_accesses();
 
   std::span<const Region> closed_;
+  StreamRaces stream_races_{findings};
+  const HostStack* origin_ = nullptr;
 };
 
 }  // namespace conformance::ptx

@@ -1,33 +1,113 @@
 #include "ptx/device/emulation.hpp"
 
-#include <fmt/core.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
-#include <fstream>
+#include <set>
 
+#include "device/interpreted/emulation_log.hpp"
 #include "ptx/device/device.hpp"
 
 namespace conformance::ptx::emulation {
+namespace {
+
+using emulation_log::Record;
+
+/// As the reports name it.
+const char* check_for(Finding::Kind kind) {
+  switch (kind) {
+    case Finding::Kind::illegal_address:
+      return "guard_pages";
+    case Finding::Kind::misaligned:
+      return "alignment";
+    case Finding::Kind::shared_memory:
+      return "shared_memory";
+    case Finding::Kind::address_space:
+      return "address_space";
+    case Finding::Kind::barrier:
+      return "barrier";
+    case Finding::Kind::race:
+      return "race";
+    case Finding::Kind::unwritten:
+      return "unwritten";
+    case Finding::Kind::launch_limit:
+      return "launch";
+    case Finding::Kind::misuse:
+      return "runtime";
+    case Finding::Kind::timeout:
+      return "timeout";
+    default:
+      return "crash";
+  }
+}
+
+class Log {
+ public:
+  explicit Log(std::string path) : path_(std::move(path)) {}
+
+  void add(const Record& record) {
+    // What a library has not computed would be blamed on the kernel that reads it.
+    if (has_left_out_ && record.name.starts_with("unwritten/")) return;
+    has_left_out_ |= record.kind == Record::left_out;
+    const bool is_new = told_.insert(record.name).second;
+    if (record.kind != Record::launch && is_new) {
+      std::fflush(stdout);
+      fmt::print(stderr, "conformance-emulate: {}\n", record.message);
+    }
+    if (record.kind == Record::launch && !is_new) return;
+    // Opened each time, since a program may close whatever it has inherited.
+    const int file = open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    const std::string bytes = record.encoded();
+    if (write(file, bytes.data(), bytes.size()) != std::ssize(bytes)) {
+      std::perror("conformance-emulate: this process cannot tell what it finds");
+      _exit(2);
+    }
+    close(file);
+  }
+
+  void add(const Device& device, const Finding& finding, Record::Kind kind, std::uint64_t count) {
+    const std::string message = device.describe(finding);
+    if (finding.kind == Finding::Kind::unsupported) return add({Record::left_out, message, message});
+    add({kind, fmt::format("{}/{}", check_for(finding.kind), fmt::join(finding.lines, "+")), message, count});
+  }
+
+ private:
+  std::string path_;
+  std::set<std::string> told_;
+  bool has_left_out_ = false;
+};
+
+Log* log = nullptr;
+
+}  // namespace
+
+void note_left_out(const std::string& what) {
+  if (log != nullptr) log->add({Record::left_out, what, what});
+}
 
 void set_up(Device& device) {
-  if (std::getenv(log) == nullptr) return;
-  const auto note = [path = std::string(std::getenv(log))](Event event) {
-    std::ofstream(path, std::ios::app).put(event);
+  if (std::getenv(emulation_log::file) == nullptr) return;
+  log = new Log(std::getenv(emulation_log::file));
+  device.watch_host();
+  device.on_launch = [](const Kernel& kernel) { log->add({Record::launch, kernel.name}); };
+  device.on_return = [&device] {
+    for (const auto& [finding, count] : device.findings.take())
+      log->add(device, finding, Record::finding, count);
   };
-  const auto tell = [note, &device](const Finding& found) {
-    std::fflush(stdout);
-    fmt::print(stderr, "conformance-emulate: {}\n", device.describe(found));
-    note(found.kind == Finding::Kind::unsupported ? cannot_judge : finding);
+  device.on_refusal = [&device](const Finding& finding) { log->add(device, finding, Record::finding, 1); };
+  device.on_failure = [&device](Finding finding) {
+    device.on_return();
+    if (finding.lines.empty() && device.origin() != nullptr)
+      finding.lines = {device.origin()->describe().line};
+    log->add(device, finding, Record::fault, 1);
   };
-  device.on_first_launch = [note] { note(launched); };
-  device.on_failure = device.on_refusal = device.settings.report = tell;
-  if (const char* seconds = std::getenv(timeout))
+  if (const char* seconds = std::getenv(emulation_log::timeout))
     device.settings.patience = std::chrono::duration<double>(std::strtod(seconds, nullptr));
-  if (const char* count = std::getenv(threads)) {
+  if (const char* count = std::getenv(emulation_log::threads)) {
     device.settings.threads = static_cast<int>(std::strtol(count, nullptr, 10));
     device.settings.finds_global_races = false;
   }
-  // Any of them may be a result.
-  device.allocations_are_scratch = false;
 }
 
 }  // namespace conformance::ptx::emulation

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "device/host/host_pages.hpp"
 #include "ptx/device/status.hpp"
 
@@ -21,45 +23,89 @@ std::uint64_t Heap::total_bytes() {
   return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * host_page_bytes() / 4;
 }
 
-Area& Heap::allocate(std::uint64_t bytes, MemoryType type, std::string name) {
+std::uint64_t Heap::reserve(std::uint64_t bytes, bool is_for_pool) {
   constexpr std::uint64_t gap = 1 << 20;
-  require(bytes <= free_bytes() && next_ + bytes + 3 * gap < hidden_bytes, Status::out_of_memory);
+  require(bytes <= total_bytes() && next_ + bytes + 3 * gap < hidden_bytes, Status::out_of_memory);
+  const std::uint64_t address = first_ + gap + std::exchange(next_, next_ + (bytes / gap + 2) * gap);
+  if (is_for_pool) reserved_[address] = bytes;
+  return address;
+}
+
+bool Heap::is_reserved(const void* address) const {
+  const auto number = reinterpret_cast<std::uint64_t>(address);
+  const auto after = reserved_.upper_bound(number);
+  return after != reserved_.begin() && number - std::prev(after)->first < std::prev(after)->second;
+}
+
+Area& Heap::add(Area area, MemoryType type, Source source, std::shared_ptr<void> bytes) {
+  area.finds_races = true;
+  area.is_shared_with_host = type != MemoryType::device && source != Source::runtime;
+  Area& added = memory_.add(std::move(area));
+  if (added.is_shared_with_host) shared_with_host_.insert(&added);
+  owners_[added.address] = {type, source, &added, std::move(bytes)};
+  return added;
+}
+
+Area& Heap::allocate(std::uint64_t bytes, MemoryType type, Source source, std::string name,
+                     std::uint64_t address) {
+  require(bytes <= free_bytes(), Status::out_of_memory);
   std::shared_ptr<void> owned;
   if (type == MemoryType::device) {
+    address = address != 0 ? address : reserve(bytes, false);
     owned = {std::calloc(bytes + 1, 1), std::free};
   } else {
     const Region region = map_host_pages(whole_pages_above(bytes), Memory::host, Populate::on_first_use);
+    address = reinterpret_cast<std::uint64_t>(region.base);
     owned = {region.base, [region](void*) { unmap_host_pages(region); }};
   }
   require(owned != nullptr, Status::out_of_memory);
-  auto* const data = static_cast<std::byte*>(owned.get());
-  const std::uint64_t address =
-      type == MemoryType::device ? first_ + next_ + gap : reinterpret_cast<std::uint64_t>(data);
-  if (type == MemoryType::device) next_ += (bytes / gap + 2) * gap;
   used_ += bytes;
-  owners_[address] = {type, std::move(owned)};
-  return memory_.add(
-      {.name = std::move(name), .address = address, .bytes = bytes, .data = data, .finds_races = true});
+  auto* const data = static_cast<std::byte*>(owned.get());
+  return add({.name = std::move(name), .address = address, .bytes = bytes, .data = data}, type, source,
+             std::move(owned));
 }
 
-Area& Heap::adopt(void* start, std::uint64_t bytes, MemoryType type, std::string name) {
-  const auto address = reinterpret_cast<std::uint64_t>(start);
-  owners_[address] = {type, nullptr};
-  return memory_.add({.name = std::move(name),
-                      .address = address,
-                      .bytes = bytes,
-                      .data = static_cast<std::byte*>(start),
-                      .finds_races = true});
+Area& Heap::adopt(void* start, std::uint64_t bytes, MemoryType type, Source source, std::string name) {
+  return add({.name = std::move(name),
+              .address = reinterpret_cast<std::uint64_t>(start),
+              .bytes = bytes,
+              .data = static_cast<std::byte*>(start)},
+             type, source, nullptr);
 }
 
 void Heap::free(const void* address) {
   const auto number = reinterpret_cast<std::uint64_t>(address);
   require(starts_at(address));
-  if (const Area* area = memory_.allocation_at(number); area != nullptr && owners_.at(number).bytes)
-    used_ -= area->bytes;
+  const Owner& owner = owners_.at(number);
+  used_ -= owner.bytes ? owner.area->bytes : 0;
+  shared_with_host_.erase(owner.area);
   // The host may use any other address again.
   is_hidden(address) ? memory_.retire(number) : memory_.remove(number);
   owners_.erase(number);
+}
+
+std::vector<const void*> Heap::of_the_program() const {
+  std::vector<const void*> starts;
+  for (const auto& [address, owner] : owners_) {
+    if (owner.source != Source::runtime) starts.push_back(reinterpret_cast<const void*>(address));
+  }
+  return starts;
+}
+
+std::uint64_t Heap::end_of_whole_pages(std::uint64_t page) const {
+  const Area* const area = memory_.allocation_at(page);
+  if (area == nullptr) return 0;
+  const std::uint64_t end =
+      area->address + (owners_.at(area->address).bytes ? whole_pages_above(area->bytes) : area->bytes);
+  return end - end % host_page_bytes();
+}
+
+bool Heap::is_near_registered(std::uint64_t address) const {
+  const std::uint64_t page = address - address % host_page_bytes();
+  const auto after = owners_.lower_bound(page + host_page_bytes());
+  if (after == owners_.begin()) return false;
+  const Owner& owner = std::prev(after)->second;
+  return owner.source == Source::registration && owner.area->address + owner.area->bytes > page;
 }
 
 MemoryType Heap::type_at(const void* address) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ptx/detectors/kernel_detectors.hpp"
 #include "ptx/execute/grid.hpp"
 
 namespace conformance::ptx {
@@ -32,11 +33,10 @@ void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest&
         Limit{"the number of cooperating blocks", grid.count(), 1, resident,
               Status::cooperative_launch_too_large}}) {
     if (limit.value >= limit.least && limit.value <= limit.most) continue;
-    Device::instance().on_refusal(
-        {Finding::Kind::launch_limit,
-         fmt::format("an invalid launch of {}: {} is {}, and CUDA allows it {} to {}", kernel.name,
-                     limit.name, limit.value, limit.least, limit.most)});
-    throw ApiError(limit.status);
+    throw ApiError(limit.status,
+                   Finding(Finding::Kind::launch_limit,
+                           fmt::format("an invalid launch of {}: {} is {}, and CUDA allows it {} to {}",
+                                       kernel.name, limit.name, limit.value, limit.least, limit.most)));
   }
   if (request.has_cluster || kernel.function->needs_cluster)
     throw ReadError("the interpreter lacks clusters, which " + kernel.name + " needs");
@@ -49,10 +49,12 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
                              ? entry.program->kernel(entry.symbol, device.rounding)
                              : plain;
   device.has_met_open_results |= plain.has_open_results;
-  if (device.launches++ == 0) device.on_first_launch();
+  ++device.launches;
+  device.on_launch(plain);
   Launch launch{kernel,
                 device.memory,
                 device.settings,
+                device.findings,
                 request.grid,
                 request.block,
                 request.shared_bytes,
@@ -62,9 +64,15 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
                  .window = Window::parameter,
                  .is_read_only = true}};
   if (request.is_cooperative)
-    launch.grid_workspace = device.heap.allocate(8, MemoryType::device, "the grid's barrier").address;
-  device.late_stores.begin_launch(request.starts_early && stream.is_held && device.architecture() >= 90);
+    launch.grid_workspace =
+        device.heap.allocate(8, MemoryType::device, Source::runtime, "the grid's barrier").address;
+  device.late_stores.begin_launch(request.starts_early && stream.is_held &&
+                                  device.architecture().number >= 90);
   if (device.late_stores.are_withheld()) launch.await_predecessor = [&] { device.late_stores.land(); };
+  launch.add_watchers = [&](Watchers& watchers) {
+    for (const auto add : kernel_detectors) add(launch, watchers);
+    if (StreamRaces* const races = device.stream_races()) races->watch_launch(launch, watchers);
+  };
   run_grid(launch);
   // Only a kernel on the same stream lets the next start early.
   if (!stream.is_held) device.late_stores.settle();
@@ -86,24 +94,28 @@ std::uint64_t most_threads(const Kernel& kernel) {
 std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t threads,
                                         std::uint64_t shared_bytes) {
   constexpr std::uint64_t reserved = 1024;
-  const std::uint64_t warps = std::max<std::uint64_t>((threads + warp_size - 1) / warp_size, 2);
+  const std::uint64_t warps = std::max<std::uint64_t>((threads + warp_size - 1) / warp_size, 1);
+  const Architecture& limits = Device::instance().architecture();
   return threads > most_threads(kernel)
              ? 0
-             : std::min(64 / warps, (Device::instance().most_shared_bytes() + reserved) /
-                                        (kernel.static_shared_bytes() + shared_bytes + reserved));
+             : std::min({limits.most_threads / warp_size / warps, limits.most_blocks,
+                         (limits.most_shared_bytes + reserved) /
+                             (kernel.static_shared_bytes() + shared_bytes + reserved)});
 }
 
-void launch(Entry& entry, const LaunchRequest& request, const void* const* arguments, Stream& stream) {
+Task launch_of(Entry& entry, const LaunchRequest& request, const void* const* arguments) {
   const Kernel& kernel = entry.program->kernel(entry.symbol, Rounding::plain);
   check_limits(entry, kernel, request);
+  require(arguments != nullptr || kernel.main->parameters.empty(), "the kernel's arguments are missing");
   std::vector<std::byte> parameters(kernel.parameter_bytes);
   for (const Extent extent : kernel.main->parameters)
     std::memcpy(parameters.data() + extent.offset, *arguments++, extent.bytes);
   entry.was_launched = true;
-  Device::instance().streams.submit(
-      stream, [&entry, &kernel, request, parameters = std::move(parameters)](const Stream& own) {
-        run(entry, kernel, request, parameters, own);
-      });
+  return {.kind = Task::Kind::kernel,
+          .work = [&entry, &kernel, request, parameters = std::move(parameters)](
+                      const Stream& own) { run(entry, kernel, request, parameters, own); },
+          .origin = Device::instance().caller(),
+          .starts_early = request.starts_early && kernel.module->architecture >= 90};
 }
 
 }  // namespace conformance::ptx

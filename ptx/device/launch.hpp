@@ -1,4 +1,4 @@
-// Holds a launch to CUDA's limits, and puts it on a stream.
+// Holds a launch to CUDA's limits, and makes a task of it.
 #pragma once
 
 #include "ptx/device/device.hpp"
@@ -16,7 +16,7 @@ struct LaunchRequest {
 };
 
 /// `arguments` has the address of each. Throws ApiError and ReadError.
-void launch(Entry& entry, const LaunchRequest& request, const void* const* arguments, Stream& stream);
+Task launch_of(Entry& entry, const LaunchRequest& request, const void* const* arguments);
 
 std::uint64_t most_dynamic_shared(const Entry& entry, const Kernel& kernel);
 std::uint64_t most_threads(const Kernel& kernel);

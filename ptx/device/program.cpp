@@ -50,26 +50,34 @@ const Module& Program::module() {
 
 void Program::place_variables() {
   addresses_.resize(module_->variables.size());
-  std::vector<std::pair<const Variable*, Area*>> placed;
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     const Variable& own = module_->variables[i];
     if (own.space != Space::global && own.space != Space::constant) continue;
     Area& area = heap_.allocate(own.bytes, own.is_managed ? MemoryType::managed : MemoryType::device,
-                                "the variable " + readable_name(own.name));
+                                Source::runtime, "the variable " + readable_name(own.name));
     area.is_read_only = own.space == Space::constant;
-    area.finds_races = !area.is_read_only;
+    area.is_shared_with_host = own.is_managed;
     area.is_scratch = true;
-    std::ranges::copy(own.initial, area.data);
     addresses_[i] = area.address;
-    placed.emplace_back(&own, variables_[own.name] = &area);
+    variables_[own.name] = &area;
   }
-  for (const auto& [own, area] : placed) {
-    for (const Variable::Address& address : own->addresses) {
+  reset_variables();
+}
+
+void Program::reset_variables() {
+  for (std::size_t i = 0; i < addresses_.size(); ++i) {
+    const Variable& own = module_->variables[i];
+    if (addresses_[i] == 0) continue;
+    Area& area = heap_.at(addresses_[i]);
+    std::fill(std::ranges::copy(own.initial, area.data).out, area.data + area.bytes, std::byte{0});
+    // So that unwritten values are followed through it.
+    if (!own.is_managed) area.difference.assign(area.bytes, std::byte{0});
+    for (const Variable::Address& address : own.addresses) {
       const Area* const target = variable(address.symbol);
       const std::uint64_t value =
           (target != nullptr ? target->address : function_address(*module_, address.symbol).value_or(0)) +
           address.offset;
-      std::memcpy(area->data + address.at, &value, sizeof(value));
+      std::memcpy(area.data + address.at, &value, sizeof(value));
     }
   }
 }

@@ -23,6 +23,9 @@ class Program {
   /// Null if it has no such global or constant variable.
   Area* variable(const std::string& symbol);
 
+  /// Gives them their first values again.
+  void reset_variables();
+
   /// By symbol and rounding: those that have been asked for.
   const auto& kernels() const { return kernels_; }
 

@@ -38,7 +38,7 @@ bool wake(Block& block, Path::Wait wait) {
 bool run_block(Block& block) {
   // Its warps may only be polling for each other.
   constexpr int turns = 8;
-  block.ordering.resume();
+  block.watchers.tell(Topic::blocks, &Watcher::resume_block, block);
   for (int turn = 0; turn < turns;) {
     bool has_run = false;
     Order order(static_cast<Schedule>(block.launch.settings.schedule), block.warps.size());
@@ -86,7 +86,8 @@ class Sample {
 };
 
 void run_on_one_core(Launch& launch) {
-  Clock clock{.turns = {}, .keeps_turns = launch.settings.finds_global_races, .of_blocks = {}};
+  Watchers watchers;
+  launch.add_watchers(watchers);
   const Sample sample(launch);
   Order order(static_cast<Schedule>(launch.settings.schedule), sample.count());
   std::list<Block> resident;
@@ -97,7 +98,7 @@ void run_on_one_core(Launch& launch) {
     // quadratic time.
     for (const std::size_t wanted = std::min(2 * resident.size() + 1, room);
          left > 0 && resident.size() < wanted; --left) {
-      if (spare.empty()) spare.emplace_back(launch, clock);
+      if (spare.empty()) spare.emplace_back(launch, watchers, resident.size());
       spare.front().begin(sample.number_in_grid(order.next()));
       if (!run_block(spare.front())) resident.splice(resident.end(), spare, spare.begin());
     }
@@ -116,8 +117,9 @@ void run_on_cores(Launch& launch, std::uint64_t cores) {
   const std::uint64_t count = launch.grid.count();
   std::atomic<bool> has_failed = false;
   const auto run_share = [&](std::uint64_t core) {
-    Clock clock;
-    Block block(launch, clock);
+    Watchers watchers;
+    launch.add_watchers(watchers);
+    Block block(launch, watchers, 0);
     try {
       for (std::uint64_t number = count * core / cores; number < count * (core + 1) / cores && !has_failed;
            ++number) {
@@ -144,7 +146,6 @@ void run_grid(Launch& launch) {
   constexpr std::uint64_t threads_worth_a_core = 8192;
   const std::uint64_t cores = std::min({static_cast<std::uint64_t>(settings.threads), launch.grid.count(),
                                         launch.grid.count() * launch.block.count() / threads_worth_a_core});
-  if (settings.finds_global_races) launch.memory.forget_accesses();
   const bool needs_order = settings.finds_global_races || settings.schedule != 0 ||
                            launch.kernel.communicates || launch.await_predecessor ||
                            settings.blocks_at_each_end;

@@ -9,7 +9,7 @@
 
 #include "ptx/execute/calls.hpp"
 #include "ptx/execute/meetings.hpp"
-#include "ptx/machine/races.hpp"
+#include "ptx/machine/transfer.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -64,6 +64,7 @@ void leave_straight_run(Warp& warp, const Instruction& instruction, std::uint32_
     case Flow::barrier:
       return warp.paths.push_back({at, lanes, Path::Wait::barrier});
     case Flow::await_predecessor:
+      warp.block.watchers.tell(Topic::blocks, &Watcher::await_predecessor, warp.block);
       return warp.paths.push_back(
           {at + 1, lanes,
            warp.block.launch.await_predecessor ? Path::Wait::predecessor : Path::Wait::nothing});

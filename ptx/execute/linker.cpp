@@ -4,6 +4,7 @@
 
 #include "ptx/execute/register_allocation.hpp"
 #include "ptx/instructions/decoder.hpp"
+#include "ptx/instructions/local_arrays.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -61,7 +62,7 @@ void add_function(Symbols& symbols, const Function& function, Rounding rounding)
   Kernel& kernel = symbols.kernel();
   Routine& routine = symbols.lay_out(function);
   routine.entry = static_cast<u32>(kernel.code.size());
-  Decoder decoder(symbols, function, rounding);
+  Decoder decoder(symbols, function, rounding, tag_local_arrays(symbols, function, routine));
   const std::vector<bool> targets = branch_targets(function);
   std::vector<std::size_t> starts;
   for (std::size_t i = 0; i < targets.size(); ++i) {
@@ -90,6 +91,8 @@ std::unique_ptr<Kernel> link(const Module& module, const Function& function,
   if (kernel->code.size() >> Stamp::instruction_bits != 0)
     throw ReadError(kernel->name + " has more than 2^19 instructions");
   if (graph.may_recurse) kernel->stack_bytes += stack_for_recursion;
+  if (kernel->stack_bytes >= LocalArray::half_spacing)
+    throw ReadError(kernel->name + " needs more local memory than a thread can have");
   kernel->entered.resize(kernel->code.size() + 1);
   return kernel;
 }

@@ -15,8 +15,11 @@ Mask members_of(const Warp& warp, const Instruction& instruction, unsigned lane)
   return warp.frame.in(instruction.in.back())[lane];
 }
 
-/// The result of a shuffle depends on what its lanes have read, so any collective counts as ordering them.
 void run_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (instruction.needs_whole_warp && lanes != all_lanes)
+    warp.fail(Finding::Kind::barrier,
+              instruction.statement->opcode + " in a warp that lacks some lanes, which PTX leaves undefined",
+              instruction, first_of(lanes));
   // Tiles of a warp may arrive together, and each meets only itself. A result may overwrite its mask.
   boost::container::static_vector<Mask, warp_size> tiles;
   for (Mask rest = lanes; rest != 0; rest &= ~tiles.back())
@@ -24,7 +27,8 @@ void run_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
   if (instruction.pure != nullptr)
     warp.in_each_frame([&](Frame frame) { instruction.pure(instruction, frame, lanes); });
   if (instruction.effect != nullptr) instruction.effect(instruction, warp, lanes);
-  for (const Mask tile : tiles) warp.block.ordering.meet_in_warp(warp.index, tile, tile == warp.alive);
+  for (const Mask tile : tiles)
+    warp.block.watchers.tell(Topic::order, &Watcher::converge, warp, tile, instruction);
 }
 
 /// Lanes at several places may meet if each has the same opcode. Their operands come together in the spare
@@ -96,8 +100,7 @@ void open_if_full(Block& block, Barrier& barrier) {
   const bool is_full = barrier.expected_threads != 0 ? barrier.threads >= barrier.expected_threads
                                                      : (block.live_warps & ~barrier.arrived) == 0;
   if (barrier.arrived == 0 || !is_full) return;
-  block.ordering.meet_at_barrier(barrier.arrived, barrier.waiting,
-                                 (block.live_warps & ~barrier.waiting) == 0);
+  block.watchers.tell(Topic::order, &Watcher::open_barrier, block, barrier);
   for_each_lane(barrier.waiting, [&](unsigned index) { go_past_barrier(block.warps[index], barrier); });
   barrier = {};
 }
@@ -106,8 +109,7 @@ void open_if_full(Block& block, Barrier& barrier) {
 void check_is_same(const Warp& warp, const Instruction& own, const Instruction& other, unsigned lane) {
   const Module& module = *warp.block.launch.kernel.module;
   if (&own == &other || (own.mode & other.mode & barrier_aligned) == 0) return;
-  const Place place = module.place_of(*own.statement);
-  if (place.line != 0 && place == module.place_of(*other.statement)) return;
+  if (module.have_one_origin(*own.statement, *other.statement)) return;
   warp.fail(Finding::Kind::barrier,
             fmt::format("a divergent barrier: other threads wait at {}, and this one is met",
                         module.describe(*other.statement)),
@@ -126,6 +128,16 @@ void arrive_at_barrier(Warp& warp) {
               instruction, first);
   Barrier& barrier = warp.block.barriers[number];
   if (barrier.arrived == 0) barrier = {.expected_threads = expected, .first = &instruction};
+  const auto count_of = [&](std::uint32_t threads) {
+    return threads != 0 ? threads : warp.block.warps.size() * warp_size;
+  };
+  if (count_of(expected) != count_of(barrier.expected_threads))
+    warp.fail(
+        Finding::Kind::barrier,
+        fmt::format("barrier {} for {} threads, which others have reached at {} for {}", number,
+                    count_of(expected), warp.block.launch.kernel.module->describe(*barrier.first->statement),
+                    count_of(barrier.expected_threads)),
+        instruction, first);
   for (const Path& path : warp.paths) {
     const Instruction& own = instruction_of(warp, path);
     const unsigned lane = first_of(path.lanes);
@@ -143,7 +155,7 @@ void arrive_at_barrier(Warp& warp) {
     barrier.waiting |= 1U << warp.index;
     warp.is_at_barrier = true;
   } else {
-    warp.block.ordering.arrive(warp.index);
+    warp.block.watchers.tell(Topic::order, &Watcher::arrive, warp);
     go_past_barrier(warp, barrier);
   }
   open_if_full(warp.block, barrier);

@@ -9,12 +9,16 @@ namespace {
 /// The instruction's scalar gives the new value from the old one and its operands. Its mode says "in global
 /// memory".
 void modify(const Instruction& instruction, Warp& warp, Mask lanes) {
-  const Access access{instruction, warp, instruction.space, instruction.type.bytes(), true};
+  const Access access{instruction, warp, instruction.space, instruction.type.bytes(), Use::update};
   u64 seen = 0;
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
     Area& area = *reach.area;
     begin_read(access, reach);
-    Writer writer(access, area);
+    // Lanes may share a place, so each takes its turn.
+    Reach of_lane = reach;
+    of_lane.is_dense = false;
+    Stored stored;
+    stored.has_differences = warp.has_twin;
     for_each_lane(reach.lanes, [&](unsigned lane) {
       const u64 offset = reach.offsets[lane];
       const auto apply = [&](Frame frame, u64 old) {
@@ -34,19 +38,19 @@ void modify(const Instruction& instruction, Warp& warp, Mask lanes) {
       if (!area.difference.empty()) std::memcpy(&difference, &area.difference[offset], access.bytes);
       const u64 value = apply(warp.frame, old);
       difference = warp.has_twin ? value ^ apply(warp.twin, old ^ difference) : 0;
-      Packet packet;
-      std::memcpy(packet.value.data(), &value, access.bytes);
-      std::memcpy(packet.difference.data(), &difference, access.bytes);
-      writer.write(lane, offset, packet);
+      std::memcpy(&stored.values[std::size_t{lane} * access.bytes], &value, access.bytes);
+      std::memcpy(&stored.differences[std::size_t{lane} * access.bytes], &difference, access.bytes);
+      of_lane.lanes = 1U << lane;
+      write(access, of_lane, stored);
       seen = seen * 31 + old + offset;
     });
+    end_access(access, reach);
   });
-  warp.block.ordering.write_strongly(warp.index);
   warp.note_poll(instruction, seen);
 }
 
 Slot emit_modify(Decoder& d, Decoder::Address address, Type type, Scalar work, const Slots& operands,
-                 Stamp::Kind strength = Stamp::atomic) {
+                 Strength strength) {
   Instruction& instruction = emit_access(d, modify, address, operands);
   instruction.strength = strength;
   instruction.type = type;
@@ -97,16 +101,20 @@ Scalar read_operation(Decoder& d) {
 void atomic(Decoder& d) {
   const std::size_t place = d.name() == "atom" ? 1 : 0;
   const bool swaps = d.sees("cas");
+  const Stamp::Kind kind = swaps ? Stamp::compare_and_swap : d.sees("exch") ? Stamp::exchange : Stamp::atomic;
   d.ignore({"noftz", "L2::cache_hint", "v2", "v4", "v8"});
   const Scalar work = read_operation(d);
-  read_strength(d, Stamp::atomic);
+  Strength strength = read_strength(d, Stamp::atomic);
+  strength.kind = kind;
+  strength.observes = d.name() == "atom";
   Decoder::Address address = d.address(place, d.space());
+  if (const auto count = static_cast<unsigned>(d.items(place + 1).size()); count > 1)
+    emit_alignment_check(d, address.base, address.offset, count * d.type().bytes(), "an atomic's address");
   Slots olds;
   for (const Operand& value : d.items(place + 1)) {
     Slots operands{d.in(value, d.type())};
     if (swaps) operands.push_back(d.in(place + 2));
-    olds.push_back(
-        emit_modify(d, address, d.type(), work, operands, swaps ? Stamp::compare_and_swap : Stamp::atomic));
+    olds.push_back(emit_modify(d, address, d.type(), work, operands, strength));
     address.offset += d.type().bytes();
   }
   for (std::size_t i = 0; place == 1 && i < d.items(0).size(); ++i)
@@ -138,7 +146,8 @@ u64 after_arrival(const Lane& x) {
 Slot emit_arrival(Decoder& d, std::size_t place, Slot count, bool drops) {
   emit_fence(d, false);
   return emit_modify(d, d.address(place, d.space()), types::b64, after_arrival,
-                     {count, drops ? count : d.constant(0)});
+                     {count, drops ? count : d.constant(0)},
+                     {.kind = Stamp::atomic, .reaches_device = false, .observes = false});
 }
 
 void memory_barrier(Decoder& d) {
@@ -156,7 +165,7 @@ void memory_barrier(Decoder& d) {
                           action == arrive_and_drop));
   } else {
     const bool by_parity = d.has("parity");
-    emit_load(d, d.address(1, d.space()), types::b64).strength = Stamp::atomic;
+    emit_load(d, d.address(1, d.space()), types::b64).strength = {Stamp::atomic, false};
     const Slot state = d.last().out.emplace_back(d.temporary(types::b64));
     const Scalar has_ended = [](const Lane& x) -> u64 {
       return (std::bit_cast<Phase>(x.a).number ^ (x.mode != 0 ? x.b : std::bit_cast<Phase>(x.b).number)) & 1;
@@ -170,13 +179,14 @@ void memory_barrier(Decoder& d) {
 
 void emit_fence(Decoder& decoder, bool reaches_device) {
   decoder
-      .effect([](const Instruction& instruction, Warp& warp, Mask) {
-        warp.block.ordering.fence(warp.index, instruction.mode != 0);
+      .effect([](const Instruction& instruction, Warp& warp, Mask lanes) {
+        warp.block.watchers.tell(Topic::order, &Watcher::fence, warp, lanes, instruction.mode != 0);
       })
       .mode = reaches_device ? 1 : 0;
+  decoder.kernel().has_device_fence |= reaches_device;
 }
 
-Stamp::Kind read_strength(Decoder& decoder, Stamp::Kind unless_given) {
+Strength read_strength(Decoder& decoder, Stamp::Kind unless_given) {
   decoder.ignore({"weak", "mmio"});
   const bool reaches_device = decoder.one_of({"cta", "gpu", "sys"}) != 0U;
   const std::optional<u32> order = decoder.one_of({"volatile", "relaxed", "acquire", "release", "acq_rel"});
@@ -184,7 +194,7 @@ Stamp::Kind read_strength(Decoder& decoder, Stamp::Kind unless_given) {
   const Stamp::Kind strength = !order ? unless_given : order == 0U ? Stamp::is_volatile : Stamp::atomic;
   if (strength != Stamp::plain && !decoder.sees("shared") && !decoder.sees("shared::cta"))
     decoder.kernel().communicates = true;
-  return strength;
+  return {strength, reaches_device};
 }
 
 void decode_arrival_of_copies(Decoder& decoder) {

@@ -50,9 +50,7 @@ void shuffle(const Instruction& instruction, Warp& warp, Mask lanes) {
   if (warp.has_twin) run(warp.twin, twin_of_undefined);
   const Mask absent = run(warp.frame, ~0U);
   if (absent == 0) return;
-  warp.start_twin();
-  warp.unwritten_reader = &instruction;
-  warp.unwritten_area = nullptr;
+  warp.begin_doubt({&instruction});
   for_each_lane(absent, [&](unsigned lane) { warp.twin.set(instruction.out[0], lane, twin_of_undefined); });
 }
 
@@ -153,7 +151,7 @@ void active_mask(Decoder& d) {
 
 void barrier(Decoder& d) {
   if (d.has("warp")) {
-    emit_collective(d, {});
+    emit_collective(d, {}).orders_memory = true;
     return;
   }
   enum : u32 { sync, arrive, reduces };
@@ -175,7 +173,13 @@ void barrier(Decoder& d) {
 Instruction& emit_convergence(Decoder& decoder, Slots inputs) {
   decoder.ignore({"sync", "aligned"});
   inputs.push_back(decoder.constant(all_lanes));
-  return decoder.emit(Flow::collective, std::move(inputs));
+  decoder.emit(Flow::collective, std::move(inputs)).needs_whole_warp = true;
+  return decoder.last();
+}
+
+Instruction& emit_joint_access(Decoder& decoder, Slots inputs) {
+  emit_convergence(decoder, std::move(inputs)).orders_memory = true;
+  return decoder.last();
 }
 
 Opcodes collective_opcodes() {

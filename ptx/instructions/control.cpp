@@ -58,8 +58,14 @@ void trap(Decoder& d) {
 }
 
 void depend_on_grid(Decoder& d) {
-  // Kernels run one after another, so letting the next one start changes nothing.
-  if (d.required({"launch_dependents", "wait"}) == 1) d.emit(Flow::await_predecessor);
+  if (d.required({"launch_dependents", "wait"}) == 1) {
+    d.emit(Flow::await_predecessor);
+    return;
+  }
+  // Kernels run one after another, so only the watchers care.
+  d.effect([](const Instruction&, Warp& warp, Mask) {
+    warp.block.watchers.tell(Topic::blocks, &Watcher::release_successor);
+  });
 }
 
 }  // namespace

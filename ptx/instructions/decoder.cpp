@@ -33,8 +33,13 @@ void run_by_lane(const Instruction& instruction, Frame frame, Mask lanes) {
 
 }  // namespace
 
-Decoder::Decoder(Symbols& symbols, const Function& function, Rounding rounding)
-    : symbols_(symbols), function_(function), rounding_(rounding), registers_(first_temporary()) {}
+Decoder::Decoder(Symbols& symbols, const Function& function, Rounding rounding,
+                 std::map<const Operand*, u64> replaced)
+    : symbols_(symbols),
+      function_(function),
+      rounding_(rounding),
+      registers_(first_temporary()),
+      replaced_(std::move(replaced)) {}
 
 void Decoder::read_opcode() {
   modifiers_.clear();

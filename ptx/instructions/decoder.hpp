@@ -25,7 +25,9 @@ class Decoder {
   /// The factors of a product that ptxas may fuse with a sum.
   using Factors = std::pair<Slot, Slot>;
 
-  Decoder(Symbols& symbols, const Function& function, Rounding rounding);
+  /// `replaced` has other values for some of the function's numbers.
+  Decoder(Symbols& symbols, const Function& function, Rounding rounding,
+          std::map<const Operand*, u64> replaced);
 
   /// Appends to the kernel's code. A branch's target is still the number of a statement.
   void decode(const Statement& statement, bool is_branch_target);
@@ -101,6 +103,7 @@ class Decoder {
   const Function& function_;
   Rounding rounding_;
   u32 registers_;
+  std::map<const Operand*, u64> replaced_;
   std::map<u32, Factors> products_;
 
   const Statement* statement_ = nullptr;

@@ -56,10 +56,11 @@ Slots four_words(Decoder& d) {
 void load_tiles(Decoder& d) {
   const Mask givers = read_tiles(d, 0);
   const Slots words = four_words(d);
-  emit_convergence(d);
+  emit_joint_access(d);
   emit_load(d, d.address(1, d.space()), types::b32).lanes = givers;
+  d.last().needs_shared = true;
   d.last().out = words;
-  emit_convergence(d, words).pure = spread_rows;
+  emit_joint_access(d, words).pure = spread_rows;
   d.last().mode = d.has("trans") ? 1 : 0;
   d.assign_results(d.items(0), types::b32);
 }
@@ -69,11 +70,12 @@ void store_tiles(Decoder& d) {
   Slots tiles;
   for (const Operand& item : d.items(1)) tiles.push_back(d.in(item, types::b32));
   const Slots words = four_words(d);
-  emit_convergence(d, tiles).pure = collect_rows;
+  emit_joint_access(d, tiles).pure = collect_rows;
   d.last().mode = d.has("trans") ? 1 : 0;
   d.last().out = words;
   emit_store(d, d.address(0, d.space()), types::b32, words).lanes = givers;
-  emit_convergence(d);
+  d.last().needs_shared = true;
+  emit_joint_access(d);
 }
 
 void transpose_tile(Decoder& d) {
@@ -103,6 +105,9 @@ class StoredFragment {
         lane_(special_register(d, "%laneid")) {
     if (start_.base.width == Slot::Width::narrow)
       start_.base = d.extended(start_.base, types::u32, types::b64);
+    constexpr unsigned line_alignment = 16;
+    emit_alignment_check(d, start_.base, start_.offset, line_alignment, "a matrix's address");
+    emit_alignment_check(d, stride_, 0, line_alignment / fragment_.element.bytes(), "a matrix's stride");
   }
 
   const Fragment& fragment() const { return fragment_; }
@@ -142,7 +147,7 @@ class StoredFragment {
 };
 
 void load_fragment(Decoder& d) {
-  emit_convergence(d);
+  emit_joint_access(d);
   const StoredFragment stored(d, 1);
   Slots values;
   for (unsigned number = 0; number < stored.fragment().registers(); ++number) {
@@ -152,13 +157,13 @@ void load_fragment(Decoder& d) {
                            .out.emplace_back(d.temporary(stored.piece())));
     values.push_back(packed(d, pieces, stored.piece().bits));
   }
-  emit_convergence(d);
+  emit_joint_access(d);
   for (std::size_t i = 0; i < d.items(0).size(); ++i)
     d.assign(d.items(0)[i], values.at(i % values.size()), d.type());
 }
 
 void store_fragment(Decoder& d) {
-  emit_convergence(d);
+  emit_joint_access(d);
   const StoredFragment stored(d, 0);
   if (d.items(1).size() != stored.fragment().registers()) throw Lacking{};
   for (unsigned number = 0; number < stored.fragment().registers(); ++number) {
@@ -167,7 +172,7 @@ void store_fragment(Decoder& d) {
       emit_store(d, stored.address_of(number, piece), stored.piece(),
                  {part_of(d, value, piece, stored.piece().bits)});
   }
-  emit_convergence(d);
+  emit_joint_access(d);
 }
 
 void whole_matrix(Decoder& d) {

@@ -37,12 +37,16 @@ Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& 
 Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element);
 Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element, const Slots& values);
 /// Reads the statement's scope and semantics, and emits the fence of a release.
-Stamp::Kind read_strength(Decoder& decoder, Stamp::Kind unless_given);
+Strength read_strength(Decoder& decoder, Stamp::Kind unless_given);
 void emit_fence(Decoder& decoder, bool reaches_device);
 void emit_await_copies(Decoder& decoder);
 void decode_arrival_of_copies(Decoder& decoder);
 /// For an instruction that the whole warp runs together.
 Instruction& emit_convergence(Decoder& decoder, Slots inputs = {});
+/// Before or after an access that the whole warp makes as one, in order with those of its lanes.
+Instruction& emit_joint_access(Decoder& decoder, Slots inputs = {});
+/// For a value that is to be a multiple of a power of two. `what` names it.
+void emit_alignment_check(Decoder& decoder, Slot value, u64 offset, unsigned multiple, const char* what);
 /// For a function that CUDA provides, such as vprintf. Null for any other name.
 Effect provided_function(std::string_view name);
 

@@ -61,10 +61,12 @@ Slot Decoder::in(const Operand& operand, Type type) {
     case Operand::Kind::label:
       throw Lacking{};
     default:
-      slot = constant(bits_of_number(operand, type), type);
+      slot = constant(replaced_.contains(&operand) ? replaced_.at(&operand) : bits_of_number(operand, type),
+                      type);
   }
   if ((slot.width == Slot::Width::predicate) != type.is_predicate()) throw Lacking{};
   if (type.is_predicate()) return operand.is_negated ? negated(slot) : slot;
+  if (operand.is_negated) throw Lacking{};
   if (slot.width == Slot::width_of(type)) return slot;
   return compute(slot.width == Slot::Width::wide ? lanewise<u32, u64>(same) : lanewise<u64, u32>(same), type,
                  {slot});

@@ -18,7 +18,7 @@ class Caller {
   template <class T>
   T read(u64 address) const {
     const auto [area, offset] =
-        Access{instruction_, warp_, Space::generic, sizeof(T), false}.locate_one(address, lane_);
+        Access{instruction_, warp_, Space::generic, sizeof(T), Use::read}.locate_one(address, lane_);
     return *reinterpret_cast<const T*>(area->data + offset);
   }
   template <class T = u64>

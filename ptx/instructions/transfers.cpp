@@ -1,4 +1,6 @@
 // Loads, stores and asynchronous copies.
+#include <fmt/core.h>
+
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/transfer.hpp"
 
@@ -14,7 +16,7 @@ template <class T, class Work>
 void with_count(std::size_t count, Work work) {
   if (count == 1) return work(std::integral_constant<unsigned, 1>{});
   if (count == 2) return work(std::integral_constant<unsigned, 2>{});
-  if constexpr (4 * sizeof(T) <= Packet::most_bytes) work(std::integral_constant<unsigned, 4>{});
+  if constexpr (4 * sizeof(T) <= Stored::most_bytes) work(std::integral_constant<unsigned, 4>{});
 }
 
 template <class T, unsigned Count>
@@ -38,10 +40,11 @@ template <class T, unsigned Count>
 
 template <class T, unsigned Count>
 void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
-  const Access access{instruction, warp, instruction.space, sizeof(T) * Count, false};
+  const Access access{instruction, warp, instruction.space, sizeof(T) * Count, Use::read};
   u64 seen = 0;
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    const bool is_unwritten = begin_read(access, reach);
+    const Undefined undefined = begin_read(access, reach);
+    end_access(access, reach);
     alignas(64) std::array<Row<T>, Count> values;
     gather<T, Count>(reach.area->data, reach, values);
     for (std::size_t element = 0; element < Count; ++element) {
@@ -50,13 +53,14 @@ void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
     }
     if (!warp.has_twin) return;
     alignas(64) std::array<Row<T>, Count> twins{};
-    if (is_unwritten) gather<T, Count>(reach.area->difference.data(), reach, twins);
+    if (undefined.is_unwritten) gather<T, Count>(reach.area->difference.data(), reach, twins);
     for (std::size_t element = 0; element < Count; ++element) {
       for (unsigned lane = 0; lane < warp_size; ++lane) twins[element][lane] ^= values[element][lane];
+      for_each_lane(undefined.doubted, [&](unsigned lane) { twins[element][lane] = ~values[element][lane]; });
       put(warp.twin, instruction.out[element], twins[element], reach.lanes);
     }
   });
-  if (instruction.strength != Stamp::plain) warp.note_poll(instruction, seen);
+  if (instruction.strength.kind != Stamp::plain) warp.note_poll(instruction, seen);
 }
 
 template <class T>
@@ -77,104 +81,95 @@ void load_parameter(const Instruction& instruction, Warp& warp, Mask lanes) {
   }
 }
 
+/// The values that follow the address among its inputs, lane by lane.
 template <class T, unsigned Count>
-void store_unwatched(const Instruction& instruction, Frame frame, const Reach& reach) {
+[[gnu::always_inline]] inline void pack(const Instruction& instruction, Frame frame, Stored::Bytes& bytes) {
   std::array<const BitsOf<T>*, Count> values;
   for (std::size_t element = 0; element < Count; ++element)
     values[element] = frame.in<BitsOf<T>>(instruction.in[1 + element]);
-  std::byte* const data = reach.area->data;
-  std::vector<std::byte>& difference = reach.area->difference;
-  if (reach.is_dense) {
-    T* const run = reinterpret_cast<T*>(data + reach.offsets[0]);
+  T* const run = reinterpret_cast<T*>(bytes.data());
 #pragma GCC ivdep
 #pragma GCC unroll 1
-    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+  for (std::size_t lane = 0; lane < warp_size; ++lane) {
 #pragma GCC unroll 4
-      for (std::size_t element = 0; element < Count; ++element)
-        run[lane * Count + element] = static_cast<T>(values[element][lane]);
-    }
-    if (!difference.empty()) std::memset(&difference[reach.offsets[0]], 0, sizeof(T) * Count * warp_size);
-    return;
-  }
-  for_each_lane(reach.lanes, [&](unsigned lane) {
     for (std::size_t element = 0; element < Count; ++element)
-      reinterpret_cast<T*>(data + reach.offsets[lane])[element] = static_cast<T>(values[element][lane]);
-    if (!difference.empty()) std::memset(&difference[reach.offsets[lane]], 0, sizeof(T) * Count);
-  });
-}
-
-template <class T, unsigned Count>
-void store_watched(const Instruction& instruction, const Warp& warp, const Reach& reach, Writer& writer) {
-  std::array<const BitsOf<T>*, Count> values;
-  std::array<const BitsOf<T>*, Count> twins;
-  for (std::size_t element = 0; element < Count; ++element) {
-    values[element] = warp.frame.in<BitsOf<T>>(instruction.in[1 + element]);
-    twins[element] = (warp.has_twin ? warp.twin : warp.frame).in<BitsOf<T>>(instruction.in[1 + element]);
+      run[lane * Count + element] = static_cast<T>(values[element][lane]);
   }
-  for_each_lane(reach.lanes, [&](unsigned lane) {
-    Packet packet;
-    for (std::size_t element = 0; element < Count; ++element) {
-      reinterpret_cast<T*>(packet.value.data())[element] = static_cast<T>(values[element][lane]);
-      reinterpret_cast<T*>(packet.difference.data())[element] =
-          static_cast<T>(values[element][lane] ^ twins[element][lane]);
-    }
-    writer.write(lane, reach.offsets[lane], packet);
-  });
 }
 
 template <class T>
 void store(const Instruction& instruction, Warp& warp, Mask lanes) {
   const std::size_t count = instruction.in.size() - 1;
-  const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count), true};
+  const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count),
+                      Use::write};
+  Stored stored;
+  stored.has_differences = warp.has_twin;
+  with_count<T>(count, [&](auto known) {
+    pack<T, known>(instruction, warp.frame, stored.values);
+    if (!warp.has_twin) return;
+    pack<T, known>(instruction, warp.twin, stored.differences);
+    for (std::size_t i = 0; i < sizeof(T) * known * warp_size; ++i) stored.differences[i] ^= stored.values[i];
+  });
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    Writer writer(access, *reach.area);
-    with_count<T>(count, [&](auto known) {
-      writer.is_unwatched() ? store_unwatched<T, known>(instruction, warp.frame, reach)
-                            : store_watched<T, known>(instruction, warp, reach, writer);
+    write(access, reach, stored);
+    end_access(access, reach);
+  });
+}
+
+/// Reads so many bytes of each lane's source, from `start` on.
+void read_for_copy(const Instruction& instruction, Warp& warp, Mask lanes, unsigned start, unsigned bytes,
+                   Stored& stored) {
+  const Access access{instruction, warp, Space::global, bytes, Use::read};
+  const u64 offset = warp.frame.get(instruction.in[2], 0) + start;
+  access.for_each_area(instruction.in[1], offset, lanes, [&](const Reach& reach) {
+    const bool is_unwritten = begin_read(access, reach).is_unwritten;
+    if (is_unwritten && !std::exchange(stored.has_differences, true)) stored.differences = {};
+    for_each_lane(reach.lanes, [&](unsigned lane) {
+      const std::size_t place = std::size_t{lane} * instruction.mode + start;
+      // A constant size spares the usual copy a call.
+      bytes == Stored::most_bytes
+          ? std::memcpy(&stored.values[place], reach.area->data + reach.offsets[lane], Stored::most_bytes)
+          : std::memcpy(&stored.values[place], reach.area->data + reach.offsets[lane], bytes);
+      if (is_unwritten)
+        std::memcpy(&stored.differences[place], &reach.area->difference[reach.offsets[lane]], bytes);
     });
   });
-  if (instruction.strength != Stamp::plain) warp.block.ordering.write_strongly(warp.index);
+}
+
+void read_part_for_copy(const Instruction& instruction, Warp& warp, unsigned lane, unsigned wanted,
+                        Stored& stored) {
+  const unsigned bytes = instruction.mode;
+  if (wanted > bytes)
+    warp.fail(Finding::Kind::trap,
+              fmt::format("an asynchronous copy of {} bytes from a source of {}, which PTX leaves undefined",
+                          bytes, wanted),
+              instruction, lane);
+  const u64 address = warp.frame.get(instruction.in[1], lane) + warp.frame.get(instruction.in[2], 0);
+  if (wanted != 0 && address % bytes != 0)
+    warp.fail(Finding::Kind::misaligned, "misaligned asynchronous copy", instruction, lane, address);
+  std::fill_n(&stored.values[std::size_t{lane} * bytes], bytes, std::byte{0});
+  for (unsigned start = 0; start < wanted; start += std::bit_floor(wanted - start))
+    read_for_copy(instruction, warp, 1U << lane, start, std::bit_floor(wanted - start), stored);
 }
 
 /// It lands at once, and counts as under way until its thread waits for it. The inputs are the two addresses,
 /// the source's offset and the bytes to read.
 void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes) {
   const unsigned bytes = instruction.mode;
-  std::array<Packet, warp_size> packets;
-  const auto take = [&](unsigned lane, const Area& area, u64 offset, unsigned count, bool is_unwritten) {
-    // A constant size spares the usual copy a call.
-    count == Packet::most_bytes
-        ? std::memcpy(packets[lane].value.data(), area.data + offset, Packet::most_bytes)
-        : std::memcpy(packets[lane].value.data(), area.data + offset, count);
-    if (is_unwritten) std::memcpy(packets[lane].difference.data(), &area.difference[offset], count);
-  };
   const u32* const wanted = warp.frame.in(instruction.in[3]);
-  const u64 source_offset = warp.frame.get(instruction.in[2], 0);
   Mask whole = 0;
-  for_each_lane(lanes, [&](unsigned lane) { whole |= (wanted[lane] >= bytes ? 1U : 0U) << lane; });
-  const Access read{instruction, warp, Space::global, bytes, false};
-  read.for_each_area(instruction.in[1], source_offset, whole, [&](const Reach& reach) {
-    const bool is_unwritten = begin_read(read, reach);
-    for_each_lane(reach.lanes,
-                  [&](unsigned lane) { take(lane, *reach.area, reach.offsets[lane], bytes, is_unwritten); });
-  });
-  for_each_lane(lanes & ~whole, [&](unsigned lane) {
-    if (wanted[lane] == 0) return;
-    const u64 address = warp.frame.get(instruction.in[1], lane) + source_offset;
-    if (address % bytes != 0)
-      warp.fail(Finding::Kind::misaligned, "misaligned asynchronous copy", instruction, lane, address);
-    const Access of_byte{instruction, warp, Space::global, 1, false};
-    of_byte.locate_one(address + wanted[lane] - 1, lane);
-    const auto [area, offset] = of_byte.locate_one(address, lane);
-    take(lane, *area, offset, wanted[lane], false);
-  });
+  for_each_lane(lanes, [&](unsigned lane) { whole |= (wanted[lane] == bytes ? 1U : 0U) << lane; });
+  Stored stored;
+  stored.is_asynchronous = true;
+  read_for_copy(instruction, warp, whole, 0, bytes, stored);
+  for_each_lane(lanes & ~whole,
+                [&](unsigned lane) { read_part_for_copy(instruction, warp, lane, wanted[lane], stored); });
 
-  const Access write{instruction, warp, Space::shared, bytes, true};
+  const Access access{instruction, warp, Space::shared, bytes, Use::write};
   warp.threads_are_used = true;
-  write.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    Writer writer(write, *reach.area);
+  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
+    write(access, reach, stored);
     for_each_lane(reach.lanes, [&](unsigned lane) {
-      writer.write(lane, reach.offsets[lane], packets[lane], true);
       warp.threads[lane].copies.push_back(
           {reach.area, static_cast<u32>(reach.offsets[lane]), bytes, warp.threads[lane].committed});
     });
@@ -190,7 +185,7 @@ void ignore_cache_hints(Decoder& d) {
 std::size_t read_count(Decoder& d, std::size_t place) {
   const std::optional<u32> vector = d.one_of({"v2", "v4"});
   const std::size_t count = vector ? 2U << *vector : 1;
-  if (d.items(place).size() != count || count * d.type().bytes() > Packet::most_bytes ||
+  if (d.items(place).size() != count || count * d.type().bytes() > Stored::most_bytes ||
       d.type().is_predicate())
     throw Lacking{};
   return count;
@@ -213,7 +208,7 @@ Effect by_element(Type type, Make make) {
 void decode_load(Decoder& d) {
   ignore_cache_hints(d);
   const std::size_t count = read_count(d, 0);
-  const Stamp::Kind strength = read_strength(d, d.has("cv") ? Stamp::is_volatile : Stamp::plain);
+  const Strength strength = read_strength(d, d.has("cv") ? Stamp::is_volatile : Stamp::plain);
   const Decoder::Address address = d.address(1, d.space());
   const Operand& source = d.operand(1);
   const bool is_parameter = address.space == Space::parameter && source.kind == Operand::Kind::variable;
@@ -232,7 +227,7 @@ void decode_store(Decoder& d) {
   read_count(d, 1);
   Slots values;
   for (const Operand& item : d.items(1)) values.push_back(d.in(item, d.type()));
-  const Stamp::Kind strength = read_strength(d, Stamp::plain);
+  const Strength strength = read_strength(d, Stamp::plain);
   emit_store(d, d.address(0, d.space()), d.type(), values).strength = strength;
 }
 
@@ -294,6 +289,22 @@ Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type 
   return emit_access(decoder,
                      by_element(element, []<class T>(T) -> Effect { return store<std::make_unsigned_t<T>>; }),
                      address, values);
+}
+
+void emit_alignment_check(Decoder& decoder, Slot value, u64 offset, unsigned multiple, const char* what) {
+  Instruction& check = decoder.effect(
+      [](const Instruction& instruction, Warp& warp, Mask lanes) {
+        for_each_lane(lanes, [&](unsigned lane) {
+          if ((warp.frame.get(instruction.in[0], lane) + instruction.immediate) % instruction.mode != 0)
+            warp.fail(Finding::Kind::misaligned,
+                      fmt::format("{} that is no multiple of {}", instruction.subject, instruction.mode),
+                      instruction, lane);
+        });
+      },
+      {value});
+  check.immediate = offset;
+  check.mode = multiple;
+  check.subject = what;
 }
 
 void emit_await_copies(Decoder& decoder) {

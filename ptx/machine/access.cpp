@@ -4,13 +4,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 namespace conformance::ptx {
 namespace {
 
 constexpr std::uint64_t low_half = 0xFFFFFFFF;
 
 std::string describe(const Access& access) {
-  return fmt::format("{} of {} {}", access.writes ? "write" : "read", access.bytes,
+  return fmt::format("{} of {} {}", access.use != Use::read ? "write" : "read", access.bytes,
                      access.bytes == 1 ? "byte" : "bytes");
 }
 
@@ -31,6 +33,57 @@ bool is_of_host(std::uint64_t address) {
                    address);
 }
 
+/// Gives the number of the array that a local address comes from, or 0, and its place in the stack.
+std::pair<std::uint64_t, std::int64_t> untagged(std::uint64_t within) {
+  const std::uint64_t tag = (within + LocalArray::half_spacing) >> LocalArray::tag_shift;
+  return {tag, static_cast<std::int64_t>(within - (tag << LocalArray::tag_shift))};
+}
+
+void check_local(const Access& access, std::uint64_t within, unsigned lane) {
+  const Thread& thread = access.warp.threads[lane];
+  const std::vector<LocalArray>& arrays = access.warp.block.launch.kernel.local_arrays;
+  const auto [tag, offset] = untagged(within);
+  const auto lies_in = [&, at = offset](std::int64_t start, std::int64_t bytes) {
+    return at >= start && at + access.bytes <= start + bytes;
+  };
+  if (access.use == Use::update)
+    access.warp.fail(Finding::Kind::trap, "an atomic on local memory, which PTX leaves undefined",
+                     access.instruction, lane);
+  if (tag == 0 || tag > arrays.size()) {
+    if (tag == 0 && lies_in(0, thread.stack_base + thread.routine->stack_bytes)) return;
+    access.warp.fail(Finding::Kind::trap,
+                     fmt::format("a {} outside the thread's local memory", describe(access)),
+                     access.instruction, lane);
+  }
+  const LocalArray& array = arrays[tag - 1];
+  const auto is_in_frame = [&](const Routine* routine, std::uint32_t base) {
+    return routine == array.routine && lies_in(base + array.extent.offset, array.extent.bytes);
+  };
+  if (is_in_frame(thread.routine, thread.stack_base) ||
+      std::ranges::any_of(thread.calls,
+                          [&](const Call& call) { return is_in_frame(call.caller, call.stack_base); }))
+    return;
+  access.warp.fail(
+      Finding::Kind::trap,
+      fmt::format("a {} outside its local array of {} bytes", describe(access), array.extent.bytes),
+      access.instruction, lane);
+}
+
+/// `window` is that of a generic address.
+void check_space(const Access& access, Window window, unsigned lane) {
+  const bool is_wrong = access.space == Space::generic
+                            ? access.instruction.needs_shared && window != Window::shared
+                        : access.space == Space::global ? window == Window::shared || window == Window::local
+                                                        : false;
+  if (!is_wrong) return;
+  static constexpr std::array names{"global", "shared", "local", "parameter"};
+  access.warp.fail(
+      Finding::Kind::address_space,
+      fmt::format("{} with a pointer to {} memory, which PTX leaves undefined",
+                  access.instruction.statement->opcode, names.at(static_cast<std::size_t>(window))),
+      access.instruction, lane);
+}
+
 Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
   Warp& warp = access.warp;
   Block& block = warp.block;
@@ -46,10 +99,8 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
                 access.instruction, lane);
     }
     case Window::local: {
-      const Thread& thread = warp.threads[lane];
-      if (within + access.bytes <= thread.stack_base + thread.routine->stack_bytes) return warp.stacks;
-      warp.fail(Finding::Kind::trap, fmt::format("a {} outside the thread's local memory", describe(access)),
-                access.instruction, lane);
+      check_local(access, within, lane);
+      return warp.stacks;
     }
     case Window::parameter:
       if (block.launch.parameters.holds(within, access.bytes)) return block.launch.parameters;
@@ -96,14 +147,15 @@ void Access::read_addresses(Slot base, std::uint64_t offset, Mask lanes, Address
 
 std::pair<Area*, std::uint64_t> Access::locate_one(std::uint64_t address, unsigned lane) const {
   Area& area = area_of(*this, address, lane);
+  check_space(*this, area.window, lane);
   if ((address & (bytes - 1)) != 0) fail_in_alignment(*this, area, address, lane);
-  if (writes && area.is_read_only)
+  if (use != Use::read && area.is_read_only)
     warp.fail(Finding::Kind::trap, fmt::format("a write to {}, which is constant", area.name), instruction,
               lane);
   const std::uint64_t offset = address - start_of(area.window) - area.address;
-  return {&area,
-          offset + (area.window == Window::local ? std::uint64_t{lane} * warp.block.launch.kernel.stack_bytes
-                                                 : 0)};
+  if (area.window != Window::local) return {&area, offset};
+  return {&area, static_cast<std::uint64_t>(untagged(offset).second) +
+                     std::uint64_t{lane} * warp.block.launch.kernel.stack_bytes};
 }
 
 void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const {
@@ -144,13 +196,6 @@ void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const 
       reach.lanes &= ~(1U << lane);
     }
   });
-}
-
-void Access::note_unwritten(const Area& area, std::uint64_t offset) const {
-  warp.start_twin();
-  warp.unwritten_reader = &instruction;
-  warp.unwritten_area = &area;
-  warp.unwritten_offset = offset;
 }
 
 }  // namespace conformance::ptx

@@ -18,13 +18,15 @@ struct Reach {
   alignas(32) Addresses offsets;
 };
 
+enum class Use : std::uint8_t { read, write, update };
+
 struct Access {
   const Instruction& instruction;
   Warp& warp;
   Space space;
   /// A power of two.
   unsigned bytes;
-  bool writes;
+  Use use;
 
   /// Generic addresses, from a register and an offset.
   void read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const;
@@ -42,9 +44,6 @@ struct Access {
   }
   /// For one lane, at a generic address.
   std::pair<Area*, std::uint64_t> locate_one(std::uint64_t address, unsigned lane) const;
-
-  /// Call it before the loaded values reach any register, if they have a difference.
-  void note_unwritten(const Area& area, std::uint64_t offset) const;
 };
 
 }  // namespace conformance::ptx

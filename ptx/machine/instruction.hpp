@@ -110,12 +110,26 @@ enum class Flow : std::uint8_t {
   await_predecessor,
 };
 
+/// What an access promises to other threads.
+struct Strength {
+  Stamp::Kind kind = Stamp::plain;
+  /// Or else only to those of its block.
+  bool reaches_device = true;
+  /// Whether its thread learns the value that was there.
+  bool observes = true;
+};
+
 struct Instruction {
   Flow flow = Flow::pure;
   bool is_guarded = false;
   /// Of an access to memory.
   Space space = Space::generic;
-  Stamp::Kind strength = Stamp::plain;
+  Strength strength{};
+  bool needs_shared = false;
+  /// Of a collective: whether its lanes see each other's earlier stores afterwards.
+  bool orders_memory = false;
+  /// Of a collective: whether no lane of the warp may have exited.
+  bool needs_whole_warp = false;
   /// What this means is up to its function.
   std::uint32_t mode = 0;
   Pure pure = nullptr;
@@ -133,6 +147,8 @@ struct Instruction {
   Pure inner = nullptr;
   Scalar scalar = nullptr;
   const Statement* statement = nullptr;
+  /// Of a check: what it is about.
+  const char* subject = nullptr;
 };
 
 /// The bits of a barrier's mode. Its inputs are its number, a count of threads or zero, and a predicate to

@@ -46,6 +46,17 @@ struct SharedArray {
   std::uint64_t bytes;
 };
 
+/// A part of a function's stack. Pointers that come from it carry its number, from 1, above `tag_shift`.
+struct LocalArray {
+  static constexpr unsigned tag_shift = 21;
+  /// No stack is as large, and no overrun by less reaches another number.
+  static constexpr std::uint32_t half_spacing = 1U << (tag_shift - 1);
+  static constexpr std::size_t most = (std::size_t{1} << (32 - tag_shift)) - 2;
+
+  const Routine* routine;
+  Extent extent;
+};
+
 /// PTX leaves open whether a product is fused with the sum that takes it, and the last bits of an
 /// approximation.
 enum class Rounding : std::uint8_t { plain, other };
@@ -73,6 +84,9 @@ struct Kernel {
   std::uint32_t parameter_bytes = 0;
   /// The first is the dynamic one, whose size each launch gives.
   std::vector<SharedArray> shared{{"the dynamic shared memory", 0}};
+  std::vector<LocalArray> local_arrays;
+  /// Whether it may hand data to other kernels or the host while it runs.
+  bool has_device_fence = false;
   /// Its blocks may affect each other or the host, so they never run on several cores.
   bool communicates = false;
   /// Whether the PTX leaves any of its results open, so that `Rounding::other` may change them.

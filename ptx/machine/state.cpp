@@ -32,14 +32,17 @@ void set_up(Warp& warp, const Launch& launch) {
 
 std::string to_text(Dim3 index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
 
-void report(Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
+void report(const Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
             const std::function<std::string()>& message) {
-  const std::scoped_lock lock(launch.mutex);
-  if (launch.settings.reported.emplace(first, second).second)
-    launch.settings.report(Finding(kind, fmt::format("{}, in {}", message(), launch.kernel.name)));
+  launch.findings.add(kind, first, second, [&] {
+    const Module& module = *launch.kernel.module;
+    return Finding(kind, fmt::format("{}, in {}", message(), launch.kernel.name), {},
+                   {module.line_of(*first), module.line_of(*second)});
+  });
 }
 
-void Warp::start_twin() {
+void Warp::begin_doubt(const Doubt& latest) {
+  doubt = latest;
   if (has_twin) return;
   has_twin = true;
   twin_registers = registers;
@@ -47,7 +50,6 @@ void Warp::start_twin() {
 }
 
 void Warp::note_poll(const Instruction& instruction, std::uint64_t seen) {
-  block.ordering.read_strongly(index);
   if (std::exchange(block.last_poll[static_cast<std::size_t>(&instruction - block.launch.kernel.code.data())],
                     seen) == seen)
     ++polls;
@@ -61,28 +63,19 @@ std::string Warp::who(const Instruction& instruction, unsigned lane) const {
 void Warp::fail(Finding::Kind kind, const std::string& what, const Instruction& instruction, unsigned lane,
                 std::optional<std::uint64_t> address) const {
   throw Finding(kind, fmt::format("{}, by {}, in {}", what, who(instruction, lane), block.launch.kernel.name),
-                address);
+                address, {block.launch.kernel.module->line_of(*instruction.statement)});
 }
 
 void Warp::check_agreement(Mask differing, std::string_view what, const Instruction& instruction) const {
-  if (differing == 0) return;
-  report(block.launch, Finding::Kind::unwritten, instruction.statement, nullptr, [&] {
-    const std::string origin = block.launch.kernel.module->describe(*unwritten_reader->statement);
-    const std::string user = who(instruction, first_of(differing));
-    if (unwritten_area == nullptr)
-      return fmt::format("{}, by {}, depends on a lane that took no part in the shuffle at {}", what, user,
-                         origin);
-    const std::string place = unwritten_area == &stacks
-                                  ? stacks.name
-                                  : describe(*unwritten_area, unwritten_area->address + unwritten_offset);
-    return fmt::format("{}, by {}, depends on unwritten memory; its warp last read such memory at {}: {}",
-                       what, user, origin, place);
-  });
+  if (differing != 0)
+    block.watchers.tell(Topic::undefined_values, &Watcher::use_undefined, *this, instruction, differing,
+                        what);
 }
 
-Block::Block(Launch& own_launch, Clock& clock)
+Block::Block(Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat)
     : launch(own_launch),
-      ordering(clock, (launch.block.count() + warp_size - 1) / warp_size),
+      watchers(own_watchers),
+      seat(own_seat),
       last_area(launch.kernel.code.size()),
       last_poll(launch.kernel.code.size()) {
   for (unsigned i = 0; std::uint64_t{i} * warp_size < launch.block.count(); ++i)
@@ -105,7 +98,7 @@ Block::Block(Launch& own_launch, Clock& clock)
 void Block::begin(std::uint64_t own_number) {
   number = own_number;
   index = launch.grid.at(number);
-  ordering.begin_block(number);
+  watchers.tell(Topic::blocks, &Watcher::begin_block, *this);
   barriers = {};
   std::ranges::fill(shared_data, launch.settings.shared_poison);
   for (Area& array : shared) array.mark_unwritten();

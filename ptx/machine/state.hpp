@@ -5,13 +5,11 @@
 #include <chrono>
 #include <deque>
 #include <functional>
-#include <mutex>
-#include <set>
 
 #include "ptx/machine/finding.hpp"
 #include "ptx/machine/kernel.hpp"
+#include "ptx/machine/watcher.hpp"
 #include "ptx/memory/global_memory.hpp"
-#include "ptx/memory/ordering.hpp"
 
 namespace conformance::ptx {
 
@@ -39,16 +37,13 @@ struct Settings {
   std::optional<Dim3> blocks_at_each_end{};
   /// Zero for no limit.
   std::chrono::duration<double> patience{0};
-  /// Gets a race or a use of unwritten memory, after which the launch goes on unless this throws.
-  std::function<void(const Finding&)> report = [](const Finding& finding) { throw Finding(finding); };
-  /// The pairs of statements that it has been told of.
-  mutable std::set<std::pair<const Statement*, const Statement*>> reported;
 };
 
 struct Launch {
   const Kernel& kernel;
   GlobalMemory& memory;
   const Settings& settings;
+  Findings& findings;
   Dim3 grid, block;
   std::uint64_t dynamic_shared_bytes = 0;
   Area parameters{};
@@ -56,9 +51,10 @@ struct Launch {
   std::uint64_t grid_workspace = 0;
   /// Set while the stores of the kernel before it are withheld. It makes them land.
   std::function<void()> await_predecessor{};
+  /// Is called once for each core.
+  std::function<void(Watchers&)> add_watchers{};
 
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
-  std::mutex mutex{};
 };
 
 struct Block;
@@ -96,6 +92,16 @@ struct Thread {
   std::vector<AsyncCopy> copies;
 };
 
+/// Where a warp has got an undefined value.
+struct Doubt {
+  const Instruction* instruction = nullptr;
+  /// Null for a shuffle from a lane that took no part.
+  const Area* area = nullptr;
+  std::uint64_t offset = 0;
+  /// Null unless it was a watcher that doubted the value.
+  const Watcher* doubter = nullptr;
+};
+
 struct Warp {
   Block& block;
   unsigned index;
@@ -103,10 +109,11 @@ struct Warp {
   Mask present = 0, alive = 0;
   std::vector<Path> paths{};
   Rows registers{};
-  /// Once it has read unwritten memory, every instruction runs a second time, here, on that memory's other
-  /// value. So what differs between the two depends on it, bit for bit.
+  /// Once it has got an undefined value, every instruction runs a second time, here, on another value in its
+  /// place. So what differs between the two depends on it, bit for bit.
   Rows twin_registers{};
   bool has_twin = false;
+  Doubt doubt{};
   Frame frame{}, twin{};
   std::array<std::array<std::uint32_t, warp_size>, 3> thread_index{};
   std::array<Thread, warp_size> threads{};
@@ -120,7 +127,7 @@ struct Warp {
 
   /// After a strong read. `seen` stands for its address and value.
   void note_poll(const Instruction& instruction, std::uint64_t seen);
-  void start_twin();
+  void begin_doubt(const Doubt& latest);
   template <class Work>
   void in_each_frame(Work work) const {
     work(frame);
@@ -132,12 +139,8 @@ struct Warp {
   std::string who(const Instruction& instruction, unsigned lane) const;
   [[noreturn]] void fail(Finding::Kind kind, const std::string& what, const Instruction& instruction,
                          unsigned lane, std::optional<std::uint64_t> address = {}) const;
-  /// Reports that `what` depends on unwritten memory, if there are such lanes.
+  /// Tells the watchers that `what` depends on an undefined value, if there are such lanes.
   void check_agreement(Mask differing, std::string_view what, const Instruction& instruction) const;
-  /// Where it last read unwritten memory.
-  const Instruction* unwritten_reader = nullptr;
-  const Area* unwritten_area = nullptr;
-  std::uint64_t unwritten_offset = 0;
 };
 
 struct Barrier {
@@ -150,7 +153,7 @@ struct Barrier {
 };
 
 struct Block {
-  Block(Launch& own_launch, Clock& clock);
+  Block(Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat);
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
@@ -158,6 +161,9 @@ struct Block {
   void begin(std::uint64_t own_number);
 
   Launch& launch;
+  const Watchers& watchers;
+  /// Among the blocks that its core holds at once, from 0.
+  std::size_t seat;
   std::uint64_t number = 0;
   Dim3 index;
   std::deque<Warp> warps;
@@ -165,7 +171,6 @@ struct Block {
   std::vector<std::byte> shared_data;
   std::vector<Area> shared;
   std::array<Barrier, 16> barriers{};
-  Ordering ordering;
   /// By instruction: the area that it last reached.
   std::vector<Area*> last_area;
   std::vector<std::uint64_t> last_poll;
@@ -175,8 +180,8 @@ struct Block {
 };
 
 std::string to_text(Dim3 index);
-/// Passes it on, unless there has been one for the same two statements.
-void report(Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
+/// For a watcher. `message` is asked for only if there has been no such finding for these statements.
+void report(const Launch& launch, Finding::Kind kind, const Statement* first, const Statement* second,
             const std::function<std::string()>& message);
 
 }  // namespace conformance::ptx

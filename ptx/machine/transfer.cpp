@@ -1,5 +1,7 @@
 #include "ptx/machine/transfer.hpp"
 
+#include <atomic>
+
 namespace conformance::ptx {
 namespace {
 
@@ -32,73 +34,91 @@ bool has_difference(const Reach& reach, unsigned bytes) {
   }
 }
 
-}  // namespace
-
-bool begin_read(const Access& access, const Reach& reach) {
-  Area& area = *reach.area;
-  if (!access.writes && RaceDetector::watches(access, area)) RaceDetector(access, area).read(reach);
-  if (area.difference.empty() || !has_difference(reach, access.bytes)) return false;
-  for (Mask rest = reach.lanes;; rest &= rest - 1) {
-    const std::uint64_t offset = reach.offsets[first_of(rest)];
-    for (std::uint64_t at = offset; at < offset + access.bytes; ++at) {
-      if (area.difference[at] == std::byte{0}) continue;
-      access.note_unwritten(area, at);
-      return true;
-    }
-  }
+/// Null for local memory and parameters, which nobody watches.
+const std::vector<Watcher*>* watchers_of(const Access& access, const Area& area) {
+  if (!area.finds_races) return nullptr;
+  return &access.warp.block.watchers.of(area.window == Window::shared ? Topic::shared_memory
+                                                                      : Topic::global_memory);
 }
 
-Writer::Writer(const Access& access, Area& area)
-    : access_(access), area_(area), finds_races_(RaceDetector::watches(access, area)), races_(access, area) {}
-
-/// A thread may put back unwritten bytes as it found them, in order to change their neighbours.
-void Writer::check_is_written(unsigned lane, std::uint64_t offset, const Packet& packet) const {
-  for (unsigned i = 0; i < access_.bytes; ++i) {
-    if (packet.difference[i] == std::byte{0}) continue;
-    if (!area_.difference.empty() && area_.difference[offset + i] == packet.difference[i] &&
-        area_.data[offset + i] == packet.value[i] && access_.warp.unwritten_area == &area_)
-      continue;
-    return access_.warp.check_agreement(1U << lane,
-                                        "the value stored to " + describe(area_, area_.address + offset + i),
-                                        access_.instruction);
-  }
+std::optional<std::uint64_t> first_unwritten(const Reach& reach, unsigned bytes) {
+  std::optional<std::uint64_t> first;
+  for_each_lane(reach.lanes, [&](unsigned lane) {
+    reach.area->forget_what_the_host_wrote(reach.offsets[lane], bytes);
+    for (std::uint64_t at = reach.offsets[lane]; !first && at < reach.offsets[lane] + bytes; ++at) {
+      if (reach.area->difference[at] != std::byte{0}) first = at;
+    }
+  });
+  return first;
 }
 
 template <unsigned Bytes>
-void Writer::write_sized(unsigned lane, std::uint64_t offset, const Packet& packet, bool is_asynchronous) {
-  std::byte* const data = area_.data + offset;
-  std::byte* const difference = area_.difference.empty() ? nullptr : area_.difference.data() + offset;
-  if (access_.warp.has_twin && !area_.is_scratch) check_is_written(lane, offset, packet);
-  if (finds_races_) {
-    // By words, since two values that share some bytes are still two values.
-    constexpr unsigned word = std::min(Bytes, 4U);
-    std::uint32_t changed = 0;
-    for (unsigned i = 0; i < Bytes; i += word) {
-      const bool is_new =
-          std::memcmp(data + i, &packet.value[i], word) != 0 ||
-          (difference != nullptr && std::memcmp(difference + i, &packet.difference[i], word) != 0);
-      changed |= is_new ? ((1U << word) - 1) << i : 0;
-    }
-    races_.write(lane, offset, changed, is_asynchronous);
+void land(const Reach& reach, const Stored& stored) {
+  Area& area = *reach.area;
+  std::byte* const difference = area.difference.empty() ? nullptr : area.difference.data();
+  const auto move = [&](unsigned lane, auto bytes) {
+    const std::uint64_t offset = reach.offsets[lane];
+    std::memcpy(area.data + offset, &stored.values[std::size_t{lane} * Bytes], bytes);
+    if (difference == nullptr) return;
+    stored.has_differences
+        ? std::memcpy(difference + offset, &stored.differences[std::size_t{lane} * Bytes], bytes)
+        : std::memset(difference + offset, 0, bytes);
+  };
+  constexpr std::integral_constant<std::size_t, Bytes> of_lane;
+  if (area.observer != nullptr) {
+    for_each_lane(reach.lanes, [&](unsigned lane) {
+      move(lane, of_lane);
+      (*area.observer)();
+    });
+  } else if (reach.is_dense) {
+    move(0, std::integral_constant<std::size_t, std::size_t{Bytes} * warp_size>{});
+  } else {
+    for_each_lane(reach.lanes, [&](unsigned lane) { move(lane, of_lane); });
   }
-  std::memcpy(data, packet.value.data(), Bytes);
-  if (difference != nullptr) std::memcpy(difference, packet.difference.data(), Bytes);
-  if (area_.observer != nullptr) (*area_.observer)();
 }
 
-void Writer::write(unsigned lane, std::uint64_t offset, const Packet& packet, bool is_asynchronous) {
-  switch (access_.bytes) {
-    case 1:
-      return write_sized<1>(lane, offset, packet, is_asynchronous);
-    case 2:
-      return write_sized<2>(lane, offset, packet, is_asynchronous);
-    case 4:
-      return write_sized<4>(lane, offset, packet, is_asynchronous);
-    case 8:
-      return write_sized<8>(lane, offset, packet, is_asynchronous);
-    default:
-      return write_sized<16>(lane, offset, packet, is_asynchronous);
+}  // namespace
+
+Undefined begin_read(const Access& access, const Reach& reach) {
+  Warp& warp = access.warp;
+  Undefined undefined;
+  if (const auto* watchers = access.use == Use::read ? watchers_of(access, *reach.area) : nullptr) {
+    for (Watcher* const watcher : *watchers) {
+      if (const Mask doubted = watcher->read(access, reach)) [[unlikely]] {
+        undefined.doubted |= doubted;
+        warp.begin_doubt({&access.instruction, reach.area, reach.offsets[first_of(doubted)], watcher});
+      }
+    }
   }
+  if (reach.area->difference.empty() || !has_difference(reach, access.bytes)) return undefined;
+  const std::optional<std::uint64_t> first = first_unwritten(reach, access.bytes);
+  if (first) warp.begin_doubt({&access.instruction, reach.area, *first});
+  undefined.is_unwritten = first.has_value();
+  return undefined;
+}
+
+void write(const Access& access, const Reach& reach, const Stored& stored) {
+  if (stored.has_differences)
+    access.warp.block.watchers.tell(Topic::undefined_values, &Watcher::store_undefined, access, reach,
+                                    stored);
+  if (const auto* watchers = watchers_of(access, *reach.area)) {
+    for (Watcher* const watcher : *watchers) watcher->write(access, reach, stored);
+  }
+  if (reach.area->is_shared_with_host)
+    std::atomic_ref(reach.area->was_written).store(true, std::memory_order_relaxed);
+  static constexpr std::array by_size{land<1>, land<2>, land<4>, land<8>, land<16>};
+  by_size[static_cast<std::size_t>(std::countr_zero(access.bytes))](reach, stored);
+}
+
+void await_copies(Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left) {
+  for_each_lane(lanes, [&](unsigned lane) {
+    Thread& thread = warp.threads[lane];
+    std::erase_if(thread.copies, [&](const AsyncCopy& copy) {
+      if (groups_left && copy.group + *groups_left >= thread.committed) return false;
+      warp.block.watchers.tell(Topic::order, &Watcher::await_copy, warp, lane, copy);
+      return true;
+    });
+  });
 }
 
 }  // namespace conformance::ptx

@@ -1,39 +1,42 @@
-// The bytes that an access moves, shown to the detectors on their way.
+// The bytes that an access moves, shown to the watchers on their way.
 #pragma once
 
 #include <cstring>
 
-#include "ptx/machine/races.hpp"
+#include "ptx/machine/access.hpp"
 
 namespace conformance::ptx {
 
-/// What one lane stores, and how its twin's value differs from that.
-struct Packet {
+/// The bytes of all lanes, end to end.
+struct Stored {
   static constexpr unsigned most_bytes = 16;
-  alignas(most_bytes) std::array<std::byte, most_bytes> value{};
-  alignas(most_bytes) std::array<std::byte, most_bytes> difference{};
+  using Bytes = std::array<std::byte, std::size_t{most_bytes} * warp_size>;
+
+  alignas(64) Bytes values;
+  /// From the values in the twin registers. They are set only with `has_differences`.
+  alignas(64) Bytes differences;
+  bool has_differences = false;
+  bool is_asynchronous = false;
 };
 
-/// Call it before the values reach any register. Returns whether any of them comes from unwritten memory.
-bool begin_read(const Access& access, const Reach& reach);
-
-class Writer {
- public:
-  Writer(const Access& access, Area& area);
-
-  /// Whether its stores need only move their bytes, and clear their differences.
-  bool is_unwatched() const { return !finds_races_ && !access_.warp.has_twin && area_.observer == nullptr; }
-  void write(unsigned lane, std::uint64_t offset, const Packet& packet, bool is_asynchronous = false);
-
- private:
-  template <unsigned Bytes>
-  void write_sized(unsigned lane, std::uint64_t offset, const Packet& packet, bool is_asynchronous);
-  void check_is_written(unsigned lane, std::uint64_t offset, const Packet& packet) const;
-
-  const Access& access_;
-  Area& area_;
-  bool finds_races_;
-  RaceDetector races_;
+/// What is undefined among the values that are read.
+struct Undefined {
+  /// Whether the area's differences are other than zero there.
+  bool is_unwritten = false;
+  /// The lanes that a watcher has doubted.
+  Mask doubted = 0;
 };
+
+/// Call it before the values reach any register.
+Undefined begin_read(const Access& access, const Reach& reach);
+void write(const Access& access, const Reach& reach, const Stored& stored);
+/// Call it after each access.
+inline void end_access(const Access& access, const Reach& reach) {
+  if (access.instruction.strength.kind != Stamp::plain)
+    access.warp.block.watchers.tell(Topic::order, &Watcher::signal, access, reach);
+}
+
+/// The copies of these lanes have landed, apart from each one's latest groups.
+void await_copies(Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left);
 
 }  // namespace conformance::ptx

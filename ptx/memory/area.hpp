@@ -14,6 +14,15 @@ namespace conformance::ptx {
 /// What an unwritten byte's two values differ by. Against 0xFF it gives a large finite float in every type.
 inline constexpr std::byte unwritten_difference{0x84};
 
+/// What unwritten memory holds if the host may get it. It is large and finite in every type of float, since a
+/// NaN would pass the usual `fabs(a - b) > tolerance`, and no plain value has these four bytes.
+inline constexpr std::uint32_t poison_word = 0x7B5D7AE3;
+constexpr std::byte poison_at(std::uint64_t address) {
+  return static_cast<std::byte>(poison_word >> 8 * (address % 4));
+}
+/// For bytes that are known by that address.
+void fill_with_poison(std::byte* bytes, std::uint64_t count, std::uint64_t address);
+
 /// Generic addresses of the spaces that are not the host's own. No pointer of the host has such a top byte.
 enum class Window : std::uint8_t { global, shared, local, parameter, code };
 constexpr std::uint64_t start_of(Window window) { return static_cast<std::uint64_t>(window) << 56; }
@@ -36,10 +45,15 @@ struct Area {
   /// Whether a value that comes from unwritten memory may be stored here.
   bool is_scratch = false;
   bool finds_races = false;
+  /// The program's own code can reach it too. Its writes are not seen, and show only by their values.
+  bool is_shared_with_host = false;
+  /// Of such memory: by the device, since this was last cleared.
+  bool was_written = false;
   /// Unwritten memory has two values, and so has all that is computed from it. This is their exclusive or, or
   /// empty if they are the same throughout.
   std::vector<std::byte> difference{};
   Shadow shadow{};
+  History history{};
   /// Called after each lane's store.
   const std::function<void()>* observer = nullptr;
 
@@ -47,6 +61,7 @@ struct Area {
     return first - address <= bytes && count <= bytes - (first - address);
   }
   void mark_unwritten() { difference.assign(bytes, unwritten_difference); }
+  void forget_what_the_host_wrote(std::uint64_t offset, std::uint64_t count);
 };
 
 }  // namespace conformance::ptx

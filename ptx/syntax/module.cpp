@@ -8,13 +8,15 @@
 
 namespace conformance::ptx {
 
-bool Module::is_library(std::uint32_t file) const {
+bool is_library_file(std::string_view path) {
   static constexpr std::array marks{"-linux/include/", "/bin/../include/",  "/usr/include/",
                                     "/cuda/include/",  "/triton/language/", "include/conformance/"};
+  return std::ranges::any_of(marks, [&](const char* mark) { return path.find(mark) != std::string::npos; });
+}
+
+bool Module::is_library(std::uint32_t file) const {
   const auto found = files.find(file);
-  return found == files.end() || std::ranges::any_of(marks, [&](const char* mark) {
-           return found->second.find(mark) != std::string::npos;
-         });
+  return found == files.end() || is_library_file(found->second);
 }
 
 Place Module::place_of(const Statement& statement) const {
@@ -24,13 +26,30 @@ Place Module::place_of(const Statement& statement) const {
   return location->place;
 }
 
-std::string Module::describe(const Statement& statement) const {
+bool Module::have_one_origin(const Statement& first, const Statement& second) const {
+  const auto origin = [&](const Statement& statement) {
+    std::vector<Place> places{place_of(statement)};
+    for (std::uint32_t at = statement.location; at != 0; at = locations[at].caller) {
+      const Place place = locations[at].place;
+      if (place.line != 0 && !is_library(place.file) && place != places.back()) places.push_back(place);
+    }
+    return places;
+  };
+  return place_of(first).line != 0 && origin(first) == origin(second);
+}
+
+std::string Module::line_of(const Statement& statement) const {
   const Place place = place_of(statement);
-  if (place.line == 0 || !files.contains(place.file))
-    return fmt::format("line {} of the PTX{}", statement.ptx_line,
-                       files.empty() ? " (build with -lineinfo for the source's)" : "");
+  if (place.line == 0 || !files.contains(place.file)) return fmt::format("ptx:{}", statement.ptx_line);
   const std::string& path = files.at(place.file);
   return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), place.line);
+}
+
+std::string Module::describe(const Statement& statement) const {
+  const Place place = place_of(statement);
+  if (place.line != 0 && files.contains(place.file)) return line_of(statement);
+  return fmt::format("line {} of the PTX{}", statement.ptx_line,
+                     files.empty() ? " (build with -lineinfo for the source's)" : "");
 }
 
 std::string readable_name(const std::string& symbol) {

@@ -110,13 +110,19 @@ struct Module {
   /// Code that was inlined from the toolkit's headers or Triton's library counts as its caller's.
   Place place_of(const Statement& statement) const;
   bool is_library(std::uint32_t file) const;
-  /// Such as "norm.cu:41".
+  /// Such as "norm.cu:41", or "ptx:120" without -lineinfo.
+  std::string line_of(const Statement& statement) const;
+  /// Whether both come from one line, by way of the same calls.
+  bool have_one_origin(const Statement& first, const Statement& second) const;
+  /// Its line, for a sentence.
   std::string describe(const Statement& statement) const;
 };
 
 /// Throws ReadError.
 Module parse_module(std::string_view text);
 
+/// Of the toolkit, the system or Triton.
+bool is_library_file(std::string_view path);
 /// A C++ name without its parameters, or the symbol itself.
 std::string readable_name(const std::string& symbol);
 

@@ -237,8 +237,18 @@ class Parser {
     Operand operand = lexer_.at_number()       ? lexer_.number()
                       : lexer_.take("WARP_SZ") ? Operand{.value = 32}
                                                : look_up(lexer_.name());
-    operand.is_negated = is_negated;
-    while (lexer_.take("+") || lexer_.peek() == "-") operand.value += lexer_.number().value;
+    const bool is_real = operand.kind == Operand::Kind::float32 || operand.kind == Operand::Kind::float64;
+    if (is_negated && is_real) lexer_.fail("a float is negated");
+    if (is_negated && operand.kind == Operand::Kind::integer) {
+      operand.value = operand.value == 0 ? 1 : 0;
+    } else {
+      operand.is_negated = is_negated;
+    }
+    while (lexer_.take("+") || lexer_.peek() == "-") {
+      const Operand term = lexer_.number();
+      if (is_real || term.kind != Operand::Kind::integer) lexer_.fail("a sum of floats is not understood");
+      operand.value += term.value;
+    }
     return operand;
   }
 

@@ -1,7 +1,8 @@
 // The cases that an implementation is known to fail, each with the reason.
 #pragma once
 
-#include "harness/case/case.hpp"
+#include <filesystem>
+
 #include "reports/result.hpp"
 
 namespace conformance {
@@ -9,8 +10,10 @@ namespace conformance {
 class KnownFailures {
  public:
   KnownFailures() = default;
-  /// `cases` are all that were loaded, before any selection. Throws UsageError.
-  KnownFailures(const std::filesystem::path& file, const std::vector<Case>& cases);
+  /// `ids` are of all cases, before any selection. With no `backends`, an entry may name any. Throws
+  /// UsageError.
+  KnownFailures(const std::filesystem::path& file, const std::vector<std::string>& ids,
+                const std::vector<std::string>& backends);
 
   /// Turns an expected failure into xfail, and a pass that should have failed into xpass.
   void apply(CaseResult& result, const std::string& backend) const;

@@ -1,11 +1,10 @@
-#include "harness/cli/known_failures.hpp"
+#include "harness/case/known_failures.hpp"
 
 #include <fmt/core.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 
-#include "device/runtime/backends.hpp"
 #include "harness/case/suite.hpp"
 #include "harness/support/names.hpp"
 
@@ -34,7 +33,8 @@ bool KnownFailures::Entry::covers(const std::string& id) const {
   return std::ranges::any_of(patterns, is_this) && std::ranges::none_of(exceptions, is_this);
 }
 
-KnownFailures::KnownFailures(const std::filesystem::path& file, const std::vector<Case>& cases) {
+KnownFailures::KnownFailures(const std::filesystem::path& file, const std::vector<std::string>& ids,
+                             const std::vector<std::string>& backends) {
   try {
     const Json root = parse_json(read_text(file));
     root.allow_keys("a known-failures file", {"format", "description", "failures"});
@@ -50,13 +50,12 @@ KnownFailures::KnownFailures(const std::filesystem::path& file, const std::vecto
           json.at("reason").as_string("reason"), backend != nullptr ? backend->as_string("backend") : "",
           json.find("sometimes") != nullptr && json.at("sometimes").as_bool("sometimes")});
       if (entry.reason.empty()) json.at("reason").fail("reason is empty");
-      if (backend != nullptr && find_backend(entry.backend) == nullptr) {
-        backend->fail(unknown_name("backend", entry.backend, backend_names()));
+      if (backend != nullptr && !backends.empty() && std::ranges::count(backends, entry.backend) == 0) {
+        backend->fail(unknown_name("backend", entry.backend, backends));
       }
       for (const char* key : {"case", "except"}) {
         for (const std::string& pattern : one_or_many(json.find(key), key)) {
-          if (std::ranges::any_of(cases, [&](const Case& item) { return matches(pattern, item.id); }))
-            continue;
+          if (std::ranges::any_of(ids, [&](const std::string& id) { return matches(pattern, id); })) continue;
           stale_.push_back(fmt::format("{} ({}:{})", pattern, file.string(), json.at(key).line()));
         }
       }

@@ -1,0 +1,20 @@
+// Runs a program with the PTX interpreter in place of CUDA.
+#pragma once
+
+#include <vector>
+
+#include "device/interpreted/emulation_log.hpp"
+
+namespace conformance {
+
+struct ProgramRun {
+  /// As waitpid gives it.
+  int status = 0;
+  /// One for each kind and name, from all its processes.
+  std::vector<emulation_log::Record> records{};
+};
+
+/// `timeout` is for one launch. Throws std::runtime_error if it cannot be started.
+ProgramRun run_emulated(std::vector<std::string> command, double timeout, bool is_fast);
+
+}  // namespace conformance

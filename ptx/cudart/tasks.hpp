@@ -1,0 +1,44 @@
+// The work that the runtime's functions put on a stream or into a graph. All of these throw ApiError.
+#pragma once
+
+#include "ptx/cudart/api.hpp"
+#include "ptx/device/launch.hpp"
+
+namespace conformance::ptx {
+
+/// The values of cudaMemcpyKind.
+enum class CopyKind : int { host_to_host, host_to_device, device_to_host, device_to_device, inferred };
+
+/// Rows of bytes, each a pitch after the one before it.
+struct Copy {
+  void* to;
+  std::size_t to_pitch;
+  const void* from;
+  std::size_t from_pitch;
+  std::size_t width, height;
+  CopyKind kind;
+};
+
+/// As cudaMemsetParams. Its width is in elements.
+struct Fill {
+  void* start;
+  std::size_t pitch;
+  unsigned value, element_bytes;
+  std::size_t width, height;
+};
+
+Task copy_task(Device& device, const Copy& copy);
+Task fill_task(Device& device, const Fill& fill);
+Task launch_task(Device& device, const void* handle, const LaunchRequest& request, void** arguments);
+Task callback_task(Device& device, std::function<void()> function);
+/// In the order of a stream. The address is given at once.
+Task allocation_task(Device& device, void** address, std::size_t bytes);
+Task free_task(Device& device, void* address);
+
+/// With no stream, it goes on the default one, and is waited for as cudaMemcpy's is.
+void copy(Device& device, const Copy& request, std::optional<void*> stream);
+
+/// Graphs that can be changed, by their handles.
+Handles<TaskGraph>& graphs();
+
+}  // namespace conformance::ptx

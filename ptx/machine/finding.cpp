@@ -1,0 +1,39 @@
+#include "ptx/machine/finding.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace conformance::ptx {
+
+std::size_t Findings::place_of(Finding finding) {
+  std::ranges::sort(finding.lines);
+  finding.lines.erase(std::unique(finding.lines.begin(), finding.lines.end()), finding.lines.end());
+  const auto found = std::ranges::find_if(tallies_, [&](const Tally& tally) {
+    return tally.first.kind == finding.kind && tally.first.lines == finding.lines;
+  });
+  const auto place = static_cast<std::size_t>(found - tallies_.begin());
+  if (found == tallies_.end()) tallies_.push_back({std::move(finding)});
+  return place;
+}
+
+void Findings::add(Finding::Kind kind, const void* first, const void* second,
+                   const std::function<Finding()>& make) {
+  const std::scoped_lock lock(mutex_);
+  auto found = places_.find({kind, first, second});
+  if (found == places_.end())
+    found = places_.emplace(std::tuple{kind, first, second}, place_of(make())).first;
+  ++tallies_[found->second].count;
+}
+
+void Findings::add(const Finding& finding) {
+  const std::scoped_lock lock(mutex_);
+  ++tallies_[place_of(finding)].count;
+}
+
+std::vector<Findings::Tally> Findings::take() {
+  const std::scoped_lock lock(mutex_);
+  places_.clear();
+  return std::exchange(tallies_, {});
+}
+
+}  // namespace conformance::ptx

@@ -1,0 +1,79 @@
+// A note for each piece of an area. Pages that nothing has touched take no memory.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace conformance::ptx {
+
+/// A page's cells are as large as its smallest access so far.
+template <class Cell>
+class PagedCells {
+ public:
+  static constexpr std::size_t page_bytes = 4096;
+
+  /// Those of an access whose size is a power of two, in an area of `area_bytes`.
+  std::span<Cell> of_access(std::uint64_t offset, unsigned bytes, std::uint64_t area_bytes) {
+    return within_page(offset, bytes, bytes, area_bytes);
+  }
+
+  /// Calls `visit` with each cell of any stretch, and the offset at which that cell starts.
+  template <class Visit>
+  void for_each(std::uint64_t offset, std::uint64_t bytes, std::uint64_t area_bytes, Visit visit) {
+    for (const std::uint64_t end = offset + bytes; offset < end;) {
+      const auto own = static_cast<unsigned>(std::min(end - offset, page_bytes - offset % page_bytes));
+      const unsigned grain = 1U << std::countr_zero(offset | own);
+      const std::span<Cell> cells = within_page(offset, own, grain, area_bytes);
+      const unsigned shift = pages_[offset / page_bytes].shift;
+      for (std::size_t i = 0; i < cells.size(); ++i) visit(cells[i], offset + (i << shift));
+      offset += own;
+    }
+  }
+
+  /// The cells that a stretch within one page touches, as they are.
+  std::span<const Cell> peek(std::uint64_t offset, std::uint64_t bytes) const {
+    if (offset / page_bytes >= pages_.size() || pages_[offset / page_bytes].cells.empty()) return {};
+    const Page& page = pages_[offset / page_bytes];
+    const std::size_t first = offset % page_bytes >> page.shift;
+    return std::span(page.cells)
+        .subspan(first, ((offset % page_bytes + bytes - 1) >> page.shift) - first + 1);
+  }
+
+  void clear() { pages_ = {}; }
+
+ private:
+  struct Page {
+    /// The logarithm of a cell's bytes. At first no access is as large.
+    unsigned shift = 31;
+    std::vector<Cell> cells;
+  };
+
+  std::span<Cell> within_page(std::uint64_t offset, unsigned bytes, unsigned grain,
+                              std::uint64_t area_bytes) {
+    const std::size_t number = offset / page_bytes;
+    if (number >= pages_.size() || grain >> pages_[number].shift == 0) [[unlikely]]
+      refine(number, grain, area_bytes);
+    Page& page = pages_[number];
+    const std::size_t first = offset % page_bytes >> page.shift;
+    // In an area that starts misaligned, an access may reach into the next page.
+    return {page.cells.data() + first, std::min<std::size_t>(bytes >> page.shift, page.cells.size() - first)};
+  }
+
+  [[gnu::noinline]] void refine(std::size_t number, unsigned grain, std::uint64_t area_bytes) {
+    if (number >= pages_.size()) pages_.resize(number + 1);
+    Page& page = pages_[number];
+    const auto shift = static_cast<unsigned>(std::countr_zero(grain));
+    std::vector<Cell> finer(
+        (std::min<std::uint64_t>(page_bytes, area_bytes - number * page_bytes) + grain - 1) >> shift);
+    for (std::size_t i = 0; i < finer.size() && !page.cells.empty(); ++i)
+      finer[i] = page.cells[i >> (page.shift - shift)];
+    page = {shift, std::move(finer)};
+  }
+
+  std::vector<Page> pages_;
+};
+
+}  // namespace conformance::ptx
