@@ -6,6 +6,7 @@
 #include <array>
 #include <ctime>
 
+#include "device/runtime/backends.hpp"
 #include "device/runtime/gpu_presence.hpp"
 #include "harness/case/known_failures.hpp"
 #include "harness/case/suite.hpp"

@@ -17,6 +17,13 @@ struct Race {
   std::string message{};
 };
 
+/// `count` is a power of two. With constant sizes, no function is called.
+[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
+  if (count == 4) return std::memcmp(first, second, 4) != 0;
+  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
+  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
+}
+
 /// Holds the lanes of one access against what came before them.
 class Comparison {
  public:
@@ -109,7 +116,7 @@ class Comparison {
     return writes ? earlier.instruction < own_.instruction : own_.instruction < earlier.instruction;
   }
 
-  bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
+  [[gnu::noinline]] bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
     const bool are_strong = earlier.is_strong() && own_.is_strong();
     if (are_strong && !need_an_order(earlier, earlier_writes, writes, thread)) return false;
     if (!are_strong && !writes && (earlier.kind == Stamp::agreed || earlier.kind == Stamp::compare_and_swap))
@@ -147,7 +154,7 @@ class Comparison {
            [&] { return describe_race(earlier, earlier_writes, writes, lane); });
   }
 
-  void read(unsigned lane) {
+  [[gnu::always_inline]] void read(unsigned lane) {
     const Stamp own = stamp_of(lane);
     for (ShadowCell& cell : cells_of(lane)) {
       if (races(cell.write, true, false, own.thread)) [[unlikely]]
@@ -162,7 +169,7 @@ class Comparison {
   }
 
   /// In Triton every thread loads a scalar and the first stores it. The others' copies are mostly dead.
-  Mask read_scalar(Race& doubted) {
+  [[gnu::noinline]] Mask read_scalar(Race& doubted) {
     const Stamp earlier = cells_of(0).front().write;
     if (earlier.time == 0 || is_of_another_block(earlier)) {
       read(0);
@@ -179,8 +186,8 @@ class Comparison {
   }
 
   /// By words, since two values that share some bytes are still two values.
-  bool changes(const ShadowCell& cell, unsigned lane, unsigned first, unsigned count,
-               const Stored& stored) const {
+  [[gnu::always_inline]] bool changes(const ShadowCell& cell, unsigned lane, unsigned first, unsigned count,
+                                      const Stored& stored) const {
     const std::uint64_t offset = reach_.offsets[lane] + first;
     const std::size_t place = std::size_t{lane} * access_.bytes + first;
     const std::byte* value = area_.data + offset;
@@ -193,16 +200,14 @@ class Comparison {
                        ? &stored.differences[std::size_t{other} * access_.bytes + first]
                        : nullptr;
     }
-    for (unsigned i = 0; i < count; ++i) {
-      const std::byte own = stored.has_differences ? stored.differences[place + i] : std::byte{0};
-      if (value[i] != stored.values[place + i] || (difference != nullptr && difference[i] != own))
-        return true;
-    }
-    return false;
+    if (differ(value, &stored.values[place], count)) return true;
+    static constexpr std::array<std::byte, Stored::most_bytes> none{};
+    return difference != nullptr &&
+           differ(difference, stored.has_differences ? &stored.differences[place] : none.data(), count);
   }
 
   /// Threads may well write one value to one place.
-  void write(unsigned lane, const Stored& stored) {
+  [[gnu::always_inline]] void write(unsigned lane, const Stored& stored) {
     Stamp own = stamp_of(lane);
     if (stored.is_asynchronous) own.time = Stamp::in_flight;
     const std::span<ShadowCell> cells = cells_of(lane);
@@ -276,10 +281,12 @@ class Races final : public Watcher {
     ordering_->fence(warp.index, lanes, reaches_device);
   }
   void signal(const Access& access, const Reach& reach) override { ordering_->signal(access, reach); }
-  void await_copy(const Warp& warp, unsigned lane, const AsyncCopy& copy) override {
-    for (ShadowCell& cell : copy.area->shadow.of_access(copy.offset, copy.bytes, copy.area->bytes)) {
-      if (cell.write.time == Stamp::in_flight && cell.write.thread == warp.thread(lane))
-        cell.write.time = clock_.now;
+  void await_copies(const Warp& warp, unsigned lane, std::span<const AsyncCopy> copies) override {
+    for (const AsyncCopy& copy : copies) {
+      for (ShadowCell& cell : copy.area->shadow.of_access(copy.offset, copy.bytes, copy.area->bytes)) {
+        if (cell.write.time == Stamp::in_flight && cell.write.thread == warp.thread(lane))
+          cell.write.time = clock_.now;
+      }
     }
   }
 

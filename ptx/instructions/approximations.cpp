@@ -51,6 +51,13 @@ Pure rounded(bool otherwise, Function /*captures_nothing*/) {
 }
 
 Pure work_of(Decoder& d, std::string_view name, bool is_full) {
+  // Cutting off would show the last bit of a float32, so these end where the hardware's do.
+  if (d.type().bits == 16 && name == "ex2")
+    return rounded<1>(false, [](int, double x) { return std::abs(x) < 0x1p-23 ? 1 : two_to_the(x); });
+  if (d.type().bits == 16 && name == "tanh")
+    return rounded<1>(false, [](int, double x) {
+      return std::abs(x) < 0x1p-10 ? x : std::abs(x) >= 8 ? std::copysign(1.0, x) : hyperbolic_tangent(x);
+    });
   const bool otherwise = d.rounds_otherwise();
   if (name == "ex2") return rounded<1>(otherwise, [](int, double x) { return two_to_the(x); });
   if (name == "rcp") return rounded<1>(otherwise, [](int, double x) { return 1 / x; });
@@ -79,6 +86,17 @@ Pure work_of(Decoder& d, std::string_view name, bool is_full) {
   });
 }
 
+/// The hardware makes a 16-bit result by cutting off the float32 one, as the recorded vectors show. So it is
+/// half a unit too small on average.
+Slot truncated(Decoder& d, Slot value) {
+  if (d.type().bits > 16) return value;
+  const Pure for_float16 = alike<float, 1>([](float a) {
+    return std::abs(a) < 0x1p-14F ? std::trunc(a * 0x1p24F) * 0x1p-24F : float_of(bits_of(a) & ~0x1FFFU);
+  });
+  const Pure for_bfloat16 = alike<float, 1>([](float a) { return float_of(bits_of(a) & ~0xFFFFU); });
+  return d.compute(d.type().element() == types::f16 ? for_float16 : for_bfloat16, types::f32, {value});
+}
+
 /// With .ftz, only the upper 32 bits are read and written.
 void in_float64(Decoder& d) {
   const bool is_short = d.has("ftz");
@@ -99,9 +117,9 @@ void approximate(Decoder& decoder) {
   const bool is_full = decoder.required({"approx", "full"}) == 1;
   if (decoder.type() == types::f64) return in_float64(decoder);
   const Pure work = work_of(decoder, decoder.name(), is_full);
-  decoder.assign(for_each_element(decoder, decoder.inputs(decoder.name() == "div" ? 2 : 1, decoder.type()),
-                                  decoder.has("ftz"),
-                                  [&](const Slots& own) { return decoder.compute(work, types::f32, own); }));
+  decoder.assign(for_each_element(
+      decoder, decoder.inputs(decoder.name() == "div" ? 2 : 1, decoder.type()), decoder.has("ftz"),
+      [&](const Slots& own) { return truncated(decoder, decoder.compute(work, types::f32, own)); }));
 }
 
 Opcodes approximation_opcodes() {

@@ -1,6 +1,9 @@
 #include "ptx/instructions/usual_product.hpp"
 
 #include <cstring>
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
 
 #include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/fragments.hpp"
@@ -40,6 +43,18 @@ Pairs pairs_of(Ints words, Shorts& extreme) {
   const Shorts exponents = larger(magnitudes >> (IsBfloat ? 7 : 10), Shorts{} + 1) - bias;
   extreme |=
       (magnitudes != 0) & (larger(exponents, -exponents) > std::int16_t{IsBfloat ? moderate_exponent : bias});
+  const Ints of_pairs = std::bit_cast<Ints>(magnitudes == 0 ? Shorts{} + of_zero : exponents);
+#ifdef __F16C__
+  if constexpr (!IsBfloat) {
+    const Shorts halves = std::bit_cast<Shorts>(words);
+    const auto widened = [](auto eight) {
+      return std::bit_cast<Floats>(_mm256_cvtph_ps(std::bit_cast<__m128i>(eight)));
+    };
+    return {{widened(__builtin_shufflevector(halves, halves, 0, 2, 4, 6, 8, 10, 12, 14)),
+             widened(__builtin_shufflevector(halves, halves, 1, 3, 5, 7, 9, 11, 13, 15))},
+            of_pairs};
+  }
+#endif
   const auto value_at_top = [](Ints bits) {
     if constexpr (IsBfloat) return std::bit_cast<Floats>(bits);
     const Ints magnitude = bits >> 16 & 0x7FFF;
@@ -48,8 +63,7 @@ Pairs pairs_of(Ints words, Shorts& extreme) {
         (magnitude < 0x400 ? std::bit_cast<Ints>(subnormal) : (magnitude << 13) + (112 << 23)) |
         (bits & INT32_MIN));
   };
-  return {{value_at_top(words << 16), value_at_top(words & ~0xFFFF)},
-          std::bit_cast<Ints>(magnitudes == 0 ? Shorts{} + of_zero : exponents)};
+  return {{value_at_top(words << 16), value_at_top(words & ~0xFFFF)}, of_pairs};
 }
 
 /// Toward zero. Each part is below 2^31, but their sum need not be.

@@ -184,6 +184,12 @@ void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const 
     expected += step;
   }
   reach.is_dense = gaps == 0 && lanes == all_lanes;
+  // The host's own prefetcher stops at the end of a page.
+  if (reach.is_dense && area.window == Window::global) {
+    constexpr unsigned line = 64, ahead = 4096;
+    for (unsigned at = 0; at < bytes * warp_size; at += line)
+      __builtin_prefetch(area.data + reach.offsets[0] + ahead + at);
+  }
   if (outside >> 63 == 0 && (low_bits & (bytes - 1)) == 0 && area.window != Window::local) return;
 
   reach.is_dense = false;

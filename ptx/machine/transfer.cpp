@@ -1,5 +1,6 @@
 #include "ptx/machine/transfer.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 namespace conformance::ptx {
@@ -113,11 +114,13 @@ void write(const Access& access, const Reach& reach, const Stored& stored) {
 void await_copies(Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left) {
   for_each_lane(lanes, [&](unsigned lane) {
     Thread& thread = warp.threads[lane];
-    std::erase_if(thread.copies, [&](const AsyncCopy& copy) {
-      if (groups_left && copy.group + *groups_left >= thread.committed) return false;
-      warp.block.watchers.tell(Topic::order, &Watcher::await_copy, warp, lane, copy);
-      return true;
+    const auto end = std::ranges::find_if(thread.copies, [&](const AsyncCopy& copy) {
+      return groups_left && copy.group + *groups_left >= thread.committed;
     });
+    if (end == thread.copies.begin()) return;
+    warp.block.watchers.tell(Topic::order, &Watcher::await_copies, warp, lane,
+                             std::span<const AsyncCopy>(thread.copies.begin(), end));
+    thread.copies.erase(thread.copies.begin(), end);
   });
 }
 

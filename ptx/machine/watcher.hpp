@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -47,7 +48,7 @@ class Watcher {
   virtual void fence(const Warp& /*warp*/, Mask /*lanes*/, bool /*reaches_device*/) {}
   /// After a volatile or atomic access.
   virtual void signal(const Access& /*access*/, const Reach& /*reach*/) {}
-  virtual void await_copy(const Warp& /*warp*/, unsigned /*lane*/, const AsyncCopy& /*copy*/) {}
+  virtual void await_copies(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncCopy> /*copies*/) {}
 
   // Undefined values. `Warp::doubt` tells where the warp last got one.
   /// `what` is such as "an address".

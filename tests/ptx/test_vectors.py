@@ -63,6 +63,9 @@ def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
         x, theirs, ours = (numbers_in(row[0], kind) for row in (operands_of(form), expected, actual))
         with np.errstate(invalid="ignore", over="ignore"):
             is_near = np.isfinite(ours) & (np.abs(theirs - ours) <= documented_error(opcode, kind, x, ours))
+        # These are truncated, which a bound notices far sooner than their documented error.
+        if parts_of(kind)[0] in ("f16", "bf16"):
+            assert ((theirs == ours) | np.isnan(theirs)).mean() > 0.98
         agrees = (is_near | (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))).all(axis=1)[None]
     wrong = [
         f"{[hex(value) for value in operands_of(form)[:, lane]]}: "

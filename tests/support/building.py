@@ -30,11 +30,11 @@ def build_reference(folder, text):
     return library
 
 
-def nvcc(folder, text, *flags, runtime="shared", code="compute_80"):
+def nvcc(folder, text, *flags, runtime="shared", architecture=80, code="compute"):
     """Builds the text. Skips the test without the CUDA Toolkit."""
     compiler = shutil.which("nvcc") or pytest.skip("there is no nvcc")
     (folder / "source.cu").write_text(text)
-    target = f"-gencode=arch=compute_80,code={code}"
+    target = f"-gencode=arch=compute_{architecture},code={code}_{architecture}"
     shell(
         compiler,
         "-w",

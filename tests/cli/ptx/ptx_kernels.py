@@ -5,9 +5,16 @@ from dataclasses import dataclass
 PRELUDE = """
 #include <cooperative_groups.h>
 #include <cuda_pipeline.h>
+#include <mma.h>
 #include <cassert>
 #include <cstdlib>
 #include <string>
+__device__ void wait_for_all() { __syncthreads(); }
+__device__ void raise(int* flag) { atomicExch(flag, 1); }
+__device__ void await(int* flag) { while (*(volatile int*)flag == 0) {} }
+__noinline__ __device__ float element(float* array, int i) { return array[i]; }
+__noinline__ __device__ void add_one(float* place) { atomicAdd(place, 1); }
+__device__ int flags[3];
 """
 
 
@@ -151,6 +158,157 @@ KERNELS = [
         "shuffle_width",
         r"width 24, which is no power of two.*shuffle_width.cu:1",
         "out[t] = __shfl_xor_sync(~0u, in[t], 1, wrong ? 24 : 16);",
+    ),
+    Kernel(
+        "shuffle_as_barrier",
+        r"a race at .*tile.*shuffle_as_barrier.cu:4 reads it",
+        """__shared__ float tile[64];
+        tile[t] = in[t];
+        float v = __shfl_xor_sync(~0u, in[t], 1); if (!wrong) __syncwarp();
+        v = __shfl_xor_sync(~0u, v + tile[t ^ 1], 2);
+        tile[t] = v; __syncwarp(); out[t] = tile[t ^ 4];""",
+    ),
+    Kernel(
+        "fence_as_barrier",
+        r"a race at .*tile",
+        """__shared__ float tile[64];
+        tile[t] = in[t]; __threadfence_block(); if (!wrong) __syncwarp(); out[t] = tile[t ^ 1];""",
+    ),
+    Kernel(
+        "unrolled",
+        r"a race at .*tile",
+        """__shared__ float tile[64]; tile[t] = in[t]; __syncthreads();
+        _Pragma("unroll") for (int i = 1; i < 9; ++i) {
+          const float v = tile[t ^ i]; if (!wrong) __syncthreads(); tile[t] += v;
+          __syncthreads(); }
+        out[t] = tile[t];""",
+    ),
+    Kernel(
+        "other_flag",
+        r"a race at byte 0 of allocation 2",
+        """if (t != 0) return;
+        if (blockIdx.x == 0) { raise(flags); *out = 1; __threadfence(); raise(flags + 1); }
+        else { await(flags + !wrong); out[1] = *out; }""",
+        blocks=2,
+    ),
+    Kernel(
+        "relayed_flag",
+        r"a race at byte 0 of allocation 2",
+        """if (blockIdx.x == 0 && t == 0) { *out = 1; __threadfence(); raise(flags); }
+        if (blockIdx.x == 1 && t == 0 && !wrong) await(flags);
+        if (blockIdx.x == 2 && t == 0) await(flags + 1);
+        __syncthreads();
+        if (blockIdx.x == 1 && t == 40) { __threadfence(); raise(flags + 1); }
+        if (blockIdx.x == 2 && t == 40) out[1] = *out;""",
+        blocks=3,
+    ),
+    Kernel(
+        "fence_of_a_block",
+        r"a race at byte 0 of allocation 2",
+        """if (t != 0) return;
+        if (blockIdx.x == 0) { *out = 1; wrong ? __threadfence_block() : __threadfence(); raise(flags); }
+        else { await(flags); out[1] = *out; }""",
+        blocks=2,
+    ),
+    Kernel(
+        "fence_of_one_thread",
+        r"a race at byte \d+ of allocation 2",
+        """if (blockIdx.x == 0) {
+          out[t] = t; if (!wrong) __syncthreads();
+          if (t == 63) { __threadfence(); raise(flags); }
+        } else { await(flags); out[64 + t] = out[t]; }""",
+        blocks=2,
+    ),
+    Kernel(
+        "atomic_of_a_block",
+        r"a race at byte 0 of allocation 3",
+        "wrong ? atomicAdd_block(counter, 1) : atomicAdd(counter, 1);",
+        blocks=2,
+    ),
+    Kernel(
+        "sum_read_early",
+        r"a race at .*total",
+        """__shared__ int total; if (t == 0) total = 0; __syncthreads();
+        atomicAdd(&total, t + 1); if (!wrong) __syncthreads();
+        if (t == 63) *counter = total;""",
+    ),
+    Kernel(
+        "last_block_resets",
+        r"a race at byte 0 of allocation 3",
+        """if (t != 0) return;
+        if (wrong && blockIdx.x == 1) *(volatile int*)counter = 0;
+        if (atomicAdd(counter, 1) == 2) *counter = 0;""",
+        blocks=3,
+    ),
+    Kernel(
+        "part_of_a_copy",
+        r"a race at byte \d+ of allocation 1",
+        """__shared__ float4 tile;
+        if (t == 0) { __pipeline_memcpy_async(&tile, in, 16, 4); __pipeline_commit();
+          __pipeline_wait_prior(0); *out = tile.w; }
+        if (t == 32) in[wrong ? 2 : 3] = -1;""",
+    ),
+    Kernel(
+        "local_arrays",
+        r"read of 4 bytes outside its local array of 32 bytes",
+        """float a[8], b[8]; for (int i = 0; i < 8; ++i) a[i] = in[i], b[i] = in[i + 8];
+        out[t] = element(a, t % (8 + wrong)) + element(b, t % (8 + wrong));""",
+    ),
+    Kernel(
+        "barrier_in_a_helper",
+        r"divergent barrier",
+        """if (wrong && t < 32) { out[t] = 1; wait_for_all(); out[t] = 2; }
+        else { out[t + 64] = in[t]; wait_for_all(); atomicAdd(counter, 1); }""",
+    ),
+    Kernel(
+        "barrier_counts",
+        r"barrier 1 for 32 threads, which others have reached .* for 64",
+        'asm volatile("bar.sync 1, %0;" ::"r"(wrong && t >= 32 ? 32 : 64));',
+    ),
+    Kernel(
+        "long_source",
+        r"copy of 16 bytes from a source of 17",
+        """__shared__ float4 tile[64];
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;"
+                     ::"r"((unsigned)__cvta_generic_to_shared(tile + t)), "l"(in), "r"(16 + wrong));""",
+    ),
+    Kernel(
+        "matrix_from_global",
+        r"ldmatrix.* with a pointer to global memory",
+        """__shared__ float4 tile[8]; unsigned r;
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];"
+                     : "=r"(r) : "l"((wrong ? (float4*)in : tile) + t % 8));""",
+    ),
+    Kernel(
+        "global_load_of_shared",
+        r"ld.global.* with a pointer to shared memory",
+        "__shared__ float tile[64]; tile[t] = 1; out[t] = __ldg((wrong ? tile : in) + t);",
+    ),
+    Kernel(
+        "local_atomic", r"atomic on local memory", "float own = 0; add_one(wrong ? &own : in); out[t] = own;"
+    ),
+    Kernel(
+        "vector_atomic",
+        r"atomic's address that is no multiple of 8",
+        "atomicAdd((float2*)(in + wrong), float2{1, 2});",
+    ),
+    Kernel(
+        "matrix_stride",
+        r"stride that is no multiple of 4",
+        """using namespace nvcuda::wmma; __shared__ __align__(32) float tile[2][16 * 24];
+        fragment<accumulator, 16, 16, 16, float> sums; fill_fragment(sums, 1);
+        store_matrix_sync(tile[t / 32], sums, 20 + wrong, mem_row_major); out[t] = tile[t / 32][t % 16];""",
+    ),
+    Kernel(
+        "lanes_have_exited",
+        r"in a warp that lacks some lanes",
+        """if (t >= 64 - wrong) return;
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(((int*)out)[t]) : "r"(t));""",
+    ),
+    Kernel(
+        "negated_number",
+        r"a trap",
+        'int one; asm("mov.u32 %0, !0;" : "=r"(one)); if (one != 1 - wrong) __trap();',
     ),
     Kernel("assertion", r"in\[t\] < 64.*assertion.cu:1", "assert(in[t] < 64 - wrong);"),
     Kernel(

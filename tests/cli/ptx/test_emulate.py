@@ -10,6 +10,7 @@ from support.commands import attempt
 from support.paths import BUILD, ROOT
 
 LACKING = Kernel("lacking", "", 'if (wrong) asm volatile("pmevent 1;");')
+SUM_OF_FLOATS = Kernel("sum_of_floats", "", 'asm("mov.f32 %0, 1.0+2.0;" : "=f"(out[t]));')
 FEATURES = """
 #include <cub/cub.cuh>
 #include <cuda_fp16.h>
@@ -49,7 +50,11 @@ def emulate(*command):
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    return nvcc(tmp_path_factory.mktemp("kernels"), program_of([*KERNELS, LACKING], HOST_MISTAKES))
+    return nvcc(
+        tmp_path_factory.mktemp("kernels"),
+        program_of([*KERNELS, LACKING, SUM_OF_FLOATS], HOST_MISTAKES),
+        architecture=90,
+    )
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
@@ -67,6 +72,12 @@ def test_a_mistake_of_the_host_is_found(program, name):
     assert re.search(HOST_MISTAKES[name][1], done.stderr), done.stderr
 
 
+def test_one_pair_of_lines_is_one_finding_with_a_count(program):
+    done = emulate(program, "unrolled", "1")
+    assert done.stderr.count("a race at") == 1
+    assert "race/unrolled.cu:3, " in done.stderr and " times" in done.stderr
+
+
 def test_the_programs_own_failure_is_passed_on(program):
     assert emulate(program, "over_read", "0", "42").returncode == 42
 
@@ -77,6 +88,10 @@ def test_a_lacking_instruction_is_named_and_is_no_pass(program):
     assert re.search(r"pmevent.*lacking.cu:1", done.stderr), done.stderr
 
 
+def test_an_expression_that_is_not_understood_is_refused(program):
+    assert emulate(program, "sum_of_floats", "0").returncode == 2
+
+
 def test_a_program_that_launches_nothing_is_no_pass(program):
     assert emulate(program, "nothing", "0").returncode == 2
 
@@ -85,7 +100,7 @@ def test_a_program_that_launches_nothing_is_no_pass(program):
     ("options", "advice"),
     [
         ({"runtime": "static"}, "-cudart shared"),
-        ({"code": "sm_80"}, "holds no PTX.*-arch=sm_80"),
+        ({"code": "sm"}, "holds no PTX.*-arch=sm_80"),
     ],
 )
 def test_a_build_that_cannot_be_interpreted_is_told_what_to_change(tmp_path, options, advice):
@@ -100,6 +115,14 @@ def test_libraries_calls_constants_and_graphs_give_the_right_total(tmp_path):
     for options in ([], ["--fast"]):
         done = emulate(*options, built)
         assert (done.returncode, done.stdout) == (0, f"total {3 * 200 * 12 * of_eight} 0.5\n"), done.stderr
+
+
+def test_a_block_has_less_shared_memory_on_sm_89(tmp_path):
+    source = """__global__ void k() {}
+    int main() {
+      cudaFuncSetAttribute(k, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10); k<<<1, 1>>>();
+    }"""
+    assert [emulate(nvcc(tmp_path, source, architecture=own)).returncode for own in (80, 89)] == [0, 1]
 
 
 @pytest.mark.parametrize("barrier", ["__syncthreads();", ""])
