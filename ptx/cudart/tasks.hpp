@@ -17,6 +17,8 @@ struct Copy {
   std::size_t from_pitch;
   std::size_t width, height;
   CopyKind kind;
+  /// Outside a graph, CUDA has finished with pageable memory when the call returns.
+  bool is_in_graph = true;
 };
 
 /// As cudaMemsetParams. Its width is in elements.
@@ -36,7 +38,7 @@ Task allocation_task(Device& device, void** address, std::size_t bytes);
 Task free_task(Device& device, void* address);
 
 /// With no stream, it goes on the default one, and is waited for as cudaMemcpy's is.
-void copy(Device& device, const Copy& request, std::optional<void*> stream);
+void copy(Device& device, Copy request, std::optional<void*> stream);
 
 /// Graphs that can be changed, by their handles.
 Handles<TaskGraph>& graphs();

@@ -94,6 +94,10 @@ void copy_rows(const Copy& copy) {
       from.difference() != nullptr ? std::memmove(to.difference(), from.difference(), copy.width)
                                    : std::memset(to.difference(), 0, copy.width);
     if (!device.host_watch) continue;
+    for (const Stretch* own : {&from, &to}) {
+      if (copy.is_in_graph && own->area == nullptr && device.stream_races() != nullptr)
+        device.stream_races()->reach_pageable(own->data, copy.width, own == &to);
+    }
     if (from.area != nullptr && (to.area == nullptr || to.area->is_shared_with_host))
       device.host_watch->unwritten.receive(to.data, *from.area, from.offset, copy.width, device.origin());
     if (from.difference() == nullptr && to.area != nullptr)
@@ -155,11 +159,11 @@ Task fill_task(Device& device, const Fill& fill) {
   return {Task::Kind::fill, [fill](const Stream&) { fill_rows(fill); }, device.caller()};
 }
 
-void copy(Device& device, const Copy& request, std::optional<void*> stream) {
+void copy(Device& device, Copy request, std::optional<void*> stream) {
   Stream& own = stream_of(device, stream.value_or(nullptr));
+  request.is_in_graph = own.capture != nullptr;
   Task task = copy_task(device, request);
   if (task.kind == Task::Kind::empty) return;
-  // CUDA has finished with pageable memory when the call returns.
   const auto is_pageable = [&](const void* address) {
     return !own.capture && device.heap.type_at(address) == MemoryType::unregistered &&
            !device.heap.is_hidden(address);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "device/host/host_pages.hpp"
 
 namespace conformance::ptx {
@@ -107,6 +109,15 @@ void StreamRaces::reach(Area& area, std::uint64_t offset, std::uint64_t bytes, M
   busy = {std::min(busy.start, own.start), std::max(busy.end, own.end), writes};
 }
 
+void StreamRaces::reach_pageable(const void* start, std::uint64_t bytes, bool writes) {
+  const Area fresh{.name = fmt::format("{} bytes of pageable memory", bytes),
+                   .address = reinterpret_cast<std::uint64_t>(start),
+                   .bytes = bytes,
+                   .finds_races = true,
+                   .is_shared_with_host = true};
+  reach(pageable_.try_emplace({start, bytes}, fresh).first->second, 0, bytes, writes);
+}
+
 bool StreamRaces::precedes(const Touch& touch, const VectorClock& clock) const {
   return clock.has(works_[touch.work].position) || signalled_.has(works_[touch.work].position);
 }
@@ -191,6 +202,10 @@ std::vector<StreamRaces::Busy> StreamRaces::busy_for(const VectorClock& host) {
   std::erase_if(busy_, [&](const auto& entry) {
     return host.has(entry.second.first) || signalled_.has(entry.second.first);
   });
+  std::erase_if(pageable_, [&](const auto& entry) {
+    const auto next = busy_.lower_bound({&entry.second, 0, false});
+    return next == busy_.end() || std::get<const Area*>(next->first) != &entry.second;
+  });
   all.reserve(busy_.size());
   for (const auto& [key, entry] : busy_) all.push_back(entry.second);
   return all;
@@ -200,9 +215,17 @@ void StreamRaces::forget(const Area& area) {
   std::erase_if(busy_, [&](const auto& entry) { return std::get<const Area*>(entry.first) == &area; });
 }
 
-bool StreamRaces::judge(const Area& area, const HostAccess& access, const VectorClock& host) {
+bool StreamRaces::judge(const Area* area, const HostAccess& access, const VectorClock& host) {
+  if (area != nullptr) return judge_in(*area, access, host);
+  bool is_busy = false;
+  for (const auto& [key, own] : pageable_) is_busy |= judge_in(own, access, host);
+  return is_busy;
+}
+
+bool StreamRaces::judge_in(const Area& area, const HostAccess& access, const VectorClock& host) {
   const auto for_each_unordered = [&](std::uint64_t address, std::uint64_t bytes, const auto& visit) {
-    const std::uint64_t end = std::min(address + bytes, area.address + area.bytes) - area.address;
+    const std::uint64_t end =
+        std::clamp(address + bytes, area.address, area.address + area.bytes) - area.address;
     for (std::uint64_t offset = std::max(address, area.address) - area.address; offset < end;) {
       const std::uint64_t own = std::min(end - offset, History::page_bytes - offset % History::page_bytes);
       for (const HistoryCell cell : area.history.peek(offset, own)) {

@@ -20,16 +20,19 @@ class StreamRaces {
   void begin_work(const Moment& moment, const char* what, const HostStack* origin);
   /// For a copy, a fill or a free.
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes);
+  /// For a graph's copy, which does not finish with pageable memory before the call returns.
+  void reach_pageable(const void* start, std::uint64_t bytes, bool writes);
   void watch_launch(const Launch& launch, Watchers& watchers);
 
-  /// Pinned or managed memory in which work may be under way.
+  /// Memory of the host's in which work may be under way.
   struct Busy {
     std::uint64_t start, end;
     bool is_written;
   };
   std::vector<Busy> busy_for(const VectorClock& host);
-  /// Returns whether other work than that which it has reported is under way in that page.
-  bool judge(const Area& area, const HostAccess& access, const VectorClock& host);
+  /// Returns whether other work than that which it has reported is under way in that page. `area` is null for
+  /// pageable memory.
+  bool judge(const Area* area, const HostAccess& access, const VectorClock& host);
   /// The host may get its addresses again.
   void forget(const Area& area);
 
@@ -57,6 +60,7 @@ class StreamRaces {
   };
 
   std::uint32_t add(Touch touch);
+  bool judge_in(const Area& area, const HostAccess& access, const VectorClock& host);
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, Memo& memo, bool is_early);
   /// Returns whether there is no race.
   bool compare(const Area& area, std::uint64_t offset, HistoryCell cell, const Memo& memo);
@@ -73,6 +77,8 @@ class StreamRaces {
   std::vector<Work> works_;
   std::vector<Touch> touches_{Touch{}};
   std::unordered_map<std::uint64_t, std::uint32_t> lists_;
+  /// By start and size, while work is under way there.
+  std::map<std::pair<const void*, std::uint64_t>, Area> pageable_;
   /// By area, track and whether it writes: the last work, and all that such work has reached.
   std::map<std::tuple<const Area*, std::uint32_t, bool>, std::pair<Position, Busy>> busy_;
 };

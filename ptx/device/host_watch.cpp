@@ -40,7 +40,7 @@ bool HostWatch::judge(const HostAccess& access) {
   const Area* const area = memory_.allocation_at(access.address);
   // Beside registered memory, the page has other things.
   const bool is_busy =
-      area == nullptr ? heap_.is_near_registered(access.address) : races_.judge(*area, access, *clock_);
+      races_.judge(area, access, *clock_) || (area == nullptr && heap_.is_near_registered(access.address));
   return unwritten.judge(access) || is_busy;
 }
 

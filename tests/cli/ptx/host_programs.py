@@ -201,6 +201,14 @@ HOST = [
         cudaHostUnregister(own.data());""",
     ),
     Program(
+        "graph_into_pageable",
+        r"4 bytes of pageable memory.*reads it " + ON_THE_HOST,
+        """float sum; cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal);
+        cudaMemcpyAsync(&sum, x, 4, to_host, a); cudaStreamEndCapture(a, &graph);
+        cudaGraphInstantiate(&ready, graph); cudaGraphLaunch(ready, a);
+        if (!wrong) cudaStreamSynchronize(a); look_at(&sum, 1);""",
+    ),
+    Program(
         "managed_read",
         r"reads it " + ON_THE_HOST + r" fill at kernels.cu:1",
         "fill<<<1, 64>>>(managed); if (!wrong) cudaDeviceSynchronize(); look_at(managed, 64);",
