@@ -67,7 +67,7 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     synchronize();
-    device_.streams.begin_capture(stream_, false);
+    device_.streams.begin_capture(stream_, CaptureMode::global);
     enqueue();
     try {
       return std::make_unique<CapturedGraph>(device_.streams.end_capture(stream_), stream_);

@@ -172,10 +172,21 @@ CUDA_API(cudaMemGetInfo)(std::size_t* free, std::size_t* total) {
 }
 
 // Hints, which change no result.
-CUDA_STREAM_API(cudaMemPrefetchAsync)() { return Status::success; }
-CUDA_STREAM_API(cudaMemPrefetchAsync_v2)() { return Status::success; }
-CUDA_API(cudaMemAdvise)() { return Status::success; }
-CUDA_API(cudaMemAdvise_v2)() { return Status::success; }
+CUDA_API(cudaMemAdvise)(const void* start, std::size_t bytes) {
+  return answer([&](Device& device) {
+    const auto address = reinterpret_cast<std::uint64_t>(start);
+    require(device.heap.type_at(start) == MemoryType::managed &&
+                device.memory.allocation_at(address)->holds(address, bytes),
+            "the memory is not within one managed allocation");
+  });
+}
+CUDA_API(cudaMemAdvise_v2)(const void* start, std::size_t bytes) { return cudaMemAdvise(start, bytes); }
+CUDA_STREAM_API(cudaMemPrefetchAsync)(const void* start, std::size_t bytes) {
+  return cudaMemAdvise(start, bytes);
+}
+CUDA_STREAM_API(cudaMemPrefetchAsync_v2)(const void* start, std::size_t bytes) {
+  return cudaMemAdvise(start, bytes);
+}
 CUDA_STREAM_API(cudaStreamAttachMemAsync)() { return Status::success; }
 CUDA_API(cudaMemPoolTrimTo)() { return Status::success; }
 CUDA_API(cudaDeviceGraphMemTrim)() { return Status::success; }

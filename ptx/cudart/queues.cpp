@@ -7,8 +7,7 @@
 namespace conformance::ptx {
 namespace {
 
-constexpr int relaxed_mode = 2;
-thread_local int capture_mode = 0;
+thread_local CaptureMode capture_mode = CaptureMode::global;
 
 /// Work is never ready when it is first asked about, so that a program cannot count on it. It is the second
 /// time, since nothing else would move it on.
@@ -26,9 +25,7 @@ Handles<Event>& events() {
   return *all;
 }
 
-void forbid_unsafe_call(Device& device) {
-  if (capture_mode != relaxed_mode) device.streams.forbid_during_capture(true);
-}
+void forbid_unsafe_call(Device& device) { device.streams.forbid_during_capture(capture_mode); }
 
 Task callback_task(Device& device, std::function<void()> function) {
   return {Task::Kind::callback, [function = std::move(function)](const Stream&) { function(); },
@@ -37,7 +34,7 @@ Task callback_task(Device& device, std::function<void()> function) {
 
 CUDA_API(cudaDeviceSynchronize)() {
   return answer([](Device& device) {
-    device.streams.forbid_during_capture(false);
+    device.streams.forbid_during_capture(std::nullopt);
     device.streams.finish_all();
     device.late_stores.settle();
   });
@@ -155,13 +152,12 @@ CUDA_API(cudaEventElapsedTime_v2)(float* milliseconds, const void* start, const 
   return cudaEventElapsedTime(milliseconds, start, end);
 }
 
-CUDA_API(cudaThreadExchangeStreamCaptureMode)(int* mode) {
+CUDA_API(cudaThreadExchangeStreamCaptureMode)(CaptureMode* mode) {
   std::swap(*mode, capture_mode);
   return Status::success;
 }
-CUDA_STREAM_API(cudaStreamBeginCapture)(void* stream, int mode) {
-  return answer(
-      [&](Device& device) { device.streams.begin_capture(stream_of(device, stream), mode == relaxed_mode); });
+CUDA_STREAM_API(cudaStreamBeginCapture)(void* stream, CaptureMode mode) {
+  return answer([&](Device& device) { device.streams.begin_capture(stream_of(device, stream), mode); });
 }
 CUDA_STREAM_API(cudaStreamEndCapture)(void* stream, void** graph) {
   return answer([&](Device& device) {

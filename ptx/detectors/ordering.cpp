@@ -125,7 +125,7 @@ Ordering::Released Ordering::pass_through(std::uint64_t flag, Released own, bool
 void Ordering::signal(const Access& access, const Reach& reach) {
   const Strength strength = access.instruction.strength;
   const bool looks = access.use != Use::write && strength.observes;
-  if (looks) last_look_ = clock_.tick();
+  if (looks && !strength.fetches_data) last_look_ = clock_.tick();
   if ((!has_releases_ && clock_.flags.empty()) || reach.area->window > Window::shared) return;
   has_releases_ = true;
   OfWarp& own = warps_[access.warp.index];

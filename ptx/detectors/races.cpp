@@ -100,6 +100,8 @@ class Comparison {
     const bool both_reach_device = launch_.kernel.code[earlier.instruction].strength.reaches_device &&
                                    access_.instruction.strength.reaches_device;
     if (!both_reach_device && is_of_another_block(earlier)) return true;
+    const Instruction& reader = writes ? launch_.kernel.code[earlier.instruction] : access_.instruction;
+    if (is_global_ && reader.strength.fetches_data && earlier.kind == own_.kind) return true;
     // A volatile store may destroy the other's value, unless its block has looked at some flag since.
     return earlier_writes && writes && earlier.time >= ordering_.last_look() &&
            (own_.kind == Stamp::is_volatile ||

@@ -33,10 +33,13 @@ class StreamRaces::OfLaunch final : public Watcher {
     const Instruction& instruction = access.instruction;
     Memo& memo = memos_[static_cast<std::size_t>(&instruction - kernel_.code.data())];
     if (memo.touch == 0)
-      memo.touch = races_.add({.statement = instruction.statement,
-                               .writes = access.use != Use::read,
-                               .is_strong = instruction.strength.kind != Stamp::plain,
-                               .observes = access.use != Use::write && instruction.strength.observes});
+      memo.touch =
+          races_.add({.statement = instruction.statement,
+                      .writes = access.use != Use::read,
+                      .is_strong = instruction.strength.kind != Stamp::plain,
+                      .observes = access.use != Use::write && instruction.strength.observes,
+                      .admits_host = instruction.strength.kind != Stamp::plain &&
+                                     (instruction.strength.reaches_host || kernel_.has_system_fence)});
     const bool is_early = races_.now_.overlapped.number != 0 && !has_waited_[access.warp.block.seat];
     if (reach.is_dense)
       return races_.reach(*reach.area, reach.offsets[0], std::uint64_t{access.bytes} * warp_size, memo,
@@ -242,8 +245,8 @@ bool StreamRaces::judge_in(const Area& area, const HostAccess& access, const Vec
   const bool has_raced =
       for_each_unordered(access.address, access.bytes, [&](const Touch& other, std::uint64_t offset) {
         const Work& work = works_[other.work];
-        if (other.is_strong && other.writes && work.kernel->has_device_fence) signalled_.add(work.position);
-        if (other.is_strong || (!other.writes && !access.writes)) return false;
+        if (other.admits_host && other.writes && work.kernel->has_system_fence) signalled_.add(work.position);
+        if (other.admits_host || (!other.writes && !access.writes)) return false;
         const HostStack* const stack = HostStack::here();
         findings_.add(Finding::Kind::race, stack, identity_of(other), [&] {
           const HostStack::Description own = stack->describe();
@@ -261,7 +264,7 @@ bool StreamRaces::judge_in(const Area& area, const HostAccess& access, const Vec
       });
   return !has_raced &&
          for_each_unordered(access.address - access.address % host_page_bytes(), host_page_bytes(),
-                            [](const Touch& other, std::uint64_t) { return !other.is_strong; });
+                            [](const Touch& other, std::uint64_t) { return !other.admits_host; });
 }
 
 }  // namespace conformance::ptx

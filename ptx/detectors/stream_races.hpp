@@ -51,6 +51,8 @@ class StreamRaces {
     std::uint32_t work = 0, next = 0;
     const Statement* statement = nullptr;
     bool writes = false, is_strong = false, observes = false;
+    /// Whether the host may reach that place meanwhile, as it does a flag that it polls.
+    bool admits_host = false;
   };
   /// Most cells that one statement reaches are alike.
   struct Memo {

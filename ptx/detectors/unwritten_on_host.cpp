@@ -28,8 +28,8 @@ bool is_poison(const std::byte* bytes, std::uintptr_t start, std::uintptr_t end,
   for (std::uintptr_t at = first; at < last; ++at) {
     if (bytes[at - start] != poison_at(at)) return false;
   }
-  // One byte may well have that value by chance.
-  return last >= first + 2;
+  // One byte among others may well have that value by chance.
+  return last >= first + std::min<std::uintptr_t>(2, end - start);
 }
 
 }  // namespace
@@ -63,6 +63,10 @@ void UnwrittenOnHost::watch(std::uintptr_t address, const Area& source, std::uin
   const std::uintptr_t size = host_page_bytes();
   const std::uintptr_t first_page = address / size;
   const std::uintptr_t count = (address + bytes - 1) / size - first_page + 1;
+  const std::span all(&source.difference[offset], bytes);
+  const auto first_run_end = std::find_if_not(std::ranges::find_if(all, is_set), all.end(), is_set);
+  constexpr std::uint64_t one_structure = 32;
+  const bool may_be_padding = bytes <= one_structure || has_any({first_run_end, all.end()});
   for (const bool is_backwards : {false, true}) {
     for (std::uintptr_t i = 0, found = 0; i < count && found < pages_at_each_end; ++i) {
       const std::uintptr_t page = (first_page + (is_backwards ? count - 1 - i : i)) * size;
@@ -74,8 +78,12 @@ void UnwrittenOnHost::watch(std::uintptr_t address, const Area& source, std::uin
       const auto before = static_cast<std::uintptr_t>(std::ranges::find_if(own, is_set) - own.begin());
       const auto after =
           static_cast<std::uintptr_t>(std::find_if(own.rbegin(), own.rend(), is_set) - own.rbegin());
-      Page watched{start + before, start + own.size() - after,
-                   describe(source, source.address + offset + start - address + before), origin, ++watched_};
+      Page watched{start + before,
+                   start + own.size() - after,
+                   describe(source, source.address + offset + start - address + before),
+                   origin,
+                   ++watched_,
+                   may_be_padding};
       // Small buffers share their pages. A survey finds again what a copy has brought.
       if (const auto known = pages_.find(page); known != pages_.end()) {
         if (origin == nullptr && known->second.origin != nullptr) watched = known->second;
@@ -113,9 +121,10 @@ bool UnwrittenOnHost::judge(const HostAccess& access) {
   for (; entry != pages_.end() && entry->first < access.address + access.bytes; ++entry) {
     is_watched = true;
     const Page& page = entry->second;
-    if (access.writes || access.is_by_c_library) continue;
-    // What goes to a file may be structures, with a word of padding.
-    const std::size_t needed = access.bytes > 1 ? 2 : 1;
+    if (access.writes || access.by == HostAccess::c_library) continue;
+    const std::size_t needed = access.bytes == 1 || !page.may_be_padding ? 1
+                               : access.by == HostAccess::call           ? 4
+                                                                         : access.bytes / 4;
     std::size_t words = 0;
     for (std::uintptr_t at = std::max(access.address, page.start);
          at < std::min(access.address + access.bytes, page.end) && words < needed; at += 4)

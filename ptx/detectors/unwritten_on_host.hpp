@@ -37,6 +37,8 @@ class UnwrittenOnHost {
     std::string place;
     const HostStack* origin;
     std::uint64_t age;
+    /// Whether it may be the padding of structures, which is loaded and saved along with their members.
+    bool may_be_padding;
   };
 
   /// Watches the first and the last pages with such bytes, which is where a loop over them arrives.

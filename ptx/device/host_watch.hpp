@@ -23,6 +23,7 @@ class HostWatch {
   Heap& heap_;
   StreamRaces& races_;
   const VectorClock* clock_ = nullptr;
+  std::uint64_t accesses_ = 0;
 };
 
 }  // namespace conformance::ptx

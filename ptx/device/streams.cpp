@@ -208,11 +208,10 @@ void Streams::finish_all() {
   for (std::uint32_t track = 0; track < lengths_.size(); ++track) host_.add({track, lengths_[track]});
 }
 
-void Streams::begin_capture(Stream& stream, bool is_relaxed) {
+void Streams::begin_capture(Stream& stream, CaptureMode mode) {
   require(&stream != legacy_, Status::capture_unsupported);
   require(!stream.capture, Status::illegal_state);
-  stream.capture =
-      captures_.emplace_back(std::make_shared<Capture>(Capture{&stream, ++last_capture_, is_relaxed}));
+  stream.capture = captures_.emplace_back(std::make_shared<Capture>(Capture{&stream, ++last_capture_, mode}));
 }
 
 TaskGraph Streams::end_capture(Stream& stream) {
@@ -231,9 +230,12 @@ TaskGraph Streams::end_capture(Stream& stream) {
   return std::move(capture->graph);
 }
 
-void Streams::forbid_during_capture(bool only_unless_relaxed) {
+void Streams::forbid_during_capture(std::optional<CaptureMode> own_mode) {
   for (const auto& capture : captures_) {
-    if (!only_unless_relaxed || !capture->is_relaxed) spoil(*capture, Status::capture_unsupported);
+    const CaptureMode loosest =
+        capture->thread == std::this_thread::get_id() ? CaptureMode::of_thread : CaptureMode::global;
+    if (!own_mode || std::max(*own_mode, capture->mode) <= loosest)
+      spoil(*capture, Status::capture_unsupported);
   }
 }
 

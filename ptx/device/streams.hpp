@@ -6,6 +6,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <thread>
 
 #include "ptx/device/graph.hpp"
 
@@ -26,10 +27,14 @@ struct Step {
 };
 using Steps = std::vector<std::shared_ptr<Step>>;
 
+/// The values of cudaStreamCaptureMode.
+enum class CaptureMode : int { global, of_thread, relaxed };
+
 struct Capture {
   Stream* origin;
   std::uint64_t id;
-  bool is_relaxed;
+  CaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
   bool is_spoilt = false;
   bool has_ended = false;
   TaskGraph graph{};
@@ -92,10 +97,11 @@ class Streams {
   /// For a callback that has run. It may have told the rest of the program so, in ways that cannot be seen.
   void trust(const VectorClock& clock) { host_.join(clock); }
 
-  void begin_capture(Stream& stream, bool is_relaxed);
+  void begin_capture(Stream& stream, CaptureMode mode);
   TaskGraph end_capture(Stream& stream);
-  /// For a call that CUDA forbids during a capture. It spoils that.
-  void forbid_during_capture(bool only_unless_relaxed);
+  /// For a call that CUDA forbids during a capture. It spoils that. With the calling thread's mode, it is one
+  /// that only some captures forbid.
+  void forbid_during_capture(std::optional<CaptureMode> own_mode);
 
  private:
   Steps predecessors(Stream& stream);

@@ -33,6 +33,12 @@ bool go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
         branch, first_of(lanes));
   if (warp.polls < 2) return false;
   warp.polls = 0;
+  constexpr std::uint32_t most_idle_turns = 1 << 22;
+  if (warp.block.polls_host && ++warp.block.idle_turns > most_idle_turns)
+    warp.fail(
+        Finding::Kind::unsupported,
+        "the interpreter cannot wait for the host, which goes on only after the launch: a flag is polled",
+        branch, first_of(lanes));
   return true;
 }
 

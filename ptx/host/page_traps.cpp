@@ -3,6 +3,8 @@
 #include <gnu/libc-version.h>
 #include <link.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -36,11 +38,16 @@ struct State {
   std::int64_t steps, steps_before;
   std::uintptr_t c_library_start, c_library_end;
   const std::function<bool(const HostAccess&)>* judge;
-  struct sigaction earlier_fault, earlier_trap;
+  struct sigaction earlier_fault, earlier_trap, earlier_call;
 } state;
 
 struct OfThread {
-  bool is_in_runtime = false, is_stepping = false;
+  bool is_in_runtime = false, is_stepping = false, is_judging = false;
+  /// So that a step on its own stack closes nothing again.
+  bool keeps_open = false;
+  /// Linux reads it at each system call. One on a closed page would fail, so with a pageable one closed, each
+  /// traps.
+  volatile char call_filter = SYSCALL_DISPATCH_FILTER_ALLOW;
   /// The pages that the instruction in hand has needed.
   std::array<ClosedPages, 4> opened{};
   std::size_t opened_count = 0;
@@ -67,6 +74,7 @@ std::span<ClosedPages> pageable() { return {state.pageable.data(), state.pageabl
 
 /// One that can be read has been unmapped and mapped for something else, unless this has opened it.
 void open_pageable() {
+  thread.call_filter = SYSCALL_DISPATCH_FILTER_ALLOW;
   for (ClosedPages& page : pageable()) {
     if (char byte = 0; !page.may_be_read && try_to_read(page.start, &byte, 1)) page = {};
     protect(page, false);
@@ -74,13 +82,24 @@ void open_pageable() {
 }
 
 void close_pageable() {
-  for (const ClosedPages& page : state.is_closed ? pageable() : std::span<ClosedPages>()) protect(page, true);
+  if (!state.is_closed || thread.keeps_open ||
+      std::ranges::all_of(pageable(), [](const ClosedPages& page) { return page.end == 0; }))
+    return;
+  for (const ClosedPages& page : pageable()) protect(page, true);
+  thread.call_filter = SYSCALL_DISPATCH_FILTER_BLOCK;
 }
 
 std::optional<ClosedPages> find_whole(std::uintptr_t address) {
   const std::vector<ClosedPages>& all = *state.whole;
   const auto found = std::ranges::upper_bound(all, address, {}, &ClosedPages::end);
   return found != all.end() && holds(*found, address) ? std::optional(*found) : std::nullopt;
+}
+
+bool is_worth_watching(const HostAccess& access) {
+  thread.is_judging = true;
+  const bool verdict = (*state.judge)(access);
+  thread.is_judging = false;
+  return verdict;
 }
 
 void on_fault(int signal, siginfo_t* info, void* context) {
@@ -103,15 +122,19 @@ void on_fault(int signal, siginfo_t* info, void* context) {
     return;
   }
   const std::uintptr_t instruction = processor::instruction_in(registers);
-  const HostAccess access{address, 1, processor::was_writing(registers),
-                          instruction >= state.c_library_start && instruction < state.c_library_end};
+  const bool is_by_c_library = instruction >= state.c_library_start && instruction < state.c_library_end;
+  const HostAccess access{address, is_by_c_library ? 1 : processor::bytes_reached(registers),
+                          processor::was_writing(registers),
+                          is_by_c_library ? HostAccess::c_library : HostAccess::program};
   const ClosedPages page = page_of(*pages, address);
   protect(page, false);
   thread.closings = state.closings;
-  const bool stays_closed =
-      thread.is_in_runtime || (!(page.are_pageable && access.is_by_c_library) && (*state.judge)(access));
-  const bool may_step = thread.is_in_runtime ||
-                        (++state.steps < std::min(state.steps_before + most_steps_at_a_time, most_steps));
+  // The judge may allocate, which it must not do from within malloc.
+  const bool may_be_judged =
+      !page.are_pageable || !is_by_c_library || (address >= page.busy_start && address < page.busy_end);
+  const bool stays_closed = thread.is_in_runtime || (may_be_judged && is_worth_watching(access));
+  const bool may_step = thread.is_in_runtime || !page.are_pageable ||
+                        ++state.steps < std::min(state.steps_before + most_steps_at_a_time, most_steps);
   if (stays_closed && may_step && thread.opened_count < thread.opened.size() &&
       processor::set_stepping(registers, true)) {
     if (!page.are_pageable) thread.opened[thread.opened_count++] = page;
@@ -136,6 +159,21 @@ void on_step(int signal, siginfo_t* /*info*/, void* context) {
   }
   errno = error;
   close_pageable();
+}
+
+void on_system_call(int /*signal*/, siginfo_t* /*info*/, void* context) {
+  auto& registers = *static_cast<ucontext_t*>(context);
+  const int error = errno;
+  open_pageable();
+  processor::repeat_system_call(registers);
+  // After these, a trap might reach another thread or program, or be blocked.
+  constexpr std::array<long, 8> unsafe{SYS_clone,        SYS_clone3,           SYS_execve,
+                                       SYS_execveat,     SYS_rt_sigprocmask,   SYS_rt_sigaction,
+                                       SYS_rt_sigreturn, processor::vfork_call};
+  thread.is_stepping = std::ranges::count(unsafe, processor::system_call_in(registers)) == 0 &&
+                       ++state.steps < most_steps && processor::set_stepping(registers, true);
+  if (!thread.is_stepping) state.pageable = {};
+  errno = error;
 }
 
 /// A test framework may have put its own in place.
@@ -164,6 +202,16 @@ void give_thread_a_signal_stack() {
   sigaltstack(&stack, nullptr);
 }
 
+/// All but the one by which a handler returns. Linux before 5.11 cannot.
+void trap_system_calls() {
+  constexpr int bytes_of_return = 16;
+  install(SIGSYS, on_system_call, state.earlier_call);
+  struct sigaction installed{};
+  sigaction(SIGSYS, nullptr, &installed);
+  prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, installed.sa_restorer, bytes_of_return,
+        &thread.call_filter);
+}
+
 int find_c_library(dl_phdr_info* object, std::size_t /*size*/, void* /*data*/) {
   const auto known = reinterpret_cast<std::uintptr_t>(gnu_get_libc_version());
   const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
@@ -187,6 +235,11 @@ void set_up(std::function<bool(const HostAccess&)> judge) {
 
 void close(const std::vector<ClosedPages>& pages) {
   if (pages.empty()) return;
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  if (sigismember(&blocked, SIGSEGV) == 1 || sigismember(&blocked, SIGTRAP) == 1 ||
+      sigismember(&blocked, SIGSYS) == 1)
+    return;
   install(SIGSEGV, on_fault, state.earlier_fault);
   install(SIGTRAP, on_step, state.earlier_trap);
   give_thread_a_signal_stack();
@@ -201,7 +254,10 @@ void close(const std::vector<ClosedPages>& pages) {
   state.whole = &whole;
   state.steps_before = state.steps;
   // A stream's buffer may lie in one of them, and be written out with no further touch.
-  if (state.pageable_count > 0) std::fflush(nullptr);
+  if (state.pageable_count > 0) {
+    std::fflush(nullptr);
+    trap_system_calls();
+  }
   state.is_closed = true;
   for (const ClosedPages& own : whole) protect(own, true);
   close_pageable();
@@ -220,30 +276,24 @@ void open() {
   for (const ClosedPages& own : *state.whole) protect(own, false);
 }
 
-void lend_to_system(const void* buffer, std::size_t bytes, bool writes) {
-  if (!state.is_closed || bytes == 0) return;
+void hand_over(const void* buffer, std::size_t bytes, bool writes) {
+  if (!state.is_closed || bytes == 0 || thread.is_in_runtime || thread.is_judging) return;
   const auto start = reinterpret_cast<std::uintptr_t>(buffer);
   const auto overlaps = [&](const ClosedPages& own) { return own.start < start + bytes && start < own.end; };
-  const bool was_in_runtime = std::exchange(thread.is_in_runtime, true);
-  bool any = false;
-  for (ClosedPages& own : pageable()) {
-    if (!overlaps(own)) continue;
-    protect(std::exchange(own, {}), false);
-    any = true;
-  }
+  if (std::ranges::none_of(pageable(), overlaps) && std::ranges::none_of(*state.whole, overlaps)) return;
+  thread.is_in_runtime = thread.keeps_open = true;
+  open_pageable();
+  std::ranges::replace_if(pageable(), overlaps, ClosedPages{});
   for (const ClosedPages& own : *state.whole) {
-    if (!overlaps(own)) continue;
-    protect({std::max(own.start, page_of(own, start).start),
-             std::min(own.end, page_of(own, start + bytes - 1).end), true, false},
-            false);
-    any = true;
+    if (overlaps(own))
+      protect({std::max(own.start, page_of(own, start).start),
+               std::min(own.end, page_of(own, start + bytes - 1).end), true, false},
+              false);
   }
-  if (any && !was_in_runtime) {
-    open_pageable();
-    (*state.judge)({start, bytes, writes, false});
-    close_pageable();
-  }
-  thread.is_in_runtime = was_in_runtime;
+  is_worth_watching({start, bytes, writes, HostAccess::call});
+  thread.keeps_open = false;
+  close_pageable();
+  thread.is_in_runtime = false;
 }
 
 bool try_to_read(std::uintptr_t address, void* to, std::size_t bytes) {

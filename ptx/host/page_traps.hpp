@@ -11,18 +11,23 @@ namespace conformance::ptx {
 struct ClosedPages {
   std::uintptr_t start, end;
   bool may_be_read;
-  /// Whether they may hold anything of the process's, such as a stack or malloc's notes. The C library hands
-  /// those to system calls, which would fail on a closed page. So such a page stays open once it has touched
-  /// it.
+  /// One page that may hold anything of the process's, such as a stack or malloc's notes. It stays open once
+  /// the C library has touched it, outside the part in which work is under way.
   bool are_pageable;
+  std::uintptr_t busy_start = 0, busy_end = 0;
 };
 
 struct HostAccess {
   std::uintptr_t address;
   std::size_t bytes;
   bool writes;
-  /// Such as by memcpy, which may only move what it reads.
-  bool is_by_c_library;
+  enum By : std::uint8_t {
+    program,
+    /// Such as memcpy, which may only move what it reads.
+    c_library,
+    /// A function that uses a whole buffer, such as fwrite.
+    call,
+  } by;
 };
 
 /// There is one set of traps in a process. Call these under the device's lock.
@@ -38,8 +43,8 @@ void open();
 void enter_runtime();
 void resume_program();
 
-/// Before a system call on a buffer. It is judged as one access, and its pages stay open.
-void lend_to_system(const void* buffer, std::size_t bytes, bool writes);
+/// Before a function uses a whole buffer. It is judged as one access, and its pages stay open.
+void hand_over(const void* buffer, std::size_t bytes, bool writes);
 
 /// Copies from any address. Returns whether it could.
 bool try_to_read(std::uintptr_t address, void* to, std::size_t bytes);

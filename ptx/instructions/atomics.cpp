@@ -123,6 +123,7 @@ void atomic(Decoder& d) {
 
 void fence(Decoder& d) {
   d.ignore({"sc", "acq_rel", "acquire", "release"});
+  d.kernel().has_system_fence |= d.sees("sys");
   if (!d.has("proxy")) return emit_fence(d, d.required({"cta", "gl", "gpu", "sys"}) != 0);
   d.ignore_all();
 }
@@ -188,13 +189,15 @@ void emit_fence(Decoder& decoder, bool reaches_device) {
 
 Strength read_strength(Decoder& decoder, Stamp::Kind unless_given) {
   decoder.ignore({"weak", "mmio"});
+  const bool reaches_host = decoder.sees("sys") || decoder.sees("volatile");
   const bool reaches_device = decoder.one_of({"cta", "gpu", "sys"}) != 0U;
   const std::optional<u32> order = decoder.one_of({"volatile", "relaxed", "acquire", "release", "acq_rel"});
   if (order >= 3U) emit_fence(decoder, reaches_device);
+  decoder.kernel().has_system_fence |= order >= 3U && reaches_host;
   const Stamp::Kind strength = !order ? unless_given : order == 0U ? Stamp::is_volatile : Stamp::atomic;
   if (strength != Stamp::plain && !decoder.sees("shared") && !decoder.sees("shared::cta"))
     decoder.kernel().communicates = true;
-  return {strength, reaches_device};
+  return {.kind = strength, .reaches_device = reaches_device, .reaches_host = reaches_host};
 }
 
 void decode_arrival_of_copies(Decoder& decoder) {

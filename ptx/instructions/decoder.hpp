@@ -36,6 +36,7 @@ class Decoder {
   u32 first_temporary() const { return carry().offset + 1; }
 
   // The statement.
+  const Statement& statement() const { return *statement_; }
   std::string_view name() const { return name_; }
   /// Unlike the rest, this leaves the modifier to be taken later.
   bool sees(std::string_view modifier) const { return std::ranges::count(modifiers_, modifier) > 0; }

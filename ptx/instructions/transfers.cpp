@@ -1,6 +1,7 @@
 // Loads, stores and asynchronous copies.
 #include <fmt/core.h>
 
+#include "ptx/instructions/flags.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/transfer.hpp"
 
@@ -45,6 +46,7 @@ void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
     const Undefined undefined = begin_read(access, reach);
     end_access(access, reach);
+    if (instruction.strength.kind != Stamp::plain) warp.block.polls_host = reach.area->is_shared_with_host;
     alignas(64) std::array<Row<T>, Count> values;
     gather<T, Count>(reach.area->data, reach, values);
     for (std::size_t element = 0; element < Count; ++element) {
@@ -102,6 +104,7 @@ void store(const Instruction& instruction, Warp& warp, Mask lanes) {
   const std::size_t count = instruction.in.size() - 1;
   const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count),
                       Use::write};
+  warp.block.idle_turns = 0;
   Stored stored;
   stored.has_differences = warp.has_twin;
   with_count<T>(count, [&](auto known) {
@@ -208,7 +211,9 @@ Effect by_element(Type type, Make make) {
 void decode_load(Decoder& d) {
   ignore_cache_hints(d);
   const std::size_t count = read_count(d, 0);
-  const Strength strength = read_strength(d, d.has("cv") ? Stamp::is_volatile : Stamp::plain);
+  Strength strength = read_strength(d, d.has("cv") ? Stamp::is_volatile : Stamp::plain);
+  strength.fetches_data = strength.kind == Stamp::is_volatile && !d.sees("shared") &&
+                          !may_load_a_flag(d.function(), d.statement(), d.type().is_real());
   const Decoder::Address address = d.address(1, d.space());
   const Operand& source = d.operand(1);
   const bool is_parameter = address.space == Space::parameter && source.kind == Operand::Kind::variable;

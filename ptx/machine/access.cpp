@@ -22,6 +22,18 @@ bool is_of_host(std::uint64_t address) {
   return mincore(reinterpret_cast<void*>(address / page * page), 1, &resident) == 0 && (resident & 1) != 0;
 }
 
+/// Whether its line swaps a whole word, of which only a part is in an area.
+bool widens_an_atomic(const Access& access, std::uint64_t address) {
+  const Launch& launch = access.warp.block.launch;
+  const auto is_its_swap = [&](const Instruction& other) {
+    return other.strength.kind == Stamp::compare_and_swap &&
+           launch.kernel.module->have_one_origin(*other.statement, *access.instruction.statement);
+  };
+  return access.bytes == 4 && address % 4 == 0 &&
+         (launch.memory.find(address, 1) != nullptr || launch.memory.find(address + 3, 1) != nullptr) &&
+         std::ranges::any_of(launch.kernel.code, is_its_swap);
+}
+
 [[noreturn]] void fail_in_global(const Access& access, std::uint64_t address, unsigned lane) {
   GlobalMemory& memory = access.warp.block.launch.memory;
   if (memory.describe(address).empty() && is_of_host(address)) {
@@ -29,8 +41,13 @@ bool is_of_host(std::uint64_t address) {
                      fmt::format("a kernel's {} through a pointer to host memory", describe(access)),
                      access.instruction, lane);
   }
-  access.warp.fail(Finding::Kind::illegal_address, "illegal " + describe(access), access.instruction, lane,
-                   address);
+  access.warp.fail(Finding::Kind::illegal_address,
+                   "illegal " + describe(access) +
+                       (widens_an_atomic(access, address)
+                            ? " (the compiler's doing: it has made an atomic on a smaller element into one "
+                              "on its whole word. Give the tensor whole words)"
+                            : ""),
+                   access.instruction, lane, address);
 }
 
 /// Gives the number of the array that a local address comes from, or 0, and its place in the stack.

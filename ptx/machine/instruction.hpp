@@ -117,6 +117,9 @@ struct Strength {
   bool reaches_device = true;
   /// Whether its thread learns the value that was there.
   bool observes = true;
+  bool reaches_host = false;
+  /// Of a volatile load whose value decides nothing.
+  bool fetches_data = false;
 };
 
 struct Instruction {

@@ -85,8 +85,8 @@ struct Kernel {
   /// The first is the dynamic one, whose size each launch gives.
   std::vector<SharedArray> shared{{"the dynamic shared memory", 0}};
   std::vector<LocalArray> local_arrays;
-  /// Whether it may hand data to other kernels or the host while it runs.
-  bool has_device_fence = false;
+  /// Whether it may hand data to other kernels, or to the host, while it runs.
+  bool has_device_fence = false, has_system_fence = false;
   /// Its blocks may affect each other or the host, so they never run on several cores.
   bool communicates = false;
   /// Whether the PTX leaves any of its results open, so that `Rounding::other` may change them.

@@ -100,6 +100,7 @@ void Block::begin(std::uint64_t own_number) {
   index = launch.grid.at(number);
   watchers.tell(Topic::blocks, &Watcher::begin_block, *this);
   barriers = {};
+  idle_turns = 0;
   std::ranges::fill(shared_data, launch.settings.shared_poison);
   for (Area& array : shared) array.mark_unwritten();
   for (Warp& warp : warps) {

@@ -175,6 +175,10 @@ struct Block {
   std::vector<Area*> last_area;
   std::vector<std::uint64_t> last_poll;
   std::uint32_t loops = 0;
+  /// How often it has given way since it last stored anything, and whether its last poll was of the host's
+  /// memory.
+  std::uint32_t idle_turns = 0;
+  bool polls_host = false;
   /// What %clock reads: it only ever goes on, and is the same in every run.
   std::uint64_t cycles = 0;
 };

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 PRELUDE = """
+#include <sys/stat.h>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -38,6 +39,10 @@ void start_early(const float* from, float* to, bool waits) {
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t launch{1, 64, 0, a, &early, 1};
   cudaLaunchKernelEx(&launch, consume, from, to, waits);
+}
+__attribute__((optimize("O2"), noinline)) void look_at_four(const float* values) {
+  typedef float Four __attribute__((vector_size(16), aligned(4)));
+  const Four own = *(const volatile Four*)values; seen = own[0] + own[1] + own[2] + own[3];
 }
 void look_at(const float* values, int n) { for (int i = 0; i < n; ++i) seen = values[i]; }
 """
@@ -214,6 +219,43 @@ HOST = [
         "fill<<<1, 64>>>(managed); if (!wrong) cudaDeviceSynchronize(); look_at(managed, 64);",
     ),
     Program(
+        "managed_sum",
+        ON_THE_HOST,
+        "*managed = 0; count<<<1, 64>>>(managed); if (!wrong) cudaDeviceSynchronize(); seen = *managed;",
+    ),
+    Program(
+        "copied_from_registered",
+        ON_THE_HOST,
+        """std::vector<float> own(64), other(64); cudaHostRegister(own.data(), 256, 0);
+        cudaMemcpyAsync(own.data(), x, 256, to_host, a); if (!wrong) cudaStreamSynchronize(a);
+        memcpy(other.data(), own.data(), 256 + seen); cudaHostUnregister(own.data());""",
+    ),
+    Program(
+        "tail_in_a_vector_load",
+        r"nothing has written, from byte 252",
+        """float own[64]; fill<<<1, 64>>>(fresh, 63); cudaMemcpy(own, fresh, 256, to_host);
+        look_at_four(own + 59 + wrong);""",
+    ),
+    Program(
+        "tails_compared",
+        r"nothing has written",
+        """float own[64], other[64]; fill<<<1, 64>>>(fresh, 60);
+        cudaMemcpy(own, fresh, 256, to_host); cudaMemcpy(other, fresh, 256, to_host);
+        seen = memcmp(own, other, 240 + 16 * wrong);""",
+    ),
+    Program(
+        "tail_after_a_system_call",
+        r"nothing has written",
+        """struct alignas(4096) { struct stat status; float own[64]; } near; fill<<<1, 64>>>(fresh, 60);
+        cudaMemcpy(near.own, fresh, 256, to_host); if (stat("/", &near.status) != 0) exit(3);
+        look_at(near.own, 60 + wrong);""",
+    ),
+    Program(
+        "unwritten_flag",
+        r"nothing has written",
+        "char own; cudaMemcpy(&own, wrong ? fresh : x, 1, to_host); seen = own;",
+    ),
+    Program(
         "polled_flag",
         ON_THE_HOST,
         """volatile int* flag = (int*)pinned; *flag = 0;
@@ -308,6 +350,17 @@ ERRORS = [
         "call_in_a_callback",
         r"callback may not call CUDA",
         "cudaLaunchHostFunc(a, [](void* memory) { if (memory) cudaFree(memory); }, wrong ? x : nullptr);",
+    ),
+    Program(
+        "prefetch",
+        r"not within one managed",
+        "cudaMemPrefetchAsync(wrong ? x : managed, 4, {cudaMemLocationTypeDevice}, 0);",
+    ),
+    Program(
+        "beside_a_capture",
+        r"not allowed during a capture",
+        """cudaStreamBeginCapture(a, wrong ? cudaStreamCaptureModeGlobal : cudaStreamCaptureModeThreadLocal);
+        std::thread([] { cudaMalloc(&y, 4); }).join(); cudaStreamEndCapture(a, &graph);""",
     ),
     Program(
         "wait_in_a_capture",

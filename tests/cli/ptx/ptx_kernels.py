@@ -220,6 +220,19 @@ KERNELS = [
         blocks=2,
     ),
     Kernel(
+        "volatile_parts",
+        r"a race at byte 0 of allocation 2",
+        """volatile float* parts = out; if (t != 0) return;
+        parts[blockIdx.x] = in[blockIdx.x]; if (!wrong) __threadfence();
+        if (atomicAdd(counter, 1) == 1) out[2] = parts[0] + parts[1];""",
+        blocks=2,
+    ),
+    Kernel(
+        "volatile_count",
+        r"a race at byte 0 of allocation 3",
+        "volatile int* own = counter; if (wrong || t == 0) *own = *own + 1;",
+    ),
+    Kernel(
         "atomic_of_a_block",
         r"a race at byte 0 of allocation 3",
         "wrong ? atomicAdd_block(counter, 1) : atomicAdd(counter, 1);",

@@ -44,6 +44,13 @@ def test_output_is_not_lost_beside_watched_pages(program):
     assert emulate(program, "tail_on_the_stack", "0").stdout == "done\n"
 
 
+def test_a_kernel_that_waits_for_the_host_is_not_blamed(tmp_path):
+    source = """__global__ void await(volatile int* flag) { while (*flag == 0) {} }
+    int main() { int* flag; cudaMallocHost(&flag, 4); *flag = 0; await<<<1, 1>>>(flag); *flag = 1; }"""
+    done = emulate(nvcc(tmp_path, source))
+    assert done.returncode == 2 and "cannot wait for the host" in done.stderr
+
+
 SCRIPTED = """
 #include <cstdio>
 __global__ void touch(int* x, bool writes) { if (writes) *x = 1; else if (*x == 7) __trap(); }
