@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <thread>
 #include <utility>
 
 #include "ptx/cudart/api.hpp"
@@ -26,6 +27,20 @@ void report(Device& device, const ApiError& error) {
                      fmt::format("{}: {} gives {} to {}", cause.what(), caller.callee, name, caller.text),
                      cause.address,
                      {caller.line, caller.callee}});
+}
+
+/// A program that waits for a callback on a flag of its own would never call the runtime again.
+void limit_the_wait_of_callbacks(Device& device) {
+  using namespace std::chrono_literals;
+  static std::uint64_t waits = 0;
+  static bool is_waiting = false;
+  if (std::exchange(is_waiting, device.streams.has_pending()) || !is_waiting) return;
+  std::thread([own = ++waits] {
+    std::this_thread::sleep_for(1s);
+    answer([&](Device& later) {
+      if (own == waits && later.streams.has_pending()) later.streams.trust_callbacks();
+    });
+  }).detach();
 }
 
 Status attempt(Device& device, void (*work)(const void*, Device&), const void* data) {
@@ -66,6 +81,7 @@ Status answer(void (*work)(const void*, Device&), const void* data) {
   page_traps::open();
   const Status status = attempt(device, work, data);
   device.on_return();
+  if (device.host_watch && !device.is_in_callback) limit_the_wait_of_callbacks(device);
   if (device.host_watch && !device.failure && !device.is_in_callback)
     device.host_watch->close_pages(device.streams.host());
   lock.unlock();

@@ -169,7 +169,7 @@ void copy(Device& device, Copy request, std::optional<void*> stream) {
            !device.heap.is_hidden(address);
   };
   if (const auto* const from = static_cast<const std::byte*>(request.from);
-      stream && is_pageable(from) && !device.host_watch) {
+      stream && is_pageable(from) && (own.is_held || device.streams.has_pending())) {
     const auto staged = std::make_shared<std::vector<std::byte>>(
         from, from + (request.height - 1) * request.from_pitch + request.width);
     Copy later = request;

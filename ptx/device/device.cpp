@@ -127,7 +127,6 @@ void Device::call_back(const Step& step) {
   is_in_callback = false;
   page_traps::enter_runtime();
   page_traps::open();
-  streams.trust(step.moment.after);
 }
 
 // The page is opened, so that the host's code goes on to where the failure can be reported.

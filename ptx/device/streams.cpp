@@ -64,6 +64,16 @@ Stream& Streams::find(const void* handle) {
   return *handles_.at(handle);
 }
 
+void Streams::run(const Step& step) {
+  run_(step);
+  if (trusts_callbacks_ && step.task.kind == Task::Kind::callback) host_.join(step.moment.after);
+}
+
+void Streams::trust_callbacks() {
+  trusts_callbacks_ = true;
+  finish(Steps(pending_));
+}
+
 Steps Streams::predecessors(Stream& stream) {
   Steps steps;
   append(steps, stream.last);
@@ -125,10 +135,11 @@ VectorClock Streams::add(Stream& stream, const Task& task, const VectorClock& af
   Moment moment{stream.latest, after, task.starts_early && !host_.has(previous) ? previous : Position{}};
   moment.after.add(moment.position);
   const auto step = std::make_shared<Step>(Step{task, moment, &stream, predecessors(stream)});
-  if (stream.is_held || !step->after.empty()) {
+  if (stream.is_held || !step->after.empty() ||
+      (task.kind == Task::Kind::callback && task.origin != nullptr && !trusts_callbacks_)) {
     stream.last = {pending_.emplace_back(step)};
   } else {
-    run_(*step);
+    run(*step);
   }
   return moment.after;
 }
@@ -181,7 +192,7 @@ void Streams::finish(const Steps& steps) {
   pending_.erase(pending_.begin(), later);
   for (const auto& step : now) {
     step->stream->was_awaited = true;
-    run_(*step);
+    run(*step);
     *step = {{}, {}, nullptr, {}, true};
   }
 }

@@ -1,6 +1,6 @@
-// Streams, events and captures. Work runs as soon as all that it follows has run, except on a held stream,
-// where it runs only when something waits for it. So work that is ordered after that stream's, but never
-// joined, comes last. What CUDA promises of the order is kept apart from that, in clocks.
+// Streams, events and captures. Work runs as soon as all that it follows has run, except on a held stream
+// and for a callback, where it runs only when something waits for it. So work that is ordered after that
+// stream's, but never joined, comes last. What CUDA promises of the order is kept apart from that, in clocks.
 #pragma once
 
 #include <chrono>
@@ -94,8 +94,10 @@ class Streams {
   void finish(const Event& event);
   void finish(Stream& stream);
   void finish_all();
-  /// For a callback that has run. It may have told the rest of the program so, in ways that cannot be seen.
-  void trust(const VectorClock& clock) { host_.join(clock); }
+  bool has_pending() const { return !pending_.empty(); }
+  /// For a program that seems to wait for a callback in a way that cannot be seen, such as on a condition
+  /// variable. From now on callbacks run at once, and the host counts as following each.
+  void trust_callbacks();
 
   void begin_capture(Stream& stream, CaptureMode mode);
   TaskGraph end_capture(Stream& stream);
@@ -104,6 +106,7 @@ class Streams {
   void forbid_during_capture(std::optional<CaptureMode> own_mode);
 
  private:
+  void run(const Step& step);
   Steps predecessors(Stream& stream);
   void finish(const Steps& steps);
   /// Returns the clock of all that follows it.
@@ -124,6 +127,7 @@ class Streams {
   std::vector<std::uint32_t> lengths_;
   std::vector<std::uint32_t> spare_tracks_;
   VectorClock host_, of_blocking_;
+  bool trusts_callbacks_ = false;
 };
 
 }  // namespace conformance::ptx

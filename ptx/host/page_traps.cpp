@@ -31,6 +31,9 @@ constexpr std::int64_t most_steps_at_a_time = 20'000, most_steps = 200'000;
 struct State {
   std::array<ClosedPages, most_pageable> pageable;
   std::size_t pageable_count;
+  std::array<bool, most_pageable> has_closed;
+  /// As they were closed, also those that have been given up since.
+  std::array<ClosedPages, most_pageable> first_pageable;
   /// One of two lists in turn, since another thread's handler may be reading the last.
   std::atomic<const std::vector<ClosedPages>*> whole;
   std::atomic<bool> is_closed;
@@ -72,11 +75,15 @@ ClosedPages page_of(ClosedPages pages, std::uintptr_t address) {
 
 std::span<ClosedPages> pageable() { return {state.pageable.data(), state.pageable_count}; }
 
-/// One that can be read has been unmapped and mapped for something else, unless this has opened it.
+/// Either of these two may be interrupted by a handler that calls both.
 void open_pageable() {
   thread.call_filter = SYSCALL_DISPATCH_FILTER_ALLOW;
-  for (ClosedPages& page : pageable()) {
-    if (char byte = 0; !page.may_be_read && try_to_read(page.start, &byte, 1)) page = {};
+  for (std::size_t i = 0; i < state.pageable_count; ++i) {
+    ClosedPages& page = state.pageable[i];
+    // One that can be read all the same has been unmapped, and mapped for something else.
+    char byte = 0;
+    if (std::exchange(state.has_closed[i], false) && !page.may_be_read && try_to_read(page.start, &byte, 1))
+      page = {};
     protect(page, false);
   }
 }
@@ -85,8 +92,17 @@ void close_pageable() {
   if (!state.is_closed || thread.keeps_open ||
       std::ranges::all_of(pageable(), [](const ClosedPages& page) { return page.end == 0; }))
     return;
-  for (const ClosedPages& page : pageable()) protect(page, true);
+  for (std::size_t i = 0; i < state.pageable_count; ++i) {
+    protect(state.pageable[i], true);
+    state.has_closed[i] = true;
+  }
   thread.call_filter = SYSCALL_DISPATCH_FILTER_BLOCK;
+}
+
+/// A handler may have given it up just while another thread was closing it.
+bool was_pageable(std::uintptr_t address) {
+  return std::ranges::any_of(state.first_pageable,
+                             [&](const ClosedPages& page) { return holds(page, address); });
 }
 
 std::optional<ClosedPages> find_whole(std::uintptr_t address) {
@@ -112,6 +128,10 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   const std::optional<ClosedPages> pages = info->si_code <= 0 || !state.is_closed ? std::nullopt
                                            : own != pageable().end()              ? *own
                                                                                   : find_whole(address);
+  if (!pages && info->si_code > 0 && was_pageable(address) && open_host_page(info->si_addr)) {
+    errno = error;
+    return;
+  }
   if (!pages) {
     // Another thread may have opened it meanwhile.
     if (info->si_code <= 0 ||
@@ -123,7 +143,9 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   }
   const std::uintptr_t instruction = processor::instruction_in(registers);
   const bool is_by_c_library = instruction >= state.c_library_start && instruction < state.c_library_end;
-  const HostAccess access{address, is_by_c_library ? 1 : processor::bytes_reached(registers),
+  // At the start of a page, the access may have begun in the one before.
+  const bool is_whole = !is_by_c_library && address % host_page_bytes() != 0;
+  const HostAccess access{address, !is_whole ? 1 : processor::bytes_reached(registers),
                           processor::was_writing(registers),
                           is_by_c_library ? HostAccess::c_library : HostAccess::program};
   const ClosedPages page = page_of(*pages, address);
@@ -167,9 +189,9 @@ void on_system_call(int /*signal*/, siginfo_t* /*info*/, void* context) {
   open_pageable();
   processor::repeat_system_call(registers);
   // After these, a trap might reach another thread or program, or be blocked.
-  constexpr std::array<long, 8> unsafe{SYS_clone,        SYS_clone3,           SYS_execve,
-                                       SYS_execveat,     SYS_rt_sigprocmask,   SYS_rt_sigaction,
-                                       SYS_rt_sigreturn, processor::vfork_call};
+  constexpr std::array<long, 9> unsafe{SYS_sigaltstack,  SYS_clone,        SYS_clone3,
+                                       SYS_execve,       SYS_execveat,     SYS_rt_sigprocmask,
+                                       SYS_rt_sigaction, SYS_rt_sigreturn, processor::vfork_call};
   thread.is_stepping = std::ranges::count(unsafe, processor::system_call_in(registers)) == 0 &&
                        ++state.steps < most_steps && processor::set_stepping(registers, true);
   if (!thread.is_stepping) state.pageable = {};
@@ -194,6 +216,9 @@ void give_thread_a_signal_stack() {
   if ((stack.ss_flags & SS_DISABLE) == 0 && stack.ss_size >= bytes) return;
   thread_local const std::shared_ptr<void> memory(
       map_host_pages(bytes, Memory::host, Populate::on_first_use).base, [](void* base) {
+        thread.keeps_open = true;
+        open_pageable();
+        state.pageable = {};
         const stack_t none{nullptr, SS_DISABLE, 0};
         sigaltstack(&none, nullptr);
         unmap_host_pages({static_cast<std::byte*>(base), bytes, Memory::host});
@@ -242,6 +267,7 @@ void close(const std::vector<ClosedPages>& pages) {
     return;
   install(SIGSEGV, on_fault, state.earlier_fault);
   install(SIGTRAP, on_step, state.earlier_trap);
+  if (thread.keeps_open) return;  // It is ending.
   give_thread_a_signal_stack();
   static auto* const lists = new std::array<std::vector<ClosedPages>, 2>;
   std::vector<ClosedPages>& whole = (*lists)[++state.closings % 2];
@@ -252,6 +278,8 @@ void close(const std::vector<ClosedPages>& pages) {
       state.pageable[state.pageable_count++] = own;
   }
   state.whole = &whole;
+  state.first_pageable = {};
+  std::ranges::copy(pageable(), state.first_pageable.begin());
   state.steps_before = state.steps;
   // A stream's buffer may lie in one of them, and be written out with no further touch.
   if (state.pageable_count > 0) {
@@ -280,7 +308,8 @@ void hand_over(const void* buffer, std::size_t bytes, bool writes) {
   if (!state.is_closed || bytes == 0 || thread.is_in_runtime || thread.is_judging) return;
   const auto start = reinterpret_cast<std::uintptr_t>(buffer);
   const auto overlaps = [&](const ClosedPages& own) { return own.start < start + bytes && start < own.end; };
-  if (std::ranges::none_of(pageable(), overlaps) && std::ranges::none_of(*state.whole, overlaps)) return;
+  if (std::ranges::none_of(state.first_pageable, overlaps) && std::ranges::none_of(*state.whole, overlaps))
+    return;
   thread.is_in_runtime = thread.keeps_open = true;
   open_pageable();
   std::ranges::replace_if(pageable(), overlaps, ClosedPages{});

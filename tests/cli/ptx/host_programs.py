@@ -270,11 +270,33 @@ HOST = [
         cudaLaunchHostFunc(wrong ? b : a, [](void*) { seen = *pinned; }, nullptr);""",
     ),
     Program(
+        "callback_ignored",
+        ON_THE_HOST,
+        """static volatile bool is_done; cudaMemcpyAsync(pinned, x, 256, to_host, a);
+        cudaLaunchHostFunc(a, [](void*) { is_done = true; }, nullptr);
+        while (!wrong && !is_done) {} seen = *pinned;""",
+    ),
+    Program(
+        "callback_fills",
+        r"writes it " + ON_THE_HOST,
+        """*pinned = 0; cudaLaunchHostFunc(a, [](void*) { *pinned = 1; }, nullptr);
+        cudaMemcpyAsync(x, pinned, 4, to_device, wrong ? b : a);""",
+    ),
+    Program(
         "tail_on_the_stack",
         r"look_at at kernels.cu:\d+ reads memory on the host that nothing has written, from byte 240 of "
         r"allocation 3 .*copied there by tail_on_the_stack at tail_on_the_stack.cu:1",
         """float own[64]; fill<<<1, 64>>>(fresh, 60); cudaMemcpy(own, fresh, 256, to_host); cudaFree(fresh);
         look_at(own, 60 + wrong); puts("done");""",
+    ),
+    Program(
+        "tail_at_any_place",
+        r"nothing has written",
+        """float room[2048]; fill<<<1, 64>>>(fresh, 10);
+        for (float* own = room; own < room + 1024; own += 12) {
+          cudaMemcpy(own, fresh, 256, to_host); look_at(own, 10 + wrong);
+          char text[16]; fwrite(text, 1, snprintf(text, 16, "%g", *own), stdout); fflush(stdout);
+        }""",
     ),
     Program(
         "tail_on_the_heap",
