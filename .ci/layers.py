@@ -9,7 +9,7 @@ LAYERS = {
     "reference": ["numbers", "model", "graph", "operators", "outside"],
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],
     "ptx": [
-        *["syntax", "memory", "machine", "instructions", "execute"],
+        *["syntax", "memory", "machine", "analysis", "instructions", "execute"],
         *["host", "detectors", "device", "cudart", "driver", "backend"],
     ],
     "harness": [

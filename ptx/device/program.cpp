@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ptx/analysis/symbols.hpp"
 #include "ptx/execute/linker.hpp"
-#include "ptx/instructions/symbols.hpp"
 #include "ptx/syntax/fatbin.hpp"
 
 namespace conformance::ptx {

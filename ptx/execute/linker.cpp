@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "ptx/analysis/local_arrays.hpp"
 #include "ptx/execute/register_allocation.hpp"
 #include "ptx/instructions/decoder.hpp"
-#include "ptx/instructions/local_arrays.hpp"
 
 namespace conformance::ptx {
 namespace {

@@ -7,8 +7,8 @@
 #include <functional>
 #include <initializer_list>
 
+#include "ptx/analysis/symbols.hpp"
 #include "ptx/instructions/lanes.hpp"
-#include "ptx/instructions/symbols.hpp"
 
 namespace conformance::ptx {
 

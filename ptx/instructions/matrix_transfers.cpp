@@ -105,6 +105,7 @@ class StoredFragment {
         lane_(special_register(d, "%laneid")) {
     if (start_.base.width == Slot::Width::narrow)
       start_.base = d.extended(start_.base, types::u32, types::b64);
+    if (fragment_.element.bytes() == 0) throw Lacking{};
     constexpr unsigned line_alignment = 16;
     emit_alignment_check(d, start_.base, start_.offset, line_alignment, "a matrix's address");
     emit_alignment_check(d, stride_, 0, line_alignment / fragment_.element.bytes(), "a matrix's stride");

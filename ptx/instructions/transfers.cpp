@@ -1,7 +1,7 @@
 // Loads, stores and asynchronous copies.
 #include <fmt/core.h>
 
-#include "ptx/instructions/flags.hpp"
+#include "ptx/analysis/flags.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/transfer.hpp"
 
@@ -297,6 +297,7 @@ Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type 
 }
 
 void emit_alignment_check(Decoder& decoder, Slot value, u64 offset, unsigned multiple, const char* what) {
+  if (multiple == 0) throw Lacking{};
   Instruction& check = decoder.effect(
       [](const Instruction& instruction, Warp& warp, Mask lanes) {
         for_each_lane(lanes, [&](unsigned lane) {

@@ -1,4 +1,4 @@
-#include "ptx/instructions/local_arrays.hpp"
+#include "ptx/analysis/local_arrays.hpp"
 
 #include <set>
 

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "ptx/instructions/symbols.hpp"
+#include "ptx/analysis/symbols.hpp"
 
 namespace conformance::ptx {
 

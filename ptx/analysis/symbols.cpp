@@ -1,4 +1,4 @@
-#include "ptx/instructions/symbols.hpp"
+#include "ptx/analysis/symbols.hpp"
 
 #include "ptx/memory/area.hpp"
 

@@ -1,4 +1,4 @@
-#include "ptx/instructions/flags.hpp"
+#include "ptx/analysis/flags.hpp"
 
 #include <algorithm>
 #include <span>
