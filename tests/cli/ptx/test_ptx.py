@@ -53,7 +53,7 @@ def test_a_finding_names_its_line_and_the_next_case_runs(run, case_file, plugin,
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"), [({"runtime": "static"}, "-cudart shared"), ({"code": "sm_80"}, "holds no PTX")]
+    ("options", "advice"), [({"runtime": "static"}, "-cudart shared"), ({"code": "sm"}, "holds no PTX")]
 )
 def test_a_plugin_that_cannot_be_interpreted_is_refused(run, tmp_path, options, advice):
     result = run("--backend", "ptx", "--impl", nvcc(tmp_path, CUDA_GATED_ADD, *AS_PLUGIN, **options))
