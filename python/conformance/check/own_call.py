@@ -37,7 +37,7 @@ def _results(subject: Subject, op: str, tensors: Tensors, device: Any) -> Tensor
     with contextlib.ExitStack() as scopes:
         scopes.enter_context(preserved(subject.reach.modules, []))
         scopes.enter_context(moved(job.movable, device))
-        job.modes.enter(scopes, device.type, allows_grad=not (kernel.updated or kernel.overwrites or buffers))
+        job.modes.enter(scopes, device.type, allows_grad=not (kernel.written or buffers))
         results = kernel.results(layouts.as_given(inputs), buffers)
         return {name: copy_on_host(result) for name, result in results.items()}
 

@@ -225,7 +225,7 @@ class Subject:
         effects = effects_of(reference, list(self._reference_reach.held.values()), self.means.watch(example))
         reference.updated, reference.outputs = effects.updated, tuple(effects.program.outputs)
         reference.is_loop, self._programs[op] = roles_of(effects.program).is_loop, effects.program
-        self._recordings[answers.key_of(library.question_about(op, example))] = Recording(effects.program)
+        self._recordings[answers.key_of(library.question_about(op, example, {}))] = Recording(effects.program)
         return effects
 
     def _movable(self, kernel: Any, is_example_on_gpu: bool) -> list[Held]:
@@ -269,7 +269,7 @@ class Subject:
         )
         assert inputs is not None
         slots = Arguments.keywords_for(inputs)
-        written = (*kernel.updated, *kernel.overwrites)
+        written = kernel.written
         own = Callee(Backward(forward.results, parts, forward.callee, written), slots, inner=forward.callee)
         effects = self._study(BACKWARD, own, inputs, job.variations.layouts)
         # Many a backward pass works in the gradient that it is given.
@@ -294,7 +294,7 @@ class Subject:
             # Zero times an infinity is NaN in one formula for a gradient, and never computed in another.
             left_out |= {*stresses.NON_FINITE, *(() if options.backward else stresses.WITH_TIES)}
             left_out -= set(stresses.DEGENERATE)
-        written = (*kernel.updated, *kernel.overwrites)
+        written = kernel.written
         # A write to one input may be meant to show in another.
         laid_out = [
             name
@@ -326,7 +326,7 @@ class Subject:
 
     def outputs_of(self, op: str, tensors: Tensors, attributes: Attributes) -> dict[str, Any] | None:
         """Their types and shapes. None if the reference raises."""
-        question = library.question_about(op, tensors) | {"attributes": for_the_reference(attributes)}
+        question = library.question_about(op, tensors, for_the_reference(attributes))
         program = self.record(question, None).program
         if program is None or program.reads_values:
             program = self.record(question, tensors).program

@@ -64,7 +64,7 @@ class Ties:
         """Empty unless all right gradients have one sum, and the observed one has another."""
         # The maximum of two inputs shares one gradient out between them.
         alike = [own for own in observed if observed[own].shape == observed[name].shape]
-        for names in ([name], alike):
+        for names in ([name], alike) if len(alike) > 1 else ([name],):
             total, right = (
                 sum(float(side[own].double().sum()) for own in names) for side in (observed, self._truth)
             )

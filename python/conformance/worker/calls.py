@@ -110,7 +110,7 @@ class Calls:
     def _run(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         kernel, is_first = self._kernel, self._first_results is None
         given, attributes = self.layouts.as_given(inputs), self._recipe.attributes
-        changed = [name for name in (*kernel.updated, *kernel.overwrites) if name in given]
+        changed = [name for name in kernel.written if name in given]
         for name in dict.fromkeys(changed):
             if given[name] is inputs[name]:
                 given[name] = self._changeable(inputs[name], outputs.get(name + UPDATED))
@@ -157,7 +157,7 @@ class Calls:
     def _restore_views(self, inputs: Tensors) -> None:
         """Any change that is left in a storage was then not the kernel's to make."""
         views = self.layouts.views_at(shapes_of(inputs))
-        for name in views.keys() & {*self._kernel.updated, *self._kernel.overwrites}:
+        for name in views.keys() & self._kernel.written:
             if (view := views[name]).storage in inputs:
                 without_repeats(view.of(inputs), view.strides).copy_(
                     without_repeats(inputs[name], view.strides)

@@ -27,11 +27,10 @@ class _BrokenError(Exception):
 
 def _results(kernel: Kernel, given: Tensors, leaves: Tensors) -> Tensors | None:
     """None if it refuses."""
-    written = (*kernel.updated, *kernel.overwrites)
     try:
         with torch.enable_grad():
             fresh = {name: given[name].clone() for name in kernel.updated if name in given}
-            return kernel.results(given | fresh | writable(leaves, written))
+            return kernel.results(given | fresh | writable(leaves, kernel.written))
     except Exception as error:
         if refuses_gradients(error):
             return None

@@ -70,6 +70,11 @@ class Kernel:
     # Whether its results may share memory with its inputs and with each other in any case.
     may_share: bool = False
 
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The inputs that it may change."""
+        return (*self.updated, *self.overwrites)
+
     @functools.cached_property
     def takes_outputs(self) -> bool:
         """Whether it requires one more argument than the example has for each result."""
@@ -81,7 +86,7 @@ class Kernel:
         """Raises MismatchError, InputReplacedError, or what the kernel does."""
         before = {name: tensor.detach() for name, tensor in tensors.items()}
         returned, after = self.callee(tensors, *buffers)
-        for name in before.keys() - {*self.updated, *self.overwrites, *self.callee.state}:
+        for name in before.keys() - {*self.written, *self.callee.state}:
             if not is_same_view(before[name], after[name]):
                 raise InputReplacedError(f"it gave {name} other memory, another shape or other strides")
         updated = {name: after[name] for name in self.updated}

@@ -50,9 +50,10 @@ def _kind_of(tensor: Any) -> dict[str, Any]:
     return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
 
 
-def question_about(op: str, tensors: dict[str, Any]) -> dict[str, Any]:
+def question_about(op: str, tensors: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
     """As the harness asks for the types and shapes of a call's outputs."""
-    return {"op": op, "attributes": {}, "inputs": {name: _kind_of(own) for name, own in tensors.items()}}
+    inputs = {name: _kind_of(own) for name, own in tensors.items()}
+    return {"op": op, "attributes": attributes, "inputs": inputs}
 
 
 def by_address(tensors: dict[str, Any], on_host: Collection[str] = ()) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def _address_of(function: Any) -> int | None:
 
 
 def _question_about(recipe: Recipe, tensors: Tensors) -> Message:
-    return library.question_about(recipe.op, tensors) | {"attributes": for_the_reference(recipe.attributes)}
+    return library.question_about(recipe.op, tensors, for_the_reference(recipe.attributes))
 
 
 def _add_failure(result: dict[str, Any], check: str, tensor: str, message: str) -> None:
