@@ -36,6 +36,14 @@ def failure_of(kernel, reference, example, shrink=False, **options):
     return raised.value
 
 
+def hunted(kernel, reference, example, **options):
+    return failure_of(kernel, reference, example, **(DEFAULTS | options))
+
+
+def domain_of(*arguments, **options):
+    return conformance.check(*arguments, **options)["run"]["domains"]["kernel"]
+
+
 def failed_checks(report):
     return {
         check["name"] for case in report["cases"] for check in case["checks"] if check["status"] == "fail"

@@ -22,6 +22,10 @@ def shell(*command, **options):
     return done.stdout
 
 
+def emulate(*command):
+    return attempt(BUILD / "conformance-emulate", *command, timeout=120)
+
+
 @functools.cache
 def has_gpu():
     """A GPU that is there but cannot be used counts, so that its tests fail and do not vanish."""

@@ -6,7 +6,7 @@ import pytest
 from ptx_kernels import HOST_MISTAKES, KERNELS, Kernel, program_of
 
 from support.building import nvcc
-from support.commands import attempt
+from support.commands import attempt, emulate
 from support.paths import BUILD, ROOT
 
 LACKING = Kernel("lacking", "", 'if (wrong) asm volatile("pmevent 1;");')
@@ -42,10 +42,6 @@ int main() {
   return cudaStreamSynchronize(stream);
 }
 """
-
-
-def emulate(*command):
-    return attempt(BUILD / "conformance-emulate", *command, timeout=120)
 
 
 @pytest.fixture(scope="module")

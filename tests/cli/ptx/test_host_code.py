@@ -12,12 +12,8 @@ import pytest
 from host_programs import PROGRAMS, source_of
 
 from support.building import nvcc
-from support.commands import attempt, shell
+from support.commands import attempt, emulate, shell
 from support.paths import BUILD, ROOT
-
-
-def emulate(*command):
-    return attempt(BUILD / "conformance-emulate", *command, timeout=120)
 
 
 @pytest.fixture(scope="module")
