@@ -25,11 +25,6 @@ void Findings::add(Finding::Kind kind, const void* first, const void* second,
   ++tallies_[found->second].count;
 }
 
-void Findings::add(const Finding& finding) {
-  const std::scoped_lock lock(mutex_);
-  ++tallies_[place_of(finding)].count;
-}
-
 std::vector<Findings::Tally> Findings::take() {
   const std::scoped_lock lock(mutex_);
   places_.clear();
