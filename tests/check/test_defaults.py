@@ -198,13 +198,12 @@ def test_a_workspace_grows_with_the_sizes():
     assert "brought on by x.shape[0] = 129" in str(hunted(*with_a_workspace(128), **options))
 
 
-def test_a_setting_that_is_a_size_or_that_only_the_kernel_reads_stays_and_is_told():
-    def kernel(x, n, block):
-        assert block == 64
-        return x.reshape(-1, n).mean(1)
+def test_a_setting_that_is_a_size_or_a_float_that_only_the_kernel_reads_stays_and_is_told():
+    def kernel(x, n, factor):
+        return x.reshape(-1, n).mean(1) * factor
 
-    domain = domain_of(kernel, lambda x, n, block: x.sum(1) / n, (randn(3, 8), 8, 64), axes={})
-    assert "not tried: other values of n and block" in domain
+    domain = domain_of(kernel, lambda x, n, factor: x.sum(1) / n * 2, (randn(3, 8), 8, 2.0), axes={})
+    assert "not tried: other values of n and factor" in domain
 
 
 def test_a_view_passes_where_the_reference_gives_one_too():

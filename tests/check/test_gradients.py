@@ -41,26 +41,43 @@ def test_gradients_are_checked_unasked(case):
 
 
 def test_a_mended_backward_pass_passes_the_shrunk_case_though_it_gives_only_some_gradients(either_way):
-    example = (randn(4, 8), randn(8))
+    example = (randn(2, 4, 8), randn(4, 8))
     failure = hunted(scaling(lambda g, x, w: (g, None)), lambda x, w: x * w, example, shrink=True)
-    assert "x = float32[1, 1]" in str(failure)
+    assert "x = float32[1, 1, 1]" in str(failure)
     mended, case = scaling(lambda g, x, w: (g * w, None)), failure.folder / "shrunk.json"
     assert conformance.check(mended, lambda x, w: x * w, example, cases=case)["summary"]["pass"] == 1
     hunted(scaling(lambda g, x, w: (g, None)), lambda x, w: x * w, example, cases=case)
     shutil.rmtree(failure.folder)
 
 
-def test_a_gradient_that_the_kernel_does_not_give_is_told_or_if_required_a_failure():
-    kernel, x, w = scaling(lambda g, x, w: (g * w, None)), randn(4, 8), randn(8)
+def test_a_table_without_a_gradient_is_told_or_if_it_requires_one_a_failure():
+    kernel, x, w = scaling(lambda g, x, w: (g * w, None)), randn(2, 4, 8), randn(4, 8)
     domain = domain_of(kernel, lambda x, w: x * w, (x, w), axes={}, strides=False)
     assert domain.endswith("gradients of x; not tried: gradients of w, past 2^31")
     hunted(kernel, lambda x, w: x * w, (x, w.requires_grad_()), axes={}, strides=False)
 
 
+@pytest.mark.parametrize("shape", [(8,), (4, 8)])
+def test_a_weight_or_an_activation_needs_its_gradient_unless_the_example_says_otherwise(shape):
+    kernel, x, w = scaling(lambda g, x, w: (g * w, None)), randn(4, 8), randn(shape)
+    assert "it gives None for the gradient of w" in str(hunted(kernel, lambda x, w: x * w, (x, w)))
+    assert "gradients of x;" in domain_of(kernel, lambda x, w: x * w, (x.requires_grad_(), w), axes={})
+
+
+def test_the_target_of_a_loss_needs_no_gradient():
+    def forward(context, x, target):
+        context.save_for_backward(target)
+        return (x * target).sum(1)
+
+    kernel = function_of(forward, lambda context, g: (g[:, None] * context.saved_tensors[0], None))
+    example = (randn(4, 8), randn(4, 8))
+    assert "not tried: gradients of t" in domain_of(kernel, lambda x, t: (x * t).sum(1), example, axes={})
+
+
 def test_a_backward_pass_that_reads_a_value_is_asked_only_for_the_gradients_that_it_gives():
     kernel = scaling(lambda g, x, w: (g * w, None if g.equal(g) else g))
     assert "not tried: gradients of w" in domain_of(
-        kernel, lambda x, w: x * w, (randn(4, 8), randn(8)), axes={}
+        kernel, lambda x, w: x * w, (randn(2, 4, 8), randn(4, 8)), axes={}
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from conformance.cases.drawing import generator_for
 from conformance.tracing.arguments import Callee, DefinitionError
 from conformance.tracing.host_mode import Tensors
+from conformance.tracing.program import PRODUCTS, Program
 
 GRADIENT = "grad_"
 
@@ -23,7 +24,27 @@ class Differentiable:
     outputs: tuple[str, ...] | None = None
     # Those of the outputs that the kernel has cut off from autograd, without saying so.
     detached: tuple[str, ...] = ()
+    # Those of the wanted for which its backward pass gives None.
+    lacking: tuple[str, ...] = ()
     why_none: str = "it has none"
+
+
+def trained_as_a_rule(program: Program, floats: Sequence[str]) -> tuple[str, ...]:
+    """Activations and weights, by their shapes. Targets, masks and tables often get no gradient."""
+    if not floats:
+        return ()
+    first, results = program.inputs[floats[0]].shape, [own.shape for own in program.outputs.values()]
+    has_product = any(step.name in PRODUCTS for step in program.steps)
+    is_loss = all(len(own) < min(len(first), 2) for own in results)
+    if is_loss:
+        return tuple(floats[: 1 + has_product])
+    widths = {own[-1] for own in (first, *results) if own}
+
+    def is_trained(shape: tuple[int, ...]) -> bool:
+        is_weight = len(shape) == 1 or (len(shape) == 2 and has_product)
+        return shape in (first, *results) or (is_weight and widths.issuperset(shape))
+
+    return tuple(name for name in floats if is_trained(program.inputs[name].shape))
 
 
 def writable(leaves: Tensors, written: Collection[str]) -> Tensors:

@@ -178,13 +178,16 @@ class Plan:
                 yield self._recipe(f"{stress}_{'+'.join(group)}", change, stress=stress, stressed=group)
 
     def _scalars(self) -> Iterator[Recipe]:
-        for name, values in self._survey.scalars.others.items():
+        scalars = self._survey.scalars
+        for name, values in scalars.others.items():
+            is_unused = name not in scalars.used
             for value in values:
                 change = Change(
                     "scalars",
                     name,
-                    f"{name} = {self._survey.scalars.text_of(name, value)}",
+                    f"{name} = {scalars.text_of(name, value)}" + ", which the reference ignores" * is_unused,
                     self._keeping([name]),
+                    is_kernels_own=is_unused,
                 )
                 yield self._recipe(
                     f"{name}_{value:.3g}" if isinstance(value, float) else f"{name}_{value}",

@@ -23,6 +23,8 @@ LAYOUT = ".layout"
 TUNING, HUGE = "check.tuning", "check.huge"
 # Marks a case whose values tie, so that several gradients may be right.
 TIES = "check.ties"
+# Of a stored case: which of the calls in other_calls.py it is one of.
+CALL = "check.call"
 # Makes the call show which gradients it has.
 ASKS_FOR_GRADIENTS = "check.gradients"
 
@@ -54,6 +56,8 @@ class Change:
     text: str
     # The argument of `check` that leaves such cases out.
     declaration: str = ""
+    # Whether the reference ignores the argument, so that the kernel may use it for anything but its values.
+    is_kernels_own: bool = False
 
     def is_like(self, other: Change | None) -> bool:
         return other is not None and (self.kind, self.subject) == (other.kind, other.subject)

@@ -13,6 +13,7 @@ from conformance.cases import integers
 from conformance.cases.integer_roles import roles_of_integers, with_verified_limit
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts
+from conformance.cases.other_calls import OtherCalls
 from conformance.cases.probing import Answer, Prober
 from conformance.cases.recipe import Attributes, Recipe, listed
 from conformance.cases.scalars import Scalars
@@ -55,6 +56,7 @@ class Survey:
         self._example, self._shapes = reference.example, shapes_of(reference.example)
         self._refuse_bad_ranges(reference.callee.scalars())
         self.scalars = Scalars(self.prober, declared.keep, declared.ranges)
+        self.other_calls = OtherCalls(self.prober, self.scalars, declared.keep)
         # Dimensions that are also tried at twice the size of their axis.
         self.multiples: list[tuple[Dimension, ...]] = []
         kept_views = [layouts.views[name] for name in declared.keep if name in layouts.views]
@@ -95,8 +97,8 @@ class Survey:
             axes, traits, self._usual.cost if self._usual else 0, self.variations.may_grow
         )
         self.group_sizes = dict(self._group_sizes())
-        halved = {name for name, _ in self.group_sizes}
-        if unvaried := [name for name, own in self.scalars.others.items() if not own and name not in halved]:
+        varied = {*(name for name, _ in self.group_sizes), *self.scalars.of_other_calls}
+        if unvaried := [name for name, own in self.scalars.others.items() if not own and name not in varied]:
             self.gaps.insert(0, f"other values of {listed(unvaried, 4)}")
         # An argument such as max_seqlen, by its name, and the input whose lengths it bounds.
         self._bounds = {
@@ -151,7 +153,8 @@ class Survey:
         return tuple(name for name, own in self.program.inputs.items() if own.storage in storages)
 
     def _refuse_bad_ranges(self, scalars: Mapping[str, float]) -> None:
-        for name, (least, most) in self.declared.ranges.items():
+        for name in self.declared.ranges.keys() & {*self._example, *scalars}:
+            least, most = self.declared.ranges[name]
             given = torch.as_tensor(self._example.get(name, scalars.get(name)), dtype=torch.float64)
             if not ((given >= least) & (given <= most)).all():
                 raise DefinitionError(

@@ -73,6 +73,11 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
         if self._options.graphs and self._backend == "cuda":
             self._run([replace(own, in_graph=True) for own in self._examples_that_passed()])
 
+    def run_example_alone(self) -> Outcome:
+        self._renew_supervisor()
+        self._run([example := Recipe(EXAMPLE)])
+        return self._record.ended[example]
+
     def _renew_supervisor(self) -> None:
         """Its workers get the job as it is now."""
         self._supervision.close()
@@ -212,6 +217,8 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
                     self.obstacle or f"{recipe.id} cannot be run on the backend {self._backend}: {obstacle}"
                 )
             outcome.result |= {"status": "skip", "message": obstacle, "checks": []}
+        elif recipe.change and recipe.change.is_kernels_own:
+            verdict.settle_own_setting(outcome)
         apply_waivers(outcome, self._options.waive)
         dtype = next(
             (name_of(tensor.dtype) for tensor in self._variations.layouts.example.values()), "float32"

@@ -11,6 +11,8 @@ from conformance.cases.survey import Survey
 from conformance.check.subject import Subject
 from conformance.check.verdict import Outcomes, judged_gradients, status_of
 
+_NOT_TRIED = "; not tried: "
+
 
 class _Domain:
     def __init__(self, outcomes: Outcomes, survey: Survey, gaps: list[str]) -> None:
@@ -124,4 +126,10 @@ def domain_of(outcomes: Outcomes, subject: Subject, gaps: list[str]) -> str:
     parts += domain.configurations()
     parts += [own for op in job.kernels if job.options.huge for own in domain.huge(op)]
     domain.gaps += [] if job.options.huge else ["past 2^31"]
-    return "; ".join(parts + ([f"not tried: {', '.join(dict.fromkeys(domain.gaps))}"] if domain.gaps else []))
+    return with_more("", parts, domain.gaps)
+
+
+def with_more(domain: str, parts: list[str], gaps: list[str]) -> str:
+    tried, _, untried = domain.partition(_NOT_TRIED)
+    untried = ", ".join(filter(None, [*dict.fromkeys(gaps), untried]))
+    return "; ".join(filter(None, [tried, *parts])) + _NOT_TRIED * bool(untried) + untried

@@ -8,13 +8,14 @@ import os
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from conformance.cases.case_files import save_case
-from conformance.cases.recipe import BACKWARD, IN_THE_CALLER, Change, Recipe, listed
+from conformance.cases.gradients import Differentiable
+from conformance.cases.recipe import BACKWARD, CALL, IN_THE_CALLER, Change, Recipe, listed
 from conformance.check.reach import Reach
 from conformance.check.record import Report, as_json
 from conformance.check.smallest import Example
@@ -60,15 +61,20 @@ def _advice(cause: dict[str, Any], needed: frozenset[str], change: Change | None
     return f"if the kernel is meant to {meant}, pass allow={json.dumps(sorted(needed))}"
 
 
-def _way_out(recipe: Recipe, advice: str, detached: Sequence[str]) -> Iterator[str]:
+def _way_out(recipe: Recipe, advice: str, parts: Differentiable) -> Iterator[str]:
     change = recipe.change
     if change and change.declaration and change.declaration not in advice:
         refusal = "raise an AssertionError for it, or " * (change.kind not in ("values", "parameters"))
         yield f"if that is outside the kernel's domain, {refusal}pass {change.declaration}"
-    if recipe.op == BACKWARD and detached:
+    if recipe.op == BACKWARD and parts.lacking:
         yield (
-            f"its {listed(detached)} has no gradient. If that is meant, say so with mark_non_differentiable, "
-            "or detach it in the reference"
+            f"it gives None for the gradient of {listed(parts.lacking)}. If that is meant, set "
+            "requires_grad on just the inputs that need one"
+        )
+    if recipe.op == BACKWARD and parts.detached:
+        yield (
+            f"its {listed(parts.detached)} has no gradient. If that is meant, say so with "
+            "mark_non_differentiable, or detach it in the reference"
         )
     if recipe.op == BACKWARD:
         yield "if its gradients are never used, pass backward=False"
@@ -126,8 +132,8 @@ def _text(
     if example.recipe.suffix == IN_THE_CALLER:
         yield "this is the function in this process; the copy that was sent to the worker passed"
     change = failed[0].change
-    if change:
-        yield f"brought on by {change.text}"
+    if changes := [own.text for own in (subject.call, change) if own]:
+        yield f"brought on by {', and '.join(changes)}"
     if example.outcome.tuning.used:
         yield f"autotuned as {'; '.join(example.outcome.tuning.used[-2:])}"
     inputs = "; ".join(_tensor_text(*item) for item in (example.tensors or {}).items())
@@ -141,7 +147,10 @@ def _text(
     yield f"in {cause['count']} of the {ran} cases that ran, such as {failed[0].id}"
     if advice := _advice(cause, needed, change):
         yield f"next: {advice}"
-    yield from _way_out(failed[0], advice, subject.job.differentiable.detached)
+    yield from _way_out(failed[0], advice, subject.job.differentiable)
+    if subject.call:
+        keep = json.dumps([*subject.job.options.keep, subject.call.name])
+        yield f"if it is never called with {subject.call.text}, refuse that, or pass keep={keep}"
     told = [change] if change else []
     for own in [recipe.change for recipe in failed if recipe.change]:
         if len(told) <= _MOST_LINES_SHOWN and not any(map(own.is_like, told)):
@@ -163,9 +172,15 @@ def with_one_declaration_of_axes(failed: list[Recipe], axes: Axes) -> list[Recip
     ]
 
 
-def _save(example: Example, file: Path) -> None:
+def _save(example: Example, subject: Subject, file: Path) -> None:
     if example.tensors is not None:
-        save_case(example.recipe, example.tensors, f"It fails as {example.recipe.id}.", file)
+        attributes = example.recipe.attributes | ({CALL: subject.call.text} if subject.call else {})
+        save_case(
+            replace(example.recipe, attributes=attributes),
+            example.tensors,
+            f"It fails as {example.recipe.id}.",
+            file,
+        )
 
 
 def failure_of(
@@ -181,9 +196,9 @@ def failure_of(
     try:
         folder = Path(tempfile.mkdtemp(prefix="conformance-"))
         saved = folder / ("shrunk.json" if smallest.is_shrunk else "cases.json")
-        _save(first, folder / "cases.json")
+        _save(first, subject, folder / "cases.json")
         if smallest.is_shrunk:
-            _save(smallest, saved)
+            _save(smallest, subject, saved)
             next(case for case in report["cases"] if case["id"] == first.recipe.id)["shrunk"] = str(saved)
         (folder / "report.json").write_text(json.dumps(report))
         lines += [f"to try it alone: cases=[{str(saved)!r}]"] if saved.exists() else []

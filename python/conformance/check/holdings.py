@@ -1,9 +1,11 @@
-"""Pairs the tensors that a reference holds, such as a module's, with the kernel's own."""
+"""Pairs the tensors and numbers that a reference holds, such as a module's, with the kernel's own."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import Any
+
+import torch
 
 from conformance.cases.parameters import is_parameter
 from conformance.check.reach import Reach
@@ -14,6 +16,18 @@ from conformance.tracing.host_mode import Tensors
 
 # By name: the reference's, and the kernel's.
 Pairs = dict[str, tuple[Held, Held]]
+# A module and its attribute.
+Number = tuple[Any, str]
+
+
+def _numbers_of(reach: Reach) -> dict[str, Number]:
+    """An integer is mostly a size that the module's weights follow."""
+    return {
+        f"{label or 'self'}.{name}": (module, name)
+        for module, label in reach.module_names.items()
+        for name, own in vars(module).items()
+        if type(own) in (bool, float) and name not in ("training", "inplace") and not name.startswith("_")
+    }
 
 
 class Holdings:
@@ -34,6 +48,41 @@ class Holdings:
             if found := [held for own, held in alike.items() if own.split(".")[-count:] == parts[-count:]]:
                 return found[0] if len(found) == 1 else None
         return None
+
+    def numbers(self) -> tuple[dict[str, tuple[Number, Number]], list[str]]:
+        """The floats and flags of modules that can be changed in both, and the names of the others."""
+        theirs, paired, unpaired = _numbers_of(self._kernel), {}, []
+        for name, (module, attribute) in _numbers_of(self._reference).items():
+            alike = [
+                own
+                for own_name, own in theirs.items()
+                if own[1] == attribute and (own[0] is module or own_name == name)
+            ]
+            # A function that is given the module's weights may have the number in its code.
+            if (
+                alike
+                and getattr(*alike[0]) == getattr(module, attribute)
+                and (alike[0][0] is not module or self._kernel.names(attribute))
+            ):
+                paired[name] = (module, attribute), alike[0]
+            else:
+                unpaired.append(name)
+        derived = [name for name, (own, other) in paired.items() if self._has_derived(other[0], own[0])]
+        return {name: own for name, own in paired.items() if name not in derived}, unpaired + derived
+
+    def is_read(self, number: str) -> bool:
+        """By the reference, as far as its code shows. PyTorch's own layers read their floats."""
+        module, attribute = _numbers_of(self._reference)[number]
+        return self._reference.names(attribute) or type(getattr(module, attribute)) is float
+
+    @staticmethod
+    def _has_derived(kernel: Any, reference: Any) -> bool:
+        """Whether a module holds what the reference's does not, which it may have made of a number."""
+        held = vars(kernel) | kernel._buffers
+        return any(
+            (isinstance(own, float | torch.Tensor) or callable(own)) and not hasattr(reference, name)
+            for name, own in held.items()
+        )
 
     def state(self, effects: Effects, given: Tensors) -> Pairs:
         """Those that the reference changes."""

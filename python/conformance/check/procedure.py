@@ -20,10 +20,11 @@ from conformance.check.case_runs import CaseRuns
 from conformance.check.domain import domain_of
 from conformance.check.earlier_failures import EarlierFailure
 from conformance.check.failure import failure_of, with_one_declaration_of_axes
+from conformance.check.further_calls import Result, subject_of_stored_cases, with_further_calls
 from conformance.check.options import Options
 from conformance.check.own_call import judge_own_call
 from conformance.check.progress import Progress
-from conformance.check.record import Record, Report
+from conformance.check.record import Record
 from conformance.check.smallest import Example, smallest_like
 from conformance.check.subject import Subject
 from conformance.check.supervisor import WantsGpuError
@@ -39,7 +40,7 @@ _HARMLESS = {"values", "accuracy", "non_finite", "launch"}
 
 def run_check(
     kernel: Any, reference: Any, example: Any, given: Mapping[str, Any], caller: CodeType
-) -> tuple[Report, list[str]]:
+) -> Result:
     """Gives the report, and what to warn of. Whatever happens, a pytest run's report hears of it."""
     entry, record = journal.Entry(), Record()
     entry.record(record.report(False, "its process ended during the check"))
@@ -49,7 +50,7 @@ def run_check(
             with Progress() as progress:
                 subject = Subject(kernel, reference, example, options)
                 with plain_modes():
-                    report, notes = _on_the_right_backend(subject, record, progress, caller)
+                    report, notes = _with_every_call(subject, record, progress, caller)
         except DefinitionError as error:
             raise CheckError(str(error)) from error.__cause__
     except Failure as failure:
@@ -67,9 +68,18 @@ def run_check(
     return report, notes
 
 
-def _on_the_right_backend(
-    subject: Subject, record: Record, progress: Progress, caller: CodeType
-) -> tuple[Report, list[str]]:
+def _with_every_call(subject: Subject, record: Record, progress: Progress, caller: CodeType) -> Result:
+    if subject.job.options.cases:
+        return _on_the_right_backend(subject_of_stored_cases(subject), record, progress, caller)
+
+    def run(other: Subject) -> Result:
+        return _on_the_right_backend(other, Record(), progress, caller)
+
+    result = _on_the_right_backend(subject, record, progress, caller)
+    return with_further_calls(subject, result, record.run["backend"], progress, run)
+
+
+def _on_the_right_backend(subject: Subject, record: Record, progress: Progress, caller: CodeType) -> Result:
     def on(backend: str) -> _Run:
         return _Run(subject, backend, record, progress, caller)
 
@@ -107,10 +117,10 @@ class _Run:
     ) -> None:
         self._subject, self._backend, self._record, self._progress = subject, backend, record, progress
         self._options, self._variations = subject.job.options, subject.job.variations
-        earlier = None if self._options.cases else EarlierFailure(subject, caller)
+        earlier = None if self._options.cases or subject.call else EarlierFailure(subject, caller)
         self.cases = CaseRuns(subject, backend, record, progress, earlier)
 
-    def to_its_end(self, watches_for_gpu: bool = False) -> tuple[Report, list[str]]:
+    def to_its_end(self, watches_for_gpu: bool = False) -> Result:
         subject, record, options = self._subject, self._record, self._options
         with self.cases:
             self.cases.run_all(watches_for_gpu)
@@ -128,7 +138,7 @@ class _Run:
                 raise self._failure()
         return self._pass()
 
-    def _pass(self) -> tuple[Report, list[str]]:
+    def _pass(self) -> Result:
         """Raises CheckError."""
         subject, ended, options = self._subject, self._record.ended, self._options
         if self.cases.obstacle:

@@ -85,8 +85,8 @@ class Reach:
     def __init__(self, roots: Iterable[Any], has_backward: bool = False) -> None:
         self.triton_kernels: list[Any] = []
         self.cuda_code: list[str] = []
-        self.modules: list[Any] = []
         # By the names of the variables and attributes that lead to them.
+        self.module_names: dict[Any, str] = {}
         self.held: dict[str, Held] = {}
         # Where the user's own functions start, nearest first.
         self.functions: list[Place] = []
@@ -108,6 +108,14 @@ class Reach:
                     pending += self._parts_of(label, item)
             for owner in self._owners:
                 pending += self._named_in(*owner)
+
+    @property
+    def modules(self) -> list[Any]:
+        return list(self.module_names)
+
+    def names(self, attribute: str) -> bool:
+        """Whether any of the user's code that is reached has that name."""
+        return attribute in self._names
 
     @property
     def settings(self) -> list[tuple[Any, str, Any]]:
@@ -182,7 +190,7 @@ class Reach:
         if isinstance(item, ModuleType) and item.__name__.partition(".")[0] in sys.stdlib_module_names:
             return
         if isinstance(item, torch.nn.Module):
-            self.modules.append(item)
+            self.module_names[item] = label
             for name, tensor in (item._parameters | item._buffers).items():
                 if tensor is not None:
                     self._seen[id(tensor)] = tensor

@@ -5,18 +5,27 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from conformance.cases import stresses
-from conformance.cases.gradients import GRADIENT, Backward, Differentiable, incoming_gradients
+from conformance.cases.gradients import (
+    GRADIENT,
+    Backward,
+    Differentiable,
+    incoming_gradients,
+    trained_as_a_rule,
+)
 from conformance.cases.layouts import Layouts, storage_names
+from conformance.cases.other_calls import OtherCall
 from conformance.cases.parameters import PARAMETERS, is_parameter
 from conformance.cases.plan import ALL_PARAMETERS, Scope, value_cases_for
 from conformance.cases.probing import Prober, cost_of
 from conformance.cases.recipe import (
     BACKWARD,
+    CALL,
     FORWARD,
     HUGE,
     LAYOUT,
@@ -25,6 +34,7 @@ from conformance.cases.recipe import (
     Attributes,
     Recipe,
     for_the_reference,
+    listed,
 )
 from conformance.cases.survey import Declared, Survey
 from conformance.check.affordability import Means, TooMuchWorkError
@@ -58,13 +68,33 @@ _WORTH_A_GPU = 1 << 15
 class Subject:
     """Raises DefinitionError."""
 
-    def __init__(self, kernel: Any, reference: Any, example: Any, options: Options) -> None:
+    def __init__(
+        self,
+        kernel: Any,
+        reference: Any,
+        example: Any,
+        options: Options,
+        call: OtherCall | None = None,
+        modes: Modes | None = None,
+    ) -> None:
         for what, function in (("kernel", kernel), ("reference", reference)):
             if not callable(function):
                 raise DefinitionError(f"the {what} is a {type(function).__name__}, and must be a function")
         arguments, given = Arguments.of(reference, example)
+        self._parts, self.call = (kernel, reference, example), call
+        if call:
+            place = next((own.device for own in given.values() if own.is_cuda), "cpu")
+            usual = given
+            arguments, given = Arguments.of(reference, example, **{call.name: call.argument(place)})
+            if call.shape is not None:
+                ranges = {name: call.ends for name in given.keys() - usual if call.ends} | options.ranges
+                # The user's axes do not name the new tensor's.
+                options = replace(options, ranges=ranges, axes=options.axes and {})
         self.name = getattr(kernel, "__qualname__", type(kernel).__qualname__)
-        self._options, self._modes = options, Modes.of_this_thread(any(own.is_cuda for own in given.values()))
+        self._options, self._modes = (
+            options,
+            modes or Modes.of_this_thread(any(own.is_cuda for own in given.values())),
+        )
         has_gpu = torch.cuda.is_available()
         if options.backend == "cuda" and not has_gpu:
             raise DefinitionError('PyTorch finds no usable CUDA device; backend="ptx" needs none')
@@ -96,6 +126,9 @@ class Subject:
                 with self._scope():
                     raise self.means.refusal(Callee(reference, arguments), given) from None
 
+    def called_with(self, call: OtherCall) -> Subject:
+        return Subject(*self._parts, self._options, call, self._modes)
+
     def _job_on_some_device(self, *parts: Any) -> Job:
         try:
             return self._job_for(*parts)
@@ -123,8 +156,12 @@ class Subject:
         learnt = [
             name for name, held in holdings.only_read(effects, state).items() if is_parameter(name, held)
         ]
-        scalars = list(callee.scalars())
-        self._refuse_unknown("keep", options.keep, [*given, *scalars, *learnt, *parameters, ALL_PARAMETERS])
+        numbers, unpaired = holdings.numbers()
+        callee.numbers = {name: pair[0] for name, pair in numbers.items()}
+        scalars = [*callee.scalars(), *callee.nones()]
+        self._refuse_unknown(
+            "keep", options.keep, [*given, *scalars, *unpaired, *learnt, *parameters, ALL_PARAMETERS]
+        )
         self._refuse_unknown("ranges", options.ranges, [*given, *scalars])
         self._refuse_unknown(
             "overwrites", options.overwrites, [*given, *self._reference_reach.held, *self.reach.held]
@@ -133,10 +170,13 @@ class Subject:
         callee.parameters = {name: held for name, (held, _) in parameters.items()}
         own = Callee(kernel, arguments, {name: held for name, (_, held) in state.items()}, defaults=defaults)
         own.parameters = {name: held for name, (_, held) in parameters.items()}
+        own.numbers = {name: pair[1] for name, pair in numbers.items()}
         self._optional = [*state, *arguments.gradient_of]
         self.survey = self._survey(arguments, layouts, effects.program, state)
         if options.strides and effects.program.reads_layout:
             self.survey.gaps.append("other layouts (the reference depends on them)")
+        if read := [name for name in unpaired if name not in options.keep and holdings.is_read(name)]:
+            self.survey.gaps.append(f"other values of {listed(read, 4)}")
         if len(learnt) > len(parameters):
             self.survey.gaps.append("other values of the parameters that the kernel holds in another form")
         floats = [
@@ -177,6 +217,7 @@ class Subject:
             cpu_threads=1 if has_gpu_code and options.backend != "cpu" else torch.get_num_threads(),
             differentiable=Differentiable(self.may_get_gradients),
             needs_gradients=(*asked, *trained),
+            expects_gradients=trained_as_a_rule(effects.program, asked or floats),
             has_gpu_code=has_gpu_code,
         )
 
@@ -199,8 +240,8 @@ class Subject:
     @staticmethod
     def _refuse_unknown(option: str, names: Collection[str], known: Collection[str]) -> None:
         if unknown := set(names) - set(known):
-            listed = ", ".join(own for own in dict.fromkeys(known) if own != ALL_PARAMETERS)
-            raise DefinitionError(f"{option} names {min(unknown)!r}, but the tensors are {listed}")
+            names = ", ".join(own for own in dict.fromkeys(known) if own != ALL_PARAMETERS)
+            raise DefinitionError(f"{option} names {min(unknown)!r}, but the tensors are {names}")
 
     @contextlib.contextmanager
     def _scope(self, moves_all: bool = False) -> Iterator[None]:
@@ -240,7 +281,7 @@ class Subject:
         inputs = [(name, name in self._optional) for name in reference.example]
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
-        texts = [PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
+        texts = [CALL, PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
         usual: Attributes = {
             name: 0.0 if isinstance(own, float) else int(own) * (abs(own) < 2**63)
             for name, own in scalars.items()

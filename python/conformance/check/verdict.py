@@ -10,7 +10,7 @@ from conformance.cases.recipe import BACKWARD, FORWARD, PASSED, REFUSED, Recipe
 from conformance.check.subject import Subject
 from conformance.errors import CheckError
 from conformance.worker.job import Outcome
-from conformance.worker.problems import Kind
+from conformance.worker.problems import Kind, Problem
 
 Outcomes = dict[Recipe, Outcome]
 
@@ -57,6 +57,15 @@ def settle_refusals(outcomes: Outcomes) -> None:
                 "message": f"the call failed: {outcome.problem.message}",
             }
             result |= {"status": "fail", "message": "", "outside_domain": False, "checks": [check]}
+
+
+def settle_own_setting(outcome: Outcome) -> None:
+    """A setting that the reference ignores may ask for work in place, more results or less precision."""
+    failed = {check["name"] for check in outcome.failed_checks}
+    if failed and (outcome.needed or failed <= {"inputs_unchanged", "results", "repeat"}):
+        message = f"the kernel then does other work: {outcome.failed_checks[0].get('message')}"
+        _result(outcome).update(status="skip", message=message, checks=[])
+        outcome.problem, outcome.needed = Problem(Kind.REFUSAL, message), []
 
 
 def status_of(outcome: Outcome | None) -> str:

@@ -14,7 +14,7 @@ from conformance.cases.parameters import PARAMETERS, with_other_values
 from conformance.tracing.graph import name_of
 from conformance.tracing.held import Held
 from conformance.tracing.host_mode import Tensors, is_same_view
-from conformance.tracing.trees import Leaf, map_tensors, numbers_in, paired, with_values
+from conformance.tracing.trees import Leaf, map_tensors, paired, settings_in, with_values
 from conformance.worker.tensor import TYPES
 
 # The most that case files and the harness take.
@@ -74,12 +74,12 @@ def _is_numbers(value: Any) -> bool:
 
 
 def shared_defaults(functions: Iterable[Any], arguments: Arguments) -> dict[str, Any]:
-    """The numbers and flags that all have as defaults of one name, where the example gives no argument."""
+    """The numbers, flags and Nones that are defaults of all, where the example gives no argument."""
     found = [
         {
             (own.name, type(own.default), own.default)
             for own in _parameters_of(function)[len(arguments.positional) :]
-            if _is_numbers(own.default)
+            if (own.default is None or _is_numbers(own.default))
             and own.kind != own.POSITIONAL_ONLY
             and own.name not in arguments.keywords
         }
@@ -116,12 +116,17 @@ class Arguments:
     gradient_of: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, function: Any, example: Any) -> tuple[Arguments, Tensors]:
-        """`example` is a tensor, a sequence of arguments or a mapping of keywords."""
+    def of(cls, function: Any, example: Any, /, **changes: Any) -> tuple[Arguments, Tensors]:
+        """`example` is a tensor, a sequence of arguments or a mapping of keywords.
+
+        `changes` gives other values, each by its path.
+        """
         tensors: Tensors = {}
         gradient_of: dict[str, str] = {}
 
         def with_slots(parameter: str, argument: Any) -> Any:
+            argument = with_values(argument, parameter, changes)
+
             def slot(tensor: Any) -> Slot:
                 name = parameter if tensor is argument else f"{parameter}_{len(tensors)}"
                 # Outputs and the workspace share the inputs' names.
@@ -148,6 +153,9 @@ class Arguments:
             names += [f"input{i}" for i in range(len(names), len(items))]
             slots = {name: with_slots(name, item) for name, item in zip(names, items, strict=False)}
             arguments = cls(slots, {}, gradient_of)
+        given = arguments.positional | arguments.keywords
+        added = [name for name in changes if name.partition(".")[0] not in given]
+        arguments.keywords.update({name: with_slots(name, None) for name in added})
         for gradient, name in gradient_of.items():
             refuse_unsupported(gradient, tensors.setdefault(gradient, tensors[name].grad))
         return arguments, tensors
@@ -169,13 +177,22 @@ class Callee:
     parameters: dict[str, Held] = field(default_factory=dict)
     # Arguments that the example leaves out, and that a case may pass.
     defaults: dict[str, Any] = field(default_factory=dict)
+    # The module and the attribute of each number that it holds, and that a case may change.
+    numbers: dict[str, tuple[Any, str]] = field(default_factory=dict)
     # Of a backward pass: the function that it differentiates.
     inner: Callee | None = None
     _scalars: Mapping[str, Any] = field(default_factory=dict)
 
-    def scalars(self) -> dict[str, int | float]:
+    def _settings(self) -> dict[str, Any]:
         given = self.arguments.positional | self.arguments.keywords | self.defaults
-        return {path: own for name, node in given.items() for path, own in numbers_in(node, name)}
+        return {path: own for name, node in given.items() for path, own in settings_in(node, name)}
+
+    def scalars(self) -> dict[str, int | float]:
+        held = {name: getattr(*place) for name, place in self.numbers.items()}
+        return {path: own for path, own in self._settings().items() if own is not None} | held
+
+    def nones(self) -> list[str]:
+        return [path for path, own in self._settings().items() if own is None]
 
     @property
     def only_gradient(self) -> int:
@@ -200,16 +217,20 @@ class Callee:
         keywords = self.arguments.keywords | {
             name: own for name, own in self.defaults.items() if name in changed
         }
-        pattern = [
-            {name: with_values(own, name, self._scalars) for name, own in part.items()}
-            for part in (self.arguments.positional, keywords)
-        ]
+        pattern = [self.arguments.positional, keywords]
         if self.only_gradient:
             pattern = map_tensors(lambda slot: replace(slot, requires_grad=False), pattern)
         given = map_tensors(lambda slot: after.setdefault(slot.name, slot.filled(tensors, after)), pattern)
+        given = [
+            {name: with_values(own, name, self._scalars) for name, own in part.items()} for part in given
+        ]
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():
                 lent.enter_context(held.holding(_laid_like(held.tensor, tensors[name])))
+            for name in self.numbers.keys() & self._scalars.keys():
+                usual = getattr(*self.numbers[name])
+                lent.callback(setattr, *self.numbers[name], usual)
+                setattr(*self.numbers[name], type(usual)(self._scalars[name]))
             # A worker does its own work without function modes, such as the virtual GPU's, which are slow.
             with torch._C._EnableTorchFunction():
                 returned = self.function(*given[0].values(), *more, **given[1])

@@ -42,7 +42,9 @@ class Reference:
     @contextlib.contextmanager
     def changed(self, attributes: Mapping[str, Any]) -> Iterator[None]:
         """Its scope, with a case's attributes. Those in a case file are numbers, also for a bool."""
-        typed = {key: type(self.attributes.get(key, own))(own) for key, own in attributes.items()}
+        typed = dict(attributes) | {
+            key: type(own)(attributes[key]) for key, own in self.attributes.items() if key in attributes
+        }
         with self.scope(), self.callee.changed(typed):
             yield
 

@@ -72,13 +72,13 @@ def paired(pattern: Any, node: Any) -> Iterator[tuple[Any, Any]]:
                 yield from paired(part, parts[key])
 
 
-def numbers_in(node: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, int | float]]:
-    """Each by its path, such as betas.0."""
-    if type(node) in (bool, int, float):
+def settings_in(node: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each number, flag and None by its path, such as betas.0."""
+    if node is None or type(node) in (bool, int, float):
         yield path, node
     elif id(node) not in within:
         for key, part in (parts_of(node) or {}).items():
-            yield from numbers_in(part, f"{path}.{key}", (*within, id(node)))
+            yield from settings_in(part, f"{path}.{key}", (*within, id(node)))
 
 
 def with_values(node: Any, path: str, values: Mapping[str, Any]) -> Any:

@@ -108,6 +108,9 @@ def _gradients_of(job: Job, given: Tensors) -> Differentiable:
     given_one = [
         name
         for name, own in zip(leaves, found, strict=True)
-        if own is not None or name in job.needs_gradients
+        if own is not None or name in (*job.needs_gradients, *job.expects_gradients)
     ]
-    return Differentiable(tuple(given_one), (*results, *detached), detached)
+    lacking = tuple(
+        name for name, own in zip(leaves, found, strict=True) if own is None and name in given_one
+    )
+    return Differentiable(tuple(given_one), (*results, *detached), detached, lacking=lacking)

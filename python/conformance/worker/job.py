@@ -49,6 +49,8 @@ class Job:
     # What may get a gradient, and of that what requires one.
     differentiable: Differentiable
     needs_gradients: tuple[str, ...]
+    # The inputs for which a backward pass may not give None, though they require no gradient.
+    expects_gradients: tuple[str, ...]
     has_gpu_code: bool
 
 

@@ -79,7 +79,8 @@ class Kernel:
     def takes_outputs(self) -> bool:
         """Whether it requires one more argument than the example has for each result."""
         required = [p for p in positional_parameters(self.callee.function) if p.default is p.empty]
-        given = len(self.callee.arguments.positional) + len(self.callee.arguments.keywords)
+        optional = {p.name for p in positional_parameters(self.callee.function) if p.default is not p.empty}
+        given = len(self.callee.arguments.positional) + len(self.callee.arguments.keywords.keys() - optional)
         return len(required) - given == len(self.form.fresh) > 0
 
     def results(self, tensors: Tensors, buffers: Sequence[Any] = (), may_wait: bool = False) -> Tensors:

@@ -1,0 +1,106 @@
+"""Calls that are examples of their own: with a flag that changes the results, or a value in place of None."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from conformance.cases.drawing import generator_for, uniform
+from conformance.cases.probing import Prober
+from conformance.cases.scalars import Scalars
+from conformance.tracing.axes import shapes_of
+from conformance.tracing.graph import name_of
+
+# Valid as a weight, a variance or a probability. The second is for the logarithm of a decay.
+_POSITIVE, _NEGATIVE = (0.25, 1.0), (-1.0, -0.25)
+_MOST_SHAPES_PROBED, _MOST_SHAPES = 40, 4
+_TAKE_INTEGERS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+@dataclass(frozen=True)
+class OtherCall:
+    """The example with one argument changed."""
+
+    name: str
+    # A flag or a number, or else a tensor's type and shape.
+    value: Any
+    shape: tuple[int, ...] | None = None
+    ends: tuple[float, float] | None = None
+
+    @property
+    def text(self) -> str:
+        if self.shape is None:
+            return f"{self.name} = {self.value}"
+        return (
+            f"{self.name} = {'negative ' * (self.ends == _NEGATIVE)}{name_of(self.value)}{list(self.shape)}"
+        )
+
+    @property
+    def is_guess(self) -> bool:
+        return type(self.value) is not bool
+
+    def argument(self, device: Any = "cpu") -> Any:
+        if self.shape is None:
+            return self.value
+        if device == "meta":
+            return torch.empty(self.shape, dtype=self.value, device=device)
+        draws = uniform(self.shape, generator_for(0, self.name))
+        # Even a tensor of one element then shows in the results.
+        draws.view(-1)[0] = 0.875
+        if self.ends:
+            return (self.ends[0] + draws * (self.ends[1] - self.ends[0])).to(device, self.value)
+        return (draws < 0.75 if self.value == torch.bool else 1 + (draws < 0.5)).to(device, self.value)
+
+
+class OtherCalls:
+    def __init__(self, prober: Prober, scalars: Scalars, keep: Collection[str]) -> None:
+        self._prober, self._scalars = prober, scalars
+        self.nones = [name for name in prober.reference.callee.nones() if name not in keep]
+
+    def __iter__(self) -> Iterator[tuple[str, list[OtherCall]]]:
+        """For each argument, the calls of which the kernel is to take one. The reference takes them all."""
+        yield from ((name, [OtherCall(name, value)]) for name, value in self._scalars.of_other_calls.items())
+        yield from (
+            (name, self._guesses(name)) for name in self.nones if self._scalars.matters(name, object())
+        )
+
+    def _takes(self, call: OtherCall) -> bool:
+        other = self._scalars.with_value(call.name, call.argument(self._scalars.device))
+        usual = self._prober.program.outputs.values()
+        # By broadcasting, it may take a tensor that makes its results larger.
+        return other is not None and (
+            call.shape is None or {own.shape for own in usual} <= set(shapes_of(other[1]).values())
+        )
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        """Those of the reference's own tensors, and of their rows and columns. The largest are first."""
+        program = self._prober.program
+        places = [*program.inputs.values(), *program.outputs.values()]
+        whole = dict.fromkeys(own.shape for own in places + [p for s in program.steps for p in s.targets])
+        parts = [
+            part for own in whole for part in (own, own[-1:], own[:-1], (*own[:-1], 1), own[1:], own[:1])
+        ]
+        shapes = [own for own in dict.fromkeys([(1,), *parts]) if own and all(own)]
+        return sorted(shapes[:_MOST_SHAPES_PROBED], key=math.prod, reverse=True)
+
+    def _guesses(self, name: str) -> list[OtherCall]:
+        example = self._prober.reference.example.values()
+        floats = [*(own.dtype for own in example if own.is_floating_point()), torch.float32]
+        found = [own for own in (OtherCall(name, 0.375), OtherCall(name, 3)) if self._takes(own)]
+
+        def tensors_of(dtype: Any) -> list[OtherCall]:
+            ends = _POSITIVE if dtype.is_floating_point else None
+            calls = (OtherCall(name, dtype, shape, ends) for shape in self._shapes())
+            return list(filter(self._takes, calls))[:_MOST_SHAPES]
+
+        tensors = tensors_of(floats[0]) or tensors_of(torch.float32)
+        first = tensors and self._scalars.first_use_of(name, tensors[0].argument(self._scalars.device))
+        if not tensors or first in _TAKE_INTEGERS:
+            return found + tensors_of(torch.bool) + tensors_of(torch.int64) + tensors
+        wider = [OtherCall(name, torch.float32, own.shape, own.ends) for own in tensors]
+        negative = OtherCall(name, tensors[0].value, tensors[0].shape, _NEGATIVE)
+        return list(dict.fromkeys([*found, *tensors, *filter(self._takes, [*wider, negative])]))
