@@ -24,7 +24,7 @@ find_file(BACKTRACE_HEADER backtrace.h HINTS "${of_gcc}/include" REQUIRED)
 # The rest of that folder is GCC's own.
 configure_file("${BACKTRACE_HEADER}" include/backtrace.h COPYONLY)
 
-file(GLOB runtime CONFIGURE_DEPENDS host/*.cpp detectors/*.cpp device/*.cpp cudart/*.cpp backend/*.cpp)
+file(GLOB runtime CONFIGURE_DEPENDS host/*.cpp detectors/*.cpp device/*.cpp cudart/*.cpp driver/*.cpp backend/*.cpp)
 list(FILTER runtime EXCLUDE REGEX builtin_plugin)
 add_library(conformance-ptx SHARED ${runtime} ../device/emulator/late_stores.cpp ../device/host/host_pages.cpp
             ../device/host/host_runtime.cpp)
@@ -36,13 +36,13 @@ set_source_files_properties(${api} PROPERTIES COMPILE_OPTIONS -fno-optimize-sibl
 target_precompile_headers(conformance-ptx REUSE_FROM conformance_ptx_machine)
 target_link_options(conformance-ptx PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 
-add_library(conformance_driver SHARED driver/driver.cpp)
+# A program asks for the driver and the runtime by these names and versions. They only bring the library in.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(conformance_driver SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 set_target_properties(conformance_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+target_link_options(conformance_driver PRIVATE LINKER:--no-as-needed -nostdlib)
 target_link_libraries(conformance_driver PRIVATE conformance-ptx)
 set(ptx_libraries conformance-ptx conformance_driver)
-
-# A program asks for the runtime by these names and versions. They are empty, and only bring the library in.
-file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 foreach(version 12 13)
   file(CONFIGURE OUTPUT cudart_${version}.map CONTENT "libcudart.so.@version@ {};\n" @ONLY)
   add_library(conformance_cudart_${version} SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")

@@ -132,6 +132,17 @@ void add_totals(const Report& report, json& data) {
     data["notChecked"].push_back({key.first, key.second, count});
   }
   data["unlaunched"] = report.unlaunched_kernels();
+  std::map<std::string, std::int64_t> tests_of_kernels;
+  for (const CaseResult& result : report.cases) {
+    if (result.tags != std::vector<std::string>{"test"}) continue;
+    for (const std::int64_t kernel : result.launched) {
+      if (kernel >= 0 && kernel < std::ssize(report.run.kernels))
+        ++tests_of_kernels[report.run.kernels[static_cast<std::size_t>(kernel)]];
+    }
+  }
+  data["kernels"] = json::array();
+  for (const auto& [name, count] : tests_of_kernels)
+    data["kernels"].push_back(json::array({name, std::to_string(count)}));
   data["unreached"] = json::array();
   for (const FileLines& file : report.partly_reached_files())
     data["unreached"].push_back({file.file, file.unreached_ranges(), file.unreached.size(),

@@ -9,13 +9,18 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
+#include <map>
+#include <sstream>
 #include <thread>
 
 #include "device/interpreted/library.hpp"
+#include "harness/support/bundled.hpp"
 #include "harness/support/process.hpp"
 
 namespace conformance {
 namespace {
+
+using emulation_log::Record;
 
 pid_t child = 0;
 
@@ -33,6 +38,44 @@ void preload_stand_ins() {
     prepend("LD_PRELOAD",
             file.string().find(' ') == std::string::npos ? file.string() : file.filename().string());
   prepend("LD_LIBRARY_PATH", folder);
+  prepend("PYTHONPATH", bundled("python") / "conformance/virtual_gpu/startup");
+  // For what it compiles itself, such as an extension of PyTorch.
+  const char* const flags = std::getenv("NVCC_APPEND_FLAGS");
+  setenv("NVCC_APPEND_FLAGS", fmt::format("{} -lineinfo", flags != nullptr ? flags : "").c_str(), 1);
+}
+
+FileLines lines_in(const Record& record) {
+  FileLines lines{record.name};
+  std::istringstream numbers(record.message);
+  for (std::int64_t number = 0; numbers >> number;)
+    (number > 0 ? lines.reached : lines.unreached).push_back(std::abs(number));
+  return lines;
+}
+
+void count_in(std::vector<Record>& records, const Record& record) {
+  const auto known = std::ranges::find_if(
+      records, [&](const Record& own) { return own.kind == record.kind && own.name == record.name; });
+  if (known == records.end()) {
+    records.push_back(record);
+  } else {
+    known->count += record.count;
+  }
+}
+
+void read_log(const std::string& path, ProgramRun& run) {
+  std::map<std::string, std::vector<Record>> by_test;
+  std::ifstream input(path);
+  while (const std::optional<Record> record = Record::read_from(input)) {
+    if (record->kind == Record::lines) {
+      add_lines(run.lines, {lines_in(*record)});
+    } else if (record->kind == Record::test_end) {
+      run.tests.push_back({record->name, record->message, std::move(by_test[record->name])});
+      by_test.erase(record->name);
+    } else {
+      count_in(run.records, *record);
+      count_in(by_test[record->test], *record);
+    }
+  }
 }
 
 int status_of(std::vector<std::string>& command) {
@@ -51,25 +94,16 @@ int status_of(std::vector<std::string>& command) {
 }  // namespace
 
 ProgramRun run_emulated(std::vector<std::string> command, double timeout, bool is_fast) {
-  using emulation_log::Record;
   const Descriptor memory(memfd_create("conformance-emulate", MFD_CLOEXEC));
   const std::string log = fmt::format("/proc/{}/fd/{}", getpid(), memory.get());
   setenv(emulation_log::file, log.c_str(), 1);
   setenv(emulation_log::timeout, fmt::to_string(timeout).c_str(), 1);
   is_fast ? setenv(emulation_log::threads, fmt::to_string(std::thread::hardware_concurrency()).c_str(), 1)
           : unsetenv(emulation_log::threads);
+  unsetenv(emulation_log::test);
   preload_stand_ins();
   ProgramRun run{status_of(command)};
-  std::ifstream input(log);
-  while (const std::optional<Record> record = Record::read_from(input)) {
-    const auto known = std::ranges::find_if(
-        run.records, [&](const Record& own) { return own.kind == record->kind && own.name == record->name; });
-    if (known == run.records.end()) {
-      run.records.push_back(*record);
-    } else {
-      known->count += record->count;
-    }
-  }
+  read_log(log, run);
   return run;
 }
 

@@ -7,6 +7,7 @@
 
 #include "harness/case/known_failures.hpp"
 #include "harness/emulate/program_report.hpp"
+#include "harness/support/process.hpp"
 #include "harness/support/usage_error.hpp"
 #include "reports/json_report.hpp"
 #include "reports/printer.hpp"
@@ -40,10 +41,11 @@ std::vector<std::unique_ptr<Printer>> printers_for(const std::vector<ReportFile>
 
 int emulate(int argc, char** argv) {
   CLI::App app(
-      "Runs a CUDA program with no GPU, and finds its bad accesses, races and uses of unwritten memory.",
+      "Runs a CUDA program or a Python test suite with no GPU, and finds its bad accesses, races and uses of "
+      "unwritten memory.",
       "conformance-emulate");
   app.footer(
-      "The program must be linked with -cudart shared, and hold PTX.\n"
+      "Its kernels must hold PTX, as nvcc's do by default.\n"
       "Exit code: 1 after a finding, 2 if any part of it could not run, and otherwise the program's own.");
   app.set_version_flag("--version", CONFORMANCE_VERSION);
   double timeout = 600;
@@ -57,11 +59,16 @@ int emulate(int argc, char** argv) {
   app.add_option("--timeout", timeout, "Seconds that one launch may take")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
-  app.add_flag("--fast", is_fast, "Use every core, and do not look for races in global memory");
+  app.add_flag("--fast", is_fast,
+               "Use every core; leave out races in global memory, and all but one tuning configuration");
   app.add_option("--known-failures", known_failures, "Findings that do not count, each with its reason")
       ->type_name("FILE");
   for (ReportFile& file : files)
     app.add_option(file.flag, file.path, fmt::format("Write a report as {}", file.kind))->type_name("FILE");
+  bool lists_unwaived = false;
+  app.add_flag("--unwaived", lists_unwaived,
+               "In place of a program, take findings, and print those not waived")
+      ->group("");
   app.add_option("PROGRAM", command, "The program and its arguments")->required();
   app.positionals_at_end();
   try {
@@ -69,10 +76,19 @@ int emulate(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (lists_unwaived) {
+    for (const std::string& name : unwaived(command, known_failures)) fmt::print("{}\n", name);
+    return 0;
+  }
   std::vector inputs{command.front()};
   if (!known_failures.empty()) inputs.push_back(known_failures);
-  const auto printers = printers_for(files, inputs);
-  if (!known_failures.empty()) static_cast<void>(KnownFailures(known_failures, {}, {}));
+  auto printers = printers_for(files, inputs);
+  unsetenv(emulation_log::known_failures);
+  if (!known_failures.empty()) {
+    static_cast<void>(KnownFailures(known_failures, {}, {}));
+    setenv(emulation_log::known_failures, std::filesystem::absolute(known_failures).c_str(), 1);
+    setenv(emulation_log::program, own_executable().c_str(), 1);
+  }
 
   const std::string started = utc_now();
   const auto start = std::chrono::steady_clock::now();
@@ -82,6 +98,11 @@ int emulate(int argc, char** argv) {
   report.run.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   for (const std::string& line : summary_of(report))
     fmt::print(stderr, "conformance-emulate: {}: {}\n", command.front(), printable(line));
+  // As pytest's plugin does for conformance.check.
+  if (printers.empty() && !run.tests.empty()) {
+    printers = printers_for({{"--html", "HTML", to_html, "conformance-emulate.html"}}, inputs);
+    fmt::print(stderr, "conformance-emulate: the report is conformance-emulate.html\n");
+  }
   for (const auto& printer : printers) printer->end(report);
   return exit_code_of(report, run);
 }

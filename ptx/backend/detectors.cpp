@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "ptx/execute/linker.hpp"
+#include <utility>
 
 namespace conformance::ptx {
 namespace {
@@ -82,15 +80,7 @@ std::vector<Hazard> DeviceDetectors::take_hazards() {
 LinesReached DeviceDetectors::take_lines() {
   LinesReached news;
   for (const Program& program : device_.programs) {
-    for (const auto& [key, kernel] : program.kernels()) {
-      const std::ptrdiff_t entered = std::ranges::count(kernel->entered, 1);
-      if (std::exchange(entered_[kernel.get()], entered) == entered) continue;
-      for (const auto& [place, is_reached] : lines_of(*kernel)) {
-        const auto [known, is_new] =
-            given_.try_emplace({kernel->module->files.at(place.file), place.line}, is_reached);
-        if (is_new || (is_reached && !known->second)) news[known->first] = known->second = is_reached;
-      }
-    }
+    for (const auto& [key, kernel] : program.kernels()) lines_.add(*kernel, news);
   }
   return news;
 }

@@ -3,6 +3,7 @@
 
 #include "device/runtime/runtime.hpp"
 #include "ptx/device/device.hpp"
+#include "ptx/device/line_news.hpp"
 
 namespace conformance::ptx {
 
@@ -28,9 +29,7 @@ class DeviceDetectors final : public Detectors {
   bool shares_host_memory_;
   bool is_thorough_ = false;
   std::uint64_t launches_ = 0;
-  /// How many stretches of each had been entered when its lines were last given.
-  std::map<const Kernel*, std::ptrdiff_t> entered_;
-  LinesReached given_;
+  LineNews lines_;
 };
 
 }  // namespace conformance::ptx

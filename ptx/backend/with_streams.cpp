@@ -25,10 +25,8 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
 
   std::string why_unfit() const override {
     if (device_.programs.empty())
-      return "none of its kernels has reached the PTX interpreter. Link it with -cudart shared (in CMake, "
-             "CUDA_RUNTIME_LIBRARY Shared): nothing can take the place of CUDA's static runtime, which is "
-             "nvcc's "
-             "default";
+      return "none of its kernels has reached the PTX interpreter. If it has been stripped, keep its "
+             "symbols, or link it with -cudart shared (in CMake, CUDA_RUNTIME_LIBRARY Shared)";
     const auto has_ptx = [](const Program& program) { return program.architecture() != 0; };
     return std::ranges::any_of(device_.programs, has_ptx) ? "" : device_.programs.front().obstacle();
   }

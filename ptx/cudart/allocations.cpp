@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ptx/cudart/tasks.hpp"
+#include "ptx/host/loaded_objects.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -20,6 +21,8 @@ std::string next_name(std::size_t bytes, const char* function) {
 void poison(Device& device, Area& area) {
   // Under conformance-emulate, any of them may be a result.
   area.is_scratch = !device.host_watch;
+  // Python's pools of pinned memory hand out parts of a block, and NumPy reads beyond them.
+  if (device.serves_python && area.is_shared_with_host) return;
   if (device.host_watch) {
     fill_with_poison(area.data, area.bytes, area.address);
   } else if (!area.is_shared_with_host) {
@@ -39,6 +42,40 @@ Status allocate_now(void** address, std::size_t bytes, MemoryType type, const ch
     poison(device, area);
     *address = reinterpret_cast<void*>(area.address);
   });
+}
+
+/// With its cache turned off, each tensor has exact bounds. The calls keep the meaning that they have in that
+/// cache.
+bool is_pytorchs_allocator(const void* caller) { return object_at(caller).name().starts_with("libc10_cuda"); }
+
+/// A graph has its tensors for good, whatever becomes of them in Python.
+std::set<const void*>& tensors_of_graphs() {
+  static auto* const all = new std::set<const void*>;
+  return *all;
+}
+
+Status allocate_tensor(void** address, std::size_t bytes) {
+  const ScriptPlace place;
+  return answer([&](Device& device) {
+    give(address, nullptr);
+    if (bytes == 0) return;
+    Area& area = device.heap.allocate(bytes, MemoryType::device, Source::allocation,
+                                      fmt::format("the tensor made at {}", ScriptPlace::line()));
+    poison(device, area);
+    // Many a kernel passes on the padding of a buffer, which matters only if an operator then uses it.
+    area.is_scratch = true;
+    *address = reinterpret_cast<void*>(area.address);
+    if (device.streams.is_capturing()) tensors_of_graphs().insert(*address);
+  });
+}
+
+/// It waits for nothing, and since a destructor calls it, it cannot fail.
+Status free_tensor(const void* address) {
+  answer([&](Device& device) {
+    if (device.streams.has_pending()) device.streams.trust_callbacks();
+    if (device.heap.starts_at(address) && !tensors_of_graphs().contains(address)) device.free(address);
+  });
+  return Status::success;
 }
 
 Finding not_live(const void* address) {
@@ -110,6 +147,7 @@ Task free_task(Device& device, void* address) {
 }
 
 CUDA_API(cudaMalloc)(void** address, std::size_t bytes) {
+  if (is_pytorchs_allocator(__builtin_return_address(0))) return allocate_tensor(address, bytes);
   return allocate_now(address, bytes, MemoryType::device, "cudaMalloc");
 }
 CUDA_API(cudaMallocManaged)(void** address, std::size_t bytes) {
@@ -134,7 +172,10 @@ CUDA_STREAM_API(cudaMallocFromPoolAsync)(void** address, std::size_t bytes, void
   return cudaMallocAsync(address, bytes, stream);
 }
 
-CUDA_API(cudaFree)(void* address) { return free_now(address, Freeing::device); }
+CUDA_API(cudaFree)(void* address) {
+  return is_pytorchs_allocator(__builtin_return_address(0)) ? free_tensor(address)
+                                                            : free_now(address, Freeing::device);
+}
 CUDA_API(cudaFreeHost)(void* address) { return free_now(address, Freeing::pinned); }
 CUDA_STREAM_API(cudaFreeAsync)(void* address, void* stream) {
   return answer(

@@ -9,7 +9,7 @@
 #define CUDA_API(name) CUDA_EXPORT conformance::ptx::Status name
 
 /// For one that uses a stream. A program built for per-thread default streams calls it by other names. All
-/// its arguments travel in integer registers and on the stack, so ten words pass any of them on.
+/// its arguments travel in integer registers and on the stack, so twelve words pass any of them on.
 #define CUDA_STREAM_API(name)                                                                 \
   extern "C" conformance::ptx::Status name##_by_words(CUDA_WORDS(std::uintptr_t)) asm(#name); \
   CUDA_API(name##_ptsz)(CUDA_WORDS(std::uintptr_t)) {                                         \
@@ -19,7 +19,8 @@
   asm(".globl " #name "_ptds\n.set " #name "_ptds, " #name "_ptsz");                          \
   CUDA_API(name)
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define CUDA_WORDS(type) type a, type b, type c, type d, type e, type f, type g, type h, type i, type j
+#define CUDA_WORDS(type) \
+  type a, type b, type c, type d, type e, type f, type g, type h, type i, type j, type k, type l
 
 namespace conformance::ptx {
 

@@ -61,6 +61,7 @@ Status attempt(Device& device, void (*work)(const void*, Device&), const void* d
   } catch (const ApiError& error) {
     if (error.status == Status::not_ready && !error.cause) return error.status;
     if (!device.failure) report(device, error);
+    device.forgive();
     return last_error = error.status;
   }
 }
@@ -92,7 +93,7 @@ Status answer(void (*work)(const void*, Device&), const void* data) {
 Status lacking(const char* what) {
   return answer([&](Device& device) {
     const HostStack* const stack = device.caller();
-    throw ReadError(fmt::format("the stand-in CUDA runtime lacks {}{}", what,
+    throw ReadError(fmt::format("the stand-in for CUDA lacks {}{}", what,
                                 stack != nullptr ? ", which is needed by " + stack->describe().text : ""));
   });
 }
@@ -106,6 +107,11 @@ CUDA_API(cudaGetLastError)() {
   return std::exchange(last_error, Status::success);
 }
 CUDA_EXPORT const char* cudaGetErrorName(Status status) { return words_for(status).first; }
-CUDA_EXPORT const char* cudaGetErrorString(Status status) { return words_for(status).second; }
+CUDA_EXPORT const char* cudaGetErrorString(Status status) {
+  // Python's libraries show only this text.
+  const Device& device = Device::instance();
+  return status == device.forgiven_status && !device.forgiven.empty() ? device.forgiven.c_str()
+                                                                      : words_for(status).second;
+}
 
 }  // namespace conformance::ptx

@@ -73,14 +73,14 @@ Status add_node(Node** node, const void* graph, Node* const* after, std::size_t 
 
 Task task_of(Device& device, const KernelParameters& launch) {
   if (launch.extra != nullptr)
-    throw ReadError("the stand-in CUDA runtime lacks a kernel's arguments in one buffer");
+    throw ReadError("the stand-in for CUDA lacks a kernel's arguments in one buffer");
   return launch_task(device, launch.function, {launch.grid, launch.block, launch.shared_bytes},
                      launch.arguments);
 }
 
 Task task_of(Device& device, const CopyParameters& copy) {
   if (copy.from.array != nullptr || copy.to.array != nullptr)
-    throw ReadError("the stand-in CUDA runtime lacks arrays");
+    throw ReadError("the stand-in for CUDA lacks arrays");
   std::vector<Task> planes;
   planes.reserve(copy.depth);
   for (std::size_t z = 0; z < copy.depth; ++z)
@@ -188,9 +188,14 @@ CUDA_API(cudaGraphKernelNodeSetParams)(Node* node, const KernelParameters* launc
 
 CUDA_API(cudaGraphInstantiateWithFlags)(void** executable, const void* graph, std::uint64_t flags) {
   constexpr std::uint64_t frees_on_launch = 1, launches_from_kernels = 4;
-  if ((flags & (frees_on_launch | launches_from_kernels)) != 0)
-    return lacking("those flags of cudaGraphInstantiate");
-  return answer([&](Device&) { give(executable, executables().add(executable_of(graphs().at(graph)))); });
+  return answer([&](Device&) {
+    const auto allocates = [](const Node& node) { return node.task.kind == Task::Kind::allocation; };
+    const bool has_to_free =
+        (flags & frees_on_launch) != 0 && std::ranges::any_of(graphs().at(graph).nodes, allocates);
+    if (has_to_free || (flags & launches_from_kernels) != 0)
+      throw ReadError("the stand-in for CUDA lacks those flags of cudaGraphInstantiate");
+    give(executable, executables().add(executable_of(graphs().at(graph))));
+  });
 }
 CUDA_API(cudaGraphInstantiate)(void** executable, const void* graph, std::uint64_t flags) {
   return cudaGraphInstantiateWithFlags(executable, graph, flags);

@@ -1,5 +1,9 @@
 // Registering, describing and launching kernels.
+#include <cstring>
+
 #include "ptx/cudart/tasks.hpp"
+#include "ptx/host/loaded_objects.hpp"
+#include "ptx/syntax/fatbin.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -9,65 +13,49 @@ struct FatbinWrapper {
   const void* image;
 };
 
-struct Configuration {
-  Dim3 grid, block;
-  std::size_t shared_bytes;
-  void* stream;
-};
 thread_local std::vector<Configuration> configurations;
-
-struct LaunchAttribute {
-  enum : int {
-    cooperative = 2,
-    cluster_dimension = 4,
-    programmatic_serialization = 6,
-    programmatic_event = 7,
-    completion_event = 12
-  };
-  int id;
-  alignas(8) std::array<std::uint32_t, 16> value;
-};
-
-struct ExtendedConfiguration {
-  Configuration common;
-  const LaunchAttribute* attributes;
-  unsigned count;
-};
-
-/// The first fields of cudaFuncAttributes.
-struct FunctionAttributes {
-  std::size_t shared_bytes, constant_bytes, local_bytes;
-  int most_threads, registers, ptx_version, binary_version, cache_mode, most_dynamic_shared,
-      preferred_carveout;
-  std::array<int, 23> rest;
-};
-static_assert(sizeof(FunctionAttributes) == 144);
-
-Entry& entry_of(Device& device, const void* handle) {
-  require(device.handles.contains(handle), Status::invalid_device_function);
-  return *device.handles.at(handle);
-}
-
-const Kernel& kernel_of(const Entry& entry) { return entry.program->kernel(entry.symbol, Rounding::plain); }
 
 Entry& add_entry(Device& device, Program* program, const char* symbol) {
   Entry& entry = device.entries.emplace_back(Entry{program, symbol});
   return *(device.handles[&entry] = &entry);
 }
 
-Status start(const void* handle, const LaunchRequest& request, void** arguments, void* stream) {
+/// A copy, since the program may free what it has loaded. nvcc wraps a fatbin that it embeds.
+const void* lasting(const void* image) {
+  constexpr int wrapper_magic = 0x466243B1;
+  require(image != nullptr, "the code is null");
+  if (std::memcmp(image, &wrapper_magic, sizeof(int)) == 0)
+    return static_cast<const FatbinWrapper*>(image)->image;
+  const std::size_t bytes = fatbin_bytes(image);
+  return bytes == 0 ? image : std::memcpy(new std::byte[bytes], image, bytes);
+}
+
+}  // namespace
+
+Entry& entry_of(Device& device, const void* handle) {
+  if (const auto found = device.handles.find(handle); found != device.handles.end()) return *found->second;
+  if (const std::string_view file = object_at(handle).name(); is_of_pytorch(file) || is_of_nvidia(file))
+    throw ReadError("a kernel of " + std::string(file) + " did not run, since that holds only machine code");
+  throw ApiError(Status::invalid_device_function);
+}
+
+const Kernel& kernel_of(const Entry& entry) { return entry.program->kernel(entry.symbol, Rounding::plain); }
+
+Status start_launch(const void* handle, const LaunchRequest& request, void** arguments, void* stream) {
+  const ScriptPlace place;
   return answer([&](Device& device) {
     device.streams.submit(stream_of(device, stream), launch_task(device, handle, request, arguments));
   });
 }
-
-}  // namespace
 
 Task launch_task(Device& device, const void* handle, const LaunchRequest& request, void** arguments) {
   return launch_of(entry_of(device, handle), request, arguments);
 }
 
 CUDA_EXPORT Program* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
+  // They have tens of thousands of kernels, with PTX only for GPUs yet to come.
+  if (const std::string_view file = object_at(wrapper).name(); is_of_pytorch(file) || is_of_nvidia(file))
+    return nullptr;
   Device& device = Device::instance();
   const std::scoped_lock lock(device.mutex);
   return &device.programs.emplace_back(wrapper->image, device.heap);
@@ -77,6 +65,7 @@ CUDA_EXPORT void __cudaUnregisterFatBinary(Program*) {}
 
 CUDA_EXPORT void __cudaRegisterFunction(Program* program, const void* host_function, char*,
                                         const char* symbol) {
+  if (program == nullptr) return;
   answer([&](Device& device) {
     device.handles[host_function] = &add_entry(device, program, symbol);
     HostStack::pass_over(symbol);
@@ -84,14 +73,18 @@ CUDA_EXPORT void __cudaRegisterFunction(Program* program, const void* host_funct
 }
 
 CUDA_API(cudaLibraryLoadData)(Program** library, const void* image) {
-  return answer([&](Device& device) { give(library, &device.programs.emplace_back(image, device.heap)); });
+  return answer(
+      [&](Device& device) { give(library, &device.programs.emplace_back(lasting(image), device.heap)); });
 }
 CUDA_API(cudaLibraryUnload)(Program*) { return Status::success; }
 CUDA_API(cudaLibraryGetKernel)(Entry** kernel, Program* library, const char* symbol) {
-  return answer([&](Device& device) {
-    require(library->module().functions.contains(symbol), Status::symbol_not_found);
-    give(kernel, &add_entry(device, library, symbol));
+  bool is_there = false;
+  const Status status = answer([&](Device& device) {
+    is_there = library->module().functions.contains(symbol);
+    if (is_there) give(kernel, &add_entry(device, library, symbol));
   });
+  // Programs look for a kernel in each of their modules, so this is no finding.
+  return status == Status::success && !is_there ? Status::symbol_not_found : status;
 }
 
 CUDA_API(cudaGetKernel)(Entry** kernel, const void* handle) {
@@ -115,15 +108,15 @@ CUDA_API(__cudaPopCallConfiguration)(Dim3* grid, Dim3* block, std::size_t* share
 
 CUDA_STREAM_API(cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
                                   std::size_t shared_bytes, void* stream) {
-  return start(handle, {grid, block, shared_bytes}, arguments, stream);
+  return start_launch(handle, {grid, block, shared_bytes}, arguments, stream);
 }
 CUDA_STREAM_API(__cudaLaunchKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
                                     std::size_t shared_bytes, void* stream) {
-  return start(handle, {grid, block, shared_bytes}, arguments, stream);
+  return start_launch(handle, {grid, block, shared_bytes}, arguments, stream);
 }
 CUDA_STREAM_API(cudaLaunchCooperativeKernel)(const void* handle, Dim3 grid, Dim3 block, void** arguments,
                                              std::size_t shared_bytes, void* stream) {
-  return start(handle, {grid, block, shared_bytes, true}, arguments, stream);
+  return start_launch(handle, {grid, block, shared_bytes, true}, arguments, stream);
 }
 CUDA_STREAM_API(cudaLaunchKernelExC)(const ExtendedConfiguration* configuration, const void* handle,
                                      void** arguments) {
@@ -136,7 +129,7 @@ CUDA_STREAM_API(cudaLaunchKernelExC)(const ExtendedConfiguration* configuration,
     request.starts_early |= id == LaunchAttribute::programmatic_serialization && value[0] != 0;
     request.has_cluster |= id == LaunchAttribute::cluster_dimension && value[0] * value[1] * value[2] > 1;
   }
-  return start(handle, request, arguments, configuration->common.stream);
+  return start_launch(handle, request, arguments, configuration->common.stream);
 }
 
 CUDA_API(cudaFuncGetAttributes)(FunctionAttributes* attributes, const void* handle) {

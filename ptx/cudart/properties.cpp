@@ -65,7 +65,7 @@ Status describe(char* structure, int number, bool is_of_13) {
   return answer([&](Device& device) {
     require(number == 0, Status::invalid_device);
     std::fill_n(structure, is_of_13 ? 1008 : 1032, 0);
-    std::ranges::copy(std::string_view("PTX interpreter"), structure);
+    std::ranges::copy(std::string_view(device_name), structure);
     for (const Property& property : properties(device)) {
       if (const std::size_t offset = property.offsets[is_of_13 ? 1 : 0])
         std::memcpy(structure + offset, &property.value, property.bytes);
@@ -94,8 +94,14 @@ CUDA_API(cudaDeviceGetAttribute)(int* value, int attribute, int number) {
 }
 
 CUDA_API(cudaGetDeviceCount)(int* count) { return answer_with(count, 1); }
-CUDA_API(cudaGetDevice)(int* number) { return answer_with(number, 0); }
+// PyTorch calls these two several times for each operator.
+CUDA_API(cudaGetDevice)(int* number) {
+  if (number == nullptr) return answer_with(number, 0);
+  *number = 0;
+  return Status::success;
+}
 CUDA_API(cudaSetDevice)(int number) {
+  if (number == 0) return Status::success;
   return answer([&](Device&) { require(number == 0, Status::invalid_device); });
 }
 CUDA_API(cudaDriverGetVersion)(int* version) { return answer_with(version, 13000); }

@@ -118,22 +118,27 @@ void fill_rows(const Fill& fill) {
   Device::instance().late_stores.settle();
 }
 
-Status answer_copy(const Copy& request, std::optional<void*> stream) {
-  return answer([&](Device& device) { copy(device, request, stream); });
-}
-
-Status answer_fill(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height,
-                   std::optional<void*> stream) {
-  return answer([&](Device& device) {
-    Stream& own = stream_of(device, stream.value_or(nullptr));
-    device.streams.submit(own,
-                          fill_task(device, {start, pitch, static_cast<unsigned>(value), 1, width, height}));
-    // Even cudaMemset returns at once, unless the memory is pinned.
-    if (!stream && device.heap.type_at(start) == MemoryType::pinned) device.streams.finish(own);
-  });
+Status fill_bytes(void* start, std::size_t pitch, int value, std::size_t width, std::size_t height,
+                  std::optional<void*> stream) {
+  return answer_fill({start, pitch, static_cast<unsigned>(value), 1, width, height}, stream);
 }
 
 }  // namespace
+
+Status answer_copy(const Copy& request, std::optional<void*> stream) {
+  const ScriptPlace place;
+  return answer([&](Device& device) { copy(device, request, stream); });
+}
+
+Status answer_fill(const Fill& fill, std::optional<void*> stream) {
+  const ScriptPlace place;
+  return answer([&](Device& device) {
+    Stream& own = stream_of(device, stream.value_or(nullptr));
+    device.streams.submit(own, fill_task(device, fill));
+    // Even cudaMemset returns at once, unless the memory is pinned.
+    if (!stream && device.heap.type_at(fill.start) == MemoryType::pinned) device.streams.finish(own);
+  });
+}
 
 Task copy_task(Device& device, const Copy& copy) {
   using enum CopyKind;
@@ -200,18 +205,18 @@ CUDA_STREAM_API(cudaMemcpy2DAsync)(void* to, std::size_t to_pitch, const void* f
 }
 
 CUDA_STREAM_API(cudaMemset)(void* start, int value, std::size_t bytes) {
-  return answer_fill(start, bytes, value, bytes, 1, std::nullopt);
+  return fill_bytes(start, bytes, value, bytes, 1, std::nullopt);
 }
 CUDA_STREAM_API(cudaMemsetAsync)(void* start, int value, std::size_t bytes, void* stream) {
-  return answer_fill(start, bytes, value, bytes, 1, stream);
+  return fill_bytes(start, bytes, value, bytes, 1, stream);
 }
 CUDA_STREAM_API(cudaMemset2D)(void* start, std::size_t pitch, int value, std::size_t width,
                               std::size_t height) {
-  return answer_fill(start, pitch, value, width, height, std::nullopt);
+  return fill_bytes(start, pitch, value, width, height, std::nullopt);
 }
 CUDA_STREAM_API(cudaMemset2DAsync)(void* start, std::size_t pitch, int value, std::size_t width,
                                    std::size_t height, void* stream) {
-  return answer_fill(start, pitch, value, width, height, stream);
+  return fill_bytes(start, pitch, value, width, height, stream);
 }
 
 }  // namespace conformance::ptx

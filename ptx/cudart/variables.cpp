@@ -41,7 +41,7 @@ Status copy_from(void* to, const void* shadow, std::size_t bytes, std::size_t of
 }  // namespace
 
 CUDA_EXPORT void __cudaRegisterVar(Program* program, const void* shadow, char*, const char* symbol) {
-  answer([&](Device&) { registered()[shadow] = {program, symbol}; });
+  if (program != nullptr) answer([&](Device&) { registered()[shadow] = {program, symbol}; });
 }
 CUDA_EXPORT void __cudaRegisterManagedVar(Program* program, void** pointer, char*, const char* symbol) {
   answer([&](Device&) {

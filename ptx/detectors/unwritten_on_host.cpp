@@ -15,12 +15,6 @@ constexpr std::size_t pages_at_each_end = 4, most_pages = 16;
 
 bool is_set(std::byte difference) { return difference != std::byte{0}; }
 
-bool has_any(std::span<const std::byte> differences) {
-  return !differences.empty() &&
-         (is_set(differences[0]) ||
-          std::memcmp(differences.data(), differences.data() + 1, differences.size() - 1) != 0);
-}
-
 /// Whether the word around `address` is poison, as far as it lies between the ends. `bytes` are from `start`.
 bool is_poison(const std::byte* bytes, std::uintptr_t start, std::uintptr_t end, std::uintptr_t address) {
   const std::uintptr_t first = std::max(address / 4 * 4, start);
@@ -36,7 +30,7 @@ bool is_poison(const std::byte* bytes, std::uintptr_t start, std::uintptr_t end,
 
 void UnwrittenOnHost::receive(std::byte* to, const Area& source, std::uint64_t offset, std::uint64_t bytes,
                               const HostStack* origin) {
-  if (source.difference.empty() || !has_any({&source.difference[offset], bytes})) return;
+  if (source.difference.empty() || !has_unwritten({&source.difference[offset], bytes})) return;
   const auto address = reinterpret_cast<std::uintptr_t>(to);
   for (std::uint64_t i = 0; i < bytes; ++i)
     to[i] = is_set(source.difference[offset + i]) ? poison_at(address + i) : to[i];
@@ -53,7 +47,7 @@ void UnwrittenOnHost::give_back(Area& target, std::uint64_t offset, std::uint64_
 }
 
 void UnwrittenOnHost::survey(Area& area) {
-  if (!has_any(area.difference)) return;
+  if (!has_unwritten(area.difference)) return;
   area.forget_what_the_host_wrote(0, area.bytes);
   watch(area.address, area, 0, area.bytes, nullptr);
 }
@@ -66,14 +60,14 @@ void UnwrittenOnHost::watch(std::uintptr_t address, const Area& source, std::uin
   const std::span all(&source.difference[offset], bytes);
   const auto first_run_end = std::find_if_not(std::ranges::find_if(all, is_set), all.end(), is_set);
   constexpr std::uint64_t one_structure = 32;
-  const bool may_be_padding = bytes <= one_structure || has_any({first_run_end, all.end()});
+  const bool may_be_padding = bytes <= one_structure || has_unwritten({first_run_end, all.end()});
   for (const bool is_backwards : {false, true}) {
     for (std::uintptr_t i = 0, found = 0; i < count && found < pages_at_each_end; ++i) {
       const std::uintptr_t page = (first_page + (is_backwards ? count - 1 - i : i)) * size;
       const std::uintptr_t start = std::max(page, address);
       const std::span own(&source.difference[offset + start - address],
                           std::min(page + size, address + bytes) - start);
-      if (!has_any(own)) continue;
+      if (!has_unwritten(own)) continue;
       ++found;
       const auto before = static_cast<std::uintptr_t>(std::ranges::find_if(own, is_set) - own.begin());
       const auto after =

@@ -6,6 +6,8 @@
 
 namespace conformance::ptx {
 
+inline constexpr const char* device_name = "PTX interpreter";
+
 struct Architecture {
   /// Such as 80.
   int number;

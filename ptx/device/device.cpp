@@ -88,6 +88,13 @@ void Device::throw_if_failed() const {
   if (failure) throw ApiError(status_of(failure->kind));
 }
 
+void Device::forgive() {
+  if (!failure || !forgives_faults) return;
+  forgiven = describe(*failure);
+  forgiven_status = status_of(failure->kind);
+  failure.reset();
+}
+
 std::span<const Region> Device::close_to_host(std::span<const Region> regions) {
   for (const Region& region : closed_) mprotect(region.base, region.bytes, PROT_READ | PROT_WRITE);
   for (const Region& region : regions) mprotect(region.base, region.bytes, PROT_NONE);

@@ -34,6 +34,8 @@ class Device {
   /// After this, no work runs, and calls of the runtime fail.
   void fail(const Finding& finding);
   void throw_if_failed() const;
+  /// Once the program has been told of a failure: lets later work run, if `forgives_faults`.
+  void forgive();
   std::string describe(const Finding& finding) const;
   /// From now on the host faults in these, except while the device works. Returns those that it did before.
   std::span<const Region> close_to_host(std::span<const Region> regions);
@@ -68,6 +70,13 @@ class Device {
   std::uint64_t launches = 0;
   /// Whether a kernel has run whose PTX leaves some results open.
   bool has_met_open_results = false;
+
+  bool serves_python = false;
+  /// So that the later tests of a suite still run.
+  bool forgives_faults = false;
+  /// The last such fault.
+  std::string forgiven;
+  Status forgiven_status = Status::success;
 
   std::optional<Finding> failure;
   std::function<void(const Finding&)> on_failure = [](const Finding&) {};

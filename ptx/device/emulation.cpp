@@ -8,6 +8,7 @@
 
 #include "device/interpreted/emulation_log.hpp"
 #include "ptx/device/device.hpp"
+#include "ptx/device/line_news.hpp"
 
 namespace conformance::ptx::emulation {
 namespace {
@@ -46,12 +47,19 @@ class Log {
  public:
   explicit Log(std::string path) : path_(std::move(path)) {}
 
-  void add(const Record& record) {
+  void add(Record record) {
+    const char* const test = std::getenv(emulation_log::test);
+    record.test = test != nullptr ? test : "";
+    if (std::exchange(test_, record.test) != record.test) {
+      told_.clear();
+      has_left_out_ = false;
+    }
     // What a library has not computed would be blamed on the kernel that reads it.
     if (has_left_out_ && record.name.starts_with("unwritten/")) return;
     has_left_out_ |= record.kind == Record::left_out;
     const bool is_new = told_.insert(record.name).second;
-    if (record.kind != Record::launch && is_new) {
+    // pytest shows it as the test's failure.
+    if (record.kind != Record::launch && record.kind != Record::lines && is_new && record.test.empty()) {
       std::fflush(stdout);
       fmt::print(stderr, "conformance-emulate: {}\n", record.message);
     }
@@ -72,8 +80,24 @@ class Log {
     add({kind, fmt::format("{}/{}", check_for(finding.kind), fmt::join(finding.lines, "+")), message, count});
   }
 
+  void note_launch(const Kernel& kernel) {
+    add({Record::launch, kernel.name});
+    launched_.insert(&kernel);
+  }
+
+  void add_lines() {
+    LinesReached news;
+    for (const Kernel* const kernel : std::exchange(launched_, {})) lines_.add(*kernel, news);
+    std::map<std::string, std::string> by_file;
+    for (const auto& [place, is_reached] : news)
+      by_file[place.first] += fmt::format("{} ", is_reached ? place.second : -place.second);
+    for (const auto& [file, numbers] : by_file) add({Record::lines, file, numbers});
+  }
+
  private:
-  std::string path_;
+  LineNews lines_;
+  std::set<const Kernel*> launched_;
+  std::string path_, test_;
   std::set<std::string> told_;
   bool has_left_out_ = false;
 };
@@ -90,8 +114,9 @@ void set_up(Device& device) {
   if (std::getenv(emulation_log::file) == nullptr) return;
   log = new Log(std::getenv(emulation_log::file));
   device.watch_host();
-  device.on_launch = [](const Kernel& kernel) { log->add({Record::launch, kernel.name}); };
+  device.on_launch = [](const Kernel& kernel) { log->note_launch(kernel); };
   device.on_return = [&device] {
+    log->add_lines();
     for (const auto& [finding, count] : device.findings.take())
       log->add(device, finding, Record::finding, count);
   };

@@ -8,6 +8,7 @@
 namespace conformance::ptx {
 
 const char* Task::what() const {
+  if (name != nullptr) return name;
   switch (kind) {
     case Kind::copy:
       return "a copy";

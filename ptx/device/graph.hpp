@@ -24,6 +24,8 @@ struct Task {
   const HostStack* origin = nullptr;
   bool starts_early = false;
   std::shared_ptr<const TaskGraph> child{};
+  /// Where its kind says too little.
+  const char* name = nullptr;
 
   /// Such as "a copy".
   const char* what() const;

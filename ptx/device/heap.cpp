@@ -15,7 +15,7 @@ Heap::Heap(GlobalMemory& memory)
       first_(reinterpret_cast<std::uint64_t>(
           mmap(nullptr, hidden_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
   if (reinterpret_cast<void*>(first_) == MAP_FAILED)
-    throw std::runtime_error("this process may not reserve 4 TiB of addresses; see ulimit -v");
+    throw std::runtime_error("this process may not reserve 16 TiB of addresses; see ulimit -v");
 }
 
 // The detectors need several times as much again.
@@ -25,8 +25,18 @@ std::uint64_t Heap::total_bytes() {
 
 std::uint64_t Heap::reserve(std::uint64_t bytes, bool is_for_pool) {
   constexpr std::uint64_t gap = 1 << 20;
-  require(bytes <= total_bytes() && next_ + bytes + 3 * gap < hidden_bytes, Status::out_of_memory);
-  const std::uint64_t address = first_ + gap + std::exchange(next_, next_ + (bytes / gap + 2) * gap);
+  require(bytes <= total_bytes(), Status::out_of_memory);
+  std::uint64_t address = 0;
+  for (bool is_taken = true; is_taken;) {
+    if (next_ + bytes + 3 * gap >= hidden_bytes) {
+      require(reserved_.empty(), Status::out_of_memory);
+      next_ = 0;
+    }
+    address = first_ + gap + std::exchange(next_, next_ + (bytes / gap + 2) * gap);
+    const auto after = owners_.lower_bound(address + bytes + gap);
+    is_taken = after != owners_.begin() &&
+               std::prev(after)->first + std::prev(after)->second.area->bytes + gap > address;
+  }
   if (is_for_pool) reserved_[address] = bytes;
   return address;
 }

@@ -1,5 +1,5 @@
 // What cudaMalloc and its like hand out. Device addresses have nothing behind them for the host, and none is
-// used twice.
+// used again until all have been.
 #pragma once
 
 #include <map>
@@ -55,7 +55,7 @@ class Heap {
   bool is_near_registered(std::uint64_t address) const;
 
  private:
-  static constexpr std::uint64_t hidden_bytes = std::uint64_t{1} << 42;
+  static constexpr std::uint64_t hidden_bytes = std::uint64_t{1} << 44;
   struct Owner {
     MemoryType type;
     Source source;

@@ -18,6 +18,7 @@ std::pair<const char*, const char*> words_for(Status status) {
       {graph_update_failure, {"cudaErrorGraphExecUpdateFailure", "the graph has other nodes or edges"}},
       {invalid_device_function, {"cudaErrorInvalidDeviceFunction", "no such kernel"}},
       {invalid_device, {"cudaErrorInvalidDevice", "no such device"}},
+      {file_not_found, {"cudaErrorFileNotFound", "no such file"}},
       {invalid_handle, {"cudaErrorInvalidResourceHandle", "no such stream or event"}},
       {illegal_state, {"cudaErrorIllegalState", "not allowed in this state"}},
       {symbol_not_found, {"cudaErrorSymbolNotFound", "no such symbol"}},

@@ -18,6 +18,7 @@ enum class Status : int {
   invalid_copy_direction = 21,
   invalid_device_function = 98,
   invalid_device = 101,
+  file_not_found = 301,
   invalid_handle = 400,
   illegal_state = 401,
   symbol_not_found = 500,

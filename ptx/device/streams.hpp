@@ -99,6 +99,7 @@ class Streams {
   /// variable. From now on callbacks run at once, and the host counts as following each.
   void trust_callbacks();
 
+  bool is_capturing() const { return !captures_.empty(); }
   void begin_capture(Stream& stream, CaptureMode mode);
   TaskGraph end_capture(Stream& stream);
   /// For a call that CUDA forbids during a capture. It spoils that. With the calling thread's mode, it is one

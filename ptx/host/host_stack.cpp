@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "ptx/host/loaded_objects.hpp"
 #include "ptx/syntax/module.hpp"
 
 namespace conformance::ptx {
@@ -19,6 +20,11 @@ struct Frame {
   std::string symbol, file;
   int line = 0;
 };
+
+ScriptPlace::Locator locator = nullptr;
+thread_local std::array<char, 256> script_place{};
+
+std::string line_in(const std::string& place) { return place.substr(place.rfind(" at ") + 4); }
 
 void ignore_error(void* /*data*/, const char* /*message*/, int /*number*/) {}
 
@@ -71,10 +77,22 @@ bool is_of_the_toolkit(const Frame& frame) {
 
 }  // namespace
 
+void ScriptPlace::set_locator(Locator locate) { locator = locate; }
+std::string ScriptPlace::line() {
+  return script_place[0] != 0 ? line_in(script_place.data()) : "an unknown line";
+}
+ScriptPlace::ScriptPlace() {
+  if (locator != nullptr) locator(script_place.data(), script_place.size());
+}
+ScriptPlace::~ScriptPlace() { script_place[0] = 0; }
+
 const HostStack* HostStack::here() {
   static auto* const known = new std::set<HostStack>;
   HostStack stack;
-  std::span<std::uintptr_t> rest(stack.frames_);
+  stack.script_ = script_place.data();
+  // Beside a line of Python, they only name the callee.
+  constexpr std::size_t of_the_runtime = 12;
+  std::span rest(stack.frames_.data(), stack.script_.empty() ? stack.frames_.size() : of_the_runtime);
   backtrace_simple(
       symbols(), 0,
       [](void* data, std::uintptr_t address) {
@@ -96,14 +114,14 @@ HostStack::Description HostStack::describe() const {
     Dl_info info{};
     if (dladdr(reinterpret_cast<void*>(address), &info) == 0) continue;
     const std::string file = name_of(info.dli_fname);
-    const bool is_own = starts_with_any(file, {"libconformance-", "libcuda.so"});
+    const bool is_own = file.starts_with("libconformance-");
     if (!is_own && found.nearest_file.empty() && !file.starts_with("libc.so")) found.nearest_file = file;
-    if (is_own || starts_with_any(file, {"libcublas", "libcurand", "libcufft", "libcusparse", "libcusolver",
-                                         "libcudnn", "libnccl", "libnpp", "libnv"})) {
+    if (is_own || is_of_nvidia(file)) {
       if (info.dli_sname != nullptr)
         std::tie(found.callee, found.library) = std::pair{info.dli_sname, is_own ? "" : file};
       continue;
     }
+    if (!script_.empty()) break;
     if (starts_with_any(file, {"libc.so", "libm.so", "libstdc++.so", "libgcc_s.so", "ld-linux"})) continue;
     for (const Frame& frame : frames_at(address)) {
       if (is_of_the_toolkit(frame)) continue;
@@ -116,6 +134,7 @@ HostStack::Description HostStack::describe() const {
       return found;
     }
   }
+  if (!script_.empty()) std::tie(found.text, found.line) = std::pair{script_, line_in(script_)};
   return found;
 }
 

@@ -7,6 +7,22 @@
 
 namespace conformance::ptx {
 
+/// While it lasts, the present stacks have the line that Python is at. Make it before taking the device's
+/// lock.
+class ScriptPlace {
+ public:
+  /// Writes such as "test_norm at test_norm.py:41".
+  using Locator = void (*)(char* text, std::size_t room);
+  static void set_locator(Locator locate);
+  /// Such as "test_norm.py:41".
+  static std::string line();
+
+  ScriptPlace();
+  ScriptPlace(const ScriptPlace&) = delete;
+  ScriptPlace& operator=(const ScriptPlace&) = delete;
+  ~ScriptPlace();
+};
+
 class HostStack {
  public:
   /// One object for each distinct stack, which lasts. Call it under the device's lock.
@@ -28,6 +44,7 @@ class HostStack {
 
  private:
   std::array<std::uintptr_t, 32> frames_{};
+  std::string script_;
 };
 
 }  // namespace conformance::ptx

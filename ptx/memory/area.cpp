@@ -11,6 +11,12 @@ void fill_with_poison(std::byte* bytes, std::uint64_t count, std::uint64_t addre
   std::memcpy(bytes + done, &word, count - done);
 }
 
+bool has_unwritten(std::span<const std::byte> differences) {
+  return !differences.empty() &&
+         (differences[0] != std::byte{0} ||
+          std::memcmp(differences.data(), differences.data() + 1, differences.size() - 1) != 0);
+}
+
 void Area::forget_what_the_host_wrote(std::uint64_t offset, std::uint64_t count) {
   if (!is_shared_with_host || difference.empty()) return;
   // By words, since a byte of data often equals one of the poison.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ constexpr std::byte poison_at(std::uint64_t address) {
 }
 /// For bytes that are known by that address.
 void fill_with_poison(std::byte* bytes, std::uint64_t count, std::uint64_t address);
+
+/// Whether any byte of an area's `difference` is set.
+bool has_unwritten(std::span<const std::byte> differences);
 
 /// Generic addresses of the spaces that are not the host's own. No pointer of the host has such a top byte.
 enum class Window : std::uint8_t { global, shared, local, parameter, code };

@@ -61,8 +61,9 @@ function drawChanges() {
 
 function drawDomains() {
   const domains = Object.entries(data.run.domains ?? {});
-  if (!domains.length) return;
-  show("domains", table(["Check", "It passed with"], domains, ([op, domain]) => [link({ op }, op), domain], 50),
+  if (!domains.length && !data.kernels.length) return;
+  show("domains", domains.length > 0 && table(["Check", "It passed with"], domains, ([op, domain]) => [link({ op }, op), domain], 50),
+    data.kernels.length > 0 && table(["Kernel", "Tests that launched it"], data.kernels, (row) => row, 20),
     data.unreached.map(([file, lines]) => make("p", "skip", "No case reached ", make("span", "id", `${file}:${lines}`))));
 }
 

@@ -294,16 +294,14 @@ def test_a_modules_parameters_take_other_values_and_keep_their_own():
     reference = Norm()
     failure = hunted(Norm(uses_weight=False), reference, randn(2, 8))
     assert way_out(failure) == {"keep": ["weight"]}
-    assert "other values of weight; gradients of weight and x" in domain_of(
-        Norm(), reference, randn(2, 8), axes={}
-    )
+    assert "and weight; gradients of weight and x" in domain_of(Norm(), reference, randn(2, 8), axes={})
     assert reference.weight.eq(1).all() and reference.weight.grad is None
 
 
 def test_a_parameter_that_the_kernel_has_copied_is_not_changed():
     reference = Norm()
     packed = reference.weight.detach().clone()
-    assert "not tried: other values of the parameters" in domain_of(
+    assert "other values of the parameters that the kernel holds in another form" in domain_of(
         lambda x: x * packed, reference, randn(2, 8), axes={}
     )
 

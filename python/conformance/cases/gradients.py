@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,12 @@ import torch
 from conformance.cases.drawing import generator_for
 from conformance.tracing.arguments import Callee, DefinitionError
 from conformance.tracing.host_mode import Tensors
-from conformance.tracing.program import PRODUCTS, Program
+from conformance.tracing.program import ATTENTION, PRODUCTS, Program
 
 GRADIENT = "grad_"
+_CONSTANTS = re.compile(
+    "mask|target|label|true|teacher|cos|sin$|sin_|freq|slope|scale|zero|mean|var|noise", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -30,21 +34,21 @@ class Differentiable:
 
 
 def trained_as_a_rule(program: Program, floats: Sequence[str]) -> tuple[str, ...]:
-    """Activations and weights, by their shapes. Targets, masks and tables often get no gradient."""
+    """Activations and weights. Masks, tables and all but the first inputs of a loss often get no gradient."""
     if not floats:
         return ()
     first, results = program.inputs[floats[0]].shape, [own.shape for own in program.outputs.values()]
-    has_product = any(step.name in PRODUCTS for step in program.steps)
-    is_loss = all(len(own) < min(len(first), 2) for own in results)
-    if is_loss:
+    has_product = any(step.name in (*PRODUCTS, ATTENTION) for step in program.steps)
+    floats = [name for name in floats if name == floats[0] or not _CONSTANTS.search(name)]
+    if all(len(own) < min(len(first), 2) for own in results):
         return tuple(floats[: 1 + has_product])
-    widths = {own[-1] for own in (first, *results) if own}
-
-    def is_trained(shape: tuple[int, ...]) -> bool:
-        is_weight = len(shape) == 1 or (len(shape) == 2 and has_product)
-        return shape in (first, *results) or (is_weight and widths.issuperset(shape))
-
-    return tuple(name for name in floats if is_trained(program.inputs[name].shape))
+    return tuple(
+        name
+        for name in floats
+        if has_product
+        or program.inputs[name].shape in (first, *results)
+        or len(program.inputs[name].shape) == 1
+    )
 
 
 def writable(leaves: Tensors, written: Collection[str]) -> Tensors:

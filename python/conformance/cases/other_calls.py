@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,8 +18,13 @@ from conformance.tracing.graph import name_of
 
 # Valid as a weight, a variance or a probability. The second is for the logarithm of a decay.
 _POSITIVE, _NEGATIVE = (0.25, 1.0), (-1.0, -0.25)
-_MOST_SHAPES_PROBED, _MOST_SHAPES = 40, 4
-_TAKE_INTEGERS = ("lt", "le", "gt", "ge", "eq", "ne")
+_MOST_SHAPES_PROBED, _MOST_SHAPES = 40, 5
+# What is meant where the reference would take anything.
+_OF_NUMBERS = re.compile(
+    "scal|eps|cap|alpha|temp|factor|limit|window|thresh|min|max|prob|smooth", re.IGNORECASE
+)
+_OF_INTEGERS = re.compile(r"len(gth)?s?$|ind(ex|ices)|(^|_)id[sx]?$|offsets|positions|counts", re.IGNORECASE)
+_BY_COLUMNS = re.compile("bias|weight|gamma", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,15 @@ class OtherCall:
     def text(self) -> str:
         if self.shape is None:
             return f"{self.name} = {self.value}"
+        if self.is_float_mask:
+            return f"{self.name} = {name_of(self.value)}{list(self.shape)} of zeros and ones"
         return (
             f"{self.name} = {'negative ' * (self.ends == _NEGATIVE)}{name_of(self.value)}{list(self.shape)}"
         )
+
+    @property
+    def is_float_mask(self) -> bool:
+        return self.shape is not None and self.ends is None and self.value.is_floating_point
 
     @property
     def is_guess(self) -> bool:
@@ -53,7 +65,7 @@ class OtherCall:
         draws.view(-1)[0] = 0.875
         if self.ends:
             return (self.ends[0] + draws * (self.ends[1] - self.ends[0])).to(device, self.value)
-        return (draws < 0.75 if self.value == torch.bool else 1 + (draws < 0.5)).to(device, self.value)
+        return (1 + (draws > 0.5) if self.value == torch.int64 else draws < 0.75).to(device, self.value)
 
 
 class OtherCalls:
@@ -76,31 +88,46 @@ class OtherCalls:
             call.shape is None or {own.shape for own in usual} <= set(shapes_of(other[1]).values())
         )
 
-    def _shapes(self) -> list[tuple[int, ...]]:
+    def _shapes(self, name: str) -> list[tuple[int, ...]]:
         """Those of the reference's own tensors, and of their rows and columns. The largest are first."""
         program = self._prober.program
         places = [*program.inputs.values(), *program.outputs.values()]
         whole = dict.fromkeys(own.shape for own in places + [p for s in program.steps for p in s.targets])
-        parts = [
-            part for own in whole for part in (own, own[-1:], own[:-1], (*own[:-1], 1), own[1:], own[:1])
-        ]
+        parts = [part for own in whole for part in (own, own[-1:], own[:-1], own[1:], own[1:2], own[:1])]
+        # A kernel that took a bias by rows would get that guess right.
+        parts += [] if _BY_COLUMNS.search(name) else [(*own[:-1], 1) for own in whole]
         shapes = [own for own in dict.fromkeys([(1,), *parts]) if own and all(own)]
         return sorted(shapes[:_MOST_SHAPES_PROBED], key=math.prod, reverse=True)
 
+    def _tensors(self, name: str, dtype: Any) -> list[OtherCall]:
+        ends = _POSITIVE if dtype.is_floating_point else None
+        taken = [
+            own for shape in self._shapes(name) if self._takes(own := OtherCall(name, dtype, shape, ends))
+        ]
+        vectors = [own for own in taken if own.shape and len(own.shape) == 1]
+        return list(dict.fromkeys([*taken[:1], *vectors[:2], *taken]))[:_MOST_SHAPES]
+
     def _guesses(self, name: str) -> list[OtherCall]:
+        """The likeliest first."""
+        numbers = [own for own in (OtherCall(name, 0.375), OtherCall(name, 3)) if self._takes(own)]
+        if name in self._prober.reference.callee.numbers:
+            return numbers
         example = self._prober.reference.example.values()
-        floats = [*(own.dtype for own in example if own.is_floating_point()), torch.float32]
-        found = [own for own in (OtherCall(name, 0.375), OtherCall(name, 3)) if self._takes(own)]
-
-        def tensors_of(dtype: Any) -> list[OtherCall]:
-            ends = _POSITIVE if dtype.is_floating_point else None
-            calls = (OtherCall(name, dtype, shape, ends) for shape in self._shapes())
-            return list(filter(self._takes, calls))[:_MOST_SHAPES]
-
-        tensors = tensors_of(floats[0]) or tensors_of(torch.float32)
-        first = tensors and self._scalars.first_use_of(name, tensors[0].argument(self._scalars.device))
-        if not tensors or first in _TAKE_INTEGERS:
-            return found + tensors_of(torch.bool) + tensors_of(torch.int64) + tensors
-        wider = [OtherCall(name, torch.float32, own.shape, own.ends) for own in tensors]
-        negative = OtherCall(name, tensors[0].value, tensors[0].shape, _NEGATIVE)
-        return list(dict.fromkeys([*found, *tensors, *filter(self._takes, [*wider, negative])]))
+        dtype = next((own.dtype for own in example if own.is_floating_point()), torch.float32)
+        floats = self._tensors(name, dtype) or self._tensors(name, torch.float32)
+        more = [replace(own, value=torch.float32) for own in floats]
+        more += [replace(own, ends=_NEGATIVE) for own in floats[:1]]
+        masks = [
+            own
+            for shaped in self._tensors(name, torch.bool)
+            for own in (shaped, replace(shaped, value=dtype))
+        ]
+        integers = self._tensors(name, torch.int64)
+        if _OF_INTEGERS.search(name):
+            return integers + numbers[1:]
+        if not floats:
+            return masks + integers + numbers
+        floats = list(dict.fromkeys(floats + list(filter(self._takes, more))))
+        if "mask" in name:
+            return [*masks, *floats, *integers[:1]]
+        return numbers + floats if _OF_NUMBERS.search(name) else floats + numbers

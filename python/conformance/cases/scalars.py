@@ -86,7 +86,7 @@ class Scalars:
         self.of_other_calls = {
             name: not given[name]
             for name, others in self.others.items()
-            if self.is_flag(name) and not others and name not in held and self._is_other_call(name)
+            if self.is_flag(name) and not others and self._is_other_call(name)
         }
 
     def with_value(self, name: str, value: Any) -> tuple[Program, Tensors] | None:
@@ -98,7 +98,9 @@ class Scalars:
 
     def _is_other_call(self, name: str) -> bool:
         other = self.with_value(name, not self._given[name])
-        return other is not None and not _is_unsorted(other[0])
+        # A kernel for inference need not train.
+        is_meant = not name.endswith(".training") or self._given[name]
+        return bool(is_meant and other and not _is_unsorted(other[0]))
 
     def _tunings(self, name: str) -> list[float]:
         """For what only the kernel reads. A float or an axis is more likely a constant of the reference."""
@@ -146,6 +148,8 @@ class Scalars:
 
     def _others(self, name: str) -> list[float]:
         value, (least, most) = self._given[name], self._ranges.get(name, (-math.inf, math.inf))
+        if name.endswith(".training"):
+            return []
         if type(value) is float:
             # A case file holds them as float32.
             clamped = (min(max(own, least), most) for own in _floats_beside(value))
@@ -171,7 +175,7 @@ class Scalars:
             return [value + 2]
         # It may well stand for that size, and the kernel may take it as a stride.
         is_a_size = value >= _LEAST_LENGTH and value in self._sizes()
-        if is_a_size and self.first_use_of(name, value - 1) not in _TAKE_SETTINGS:
+        if is_a_size and self._first_use_of(name) not in _TAKE_SETTINGS:
             return []
         # It may bound indices or lengths, as a number of experts does.
         indices = [own for own in example if own.dtype in (torch.int32, torch.int64) and own.numel()]
@@ -179,9 +183,8 @@ class Scalars:
         marks = [int(own.max()) for own in indices[:1] if value < -_LEAST_LENGTH]
         return [*marks, *(own for own in _integers_beside(value) if not (indices and 0 < own < value))]
 
-    def first_use_of(self, name: str, value: Any) -> str:
-        """The first of the reference's operators that this value changes."""
-        other = self.with_value(name, value)
+    def _first_use_of(self, name: str) -> str:
+        other = self.with_value(name, self.integers[name] - 1)
         pairs = zip(other[0].steps, self._usual[0].steps, strict=False) if other and self._usual else ()
         return next((a.name for a, b in pairs if repr(a.arguments) != repr(b.arguments)), "")
 

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from conformance.cases.recipe import TUNING, Change, Recipe
-
-# These run Triton's own tuning. Each has what it adds to the time of one configuration after another.
-WINNERS = {"first wins": 1, "last wins": -1}
+from conformance.worker.autotuning import WINNERS
 
 
 def other_configurations(

@@ -54,7 +54,7 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
         self.obstacle = self.why_stopped = ""
         # What was not tried, beside what the survey says.
         self.gaps: list[str] = []
-        self.has_used_triton = False
+        self.has_used_gpu_code = False
 
     def __exit__(self, *_: object) -> None:
         self._supervision.close()
@@ -73,10 +73,10 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
         if self._options.graphs and self._backend == "cuda":
             self._run([replace(own, in_graph=True) for own in self._examples_that_passed()])
 
-    def run_example_alone(self) -> Outcome:
+    def run_alone(self, recipes: list[Recipe]) -> None:
+        self._record.begin([])
         self._renew_supervisor()
-        self._run([example := Recipe(EXAMPLE)])
-        return self._record.ended[example]
+        self._run(recipes)
 
     def _renew_supervisor(self) -> None:
         """Its workers get the job as it is now."""
@@ -208,7 +208,7 @@ class CaseRuns(contextlib.AbstractContextManager["CaseRuns"]):
 
     def accept(self, recipe: Recipe, outcome: Outcome) -> None:
         record = self._record
-        self.has_used_triton |= outcome.uses_triton
+        self.has_used_gpu_code |= outcome.uses_triton or outcome.has_launched
         record.describe(self._options, self.supervisor.run)
         if outcome.result is not None and (obstacle := verdict.obstacle_of(outcome)):
             # A huge case may not fit, which the domain then says.

@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from conformance.cases.other_calls import OtherCall
-from conformance.cases.recipe import CALL, FORWARD, PASSED, REFUSED, word_for
+from conformance.cases.recipe import CALL, EXAMPLE, FORWARD, PASSED, REFUSED, Recipe, word_for
 from conformance.check import verdict
 from conformance.check.case_runs import CaseRuns
 from conformance.check.domain import with_more
@@ -22,6 +24,7 @@ Result = tuple[Report, list[str]]
 
 # Each takes as long as the example.
 _MOST_CALLS = 6
+_OF_VALUES = {"values", "accuracy", "non_finite", "results"}
 _STORED_CALL = re.compile(rf'"{re.escape(CALL)}"\s*:\s*"([^"]*)"'.encode())
 
 
@@ -42,22 +45,30 @@ def subject_of_stored_cases(subject: Subject) -> Subject:
 
 def _meant(subject: Subject, calls: list[OtherCall], backend: str, progress: Progress) -> Subject | str:
     """The first call that passes, or else the first with wrong values. Or else why there is none."""
-    wrong, statuses = [], set()
+    wrong, faulty, accepted, is_refused = [], [], set(), False
     for call in calls:
-        record = Record()
         try:
             other = subject.called_with(call)
-            with CaseRuns(other, backend, record, progress, None) as cases:
-                outcome = cases.run_example_alone()
+            with CaseRuns(other, backend, record := Record(), progress, None) as cases:
+                cases.run_alone([Recipe(EXAMPLE)])
+            (outcome,) = record.ended.values()
         except (DefinitionError, CheckError):
             continue
-        failed = {check["name"] for check in outcome.failed_checks}
-        statuses.add(verdict.status_of(outcome))
-        # A tensor of another shape than the kernel expects may well make it overrun or raise.
-        if PASSED in statuses or (failed and not call.is_guess):
+        failed, status = {check["name"] for check in outcome.failed_checks}, verdict.status_of(outcome)
+        if status == PASSED or (failed and not call.is_guess):
             return other
-        wrong += [other] if failed and failed <= {"values", "accuracy", "non_finite", "results"} else []
-    return wrong[0] if wrong else " (refused)" * (REFUSED in statuses)
+        is_refused |= status == REFUSED
+        accepted |= {call.shape} if failed and "launch" not in failed else set()
+        # Integers that index by slices may mean nothing, as offsets that do not start at 0.
+        if (
+            failed
+            and "launch" not in failed
+            and not (call.value == torch.int64 and other.survey.program.reads_values)
+        ):
+            (wrong if failed <= _OF_VALUES else faulty).append(other)
+    # A tensor of a shape that it does not expect makes a kernel overrun. It expects one that it singles out.
+    found = wrong + (faulty if is_refused and len(accepted) == 1 else [])
+    return found[0] if found else " (refused)" * (is_refused and not accepted)
 
 
 def with_further_calls(
@@ -81,12 +92,12 @@ def with_further_calls(
         if lacking not in report["run"]["domains"][FORWARD]:
             gaps.append(f"with {other.call.text} [{lacking}]")
         notes += [note for note in more if note not in notes]
-        _add(report, own, word_for(other.call.text.replace(" = ", "_")))
+        add_cases(report, own, word_for(other.call.text.replace(" = ", "_")))
     report["run"]["domains"][FORWARD] = with_more(report["run"]["domains"][FORWARD], passed, gaps)
     return report, notes
 
 
-def _add(report: Report, other: Report, label: str) -> None:
+def add_cases(report: Report, other: Report, label: str) -> None:
     run = report["run"]
     report["cases"] += [case | {"id": case["id"].replace("/", f"/{label}/", 1)} for case in other["cases"]]
     run["operators"] = list(dict.fromkeys(run["operators"] + other["run"]["operators"]))

@@ -24,9 +24,9 @@ def _numbers_of(reach: Reach) -> dict[str, Number]:
     """An integer is mostly a size that the module's weights follow."""
     return {
         f"{label or 'self'}.{name}": (module, name)
-        for module, label in reach.module_names.items()
+        for module, label in reversed(reach.module_names.items())
         for name, own in vars(module).items()
-        if type(own) in (bool, float) and name not in ("training", "inplace") and not name.startswith("_")
+        if (own is None or type(own) in (bool, float)) and name != "inplace" and not name.startswith("_")
     }
 
 
@@ -50,39 +50,49 @@ class Holdings:
         return None
 
     def numbers(self) -> tuple[dict[str, tuple[Number, Number]], list[str]]:
-        """The floats and flags of modules that can be changed in both, and the names of the others."""
-        theirs, paired, unpaired = _numbers_of(self._kernel), {}, []
-        for name, (module, attribute) in _numbers_of(self._reference).items():
-            alike = [
-                own
-                for own_name, own in theirs.items()
-                if own[1] == attribute and (own[0] is module or own_name == name)
-            ]
-            # A function that is given the module's weights may have the number in its code.
-            if (
-                alike
-                and getattr(*alike[0]) == getattr(module, attribute)
-                and (alike[0][0] is not module or self._kernel.names(attribute))
-            ):
-                paired[name] = (module, attribute), alike[0]
-            else:
-                unpaired.append(name)
-        derived = [name for name, (own, other) in paired.items() if self._has_derived(other[0], own[0])]
-        return {name: own for name, own in paired.items() if name not in derived}, unpaired + derived
+        """The floats, flags and Nones of modules that can be changed in both, and the names of the others."""
+        own = _numbers_of(self._reference)
+        paired = {
+            name: (number, other) for name, number in own.items() if (other := self._like(name, number))
+        }
+        return paired, [name for name in own if name not in paired]
+
+    def _like(self, name: str, number: Number) -> Number | None:
+        (module, attribute), owner = number, name.rpartition(".")[0]
+        theirs = {
+            own_name: own
+            for own_name, own in _numbers_of(self._kernel).items()
+            if own[0] is module or own_name.rpartition(".")[0] == owner
+        }
+        same = [
+            own
+            for own in theirs.values()
+            if getattr(*own) == getattr(*number) and type(getattr(*own)) is type(getattr(*number))
+        ]
+        renamed = [own for own in same if type(getattr(*own)) is float and not hasattr(module, own[1])]
+        found = next(iter([own for own in same if own[1] == attribute] or renamed), None)
+        # A function that is given the module's weights may have the number in its code.
+        if found is None or (found[0] is module and not self._kernel.names(attribute)):
+            return None
+        # What the kernel holds or reads, and the reference does not, it may have made of that number.
+        has_derived = any(
+            (isinstance(own, float | torch.Tensor) or callable(own))
+            and key != found[1]
+            and (not hasattr(module, key) or (self._kernel.names(key) and self._reads_only_others(key)))
+            for key, own in (vars(found[0]) | found[0]._buffers).items()
+        )
+        return None if has_derived and attribute != "training" else found
+
+    def _reads_only_others(self, attribute: str) -> bool:
+        """Of the reference. The code of PyTorch's own layers is not looked into."""
+        return bool(self._reference.functions) and not self._reference.names(attribute)
 
     def is_read(self, number: str) -> bool:
         """By the reference, as far as its code shows. PyTorch's own layers read their floats."""
         module, attribute = _numbers_of(self._reference)[number]
-        return self._reference.names(attribute) or type(getattr(module, attribute)) is float
-
-    @staticmethod
-    def _has_derived(kernel: Any, reference: Any) -> bool:
-        """Whether a module holds what the reference's does not, which it may have made of a number."""
-        held = vars(kernel) | kernel._buffers
-        return any(
-            (isinstance(own, float | torch.Tensor) or callable(own)) and not hasattr(reference, name)
-            for name, own in held.items()
-        )
+        return (self._reference.names(attribute) and attribute != "training") or type(
+            getattr(module, attribute)
+        ) is float
 
     def state(self, effects: Effects, given: Tensors) -> Pairs:
         """Those that the reference changes."""

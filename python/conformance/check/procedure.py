@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 from collections.abc import Mapping
 from types import CodeType
@@ -13,18 +14,20 @@ from conformance.cases.recipe import (
     FORWARD,
     HUGE,
     IN_THE_CALLER,
+    PASSED,
     REFUSED,
+    Recipe,
 )
-from conformance.check import journal, verdict
+from conformance.check import journal, on_the_interpreter, verdict
 from conformance.check.case_runs import CaseRuns
-from conformance.check.domain import domain_of
+from conformance.check.domain import domain_of, with_more
 from conformance.check.earlier_failures import EarlierFailure
 from conformance.check.failure import failure_of, with_one_declaration_of_axes
-from conformance.check.further_calls import Result, subject_of_stored_cases, with_further_calls
+from conformance.check.further_calls import Result, add_cases, subject_of_stored_cases, with_further_calls
 from conformance.check.options import Options
 from conformance.check.own_call import judge_own_call
 from conformance.check.progress import Progress
-from conformance.check.record import Record
+from conformance.check.record import Record, Report
 from conformance.check.smallest import Example, smallest_like
 from conformance.check.subject import Subject
 from conformance.check.supervisor import WantsGpuError
@@ -85,28 +88,43 @@ def _on_the_right_backend(subject: Subject, record: Record, progress: Progress, 
 
     backend = subject.job.options.backend
     if subject.device.type == "cuda":
-        return on("cuda").to_its_end()
-    if backend != "cpu" and subject.reach.cuda_code:
-        raise CheckError(
-            f"{subject.reach.cuda_code[0]} holds CUDA kernels, which run only on a GPU from Python. Without "
-            'one, build them as a plugin for the backend ptx, or pass backend="cpu" to check its CPU code'
-        )
+        result = on("cuda").to_its_end()
+        return _with_races_checked(subject, result, record, progress, caller)
     if backend != "auto":
         return on(backend).to_its_end()
-    if subject.reach.triton_kernels:
+    if subject.reach.has_gpu_code:
         return on("ptx").to_its_end()
-    try:
-        return on("cpu").to_its_end(watches_for_gpu=importlib.util.find_spec("triton") is not None)
-    except WantsGpuError:
-        pass
-    # Not every way to a Triton kernel shows in the code.
+    if not subject.reach.is_compiled:
+        with contextlib.suppress(WantsGpuError):
+            return on("cpu").to_its_end(watches_for_gpu=importlib.util.find_spec("triton") is not None)
+    # Not every way to a kernel shows in the code.
     run = on("ptx")
     try:
         found = run.to_its_end()
     except (Failure, CheckError):
-        if run.cases.has_used_triton:
+        if run.cases.has_used_gpu_code:
             raise
-    return found if run.cases.has_used_triton else on("cpu").to_its_end()
+    return found if run.cases.has_used_gpu_code else on("cpu").to_its_end()
+
+
+def _with_races_checked(
+    subject: Subject, result: Result, record: Record, progress: Progress, caller: CodeType
+) -> Result:
+    """A race that leaves the results alone passes on a GPU."""
+    if not any(own.has_launched for own in record.ended.values()):
+        return result
+    run = _Run(subject, "ptx", Record(), progress, caller)
+    try:
+        other, why_not = run.for_races(on_the_interpreter.cases_for_the_interpreter(record.ended))
+    except CheckError as error:
+        other, why_not = None, str(error)
+    domains = result[0]["run"]["domains"]
+    if other is None:
+        domains[FORWARD] = with_more(domains[FORWARD], [], [f"races ({why_not.splitlines()[0]})"])
+    else:
+        add_cases(result[0], other, "on_ptx")
+        domains[FORWARD] = with_more(domains[FORWARD], ["races on the interpreter"], [])
+    return result
 
 
 class _Run:
@@ -117,7 +135,10 @@ class _Run:
     ) -> None:
         self._subject, self._backend, self._record, self._progress = subject, backend, record, progress
         self._options, self._variations = subject.job.options, subject.job.variations
-        earlier = None if self._options.cases or subject.call else EarlierFailure(subject, caller)
+        is_main = not (
+            self._options.cases or subject.call or (backend == "ptx" and subject.device.type == "cuda")
+        )
+        earlier = EarlierFailure(subject, caller) if is_main else None
         self.cases = CaseRuns(subject, backend, record, progress, earlier)
 
     def to_its_end(self, watches_for_gpu: bool = False) -> Result:
@@ -137,6 +158,30 @@ class _Run:
             if any(outcome.failed_checks for outcome in record.ended.values()):
                 raise self._failure()
         return self._pass()
+
+    def for_races(self, recipes: list[Recipe]) -> tuple[Report | None, str]:
+        """A report, or else why there is none. Raises Failure."""
+        if not recipes:
+            return None, "no case is small enough for the interpreter"
+        with self.cases:
+            self.cases.run_alone(recipes)
+            ended = self._record.ended
+            others = [
+                check
+                for own in ended.values()
+                for check in own.failed_checks
+                if check["name"] not in on_the_interpreter.CHECKS
+            ]
+            for own in ended.values():
+                assert own.result is not None
+                own.result["checks"] = [check for check in own.result["checks"] if check not in others]
+            if any(own.failed_checks for own in ended.values()):
+                raise self._failure()
+        if all(verdict.status_of(ended.get(own)) == PASSED and ended[own].has_launched for own in recipes):
+            return self._record.completed(""), ""
+        told = [check.get("message") for check in others]
+        told += [own.result.get("message") for own in ended.values() if own.result]
+        return None, next(filter(None, told), "it launches nothing on the interpreter")
 
     def _pass(self) -> Result:
         """Raises CheckError."""

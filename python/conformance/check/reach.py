@@ -110,6 +110,18 @@ class Reach:
                 pending += self._named_in(*owner)
 
     @property
+    def has_gpu_code(self) -> bool:
+        return bool(self.triton_kernels or self.cuda_code)
+
+    @property
+    def is_compiled(self) -> bool:
+        """By torch.compile, which makes Triton kernels for a GPU."""
+        return any(
+            "_torchdynamo_orig_callable" in _attributes_of(own) or type(own).__name__ == "OptimizedModule"
+            for own in self._seen.values()
+        )
+
+    @property
     def modules(self) -> list[Any]:
         return list(self.module_names)
 

@@ -52,6 +52,7 @@ from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import outputs_of
 from conformance.values.roles import roles_of
+from conformance.virtual_gpu import interpreter
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -87,10 +88,14 @@ class Subject:
             usual = given
             arguments, given = Arguments.of(reference, example, **{call.name: call.argument(place)})
             if call.shape is not None:
-                ranges = {name: call.ends for name in given.keys() - usual if call.ends} | options.ranges
+                added = given.keys() - usual
+                ranges = {name: call.ends for name in added if call.ends} | options.ranges
+                keep = (*options.keep, *(added if call.is_float_mask else ()))
                 # The user's axes do not name the new tensor's.
-                options = replace(options, ranges=ranges, axes=options.axes and {})
+                options = replace(options, ranges=ranges, keep=keep, axes=options.axes and {})
         self.name = getattr(kernel, "__qualname__", type(kernel).__qualname__)
+        if interpreter.is_emulated() and options.backend != "cpu":
+            options = replace(options, backend="ptx")
         self._options, self._modes = (
             options,
             modes or Modes.of_this_thread(any(own.is_cuda for own in given.values())),
@@ -113,7 +118,7 @@ class Subject:
         self.reach = Reach([kernel, arguments.positional, arguments.keywords], self.may_have_gradients)
         self._reference_reach = Reach([reference, arguments.positional, arguments.keywords])
         backend = "cuda" if self.device.type == "cuda" else "cpu"
-        if backend == "cpu" and options.backend != "cpu" and self.reach.triton_kernels:
+        if backend == "cpu" and options.backend != "cpu" and self.reach.has_gpu_code:
             backend = "ptx"
         free = [name for name, own in given.items() if own.is_floating_point() and name not in options.keep]
         self.means = Means(backend, self.device, len(options.cases) or value_cases_for(len(free)))
@@ -143,6 +148,10 @@ class Subject:
         options, defaults = self._options, shared_defaults([kernel, reference], arguments)
         callee = Callee(reference, arguments, defaults=defaults)
         holdings = Holdings(self._reference_reach, self.reach, options.overwrites)
+        numbers, unpaired = holdings.numbers()
+        callee.numbers = {name: pair[0] for name, pair in numbers.items()}
+        if self.call and self.call.name in numbers:
+            callee.fixed = {self.call.name: self.call.value}
         layouts = Layouts(given, options.alignment)
         effects = self._study(FORWARD, callee, layouts.example, layouts)
         if state := holdings.state(effects, given):
@@ -156,8 +165,6 @@ class Subject:
         learnt = [
             name for name, held in holdings.only_read(effects, state).items() if is_parameter(name, held)
         ]
-        numbers, unpaired = holdings.numbers()
-        callee.numbers = {name: pair[0] for name, pair in numbers.items()}
         scalars = [*callee.scalars(), *callee.nones()]
         self._refuse_unknown(
             "keep", options.keep, [*given, *scalars, *unpaired, *learnt, *parameters, ALL_PARAMETERS]
@@ -170,7 +177,7 @@ class Subject:
         callee.parameters = {name: held for name, (held, _) in parameters.items()}
         own = Callee(kernel, arguments, {name: held for name, (_, held) in state.items()}, defaults=defaults)
         own.parameters = {name: held for name, (_, held) in parameters.items()}
-        own.numbers = {name: pair[1] for name, pair in numbers.items()}
+        own.numbers, own.fixed = {name: pair[1] for name, pair in numbers.items()}, callee.fixed
         self._optional = [*state, *arguments.gradient_of]
         self.survey = self._survey(arguments, layouts, effects.program, state)
         if options.strides and effects.program.reads_layout:
@@ -195,7 +202,7 @@ class Subject:
         }
         self.updates_floats = any(given[name].is_floating_point() for name in effects.updated)
         self.may_get_gradients = (*(asked or floats), *trained)
-        has_gpu_code = bool(self.reach.triton_kernels or self.reach.cuda_code)
+        has_gpu_code = self.reach.has_gpu_code
         on_gpu = {name for name, tensor in given.items() if tensor.is_cuda}
         return Job(
             {
@@ -219,6 +226,7 @@ class Subject:
             needs_gradients=(*asked, *trained),
             expects_gradients=trained_as_a_rule(effects.program, asked or floats),
             has_gpu_code=has_gpu_code,
+            has_cuda_code=bool(self.reach.cuda_code),
         )
 
     def _survey(

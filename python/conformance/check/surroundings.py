@@ -95,8 +95,13 @@ class Settings:
                     during_check.callback(_SWITCHES[name][1], own)
 
 
+def environment() -> dict[str, str]:
+    """For a worker. Under conformance-emulate too, what it finds is the check's to tell."""
+    return {name: own for name, own in os.environ.items() if not name.startswith("CONFORMANCE_EMULATE_")}
+
+
 def of_this_process() -> Settings:
-    return Settings(list(sys.path), os.getcwd(), dict(os.environ), {name: _read(name) for name in _SWITCHES})
+    return Settings(list(sys.path), os.getcwd(), environment(), {name: _read(name) for name in _SWITCHES})
 
 
 def patches_for(reach: Reach) -> list[Patch]:

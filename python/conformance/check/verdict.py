@@ -15,6 +15,7 @@ from conformance.worker.problems import Kind, Problem
 Outcomes = dict[Recipe, Outcome]
 
 _NEED_A_GPU = ("stream_order", "early_start", "side_stream", "graph_replay", "graph_lifetime")
+_OTHER_WORK = {"inputs_unchanged", "results", "repeat", "schedule"}
 _NEED_THE_INTERPRETER = ("race", "unwritten", "schedule")
 
 
@@ -60,12 +61,15 @@ def settle_refusals(outcomes: Outcomes) -> None:
 
 
 def settle_own_setting(outcome: Outcome) -> None:
-    """A setting that the reference ignores may ask for work in place, more results or less precision."""
+    """What the reference ignores may ask for work in place, more results, atomics or less precision."""
     failed = {check["name"] for check in outcome.failed_checks}
-    if failed and (outcome.needed or failed <= {"inputs_unchanged", "results", "repeat"}):
+    if failed and (outcome.needed or failed <= _OTHER_WORK):
         message = f"the kernel then does other work: {outcome.failed_checks[0].get('message')}"
         _result(outcome).update(status="skip", message=message, checks=[])
         outcome.problem, outcome.needed = Problem(Kind.REFUSAL, message), []
+    elif failed:
+        checks = _result(outcome)["checks"]
+        checks[:] = [own for own in checks if own["name"] not in _OTHER_WORK]
 
 
 def status_of(outcome: Outcome | None) -> str:

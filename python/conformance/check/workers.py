@@ -12,9 +12,10 @@ from typing import Protocol
 
 import torch
 
-from conformance.check import sending
+from conformance.check import sending, surroundings
 from conformance.check.subject import Subject
 from conformance.check.worker_process import WorkerProcess
+from conformance.virtual_gpu import operators
 
 _MOST_FORKS = 4
 # Placing a fault on a GPU takes a second worker, and shrinking it several more.
@@ -51,6 +52,9 @@ class Forks:
         importlib.import_module("torch._dynamo")
         if backend == "ptx" or watches_for_gpu:
             _prepare_triton(compiles=backend == "ptx")
+        if backend == "ptx" and torch.version.cuda is not None:
+            operators.register()
+            importlib.import_module("torch._inductor.config")
 
     def start(self) -> WorkerProcess:
         # A fork would wait for ever for the threads that OpenMP keeps. They come back when they are needed.
@@ -129,7 +133,9 @@ class LongLived:
         self._idle = _idle.workers.setdefault((backend, self._gpu), [])
 
     def _spawned(self) -> WorkerProcess:
-        return WorkerProcess.spawned(self._backend, {**os.environ, "CUDA_VISIBLE_DEVICES": self._gpu})
+        return WorkerProcess.spawned(
+            self._backend, surroundings.environment() | {"CUDA_VISIBLE_DEVICES": self._gpu}
+        )
 
     def start(self) -> WorkerProcess:
         for ended in [worker for worker in self._idle if worker.has_ended()]:

@@ -154,7 +154,7 @@ class Arguments:
             slots = {name: with_slots(name, item) for name, item in zip(names, items, strict=False)}
             arguments = cls(slots, {}, gradient_of)
         given = arguments.positional | arguments.keywords
-        added = [name for name in changes if name.partition(".")[0] not in given]
+        added = [name for name in changes if "." not in name and name not in given]
         arguments.keywords.update({name: with_slots(name, None) for name in added})
         for gradient, name in gradient_of.items():
             refuse_unsupported(gradient, tensors.setdefault(gradient, tensors[name].grad))
@@ -179,17 +179,19 @@ class Callee:
     defaults: dict[str, Any] = field(default_factory=dict)
     # The module and the attribute of each number that it holds, and that a case may change.
     numbers: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    # The values that some of those have in every case.
+    fixed: dict[str, Any] = field(default_factory=dict)
     # Of a backward pass: the function that it differentiates.
     inner: Callee | None = None
     _scalars: Mapping[str, Any] = field(default_factory=dict)
 
     def _settings(self) -> dict[str, Any]:
         given = self.arguments.positional | self.arguments.keywords | self.defaults
-        return {path: own for name, node in given.items() for path, own in settings_in(node, name)}
+        held = {name: getattr(*place) for name, place in self.numbers.items()} | self.fixed
+        return {path: own for name, node in given.items() for path, own in settings_in(node, name)} | held
 
     def scalars(self) -> dict[str, int | float]:
-        held = {name: getattr(*place) for name, place in self.numbers.items()}
-        return {path: own for path, own in self._settings().items() if own is not None} | held
+        return {path: own for path, own in self._settings().items() if own is not None}
 
     def nones(self) -> list[str]:
         return [path for path, own in self._settings().items() if own is None]
@@ -227,13 +229,12 @@ class Callee:
         with contextlib.ExitStack() as lent:
             for name, held in self.state.items():
                 lent.enter_context(held.holding(_laid_like(held.tensor, tensors[name])))
-            for name in self.numbers.keys() & self._scalars.keys():
+            values = self.fixed | dict(self._scalars)
+            for name in self.numbers.keys() & values.keys():
                 usual = getattr(*self.numbers[name])
                 lent.callback(setattr, *self.numbers[name], usual)
-                setattr(*self.numbers[name], type(usual)(self._scalars[name]))
-            # A worker does its own work without function modes, such as the virtual GPU's, which are slow.
-            with torch._C._EnableTorchFunction():
-                returned = self.function(*given[0].values(), *more, **given[1])
+                setattr(*self.numbers[name], bool(values[name]) if type(usual) is bool else values[name])
+            returned = self.function(*given[0].values(), *more, **given[1])
             if self.state:
                 # Its tensors are about to get their own memory back.
                 held_now = {name: held.current() for name, held in self.state.items()}

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from conformance.tracing.host_mode import is_view, tensors_in
 from conformance.tracing.program import name_of_operator
+from conformance.virtual_gpu import memory
 
 _HUGE = 1 << 27
 _MAP_NORESERVE = 0x4000
@@ -19,10 +20,13 @@ _BLANK = ("empty", "zeros", "new_empty", "new_zeros", "empty_like", "zeros_like"
 _SPARING = ("index", "index_select", "embedding", "index_put_", "index_copy_")
 
 
-def zeros(shape: Any, like: Any) -> Any:
+def zeros(shape: Any, like: Any, device: Any = None) -> Any:
     size = max(math.prod(shape), 1) * like.element_size()
     pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    return torch.frombuffer(pages, dtype=like.dtype)[: math.prod(shape)].view(*shape)
+    flat = torch.frombuffer(pages, dtype=like.dtype)
+    if torch.device(device or like.device).type == "cuda":
+        flat = memory.adopted(flat)
+    return flat[: math.prod(shape)].view(*shape)
 
 
 class SparseMemory(TorchDispatchMode):  # type: ignore[misc]
@@ -40,6 +44,6 @@ class SparseMemory(TorchDispatchMode):  # type: ignore[misc]
         if name not in _BLANK:
             raise NotImplementedError(f"PyTorch's {name} on a huge tensor needs a GPU")
         hollow = operator(*args, **(kwargs | {"device": "meta"}))
-        return zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow).as_strided(
-            hollow.shape, hollow.stride()
-        )
+        device = kwargs.get("device") or (tensors[0].device if tensors else "cpu")
+        flat = zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow, device)
+        return flat.as_strided(hollow.shape, hollow.stride())

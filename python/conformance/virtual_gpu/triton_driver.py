@@ -1,36 +1,34 @@
-"""Makes Triton launch on the PTX interpreter, with tensors that are the host's."""
+"""Makes Triton launch on the PTX interpreter."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import math
-import os
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-# The last before Hopper, for which Triton emits instructions that the interpreter lacks.
-ARCHITECTURE = 80
-MOST_SHARED_BYTES = 163 << 10
-MULTIPROCESSORS = 4
+from conformance.errors import CheckError
+from conformance.virtual_gpu import emulation_log, interpreter
+from conformance.virtual_gpu.interpreter import ARCHITECTURE
 
 # Of a huge tensor's elements. And the blocks beyond their share, for a grid that takes its tiles in groups.
 _MOST_FOR_A_BLOCK, _MORE_BLOCKS = 1 << 20, 64
 _MOST_BLOCKS_ACROSS = 65535
 BEYOND_THE_GRID = "its grid would be beyond CUDA's limits"
 _MOST_DYNAMIC_SHARED = 8  # A cudaFuncAttribute.
+# By their cudaDeviceAttr.
+_PROPERTIES = {"max_shared_mem": 97, "max_num_regs": 12, "multiprocessor_count": 16, "warpSize": 10}
+_PROPERTIES |= {"sm_clock_rate": 13, "mem_clock_rate": 36, "mem_bus_width": 37}
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _INLINE_ASSEMBLY = re.compile(rb"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOCATION = re.compile(rb"^[ \t]*\.loc\b.*$", re.MULTILINE)
-
-
-class DeviceError(RuntimeError):
-    """The interpreter's, which is never a wrapper's refusal."""
 
 
 class _Dim3(ctypes.Structure):
@@ -42,35 +40,20 @@ def _with_true_lines(ptx: bytes) -> bytes:
     return _INLINE_ASSEMBLY.sub(lambda block: _LOCATION.sub(b"", block[0]), ptx)
 
 
-class Interpreter:
-    def __init__(self, library: Path) -> None:
-        self._library = ctypes.CDLL(str(library))
-        self._library.conformance_ptx_failure.restype = ctypes.c_char_p
-        self._library.cudaGetErrorString.restype = ctypes.c_char_p
-
-    def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            cause = self._library.conformance_ptx_failure() or self._library.cudaGetErrorString(status)
-            raise DeviceError(os.fsdecode(cause))
-
+class _Utilities:
     def load_binary(self, name: str, ptx: bytes, shared_bytes: int, device: int) -> tuple[object, ...]:
         module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
-        self.call("cudaLibraryLoadData", ctypes.byref(module), _with_true_lines(ptx))
-        self.call("cudaLibraryGetKernel", ctypes.byref(kernel), module, name.encode())
-        self.call("cudaFuncSetAttribute", kernel, _MOST_DYNAMIC_SHARED, shared_bytes)
+        interpreter.call("cudaLibraryLoadData", ctypes.byref(module), _with_true_lines(ptx))
+        interpreter.call("cudaLibraryGetKernel", ctypes.byref(kernel), module, name.encode())
+        interpreter.call("cudaFuncSetAttribute", kernel, _MOST_DYNAMIC_SHARED, shared_bytes)
         registers, spills, most_threads = 32, 0, 1024
         return module.value, kernel.value, registers, spills, most_threads
 
     def get_device_properties(self, device: int) -> dict[str, int]:
-        return {
-            "max_shared_mem": MOST_SHARED_BYTES,
-            "max_num_regs": 65536,
-            "multiprocessor_count": MULTIPROCESSORS,
-            "warpSize": 32,
-            "sm_clock_rate": 1_000_000,
-            "mem_clock_rate": 1_000_000,
-            "mem_bus_width": 256,
-        }
+        return {name: interpreter.attribute(number) for name, number in _PROPERTIES.items()}
+
+    def unload_module(self, module: int) -> None:
+        """Its lines are still wanted for the report."""
 
 
 def _parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
@@ -87,12 +70,15 @@ def _parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, An
         yield name, kind, value
 
 
-def _bytes_of(kind: str, value: Any) -> bytes:
+def _bytes_of(name: str, kind: str, value: Any) -> bytes:
     if kind in _FLOATS:
         return struct.pack(_FLOATS[kind], value if kind == "fp64" else ctypes.c_float(value).value)
     if kind == "bf16":
         return struct.pack("<f", ctypes.c_float(value).value)[2:]
     number = value.data_ptr() if hasattr(value, "data_ptr") else int(value or 0)
+    is_on_cpu = getattr(getattr(value, "device", None), "type", "") == "cpu"
+    if is_on_cpu and number and not interpreter.library().conformance_ptx_on_the_host(number):
+        raise ValueError(f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)")
     return struct.pack("<Q", number % 2**64)
 
 
@@ -130,22 +116,10 @@ class Sampling:
 class _Launcher:
     sampling: Sampling | None = None
 
-    def __init__(self, interpreter: Interpreter, source: Any, metadata: Any) -> None:
-        self._interpreter, self._signature, self._metadata = interpreter, source.signature, metadata
-
-    def _lend(self, name: str, value: Any) -> None:
-        tensor = getattr(value, "base", value)  # Of triton.reinterpret.
-        if hasattr(tensor, "untyped_storage"):
-            storage = tensor.untyped_storage()
-            start, size = ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes())
-            self._interpreter.call("conformance_ptx_lend", start, size, f"the argument {name}".encode())
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature, self._metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: int, *rest: Any) -> None:
-        # The mode that stands in for a GPU would make each look at a tensor slow.
-        with importlib.import_module("torch")._C.DisableTorchFunction():
-            self._launch(x, y, z, kernel, rest)
-
-    def _launch(self, x: int, y: int, z: int, kernel: int, rest: tuple[Any, ...]) -> None:
         _, launch_metadata, on_enter, on_exit, *arguments = rest
         if x * y * z == 0:
             return
@@ -155,13 +129,14 @@ class _Launcher:
             for (name, kind), value in zip(self._signature.items(), arguments, strict=True)
             for parameter in _parameters(name, kind, value)
         ]
-        scratch_bytes = x * y * z * metadata.global_scratch_size
-        torch = importlib.import_module("torch")
-        parameters.append(("global_scratch", "*", torch.empty(scratch_bytes, dtype=torch.uint8)))
-        parameters.append(("profile_scratch", "*", None))
-        values = (ctypes.c_char_p * len(parameters))(
-            *(_bytes_of(kind, value) for _, kind, value in parameters)
-        )
+        scratch = None
+        if scratch_bytes := x * y * z * metadata.global_scratch_size:
+            allocate = importlib.import_module("triton.runtime._allocation")._allocator
+            # It is a context variable from Triton 3.5 on.
+            allocate = allocate if callable(allocate) else allocate.get()
+            scratch = allocate(scratch_bytes, metadata.global_scratch_align, stream)
+        parameters += [("global_scratch", "*", scratch), ("profile_scratch", "*", None)]
+        values = (ctypes.c_char_p * len(parameters))(*(_bytes_of(*own) for own in parameters))
         launch = "cudaLaunchCooperativeKernel" if metadata.launch_cooperative_grid else "cudaLaunchKernel"
         shape = _Dim3(x, y, z), _Dim3(32 * metadata.num_warps, 1, 1)
         ends = self.sampling.blocks_at_each_end((x, y, z), arguments) if self.sampling else [0, 0, 0]
@@ -169,45 +144,32 @@ class _Launcher:
             return
         if on_enter is not None:
             on_enter(launch_metadata)
-        try:
-            self._interpreter.call("conformance_ptx_run_ends", *ends)
-            for name, _, value in parameters:
-                self._lend(name, value)
-            self._interpreter.call(
-                launch, ctypes.c_void_p(kernel), *shape, values, ctypes.c_size_t(metadata.shared), None
-            )
-        except BaseException:
-            # After a fault this fails too, and would tell the same cause twice.
-            with contextlib.suppress(RuntimeError):
-                self._interpreter.call("conformance_ptx_take_back")
-            raise
-        self._interpreter.call("conformance_ptx_take_back")
+        interpreter.call("conformance_ptx_run_ends", *ends)
+        shared = ctypes.c_size_t(metadata.shared)
+        interpreter.call(launch, ctypes.c_void_p(kernel), *shape, values, shared, ctypes.c_void_p(stream))
         if on_exit is not None:
             on_exit(launch_metadata)
 
 
 def _untimed(launch: Any, quantiles: Any = None, **options: Any) -> Any:
     """Every configuration is as fast as any other, so the autotuner takes its first."""
+    if interpreter.is_emulated() and not emulation_log.IS_FAST:
+        launch()
     return [1.0] * len(quantiles) if quantiles else 1.0
 
 
 class _Driver:
+    """What differs from Triton's own, which would compile C for each kernel's launch."""
+
     is_used = False
+    utils = _Utilities()
+    launcher_cls = _Launcher
 
-    def __init__(self, interpreter: Interpreter) -> None:
-        self.utils = interpreter
-
-    def launcher_cls(self, source: Any, metadata: Any) -> _Launcher:
-        return _Launcher(self.utils, source, metadata)
+    def __init__(self) -> None:
+        """Triton's own imports PyTorch, which may be what is importing Triton."""
 
     def get_current_target(self) -> Any:
         return importlib.import_module("triton.backends.compiler").GPUTarget("cuda", ARCHITECTURE, 32)
-
-    def get_active_torch_device(self) -> Any:
-        return importlib.import_module("torch").device("cpu")
-
-    def get_device_interface(self) -> Any:
-        return importlib.import_module("torch").cuda
 
     def get_benchmarker(self) -> Any:
         return _untimed
@@ -216,8 +178,11 @@ class _Driver:
         _Driver.is_used = True
         return 0
 
+    def set_current_device(self, device: int) -> None:
+        importlib.import_module("torch").cuda.set_device(device)
+
     def get_current_stream(self, device: object = None) -> int:
-        return 0
+        return int(importlib.import_module("torch").cuda.current_stream().cuda_stream)
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
         return divmod(ARCHITECTURE, 10)
@@ -228,13 +193,23 @@ def is_in_use() -> bool:
     return _Driver.is_used
 
 
-def activate(library: Path) -> None:
+@functools.cache
+def activate() -> None:
     triton = importlib.import_module("triton")
-    # The PTX stands in for machine code, and the autotuner's choices mean nothing: a GPU must find neither.
-    triton.knobs.cache.dir = str(Path(triton.knobs.cache.dir) / "conformance-ptx")
+    if not hasattr(triton, "knobs"):
+        raise CheckError(
+            f"the PTX interpreter needs Triton 3.4 or later, which comes with PyTorch 2.8, "
+            f"and {sys.executable} has {triton.__version__}"
+        )
+    # The PTX stands in for machine code, so the keys of all caches differ from a GPU's.
     compiler = importlib.import_module("triton.backends.nvidia.compiler")
     compiler.CUDABackend.make_cubin = lambda self, ptx, *rest: ptx.encode()
+    hash_of_backend = compiler.CUDABackend.hash
+    compiler.CUDABackend.hash = lambda self: f"{hash_of_backend(self)}-interpreted"
     # The PTX names its source file, and Triton's key does not, so a kernel's copy would get the wrong one.
     source, usual = triton.compiler.ASTSource, triton.compiler.ASTSource.hash
     source.hash = lambda self: usual(self) + self.fn.fn.__code__.co_filename.encode(errors="replace").hex()
-    triton.runtime.driver.set_active(_Driver(Interpreter(library)))
+    # What an earlier process has tuned is to be watched again.
+    triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, tune: tune()
+    usual_driver = importlib.import_module("triton.backends.nvidia.driver").CudaDriver
+    triton.runtime.driver.set_active(type("CudaDriver", (_Driver, usual_driver), {})())

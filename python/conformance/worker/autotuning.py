@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from conformance.cases.tuning_plan import WINNERS
-
+# These run Triton's own tuning. Each has what it adds to the time of one configuration after another.
+WINNERS = {"first wins": 1, "last wins": -1}
 # Triton's tuning passes over a configuration that raises one of these.
 _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 
@@ -21,6 +21,7 @@ class Tuning:
     """Of one case."""
 
     # The number of a configuration, counted round for a kernel that has fewer, or one of WINNERS.
+    # "" leaves the choice to Triton.
     choice: str = "0"
     # Each configuration that its kernel's own pruning has left, as text, with its number among those.
     offered: dict[str, int] = field(default_factory=dict)
@@ -37,6 +38,9 @@ class Tuning:
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             if len(tuner.configs) < 2:
                 return usual(tuner, *args, **kwargs)
+            if not self.choice:
+                self._offers_of(tuner, args, kwargs)
+                return usual(tuner, *args, **kwargs)
             return (self._tune if self.choice in WINNERS else self._run_chosen)(usual, tuner, args, kwargs)
 
         module.Autotuner.run = run
@@ -44,6 +48,13 @@ class Tuning:
             yield
         finally:
             module.Autotuner.run = usual
+
+    def _offers_of(self, tuner: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[str]]:
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        left = list(tuner.prune_configs(kwargs))
+        labels = [f"{tuner.base_fn.__name__} with {config}" for config in left]
+        self.offered |= {label: number for number, label in enumerate(labels)}
+        return left, labels
 
     def _tune(self, usual: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
         """As on the first call with a key, but with two launches of each configuration and no clock."""
@@ -59,10 +70,7 @@ class Tuning:
 
     def _run_chosen(self, usual: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
         """As on any later call."""
-        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-        every, left = tuner.configs, list(tuner.prune_configs(kwargs))
-        labels = [f"{tuner.base_fn.__name__} with {config}" for config in left]
-        self.offered |= {label: number for number, label in enumerate(labels)}
+        every, (left, labels) = tuner.configs, self._offers_of(tuner, args, kwargs)
         first = int(self.choice) % max(len(left), 1)
         try:
             for label, config in zip(

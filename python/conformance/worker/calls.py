@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from conformance.cases.recipe import ASKS_FOR_GRADIENTS, EXAMPLE, HUGE, TUNING, 
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, is_same_view
 from conformance.tracing.results import UPDATED, MismatchError
+from conformance.virtual_gpu import interpreter
 from conformance.worker import abi
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.autotuning import Tuning
@@ -27,19 +29,19 @@ from conformance.worker.problems import Kind, Problem, problem_of
 from conformance.worker.tensor import Tensor, plain_to_torch
 
 # The harness uses its buffers again and again. By address, type and shape.
-_known_tensors: dict[tuple[int, ...], Any] = {}
+_known_tensors: dict[tuple[object, ...], Any] = {}
 _MOST_KNOWN = 1024
 
 
-def _tensors(items: Any, count: int) -> Tensors:
+def _tensors(items: Any, count: int, device_of: Callable[[str], str]) -> Tensors:
     tensors = {}
     for item in items[:count]:
-        own = item.tensor
-        key = (own.data, own.device_type, own.code, own.bits, *own.shape[: own.ndim])
+        own, device = item.tensor, device_of(item.name.decode())
+        key = (own.data, device, own.code, own.bits, *own.shape[: own.ndim])
         if key not in _known_tensors:
             if len(_known_tensors) == _MOST_KNOWN:
                 _known_tensors.clear()
-            _known_tensors[key] = plain_to_torch(Tensor.of(own, 0))
+            _known_tensors[key] = plain_to_torch(Tensor.of(own, 0, device))
         # Another object, since the kernel may change that one's shape.
         tensors[item.name.decode()] = _known_tensors[key].detach()
     return tensors
@@ -75,9 +77,13 @@ class Calls:
             inputs[name].shape == own for name, own in shapes.items() if name in inputs
         )
 
+    def _device_of(self, name: str) -> str:
+        return "cpu" if name.removesuffix(STORAGE) in self._job.on_host else self._allocations.device
+
     def _answer(self, pointer: Any) -> int:
         call = pointer.contents
-        inputs, outputs = _tensors(call.inputs, call.input_count), _tensors(call.outputs, call.output_count)
+        inputs = _tensors(call.inputs, call.input_count, self._device_of)
+        outputs = _tensors(call.outputs, call.output_count, lambda _: self._allocations.device)
         kinds = [(tensor.dtype, tensor.shape) for name, tensor in inputs.items() if STORAGE not in name]
         kind_of_call = (*kinds, *self._recipe.guise)
         try:
@@ -100,7 +106,7 @@ class Calls:
                 is_about_integers or not self._allocations.has_just_read_values
             )
             may_refuse |= self.gradients is not None
-            has_gpu = bool(call.stream)
+            has_gpu = self._allocations.device == "cuda"
             was_moved = has_gpu and not self._job.is_example_on_gpu
             problem = problem_of(error, may_refuse, has_gpu, was_moved, self._is_like_the_example(inputs))
             self.problems.append(problem)
@@ -120,6 +126,8 @@ class Calls:
             self._job.modes.enter(scopes, self._allocations.device, allows_grad=not (changed or buffers))
             scopes.enter_context(self.tuning.in_charge())
             if attributes.get(HUGE):
+                if self._job.has_cuda_code and interpreter.is_loaded():
+                    raise NotImplementedError("CUDA code on huge tensors needs a GPU")
                 growth = Growth.of(str(attributes[HUGE]))
                 return results_when_grown(growth, kernel, given, outputs, self._allocations.device)
             scopes.enter_context(self._allocations.during_call())

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import itertools
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from conformance import virtual_gpu
 from conformance.errors import CheckError
+from conformance.virtual_gpu import libraries
 from conformance.worker import abi, streams
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.implementation import (
@@ -45,9 +43,11 @@ def _text_of(error: BaseException) -> str:
         return "(its text cannot be made)"
 
 
-def _arguments(call: abi.Call) -> tuple[Tensors, Tensors, dict[str, Any]]:
+def _arguments(call: abi.Call, device: str) -> tuple[Tensors, Tensors, dict[str, Any]]:
     def tensors(kind: type[Tensor], items: Any) -> Tensors:
-        return {item.name.decode(): kind.of(item.tensor, call.stream or 0) for item in items}
+        # The virtual GPU's memory is the host's, and it has no stream of the harness's.
+        place = None if call.stream else device
+        return {item.name.decode(): kind.of(item.tensor, call.stream or 0, place) for item in items}
 
     attributes = {
         item.name.decode(): (item.integer, item.real, item.text.decode())[item.kind]
@@ -59,6 +59,8 @@ def _arguments(call: abi.Call) -> tuple[Tensors, Tensors, dict[str, Any]]:
 
 def _make_current(stream: int, scopes: contextlib.ExitStack) -> None:
     """Triton follows PyTorch's current stream."""
+    if not stream:
+        return
     if torch := sys.modules.get("torch"):
         scopes.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream)))
     if cupy := sys.modules.get("cupy"):
@@ -67,15 +69,15 @@ def _make_current(stream: int, scopes: contextlib.ExitStack) -> None:
 
 def _run(function: Function, call: abi.Call, device: str) -> tuple[int, str]:
     try:
-        inputs, outputs, attributes = _arguments(call)
+        inputs, outputs, attributes = _arguments(call, device)
         if call.workspace_bytes:
             outputs["workspace"] = Tensor(
                 call.workspace, "uint8", (call.workspace_bytes,), device, call.stream or 0
             )
         with contextlib.ExitStack() as scopes:
             if device == "cuda":
-                _make_current(call.stream, scopes)
-                scopes.callback(streams.join_borrowers, call.stream)
+                _make_current(call.stream or 0, scopes)
+                scopes.callback(streams.join_borrowers, call.stream or 0)
             note = function(inputs, outputs, attributes)
         return abi.OK, note if isinstance(note, str) else ""
     except BaseException as error:
@@ -97,7 +99,7 @@ def _describe_operator(
         sizing_errors.clear()
         try:
             size: Any = operator.workspace
-            wanted = int(size(*_arguments(call.contents)) if callable(size) else size)
+            wanted = int(size(*_arguments(call.contents, own.device)) if callable(size) else size)
             return min(max(wanted, 0), 2**64 - 1)  # ctypes would keep only the lower bits.
         except BaseException as error:
             sizing_errors.append(error)
@@ -135,7 +137,7 @@ def _describe_operator(
 
 
 def _describe_plugin(
-    implementation: Implementation, outputs: dict[str, list[str]], harness: ctypes.CDLL
+    implementation: Implementation, outputs: dict[str, list[str]], harness: ctypes.CDLL, is_on_ptx: bool
 ) -> abi.Plugin:
     device = implementation.device
     own = GuardedAllocations(harness, device)
@@ -146,7 +148,9 @@ def _describe_plugin(
         ctypes.pointer(_describe_operator(name, operator, outputs[name], own))
         for name, operator in implementation.operators.items()
     ]
-    plugin = abi.Plugin(abi.VERSION, abi.TARGETS[device], ctypes.sizeof(abi.Plugin), b"python")
+    plugin = abi.Plugin(
+        abi.VERSION, abi.TARGETS["cpu" if is_on_ptx else device], ctypes.sizeof(abi.Plugin), b"python"
+    )
     plugin.operators = (ctypes.POINTER(abi.Operator) * len(operators))(*operators)
     plugin.operator_count = len(operators)
     plugin.version = implementation.version.encode()
@@ -165,13 +169,6 @@ def _load(impl: str, operator_ids: list[str], is_bare_kernel: bool) -> Implement
     return runtime.load(is_bare_kernel)
 
 
-def _load_for_ptx(load: Callable[[], Implementation], module: Path) -> Implementation:
-    virtual_gpu.activate(module)
-    implementation = load()
-    implementation.device = "cpu"
-    return implementation
-
-
 def main(module: str, arguments: list[str]) -> NoReturn:
     harness = ctypes.CDLL(module)
     is_on_ptx = ("--backend", "ptx") in itertools.pairwise(arguments)
@@ -183,9 +180,10 @@ def main(module: str, arguments: list[str]) -> NoReturn:
         try:
             lines = [line.split("\t") for line in ids.decode().split("\n")[:-1]]
             outputs = {line[0]: line[1:] for line in lines}
-            load = functools.partial(_load, name, list(outputs), is_bare_kernel)
-            implementation = _load_for_ptx(load, Path(module)) if is_on_ptx else load()
-            plugins.append(_describe_plugin(implementation, outputs, harness))
+            if is_on_ptx:
+                libraries.activate_in_worker(Path(module))
+            implementation = _load(name, list(outputs), is_bare_kernel)
+            plugins.append(_describe_plugin(implementation, outputs, harness, is_on_ptx))
             abi.write_text(
                 "".join(f"{op}\t{hint}\n" for op, hint in implementation.hints.items()), message, capacity
             )

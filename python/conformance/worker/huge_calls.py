@@ -8,12 +8,16 @@ from typing import Any
 
 from conformance.cases.huge import Growth, end_of
 from conformance.tracing.host_mode import Tensors
-from conformance.virtual_gpu import sparse_memory, triton_driver
+from conformance.virtual_gpu import interpreter, sparse_memory, triton_driver
 from conformance.worker.kernel import Kernel
 
 
+def _is_real(device: str) -> bool:
+    return device == "cuda" and not interpreter.is_loaded()
+
+
 def _zeros(shape: Any, like: Any) -> Any:
-    return like.new_zeros(shape) if like.is_cuda else sparse_memory.zeros(shape, like)
+    return like.new_zeros(shape) if _is_real(like.device.type) else sparse_memory.zeros(shape, like)
 
 
 def results_when_grown(
@@ -25,10 +29,10 @@ def results_when_grown(
         inputs = {name: own.grown(name, tensor, _zeros) for name, tensor in given.items()}
         names = kernel.form.fresh if kernel.takes_outputs else ()
         buffers = [_zeros(own.shapes.get(name, outputs[name].shape), outputs[name]) for name in names]
-        with sparse_memory.SparseMemory() if device != "cuda" else contextlib.nullcontext():
+        with contextlib.nullcontext() if _is_real(device) else sparse_memory.SparseMemory():
             return kernel.results(inputs, buffers)
 
-    if device == "cuda":
+    if _is_real(device):
         try:
             results = call(growth)
         except RuntimeError as error:

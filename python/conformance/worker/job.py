@@ -52,6 +52,8 @@ class Job:
     # The inputs for which a backward pass may not give None, though they require no gradient.
     expects_gradients: tuple[str, ...]
     has_gpu_code: bool
+    # Other than Triton's.
+    has_cuda_code: bool
 
 
 @dataclass

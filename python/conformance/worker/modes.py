@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from conformance.virtual_gpu import interpreter
+
 
 @dataclass(frozen=True)
 class Modes:
@@ -45,6 +47,10 @@ class Modes:
             scopes.enter_context(torch.enable_grad())
         if self.autocast:
             scopes.enter_context(self.autocasting(device))
+            # A library that was imported with no GPU asks for the CPU's.
+            scopes.enter_context(
+                self.autocasting("cpu") if interpreter.is_loaded() else contextlib.nullcontext()
+            )
         if self.makes_on_gpu and device == "cuda":
             scopes.enter_context(torch.device("cuda"))
 

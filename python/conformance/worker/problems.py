@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from conformance.tracing.results import MismatchError
-from conformance.virtual_gpu.triton_driver import DeviceError
+from conformance.virtual_gpu.interpreter import DeviceError
 from conformance.worker.kernel import InputReplacedError
 from conformance.worker.sources import Place, is_users
 
@@ -57,9 +57,7 @@ def _is_tritons(error: BaseException) -> bool:
 
 def _lacks_gpu(error: BaseException) -> bool:
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    owner = type(getattr(error, "obj", None)).__module__ if isinstance(error, AttributeError) else ""
-    is_within_pytorch = "/torch/cuda/" in files[-1] or owner.startswith("conformance.virtual_gpu")
-    return is_within_pytorch or bool(_NEEDS_GPU.search(_message(error)))
+    return "/torch/cuda/" in files[-1] or bool(_NEEDS_GPU.search(_message(error)))
 
 
 def _is_raised_by_the_user(error: BaseException) -> bool:

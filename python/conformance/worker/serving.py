@@ -22,7 +22,7 @@ import torch
 from conformance.errors import CheckError
 from conformance.programs import harness_module
 from conformance.tracing.held import moved
-from conformance.virtual_gpu import activate, tripwires
+from conformance.virtual_gpu import libraries, tripwires
 from conformance.worker import abi, library
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.job import Job
@@ -54,8 +54,9 @@ class _Worker:
         faulthandler.register(STACK_SIGNAL, status, all_threads=True)
         self._heartbeat = mmap.mmap(status, HEARTBEAT_BYTES)
         if backend == "ptx":
-            activate(harness_module())
-        device = "cuda" if backend == "cuda" else "cpu"
+            libraries.activate_in_worker(harness_module())
+        # Where the harness keeps its tensors. The virtual GPU's memory is the host's.
+        self._device = device = "cuda" if backend == "cuda" else "cpu"
         if backend == "cuda":
             torch.cuda.init()
         address = ctypes.addressof(ctypes.c_char.from_buffer(self._heartbeat))
@@ -65,17 +66,16 @@ class _Worker:
         # A fresh mapping for each large temporary would cost more than the arithmetic on it.
         _LIBC.mallopt(_M_MMAP_MAX, 0)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        self.allocations = GuardedAllocations(library.harness(), device)
+        self.allocations = GuardedAllocations(library.harness(), "cpu" if backend == "cpu" else "cuda")
 
     def serve(self, job: Job) -> None:
         with plain_modes(), moved(job.movable, torch.device(self.allocations.device)):
-            session = Session(job, self.link, self.allocations)
+            session = Session(job, self.link, self.allocations, self._device)
             self.link.tell("ready", self._run)
             while (request := self.link.listen())[0] != "end":
                 method, arguments = request
                 try:
-                    with torch._C.DisableTorchFunction():
-                        reply: tuple[str, Any] = ("answer", getattr(session, method)(*arguments))
+                    reply: tuple[str, Any] = ("answer", getattr(session, method)(*arguments))
                 except CheckError as error:
                     reply = ("error", str(error))
                 _flush()

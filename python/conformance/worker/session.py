@@ -25,7 +25,6 @@ from conformance.cases.recipe import (
     Recipe,
     for_the_reference,
 )
-from conformance.cases.tuning_plan import WINNERS
 from conformance.errors import CheckError
 from conformance.tracing.answers import Message, tensor_in
 from conformance.tracing.axes import shapes_of
@@ -36,6 +35,7 @@ from conformance.values.verdict import Terms
 from conformance.virtual_gpu import triton_driver
 from conformance.worker import library
 from conformance.worker.allocations import GuardedAllocations
+from conformance.worker.autotuning import WINNERS
 from conformance.worker.calls import Calls
 from conformance.worker.job import Job, Outcome
 from conformance.worker.kernel import unlike_the_reference
@@ -64,8 +64,8 @@ def _add_failure(result: dict[str, Any], check: str, tensor: str, message: str) 
 class Session:
     """Its public methods are what `check` may ask for."""
 
-    def __init__(self, job: Job, link: Link, allocations: GuardedAllocations) -> None:
-        self._job, self._link, self._device = job, link, allocations.device
+    def __init__(self, job: Job, link: Link, allocations: GuardedAllocations, device: str) -> None:
+        self._job, self._link, self._device = job, link, device
         self._calls = {op: Calls(job, kernel, allocations) for op, kernel in job.kernels.items()}
         self._stored: dict[str, list[dict[str, Any]]] = {}
         self._shapes_seen: set[object] = set()

@@ -59,9 +59,9 @@ class Tensor:
             object.__setattr__(self, "strides", dense_strides(self.shape))
 
     @classmethod
-    def of(cls, tensor: abi.DLTensor, stream: int) -> Tensor:
+    def of(cls, tensor: abi.DLTensor, stream: int, device: str | None = None) -> Tensor:
         # Mapped host memory is handed over as the GPU's, which is how a kernel sees it.
-        device = "cpu" if tensor.device_type == abi.DL_CPU else "cuda"
+        device = device or ("cpu" if tensor.device_type == abi.DL_CPU else "cuda")
         strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else ()
         dtype = _NAMES[tensor.code, tensor.bits]
         return cls(tensor.data or 0, dtype, tuple(tensor.shape[: tensor.ndim]), device, stream, strides)
