@@ -51,7 +51,7 @@ def _function_for(operator: Any) -> Any:
 
 def _called(traits: Traits, arguments: Arguments) -> list[Any]:
     function = _function_for(traits.operator) or interpreter.lack(
-        f"{traits.operator}, which PyTorch has only for GPUs"
+        f"{traits.operator}, an operator that PyTorch has only for GPUs"
     )
     given = [name for name in traits.positional if name in arguments]
     count = next((i for i, name in enumerate(given) if name != traits.positional[i]), len(given))

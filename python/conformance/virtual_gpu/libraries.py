@@ -65,7 +65,13 @@ def activate_in_worker(harness_module: Path) -> None:
     # PyTorch settles at its first allocation whether it caches.
     torch.empty(1, device="cuda")
     # Autograd may have started with no thread for a GPU, and a compiler's helpers would have no GPU.
-    torch.autograd.set_multithreading_enabled(False)
+    run_backward = torch.autograd._engine_run_backward
+
+    def on_this_thread(*arguments: Any, **options: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return run_backward(*arguments, **options)
+
+    torch.autograd._engine_run_backward = on_this_thread
     importlib.import_module("torch._inductor.config").compile_threads = 1
 
 

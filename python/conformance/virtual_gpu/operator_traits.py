@@ -16,7 +16,7 @@ from conformance.virtual_gpu.memory import Use
 _WITHOUT_LAUNCHES = re.compile(
     r"(empty|empty_strided|resize_|set_|is_set_to|record_stream|is_pinned|_pin_memory|_efficientzerotensor|view"
     r"|as_strided|unfold|_reshape_alias|view_as_real|view_as_complex|_fused_sdp_choice|_nested_view.*|_resize_output_"
-    r"|_nested_get.*|_use_cudnn.*)(\..*)?"
+    r"|_nested_get.*|_use_.*)(\..*)?"
 )
 # They serve all devices, and launch for CUDA with no further dispatch.
 _COMPOSITE = ("copy_", "convolution", "convolution_backward", "_convolution")
@@ -68,7 +68,9 @@ def traits_of(full_name: str) -> Traits:
     is_random = torch.Tag.nondeterministic_seeded in operator.tags
 
     def use_of(parameter: str) -> int:
-        is_overwritten = parameter in written and (is_random or _OVERWRITING.fullmatch(name))
+        is_overwritten = parameter in written and (
+            is_random or not name.endswith("_") or _OVERWRITING.fullmatch(name)
+        )
         use = Use.WRITES * (parameter in written) | Use.READS
         use |= Use.IS_INDEXED * bool(parameter in ("self", "weight") and _INDEXED.fullmatch(name))
         # With beta = 0, a product ignores what it is added to.

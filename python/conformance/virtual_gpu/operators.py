@@ -56,13 +56,15 @@ def _drawing_from(generator: Any) -> Iterator[None]:
         torch.default_generator.set_state(state)
 
 
+def _without_generator(arguments: Arguments) -> Arguments:
+    return {name: None if name == "generator" else own for name, own in arguments.items()}
+
+
 def _computed(traits: Traits, arguments: Arguments) -> list[Any]:
     if not traits.is_random:
         return cpu_forms.results_of(traits, arguments)
     with _drawing_from(arguments.get("generator")):
-        return cpu_forms.results_of(
-            traits, {name: own for name, own in arguments.items() if name != "generator"}
-        )
+        return cpu_forms.results_of(traits, _without_generator(arguments))
 
 
 def _for_the_cpu(traits: Traits, arguments: Arguments, view: Callable[[Any], Any], device: Any) -> Arguments:
@@ -127,9 +129,7 @@ def _run(name: str, /, *args: Any, **kwargs: Any) -> Any:
         if is_captured:
             # The values come only when the graph is launched.
             given = _for_the_cpu(traits, arguments, lambda own: own.to("meta"), torch.device("meta"))
-            results = cpu_forms.results_of(
-                traits, {key: own for key, own in given.items() if key != "generator"}
-            )
+            results = cpu_forms.results_of(traits, _without_generator(given))
         else:
             given = _for_the_cpu(traits, arguments, memory.on_the_host, CPU)
             results = _computed(traits, given)
