@@ -49,7 +49,10 @@ Device& Device::instance() {
 
 const Architecture& Device::architecture() const {
   int newest = architectures.front().number;
-  for (const Program& program : programs) newest = std::max(newest, program.architecture());
+  for (const Program& program : programs) {
+    // Python's libraries compile for the GPU that they find, whatever else they have loaded.
+    if (!serves_python || !program.kernels().empty()) newest = std::max(newest, program.architecture());
+  }
   return *std::prev(std::ranges::upper_bound(architectures, newest, {}, &Architecture::number));
 }
 

@@ -54,9 +54,9 @@ class Log {
       told_.clear();
       has_left_out_ = false;
     }
-    // What a library has not computed would be blamed on the kernel that reads it.
+    // What a library or a faulting kernel has not computed would be blamed on whatever reads it.
     if (has_left_out_ && record.name.starts_with("unwritten/")) return;
-    has_left_out_ |= record.kind == Record::left_out;
+    has_left_out_ |= record.kind == Record::left_out || record.kind == Record::fault;
     const bool is_new = told_.insert(record.name).second;
     // pytest shows it as the test's failure.
     if (record.kind != Record::launch && record.kind != Record::lines && is_new && record.test.empty()) {

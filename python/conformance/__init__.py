@@ -2,6 +2,7 @@
 
 # The function takes the place of its package as an attribute, so that must not be imported later.
 from conformance.check import check
+from conformance.cuda_kernel import CudaKernel
 from conformance.errors import CheckError, CheckWarning, Failure
 
-__all__ = ["CheckError", "CheckWarning", "Failure", "check"]
+__all__ = ["CheckError", "CheckWarning", "CudaKernel", "Failure", "check"]

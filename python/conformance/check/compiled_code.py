@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from conformance.cuda_kernel import CudaKernel
 from conformance.worker.sources import is_library
 
 _OTHER_KERNELS = re.compile(
@@ -78,5 +79,7 @@ def cuda_code_in(item: Any) -> str:
         return item._name if item._name and _holds_cuda_kernels(item._name) else ""
     if file := extension_file(item):
         return file if not is_library(item.__name__) and _holds_cuda_kernels(file) else ""
+    if isinstance(item, CudaKernel):
+        return f"the CUDA kernel {item.name}"
     kind = f"{type(item).__module__}.{type(item).__name__}"
     return f"a {kind}" if _OTHER_KERNELS.fullmatch(kind) else ""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
-import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -35,20 +35,51 @@ def prepare_pytorch() -> None:
     torch.cuda._device_count_nvml = lambda: -1
 
 
-def prepare_triton() -> None:
-    triton_driver.activate()
-
-
 def prepare_cupy() -> None:
     interpreter.library()
+    # Its pool would hide where each array ends, and its ready-made reductions hold no PTX for this GPU.
+    importlib.import_module("cupy").cuda.set_allocator(None)
+    accelerators = importlib.import_module("cupy._core._accelerator")
+    accelerators.set_routine_accelerators([])
+    accelerators.set_reduction_accelerators([])
+    program = importlib.import_module("cupy.cuda.compiler")._NVRTCProgram
+    usual = program.compile
+    program.compile = lambda self, options=(), *more: usual(self, (*options, "-lineinfo"), *more)
 
 
 def prepare_numba() -> None:
     interpreter.library()
+    importlib.import_module("numba.cuda").config.CUDA_LINEINFO_DEFAULT = 1
+    code = importlib.import_module("numba.cuda.codegen").CUDACodeLibrary
+    from_ptx = importlib.import_module("cuda.core").ObjectCode.from_ptx
+    code.get_cubin = lambda self, cc=None: from_ptx(self.get_asm_str(cc).encode())
 
 
 def prepare_tilelang() -> None:
     interpreter.library()
+    nvcc = importlib.import_module("tilelang.contrib.nvcc")
+    usual = nvcc.compile_cuda
+    nvcc.compile_cuda = lambda code, target_format="ptx", *more, **options: usual(
+        code, "ptx", *more, **options
+    )
+
+
+def prepare_tvm_ffi() -> None:
+    interpreter.library()
+    # It would ask nvidia-smi, and keep no PTX.
+    number = interpreter.ARCHITECTURE
+    builder: Any = importlib.import_module("tvm_ffi.cpp.extension")
+    builder._get_cuda_target = lambda: f"-gencode=arch=compute_{number},code=compute_{number}"
+
+
+PREPARERS = {
+    "torch": prepare_pytorch,
+    "triton": triton_driver.activate,
+    "cupy": prepare_cupy,
+    "numba.cuda": prepare_numba,
+    "tilelang": prepare_tilelang,
+    "tvm_ffi.cpp.extension": prepare_tvm_ffi,
+}
 
 
 def activate_in_worker(harness_module: Path) -> None:
@@ -57,9 +88,10 @@ def activate_in_worker(harness_module: Path) -> None:
     if torch.version.cuda is None:
         raise CheckError(_lack_of_cuda(torch))
     interpreter.take_over(harness_module.parent / "ptx")
-    prepare_pytorch()
-    if importlib.util.find_spec("triton") is not None:
-        prepare_triton()
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module("triton")
+    for name in filter(sys.modules.get, PREPARERS):
+        PREPARERS[name]()
     _forget_the_lack_of_a_gpu()
     torch.cuda.init()
     # PyTorch settles at its first allocation whether it caches.

@@ -12,14 +12,8 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-# The function of virtual_gpu/libraries.py that follows the import of each.
-_PREPARED_BY = {
-    "torch": "prepare_pytorch",
-    "triton": "prepare_triton",
-    "cupy": "prepare_cupy",
-    "numba.cuda": "prepare_numba",
-    "tilelang": "prepare_tilelang",
-}
+# Those of PREPARERS in virtual_gpu/libraries.py.
+_PREPARED = ("torch", "triton", "cupy", "numba.cuda", "tilelang", "tvm_ffi.cpp.extension")
 
 
 class _Finder:
@@ -30,7 +24,7 @@ class _Finder:
     ) -> importlib.machinery.ModuleSpec | None:
         if name == "conformance":
             return importlib.machinery.PathFinder.find_spec(name, [os.path.normpath(f"{_HERE}/../../..")])
-        if name not in _PREPARED_BY:
+        if name not in _PREPARED:
             return None
         others = (own.find_spec(name, path) for own in sys.meta_path if own is not self)  # type: ignore[arg-type]
         spec = next(filter(None, others), None)
@@ -39,7 +33,7 @@ class _Finder:
 
             def exec_module(module: object) -> None:
                 usual(module)  # type: ignore[arg-type]
-                getattr(importlib.import_module("conformance.virtual_gpu.libraries"), _PREPARED_BY[name])()
+                importlib.import_module("conformance.virtual_gpu.libraries").PREPARERS[name]()
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

@@ -1,0 +1,162 @@
+"""A kernel of a .cu file as a Python function of PyTorch's tensors, with no C++ around it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from conformance.errors import CheckError
+from conformance.virtual_gpu.interpreter import ARCHITECTURE, DeviceError
+
+# The kernel's name in the PTX, and for each parameter its size and what it is, are left in two variables.
+_DESCRIPTION = """
+#include <type_traits>
+namespace conformance_description {
+template <class T> constexpr int kind_of() {
+  using Plain = typename std::remove_cv<T>::type;
+  return std::is_floating_point<Plain>::value ? 2 : std::is_integral<Plain>::value ? 1 : 0;
+}
+struct Any { char any; };
+template <class T> struct Parameter { static constexpr int code = 1000 * sizeof(T) + kind_of<T>(); };
+template <class T> struct Parameter<T*> {
+  using Element = typename std::conditional<std::is_void<T>::value, Any, T>::type;
+  static constexpr int code = 1000 * sizeof(Element) + 100 + kind_of<Element>();
+};
+template <class Kernel> struct Codes;
+template <class... T> struct Codes<void (*)(T...)> {
+  int all[sizeof...(T) + 1] = {Parameter<T>::code..., 1};
+};
+}
+__device__ auto* conformance_kernel = NAME;
+__device__ conformance_description::Codes<decltype(conformance_kernel)> conformance_parameters;
+"""
+_INTEGER, _REAL, _POINTER = 1, 2, 100
+_MOST_DYNAMIC_SHARED = 8  # A CUfunction_attribute.
+
+Shape = int | Sequence[int]
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(name: str, *arguments: object) -> None:
+    if status := getattr(_driver(), name)(*arguments):
+        text = ctypes.c_char_p()
+        _driver().cuGetErrorString(status, ctypes.byref(text))
+        raise DeviceError(f"CUDA error in {name}: {os.fsdecode(text.value or b'unknown')}")
+
+
+@functools.cache
+def _function(ptx: str, symbol: str, device: int) -> ctypes.c_void_p:
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    _call("cuModuleLoadData", ctypes.byref(module), ptx.encode())
+    _call("cuModuleGetFunction", ctypes.byref(function), module, symbol.encode())
+    return function
+
+
+def _compiled(file: Path, name: str, flags: Sequence[str]) -> str:
+    if not file.is_file():
+        raise CheckError(f"{file}: there is no such file")
+    if (nvcc := shutil.which("nvcc")) is None:
+        raise CheckError(f"{file} needs nvcc to be compiled, and that is not on the PATH")
+    has_architecture = any(re.match("--?(arch|gpu-arch|gencode)", own) for own in flags)
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "description.cu")
+        source.write_text(f'#include "{file}"' + _DESCRIPTION.replace("NAME", name))
+        command = [nvcc, "-ptx", "-lineinfo", *[f"-arch=sm_{ARCHITECTURE}"] * (not has_architecture), *flags]
+        done = subprocess.run(
+            [*command, str(source), "-o", f"{source}.ptx"],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode != 0:
+            raise CheckError(f"{file} does not compile with a kernel {name}:\n{done.stderr or done.stdout}")
+        return Path(f"{source}.ptx").read_text(errors="replace")
+
+
+def _dimensions(shape: Shape) -> list[int]:
+    sizes = list(shape) if isinstance(shape, Sequence) else [shape]
+    if not 1 <= len(sizes) <= 3 or any(not 0 <= own < 2**32 for own in sizes):
+        raise TypeError(f"a grid or a block has one to three sizes of 32 bits, not {shape}")
+    return [*map(int, sizes), 1, 1][:3]
+
+
+class CudaKernel:
+    """`kernel[grid, block](arguments)` launches it on PyTorch's current stream.
+
+    A third number gives its bytes of dynamic shared memory. `name` may have template arguments, and `flags`
+    go to nvcc. Raises CheckError.
+    """
+
+    def __init__(self, file: str | os.PathLike[str], name: str, flags: Sequence[str] | str = ()) -> None:
+        self.name = name
+        self._ptx = _compiled(
+            Path(file).absolute(), name, shlex.split(flags) if isinstance(flags, str) else flags
+        )
+        symbol = re.search(r" conformance_kernel = (\S+);", self._ptx)
+        codes = re.search(r" conformance_parameters\[\d+\] = \{(.*)\};", self._ptx)
+        if not (symbol and codes and re.search(rf"\.entry {re.escape(symbol[1])}\(", self._ptx)):
+            raise CheckError(f"{file}: {name} is no __global__ function")
+        words = bytes(map(int, codes[1].split(",")))
+        self._symbol = symbol[1]
+        self._codes = [int.from_bytes(words[i : i + 4], "little") for i in range(0, len(words) - 4, 4)]
+
+    def __getitem__(self, shape: tuple[Shape, Shape] | tuple[Shape, Shape, int]) -> Any:
+        return functools.partial(self._launch, *(*shape, 0)[:3])
+
+    def _bytes_of(self, number: int, value: Any) -> bytes:
+        size, kind = divmod(self._codes[number], 1000)
+        place = f"argument {number + 1} of {self.name}"
+        if kind >= _POINTER:
+            if value is None:
+                return bytes(8)
+            if not getattr(value, "is_cuda", False):
+                raise TypeError(f"{place} is a pointer, and takes a CUDA tensor or None")
+            is_real = kind - _POINTER == _REAL
+            if is_real and (value.element_size(), value.is_floating_point()) != (size, True):
+                raise TypeError(f"{place} points to floats of {size} bytes, and is given {value.dtype}")
+            return int(value.data_ptr()).to_bytes(8, "little")
+        if kind == _REAL and isinstance(value, int | float):
+            return bytes((ctypes.c_float if size == 4 else ctypes.c_double)(value))
+        if kind == _INTEGER and isinstance(value, int):
+            if not -(1 << 8 * size - 1) <= value < 1 << 8 * size:
+                raise ValueError(f"{place} has {size} bytes, which cannot hold {value}")
+            return (value % (1 << 8 * size)).to_bytes(size, "little")
+        if isinstance(value, bytes | ctypes.Structure) and len(bytes(value)) == size:
+            return bytes(value)
+        wanted = {_INTEGER: "an int", _REAL: "a float"}.get(kind, f"{size} bytes or a ctypes.Structure")
+        raise TypeError(f"{place} takes {wanted}, not {type(value).__name__}")
+
+    def _launch(self, grid: Shape, block: Shape, shared_bytes: int, *arguments: Any) -> None:
+        if len(arguments) != len(self._codes):
+            raise TypeError(f"{self.name} takes {len(self._codes)} arguments, and is given {len(arguments)}")
+        values = (ctypes.c_char_p * len(arguments))(*(self._bytes_of(*own) for own in enumerate(arguments)))
+        torch = importlib.import_module("torch")
+        function = _function(self._ptx, self._symbol, torch.cuda.current_device())
+        if shared_bytes > 48 << 10:
+            _call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared_bytes)
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        _call(
+            "cuLaunchKernel",
+            function,
+            *_dimensions(grid),
+            *_dimensions(block),
+            shared_bytes,
+            stream,
+            values,
+            None,
+        )
