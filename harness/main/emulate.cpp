@@ -101,7 +101,6 @@ int emulate(int argc, char** argv) {
   // As pytest's plugin does for conformance.check.
   if (printers.empty() && !run.tests.empty()) {
     printers = printers_for({{"--html", "HTML", to_html, "conformance-emulate.html"}}, inputs);
-    fmt::print(stderr, "conformance-emulate: the report is conformance-emulate.html\n");
   }
   for (const auto& printer : printers) printer->end(report);
   return exit_code_of(report, run);

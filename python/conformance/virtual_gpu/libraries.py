@@ -49,7 +49,13 @@ def prepare_cupy() -> None:
 
 def prepare_numba() -> None:
     interpreter.library()
-    importlib.import_module("numba.cuda").config.CUDA_LINEINFO_DEFAULT = 1
+    dispatcher = importlib.import_module("numba.cuda.dispatcher").CUDADispatcher
+    usual = dispatcher.__init__
+
+    def with_lines(self: Any, function: Any, targetoptions: dict[str, Any], *more: Any, **options: Any) -> None:
+        usual(self, function, targetoptions | {"lineinfo": not targetoptions.get("debug")}, *more, **options)
+
+    dispatcher.__init__ = with_lines
     code = importlib.import_module("numba.cuda.codegen").CUDACodeLibrary
     from_ptx = importlib.import_module("cuda.core").ObjectCode.from_ptx
     code.get_cubin = lambda self, cc=None: from_ptx(self.get_asm_str(cc).encode())
