@@ -8,9 +8,11 @@ namespace {
 
 class RuntimeOnHost final : public Interpreted<HostRuntime> {
  public:
-  RuntimeOnHost() : Interpreted(true) { device_.finds_stream_races = false; }
+  RuntimeOnHost() : Interpreted(true) {}
 
   void synchronize() override {
+    const std::scoped_lock lock(device_.mutex);
+    device_.streams.finish_all();
     detectors_.throw_if_failed();
     HostRuntime::synchronize();
   }

@@ -119,6 +119,22 @@ CUDA_EXPORT Status conformance_ptx_operate(void* stream, const char* what, const
   });
 }
 
+/// Philox 4x32 with 10 rounds, as cuRAND's device code has it. Fills four rows, with a word for each thread.
+CUDA_EXPORT void conformance_ptx_philox(std::uint64_t seed, std::uint64_t counter, std::uint64_t threads,
+                                        std::uint64_t* words) {
+  for (std::uint64_t thread = 0; thread < threads; ++thread) {
+    using Word = std::uint32_t;
+    std::array state{Word(counter), Word(counter >> 32), Word(thread), Word{0}};
+    for (Word round = 0; round < 10; ++round) {
+      const std::uint64_t first = state[0] * 0xD2511F53UL;
+      const std::uint64_t second = state[2] * 0xCD9E8D57UL;
+      state = {Word(second >> 32) ^ state[1] ^ (Word(seed) + round * 0x9E3779B9U), Word(second),
+               Word(first >> 32) ^ state[3] ^ (Word(seed >> 32) + round * 0xBB67AE85U), Word(first)};
+    }
+    for (std::size_t row = 0; row < state.size(); ++row) words[row * threads + thread] = state[row];
+  }
+}
+
 CUDA_EXPORT Status conformance_ptx_lack(const char* what) {
   const ScriptPlace place;
   return lacking(what);

@@ -43,9 +43,7 @@ class Device {
   /// Null unless the program's own code is watched.
   const HostStack* caller() const { return host_watch ? HostStack::here() : nullptr; }
   /// Null while races between streams are not looked for.
-  StreamRaces* stream_races() {
-    return finds_stream_races && settings.finds_global_races ? &stream_races_ : nullptr;
-  }
+  StreamRaces* stream_races() { return settings.finds_global_races ? &stream_races_ : nullptr; }
   /// From now on, as under conformance-emulate.
   void watch_host();
   /// Of the task that is running.
@@ -64,7 +62,6 @@ class Device {
   Settings settings;
   Rounding rounding = Rounding::plain;
   emulator::LateStores late_stores;
-  bool finds_stream_races = true;
   std::optional<HostWatch> host_watch;
   bool is_in_callback = false;
   std::uint64_t launches = 0;

@@ -123,6 +123,10 @@ HostStack::Description HostStack::describe() const {
     }
     if (!script_.empty()) break;
     if (starts_with_any(file, {"libc.so", "libm.so", "libstdc++.so", "libgcc_s.so", "ld-linux"})) continue;
+    if (starts_with_any(file, {"libtorch", "libc10", "libgomp", "libpython", "python", "_multiarray"})) {
+      found.text = "Python's code";
+      continue;
+    }
     for (const Frame& frame : frames_at(address)) {
       if (is_of_the_toolkit(frame)) continue;
       const std::string function = frame.symbol.empty() ? "a function" : readable_name(frame.symbol);

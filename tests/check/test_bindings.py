@@ -58,11 +58,11 @@ def test_functions_of_an_extension(tmp_path_factory, sent):
     assert_told_apart(lambda x: extension.right(x), lambda x: extension.wrong(x))
 
 
-def test_cuda_kernels_in_an_extension_are_not_judged_without_a_gpu(tmp_path_factory):
+def test_an_extension_that_has_cuda_kernels_and_launches_none_is_not_judged(tmp_path_factory):
     as_from_nvcc = '__attribute__((used, section(".nvFatBinSegment"))) static int kernels = 1;'
     kernel = build(tmp_path_factory, "with_cuda", EXTENSION + as_from_nvcc).right
     for backend in ["ptx"] if torch.cuda.is_available() else ["ptx", "auto"]:
-        with pytest.raises(conformance.CheckError, match=r"with_cuda\.so holds CUDA kernels"):
+        with pytest.raises(conformance.CheckError, match=r"with_cuda\.so, but the example launched no"):
             check_as_given(kernel, doubled, torch.randn(8), backend=backend)
     assert check_as_given(kernel, doubled, torch.randn(8), backend="cpu")["run"]["backend"] == "cpu"
 

@@ -152,17 +152,12 @@ def launching(kernel):
     return run
 
 
-def on_a_stream(x):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        return times(x)
-
-
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [
         (launching(through_float8), "fp8e4nv"),
         (launching(with_a_texture), "interpreter cannot run it.*txq"),
-        (on_a_stream, "needs a real GPU"),
+        (lambda x: times(x).to_sparse().to_dense(), "lacks tensors that are not dense"),
     ],
 )
 def test_what_cannot_be_run_here_is_no_failure(kernel, cause):

@@ -52,7 +52,9 @@ def prepare_numba() -> None:
     dispatcher = importlib.import_module("numba.cuda.dispatcher").CUDADispatcher
     usual = dispatcher.__init__
 
-    def with_lines(self: Any, function: Any, targetoptions: dict[str, Any], *more: Any, **options: Any) -> None:
+    def with_lines(
+        self: Any, function: Any, targetoptions: dict[str, Any], *more: Any, **options: Any
+    ) -> None:
         usual(self, function, targetoptions | {"lineinfo": not targetoptions.get("debug")}, *more, **options)
 
     dispatcher.__init__ = with_lines

@@ -6,13 +6,12 @@ import contextlib
 import functools
 import traceback
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from conformance.virtual_gpu import cpu_forms, interpreter, memory
+from conformance.virtual_gpu import cpu_forms, interpreter, memory, random_numbers
 from conformance.virtual_gpu.cpu_forms import Arguments, mapped
 from conformance.virtual_gpu.memory import CPU, GPU, Use
 from conformance.virtual_gpu.operator_traits import Traits, replaced_operators, traits_of
@@ -41,21 +40,6 @@ def _plainly() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _drawing_from(generator: Any) -> Iterator[None]:
-    """The CPU's generator follows that of the GPU, which then goes on."""
-    generator = generator or torch.cuda.default_generators[0]
-    if generator.device.type != "cuda":
-        raise RuntimeError(f"Expected a 'cuda' device type for generator but found '{generator.device.type}'")
-    state, offset = torch.default_generator.get_state(), generator.get_offset()
-    generator.set_offset(offset + 4)
-    torch.default_generator.manual_seed(zlib.crc32(f"{generator.initial_seed()} {offset}".encode()))
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(state)
-
-
 def _without_generator(arguments: Arguments) -> Arguments:
     return {name: None if name == "generator" else own for name, own in arguments.items()}
 
@@ -63,7 +47,9 @@ def _without_generator(arguments: Arguments) -> Arguments:
 def _computed(traits: Traits, arguments: Arguments) -> list[Any]:
     if not traits.is_random:
         return cpu_forms.results_of(traits, arguments)
-    with _drawing_from(arguments.get("generator")):
+    if random_numbers.is_drawn_here(traits.name, arguments):
+        return [random_numbers.draw(traits.name, arguments)]
+    with random_numbers.following_the_gpu(arguments):
         return cpu_forms.results_of(traits, _without_generator(arguments))
 
 

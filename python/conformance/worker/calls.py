@@ -17,7 +17,7 @@ from conformance.cases.recipe import ASKS_FOR_GRADIENTS, EXAMPLE, HUGE, TUNING, 
 from conformance.tracing.axes import shapes_of
 from conformance.tracing.host_mode import Tensors, is_same_view
 from conformance.tracing.results import UPDATED, MismatchError
-from conformance.virtual_gpu import interpreter
+from conformance.virtual_gpu import interpreter, memory
 from conformance.worker import abi
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.autotuning import Tuning
@@ -174,5 +174,8 @@ class Calls:
 
 def _store(name: str, result: Any, output: Any) -> None:
     refuse_other_kind(name, result, output.dtype, output.shape)
-    if not is_same_view(result, output):
+    if is_same_view(result, output) and interpreter.is_loaded():
+        # It must be ready on the current stream, as for a copy.
+        memory.note_work(b"the caller", [(output, memory.Use.READS)])
+    elif not is_same_view(result, output):
         output.copy_(result.clone() if result.device == output.device and overlap(result, output) else result)

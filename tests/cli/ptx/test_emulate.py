@@ -93,14 +93,14 @@ def test_a_program_that_launches_nothing_is_no_pass(program):
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"),
+    ("flags", "options", "advice"),
     [
-        ({"runtime": "static"}, "-cudart shared"),
-        ({"code": "sm"}, "holds no PTX.*-arch=sm_80"),
+        (["-Xlinker=-s"], {"runtime": "static"}, "stripped.*-cudart shared"),
+        ([], {"code": "sm"}, "holds no PTX.*-arch=sm_80"),
     ],
 )
-def test_a_build_that_cannot_be_interpreted_is_told_what_to_change(tmp_path, options, advice):
-    done = emulate(nvcc(tmp_path, program_of(KERNELS[:1], {}), **options), "over_read", "0")
+def test_a_build_that_cannot_be_interpreted_is_told_what_to_change(tmp_path, flags, options, advice):
+    done = emulate(nvcc(tmp_path, program_of(KERNELS[:1], {}), *flags, **options), "over_read", "0")
     assert done.returncode == 2
     assert re.search(advice, done.stderr), done.stderr
 

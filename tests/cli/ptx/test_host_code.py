@@ -133,18 +133,18 @@ def test_a_program_that_ends_before_its_first_launch_is_told_that():
 
 
 LIBRARIES = """
-#include <cublas_v2.h>
+#include <cufft.h>
 #include <cuda.h>
 #include <string>
 __global__ void twice(float* x) { *x *= 2; }
 void part(float*);
 int main(int, char** words) {
   const std::string name = words[1];
-  float* x; cublasHandle_t handle; cudaTextureObject_t texture;
+  float* x; cufftHandle plan; cudaTextureObject_t texture;
   cudaMalloc(&x, 4);
   if (name == "none") cudaMemset(x, 0, 4);
-  if (name == "cublas") cublasCreate(&handle);
-  if (name == "driver") cuMemsetD8((CUdeviceptr)x, 0, 4);
+  if (name == "cufft") cufftPlan1d(&plan, 8, CUFFT_C2C, 1);
+  if (name == "driver") cuArrayDestroy(nullptr);
   if (name == "static") part(x);
   if (name == "texture") cudaGetTextureObjectResourceDesc(nullptr, texture);
   twice<<<1, 1>>>(x);
@@ -154,13 +154,15 @@ int main(int, char** words) {
 
 def test_whatever_does_not_run_is_named_and_nothing_is_blamed_for_it(tmp_path):
     part = "__global__ void zero(float* x) { *x = 0; }\nvoid part(float* x) { zero<<<1, 1>>>(x); }"
-    nvcc(tmp_path, part, "-shared", "-Xcompiler=-fPIC", runtime="static").rename(tmp_path / "libpart.so")
-    libraries = [f"-L{tmp_path}", "-lpart", f"-Xlinker=-rpath={tmp_path}", "-lcublas", "-lcuda"]
+    nvcc(tmp_path, part, "-shared", "-Xcompiler=-fPIC", "-Xlinker=-s", runtime="static").rename(
+        tmp_path / "libpart.so"
+    )
+    libraries = [f"-L{tmp_path}", "-lpart", f"-Xlinker=-rpath={tmp_path}", "-lcufft", "-lcuda"]
     built = nvcc(tmp_path, LIBRARIES, "-g", *libraries)
     assert emulate(built, "none").returncode == 0
     for name, words in {
-        "cublas": r"cublasCreate\w* of libcublas.* main at source.cu:12",
-        "driver": r"cuMemsetD8\w* did not run.* main at source.cu:13",
+        "cufft": r"cufft\w* of libcufft.* main at source.cu:12",
+        "driver": r"lacks cuArrayDestroy.* main at source.cu:13",
         "static": r"nothing of libpart.so ran.*-cudart shared",
         "texture": r"lacks cudaGetTextureObjectResourceDesc.* main at source.cu:15",
     }.items():

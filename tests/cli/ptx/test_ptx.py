@@ -53,12 +53,18 @@ def test_a_finding_names_its_line_and_the_next_case_runs(run, case_file, plugin,
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"), [({"runtime": "static"}, "-cudart shared"), ({"code": "sm"}, "holds no PTX")]
+    ("flags", "options", "advice"),
+    [(["-Xlinker=-s"], {"runtime": "static"}, "-cudart shared"), ([], {"code": "sm"}, "holds no PTX")],
 )
-def test_a_plugin_that_cannot_be_interpreted_is_refused(run, tmp_path, options, advice):
-    result = run("--backend", "ptx", "--impl", nvcc(tmp_path, CUDA_GATED_ADD, *AS_PLUGIN, **options))
+def test_a_plugin_that_cannot_be_interpreted_is_refused(run, tmp_path, flags, options, advice):
+    result = run("--backend", "ptx", "--impl", nvcc(tmp_path, CUDA_GATED_ADD, *AS_PLUGIN, *flags, **options))
     assert result.code == 2
     assert advice in result.err
+
+
+def test_a_plugin_with_the_static_runtime_runs(run, tmp_path):
+    plugin = nvcc(tmp_path, CUDA_GATED_ADD, *AS_PLUGIN, runtime="static")
+    assert run("--backend", "ptx", "--impl", plugin, "--case", "gated_add/narrow/T=float32,*").code == 0
 
 
 def test_triton_runs_unchanged_and_fails_with_its_line_once_a_mask_is_gone(run, script):

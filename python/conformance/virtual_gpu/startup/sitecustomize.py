@@ -43,6 +43,8 @@ if "CONFORMANCE_EMULATE_LOG" in os.environ:
     sys.meta_path.insert(0, _Finder())
     plugins = [*os.environ.get("PYTEST_PLUGINS", "").split(","), "conformance.virtual_gpu.pytest_suite"]
     os.environ["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
+    # PyTorch's idle threads would spin on the cores that the interpreter needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # PyTorch reads it as it loads. Its other allocators would hide where each tensor ends.
     for variable in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):
         os.environ.pop(variable, None)
