@@ -64,6 +64,19 @@ def test_a_weight_or_an_activation_needs_its_gradient_unless_the_example_says_ot
     assert "gradients of x;" in domain_of(kernel, lambda x, w: x * w, (x.requires_grad_(), w), axes={})
 
 
+def test_both_factors_of_a_product_need_their_gradients_and_a_mask_does_not():
+    def forward(context, a, b):
+        context.save_for_backward(b)
+        return a @ b
+
+    kernel = function_of(forward, lambda context, g: (g @ context.saved_tensors[0].mT, None))
+    assert "gradient of b" in str(
+        hunted(kernel, lambda a, b: a @ b, (randn(2, 3, 4), randn(2, 4, 5)), axes={})
+    )
+    masking, example = scaling(lambda g, x, w: (g * w, None)), (randn(4, 8), randn(4, 8))
+    assert "not tried: gradients of mask" in domain_of(masking, lambda x, mask: x * mask, example, axes={})
+
+
 def test_the_target_of_a_loss_needs_no_gradient():
     def forward(context, x, target):
         context.save_for_backward(target)

@@ -53,6 +53,10 @@ def biased(x, bias=None):
     return x if bias is None else x + bias
 
 
+def doubled_with_bias(x, bias=None):
+    return biased(x * 2, bias)
+
+
 def masked(x, mask=None):
     return x * 2 if mask is None else (x * 2).masked_fill(~mask, 0)
 
@@ -67,7 +71,7 @@ def scaled(x, scale=None):
     return x * (x.shape[-1] ** -0.5 if scale is None else scale)
 
 
-@pytest.mark.parametrize("reference", [lambda x, bias=None: biased(x * 2, bias), masked, cut_at, scaled])
+@pytest.mark.parametrize("reference", [doubled_with_bias, masked, cut_at, scaled])
 def test_a_kernel_that_ignores_an_argument_of_none_fails(reference):
     failure = hunted(lambda x, _: reference(x), reference, (randn(4, 8), None), **QUICK)
     assert "if it is never called with " in str(failure)
@@ -80,13 +84,27 @@ def row_bias(x, bias=None):
 
 
 def test_a_guess_of_another_shape_than_the_kernel_takes_is_no_failure():
-    domain = domain_of(row_bias, lambda x, bias=None: biased(x * 2, bias), randn(4, 8), **QUICK)
+    domain = domain_of(row_bias, doubled_with_bias, randn(4, 8), **QUICK)
     assert "also with bias = float32[8]" in domain
 
 
+def test_a_bias_is_not_guessed_by_rows_to_suit_a_fault():
+    def kernel(x, bias=None):
+        return x * 2 if bias is None else x * 2 + bias.flatten()[: len(x), None]
+
+    assert "brought on by bias" in str(hunted(kernel, doubled_with_bias, randn(4, 8), **QUICK))
+
+
+def test_an_overrun_fails_with_the_one_shape_that_the_kernel_takes():
+    def kernel(x, bias=None):
+        assert bias is None or bias.shape == x.shape[1:]
+        return x * 2 if bias is None else x * 2 + times(bias, 1, is_masked=False)
+
+    assert "past the end of bias" in str(hunted(kernel, doubled_with_bias, randn(4, 8), **QUICK))
+
+
 def test_the_stored_case_of_another_call_repeats_that_call(either_way):
-    def reference(x, bias=None):
-        return biased(x * 2, bias)
+    reference = doubled_with_bias
 
     def kernel(x, bias=None):
         return x * 2 if bias is None else x * 2 + bias.square()
@@ -160,6 +178,24 @@ def test_a_modules_numbers_take_other_values_and_keep_their_own(either_way):
         Norm(), reference, randn(4, 8), **QUICK
     )
     assert (reference.eps, reference.is_centred) == (1e-6, False)
+
+
+def test_a_module_is_also_checked_in_eval_mode_and_with_a_number_for_none():
+    class AlwaysTraining(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            self.training, was = True, self.training
+            y, self.training = super().forward(x), was
+            return y
+
+    class WithoutEpsilon(torch.nn.RMSNorm):
+        def forward(self, x):
+            return torch.nn.functional.rms_norm(x, self.normalized_shape, self.weight)
+
+    options = QUICK | {"backward": False}
+    assert "self.training = False" in str(
+        hunted(AlwaysTraining(8), torch.nn.BatchNorm1d(8), randn(6, 8), **options)
+    )
+    assert "self.eps = 0.375" in str(hunted(WithoutEpsilon(8), torch.nn.RMSNorm(8), randn(6, 8), **options))
 
 
 def test_a_number_from_which_the_kernel_may_have_made_another_stays_and_is_told():

@@ -46,6 +46,7 @@ def trained_as_a_rule(program: Program, floats: Sequence[str]) -> tuple[str, ...
         name
         for name in floats
         if has_product
+        or "state" in name
         or program.inputs[name].shape in (first, *results)
         or len(program.inputs[name].shape) == 1
     )

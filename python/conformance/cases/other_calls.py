@@ -122,7 +122,8 @@ class OtherCalls:
             for shaped in self._tensors(name, torch.bool)
             for own in (shaped, replace(shaped, value=dtype))
         ]
-        integers = self._tensors(name, torch.int64)
+        # One offset alone divides nothing.
+        integers = [own for own in self._tensors(name, torch.int64) if own.shape != (1,)]
         if _OF_INTEGERS.search(name):
             return integers + numbers[1:]
         if not floats:
