@@ -98,7 +98,7 @@ def test_a_bias_is_not_guessed_by_rows_to_suit_a_fault():
 def test_an_overrun_fails_with_the_one_shape_that_the_kernel_takes():
     def kernel(x, bias=None):
         assert bias is None or bias.shape == x.shape[1:]
-        return x * 2 if bias is None else x * 2 + times(bias, 1, is_masked=False)
+        return times(x) + (0 if bias is None else times(bias, 1, is_masked=False))
 
     assert "past the end of bias" in str(hunted(kernel, doubled_with_bias, randn(4, 8), **QUICK))
 

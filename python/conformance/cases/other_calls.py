@@ -94,9 +94,9 @@ class OtherCalls:
         places = [*program.inputs.values(), *program.outputs.values()]
         whole = dict.fromkeys(own.shape for own in places + [p for s in program.steps for p in s.targets])
         parts = [part for own in whole for part in (own, own[-1:], own[:-1], own[1:], own[1:2], own[:1])]
-        # A kernel that took a bias by rows would get that guess right.
-        parts += [] if _BY_COLUMNS.search(name) else [(*own[:-1], 1) for own in whole]
-        shapes = [own for own in dict.fromkeys([(1,), *parts]) if own and all(own)]
+        # A kernel that took a bias by rows would get these right.
+        parts = parts if _BY_COLUMNS.search(name) else [(1,), *parts, *((*own[:-1], 1) for own in whole)]
+        shapes = [own for own in dict.fromkeys(parts) if own and all(own)]
         return sorted(shapes[:_MOST_SHAPES_PROBED], key=math.prod, reverse=True)
 
     def _tensors(self, name: str, dtype: Any) -> list[OtherCall]:

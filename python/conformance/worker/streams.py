@@ -33,7 +33,7 @@ def _make_wait(waiting: int, awaited: int) -> None:
 def lend_to(consumer: int | None, own: int) -> None:
     """Makes the consumer's stream wait for what is on the harness's."""
     consumer = consumer or LEGACY_DEFAULT
-    if consumer not in (own, NO_ORDERING) and consumer not in _borrowers:
+    if consumer not in (own or LEGACY_DEFAULT, NO_ORDERING) and consumer not in _borrowers:
         _make_wait(consumer, own)
         _borrowers.add(consumer)
 

@@ -62,9 +62,9 @@ def test_a_plugin_that_cannot_be_interpreted_is_refused(run, tmp_path, flags, op
     assert advice in result.err
 
 
-def test_a_plugin_with_the_static_runtime_runs(run, tmp_path):
+def test_a_plugin_with_the_static_runtime_runs(run, case_file, tmp_path):
     plugin = nvcc(tmp_path, CUDA_GATED_ADD, *AS_PLUGIN, runtime="static")
-    assert run("--backend", "ptx", "--impl", plugin, "--case", "gated_add/narrow/T=float32,*").code == 0
+    assert run(case_file(gated_add_case()), "--backend", "ptx", "--impl", plugin).code == 0
 
 
 def test_triton_runs_unchanged_and_fails_with_its_line_once_a_mask_is_gone(run, script):
