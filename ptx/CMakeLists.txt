@@ -33,6 +33,10 @@ target_include_directories(conformance-ptx SYSTEM PRIVATE "${CMAKE_CURRENT_BINAR
 # A finding names the function of the runtime that was called, which must stay on the stack for that.
 file(GLOB api CONFIGURE_DEPENDS cudart/*.cpp driver/*.cpp)
 set_source_files_properties(${api} PROPERTIES COMPILE_OPTIONS -fno-optimize-sibling-calls)
+file(GLOB libraries CONFIGURE_DEPENDS libraries/*.cpp)
+set_source_files_properties(${libraries} PROPERTIES COMPILE_OPTIONS -fno-optimize-sibling-calls)
+target_sources(conformance-ptx PRIVATE ${libraries})
+target_link_libraries(conformance-ptx PRIVATE Eigen3::Eigen)
 target_precompile_headers(conformance-ptx REUSE_FROM conformance_ptx_machine)
 target_link_options(conformance-ptx PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "device/host/host_pages.hpp"
 
@@ -32,14 +33,7 @@ class StreamRaces::OfLaunch final : public Watcher {
   void visit(const Access& access, const Reach& reach) {
     const Instruction& instruction = access.instruction;
     Memo& memo = memos_[static_cast<std::size_t>(&instruction - kernel_.code.data())];
-    if (memo.touch == 0)
-      memo.touch =
-          races_.add({.statement = instruction.statement,
-                      .writes = access.use != Use::read,
-                      .is_strong = instruction.strength.kind != Stamp::plain,
-                      .observes = access.use != Use::write && instruction.strength.observes,
-                      .admits_host = instruction.strength.kind != Stamp::plain &&
-                                     (instruction.strength.reaches_host || kernel_.has_system_fence)});
+    if (memo.touch == 0) memo.touch = races_.add(instruction, access.use);
     const bool is_early = races_.now_.overlapped.number != 0 && !has_waited_[access.warp.block.seat];
     if (reach.is_dense)
       return races_.reach(*reach.area, reach.offsets[0], std::uint64_t{access.bytes} * warp_size, memo,
@@ -79,6 +73,44 @@ std::uint32_t StreamRaces::add(Touch touch) {
   touch.work = static_cast<std::uint32_t>(works_.size() - 1);
   touches_.push_back(touch);
   return static_cast<std::uint32_t>(touches_.size() - 1);
+}
+
+std::uint32_t StreamRaces::add(const Instruction& instruction, Use use) {
+  const Strength& strength = instruction.strength;
+  const bool is_strong = strength.kind != Stamp::plain;
+  return add({.statement = instruction.statement,
+              .writes = use != Use::read,
+              .is_strong = is_strong,
+              .observes = use != Use::write && strength.observes,
+              .admits_host = is_strong && (strength.reaches_host || works_.back().kernel->has_system_fence)});
+}
+
+bool StreamRaces::is_ordered(const Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) const {
+  HistoryCell known;
+  for (const std::uint64_t end = offset + bytes; offset < end;) {
+    const std::uint64_t own = std::min(end - offset, History::page_bytes - offset % History::page_bytes);
+    for (const HistoryCell cell : area.history.peek(offset, own)) {
+      if (std::exchange(known, cell) == cell) continue;
+      for (const std::uint32_t list : {cell.writes, writes ? cell.reads : 0}) {
+        for (std::uint32_t at = list; at != 0; at = touches_[at].next) {
+          if (!precedes(touches_[at], now_.after) || works_[touches_[at].work].position == now_.overlapped)
+            return false;
+        }
+      }
+    }
+    offset += own;
+  }
+  return true;
+}
+
+void StreamRaces::repeat_launch(const Kernel& kernel, bool releases_successor) {
+  works_.back().kernel = &kernel;
+  works_.back().releases_successor = releases_successor;
+}
+
+void StreamRaces::repeat(Area& area, const Trail& trail) {
+  Memo memo{add(*trail.instruction, trail.use)};
+  for (const auto& [offset, bytes] : trail.stretches) reach(area, offset, bytes, memo, false);
 }
 
 void StreamRaces::reach(Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) {

@@ -18,11 +18,26 @@ class StreamRaces {
 
   /// `what` is such as "a copy". `origin` may be null.
   void begin_work(const Moment& moment, const char* what, const HostStack* origin);
+  /// In place of what `begin_work` was given.
+  void name_work(const char* what) { works_.back().what = what; }
   /// For a copy, a fill or a free.
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes);
   /// For a graph's copy, which does not finish with pageable memory before the call returns.
   void reach_pageable(const void* start, std::uint64_t bytes, bool writes);
   void watch_launch(const Launch& launch, Watchers& watchers);
+
+  // For a launch that is not interpreted, since what it does is known.
+  /// Whether such an access would meet only work that it follows.
+  bool is_ordered(const Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) const;
+  /// Accesses of one kind by one instruction.
+  struct Trail {
+    const Instruction* instruction;
+    Use use;
+    /// The offset and the bytes of each.
+    std::vector<std::pair<std::uint64_t, std::uint64_t>> stretches{};
+  };
+  void repeat_launch(const Kernel& kernel, bool releases_successor);
+  void repeat(Area& area, const Trail& trail);
 
   /// Memory of the host's in which work may be under way.
   struct Busy {
@@ -62,6 +77,7 @@ class StreamRaces {
   };
 
   std::uint32_t add(Touch touch);
+  std::uint32_t add(const Instruction& instruction, Use use);
   bool judge_in(const Area& area, const HostAccess& access, const VectorClock& host);
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, Memo& memo, bool is_early);
   /// Returns whether there is no race.
