@@ -6,13 +6,14 @@
 #include "ptx/analysis/symbols.hpp"
 #include "ptx/execute/linker.hpp"
 #include "ptx/syntax/fatbin.hpp"
+#include "ptx/syntax/linking.hpp"
 
 namespace conformance::ptx {
 namespace {
 
 constexpr const char* without_ptx =
     "the code holds no PTX, only machine code. Build it with -arch=sm_80, which embeds both, or with "
-    "CUDA_ARCHITECTURES 80 in place of 80-real";
+    "CUDA_ARCHITECTURES 80 in place of 80-real, and without -dlto";
 
 /// The newest before Hopper, whose code paths use instructions that the interpreter lacks, or else the
 /// oldest.
@@ -21,28 +22,40 @@ int rank_of(const EmbeddedPtx& ptx) { return ptx.architecture < 90 ? ptx.archite
 }  // namespace
 
 Program::Program(const void* image, Heap& heap) : heap_(heap) {
-  if (const std::size_t bytes = fatbin_bytes(image)) {
+  if (const std::vector<const void*> fatbins = fatbins_at(image); !fatbins.empty()) {
     try {
-      const std::vector<EmbeddedPtx> all = ptx_in({static_cast<const std::byte*>(image), bytes});
-      if (all.empty()) throw ReadError(without_ptx);
-      const EmbeddedPtx chosen = *std::ranges::max_element(all, {}, rank_of);
-      architecture_ = chosen.architecture;
-      text_ = [chosen] { return chosen.text(); };
+      choose_ptx(fatbins);
     } catch (const ReadError& error) {
       obstacle_ = error.what();
     }
   } else if (std::memcmp(image, "\177ELF", 4) == 0) {
     obstacle_ = without_ptx;
   } else {
-    text_ = [text = std::string(static_cast<const char*>(image))] { return text; };
+    texts_.emplace_back([text = std::string(static_cast<const char*>(image))] { return text; });
   }
+}
+
+void Program::choose_ptx(const std::vector<const void*>& fatbins) {
+  for (const void* const fatbin : fatbins) {
+    const std::vector<EmbeddedPtx> all =
+        ptx_in({static_cast<const std::byte*>(fatbin), fatbin_bytes(fatbin)});
+    lacks_some_ptx_ |= all.empty();
+    if (all.empty()) continue;
+    const EmbeddedPtx chosen = *std::ranges::max_element(all, {}, rank_of);
+    architecture_ = std::max(architecture_, chosen.architecture);
+    texts_.emplace_back([chosen] { return chosen.text(); });
+  }
+  if (texts_.empty()) throw ReadError(without_ptx);
 }
 
 const Module& Program::module() {
   if (module_) return *module_;
   if (!obstacle_.empty()) throw ReadError(obstacle_);
-  module_ = parse_module(text_());
-  text_ = nullptr;
+  std::vector<Module> parts;
+  parts.reserve(texts_.size());
+  for (const auto& text : texts_) parts.push_back(parse_module(text()));
+  module_ = link_modules(std::move(parts));
+  texts_.clear();
   architecture_ = module_->architecture;
   place_variables();
   return *module_;
@@ -53,6 +66,7 @@ void Program::place_variables() {
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     const Variable& own = module_->variables[i];
     if (own.space != Space::global && own.space != Space::constant) continue;
+    if (own.linkage == Linkage::declared) continue;
     Area& area = heap_.allocate(own.bytes, own.is_managed ? MemoryType::managed : MemoryType::device,
                                 Source::runtime, "the variable " + readable_name(own.name));
     area.is_read_only = own.space == Space::constant;
@@ -86,7 +100,8 @@ const Kernel& Program::kernel(const std::string& symbol, Rounding rounding) {
   if (const auto found = kernels_.find({symbol, rounding}); found != kernels_.end()) return *found->second;
   const auto function = module().functions.find(symbol);
   if (function == module_->functions.end() || !function->second.is_kernel)
-    throw ReadError("the PTX has no kernel " + readable_name(symbol));
+    throw ReadError(lacks_some_ptx_ ? "for " + readable_name(symbol) + ", " + without_ptx
+                                    : "the PTX has no kernel " + readable_name(symbol));
   return *kernels_
               .emplace(std::pair{symbol, rounding}, link(*module_, function->second, addresses_, rounding))
               .first->second;

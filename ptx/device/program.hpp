@@ -1,4 +1,5 @@
-// The code of one source file: a fatbin, or PTX itself. It is read when it is first needed.
+// The code of one source file, or of several that were linked: fatbins, or PTX itself. It is read when it is
+// first needed.
 #pragma once
 
 #include <array>
@@ -10,7 +11,7 @@ namespace conformance::ptx {
 
 class Program {
  public:
-  /// A fatbin must stay where it is. Text is copied.
+  /// A fatbin, or the wrapper that nvcc puts around one, must stay where it is. Text is copied.
   Program(const void* image, Heap& heap);
 
   /// Such as 80. Zero if it has no PTX, or is text that has yet to be read.
@@ -30,12 +31,15 @@ class Program {
   const auto& kernels() const { return kernels_; }
 
  private:
+  void choose_ptx(const std::vector<const void*>& fatbins);
   void place_variables();
 
   Heap& heap_;
   int architecture_ = 0;
   std::string obstacle_;
-  std::function<std::string()> text_;
+  /// Several if they were compiled separately.
+  std::vector<std::function<std::string()>> texts_;
+  bool lacks_some_ptx_ = false;
   std::optional<Module> module_;
   std::vector<std::uint64_t> addresses_;
   std::map<std::string, Area*> variables_;

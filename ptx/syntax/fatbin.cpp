@@ -52,6 +52,24 @@ std::string EmbeddedPtx::text() const {
   return text;
 }
 
+std::vector<const void*> fatbins_at(const void* start) {
+  struct Wrapper {
+    std::uint32_t magic, version;
+    const void* fatbin;
+    /// Ends in null.
+    const void* const* of_objects;
+  };
+  constexpr std::uint32_t of_wrapper = 0x466243B1, linked_version = 2;
+  const auto first = field<std::uint32_t>({static_cast<const std::byte*>(start), 4}, 0);
+  if (first != of_wrapper) return first == magic ? std::vector{start} : std::vector<const void*>{};
+  const auto& wrapper = *static_cast<const Wrapper*>(start);
+  std::vector<const void*> all;
+  if (wrapper.version == linked_version && wrapper.of_objects != nullptr) {
+    for (const void* const* own = wrapper.of_objects; *own != nullptr; ++own) all.push_back(*own);
+  }
+  return all.empty() ? std::vector{wrapper.fatbin} : all;
+}
+
 std::size_t fatbin_bytes(const void* start) {
   const auto* const bytes = static_cast<const std::byte*>(start);
   if (field<std::uint32_t>({bytes, 4}, 0) != magic) return 0;

@@ -18,6 +18,10 @@ struct EmbeddedPtx {
   std::string text() const;
 };
 
+/// The fatbin that starts there, or those behind a wrapper of nvcc's. With separate compilation they are the
+/// objects' own, since the one that is linked from them has no PTX. Empty for anything else.
+std::vector<const void*> fatbins_at(const void* start);
+
 /// Of one that lies in memory, by its own header. Zero if no fatbin starts there.
 std::size_t fatbin_bytes(const void* start);
 

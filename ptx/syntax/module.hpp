@@ -19,6 +19,9 @@ struct ReadError : std::runtime_error {
 /// The parameters of a function that is no kernel count as local.
 enum class Space : std::uint8_t { generic, global, constant, shared, local, parameter };
 
+/// How a name at the top of a module is known to others. Of several definitions, the highest counts.
+enum class Linkage : std::uint8_t { internal, declared, weak, visible };
+
 struct Variable {
   /// A place in the initial bytes that holds the address of a variable or function.
   struct Address {
@@ -33,6 +36,7 @@ struct Variable {
   std::uint64_t bytes = 0;
   std::uint64_t alignment = 1;
   bool is_managed = false;
+  Linkage linkage = Linkage::internal;
   /// Zeros follow.
   std::vector<std::byte> initial{};
   std::vector<Address> addresses{};
@@ -91,6 +95,7 @@ struct Function {
   std::uint64_t most_threads = 0;
   std::uint64_t required_threads = 0;
   bool needs_cluster = false;
+  Linkage linkage = Linkage::internal;
 };
 
 struct Module {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <span>
 #include <tuple>
 
 #include "ptx/syntax/declaration.hpp"
@@ -39,7 +40,13 @@ class Parser {
  private:
   void parse_top_level() {
     if (!lexer_.at_directive()) lexer_.fail(fmt::format("expected a directive, not '{:.40}'", lexer_.peek()));
-    if (parse_common_directive()) return;
+    const Linkage linkage = parse_linkage();
+    const std::size_t first_variable = module_.variables.size();
+    if (parse_common_directive()) {
+      for (Variable& variable : std::span(module_.variables).subspan(first_variable))
+        variable.linkage = linkage;
+      return;
+    }
     const std::string_view word = lexer_.next();
     if (word == ".version") {
       lexer_.next();
@@ -52,14 +59,21 @@ class Parser {
     } else if (word == ".address_size") {
       if (lexer_.count(64) != 64) lexer_.fail("only addresses of 64 bits are supported");
     } else if (word == ".entry" || word == ".func") {
-      parse_function(word == ".entry");
+      parse_function(word == ".entry", linkage);
     } else if (word == ".section") {
       lexer_.skip_past("}");
     } else if (word == ".alias") {
       lexer_.skip_past(";");
-    } else if (word != ".visible" && word != ".extern" && word != ".weak" && word != ".common") {
+    } else {
       lexer_.fail(fmt::format("unknown directive {:.40}", word));
     }
+  }
+
+  Linkage parse_linkage() {
+    if (lexer_.take(".weak") || lexer_.take(".common")) return Linkage::weak;
+    return lexer_.take(".extern")    ? Linkage::declared
+           : lexer_.take(".visible") ? Linkage::visible
+                                     : Linkage::internal;
   }
 
   /// Those that may stand inside a function or outside.
@@ -110,8 +124,8 @@ class Parser {
     return parameters;
   }
 
-  void parse_function(bool is_kernel) {
-    function_ = {.name = {}, .is_kernel = is_kernel};
+  void parse_function(bool is_kernel, Linkage linkage) {
+    function_ = {.name = {}, .is_kernel = is_kernel, .linkage = linkage};
     location_ = 0;
     scopes_.emplace_back();
     function_.results = parse_parameters();
