@@ -8,11 +8,6 @@
 namespace conformance::ptx {
 namespace {
 
-struct FatbinWrapper {
-  int magic, version;
-  const void* image;
-};
-
 thread_local std::vector<Configuration> configurations;
 
 Entry& add_entry(Device& device, Program* program, const char* symbol) {
@@ -20,12 +15,9 @@ Entry& add_entry(Device& device, Program* program, const char* symbol) {
   return *(device.handles[&entry] = &entry);
 }
 
-/// A copy, since the program may free what it has loaded. nvcc wraps a fatbin that it embeds.
+/// A copy, since the program may free what it has loaded. What nvcc has embedded and wrapped stays.
 const void* lasting(const void* image) {
-  constexpr int wrapper_magic = 0x466243B1;
   require(image != nullptr, "the code is null");
-  if (std::memcmp(image, &wrapper_magic, sizeof(int)) == 0)
-    return static_cast<const FatbinWrapper*>(image)->image;
   const std::size_t bytes = fatbin_bytes(image);
   return bytes == 0 ? image : std::memcpy(new std::byte[bytes], image, bytes);
 }
@@ -52,13 +44,13 @@ Task launch_task(Device& device, const void* handle, const LaunchRequest& reques
   return launch_of(entry_of(device, handle), request, arguments);
 }
 
-CUDA_EXPORT Program* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
+CUDA_EXPORT Program* __cudaRegisterFatBinary(const void* wrapper) {
   // They have tens of thousands of kernels, with PTX only for GPUs yet to come.
   if (const std::string_view file = object_at(wrapper).name(); is_of_pytorch(file) || is_of_nvidia(file))
     return nullptr;
   Device& device = Device::instance();
   const std::scoped_lock lock(device.mutex);
-  return &device.programs.emplace_back(wrapper->image, device.heap);
+  return &device.programs.emplace_back(wrapper, device.heap);
 }
 CUDA_EXPORT void __cudaRegisterFatBinaryEnd(Program*) {}
 CUDA_EXPORT void __cudaUnregisterFatBinary(Program*) {}
