@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ptx/cudart/api.hpp"
+#include "ptx/device/device_malloc.hpp"
 #include "ptx/device/launch.hpp"
 
 namespace conformance::ptx {
@@ -73,6 +74,15 @@ Status describe(char* structure, int number, bool is_of_13) {
   });
 }
 
+constexpr unsigned malloc_heap_size = 2;
+
+/// By its cudaLimit. These are only remembered.
+std::size_t& other_limit(unsigned limit) {
+  static std::array<std::size_t, 7> values{1024, 1 << 20, 0, 2, 2048, 64, 0};
+  require(limit < values.size(), "there is no such limit");
+  return values[limit];
+}
+
 template <class T>
 Status answer_with(T* to, T value) {
   return answer([&](Device&) { give(to, value); });
@@ -112,9 +122,19 @@ CUDA_API(cudaDeviceGetStreamPriorityRange)(int* least, int* greatest) {
   return least != nullptr ? answer_with(least, 0) : Status::success;
 }
 
+CUDA_API(cudaDeviceSetLimit)(unsigned limit, std::size_t value) {
+  return answer([&](Device&) {
+    limit == malloc_heap_size ? DeviceMalloc::instance().set_limit(value) : void(other_limit(limit) = value);
+  });
+}
+CUDA_API(cudaDeviceGetLimit)(std::size_t* value, unsigned limit) {
+  return answer([&](Device&) {
+    give(value, limit == malloc_heap_size ? DeviceMalloc::instance().limit() : other_limit(limit));
+  });
+}
+
 // Settings that change no result.
 CUDA_API(cudaSetDeviceFlags)() { return Status::success; }
-CUDA_API(cudaDeviceSetLimit)() { return Status::success; }
 CUDA_API(cudaDeviceSetCacheConfig)() { return Status::success; }
 CUDA_API(cudaDeviceSetSharedMemConfig)() { return Status::success; }
 CUDA_API(cudaCtxResetPersistingL2Cache)() { return Status::success; }

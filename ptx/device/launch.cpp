@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "ptx/detectors/kernel_detectors.hpp"
+#include "ptx/device/device_malloc.hpp"
+#include "ptx/device/repeats.hpp"
 #include "ptx/execute/grid.hpp"
 
 namespace conformance::ptx {
@@ -73,7 +75,12 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
     for (const auto add : kernel_detectors) add(launch, watchers);
     if (StreamRaces* const races = device.stream_races()) races->watch_launch(launch, watchers);
   };
-  run_grid(launch);
+  // Also after a fault, which can then be described as one in freed memory.
+  const std::unique_ptr<DeviceMalloc, void (*)(DeviceMalloc*)> heap(
+      &DeviceMalloc::instance(), [](DeviceMalloc* own) { own->end_launch(); });
+  launch.heap = heap.get();
+  device.host_watch && !stream.is_held ? run_or_replay(device, launch, request.is_cooperative)
+                                       : run_grid(launch);
   // Only a kernel on the same stream lets the next start early.
   if (!stream.is_held) device.late_stores.settle();
   if (request.is_cooperative) device.heap.free(reinterpret_cast<void*>(launch.grid_workspace));

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "ptx/instructions/opcodes.hpp"
-#include "ptx/machine/access.hpp"
+#include "ptx/machine/transfer.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -31,10 +31,15 @@ class Caller {
     while (const char next = read<char>(address++)) text += next;
     return text;
   }
-  void give(u32 result) const {
+  /// Whether it depends on unwritten memory.
+  bool is_undefined(std::size_t place) const {
+    const Extent extent = site().arguments.at(place);
+    return std::ranges::count(std::span(warp_.stacks.difference).subspan(place_of(extent), extent.bytes),
+                              std::byte{0}) < extent.bytes;
+  }
+  void give(u64 result) const {
     for (const Extent extent : site().results) {
-      const std::size_t at = std::size_t{lane_} * warp_.block.launch.kernel.stack_bytes +
-                             warp_.threads[lane_].stack_base + extent.offset;
+      const std::size_t at = place_of(extent);
       std::memcpy(&warp_.stack_data[at], &result, std::min<std::size_t>(extent.bytes, sizeof(result)));
       std::fill_n(&warp_.stacks.difference[at], extent.bytes, std::byte{0});
     }
@@ -42,6 +47,10 @@ class Caller {
 
  private:
   const CallSite& site() const { return warp_.block.launch.kernel.calls[instruction_.mode]; }
+  std::size_t place_of(Extent extent) const {
+    return std::size_t{lane_} * warp_.block.launch.kernel.stack_bytes + warp_.threads[lane_].stack_base +
+           extent.offset;
+  }
 
   const Instruction& instruction_;
   Warp& warp_;
@@ -70,6 +79,7 @@ std::string formatted(const Caller& caller, std::string conversion, u64& cursor)
 }
 
 void print(const Instruction& instruction, Warp& warp, Mask lanes) {
+  warp.block.launch.has_side_effects = true;
   for_each_lane(lanes, [&](unsigned lane) {
     const Caller caller(instruction, warp, lane);
     const std::string format = caller.text_at(caller.argument(0));
@@ -103,10 +113,61 @@ void fail_assertion(const Instruction& instruction, Warp& warp, Mask lanes) {
             instruction, first_of(lanes));
 }
 
+KernelHeap& heap_of(const Instruction& instruction, Warp& warp, Mask lanes) {
+  Launch& launch = warp.block.launch;
+  if (launch.heap == nullptr)
+    warp.fail(Finding::Kind::unsupported, "there is no heap for malloc", instruction, first_of(lanes));
+  launch.has_side_effects = true;
+  return *launch.heap;
+}
+
+void allocate(const Instruction& instruction, Warp& warp, Mask lanes) {
+  KernelHeap& heap = heap_of(instruction, warp, lanes);
+  const std::string origin = warp.block.launch.kernel.module->describe(*instruction.statement);
+  for_each_lane(lanes, [&](unsigned lane) {
+    const Caller caller(instruction, warp, lane);
+    if (caller.is_undefined(0)) warp.check_agreement(1U << lane, "the size for malloc", instruction);
+    caller.give(heap.allocate(caller.argument(0), origin));
+  });
+}
+
+/// A free races with whatever a write of all its bytes would.
+void overwrite(const Instruction& instruction, Warp& warp, unsigned lane, Area& area) {
+  Reach reach{&area, 1U << lane, false, {}};
+  Stored stored;
+  for (u64& offset = reach.offsets[lane]; offset < area.bytes;) {
+    const auto bytes =
+        static_cast<unsigned>(std::bit_floor(std::min<u64>(area.bytes - offset, Stored::most_bytes)));
+    for (unsigned i = 0; i < bytes; ++i) stored.values[lane * bytes + i] = ~area.data[offset + i];
+    write({instruction, warp, Space::global, bytes, Use::write}, reach, stored);
+    offset += bytes;
+  }
+}
+
+void release(const Instruction& instruction, Warp& warp, Mask lanes) {
+  KernelHeap& heap = heap_of(instruction, warp, lanes);
+  for_each_lane(lanes, [&](unsigned lane) {
+    const Caller caller(instruction, warp, lane);
+    if (caller.is_undefined(0)) warp.check_agreement(1U << lane, "the pointer for free", instruction);
+    const u64 address = caller.argument(0);
+    if (address == 0) return;
+    Area* const area = heap.starting_at(address);
+    if (area == nullptr)
+      warp.fail(Finding::Kind::illegal_address,
+                "a free of what is not the start of a live allocation from malloc", instruction, lane,
+                address);
+    overwrite(instruction, warp, lane, *area);
+    heap.free(*area);
+  });
+}
+
 }  // namespace
 
 Effect provided_function(std::string_view name) {
-  return name == "vprintf" ? print : name == "__assertfail" ? fail_assertion : nullptr;
+  static const std::map<std::string_view, Effect> by_name{
+      {"vprintf", print}, {"__assertfail", fail_assertion}, {"malloc", allocate}, {"free", release}};
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 }  // namespace conformance::ptx

@@ -128,7 +128,7 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
           block.last_area[static_cast<std::size_t>(&access.instruction - block.launch.kernel.code.data())];
       if (last == nullptr || !last->holds(address, access.bytes))
         last = block.launch.memory.find(address, access.bytes);
-      if (last == nullptr) fail_in_global(access, address, lane);
+      if (last == nullptr || last->is_freed) fail_in_global(access, address, lane);
       return *last;
   }
 }

@@ -25,6 +25,11 @@ void Findings::add(Finding::Kind kind, const void* first, const void* second,
   ++tallies_[found->second].count;
 }
 
+void Findings::add(const Tally& tally) {
+  const std::scoped_lock lock(mutex_);
+  tallies_[place_of(tally.first)].count += tally.count;
+}
+
 std::vector<Findings::Tally> Findings::take() {
   const std::scoped_lock lock(mutex_);
   places_.clear();

@@ -55,6 +55,7 @@ class Findings {
 
   /// `first` and `second` stand for its lines, so that `make` is called only for a new pair.
   void add(Finding::Kind kind, const void* first, const void* second, const std::function<Finding()>& make);
+  void add(const Tally& tally);
   /// Those since the last time, in their order.
   std::vector<Tally> take();
 

@@ -39,6 +39,17 @@ struct Settings {
   std::chrono::duration<double> patience{0};
 };
 
+/// What `malloc` and `free` in device code use.
+class KernelHeap {
+ public:
+  virtual ~KernelHeap() = default;
+  /// Zero if there is no room. `origin` is such as "list.cu:41".
+  virtual std::uint64_t allocate(std::uint64_t bytes, const std::string& origin) = 0;
+  /// Null unless one of its live allocations starts there.
+  virtual Area* starting_at(std::uint64_t address) = 0;
+  virtual void free(Area& area) = 0;
+};
+
 struct Launch {
   const Kernel& kernel;
   GlobalMemory& memory;
@@ -53,6 +64,9 @@ struct Launch {
   std::function<void()> await_predecessor{};
   /// Is called once for each core.
   std::function<void(Watchers&)> add_watchers{};
+  KernelHeap* heap = nullptr;
+  /// Whether it has done anything but read and write memory, such as print.
+  bool has_side_effects = false;
 
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
 };

@@ -53,6 +53,8 @@ struct Area {
   bool is_shared_with_host = false;
   /// Of such memory: by the device, since this was last cleared.
   bool was_written = false;
+  /// By the kernel that is running, whose blocks may still point here.
+  bool is_freed = false;
   /// Unwritten memory has two values, and so has all that is computed from it. This is their exclusive or, or
   /// empty if they are the same throughout.
   std::vector<std::byte> difference{};
