@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ptx/cudart/tasks.hpp"
+#include "ptx/device/device_malloc.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -46,6 +47,7 @@ CUDA_API(cudaDeviceReset)() {
     device.streams.destroy_all();
     events().clear();
     for (const void* const address : device.heap.of_the_program()) device.free(address);
+    DeviceMalloc::instance().reset();
     for (Program& program : device.programs) program.reset_variables();
   });
 }

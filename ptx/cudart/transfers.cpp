@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ptx/cudart/tasks.hpp"
+#include "ptx/device/device_malloc.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -55,6 +56,7 @@ enum class Side : std::uint8_t { host, device, either };
 void check(Device& device, const void* start, std::size_t pitch, std::size_t width, std::size_t height,
            Side side) {
   require(start != nullptr, "a pointer is null");
+  require(!DeviceMalloc::instance().holds(start), "the runtime cannot reach memory from a kernel's malloc");
   require(width <= pitch || height == 1, Status::invalid_pitch);
   const bool is_of_device = device.heap.type_at(start) == MemoryType::device || device.heap.is_hidden(start);
   const auto refuse = [](const char* cause) {
