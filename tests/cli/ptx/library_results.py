@@ -93,7 +93,8 @@ template <class E> bool has_moments(const std::vector<E>& all, double mean, doub
     const double z = (own - mean) / deviation; sum += z, squares += z * z, lagged += z * last, last = z;
   }
 
-    return fabs(sum / all.size()) < .02 && fabs(squares / all.size() - 1) < .05 && fabs(lagged / all.size()) < .02;
+    return fabs(sum / all.size()) < .02 && fabs(squares / all.size() - 1) < .05
+         && fabs(lagged / all.size()) < .02;
 }
 """
 
@@ -156,7 +157,7 @@ RESULTS = {
         OK(cublasSetWorkspace(blas, fresh, 16384)); OK(cublasGetVersion(blas, &version));
         EXPECT(mode == CUBLAS_TF32_TENSOR_OP_MATH && version == cublasLtGetVersion());
 
-          EXPECT(std::string("CUBLAS_STATUS_NOT_SUPPORTED") == cublasGetStatusName(CUBLAS_STATUS_NOT_SUPPORTED));
+          EXPECT(std::string("CUBLAS_STATUS_NOT_SUPPORTED") == cublasGetStatusName(cublasStatus_t(15)));
         cublasLtMatrixLayoutOpaque_t own; long rows; OK(cublasLtMatrixLayoutInit(&own, CUDA_R_32F, 3, 4, 5));
         OK(cublasLtMatrixLayoutGetAttribute(&own, CUBLASLT_MATRIX_LAYOUT_ROWS, &rows, 8, &bytes));
         EXPECT(rows == 3 && bytes == 8); OK(cublasDestroy(blas)); OK(cublasLtDestroy(lt));""",
