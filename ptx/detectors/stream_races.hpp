@@ -18,8 +18,6 @@ class StreamRaces {
 
   /// `what` is such as "a copy". `origin` may be null.
   void begin_work(const Moment& moment, const char* what, const HostStack* origin);
-  /// In place of what `begin_work` was given.
-  void name_work(const char* what) { works_.back().what = what; }
   /// For a copy, a fill or a free.
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes);
   /// For a graph's copy, which does not finish with pageable memory before the call returns.

@@ -117,7 +117,7 @@ void Recorder::mark(Area& area, const Memo& memo, std::uint64_t offset, std::uin
 }
 
 Recording::Part Recorder::part_of(const Area& area, const Pages& pages) const {
-  Recording::Part part{area.address, area.bytes, !area.difference.empty()};
+  Recording::Part part{area.address, area.bytes, !area.difference.empty(), area.is_scratch};
   std::map<std::uint16_t, Stretches> by_toucher;
   for (std::uint64_t number = 0; number < pages.size(); ++number) {
     if (!pages[number]) continue;

@@ -7,8 +7,8 @@ namespace conformance::ptx {
 namespace {
 
 bool is_as_before(Area& area, const Recording::Part& part) {
-  if (area.address != part.address || area.bytes != part.bytes || area.observer != nullptr ||
-      area.difference.empty() == part.has_differences)
+  if (area.address != part.address || area.bytes != part.bytes || area.is_scratch != part.is_scratch ||
+      area.observer != nullptr || area.difference.empty() == part.has_differences)
     return false;
   std::size_t at = 0;
   for (const auto& [offset, bytes] : part.stretches) {

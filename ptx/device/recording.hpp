@@ -14,7 +14,7 @@ struct Recording {
   /// For one area.
   struct Part {
     std::uint64_t address, bytes;
-    bool has_differences;
+    bool has_differences, is_scratch;
     /// The offset and the bytes of each that was read or written. What a write replaces counts too, since a
     /// write that changes nothing is no race.
     std::vector<std::pair<std::uint64_t, std::uint64_t>> stretches{};

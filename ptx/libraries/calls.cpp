@@ -19,6 +19,7 @@ void report(Device& device, const Finding& cause, const LibraryStatus& status) {
 }  // namespace
 
 int answer_as(const Library& library, const std::function<void(Device&)>& work) {
+  const ScriptPlace place;
   int value = 0;
   const Status of_runtime = answer([&](Device& device) {
     try {

@@ -21,14 +21,14 @@ std::uint64_t address_of(const Operand& operand, std::int64_t elements) {
 
 void LibraryWork::submit(Device& device, const void* stream, const char* what,
                          std::function<void(LibraryWork&)> work) {
-  const auto run = [&device, what, work = std::move(work)](const Stream&) {
-    if (StreamRaces* const races = device.stream_races()) races->name_work(what);
+  const auto run = [&device, work = std::move(work)](const Stream&) {
     LibraryWork own(device);
     work(own);
     own.check_overlaps();
     device.late_stores.settle();
   };
-  device.streams.submit(stream_of(device, stream), {Task::Kind::kernel, run, device.caller()});
+  device.streams.submit(stream_of(device, stream),
+                        {.kind = Task::Kind::kernel, .work = run, .origin = device.caller(), .name = what});
 }
 
 Finding LibraryWork::finding(Finding::Kind kind, const std::string& what,
@@ -83,20 +83,16 @@ void LibraryWork::for_each_run(const Operand& operand, bool writes, Visit visit)
 
 void LibraryWork::check_written(const Operand& operand, Area& area, std::uint64_t offset,
                                 std::uint64_t bytes) const {
-  static constexpr std::array<std::byte, 4096> none{};
-  for (const std::uint64_t end = offset + bytes; !area.difference.empty() && offset < end;
-       offset += none.size()) {
-    const std::span own(&area.difference[offset], std::min(none.size(), end - offset));
-    if (std::memcmp(own.data(), none.data(), own.size()) == 0) continue;
-    area.forget_what_the_host_wrote(offset, own.size());
-    const auto first = std::ranges::mismatch(own, none).in1;
-    if (first == own.end()) continue;
-    return device_.findings.add(Finding::Kind::unwritten, device_.origin(), nullptr, [&] {
-      const std::uint64_t address = area.address + offset + static_cast<std::uint64_t>(first - own.begin());
-      return finding(Finding::Kind::unwritten,
-                     fmt::format("reads unwritten memory in {}: {}", operand.name, describe(area, address)));
-    });
-  }
+  if (area.difference.empty()) return;
+  const std::span own(&area.difference[offset], bytes);
+  if (has_unwritten(own)) area.forget_what_the_host_wrote(offset, bytes);
+  if (!has_unwritten(own)) return;
+  device_.findings.add(Finding::Kind::unwritten, device_.origin(), nullptr, [&] {
+    const auto first = std::ranges::find_if(own, [](std::byte byte) { return byte != std::byte{0}; });
+    const std::uint64_t address = area.address + offset + static_cast<std::uint64_t>(first - own.begin());
+    return finding(Finding::Kind::unwritten,
+                   fmt::format("reads unwritten memory in {}: {}", operand.name, describe(area, address)));
+  });
 }
 
 Operand LibraryWork::member(const Operand& batch, std::int64_t place) {
