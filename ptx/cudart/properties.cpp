@@ -47,7 +47,7 @@ std::vector<Property> properties(const Device& device) {
           {41, {604, 588}, 1},        // Unified addresses.
           {36, {608, 0}, 1'000'000},  // The memory's clock in kHz, and its bus in bits.
           {37, {612, 592}, 256},
-          {38, {616, 596}, 4 << 20},                             // L2 cache.
+          {38, {616, 596}, 1 << 20},  // L2 cache. Timing loops fill as much each time.
           {39, {624, 604}, device.architecture().most_threads},  // Threads of a multiprocessor.
           {78, {628, 608}, 1},                                   // Priorities of streams.
           {81, {640, 624}, shared + 1024, 8},  // Shared memory and registers of a multiprocessor.

@@ -22,6 +22,17 @@ Operand vector_at(const char* name, const void* start, DataType type, std::int64
   return {name, static_cast<const std::byte*>(start) + first * bytes_of(type), type, count, 1, step};
 }
 
+void check_workspace(Device& device, const void* start, std::size_t bytes, std::size_t alignment) {
+  const auto address = reinterpret_cast<std::uint64_t>(start);
+  if (start == nullptr || bytes == 0) return;
+  if (address % alignment != 0)
+    throw Refusal(invalid_value, fmt::format("the workspace is not aligned to {} bytes", alignment));
+  const Area* const area = device.memory.allocation_at(address);
+  // A graph's own memory is there only while it runs.
+  require(area != nullptr ? area->holds(address, bytes) : device.heap.is_reserved(start),
+          "the workspace does not lie in one allocation");
+}
+
 bool transposes(int operation) {
   require(operation >= 0 && operation <= 2,
           "an operation is none of CUBLAS_OP_N, CUBLAS_OP_T and CUBLAS_OP_C");

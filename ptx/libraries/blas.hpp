@@ -37,6 +37,8 @@ Handles<Handle>& handles();
 Factor factor_at(Device& device, const char* name, const void* start, DataType type, bool is_on_device);
 /// `count` elements, which a negative step takes from the last to the first.
 Operand vector_at(const char* name, const void* start, DataType type, std::int64_t count, std::int64_t step);
+/// No work here needs one, so only its place is checked.
+void check_workspace(Device& device, const void* start, std::size_t bytes, std::size_t alignment);
 /// For a cublasOperation_t.
 bool transposes(int operation);
 

@@ -94,12 +94,10 @@ LIBRARY_API(cublasSetEmulationStrategy)(void* handle, int strategy) {
 LIBRARY_API(cublasGetEmulationStrategy)(void* handle, int* strategy) {
   return get(handle, &Handle::emulation_strategy, strategy);
 }
-// No work here needs one.
-LIBRARY_API(cublasSetWorkspace_v2)(void* handle, void* workspace) {
-  return answer([&](Device&) {
+LIBRARY_API(cublasSetWorkspace_v2)(void* handle, void* workspace, std::size_t bytes) {
+  return answer([&](Device& device) {
     handles().at(handle);
-    require(reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0,
-            "the workspace is not aligned to 256 bytes");
+    check_workspace(device, workspace, bytes, 256);
   });
 }
 

@@ -135,7 +135,7 @@ LIBRARY_API(cublasLtMatmul)(void* handle, void* matmul, const void* alpha, const
                             std::size_t workspace_bytes, void* stream) {
   return answer([&](Device& device) {
     handles().at(handle);
-    require(workspace != nullptr || workspace_bytes == 0, "the workspace is null, and its size is not zero");
+    check_workspace(device, workspace, workspace_bytes, 16);
     Product product = product_of({matmul, a_layout, b_layout, c_layout, d_layout});
     std::tie(product.a.start, product.b.start, product.c.start, product.d.start) = std::tuple{a, b, c, d};
     const Descriptor<OfMatmul>& settings = descriptor_at<OfMatmul>(matmul);

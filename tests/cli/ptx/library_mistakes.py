@@ -90,6 +90,7 @@ MISTAKES = [
                          y, CUDA_R_32F, 8);""",
     ),
     Program("misaligned_workspace", "not aligned to 256", "cublasSetWorkspace(blas, fresh + wrong, 8192);"),
+    Program("short_workspace", "workspace does not lie in one", "cublasSetWorkspace(blas, x, 256 + wrong);"),
     Program(
         "copy_overrun",
         "does not lie in one allocation: cublasSetVector gives",
