@@ -7,9 +7,11 @@
 namespace conformance::ptx {
 namespace {
 
-constexpr std::uint64_t alignment = 16;
+constexpr std::uint64_t least_alignment = 16;
 
-std::uint64_t rounded(std::uint64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
+std::uint64_t rounded(std::uint64_t bytes, std::uint64_t alignment = least_alignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
 
 }  // namespace
 
@@ -19,24 +21,25 @@ DeviceMalloc& DeviceMalloc::instance() {
 }
 
 // A kernel may allocate millions of times, so the gaps are smaller than the runtime's.
-std::uint64_t DeviceMalloc::next_address(std::uint64_t bytes) {
+std::uint64_t DeviceMalloc::next_address(std::uint64_t bytes, std::uint64_t alignment) {
   constexpr std::uint64_t gap = 32 << 10, least_reserved = 64 << 20;
-  const std::uint64_t needed = (bytes / gap + 2) * gap;
+  const std::uint64_t needed = ((bytes + alignment) / gap + 2) * gap;
   if (end_ - next_ < needed) {
     const std::uint64_t reserved = std::max(needed, least_reserved);
     next_ = device_.heap.reserve(reserved, false);
     end_ = next_ + reserved;
   }
   // No better aligned than CUDA promises.
-  return std::exchange(next_, next_ + needed) + alignment;
+  return rounded(std::exchange(next_, next_ + needed) + 1, alignment);
 }
 
-std::uint64_t DeviceMalloc::allocate(std::uint64_t bytes, const std::string& origin) {
+std::uint64_t DeviceMalloc::allocate(std::uint64_t bytes, std::uint64_t alignment,
+                                     const std::string& origin) {
   was_used_ = true;
-  if (bytes > limit_ || rounded(bytes) > limit_ - used_) return 0;
-  Area& area =
-      device_.heap.allocate(bytes, MemoryType::device, Source::runtime,
-                            fmt::format("{} bytes from malloc at {}", bytes, origin), next_address(bytes));
+  if (std::max(bytes, alignment) > limit_ || rounded(bytes) > limit_ - used_) return 0;
+  Area& area = device_.heap.allocate(bytes, MemoryType::device, Source::runtime,
+                                     fmt::format("{} bytes from malloc at {}", bytes, origin),
+                                     next_address(bytes, std::max(alignment, least_alignment)));
   // The host cannot fetch it, so it holds no result.
   area.is_scratch = true;
   fill_with_poison(area.data, area.bytes, area.address);

@@ -9,7 +9,7 @@ class DeviceMalloc final : public KernelHeap {
  public:
   static DeviceMalloc& instance();
 
-  std::uint64_t allocate(std::uint64_t bytes, const std::string& origin) override;
+  std::uint64_t allocate(std::uint64_t bytes, std::uint64_t alignment, const std::string& origin) override;
   Area* starting_at(std::uint64_t address) override;
   void free(Area& area) override;
   /// Removes what the launch has freed, to which its blocks may have pointed until now.
@@ -26,7 +26,7 @@ class DeviceMalloc final : public KernelHeap {
  private:
   static constexpr std::uint64_t default_limit = 8 << 20;
 
-  std::uint64_t next_address(std::uint64_t bytes);
+  std::uint64_t next_address(std::uint64_t bytes, std::uint64_t alignment);
 
   Device& device_ = Device::instance();
   std::uint64_t limit_ = default_limit;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* without_ptx =
     "the code holds no PTX, only machine code. Build it with -arch=sm_80, which embeds both, or with "
-    "CUDA_ARCHITECTURES 80 in place of 80-real, and without -dlto";
+    "CUDA_ARCHITECTURES 80 in place of 80-real";
 
 /// The newest before Hopper, whose code paths use instructions that the interpreter lacks, or else the
 /// oldest.
@@ -42,7 +42,7 @@ void Program::choose_ptx(const std::vector<const void*>& fatbins) {
     lacks_some_ptx_ |= all.empty();
     if (all.empty()) continue;
     const EmbeddedPtx chosen = *std::ranges::max_element(all, {}, rank_of);
-    architecture_ = std::max(architecture_, chosen.architecture);
+    if (texts_.empty()) architecture_ = chosen.architecture;
     texts_.emplace_back([chosen] { return chosen.text(); });
   }
   if (texts_.empty()) throw ReadError(without_ptx);

@@ -121,13 +121,14 @@ KernelHeap& heap_of(const Instruction& instruction, Warp& warp, Mask lanes) {
   return *launch.heap;
 }
 
+template <bool IsAligned>
 void allocate(const Instruction& instruction, Warp& warp, Mask lanes) {
   KernelHeap& heap = heap_of(instruction, warp, lanes);
   const std::string origin = warp.block.launch.kernel.module->describe(*instruction.statement);
   for_each_lane(lanes, [&](unsigned lane) {
     const Caller caller(instruction, warp, lane);
     if (caller.is_undefined(0)) warp.check_agreement(1U << lane, "the size for malloc", instruction);
-    caller.give(heap.allocate(caller.argument(0), origin));
+    caller.give(heap.allocate(caller.argument(0), IsAligned ? caller.argument(1) : 0, origin));
   });
 }
 
@@ -164,8 +165,11 @@ void release(const Instruction& instruction, Warp& warp, Mask lanes) {
 }  // namespace
 
 Effect provided_function(std::string_view name) {
-  static const std::map<std::string_view, Effect> by_name{
-      {"vprintf", print}, {"__assertfail", fail_assertion}, {"malloc", allocate}, {"free", release}};
+  static const std::map<std::string_view, Effect> by_name{{"vprintf", print},
+                                                          {"__assertfail", fail_assertion},
+                                                          {"malloc", allocate<false>},
+                                                          {"__cuda_syscall_aligned_malloc", allocate<true>},
+                                                          {"free", release}};
   const auto found = by_name.find(name);
   return found == by_name.end() ? nullptr : found->second;
 }

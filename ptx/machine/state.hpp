@@ -43,8 +43,8 @@ struct Settings {
 class KernelHeap {
  public:
   virtual ~KernelHeap() = default;
-  /// Zero if there is no room. `origin` is such as "list.cu:41".
-  virtual std::uint64_t allocate(std::uint64_t bytes, const std::string& origin) = 0;
+  /// Zero if there is no room. `alignment` may be zero. `origin` is such as "list.cu:41".
+  virtual std::uint64_t allocate(std::uint64_t bytes, std::uint64_t alignment, const std::string& origin) = 0;
   /// Null unless one of its live allocations starts there.
   virtual Area* starting_at(std::uint64_t address) = 0;
   virtual void free(Area& area) = 0;

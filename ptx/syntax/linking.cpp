@@ -50,7 +50,8 @@ void append(Module& whole, Module part) {
   const auto variables = static_cast<std::uint32_t>(whole.variables.size());
   const auto locations = static_cast<std::uint32_t>(whole.locations.size());
   const std::uint32_t files = whole.files.empty() ? 0 : whole.files.rbegin()->first + 1;
-  whole.architecture = std::max(whole.architecture, part.architecture);
+  // The program's own files come before the device's runtime, whose PTX may be for a later GPU.
+  if (whole.architecture == 0) whole.architecture = part.architecture;
   std::ranges::move(part.variables, std::back_inserter(whole.variables));
   for (auto& [number, path] : part.files) whole.files[files + number] = std::move(path);
   for (const auto& [place, caller] : part.locations)

@@ -36,6 +36,9 @@ struct Square : Shape {
   __device__ float area() const { return sides[0] * sides[2]; } };
 __global__ void objects(int count) {
   Shape* volatile own = new Square(count); assert(own->area() == 12); delete own; }
+struct alignas(64) Line { char bytes[64]; };
+__global__ void aligned(bool by_new) {
+  Line* volatile own = by_new ? new Line : (Line*)malloc(64); assert((size_t)own % 64 == 0); delete own; }
 """
 
 PROGRAMS = [
@@ -81,6 +84,7 @@ PROGRAMS = [
         cudaMemcpy(&own, wrong ? there : x, 4, to_host);""",
     ),
     Program("with_new", "0 bytes past the end of 8 bytes from malloc", "objects<<<2, 40>>>(3 - wrong);"),
+    Program("over_aligned", "a failed assertion", "aligned<<<1, 4>>>(!wrong);"),
     Program(
         "exhausted",
         "a failed assertion",
