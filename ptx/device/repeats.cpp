@@ -70,14 +70,15 @@ class Repeats {
 };
 
 std::optional<Recording> run_and_record(Launch& launch) {
-  Settings on_one_core = launch.settings;
+  // All are named, so that a new member cannot be forgotten here and in the key.
+  const auto& [kernel, memory, settings, findings, grid, block, shared_bytes, parameters, grid_workspace,
+               await_predecessor, add_watchers, heap, has_side_effects, started] = launch;
+  Settings on_one_core = settings;
   on_one_core.threads = 1;
   Findings own_findings;
-  Launch own{launch.kernel, launch.memory, on_one_core, own_findings, launch.grid, launch.block};
-  own.dynamic_shared_bytes = launch.dynamic_shared_bytes;
-  own.parameters = launch.parameters;
-  own.grid_workspace = launch.grid_workspace;
-  own.heap = launch.heap;
+  Launch own{kernel,       memory,       on_one_core,      own_findings,   grid,
+             block,        shared_bytes, parameters,       grid_workspace, await_predecessor,
+             add_watchers, heap,         has_side_effects, started};
   Recorder recorder(own, most_reached_bytes());
   own.add_watchers = [&](Watchers& watchers) {
     launch.add_watchers(watchers);
