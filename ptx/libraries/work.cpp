@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace conformance::ptx::libraries {
 namespace {
@@ -99,7 +100,9 @@ Operand LibraryWork::member(const Operand& batch, std::int64_t place) {
   Operand own = batch;
   own.start = reinterpret_cast<const void*>(address_of(batch, place * batch.batch_step));
   if (!std::exchange(own.is_indirect, false)) return own;
-  const Operand pointer{"an array of pointers", static_cast<const void* const*>(batch.start) + place,
+  // A pointer has the size of that type.
+  const Operand pointer{"an array of pointers",
+                        static_cast<const std::byte*>(batch.start) + place * bytes_of(DataType::f64),
                         DataType::f64};
   for_each_run(pointer, false, [&](Area& area, std::uint64_t offset, std::uint64_t bytes, std::int64_t) {
     check_written(pointer, area, offset, bytes);
