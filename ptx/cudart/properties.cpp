@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ptx/cudart/api.hpp"
+#include "ptx/device/device_malloc.hpp"
 #include "ptx/device/launch.hpp"
 
 namespace conformance::ptx {
@@ -46,7 +47,7 @@ std::vector<Property> properties(const Device& device) {
           {41, {604, 588}, 1},        // Unified addresses.
           {36, {608, 0}, 1'000'000},  // The memory's clock in kHz, and its bus in bits.
           {37, {612, 592}, 256},
-          {38, {616, 596}, 4 << 20},                             // L2 cache.
+          {38, {616, 596}, 1 << 20},  // L2 cache. Timing loops fill as much each time.
           {39, {624, 604}, device.architecture().most_threads},  // Threads of a multiprocessor.
           {78, {628, 608}, 1},                                   // Priorities of streams.
           {81, {640, 624}, shared + 1024, 8},  // Shared memory and registers of a multiprocessor.
@@ -71,6 +72,15 @@ Status describe(char* structure, int number, bool is_of_13) {
         std::memcpy(structure + offset, &property.value, property.bytes);
     }
   });
+}
+
+constexpr unsigned malloc_heap_size = 2;
+
+/// By its cudaLimit. These are only remembered.
+std::size_t& other_limit(unsigned limit) {
+  static std::array<std::size_t, 7> values{1024, 1 << 20, 0, 2, 2048, 64, 0};
+  require(limit < values.size(), "there is no such limit");
+  return values[limit];
 }
 
 template <class T>
@@ -112,9 +122,19 @@ CUDA_API(cudaDeviceGetStreamPriorityRange)(int* least, int* greatest) {
   return least != nullptr ? answer_with(least, 0) : Status::success;
 }
 
+CUDA_API(cudaDeviceSetLimit)(unsigned limit, std::size_t value) {
+  return answer([&](Device&) {
+    limit == malloc_heap_size ? DeviceMalloc::instance().set_limit(value) : void(other_limit(limit) = value);
+  });
+}
+CUDA_API(cudaDeviceGetLimit)(std::size_t* value, unsigned limit) {
+  return answer([&](Device&) {
+    give(value, limit == malloc_heap_size ? DeviceMalloc::instance().limit() : other_limit(limit));
+  });
+}
+
 // Settings that change no result.
 CUDA_API(cudaSetDeviceFlags)() { return Status::success; }
-CUDA_API(cudaDeviceSetLimit)() { return Status::success; }
 CUDA_API(cudaDeviceSetCacheConfig)() { return Status::success; }
 CUDA_API(cudaDeviceSetSharedMemConfig)() { return Status::success; }
 CUDA_API(cudaCtxResetPersistingL2Cache)() { return Status::success; }

@@ -24,6 +24,19 @@ class StreamRaces {
   void reach_pageable(const void* start, std::uint64_t bytes, bool writes);
   void watch_launch(const Launch& launch, Watchers& watchers);
 
+  // For a launch that is not interpreted, since what it does is known.
+  /// Whether such an access would meet only work that it follows.
+  bool is_ordered(const Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) const;
+  /// Accesses of one kind by one instruction.
+  struct Trail {
+    const Instruction* instruction;
+    Use use;
+    /// The offset and the bytes of each.
+    std::vector<std::pair<std::uint64_t, std::uint64_t>> stretches{};
+  };
+  void repeat_launch(const Kernel& kernel, bool releases_successor);
+  void repeat(Area& area, const Trail& trail);
+
   /// Memory of the host's in which work may be under way.
   struct Busy {
     std::uint64_t start, end;
@@ -62,6 +75,7 @@ class StreamRaces {
   };
 
   std::uint32_t add(Touch touch);
+  std::uint32_t add(const Instruction& instruction, Use use);
   bool judge_in(const Area& area, const HostAccess& access, const VectorClock& host);
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, Memo& memo, bool is_early);
   /// Returns whether there is no race.
