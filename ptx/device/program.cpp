@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* without_ptx =
     "the code holds no PTX, only machine code. Build it with -arch=sm_80, which embeds both, or with "
-    "CUDA_ARCHITECTURES 80 in place of 80-real";
+    "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80' in the environment";
 
 /// The newest before Hopper, whose code paths use instructions that the interpreter lacks, or else the
 /// oldest.
