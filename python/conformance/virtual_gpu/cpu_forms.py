@@ -49,10 +49,36 @@ def _function_for(operator: Any) -> Any:
     )
 
 
+def _numbers_as_tensors(traits: Traits, arguments: Arguments) -> Arguments:
+    """PyTorch hands on as a number what it had made a tensor of, as in x % 3."""
+    numbers = {
+        name: arguments[name]
+        for name in traits.uses
+        if isinstance(arguments.get(name), int | float | complex)
+    }
+    others = [own for name in traits.uses for own in tensors_of(arguments.get(name))] if numbers else []
+    # Beside floats with axes, a float64 does not change the result's type.
+    is_exact = any(own.is_floating_point() and own.dim() for own in others)
+    return {
+        name: torch.tensor(
+            own,
+            dtype=torch.float64
+            if is_exact and type(own) is float
+            else torch.result_type(others[0], own)
+            if others
+            else None,
+            device="cpu",
+        )
+        for name, own in numbers.items()
+    }
+
+
 def _called(traits: Traits, arguments: Arguments) -> list[Any]:
     function = _function_for(traits.operator) or interpreter.lack(
         f"{traits.operator}, an operator that PyTorch has only for GPUs"
     )
+    if not torch._C._should_allow_numbers_as_tensors(traits.name):
+        arguments = arguments | _numbers_as_tensors(traits, arguments)
     given = [name for name in traits.positional if name in arguments]
     count = next((i for i, name in enumerate(given) if name != traits.positional[i]), len(given))
     keywords = {name: own for name, own in arguments.items() if name not in given[:count]}

@@ -41,4 +41,8 @@ for info in op_db[:: int(sys.argv[1])]:
     for sample in itertools.islice(samples, 3):
         compare(info, sample)
         count += 1
+for dtype, number in itertools.product((torch.int32, torch.bfloat16, torch.float32), (3, 2.5)):
+    x = torch.arange(1, 9).to(dtype)
+    for function in (torch.remainder, torch.fmod, torch.floor_divide, torch.copysign, torch.xlogy):
+        torch.testing.assert_close(function(x.cuda(), number).cpu(), function(x, number))
 print(count, "agree")
