@@ -133,7 +133,7 @@ def test_beyond_the_interpreter(x):
 
 
 def test_sound_seeds():
-    """An H100 gave these."""
+    """An H200 gives these."""
     torch.manual_seed(7)
     drawn = [torch.randn(3000, device="cuda"), torch.rand(2, 300, device="cuda")]
     drawn.append(torch.randint(-5, 1000, (10,), device="cuda"))
