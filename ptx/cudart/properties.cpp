@@ -112,6 +112,8 @@ CUDA_API(cudaGetDevice)(int* number) {
 }
 CUDA_API(cudaSetDevice)(int number) {
   if (number == 0) return Status::success;
+  // Python raises it, and a suite's tests for several GPUs expect that.
+  if (Device::instance().serves_python) return Status::invalid_device;
   return answer([&](Device&) { require(number == 0, Status::invalid_device); });
 }
 CUDA_API(cudaDriverGetVersion)(int* version) { return answer_with(version, 13000); }

@@ -45,7 +45,7 @@ def subject_of_stored_cases(subject: Subject) -> Subject:
 
 def _meant(subject: Subject, calls: list[OtherCall], backend: str, progress: Progress) -> Subject | str:
     """The first call that passes, or else the first with wrong values. Or else why there is none."""
-    wrong, faulty, accepted, is_refused = [], [], set(), False
+    wrong, faulty, accepted, is_refused = list[Subject](), list[Subject](), set(), False
     for call in calls:
         try:
             other = subject.called_with(call)

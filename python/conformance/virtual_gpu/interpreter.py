@@ -28,7 +28,6 @@ def is_emulated() -> bool:
     return "CONFORMANCE_EMULATE_LOG" in os.environ
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 def _locate(text: int, room: int) -> None:
     frame: FrameType | None = sys._getframe()
     while frame is not None and not _is_users(frame.f_code.co_filename):
@@ -40,6 +39,9 @@ def _locate(text: int, room: int) -> None:
     ctypes.memmove(text, encoded, len(encoded))
 
 
+_LOCATOR = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)(_locate)
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     """It has been preloaded, or else `take_over` has loaded it."""
@@ -47,7 +49,7 @@ def library() -> ctypes.CDLL:
     own.conformance_ptx_failure.restype = own.cudaGetErrorString.restype = ctypes.c_char_p
     own.conformance_ptx_on_the_host.restype = ctypes.c_void_p
     own.conformance_ptx_on_the_host.argtypes = [ctypes.c_void_p]
-    own.conformance_ptx_serve_python(is_emulated(), _locate)
+    own.conformance_ptx_serve_python(is_emulated(), _LOCATOR)
     atexit.register(own.conformance_ptx_serve_python, is_emulated(), None)
     return own
 

@@ -7,6 +7,7 @@ import ctypes
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def prepare_numba() -> None:
 
 def prepare_tilelang() -> None:
     interpreter.library()
-    nvcc = importlib.import_module("tilelang.contrib.nvcc")
+    nvcc: Any = importlib.import_module("tilelang.contrib.nvcc")
     usual = nvcc.compile_cuda
     nvcc.compile_cuda = lambda code, target_format="ptx", *more, **options: usual(
         code, "ptx", *more, **options
@@ -80,7 +81,7 @@ def prepare_tvm_ffi() -> None:
     builder._get_cuda_target = lambda: f"-gencode=arch=compute_{number},code=compute_{number}"
 
 
-PREPARERS = {
+PREPARERS: dict[str, Callable[[], None]] = {
     "torch": prepare_pytorch,
     "triton": triton_driver.activate,
     "cupy": prepare_cupy,
@@ -112,13 +113,14 @@ def activate_in_worker(harness_module: Path) -> None:
             return run_backward(*arguments, **options)
 
     torch.autograd._engine_run_backward = on_this_thread
-    importlib.import_module("torch._inductor.config").compile_threads = 1
+    compiler: Any = importlib.import_module("torch._inductor.config")
+    compiler.compile_threads = 1
 
 
 def _forget_the_lack_of_a_gpu() -> None:
     torch = importlib.import_module("torch")
     # By asking for one, the process that this is a fork of has marked it as unable to use CUDA.
-    bindings = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_python.so"))
+    bindings = ctypes.CDLL(str(Path(torch.__path__[0], "lib/libtorch_python.so")))
     bindings._ZN5torch5utils22set_device_in_bad_forkEN3c1010DeviceTypeEb(1, False)
     for function in vars(importlib.import_module("torch.utils._triton")).values():
         getattr(function, "cache_clear", lambda: None)()

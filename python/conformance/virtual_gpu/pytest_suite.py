@@ -36,7 +36,7 @@ def _news_of(item: pytest.Item) -> list[str]:
     )
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
     """Also if the test has caught the error, expects to fail, or skips."""
     report = yield
@@ -52,7 +52,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 def _run(item: pytest.Item, tuning: Tuning) -> list[Any]:
     # Fixtures of wider scopes stay, since there may be another run.
     with tuning.in_charge():
-        reports = runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
+        reports: list[Any] = runtestprotocol(item, log=False, nextitem=item.parent)
     interpreter.library().cudaGetLastError()
     return reports
 
@@ -78,7 +78,7 @@ def _runs_of(item: pytest.Item) -> list[Any]:
     return reports
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     item.stash[_READ_UP_TO] = emulation_log.size()
