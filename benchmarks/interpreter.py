@@ -11,7 +11,7 @@ from compare import HERE, measure, verdict
 def main() -> None:
     build = Path(sys.argv[1] if len(sys.argv) > 1 else "build").resolve()
     works: list[str | Path] = [sys.executable, HERE / "triton_works.py"]
-    ours = [build / "conformance-emulate", "--fast", *works, build / "ptx/libconformance-ptx.so"]
+    ours = [build / "conformance-emulate", "--fast", *works]
     cores = os.sched_getaffinity(0)
     spread = json.loads(measure(*ours)[0])
     os.sched_setaffinity(0, {min(cores)})

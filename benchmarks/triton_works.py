@@ -2,10 +2,8 @@
 
 import json
 import re
-import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -75,11 +73,8 @@ def instructions_of(ptx: str) -> int:
 
 
 def main() -> None:
-    if len(sys.argv) > 1:
-        sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
-        from conformance.virtual_gpu import triton_driver
-
-        triton_driver.activate(Path(sys.argv[1]))
+    # Under conformance-emulate there is a GPU. Triton's own interpreter takes the CPU's tensors.
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_num_threads(1)
     results = {}
     for work in (norm, product, attention):

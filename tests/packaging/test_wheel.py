@@ -1,4 +1,4 @@
-"""The README's three ways in, from the wheel and outside the checkout. `make test-wheel` runs this."""
+"""The README's four ways in, from the wheel and outside the checkout. `make test-wheel` runs this."""
 
 import os
 import re
@@ -69,7 +69,7 @@ def follow(venv, tmp_path):
         (line,) = re.findall(rf"^{re.escape(start)}.*", README, re.MULTILINE)
         line = line.replace("build/", f"{venv}/bin/").replace(" /tmp/", " ./")
         return attempt(
-            *shlex.split(re.sub("^pytest", "python -m pytest", line)), cwd=tmp_path, env=environment
+            *shlex.split(re.sub(r"\bpytest ", "python -m pytest ", line)), cwd=tmp_path, env=environment
         )
 
     return invoke
@@ -87,6 +87,14 @@ def test_pytorch_function(follow, tmp_path):
     assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
     line = edit(tmp_path / "examples/triton_softmax.py", r", mask=inside, other=-float\(.inf.\)")
     done = follow("pytest examples/")
+    assert done.returncode == 1 and f"triton_softmax.py:{line}" in done.stdout, done.stdout + done.stderr
+
+
+def test_existing_suite(follow, tmp_path):
+    done = follow("conformance-emulate pytest")
+    assert done.returncode == 0 and "1 kernel ran" in done.stderr, done.stdout + done.stderr
+    line = edit(tmp_path / "examples/triton_softmax.py", r", mask=inside, other=-float\(.inf.\)")
+    done = follow("conformance-emulate pytest")
     assert done.returncode == 1 and f"triton_softmax.py:{line}" in done.stdout, done.stdout + done.stderr
 
 
