@@ -54,6 +54,9 @@ std::set<const void*>& tensors_of_graphs() {
   return *all;
 }
 
+/// As its cache would count them.
+std::uint64_t in_whole_blocks(std::uint64_t bytes) { return (bytes + 511) / 512 * 512; }
+
 Status allocate_tensor(void** address, std::size_t bytes) {
   const ScriptPlace place;
   return answer([&](Device& device) {
@@ -65,6 +68,8 @@ Status allocate_tensor(void** address, std::size_t bytes) {
     // Many a kernel passes on the padding of a buffer, which matters only if an operator then uses it.
     area.is_scratch = true;
     *address = reinterpret_cast<void*>(area.address);
+    auto& [now, most] = device.tensor_bytes;
+    most = std::max(most, now += in_whole_blocks(bytes));
     if (device.streams.is_capturing()) tensors_of_graphs().insert(*address);
   });
 }
@@ -73,7 +78,9 @@ Status allocate_tensor(void** address, std::size_t bytes) {
 Status free_tensor(const void* address) {
   answer([&](Device& device) {
     if (device.streams.has_pending()) device.streams.trust_callbacks();
-    if (device.heap.starts_at(address) && !tensors_of_graphs().contains(address)) device.free(address);
+    if (!device.heap.starts_at(address)) return;
+    device.tensor_bytes[0] -= in_whole_blocks(device.heap.at(reinterpret_cast<std::uint64_t>(address)).bytes);
+    if (!tensors_of_graphs().contains(address)) device.free(address);
   });
   return Status::success;
 }

@@ -50,12 +50,18 @@ void for_each_stretch(const Tensor& tensor, std::uint64_t offset, std::size_t ax
     for_each_stretch(tensor, offset + i * tensor.axes[axis].second, axis + 1, visit);
 }
 
+/// Null unless one holds all those bytes.
+Area* area_with(Device& device, std::uint64_t address, std::uint64_t bytes) {
+  Area* area = device.memory.find(address, bytes);
+  if (area == nullptr) area = device.memory.allocation_at(address);
+  return area != nullptr && area->holds(address, bytes) ? area : nullptr;
+}
+
 void reach(Device& device, const Tensor& tensor, const char* what) {
   std::uint64_t span = tensor.bytes;
   for (const auto& [count, distance] : tensor.axes) span += (count - 1) * distance;
-  Area* area = device.memory.find(tensor.address, span);
-  if (area == nullptr) area = device.memory.allocation_at(tensor.address);
-  if (area == nullptr || !area->holds(tensor.address, span))
+  Area* const area = area_with(device, tensor.address, span);
+  if (area == nullptr)
     throw Finding(Finding::Kind::illegal_address,
                   fmt::format("{} is given a tensor that leaves its memory", what), tensor.address);
   StreamRaces* const races = (tensor.use & is_indexed) != 0 ? nullptr : device.stream_races();
@@ -97,6 +103,20 @@ CUDA_EXPORT void* conformance_ptx_on_the_host(std::uint64_t address) {
   const Area* const area = device.memory.allocation_at(address);
   return area == nullptr ? nullptr : area->data + (address - area->address);
 }
+
+/// A byte for each of those, which is set if that is unwritten. Null if they are not followed, or if
+/// `wants_any` and none is set.
+CUDA_EXPORT void* conformance_ptx_unwritten(std::uint64_t address, std::uint64_t bytes, bool wants_any) {
+  Device& device = Device::instance();
+  const std::scoped_lock lock(device.mutex);
+  Area* const area = area_with(device, address, bytes);
+  if (area == nullptr || area->difference.empty()) return nullptr;
+  const std::span own(&area->difference[address - area->address], bytes);
+  return !wants_any || has_unwritten(own) ? own.data() : nullptr;
+}
+
+/// The bytes of PyTorch's tensors, and the most that they have been. PyTorch may reset the second.
+CUDA_EXPORT std::uint64_t* conformance_ptx_tensor_bytes() { return Device::instance().tensor_bytes.data(); }
 
 /// Notes an operator's accesses on a stream. `what` must last. In a capture, `replay` does the operator's
 /// work.

@@ -69,6 +69,8 @@ class Device {
   bool has_met_open_results = false;
 
   bool serves_python = false;
+  /// Of PyTorch's tensors: now, and at most.
+  std::array<std::uint64_t, 2> tensor_bytes{};
   /// So that the later tests of a suite still run.
   bool forgives_faults = false;
   /// The last such fault.

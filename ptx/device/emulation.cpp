@@ -55,7 +55,9 @@ class Log {
       has_left_out_ = false;
     }
     // What a library or a faulting kernel has not computed would be blamed on whatever reads it.
-    if (has_left_out_ && record.name.starts_with("unwritten/")) return;
+    if (has_left_out_ && (record.name.starts_with("unwritten/") ||
+                          (Device::instance().forgives_faults && record.name.starts_with("runtime/"))))
+      return;
     has_left_out_ |= record.kind == Record::left_out || record.kind == Record::fault;
     const bool is_new = told_.insert(record.name).second;
     // pytest shows it as the test's failure.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import numbers
 import os
 import re
 import shlex
@@ -24,7 +25,8 @@ _DESCRIPTION = """
 namespace conformance_description {
 template <class T> constexpr int kind_of() {
   using Plain = typename std::remove_cv<T>::type;
-  return std::is_floating_point<Plain>::value ? 2 : std::is_integral<Plain>::value ? 1 : 0;
+  return std::is_floating_point<Plain>::value ? 2 : !std::is_integral<Plain>::value ? 0
+                                              : std::is_signed<Plain>::value ? 3 : 1;
 }
 struct Any { char any; };
 template <class T> struct Parameter { static constexpr int code = 1000 * sizeof(T) + kind_of<T>(); };
@@ -40,7 +42,7 @@ template <class... T> struct Codes<void (*)(T...)> {
 __device__ auto* conformance_kernel = NAME;
 __device__ conformance_description::Codes<decltype(conformance_kernel)> conformance_parameters;
 """
-_INTEGER, _REAL, _POINTER = 1, 2, 100
+_UNSIGNED, _REAL, _SIGNED, _POINTER = 1, 2, 3, 100
 _MOST_DYNAMIC_SHARED = 8  # A CUfunction_attribute.
 
 Shape = int | Sequence[int]
@@ -95,6 +97,19 @@ def _dimensions(shape: Shape) -> list[int]:
     return [*map(int, sizes), 1, 1][:3]
 
 
+def _address_of(tensor: Any, size: int, kind: int, place: str) -> int:
+    """For a pointer to elements of that size and kind. Integers may well hold narrower ones, packed."""
+    if tensor is None:
+        return 0
+    if not hasattr(tensor, "is_cuda") or not (tensor.is_cuda or tensor.is_pinned()):
+        raise TypeError(f"{place} is a pointer, and takes a CUDA tensor or None")
+    if kind == _REAL and (tensor.element_size(), tensor.is_floating_point()) != (size, True):
+        raise TypeError(f"{place} points to floats of {size} bytes, and is given {tensor.dtype}")
+    if kind in (_SIGNED, _UNSIGNED) and 1 < size < tensor.element_size():
+        raise TypeError(f"{place} points to integers of {size} bytes, and is given {tensor.dtype}")
+    return int(tensor.data_ptr())
+
+
 class CudaKernel:
     """`kernel[grid, block](arguments)` launches it on PyTorch's current stream.
 
@@ -122,23 +137,17 @@ class CudaKernel:
         size, kind = divmod(self._codes[number], 1000)
         place = f"argument {number + 1} of {self.name}"
         if kind >= _POINTER:
-            if value is None:
-                return bytes(8)
-            if not getattr(value, "is_cuda", False):
-                raise TypeError(f"{place} is a pointer, and takes a CUDA tensor or None")
-            is_real = kind - _POINTER == _REAL
-            if is_real and (value.element_size(), value.is_floating_point()) != (size, True):
-                raise TypeError(f"{place} points to floats of {size} bytes, and is given {value.dtype}")
-            return int(value.data_ptr()).to_bytes(8, "little")
-        if kind == _REAL and isinstance(value, int | float):
-            return bytes((ctypes.c_float if size == 4 else ctypes.c_double)(value))
-        if kind == _INTEGER and isinstance(value, int):
-            if not -(1 << 8 * size - 1) <= value < 1 << 8 * size:
-                raise ValueError(f"{place} has {size} bytes, which cannot hold {value}")
-            return (value % (1 << 8 * size)).to_bytes(size, "little")
-        if isinstance(value, bytes | ctypes.Structure) and len(bytes(value)) == size:
+            return _address_of(value, size, kind - _POINTER, place).to_bytes(8, "little")
+        if kind == _REAL and isinstance(value, numbers.Real):
+            return bytes((ctypes.c_float if size == 4 else ctypes.c_double)(float(value)))
+        if kind in (_SIGNED, _UNSIGNED) and isinstance(value, numbers.Integral):
+            try:
+                return int(value).to_bytes(size, "little", signed=kind == _SIGNED)
+            except OverflowError:
+                raise ValueError(f"{place} cannot hold {value}") from None
+        if isinstance(value, bytes | ctypes.Structure | ctypes._SimpleCData) and len(bytes(value)) == size:
             return bytes(value)
-        wanted = {_INTEGER: "an int", _REAL: "a float"}.get(kind, f"{size} bytes or a ctypes.Structure")
+        wanted = "a float" if kind == _REAL else "an int" if kind else f"{size} bytes or a ctypes.Structure"
         raise TypeError(f"{place} takes {wanted}, not {type(value).__name__}")
 
     def _launch(self, grid: Shape, block: Shape, shared_bytes: int, *arguments: Any) -> None:

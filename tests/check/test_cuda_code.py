@@ -76,6 +76,8 @@ def test_a_launch_with_the_wrong_arguments_is_told(file):
     }.items():
         with pytest.raises(TypeError, match=words):
             launch(*arguments)
+    with pytest.raises(ValueError, match=r"argument 3 .* cannot hold"):
+        launch(None, None, 2**63, 1)
     text = str(failure_of(lambda x: launch(x, x, 1, 1), doubled, randn(4).half()))
     assert "points to floats of 4 bytes, and is given torch.float16" in text
 

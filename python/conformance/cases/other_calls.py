@@ -111,7 +111,8 @@ class OtherCalls:
         """The likeliest first."""
         numbers = [own for own in (OtherCall(name, 0.375), OtherCall(name, 3)) if self._takes(own)]
         if name in self._prober.reference.callee.numbers:
-            return numbers
+            # An integer, such as an index of padding, may need more of the module's constructor.
+            return [own for own in numbers if type(own.value) is float and _OF_NUMBERS.search(name)]
         example = self._prober.reference.example.values()
         dtype = next((own.dtype for own in example if own.is_floating_point()), torch.float32)
         floats = self._tensors(name, dtype) or self._tensors(name, torch.float32)

@@ -118,6 +118,13 @@ def results_of(traits: Traits, arguments: Arguments) -> list[Any]:
         }
         return [_called(traits_of(traits.name), wide)[0].to(arguments["out_dtype"])]
     if _WIDENED.fullmatch(traits.name):
+        first = next((own for value in arguments.values() for own in tensors_of(value)), None)
+        if (
+            traits.name.endswith(("mm", "mv"))
+            and first is not None
+            and not (first.is_floating_point() or first.is_complex())
+        ):
+            raise RuntimeError(f'"{traits.name}_cuda" not implemented for {first.dtype}')
         floats = {own.dtype for value in arguments.values() for own in tensors_of(value)}
         # A product of two types is an error, which widening would hide.
         is_mixed = len(floats) > 1 and re.search("mm|mv|dot|convolution", traits.name)
@@ -126,7 +133,9 @@ def results_of(traits: Traits, arguments: Arguments) -> list[Any]:
     try:
         return _called(traits, arguments)
     except RuntimeError as error:
-        if "not implemented for" not in str(error) or not (narrow := _narrow_type_in(arguments)):
+        if not re.search("not implemented for|doesn't support", str(error)) or not (
+            narrow := _narrow_type_in(arguments)
+        ):
             raise
     return _widened(traits, arguments, narrow)
 

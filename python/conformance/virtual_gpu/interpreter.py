@@ -47,7 +47,8 @@ def library() -> ctypes.CDLL:
     """It has been preloaded, or else `take_over` has loaded it."""
     own = ctypes.CDLL(_LIBRARY)
     own.conformance_ptx_failure.restype = own.cudaGetErrorString.restype = ctypes.c_char_p
-    own.conformance_ptx_on_the_host.restype = ctypes.c_void_p
+    own.conformance_ptx_on_the_host.restype = own.conformance_ptx_unwritten.restype = ctypes.c_void_p
+    own.conformance_ptx_tensor_bytes.restype = ctypes.POINTER(ctypes.c_uint64)
     own.conformance_ptx_on_the_host.argtypes = [ctypes.c_void_p]
     own.conformance_ptx_serve_python(is_emulated(), _LOCATOR)
     atexit.register(own.conformance_ptx_serve_python, is_emulated(), None)

@@ -34,6 +34,35 @@ def prepare_pytorch() -> None:
     torch._C._set_cudnn_enabled(False)
     # NVML would count the real ones.
     torch.cuda._device_count_nvml = lambda: -1
+    torch.cuda._sleep = lambda cycles: None
+    _count_memory(torch)
+    make_graphed = torch.cuda.make_graphed_callables
+
+    def with_written_gradients(*arguments: Any, **options: Any) -> Any:
+        """It warms up on gradients that nothing has written."""
+        with importlib.import_module("unittest.mock").patch.object(torch, "empty_like", torch.zeros_like):
+            return make_graphed(*arguments, **options)
+
+    torch.cuda.make_graphed_callables = with_written_gradients
+
+
+def _count_memory(torch: Any) -> None:
+    """Its allocator keeps no statistics without its cache, and a test of a budget would always pass."""
+    counts, usual = interpreter.library().conformance_ptx_tensor_bytes(), torch._C._cuda_memoryStats
+
+    def statistics(device: int) -> Any:
+        own = usual(device)
+        for kind in ("allocated", "reserved", "active", "requested"):
+            own[f"{kind}_bytes"]["all"] |= {"current": counts[0], "peak": counts[1]}
+        return own
+
+    torch._C._cuda_memoryStats = statistics
+    torch._C._cuda_resetPeakMemoryStats = lambda device: counts.__setitem__(1, counts[0])
+
+
+def prepare_inductor() -> None:
+    # Trees of graphs take the allocator's cache apart. Plain graphs serve.
+    importlib.import_module("torch._inductor.config").triton.cudagraph_trees = False
 
 
 def prepare_cupy() -> None:
@@ -83,6 +112,7 @@ def prepare_tvm_ffi() -> None:
 
 PREPARERS: dict[str, Callable[[], None]] = {
     "torch": prepare_pytorch,
+    "torch._inductor.config": prepare_inductor,
     "triton": triton_driver.activate,
     "cupy": prepare_cupy,
     "numba.cuda": prepare_numba,
@@ -97,6 +127,9 @@ def activate_in_worker(harness_module: Path) -> None:
     if torch.version.cuda is None:
         raise CheckError(_lack_of_cuda(torch))
     interpreter.take_over(harness_module.parent / "ptx")
+    # A compiler's helpers would have no GPU.
+    compiler: Any = importlib.import_module("torch._inductor.config")
+    compiler.compile_threads = 1
     with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("triton")
     for name in filter(sys.modules.get, PREPARERS):
@@ -105,7 +138,7 @@ def activate_in_worker(harness_module: Path) -> None:
     torch.cuda.init()
     # PyTorch settles at its first allocation whether it caches.
     torch.empty(1, device="cuda")
-    # Autograd may have started with no thread for a GPU, and a compiler's helpers would have no GPU.
+    # Autograd may have started with no thread for a GPU.
     run_backward = torch.autograd._engine_run_backward
 
     def on_this_thread(*arguments: Any, **options: Any) -> Any:
@@ -113,8 +146,6 @@ def activate_in_worker(harness_module: Path) -> None:
             return run_backward(*arguments, **options)
 
     torch.autograd._engine_run_backward = on_this_thread
-    compiler: Any = importlib.import_module("torch._inductor.config")
-    compiler.compile_threads = 1
 
 
 def _forget_the_lack_of_a_gpu() -> None:

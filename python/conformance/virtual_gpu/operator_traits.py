@@ -20,11 +20,19 @@ _WITHOUT_LAUNCHES = re.compile(
 )
 # They serve all devices, and launch for CUDA with no further dispatch.
 _COMPOSITE = ("copy_", "convolution", "convolution_backward", "_convolution")
-# They may drop some of an input's elements, so these need not have been written.
+# They only move elements, and may drop some.
 _MOVING = re.compile(
-    r"copy_|cat|where|masked_.*|tri[lu]_?|flip|roll|_?index.*|_unsafe.*|gather|take|put_|scatter.*|embedding"
-    r"|.*_pad\dd|repeat_interleave|channel_shuffle|_foreach_copy_|_chunk_cat|split_with_sizes_copy|threshold_backward"
+    r"copy_|cat|where|masked_(fill|scatter|select)_?|tri[lu]_?|flip|roll|index(_select|_copy_?|_fill_?)?|gather|take"
+    r"|_index_put_impl_|put_|scatter_?|.*_pad\dd|channel_shuffle|threshold_backward"
 )
+# They may drop some too, and are not followed.
+_SELECTING = re.compile(
+    r"_foreach_copy_|_chunk_cat|split_with_sizes_copy|(scatter|index)_reduce_?|embedding.*"
+)
+# A finding at once still names the tensor that a test has asked about.
+_COMPARING = re.compile("eq|ne|isnan|isinf")
+# The arguments whose elements they move. The others are indices and conditions.
+DATA = ("self", "src", "other", "tensors", "values", "value", "source", "grad_output")
 _INDEXED = re.compile(r"_?index.*|_unsafe.*|gather|take|put_|scatter.*|embedding.*|masked_.*")
 _OVERWRITING = re.compile(r"copy_|fill_|zero_|_foreach_(zero|copy)_")
 _ON_EITHER_DEVICE = re.compile(r"indices|.*_lengths|src|.*steps|scalars|lr|.*seed|.*offset")
@@ -50,6 +58,9 @@ class Traits:
     # For each result, the argument that it is, or "".
     returned: tuple[str, ...]
     is_random: bool
+    # Unwritten elements go through these two kinds, and are a finding in any other.
+    moves: bool
+    is_pointwise: bool
     needs_values_on_host: bool
 
     def waits(self, arguments: Mapping[str, Any]) -> bool:
@@ -66,6 +77,8 @@ def traits_of(full_name: str) -> Traits:
     parameters = operator._schema.arguments
     written = {own.name: own for own in parameters if own.alias_info and own.alias_info.is_write}
     is_random = torch.Tag.nondeterministic_seeded in operator.tags
+    moves = bool(_MOVING.fullmatch(name))
+    is_pointwise = torch.Tag.pointwise in operator.tags and not (moves or _COMPARING.fullmatch(name))
 
     def use_of(parameter: str) -> int:
         is_overwritten = parameter in written and (
@@ -75,7 +88,12 @@ def traits_of(full_name: str) -> Traits:
         use |= Use.IS_INDEXED * bool(parameter in ("self", "weight") and _INDEXED.fullmatch(name))
         # With beta = 0, a product ignores what it is added to.
         is_ignored = parameter == "self" and any(own.name == "beta" for own in parameters)
-        return int(use if is_overwritten or is_ignored or _MOVING.fullmatch(name) else use | Use.NEEDS_VALUES)
+        is_followed = is_pointwise or (moves and parameter in DATA)
+        return int(
+            use
+            if is_overwritten or is_ignored or is_followed or _SELECTING.fullmatch(name)
+            else use | Use.NEEDS_VALUES
+        )
 
     def argument_that_is(result: Any) -> str:
         aliases = result.alias_info.before_set if result.alias_info else None
@@ -93,5 +111,7 @@ def traits_of(full_name: str) -> Traits:
         frozenset(filter(_ON_EITHER_DEVICE.fullmatch, tensors)),
         tuple(map(argument_that_is, operator._schema.returns)),
         is_random,
+        moves,
+        is_pointwise,
         not {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}.isdisjoint(operator.tags),
     )

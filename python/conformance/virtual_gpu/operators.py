@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from conformance.virtual_gpu import cpu_forms, interpreter, memory, random_numbers
+from conformance.virtual_gpu import cpu_forms, interpreter, memory, random_numbers, unwritten
 from conformance.virtual_gpu.cpu_forms import Arguments, mapped
 from conformance.virtual_gpu.memory import CPU, GPU, Use
 from conformance.virtual_gpu.operator_traits import Traits, replaced_operators, traits_of
@@ -115,10 +115,11 @@ def _run(name: str, /, *args: Any, **kwargs: Any) -> Any:
         if is_captured:
             # The values come only when the graph is launched.
             given = _for_the_cpu(traits, arguments, lambda own: own.to("meta"), torch.device("meta"))
-            results = cpu_forms.results_of(traits, _without_generator(given))
+            results, lacking = cpu_forms.results_of(traits, _without_generator(given)), None
         else:
             given = _for_the_cpu(traits, arguments, memory.on_the_host, CPU)
             results = _computed(traits, given)
+            lacking = unwritten.in_result(traits, arguments, given)
         places = _places_for(traits, arguments, given, results)
         targets = _written_apart(traits, arguments, places)
         views = list(map(memory.on_the_host, targets))
@@ -136,6 +137,8 @@ def _run(name: str, /, *args: Any, **kwargs: Any) -> Any:
         ]
         operands += [(tensor, Use.WRITES) for tensor in targets]
         memory.note_work(traits.label, operands, _replays[-1] if is_captured else None)
+        if lacking is not None:
+            unwritten.mark(places[0], lacking)
     return places[0] if len(places) == 1 else tuple(places) or None
 
 
@@ -163,7 +166,7 @@ def _copy(name: str, target: Any, source: Any, non_blocking: bool = False) -> An
                 memory.wait_for_stream()
             if target.is_cuda:
                 return _run(name, target, source)
-            target.copy_(memory.on_the_host(source))
+            unwritten.spoil_copy(target.copy_(memory.on_the_host(source)), source)
             memory.note_work(b"a copy to the CPU", [(source, Use.READS)])
             memory.wait_for_stream()
             return target

@@ -50,22 +50,24 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 
 def _run(item: pytest.Item, tuning: Tuning) -> list[Any]:
-    # Fixtures of wider scopes stay, since there may be another run.
     with tuning.in_charge():
         reports: list[Any] = runtestprotocol(item, log=False, nextitem=item.parent)
     interpreter.library().cudaGetLastError()
     return reports
 
 
-def _runs_of(item: pytest.Item) -> list[Any]:
-    """The reports of the first run, or of the one that fails. In the first, Triton tunes as on a GPU."""
+def _runs_of(item: pytest.Item) -> tuple[list[Any], bool]:
+    """The reports of the first run, or of the one that fails, and whether anything was tuned."""
     torch = sys.modules.get("torch") if getattr(sys.modules.get("torch.version"), "cuda", None) else None
     dice = random.getstate(), torch and torch.get_rng_state(), torch and torch.cuda.get_rng_state()
+    # In the first, Triton tunes as on a GPU.
     first = Tuning("")
     reports, offered, number = _run(item, first), first.offered, 0
     while not emulation_log.IS_FAST and all(own.passed for own in reports):
         if (number := number + 1) > max(offered.values(), default=0):
             break
+        # A fixture of any scope may hold what the last configuration has written.
+        item.session._setupstate.teardown_exact(None)
         random.setstate(dice[0])
         if torch:
             torch.set_rng_state(dice[1])
@@ -75,7 +77,7 @@ def _runs_of(item: pytest.Item) -> list[Any]:
         for report in [own for own in later if own.failed]:
             report.sections.append(("autotuned as", "\n".join(tuning.used)))
             reports = later
-    return reports
+    return reports, bool(offered)
 
 
 @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
@@ -84,7 +86,9 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     item.stash[_READ_UP_TO] = emulation_log.size()
     os.environ[emulation_log.TEST_VARIABLE] = item.nodeid
     try:
-        reports = _runs_of(item)
+        reports, was_tuned = _runs_of(item)
+        # The next test is then to see its fixtures made with each configuration too.
+        nextitem = None if was_tuned else nextitem
         ending = CallInfo.from_call(lambda: item.session._setupstate.teardown_exact(nextitem), "teardown")
         if (last := item.ihook.pytest_runtest_makereport(item=item, call=ending)).failed:
             reports[-1] = last

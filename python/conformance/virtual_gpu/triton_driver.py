@@ -158,6 +158,16 @@ def _untimed(launch: Any, quantiles: Any = None, **options: Any) -> Any:
     return [1.0] * len(quantiles) if quantiles else 1.0
 
 
+def _after_all_streams(function: Any) -> Any:
+    """For one of Triton's that takes a stream of its own, and does not wait for the caller's."""
+
+    def waiting(*arguments: Any, **options: Any) -> Any:
+        interpreter.call("cudaDeviceSynchronize")
+        return function(*arguments, **options)
+
+    return waiting
+
+
 class _Driver:
     """What differs from Triton's own, which would compile C for each kernel's launch."""
 
@@ -211,5 +221,6 @@ def activate() -> None:
     source.hash = lambda self: usual(self) + self.fn.fn.__code__.co_filename.encode(errors="replace").hex()
     # What an earlier process has tuned is to be watched again.
     triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, tune: tune()
+    triton.testing.do_bench_cudagraph = _after_all_streams(triton.testing.do_bench_cudagraph)
     usual_driver = importlib.import_module("triton.backends.nvidia.driver").CudaDriver
     triton.runtime.driver.set_active(type("CudaDriver", (_Driver, usual_driver), {})())

@@ -13,7 +13,15 @@ import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 # Those of PREPARERS in virtual_gpu/libraries.py.
-_PREPARED = ("torch", "triton", "cupy", "numba.cuda", "tilelang", "tvm_ffi.cpp.extension")
+_PREPARED = (
+    "torch",
+    "torch._inductor.config",
+    "triton",
+    "cupy",
+    "numba.cuda",
+    "tilelang",
+    "tvm_ffi.cpp.extension",
+)
 
 
 class _Finder:

@@ -55,6 +55,38 @@ def test_sound_part_of_a_buffer(x):
     torch.testing.assert_close(doubled(x, count=99).clone()[:99], 2 * x[:99])
 
 
+def test_sound_padding_through_arithmetic(x):
+    padded = torch.cat([doubled(x, count=99) * 2, x]).half()
+    assert (
+        padded[:99].float().sum().isfinite() and padded.where(torch.arange(200, device="cuda") != 99, 0).sum()
+    )
+
+
+MOVES = {
+    "cast": lambda y: y.half().float(),
+    "cat": lambda y: torch.cat([y, y]),
+    "index": lambda y: y[torch.tensor([0, 99], device="cuda")] * 0,
+    "index_add": lambda y: y.index_add_(0, torch.tensor([99], device="cuda"), y[:1].clone()),
+    "index_put": lambda y: y.index_put_((torch.tensor([3], device="cuda"),), y[:1].clone()),
+}
+
+
+@pytest.mark.parametrize("how", MOVES)
+def test_unwritten_after(x, how):
+    MOVES[how](doubled(x, count=99)).sum()
+
+
+def test_unwritten_twice_on_the_cpu(x):
+    torch.testing.assert_close(doubled(x, count=99).cpu(), doubled(x, count=99).cpu())
+
+
+def test_memory_budget(x):
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    doubled(x.repeat(100))
+    assert torch.cuda.max_memory_allocated() - before < 80_000
+
+
 def test_tensor_on_the_cpu():
     doubled(torch.ones(100))
 
@@ -105,7 +137,13 @@ def test_sound_autograd_and_autocast(x):
 
 
 def test_sound_compiled(x):
-    torch.testing.assert_close(torch.compile(lambda x: x.sin() + 1)(x), x.sin() + 1)
+    compiled = torch.compile(lambda x: x.sin() + 1, mode="reduce-overhead")
+    for own in (x, 2 * x, 3 * x):
+        torch.testing.assert_close(compiled(own), own.sin() + 1)
+
+
+def test_sound_timing_in_a_graph(x):
+    triton.testing.do_bench_cudagraph(lambda: doubled(x), rep=0.01)
 
 
 @pytest.mark.parametrize("last", [2, 3], ids=["sound", "last_configuration"])
@@ -115,6 +153,18 @@ def test_tuned(x, last):
     ]
     triton.autotune(configs, [])(scale)[(1,)](x, y := torch.empty_like(x), 100, 100)
     torch.testing.assert_close(y, 2 * x)
+
+
+@pytest.fixture(scope="module")
+def tuned_once():
+    configs = [triton.Config({"BLOCK": 128, "FACTOR": own}) for own in (2, 3)]
+    x = torch.ones(100, device="cuda")
+    triton.autotune(configs, [])(scale)[(1,)](x, y := torch.empty_like(x), 100, 100)
+    return y
+
+
+def test_tuned_in_a_fixture(tuned_once):
+    assert tuned_once[0] == 2
 
 
 def test_tuning_that_spoils_its_input(x):
