@@ -80,6 +80,11 @@ SAME_AS(cuCtxSynchronize_v2, cudaDeviceSynchronize)
 DOES_NOTHING(cuCtxSetCacheConfig)
 DOES_NOTHING(cuProfilerStart)
 DOES_NOTHING(cuProfilerStop)
+// The log of errors stays empty.
+DOES_NOTHING(cuLogsRegisterCallback)
+DOES_NOTHING(cuLogsUnregisterCallback)
+DOES_NOTHING(cudaLogsRegisterCallback)
+DOES_NOTHING(cudaLogsUnregisterCallback)
 
 SAME_AS(cuStreamCreate, cudaStreamCreateWithFlags)
 SAME_AS(cuStreamCreateWithPriority, cudaStreamCreateWithPriority)

@@ -1,5 +1,6 @@
 """check takes CUDA code, with a GPU or without: a bare kernel, an extension, and what torch.compile makes."""
 
+import importlib
 import shutil
 
 import conformance
@@ -117,6 +118,14 @@ def test_an_extension_that_was_loaded_before_the_check(tmp_path, monkeypatch, ei
 def test_a_compiled_function_is_checked_as_the_kernels_that_a_gpu_gets():
     report = check_as_given(torch.compile(lambda x: x.sin() * 2), lambda x: x.sin() * 2, randn(100))
     assert report["run"]["backend"] == ("cuda" if HAS_GPU else "ptx")
+
+
+@pytest.mark.gpu
+def test_races_are_looked_for_in_a_kernel_that_the_code_does_not_show():
+    def kernel(x):
+        return getattr(importlib.import_module("support.checks"), "".join(["ti", "mes"]))(x)
+
+    assert "races on the interpreter" in domain_of(kernel, doubled, randn(100), axes={}, strides=False)
 
 
 @pytest.mark.parametrize("joins", [True, False])

@@ -36,7 +36,15 @@ def tensors_of(value: Any) -> list[Any]:
     return [own for own in items if isinstance(own, torch.Tensor)]
 
 
+@functools.cache
+def load_python_forms() -> None:
+    """PyTorch's operators that are written in Python import its compiler, which needs function modes."""
+    with torch._C._EnableTorchFunction():
+        importlib.import_module("torch._dynamo")
+
+
 def _decomposition_of(operator: Any) -> Any:
+    load_python_forms()
     return importlib.import_module("torch._decomp").decomposition_table.get(operator)
 
 

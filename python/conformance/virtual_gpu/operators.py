@@ -113,6 +113,7 @@ def _run(name: str, /, *args: Any, **kwargs: Any) -> Any:
             memory.wait_for_stream()
         is_captured = torch._C._cuda_isCurrentStreamCapturing()
         if is_captured:
+            cpu_forms.load_python_forms()
             # The values come only when the graph is launched.
             given = _for_the_cpu(traits, arguments, lambda own: own.to("meta"), torch.device("meta"))
             results, lacking = cpu_forms.results_of(traits, _without_generator(given)), None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -70,6 +70,7 @@ class Calls:
         self.problems: list[Problem] = []
         self.tuning = Tuning(str(recipe.attributes.get(TUNING) or 0))
         self.gradients: Differentiable | None = None
+        self.has_called_triton = False
 
     def _is_like_the_example(self, inputs: Tensors) -> bool:
         shapes = self._job.variations.axes.shapes
@@ -125,6 +126,8 @@ class Calls:
             # Autograd forbids a write to a leaf, and `out=`.
             self._job.modes.enter(scopes, self._allocations.device, allows_grad=not (changed or buffers))
             scopes.enter_context(self.tuning.in_charge())
+            if not self._job.counts_launches and (jit := sys.modules.get("triton.runtime.jit")):
+                scopes.enter_context(self._noting_calls_of(jit.JITFunction))
             if attributes.get(HUGE):
                 if self._job.has_cuda_code and interpreter.is_loaded():
                     raise NotImplementedError("CUDA code on huge tensors needs a GPU")
@@ -150,6 +153,21 @@ class Calls:
                         f"its {name} lies in the same memory as that of an earlier call, still in use"
                     )
         return results
+
+    @contextlib.contextmanager
+    def _noting_calls_of(self, kind: Any) -> Iterator[None]:
+        """For a Triton kernel that does not show in the code, as behind a library's table of backends."""
+        usual = kind.run
+
+        def run(*arguments: Any, **options: Any) -> Any:
+            self.has_called_triton = True
+            return usual(*arguments, **options)
+
+        kind.run = run
+        try:
+            yield
+        finally:
+            kind.run = usual
 
     def _changeable(self, tensor: Any, output: Any) -> Any:
         """A copy in guarded memory."""

@@ -192,6 +192,7 @@ class Session:
                 recipe, mode, counts_launches=job.counts_launches and stand_ins is None
             )
             outcome.tuning, outcome.gradients, self._attributes = calls.tuning, calls.gradients, {}
+            outcome.has_launched |= calls.has_called_triton
             calls.begin_case(Recipe(EXAMPLE))
         if outcome.result is not None:
             outcome.result["seconds"] = time.monotonic() - started
