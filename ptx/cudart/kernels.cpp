@@ -28,6 +28,9 @@ Entry& entry_of(Device& device, const void* handle) {
   if (const auto found = device.handles.find(handle); found != device.handles.end()) return *found->second;
   if (const std::string_view file = object_at(handle).name(); is_of_pytorch(file) || is_of_nvidia(file))
     throw ReadError("a kernel of " + std::string(file) + " did not run, since that holds only machine code");
+  // Its results would be blamed on the kernel, if its wrapper does not look at errors.
+  if (device.serves_python)
+    throw ReadError("a kernel that was never registered with the interpreter did not run");
   throw ApiError(Status::invalid_device_function);
 }
 

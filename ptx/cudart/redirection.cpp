@@ -53,10 +53,14 @@ void take_over(const LoadedObject& object, bool has_started) {
     file.for_each_function(device_count, [](const char* name, std::span<std::byte> code) {
       if (std::strchr(name, '.') == nullptr) redirect(code, reinterpret_cast<void*>(+[] { return 1; }));
     });
+}
 
-  // Its constructors have told the real runtime of its kernels.
+/// Its constructors have told the real runtime of its kernels.
+void register_again(const LoadedObject& object) {
+  if (is_ours(object) || is_of_pytorch(object.name()) || is_of_nvidia(object.name())) return;
+  const ObjectFile file(object);
   const std::span<const std::byte> fatbins = file.section(".nvFatBinSegment");
-  if (!has_started || fatbins.empty() || is_of_nvidia(object.name())) return;
+  if (fatbins.empty()) return;
   const std::span<const std::byte> table = file.section(".init_array");
   for (const auto constructor :
        std::span(reinterpret_cast<void (*const*)()>(table.data()), table.size() / sizeof(void*))) {
@@ -77,6 +81,8 @@ CUDA_EXPORT void __gmon_start__() {
 /// For a process that has loaded this library late.
 CUDA_EXPORT void conformance_ptx_take_over() {
   for_each_object([](const LoadedObject& object) { take_over(object, true); });
+  // Only now, since a library may have brought its runtime after it.
+  for_each_object(register_again);
 }
 
 }  // namespace conformance::ptx

@@ -1,5 +1,6 @@
 """check takes CUDA code, with a GPU or without: a bare kernel, an extension, and what torch.compile makes."""
 
+import ctypes
 import importlib
 import shutil
 
@@ -9,6 +10,7 @@ import torch
 from torch import randn
 from torch.utils.cpp_extension import load_inline
 
+from support.building import nvcc
 from support.checks import HAS_GPU, cause_of, check_as_given, domain_of, doubled, failure_of, hunted, times
 
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="there is no nvcc")
@@ -113,6 +115,23 @@ def test_an_extension_that_was_loaded_before_the_check(tmp_path, monkeypatch, ei
         "guard_pages",
         "canaries",
     )
+
+
+@pytest.mark.skipif(HAS_GPU, reason="such a library cannot be sent to a worker")
+@pytest.mark.parametrize("runtime", ["static", "shared"])
+def test_a_library_that_was_loaded_with_ctypes_before_the_check(tmp_path, runtime):
+    source = """__global__ void twice(float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }
+    extern "C" void run(float* x, float* y) { twice<<<1, 8>>>(x, y); }"""
+    built = nvcc(tmp_path, source, "-shared", "-Xcompiler=-fPIC", runtime=runtime)
+    library = ctypes.CDLL(str(built))
+
+    def kernel(x):
+        y = torch.empty_like(x)
+        library.run(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr()))
+        return y
+
+    check_as_given(kernel, doubled, randn(8))
+    assert cause_of(kernel, doubled, randn(7)) == "guard_pages"
 
 
 def test_a_compiled_function_is_checked_as_the_kernels_that_a_gpu_gets():
