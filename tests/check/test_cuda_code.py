@@ -147,6 +147,13 @@ def test_races_are_looked_for_in_a_kernel_that_the_code_does_not_show():
     assert "races on the interpreter" in domain_of(kernel, doubled, randn(100), axes={}, strides=False)
 
 
+@pytest.mark.skipif(HAS_GPU, reason="only a fork has the patched version")
+def test_a_build_of_pytorch_for_the_cpu_alone_is_told_what_to_install(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(conformance.CheckError, match=r"needs a build of PyTorch for CUDA.*pip install"):
+        check_as_given(times, doubled, randn(8))
+
+
 @pytest.mark.parametrize("joins", [True, False])
 def test_a_wrapper_has_streams_and_a_real_device(joins):
     def kernel(x):

@@ -122,6 +122,8 @@ def _with_races_checked(
     if other is None:
         domains[FORWARD] = with_more(domains[FORWARD], [], [f"races ({why_not.splitlines()[0]})"])
     else:
+        # The lines that these few cases have missed may well have run on the GPU.
+        other["run"].pop("lines", None)
         add_cases(result[0], other, "on_ptx")
         domains[FORWARD] = with_more(domains[FORWARD], ["races on the interpreter"], [])
     return result
