@@ -127,11 +127,11 @@ def activate_in_worker(harness_module: Path) -> None:
     if torch.version.cuda is None:
         raise CheckError(_lack_of_cuda(torch))
     interpreter.take_over(harness_module.parent / "ptx")
+    with contextlib.suppress(ModuleNotFoundError):
+        triton_driver.activate()
     # A compiler's helpers would have no GPU.
     compiler: Any = importlib.import_module("torch._inductor.config")
     compiler.compile_threads = 1
-    with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module("triton")
     for name in filter(sys.modules.get, PREPARERS):
         PREPARERS[name]()
     _forget_the_lack_of_a_gpu()

@@ -9,7 +9,7 @@ import pytest
 from support.commands import attempt, environment_with
 from support.paths import BUILD, ROOT
 
-_, _, PYTORCH, ONNX_RUNTIME = (ROOT / "docs/reference/findings.md").read_text().split("\n## ")
+*_, PYTORCH, ONNX_RUNTIME = (ROOT / "docs/reference/findings.md").read_text().split("\n## ")
 ROWS = re.findall(r"^\| .* \| `(.*)` \| `(.*)` \| `(.*)` \|$", ONNX_RUNTIME, re.MULTILINE)
 
 
