@@ -77,8 +77,11 @@ def traits_of(full_name: str) -> Traits:
     parameters = operator._schema.arguments
     written = {own.name: own for own in parameters if own.alias_info and own.alias_info.is_write}
     is_random = torch.Tag.nondeterministic_seeded in operator.tags
-    moves = bool(_MOVING.fullmatch(name))
-    is_pointwise = torch.Tag.pointwise in operator.tags and not (moves or _COMPARING.fullmatch(name))
+    gives_a_tensor = [str(own.type) for own in operator._schema.returns] == ["Tensor"]
+    moves = gives_a_tensor and bool(_MOVING.fullmatch(name))
+    is_pointwise = (
+        gives_a_tensor and torch.Tag.pointwise in operator.tags and not (moves or _COMPARING.fullmatch(name))
+    )
 
     def use_of(parameter: str) -> int:
         is_overwritten = parameter in written and (

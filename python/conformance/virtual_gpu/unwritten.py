@@ -42,7 +42,7 @@ def _elements_of(tensor: Any) -> Any:
 
 def in_result(traits: Traits, arguments: Arguments, given: Arguments) -> Any:
     """Which elements of its one result will be unwritten, or None. `given` has its arguments on the CPU."""
-    if not (traits.moves or traits.is_pointwise) or len(traits.returned) != 1:
+    if not (traits.moves or traits.is_pointwise):
         return None
     names = [name for name in traits.uses if traits.is_pointwise or name in DATA]
     names = ["src"] if traits.name == "copy_" else names
