@@ -80,7 +80,9 @@ def main() -> None:
     for work in (norm, product, attention):
         launch, actual, expected = work()
         kernel, samples = launch(), []
-        for _ in range(3):
+        for number in range(3):
+            # A launch on the same bytes would be replayed.
+            actual.fill_(number)
             started = time.perf_counter()
             launch()
             samples.append(time.perf_counter() - started)
