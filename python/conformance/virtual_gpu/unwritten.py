@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import math
 from typing import Any
 
 import torch
@@ -68,11 +67,13 @@ def mark(tensor: Any, elements: Any) -> None:
 
 
 def spoil_copy(copy: Any, source: Any) -> None:
-    """On the CPU nothing follows them. So they get values that equal nothing, not even another such copy."""
+    """On the CPU nothing follows them. So they get large values, and other ones than in the last copies."""
     if _marks_of(source, wants_any=True) is None:
         return
-    values = torch.full(copy.shape, math.nan, device=CPU)
+    # A NaN would pass `error > tolerance`. These fit a float16.
+    number = next(_copies)
+    values = torch.full(copy.shape, 1.9 * (-2.0) ** (9 + number % 6), device=CPU)
     if not (copy.is_floating_point() or copy.is_complex()):
-        dice = torch.Generator().manual_seed(next(_copies))
+        dice = torch.Generator().manual_seed(number)
         values = torch.randint(2 if copy.dtype == torch.bool else 128, copy.shape, generator=dice, device=CPU)
     copy.copy_(torch.where(_elements_of(source), values.to(copy.dtype), copy))

@@ -80,6 +80,10 @@ def test_unwritten_twice_on_the_cpu(x):
     torch.testing.assert_close(doubled(x, count=99).cpu(), doubled(x, count=99).cpu())
 
 
+def test_unwritten_on_the_cpu_against_a_tolerance(x):
+    assert not ((doubled(x, count=99).cpu() - 2 * x.cpu()).abs() > 1e-3).any()
+
+
 def test_memory_budget(x):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
