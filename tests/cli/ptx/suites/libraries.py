@@ -26,7 +26,8 @@ def with_numba_cuda():
 
     @cuda.jit
     def twice(x, y):
-        if (i := cuda.grid(1)) < COUNT:
+        i = cuda.threadIdx.x
+        if i < COUNT:
             y[i] = 2 * x[i]
 
     x = cuda.to_device(numpy.arange(100, dtype=numpy.float32))
