@@ -33,6 +33,7 @@ def _numbers_of(reach: Reach) -> dict[str, Number]:
 class Holdings:
     def __init__(self, reference: Reach, kernel: Reach, overwrites: Collection[str]) -> None:
         self._reference, self._kernel, self._overwrites = reference, kernel, overwrites
+        self._reference_numbers, self._kernel_numbers = _numbers_of(reference), _numbers_of(kernel)
 
     def _counterpart(self, name: str, tensor: Any) -> Held | None:
         """The same tensor, or the only one like it whose name ends as much like `name` as any does."""
@@ -51,7 +52,7 @@ class Holdings:
 
     def numbers(self) -> tuple[dict[str, tuple[Number, Number]], list[str]]:
         """The floats, flags and Nones of modules that can be changed in both, and the names of the others."""
-        own = _numbers_of(self._reference)
+        own = self._reference_numbers
         paired = {
             name: (number, other) for name, number in own.items() if (other := self._like(name, number))
         }
@@ -61,7 +62,7 @@ class Holdings:
         (module, attribute), owner = number, name.rpartition(".")[0]
         theirs = {
             own_name: own
-            for own_name, own in _numbers_of(self._kernel).items()
+            for own_name, own in self._kernel_numbers.items()
             if own[0] is module or own_name.rpartition(".")[0] == owner
         }
         same = [
@@ -89,10 +90,9 @@ class Holdings:
 
     def is_read(self, number: str) -> bool:
         """By the reference, as far as its code shows. PyTorch's own layers read their floats."""
-        module, attribute = _numbers_of(self._reference)[number]
-        return (self._reference.names(attribute) and attribute != "training") or type(
-            getattr(module, attribute)
-        ) is float
+        module, attribute = self._reference_numbers[number]
+        is_float = type(getattr(module, attribute)) is float
+        return is_float or (self._reference.names(attribute) and attribute != "training")
 
     def state(self, effects: Effects, given: Tensors) -> Pairs:
         """Those that the reference changes."""
