@@ -9,7 +9,7 @@ LAYERS = {
     "reference": ["numbers", "model", "graph", "operators", "outside"],
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],
     "ptx": [
-        *["syntax", "memory", "machine", "analysis", "instructions", "execute"],
+        *["syntax", "memory", "machine", "analysis", "instructions", "matrices", "pipelines", "execute"],
         *["host", "detectors", "device", "cudart", "libraries", "driver", "backend"],
     ],
     "harness": [

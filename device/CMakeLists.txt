@@ -17,10 +17,10 @@ if(CONFORMANCE_HAS_CUDA)
   file(GLOB tensor_core_sources CONFIGURE_DEPENDS tensor_core/*.cu)
   add_library(conformance_tensor_core OBJECT)
   conformance_add_cuda_sources(conformance_tensor_core ${tensor_core_sources})
-  # Only sm_90a has wgmma. Later GPUs, and the backend ptx, take the PTX of sm_80.
+  # Only sm_90a has wgmma. Later GPUs take the PTX of sm_80, and the backend ptx takes either.
   set_target_properties(conformance_tensor_core PROPERTIES CUDA_ARCHITECTURES OFF)
   target_compile_options(conformance_tensor_core PRIVATE
-    "--generate-code=arch=compute_80,code=[sm_80,compute_80]" --generate-code=arch=compute_90a,code=sm_90a)
+    "--generate-code=arch=compute_80,code=[sm_80,compute_80]" "--generate-code=arch=compute_90a,code=[sm_90a,compute_90a]")
   # CUPTI is optional, and toolkits keep it in either of two places.
   set(cupti "${CUDAToolkit_BIN_DIR}/../extras/CUPTI")
   set(cupti_libraries "${CUDAToolkit_LIBRARY_DIR}")

@@ -5,7 +5,8 @@ find_library(LZ4_LIBRARY lz4 REQUIRED)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/ptx")
 
 file(GLOB syntax CONFIGURE_DEPENDS syntax/*.cpp)
-file(GLOB machine CONFIGURE_DEPENDS memory/*.cpp machine/*.cpp analysis/*.cpp instructions/*.cpp execute/*.cpp)
+file(GLOB machine CONFIGURE_DEPENDS memory/*.cpp machine/*.cpp analysis/*.cpp instructions/*.cpp matrices/*.cpp
+     pipelines/*.cpp execute/*.cpp)
 add_library(conformance_ptx_machine OBJECT ${syntax} ${machine} ../device/emulator/schedule.cpp)
 target_link_libraries(conformance_ptx_machine PUBLIC conformance::headers Boost::boost fmt::fmt Threads::Threads
                       ${ZSTD_LIBRARY} ${LZ4_LIBRARY})

@@ -17,6 +17,8 @@ inline constexpr const char* threads = "CONFORMANCE_EMULATE_THREADS";
 /// If there are any: their file, and this program, whose option --unwaived applies them.
 inline constexpr const char* known_failures = "CONFORMANCE_EMULATE_KNOWN_FAILURES";
 inline constexpr const char* program = "CONFORMANCE_EMULATE_PROGRAM";
+/// In a later run of the program: the number of the configuration that Triton's autotuner is to take.
+inline constexpr const char* configuration = "CONFORMANCE_EMULATE_CONFIGURATION";
 /// The test that is running. python/conformance/virtual_gpu/ uses all of these too.
 inline constexpr const char* test = "CONFORMANCE_EMULATE_TEST";
 
@@ -29,6 +31,8 @@ struct Record {
     left_out = 'U',
     /// Its name is a file, and its message has numbers of lines, which are negative for those not reached.
     lines = 'S',
+    /// A configuration of a kernel that was tuned outside any test. Its message is its number, from 0.
+    offer = 'C',
     /// Its message is "passed", "failed" or "skipped".
     test_end = 'T'
   };

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <cstdlib>
 #include <stdexcept>
 
 namespace conformance {
@@ -32,6 +33,10 @@ fs::path interpreter_folder() {
 }
 
 }  // namespace
+
+void choose_architecture(const std::string& name) {
+  name.empty() ? unsetenv(architecture_variable) : setenv(architecture_variable, name.c_str(), 1);
+}
 
 std::vector<fs::path> stand_in_runtimes() {
   const fs::path folder = interpreter_folder();

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "device/interpreted/library.hpp"
 #include "device/runtime/backends.hpp"
 #include "harness/case/explore.hpp"
 #include "harness/support/names.hpp"
@@ -152,6 +153,9 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--backend", options.backend, "auto takes a GPU if there is one")
       ->check(CLI::IsMember(backends))
       ->capture_default_str();
+  app.add_option("--arch", options.architecture,
+                 "The GPU that the backend ptx poses as, which this chooses (default: that of the code)")
+      ->check(CLI::IsMember(architecture_names()));
   app.add_option("--impl", options.impl,
                  "The implementation to test. The libraries are onnxruntime, fla-core, liger-kernel, "
                  "pytorch, pytorch-compiled, and for attention pytorch-flash, -cudnn, -efficient and -math")
@@ -247,12 +251,16 @@ Options parse_options(int argc, char** argv) {
     if (std::isnan(options.timeout + options.compile_timeout.value_or(0))) {
       throw CLI::ValidationError("--timeout", "must be a number");
     }
+    if (!options.architecture.empty() && options.backend == "auto") options.backend = "ptx";
+    if (!options.architecture.empty() && options.backend != "ptx")
+      throw CLI::ValidationError("--arch", "is only for the backend ptx");
   } catch (const CLI::ParseError& error) {
     throw early_exit(app.exit(error) == 0 ? 0 : 2);
   } catch (const UsageError& error) {
     std::fprintf(stderr, "conformance-run: %s\n", printable(error.what()).c_str());
     throw early_exit(2);
   }
+  choose_architecture(options.architecture);
   options.paths.assign(paths.begin(), paths.end());
   for (const char* tag : left_out_for_kernels) {
     if (options.profile == Profile::bare_kernel && std::ranges::count(options.selection.tags, tag) == 0)

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 #include <map>
+#include <set>
 #include <sstream>
 #include <thread>
 
@@ -62,12 +63,17 @@ void count_in(std::vector<Record>& records, const Record& record) {
   }
 }
 
-void read_log(const std::string& path, ProgramRun& run) {
+/// By number: the names of configurations that are to get a run of their own.
+using Offers = std::map<int, std::set<std::string>>;
+
+void read_log(const std::string& path, ProgramRun& run, Offers& offers) {
   std::map<std::string, std::vector<Record>> by_test;
   std::ifstream input(path);
   while (const std::optional<Record> record = Record::read_from(input)) {
     if (record->kind == Record::lines) {
       add_lines(run.lines, {lines_in(*record)});
+    } else if (record->kind == Record::offer) {
+      offers[std::stoi(record->message)].insert(record->name);
     } else if (record->kind == Record::test_end) {
       run.tests.push_back({record->name, record->message, std::move(by_test[record->name])});
       by_test.erase(record->name);
@@ -78,11 +84,16 @@ void read_log(const std::string& path, ProgramRun& run) {
   }
 }
 
-int status_of(std::vector<std::string>& command) {
+int status_of(std::vector<std::string>& command, bool is_rerun) {
   std::signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, the status would be lost.
-  if (const int error = posix_spawnp(&child, command.front().c_str(), nullptr, nullptr,
-                                     argument_vector(command).data(), environ))
-    throw std::system_error(error, std::generic_category(), "cannot run " + command.front());
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // What the program writes there may be somebody's input.
+  if (is_rerun) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  const int error = posix_spawnp(&child, command.front().c_str(), &actions, nullptr,
+                                 argument_vector(command).data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + command.front());
   // What was found so far is then still told.
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, [](int own) { kill(child, own); });
   int status = 0;
@@ -91,19 +102,36 @@ int status_of(std::vector<std::string>& command) {
   return status;
 }
 
-}  // namespace
-
-ProgramRun run_emulated(std::vector<std::string> command, double timeout, bool is_fast) {
+ProgramRun run_once(std::vector<std::string>& command, int configuration, Offers& offers) {
   const Descriptor memory(memfd_create("conformance-emulate", MFD_CLOEXEC));
   const std::string log = fmt::format("/proc/{}/fd/{}", getpid(), memory.get());
   setenv(emulation_log::file, log.c_str(), 1);
+  setenv(emulation_log::configuration, configuration == 0 ? "" : fmt::to_string(configuration).c_str(), 1);
+  ProgramRun run{status_of(command, configuration != 0)};
+  read_log(log, run, offers);
+  return run;
+}
+
+}  // namespace
+
+ProgramRun run_emulated(std::vector<std::string> command, double timeout, bool is_fast) {
   setenv(emulation_log::timeout, fmt::to_string(timeout).c_str(), 1);
   is_fast ? setenv(emulation_log::threads, fmt::to_string(std::thread::hardware_concurrency()).c_str(), 1)
           : unsetenv(emulation_log::threads);
   unsetenv(emulation_log::test);
   preload_stand_ins();
-  ProgramRun run{status_of(command)};
-  read_log(log, run);
+  Offers offers;
+  ProgramRun run = run_once(command, 0, offers);
+  // Only the program can tell whether its values are right, so it runs again for each further configuration.
+  for (int number = 1; run.status == 0 && offers.contains(number); ++number) {
+    fmt::print(stderr, "conformance-emulate: running it again, autotuned as {}\n",
+               fmt::join(offers[number], "; "));
+    ProgramRun later = run_once(command, number, offers);
+    for (const Record& record : later.records) count_in(run.records, record);
+    add_lines(run.lines, later.lines);
+    run.status = later.status;
+    if (later.status != 0) run.tests = std::move(later.tests);
+  }
   return run;
 }
 

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <set>
 
+#include "device/interpreted/library.hpp"
 #include "harness/case/known_failures.hpp"
 #include "harness/emulate/program_report.hpp"
 #include "harness/support/process.hpp"
@@ -50,6 +51,7 @@ int emulate(int argc, char** argv) {
   app.set_version_flag("--version", CONFORMANCE_VERSION);
   double timeout = 600;
   bool is_fast = false;
+  std::string architecture;
   std::string known_failures;
   std::vector<std::string> command;
   std::vector<ReportFile> files{{"--json", "JSON", to_json_text},
@@ -59,6 +61,9 @@ int emulate(int argc, char** argv) {
   app.add_option("--timeout", timeout, "Seconds that one launch may take")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  app.add_option("--arch", architecture,
+                 "The GPU to pose as (default: that of the code, and sm_90 for Triton)")
+      ->check(CLI::IsMember(architecture_names()));
   app.add_flag("--fast", is_fast,
                "Use every core; leave out races in global memory, and all but one tuning configuration");
   app.add_option("--known-failures", known_failures, "Findings that do not count, each with its reason")
@@ -90,6 +95,7 @@ int emulate(int argc, char** argv) {
     setenv(emulation_log::program, own_executable().c_str(), 1);
   }
 
+  choose_architecture(architecture);
   const std::string started = utc_now();
   const auto start = std::chrono::steady_clock::now();
   const ProgramRun run = run_emulated(command, timeout, is_fast);

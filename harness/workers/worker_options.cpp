@@ -9,6 +9,7 @@ namespace conformance {
 
 std::vector<std::string> WorkerOptions::check_flags() const {
   std::vector<std::string> flags{"--backend", backend};
+  if (!architecture.empty()) flags.insert(flags.end(), {"--arch", architecture});
   if (grades.for_all) flags.insert(flags.end(), {"--precision", std::string(name_of(*grades.for_all))});
   for (const auto& [op, grade] : grades.by_operator)
     flags.insert(flags.end(), {"--precision", op + "=" + std::string(name_of(grade))});

@@ -14,6 +14,8 @@ struct WorkerOptions {
   static constexpr double default_timeout = 60;
 
   std::string backend = "auto";
+  /// Of the backend ptx. Empty for that of the code.
+  std::string architecture;
   std::string impl = "builtin";
   std::vector<std::string> references;
   GradeChoice grades;

@@ -1,5 +1,7 @@
 #include "ptx/analysis/symbols.hpp"
 
+#include <algorithm>
+
 #include "ptx/memory/area.hpp"
 
 namespace conformance::ptx {
@@ -43,15 +45,50 @@ Routine& Symbols::lay_out(const Function& function) {
   return routine;
 }
 
+void Symbols::lay_out_shared(std::span<const Function* const> functions) {
+  const std::vector<Variable>& variables = kernel_.module->variables;
+  const auto note = [&](const Operand& operand) {
+    if (operand.kind == Operand::Kind::variable && variables[operand.index].space == Space::shared)
+      shared_arrays_[operand.index] = 0;
+  };
+  // Only swizzles and descriptors depend on the places. Without them, every array starts at the first.
+  bool needs_places = false;
+  for (const Function* function : functions) {
+    for (const Statement& statement : function->statements) {
+      needs_places |=
+          statement.opcode.starts_with("wgmma") || statement.opcode.find(".bulk") != std::string::npos;
+      for (const Operand& operand : statement.operands) {
+        note(operand);
+        std::ranges::for_each(operand.items, note);
+      }
+    }
+  }
+  std::uint64_t end = shared_address::first_place;
+  const auto place = [&](std::uint64_t alignment, std::uint64_t bytes) {
+    const std::uint64_t start = (end + alignment - 1) / alignment * alignment;
+    end = needs_places ? start + bytes : end;
+    return static_cast<std::uint32_t>(start);
+  };
+  std::uint64_t dynamic_alignment = 16;
+  for (auto& [index, number] : shared_arrays_) {
+    const Variable& own = variables[index];
+    if (own.bytes == 0) {
+      dynamic_alignment = std::max(dynamic_alignment, own.alignment);
+      continue;
+    }
+    number = kernel_.shared.size();
+    kernel_.shared.push_back({"the shared array " + readable_name(own.name), own.bytes,
+                              shared_address::of_array(number, place(own.alignment, own.bytes))});
+  }
+  kernel_.shared.front().address = place(dynamic_alignment, 0);
+}
+
 std::uint64_t Symbols::address_of(std::uint32_t variable) {
   const Variable& own = kernel_.module->variables[variable];
   if (own.space == Space::local) return extent_of(variable).offset;
   if (own.space == Space::parameter) return start_of(Window::parameter) + extent_of(variable).offset;
   if (own.space != Space::shared) return addresses_[variable];
-  if (own.bytes == 0) return shared_array_address(0);
-  const auto [found, is_new] = shared_arrays_.try_emplace(variable, kernel_.shared.size());
-  if (is_new) kernel_.shared.push_back({"the shared array " + readable_name(own.name), own.bytes});
-  return shared_array_address(found->second);
+  return kernel_.shared[shared_arrays_.at(variable)].address;
 }
 
 }  // namespace conformance::ptx

@@ -20,6 +20,8 @@ class Symbols {
   Slot constant(std::uint64_t bits, Slot::Width width);
   /// Places the function's parameters and local variables.
   Routine& lay_out(const Function& function);
+  /// Places the shared arrays that these use.
+  void lay_out_shared(std::span<const Function* const> functions);
   /// In the variable's own space. A local one's is from the start of its function's stack.
   std::uint64_t address_of(std::uint32_t variable);
   Extent extent_of(std::uint32_t variable) const { return extents_.at(variable); }
@@ -28,6 +30,7 @@ class Symbols {
   Kernel& kernel_;
   std::span<const std::uint64_t> addresses_;
   std::map<std::uint32_t, Extent> extents_;
+  /// By variable: its place among the kernel's shared arrays.
   std::map<std::uint32_t, std::size_t> shared_arrays_;
   std::map<std::pair<Slot::Width, std::uint64_t>, Slot> constants_;
   std::uint32_t constant_bytes_ = 0;

@@ -1,4 +1,6 @@
 // Registering, describing and launching kernels.
+#include <fmt/core.h>
+
 #include <cstring>
 
 #include "ptx/cudart/tasks.hpp"
@@ -20,6 +22,18 @@ const void* lasting(const void* image) {
   require(image != nullptr, "the code is null");
   const std::size_t bytes = fatbin_bytes(image);
   return bytes == 0 ? image : std::memcpy(new std::byte[bytes], image, bytes);
+}
+
+LaunchRequest request_of(const ExtendedConfiguration& configuration) {
+  LaunchRequest request{configuration.common.grid, configuration.common.block,
+                        configuration.common.shared_bytes};
+  for (const auto& [id, value] : std::span(configuration.attributes, configuration.count)) {
+    request.is_cooperative |= id == LaunchAttribute::cooperative && value[0] != 0;
+    request.starts_early |= id == LaunchAttribute::programmatic_serialization && value[0] != 0;
+    if (id == LaunchAttribute::cluster_dimension && (value[0] | value[1] | value[2]) != 0)
+      request.cluster = Dim3{value[0], value[1], value[2]};
+  }
+  return request;
 }
 
 }  // namespace
@@ -115,16 +129,11 @@ CUDA_STREAM_API(cudaLaunchCooperativeKernel)(const void* handle, Dim3 grid, Dim3
 }
 CUDA_STREAM_API(cudaLaunchKernelExC)(const ExtendedConfiguration* configuration, const void* handle,
                                      void** arguments) {
-  LaunchRequest request{configuration->common.grid, configuration->common.block,
-                        configuration->common.shared_bytes};
-  for (const auto& [id, value] : std::span(configuration->attributes, configuration->count)) {
-    if (id == LaunchAttribute::programmatic_event || id == LaunchAttribute::completion_event)
+  for (const LaunchAttribute& own : std::span(configuration->attributes, configuration->count)) {
+    if (own.id == LaunchAttribute::programmatic_event || own.id == LaunchAttribute::completion_event)
       return lacking("events that a launch records");
-    request.is_cooperative |= id == LaunchAttribute::cooperative && value[0] != 0;
-    request.starts_early |= id == LaunchAttribute::programmatic_serialization && value[0] != 0;
-    request.has_cluster |= id == LaunchAttribute::cluster_dimension && value[0] * value[1] * value[2] > 1;
   }
-  return start_launch(handle, request, arguments, configuration->common.stream);
+  return start_launch(handle, request_of(*configuration), arguments, configuration->common.stream);
 }
 
 CUDA_API(cudaFuncGetAttributes)(FunctionAttributes* attributes, const void* handle) {
@@ -145,13 +154,22 @@ CUDA_API(cudaFuncGetAttributes)(FunctionAttributes* attributes, const void* hand
   });
 }
 CUDA_API(cudaFuncSetAttribute)(const void* handle, int attribute, int value) {
-  constexpr int most_dynamic_shared_bytes = 8;
+  constexpr int most_dynamic_shared_bytes = 8, allows_large_clusters = 14;
   return answer([&](Device& device) {
     Entry& entry = entry_of(device, handle);
+    if (attribute == allows_large_clusters) entry.allows_large_clusters = value != 0;
     if (attribute != most_dynamic_shared_bytes) return;
-    require(value >= 0 && kernel_of(entry).static_shared_bytes() + static_cast<std::uint64_t>(value) <=
-                              device.architecture().most_shared_bytes,
-            "a block cannot have so much shared memory on this architecture");
+    const Kernel& kernel = kernel_of(entry);
+    // Python may have been told of a later GPU than that which this code was then built for.
+    const Architecture gpu = device.serves_python && chosen_architecture() == nullptr
+                                 ? architecture_for(kernel.module->architecture)
+                                 : device.architecture();
+    const std::uint64_t bytes = kernel.static_shared_bytes() + static_cast<std::uint64_t>(value);
+    require(value >= 0 && bytes <= gpu.most_shared_bytes,
+            fmt::format(
+                "a block cannot have so much shared memory on sm_{}: it asks for {} bytes, and may have {}",
+                gpu.number, bytes, gpu.most_shared_bytes)
+                .c_str());
     entry.most_dynamic_shared = value;
   });
 }
@@ -169,6 +187,27 @@ CUDA_API(cudaOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, const void*
 CUDA_API(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags)(int* blocks, const void* handle, int threads,
                                                                  std::size_t shared_bytes) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, handle, threads, shared_bytes);
+}
+CUDA_API(cudaOccupancyMaxPotentialClusterSize)(int* blocks, const void* handle) {
+  return answer([&](Device& device) {
+    const Entry& entry = entry_of(device, handle);
+    give(blocks, static_cast<int>(most_cluster_blocks(entry, kernel_of(entry))));
+  });
+}
+/// A cluster always fits, though it may have more blocks than the device has multiprocessors.
+CUDA_API(cudaOccupancyMaxActiveClusters)(int* clusters, const void* handle,
+                                         const ExtendedConfiguration* configuration) {
+  return answer([&](Device& device) {
+    const Kernel& kernel = kernel_of(entry_of(device, handle));
+    const LaunchRequest request = request_of(*configuration);
+    const Dim3 cluster = kernel.function->cluster ? std::bit_cast<Dim3>(*kernel.function->cluster)
+                                                  : request.cluster.value_or(Dim3{});
+    // The driver's configuration has padding above the size.
+    const std::uint64_t blocks =
+        resident_blocks(kernel, request.block.count(), request.shared_bytes & 0xFFFFFFFF);
+    give(clusters,
+         blocks == 0 ? 0 : static_cast<int>(blocks / std::clamp<std::uint64_t>(cluster.count(), 1, blocks)));
+  });
 }
 
 }  // namespace conformance::ptx

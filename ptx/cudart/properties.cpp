@@ -22,6 +22,7 @@ struct Property {
 std::vector<Property> properties(const Device& device) {
   const auto architecture = static_cast<std::uint64_t>(device.architecture().number);
   const std::uint64_t shared = device.architecture().most_shared_bytes;
+  const std::uint64_t is_hopper = architecture >= 90 ? 1 : 0;
   return {{0, {288, 288}, Heap::total_bytes(), 8},
           {8, {296, 296}, default_shared_bytes, 8},
           {12, {304, 304}, 65536},  // Registers of a block.
@@ -40,7 +41,7 @@ std::vector<Property> properties(const Device& device) {
           {76, {364, 364}, architecture % 10},
           {14, {368, 368}, 512, 8},  // Alignment of textures.
           {15, {384, 0}, 1},         // Copies overlap kernels.
-          {16, {388, 384}, multiprocessors},
+          {16, {388, 384}, device.architecture().multiprocessors},
           {19, {400, 392}, 1},        // Maps host memory.
           {31, {576, 560}, 1},        // Kernels overlap.
           {40, {600, 584}, 2},        // Copy engines.
@@ -57,9 +58,11 @@ std::vector<Property> properties(const Device& device) {
           {95, {688, 668}, 1},  // Cooperative launches.
           {97, {696, 672}, shared, 8},
           {106, {712, 688}, device.architecture().most_blocks},  // Blocks of a multiprocessor.
-          {111, {720, 696}, 1024, 8},  // Shared memory that is reserved for a block.
-          {99, {728, 704}, 1},         // cudaHostRegister.
-          {115, {744, 720}, 1}};       // cudaMallocAsync.
+          {111, {720, 696}, 1024, 8},    // Shared memory that is reserved for a block.
+          {99, {728, 704}, 1},           // cudaHostRegister.
+          {115, {744, 720}, 1},          // cudaMallocAsync.
+          {120, {772, 748}, is_hopper},  // Clusters, and tensor maps.
+          {127, {}, is_hopper}};
 }
 
 Status describe(char* structure, int number, bool is_of_13) {

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "ptx/machine/cluster.hpp"
+
 namespace conformance::ptx {
 
 std::uint32_t Clock::tick() {
@@ -136,26 +138,61 @@ void Ordering::signal(const Access& access, const Reach& reach) {
     // Only shared memory is searched then, so one flag for all of global memory is precise enough, and quick.
     seen = pass_through(0, own.released, writes, false, false);
   } else {
-    const std::uint64_t start = start_of(reach.area->window) + reach.area->address;
+    const std::uint64_t owner = is_global ? 0 : access.warp.block.cluster.blocks[reach.area->rank].number;
+    const std::uint64_t start =
+        start_of(reach.area->window) + (owner % (1 << 24) << 32) + reach.area->address;
     for_each_lane(reach.lanes, [&](unsigned lane) {
       for (unsigned at = 0; at < access.bytes; at += 4) {
-        const Released held =
-            pass_through((start + reach.offsets[lane] + at) / 4, own.released, writes,
-                         access.use == Use::write && access.bytes >= 4, is_global && strength.reaches_device);
+        const Released held = pass_through((start + reach.offsets[lane] + at) / 4, own.released, writes,
+                                           access.use == Use::write && access.bytes >= 4,
+                                           is_common(*reach.area) && strength.reaches_device);
         if (looks) seen = joined(seen, held);
       }
     });
   }
-  if (!looks) return;
-  own.acquired = releases().join(own.acquired, seen.to_block);
-  own.released = joined(own.released, seen);
+  if (looks) acquire(access.warp.index, seen);
 }
 
-bool Ordering::precedes(Stamp earlier, bool is_read, unsigned thread, bool is_global) {
+void Ordering::acquire(unsigned warp, Released released) {
+  OfWarp& own = warps_[warp];
+  own.acquired = releases().join(own.acquired, released.to_block);
+  own.released = joined(own.released, released);
+  has_releases_ = true;
+}
+
+void Ordering::follow_warpgroup(unsigned warp, std::uint32_t time) {
+  const unsigned first = warp - warp % Warpgroup::warps;
+  for (unsigned other = first; other < first + Warpgroup::warps; ++other)
+    warps_[warp].knows[other] = std::max(warps_[warp].knows[other], time);
+}
+
+Ordering::Knowledge Ordering::knowledge_of(unsigned warp, Mask lanes) {
+  const OfWarp& own = warps_[warp];
+  Knowledge known{warp, lanes, clock_.tick(), own.knows, own.acquired};
+  known.of_warps[warp] = std::max(known.of_warps[warp], own.synchronised.of_all);
+  for (std::uint32_t& time : known.of_warps) time = std::max(time, all_met_);
+  return known;
+}
+
+Mask Ordering::lanes_known(const Knowledge& knowledge, Stamp store) {
+  const unsigned warp = store.thread / warp_size;
+  const Mask own = 1U << store.thread % warp_size;
+  if (store.time < knowledge.of_warps[warp]) return all_lanes;
+  if (warp == knowledge.warp && (knowledge.lanes & own) != 0) return knowledge.lanes;
+  return knowledge.acquired != 0 &&
+                 Releases::View().covers(releases(), knowledge.acquired, block_, store, false)
+             ? own
+             : 0;
+}
+
+bool Ordering::precedes(Stamp earlier, bool is_read, unsigned thread, bool is_common) {
   if (earlier.time == 0) return true;
-  if (earlier.time == Stamp::in_flight) return false;
+  return earlier.time != Stamp::in_flight &&
+         precedes_from(is_common ? block_of(earlier) : block_, earlier, is_read, thread);
+}
+
+bool Ordering::precedes_from(std::uint64_t block, Stamp earlier, bool is_read, unsigned thread) {
   OfWarp& own = warps_[thread / warp_size];
-  const std::uint64_t block = is_global ? block_of(earlier) : block_;
   if (block == block_) {
     if (earlier.time < all_met_ || earlier.thread == thread) return true;
     const unsigned lane = thread % warp_size;

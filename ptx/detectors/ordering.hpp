@@ -16,6 +16,7 @@ struct Clock {
   std::uint32_t now = 1;
   /// Whether races between blocks are looked for. The rest is kept only then.
   bool spans_blocks = false;
+  bool has_clusters = false;
   /// When each stretch of time began, and the block that ran in it.
   std::vector<std::pair<std::uint32_t, std::uint64_t>> turns{};
   Releases releases{};
@@ -29,11 +30,30 @@ struct Clock {
 /// Of one block.
 class Ordering {
  public:
+  using Node = Releases::Node;
+  using Times = std::array<std::uint32_t, warp_size>;
+  /// What a flag or a barrier's phase would hand on within the block, and beyond it.
+  struct Released {
+    Node to_block = 0, to_device = 0;
+  };
+  /// What some lanes of a warp have come after, at some time.
+  struct Knowledge {
+    unsigned warp;
+    Mask lanes;
+    std::uint32_t time;
+    /// By warp: the time before which its accesses precede these lanes.
+    Times of_warps;
+    Node acquired;
+  };
+
   Ordering(Clock& clock, std::size_t warps) : clock_(clock), warps_(warps) {}
 
   void begin_block(std::uint64_t block);
   void resume();
 
+  std::uint64_t block() const { return block_; }
+  /// Whether other blocks can reach it.
+  bool is_common(const Area& area) const { return area.window == Window::global || clock_.has_clusters; }
   std::uint32_t now() const { return clock_.now; }
   /// The block's own accesses before this time precede all that is to come.
   std::uint32_t last_full_barrier() const { return all_met_; }
@@ -53,12 +73,20 @@ class Ordering {
   void fence(unsigned warp, Mask lanes, bool reaches_device);
   void signal(const Access& access, const Reach& reach);
 
-  bool precedes(Stamp earlier, bool is_read, unsigned thread, bool is_global);
+  Released joined(Released first, Released second);
+  Released released_by(unsigned warp) const { return warps_[warp].released; }
+  void acquire(unsigned warp, Released released);
+  /// The warp has waited for a product to which all of its warpgroup had come at that time.
+  void follow_warpgroup(unsigned warp, std::uint32_t time);
+
+  /// `is_common` says whether the stamp may be another block's.
+  bool precedes(Stamp earlier, bool is_read, unsigned thread, bool is_common);
+  bool precedes_from(std::uint64_t block, Stamp earlier, bool is_read, unsigned thread);
+  Knowledge knowledge_of(unsigned warp, Mask lanes);
+  /// For a store of this block's: those lanes of its warp whose stores at that time are known.
+  Mask lanes_known(const Knowledge& knowledge, Stamp store);
 
  private:
-  using Node = Releases::Node;
-  using Times = std::array<std::uint32_t, warp_size>;
-
   /// When the lanes of a warp last met.
   struct Meetings {
     std::uint32_t of_all = 0;
@@ -70,10 +98,6 @@ class Ordering {
       return std::max(of_all, of_pairs.empty() ? 0 : of_pairs[lane][other]);
     }
   };
-  /// What a flag would hand on within the block, and beyond it.
-  struct Released {
-    Node to_block = 0, to_device = 0;
-  };
   struct OfWarp {
     Meetings synchronised, converged;
     /// By warp: the time before which its accesses precede this one's.
@@ -84,7 +108,6 @@ class Ordering {
   };
 
   Releases& releases() { return clock_.spans_blocks ? clock_.releases : own_releases_; }
-  Released joined(Released first, Released second);
   void share_releases(std::uint32_t arrived, std::uint32_t waiting);
   /// Gives what it held before.
   Released pass_through(std::uint64_t flag, Released own, bool writes, bool replaces, bool reaches_device);

@@ -4,272 +4,47 @@
 #include <algorithm>
 #include <deque>
 
+#include "ptx/detectors/comparison.hpp"
+#include "ptx/detectors/early_exits.hpp"
 #include "ptx/detectors/kernel_detectors.hpp"
-#include "ptx/detectors/ordering.hpp"
-#include "ptx/machine/transfer.hpp"
+#include "ptx/memory/tensor_map.hpp"
 
 namespace conformance::ptx {
 namespace {
 
-struct Race {
-  const Statement* statement = nullptr;
-  const Statement* other = nullptr;
-  std::string message{};
-};
-
-/// `count` is a power of two. With constant sizes, no function is called.
-[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
-  if (count == 4) return std::memcmp(first, second, 4) != 0;
-  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
-  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
-}
-
-/// Holds the lanes of one access against what came before them.
-class Comparison {
- public:
-  Comparison(const Access& access, const Reach& reach, Ordering& ordering)
-      : access_(access),
-        reach_(reach),
-        area_(*reach.area),
-        launch_(access.warp.block.launch),
-        ordering_(ordering),
-        is_global_(area_.window == Window::global),
-        own_since_(is_global_ ? ordering.resumed() : 0),
-        settled_before_(ordering.last_full_barrier()) {
-    own_.time = ordering.now();
-    own_.thread = access.warp.thread(0);
-    own_.kind = access.instruction.strength.kind;
-    own_.instruction = static_cast<std::uint32_t>(&access.instruction - launch_.kernel.code.data());
-  }
-
-  /// Returns the lanes whose race matters only if they use the value, and tells of it in `doubted`.
-  Mask read(Race& doubted) {
-    // A cell keeps two readers, so of a run of lanes at one place only the ends count.
-    Mask like_next = 0;
-    if (!reach_.is_dense) {
-      std::uint64_t alike = 0;
-#pragma GCC unroll 1
-      for (std::size_t lane = 0; lane + 1 < warp_size; ++lane)
-        alike |= reach_.offsets[lane] == reach_.offsets[lane + 1] ? lane_bits<std::uint64_t>[lane] : 0;
-      like_next = static_cast<Mask>(alike);
-    }
-    like_next &= reach_.lanes & reach_.lanes >> 1;
-    if (is_global_ && has_copies() && like_next == all_lanes >> 1) [[unlikely]]
-      return read_scalar(doubted);
-    for_each_lane(reach_.lanes & ~(like_next & like_next << 1), [&](unsigned lane) { read(lane); });
-    return 0;
-  }
-
-  void write(const Stored& stored) {
-    for_each_lane(reach_.lanes, [&](unsigned lane) { write(lane, stored); });
-  }
-
- private:
-  /// Triton, whose kernels state their number of threads, gives several of them a copy of each element of a
-  /// small tile.
-  bool has_copies() const { return launch_.kernel.function->required_threads != 0; }
-
-  Stamp stamp_of(unsigned lane) const {
-    Stamp stamp = own_;
-    stamp.thread |= lane;
-    return stamp;
-  }
-
-  std::span<ShadowCell> cells_of(unsigned lane) const {
-    return area_.shadow.of_access(reach_.offsets[lane], access_.bytes, area_.bytes);
-  }
-
-  /// 0 if it plainly precedes, then 1 for this warp, 2 for this block and 3 for any other.
-  unsigned distance(Stamp earlier, unsigned thread) const {
-    if (earlier.time < own_since_) return earlier.time == 0 ? 0 : 3;
-    if (earlier.time < settled_before_ || (earlier.thread == thread && earlier.time != Stamp::in_flight))
-      return 0;
-    return earlier.thread / warp_size == thread / warp_size ? 1 : 2;
-  }
-
-  bool is_of_another_block(Stamp earlier) const {
-    return is_global_ && ordering_.block_of(earlier) != access_.warp.block.number;
-  }
-
-  /// For two accesses that are volatile or atomic.
-  bool need_an_order(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
-    // Volatile does not make the lanes of a warp run in step, though much old code takes it to.
-    if (!is_global_ && earlier.kind == Stamp::is_volatile && own_.kind == Stamp::is_volatile &&
-        earlier.thread / warp_size == thread / warp_size)
-      return true;
-    const bool both_reach_device = launch_.kernel.code[earlier.instruction].strength.reaches_device &&
-                                   access_.instruction.strength.reaches_device;
-    if (!both_reach_device && is_of_another_block(earlier)) return true;
-    const Instruction& reader = writes ? launch_.kernel.code[earlier.instruction] : access_.instruction;
-    if (is_global_ && reader.strength.fetches_data && earlier.kind == own_.kind) return true;
-    // A volatile store may destroy the other's value, unless its block has looked at some flag since.
-    return earlier_writes && writes && earlier.time >= ordering_.last_look() &&
-           (own_.kind == Stamp::is_volatile ||
-            (earlier.kind == Stamp::is_volatile && own_.kind == Stamp::atomic));
-  }
-
-  /// All threads load their copy and one stores the result, so an update in place looks like a race. And all
-  /// put their copy of a sum in shared memory, though each has rounded in its own way. `schedule` finds any
-  /// effect of either.
-  bool is_between_copies(Stamp earlier, bool earlier_writes, bool writes) const {
-    if (!has_copies()) return false;
-    if (!is_global_) return earlier_writes && writes && earlier.instruction == own_.instruction;
-    if (earlier.time < own_since_ || earlier_writes == writes) return false;
-    return writes ? earlier.instruction < own_.instruction : own_.instruction < earlier.instruction;
-  }
-
-  [[gnu::noinline]] bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
-    const bool are_strong = earlier.is_strong() && own_.is_strong();
-    if (are_strong && !need_an_order(earlier, earlier_writes, writes, thread)) return false;
-    if (!are_strong && !writes && (earlier.kind == Stamp::agreed || earlier.kind == Stamp::compare_and_swap))
-      return false;
-    if (!are_strong && !earlier_writes && own_.kind == Stamp::compare_and_swap) return false;
-    // Such as a counter that the last block to arrive resets.
-    if (!are_strong && writes && earlier.is_strong() && earlier.kind != Stamp::is_volatile &&
-        earlier.time < ordering_.last_look())
-      return false;
-    // A compiler keeps volatile accesses on their side of a shuffle, as it does a read whose value that
-    // needs.
-    return !is_between_copies(earlier, earlier_writes, writes) &&
-           !ordering_.precedes(earlier, !earlier_writes || are_strong, thread, is_global_);
-  }
-
-  bool races(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
-    return distance(earlier, thread) != 0 && conflicts(earlier, earlier_writes, writes, thread);
-  }
-
-  std::string describe_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
-    const std::uint64_t block = is_global_ ? ordering_.block_of(earlier) : access_.warp.block.number;
-    return fmt::format("a race at {}: {} {} it, and thread {} of block {} at {} {}",
-                       describe(area_, area_.address + reach_.offsets[lane]),
-                       access_.warp.who(access_.instruction, lane), writes ? "writes" : "reads",
-                       to_text(launch_.block.at(earlier.thread)), to_text(launch_.grid.at(block)),
-                       launch_.kernel.module->describe(*launch_.kernel.code[earlier.instruction].statement),
-                       earlier.time == Stamp::in_flight ? "has not waited for its copy to there"
-                       : earlier_writes                 ? "wrote it, with nothing to order the two"
-                                                        : "read it, with nothing to order the two");
-  }
-
-  [[gnu::cold]] void report_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
-    report(launch_, Finding::Kind::race, access_.instruction.statement,
-           launch_.kernel.code[earlier.instruction].statement,
-           [&] { return describe_race(earlier, earlier_writes, writes, lane); });
-  }
-
-  [[gnu::always_inline]] void read(unsigned lane) {
-    const Stamp own = stamp_of(lane);
-    for (ShadowCell& cell : cells_of(lane)) {
-      if (races(cell.write, true, false, own.thread)) [[unlikely]]
-        report_race(cell.write, true, false, lane);
-      if (cell.reads[1].kind == Stamp::displaced && races(cell.reads[1], true, false, own.thread))
-          [[unlikely]]
-        report_race(cell.reads[1], true, false, lane);
-      const unsigned of_last = distance(cell.reads[0], own.thread);
-      if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
-      cell.reads[0] = own;
-    }
-  }
-
-  /// In Triton every thread loads a scalar and the first stores it. The others' copies are mostly dead.
-  [[gnu::noinline]] Mask read_scalar(Race& doubted) {
-    const Stamp earlier = cells_of(0).front().write;
-    if (earlier.time == 0 || is_of_another_block(earlier)) {
-      read(0);
-      for (ShadowCell& cell : cells_of(0)) cell.reads[0].thread = 0;
-      return 0;
-    }
-    Mask lanes = 0;
-    for (unsigned lane = 0; lane < warp_size; ++lane)
-      lanes |= (races(earlier, true, false, own_.thread | lane) ? 1U : 0U) << lane;
-    if (lanes != 0)
-      doubted = {access_.instruction.statement, launch_.kernel.code[earlier.instruction].statement,
-                 describe_race(earlier, true, false, first_of(lanes))};
-    return lanes;
-  }
-
-  /// By words, since two values that share some bytes are still two values.
-  [[gnu::always_inline]] bool changes(const ShadowCell& cell, unsigned lane, unsigned first, unsigned count,
-                                      const Stored& stored) const {
-    const std::uint64_t offset = reach_.offsets[lane] + first;
-    const std::size_t place = std::size_t{lane} * access_.bytes + first;
-    const std::byte* value = area_.data + offset;
-    const std::byte* difference = area_.difference.empty() ? nullptr : &area_.difference[offset];
-    // An earlier lane's store has not landed yet.
-    if (const unsigned other = cell.write.thread - own_.thread;
-        other < lane && has(reach_.lanes, other) && reach_.offsets[other] == reach_.offsets[lane]) {
-      value = &stored.values[std::size_t{other} * access_.bytes + first];
-      difference = stored.has_differences && difference != nullptr
-                       ? &stored.differences[std::size_t{other} * access_.bytes + first]
-                       : nullptr;
-    }
-    if (differ(value, &stored.values[place], count)) return true;
-    static constexpr std::array<std::byte, Stored::most_bytes> none{};
-    return difference != nullptr &&
-           differ(difference, stored.has_differences ? &stored.differences[place] : none.data(), count);
-  }
-
-  /// Threads may well write one value to one place.
-  [[gnu::always_inline]] void write(unsigned lane, const Stored& stored) {
-    Stamp own = stamp_of(lane);
-    if (stored.is_asynchronous) own.time = Stamp::in_flight;
-    const std::span<ShadowCell> cells = cells_of(lane);
-    const unsigned cell_bytes = access_.bytes >> std::countr_zero(cells.size());
-    const unsigned compared = std::max(cell_bytes, std::min(access_.bytes, 4U));
-    for (unsigned i = 0; i < cells.size(); ++i) {
-      ShadowCell& cell = cells[i];
-      if (!changes(cell, lane, i * cell_bytes & ~(compared - 1), compared, stored)) {
-        if (stored.is_asynchronous || !races(cell.write, true, true, own.thread)) continue;
-        // Both writers must still come before any other value.
-        if (cell.write.time != Stamp::in_flight) cell.reads[1] = cell.write;
-        cell.write = own;
-        if (!own.is_strong()) cell.write.kind = Stamp::agreed;
-        continue;
-      }
-      if (races(cell.write, true, true, own.thread)) [[unlikely]]
-        report_race(cell.write, true, true, lane);
-      for (const Stamp reader : cell.reads) {
-        if (races(reader, reader.kind == Stamp::displaced, true, own.thread)) [[unlikely]]
-          report_race(reader, reader.kind == Stamp::displaced, true, lane);
-      }
-      if (own.kind == Stamp::atomic && cell.write.kind == Stamp::atomic && access_.use == Use::update &&
-          distance(cell.write, own.thread) > distance(cell.reads[1], own.thread)) {
-        cell.reads[1] = cell.write;
-        cell.reads[1].kind = Stamp::displaced;
-      }
-      cell.write = own;
-    }
-  }
-
-  const Access& access_;
-  const Reach& reach_;
-  Area& area_;
-  const Launch& launch_;
-  Ordering& ordering_;
-  bool is_global_;
-  Stamp own_;
-  /// In global memory, a stamp from before this time may be another block's.
-  std::uint32_t own_since_;
-  std::uint32_t settled_before_;
-};
-
 class Races final : public Watcher {
  public:
-  explicit Races(bool spans_blocks) : clock_{.spans_blocks = spans_blocks} {}
+  Races(bool spans_blocks, bool has_clusters)
+      : clock_{.spans_blocks = spans_blocks, .has_clusters = has_clusters} {}
 
   Mask read(const Access& access, const Reach& reach) override {
-    return reach.area->is_read_only ? 0 : Comparison(access, reach, *ordering_).read(doubted_);
+    if (reach.area->is_read_only) return 0;
+    note_if_remote(access, reach);
+    if (access.asynchrony == nullptr) return compare_read(access, reach, *ordering_, completions_, doubted_);
+    AsyncComparison(access, *reach.area, *ordering_, completions_).read(reach, seat_->proxy_fences);
+    return 0;
   }
   void write(const Access& access, const Reach& reach, const Stored& stored) override {
-    Comparison(access, reach, *ordering_).write(stored);
+    note_if_remote(access, reach);
+    if (access.asynchrony == nullptr) return compare_write(access, reach, *ordering_, completions_, stored);
+    AsyncComparison(access, *reach.area, *ordering_, completions_).write(reach, stored);
   }
 
   void begin_block(const Block& block) override {
-    if (block.seat == orderings_.size()) orderings_.emplace_back(clock_, block.warps.size());
-    orderings_[block.seat].begin_block(block.number);
+    if (block.seat == seats_.size()) seats_.push_back({Ordering(clock_, block.warps.size())});
+    Seat& seat = seats_[block.seat];
+    seat.ordering.begin_block(block.number);
+    seat.proxy_fences.clear();
+    seat.early_exits.clear();
+    seat.acquired_maps.clear();
   }
   void resume_block(const Block& block) override {
-    ordering_ = &orderings_[block.seat];
+    seat_ = &seats_[block.seat];
+    ordering_ = &seat_->ordering;
     ordering_->resume();
+  }
+  void end_block(const Block& block) override {
+    seat_->early_exits.check_exit(block, *ordering_, completions_);
   }
 
   void converge(const Warp& warp, Mask lanes, const Instruction& instruction) override {
@@ -283,12 +58,67 @@ class Races final : public Watcher {
     ordering_->fence(warp.index, lanes, reaches_device);
   }
   void signal(const Access& access, const Reach& reach) override { ordering_->signal(access, reach); }
-  void await_copies(const Warp& warp, unsigned lane, std::span<const AsyncCopy> copies) override {
-    for (const AsyncCopy& copy : copies) {
-      for (ShadowCell& cell : copy.area->shadow.of_access(copy.offset, copy.bytes, copy.area->bytes)) {
-        if (cell.write.time == Stamp::in_flight && cell.write.thread == warp.thread(lane))
-          cell.write.time = clock_.now;
-      }
+
+  void await_work(const Warp& warp, unsigned lane, std::span<const AsyncWork> work) override {
+    for (const AsyncWork& own : work) {
+      for_each_cell_in_flight(own, warp.thread(lane), [&](Stamp& write) { write.time = clock_.now; });
+      if (own.completion == 0) continue;
+      completions_.note_wait(own.completion, warp, 1U << lane, clock_.now);
+      if (own.engine == Engine::products)
+        ordering_->follow_warpgroup(warp.index, completions_[own.completion].begun);
+    }
+  }
+  void hand_over_copies(const Warp& warp, unsigned lane, std::span<const AsyncWork> work,
+                        const Mbarrier& barrier) override {
+    completions_.note_work({.completion = barrier.current, .lane = lane, .barrier = &barrier});
+    for (const AsyncWork& own : work) {
+      for_each_cell_in_flight(own, warp.thread(lane), [&](Stamp& write) {
+        write.time = barrier.current;
+        write.kind = Stamp::asynchronous;
+      });
+    }
+  }
+  void begin_product(Completion completion) override { completions_[completion].begun = clock_.tick(); }
+
+  void join_phase(const Warp& warp, Completion phase) override {
+    Ordering::Released& released = completions_[phase].released;
+    released = ordering_->joined(released, ordering_->released_by(warp.index));
+  }
+  void end_phase(Completion ended, Completion next) override {
+    completions_[next].released = completions_[ended].released;
+    completions_[next].has_work = completions_[ended].has_work;
+    completions_[ended].next = next;
+  }
+  void await_phase(const Warp& warp, Mask lanes, Completion phase) override {
+    ordering_->acquire(warp.index, completions_[phase].released);
+    completions_.note_wait(phase, warp, lanes, clock_.now);
+  }
+
+  void fence_proxy(const Warp& warp, Mask lanes, Window window) override {
+    seat_->proxy_fences.add(*ordering_, warp.index, lanes, window);
+  }
+  void acquire_tensor_map(const Warp& /*warp*/, std::uint64_t address) override {
+    seat_->acquired_maps[address] = clock_.tick();
+  }
+  void use_tensor_map(const Access& access, const Reach& reach) override {
+    const Area& area = *reach.area;
+    const unsigned lane = first_of(reach.lanes);
+    const std::uint64_t offset = reach.offsets[lane];
+    const Launch& launch = access.warp.block.launch;
+    if (!launch.settings.finds_global_races) return;
+    const std::uint32_t acquired = seat_->acquired_maps[area.address + offset];
+    for (const ShadowCell& cell : area.shadow.peek(offset, sizeof(TensorMap))) {
+      if (cell.write.time == 0 || cell.write.time < acquired || cell.write.kind == Stamp::asynchronous)
+        continue;
+      const Statement* const store = launch.kernel.code[cell.write.instruction].statement;
+      return report(launch, Finding::Kind::race, access.instruction.statement, store, [&] {
+        return fmt::format(
+            "a missing proxy fence at {}: the copy of {} may not see the tensor map that is written there at "
+            "{}, "
+            "since its block has run no fence.proxy.tensormap::generic.acquire for it since",
+            describe(area, offset, access.warp), access.warp.who(access.instruction, lane),
+            launch.kernel.module->describe(*store));
+      });
     }
   }
 
@@ -307,9 +137,35 @@ class Races final : public Watcher {
   }
 
  private:
+  /// Of one block.
+  struct Seat {
+    Ordering ordering;
+    ProxyFences proxy_fences{};
+    EarlyExits early_exits{};
+    /// By address: when it last acquired a tensor map.
+    std::map<std::uint64_t, std::uint32_t> acquired_maps{};
+  };
+
+  void note_if_remote(const Access& access, const Reach& reach) {
+    const Block& block = access.warp.block;
+    if (clock_.has_clusters && reach.area->window == Window::shared && reach.area->rank != block.rank)
+      seats_[block.seat - block.rank + reach.area->rank].early_exits.note(access, reach, clock_.now);
+  }
+
+  /// For a copy by cp.async.
+  template <class Visit>
+  static void for_each_cell_in_flight(const AsyncWork& work, unsigned thread, Visit visit) {
+    if (work.area == nullptr) return;
+    for (ShadowCell& cell : work.area->shadow.of_access(work.offset, work.bytes, work.area->bytes)) {
+      if (cell.write.time == Stamp::in_flight && cell.write.thread == thread) visit(cell.write);
+    }
+  }
+
   Clock clock_;
-  /// By seat, and that of the block that is running.
-  std::deque<Ordering> orderings_;
+  Completions completions_;
+  std::deque<Seat> seats_;
+  /// Those of the block that is running.
+  Seat* seat_ = nullptr;
   Ordering* ordering_ = nullptr;
   Race doubted_;
 };
@@ -317,15 +173,16 @@ class Races final : public Watcher {
 }  // namespace
 
 void watch_for_races(const Launch& launch, Watchers& watchers) {
-  const bool spans_blocks = launch.settings.finds_global_races;
+  const bool searches_global = launch.settings.finds_global_races;
+  const bool has_clusters = launch.cluster().count() > 1;
   std::vector topics{Topic::shared_memory, Topic::blocks, Topic::order};
-  if (spans_blocks) {
+  if (searches_global) {
     launch.memory.forget_accesses();
     topics.insert(topics.end(), {Topic::global_memory, Topic::undefined_values});
   } else if (launch.kernel.static_shared_bytes() + launch.dynamic_shared_bytes == 0) {
     return;
   }
-  watchers.add(std::make_unique<Races>(spans_blocks), topics);
+  watchers.add(std::make_unique<Races>(searches_global || has_clusters, has_clusters), topics);
 }
 
 }  // namespace conformance::ptx

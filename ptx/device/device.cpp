@@ -47,13 +47,19 @@ Device& Device::instance() {
   return *device;
 }
 
-const Architecture& Device::architecture() const {
-  int newest = architectures.front().number;
-  for (const Program& program : programs) {
-    // Python's libraries compile for the GPU that they find, whatever else they have loaded.
-    if (!serves_python || !program.kernels().empty()) newest = std::max(newest, program.architecture());
-  }
-  return *std::prev(std::ranges::upper_bound(architectures, newest, {}, &Architecture::number));
+Architecture Device::architecture() const {
+  if (told_to_python_) return *told_to_python_;
+  int newest = 0;
+  for (const Program& program : programs) newest = std::max(newest, program.architecture());
+  const Architecture* const chosen = chosen_architecture();
+  Architecture own = chosen != nullptr              ? *chosen
+                     : newest == 0 && serves_python ? architectures.back()
+                                                    : architecture_for(newest);
+  // CUTLASS launches nothing unless each block of a cluster has a multiprocessor.
+  if (own.number == 90 && std::ranges::any_of(programs, &Program::is_built_for_one_gpu))
+    own.multiprocessors = portable_cluster_blocks;
+  if (serves_python) told_to_python_ = own;
+  return own;
 }
 
 void Device::watch_host() {

@@ -20,6 +20,7 @@ struct Entry {
   std::string symbol;
   /// Set by a program that wants more than the default.
   std::optional<std::uint64_t> most_dynamic_shared{};
+  bool allows_large_clusters = false;
   bool was_launched = false;
 };
 
@@ -28,8 +29,9 @@ class Device {
   /// Never destroyed, since a program's own destructors may call CUDA.
   static Device& instance();
 
-  /// That of its programs' PTX, within what the interpreter knows.
-  const Architecture& architecture() const;
+  /// The chosen one, or else that of its programs' PTX. Python compiles for the GPU that it finds, which is
+  /// the newest if it has loaded no PTX by then, and must not change.
+  Architecture architecture() const;
 
   /// After this, no work runs, and calls of the runtime fail.
   void fail(const Finding& finding);
@@ -91,6 +93,7 @@ class Device {
   void call_back(const Step& step);
   void catch_host_accesses();
 
+  mutable std::optional<Architecture> told_to_python_;
   std::span<const Region> closed_;
   StreamRaces stream_races_{findings};
   const HostStack* origin_ = nullptr;

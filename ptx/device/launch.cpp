@@ -20,10 +20,9 @@ void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest&
     Status status = Status::invalid_configuration;
   };
   const auto& [grid, block] = std::tie(request.grid, request.block);
-  const std::uint64_t resident =
-      request.is_cooperative
-          ? multiprocessors * blocks_per_multiprocessor(kernel, block.count(), request.shared_bytes)
-          : ~std::uint64_t{0};
+  const std::uint64_t resident = request.is_cooperative
+                                     ? resident_blocks(kernel, block.count(), request.shared_bytes)
+                                     : ~std::uint64_t{0};
   for (const Limit& limit :
        {Limit{"grid.x", grid.x, 1, 0x7FFFFFFF}, Limit{"grid.y", grid.y, 1, 65535},
         Limit{"grid.z", grid.z, 1, 65535}, Limit{"block.z", block.z, 1, 64},
@@ -40,8 +39,34 @@ void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest&
                            fmt::format("an invalid launch of {}: {} is {}, and CUDA allows it {} to {}",
                                        kernel.name, limit.name, limit.value, limit.least, limit.most)));
   }
-  if (request.has_cluster || kernel.function->needs_cluster)
-    throw ReadError("the interpreter lacks clusters, which " + kernel.name + " needs");
+}
+
+/// Gives the request the kernel's own cluster, and holds either to CUDA's limits.
+void settle_cluster(const Entry& entry, const Kernel& kernel, LaunchRequest& request) {
+  const Function& function = *kernel.function;
+  const auto refuse = [&](const std::string& cause) {
+    throw ApiError(
+        Status::invalid_cluster_size,
+        Finding(Finding::Kind::launch_limit, fmt::format("an invalid launch of {}: {}", kernel.name, cause)));
+  };
+  if (function.cluster) {
+    const auto own = std::bit_cast<Dim3>(*function.cluster);
+    if (request.cluster && request.cluster != own)
+      refuse(
+          fmt::format("its cluster is {}, and the kernel's is {}", to_text(*request.cluster), to_text(own)));
+    request.cluster = own;
+  }
+  if (!request.cluster)
+    return function.needs_cluster ? refuse("it needs a cluster, and is given none") : void();
+  const Dim3 cluster = *request.cluster;
+  Dim3& grid = request.grid;
+  if (function.counts_clusters) grid = {grid.x * cluster.x, grid.y * cluster.y, grid.z * cluster.z};
+  if (const std::uint64_t most = most_cluster_blocks(entry, kernel);
+      cluster.count() == 0 || cluster.count() > most)
+    refuse(fmt::format("its cluster has {} blocks, and may have 1 to {} on sm_{}", cluster.count(), most,
+                       Device::instance().architecture().number));
+  if (grid.x % cluster.x != 0 || grid.y % cluster.y != 0 || grid.z % cluster.z != 0)
+    refuse(fmt::format("its grid {} is no multiple of its cluster {}", to_text(grid), to_text(cluster)));
 }
 
 void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::vector<std::byte> parameters,
@@ -53,12 +78,14 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
   device.has_met_open_results |= plain.has_open_results;
   ++device.launches;
   device.on_launch(plain);
+  device.settings.multiprocessors = device.architecture().multiprocessors;
   Launch launch{kernel,
                 device.memory,
                 device.settings,
                 device.findings,
                 request.grid,
                 request.block,
+                request.cluster,
                 request.shared_bytes,
                 {.name = "the kernel's parameters",
                  .bytes = parameters.size(),
@@ -93,6 +120,13 @@ std::uint64_t most_dynamic_shared(const Entry& entry, const Kernel& kernel) {
                                             std::min(kernel.static_shared_bytes(), default_shared_bytes));
 }
 
+std::uint64_t most_cluster_blocks(const Entry& entry, const Kernel& kernel) {
+  const std::uint64_t of_gpu = Device::instance().architecture().most_cluster_blocks;
+  const std::uint64_t of_kernel = kernel.function->most_cluster_blocks;
+  return std::min({of_gpu, entry.allows_large_clusters ? of_gpu : portable_cluster_blocks,
+                   of_kernel != 0 ? of_kernel : of_gpu});
+}
+
 std::uint64_t most_threads(const Kernel& kernel) {
   const std::uint64_t declared = std::max(kernel.function->most_threads, kernel.function->required_threads);
   return declared == 0 ? 1024 : std::min<std::uint64_t>(declared, 1024);
@@ -102,7 +136,7 @@ std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t thre
                                         std::uint64_t shared_bytes) {
   constexpr std::uint64_t reserved = 1024;
   const std::uint64_t warps = std::max<std::uint64_t>((threads + warp_size - 1) / warp_size, 1);
-  const Architecture& limits = Device::instance().architecture();
+  const Architecture limits = Device::instance().architecture();
   return threads > most_threads(kernel)
              ? 0
              : std::min({limits.most_threads / warp_size / warps, limits.most_blocks,
@@ -110,8 +144,14 @@ std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t thre
                              (kernel.static_shared_bytes() + shared_bytes + reserved)});
 }
 
-Task launch_of(Entry& entry, const LaunchRequest& request, const void* const* arguments) {
+std::uint64_t resident_blocks(const Kernel& kernel, std::uint64_t threads, std::uint64_t shared_bytes) {
+  return Device::instance().architecture().multiprocessors *
+         blocks_per_multiprocessor(kernel, threads, shared_bytes);
+}
+
+Task launch_of(Entry& entry, LaunchRequest request, const void* const* arguments) {
   const Kernel& kernel = entry.program->kernel(entry.symbol, Rounding::plain);
+  settle_cluster(entry, kernel, request);
   check_limits(entry, kernel, request);
   require(arguments != nullptr || kernel.main->parameters.empty(), "the kernel's arguments are missing");
   std::vector<std::byte> parameters(kernel.parameter_bytes);

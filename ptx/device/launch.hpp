@@ -12,15 +12,18 @@ struct LaunchRequest {
   std::uint64_t shared_bytes = 0;
   bool is_cooperative = false;
   bool starts_early = false;
-  bool has_cluster = false;
+  /// In blocks.
+  std::optional<Dim3> cluster{};
 };
 
 /// `arguments` has the address of each. Throws ApiError and ReadError.
-Task launch_of(Entry& entry, const LaunchRequest& request, const void* const* arguments);
+Task launch_of(Entry& entry, LaunchRequest request, const void* const* arguments);
 
 std::uint64_t most_dynamic_shared(const Entry& entry, const Kernel& kernel);
+std::uint64_t most_cluster_blocks(const Entry& entry, const Kernel& kernel);
 std::uint64_t most_threads(const Kernel& kernel);
 std::uint64_t blocks_per_multiprocessor(const Kernel& kernel, std::uint64_t threads,
                                         std::uint64_t shared_bytes);
+std::uint64_t resident_blocks(const Kernel& kernel, std::uint64_t threads, std::uint64_t shared_bytes);
 
 }  // namespace conformance::ptx

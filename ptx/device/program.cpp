@@ -1,9 +1,12 @@
 #include "ptx/device/program.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "ptx/analysis/symbols.hpp"
+#include "ptx/device/architecture.hpp"
 #include "ptx/execute/linker.hpp"
 #include "ptx/syntax/fatbin.hpp"
 #include "ptx/syntax/linking.hpp"
@@ -13,11 +16,16 @@ namespace {
 
 constexpr const char* without_ptx =
     "the code holds no PTX, only machine code. Build it with -arch=sm_80, which embeds both, or with "
-    "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80' in the environment";
+    "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80' in the environment. For Hopper's code, "
+    "write 90a in the place of 80";
 
-/// The newest before Hopper, whose code paths use instructions that the interpreter lacks, or else the
-/// oldest.
-int rank_of(const EmbeddedPtx& ptx) { return ptx.architecture < 90 ? ptx.architecture : -ptx.architecture; }
+/// The newest that the GPU can run, or else the oldest. Of two for one GPU, the specific one has more to
+/// test.
+std::pair<int, bool> rank_of(const EmbeddedPtx& ptx) {
+  const Architecture* const chosen = chosen_architecture();
+  const int newest = (chosen != nullptr ? *chosen : architectures.back()).number;
+  return {ptx.architecture <= newest ? ptx.architecture : -ptx.architecture, ptx.is_specific()};
+}
 
 }  // namespace
 
@@ -43,6 +51,7 @@ void Program::choose_ptx(const std::vector<const void*>& fatbins) {
     if (all.empty()) continue;
     const EmbeddedPtx chosen = *std::ranges::max_element(all, {}, rank_of);
     if (texts_.empty()) architecture_ = chosen.architecture;
+    is_built_for_one_gpu_ |= chosen.is_specific();
     texts_.emplace_back([chosen] { return chosen.text(); });
   }
   if (texts_.empty()) throw ReadError(without_ptx);
@@ -54,7 +63,12 @@ const Module& Program::module() {
   std::vector<Module> parts;
   parts.reserve(texts_.size());
   for (const auto& text : texts_) parts.push_back(parse_module(text()));
-  module_ = link_modules(std::move(parts));
+  Module whole = link_modules(std::move(parts));
+  if (const Architecture* const gpu = chosen_architecture();
+      gpu != nullptr && whole.architecture > gpu->number)
+    throw ReadError(fmt::format("the code's PTX is for sm_{}, which a GPU of sm_{} cannot run",
+                                whole.architecture, gpu->number));
+  module_ = std::move(whole);
   texts_.clear();
   architecture_ = module_->architecture;
   place_variables();

@@ -16,7 +16,9 @@ class Program {
 
   /// Such as 80. Zero if it has no PTX, or is text that has yet to be read.
   int architecture() const { return architecture_; }
-  /// Why it has none.
+  /// Whether nvcc has built it for a target such as sm_90a.
+  bool is_built_for_one_gpu() const { return is_built_for_one_gpu_; }
+  /// Why it has no PTX.
   const std::string& obstacle() const { return obstacle_; }
   /// All of these throw ReadError.
   const Module& module();
@@ -39,7 +41,7 @@ class Program {
   std::string obstacle_;
   /// Several if they were compiled separately.
   std::vector<std::function<std::string()>> texts_;
-  bool lacks_some_ptx_ = false;
+  bool lacks_some_ptx_ = false, is_built_for_one_gpu_ = false;
   std::optional<Module> module_;
   std::vector<std::uint64_t> addresses_;
   std::map<std::string, Area*> variables_;

@@ -17,13 +17,14 @@ std::uint64_t most_kept_bytes() { return Heap::total_bytes() / 8; }
 /// A recorder needs six times as much.
 std::uint64_t most_reached_bytes() { return Heap::total_bytes() / 32; }
 
-using Key = std::tuple<const Kernel*, std::array<std::uint64_t, 8>, std::vector<std::byte>>;
+using Key = std::tuple<const Kernel*, std::array<std::uint64_t, 11>, std::vector<std::byte>>;
 
 Key key_of(const Launch& launch, bool is_cooperative) {
   const auto& [grid, block] = std::tie(launch.grid, launch.block);
+  const Dim3 cluster = launch.given_cluster.value_or(Dim3{0, 0, 0});
   return {&launch.kernel,
           {grid.x, grid.y, grid.z, block.x, block.y, block.z, launch.dynamic_shared_bytes,
-           is_cooperative ? 1U : 0U},
+           is_cooperative ? 1U : 0U, cluster.x, cluster.y, cluster.z},
           {launch.parameters.data, launch.parameters.data + launch.parameters.bytes}};
 }
 
@@ -71,14 +72,15 @@ class Repeats {
 
 std::optional<Recording> run_and_record(Launch& launch) {
   // All are named, so that a new member cannot be forgotten here and in the key.
-  const auto& [kernel, memory, settings, findings, grid, block, shared_bytes, parameters, grid_workspace,
-               await_predecessor, add_watchers, heap, has_side_effects, started] = launch;
+  const auto& [kernel, memory, settings, findings, grid, block, cluster, shared_bytes, parameters,
+               grid_workspace, await_predecessor, add_watchers, heap, has_side_effects, started] = launch;
   Settings on_one_core = settings;
   on_one_core.threads = 1;
   Findings own_findings;
-  Launch own{kernel,       memory,       on_one_core,      own_findings,   grid,
-             block,        shared_bytes, parameters,       grid_workspace, await_predecessor,
-             add_watchers, heap,         has_side_effects, started};
+  Launch own{
+      kernel,       memory,     on_one_core,    own_findings,      grid,         block, cluster,
+      shared_bytes, parameters, grid_workspace, await_predecessor, add_watchers, heap,  has_side_effects,
+      started};
   Recorder recorder(own, most_reached_bytes());
   own.add_watchers = [&](Watchers& watchers) {
     launch.add_watchers(watchers);

@@ -11,6 +11,7 @@ std::pair<const char*, const char*> words_for(Status status) {
       {invalid_value, {"cudaErrorInvalidValue", "invalid argument"}},
       {out_of_memory, {"cudaErrorMemoryAllocation", "out of memory"}},
       {invalid_configuration, {"cudaErrorInvalidConfiguration", "the launch is beyond CUDA's limits"}},
+      {invalid_cluster_size, {"cudaErrorInvalidClusterSize", "the cluster is beyond CUDA's limits"}},
       {invalid_symbol, {"cudaErrorInvalidSymbol", "no such variable on the device"}},
       {invalid_pitch, {"cudaErrorInvalidPitchValue", "a pitch is less than its width"}},
       {invalid_copy_direction, {"cudaErrorInvalidMemcpyDirection", "no such direction of a copy"}},

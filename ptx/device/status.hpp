@@ -37,6 +37,7 @@ enum class Status : int {
   capture_isolation = 905,
   capture_implicit = 906,
   graph_update_failure = 910,
+  invalid_cluster_size = 912,
 };
 
 /// Its name and its meaning.

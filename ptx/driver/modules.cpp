@@ -141,13 +141,15 @@ CUDA_API(cuFuncGetName)(const char** name, const void* kernel) {
 SAME_AS(cuKernelGetName, cuFuncGetName)
 SAME_AS(cuOccupancyMaxActiveBlocksPerMultiprocessor, cudaOccupancyMaxActiveBlocksPerMultiprocessor)
 SAME_AS(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, cudaOccupancyMaxActiveBlocksPerMultiprocessor)
+SAME_AS(cuOccupancyMaxActiveClusters, cudaOccupancyMaxActiveClusters)
+SAME_AS(cuOccupancyMaxPotentialClusterSize, cudaOccupancyMaxPotentialClusterSize)
 CUDA_API(cuOccupancyMaxPotentialBlockSize)(int* blocks, int* threads, const void* handle,
                                            std::size_t (*shared_for)(int), std::size_t shared, int limit) {
   return answer([&](Device& device) {
     const Kernel& kernel = kernel_of(entry_of(device, handle));
     give(threads, std::min(static_cast<int>(most_threads(kernel)), limit > 0 ? limit : 1024));
     const std::size_t bytes = shared_for != nullptr ? shared_for(*threads) : shared;
-    give(blocks, static_cast<int>(multiprocessors * blocks_per_multiprocessor(kernel, *threads, bytes)));
+    give(blocks, static_cast<int>(resident_blocks(kernel, *threads, bytes)));
   });
 }
 

@@ -1,4 +1,4 @@
-// A block runs to its end before the next begins, unless it waits for something outside it.
+// A cluster of blocks runs to its end before the next begins, unless it waits for something outside it.
 #include "ptx/execute/grid.hpp"
 
 #include <algorithm>
@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "device/emulator/schedule.hpp"
+#include "ptx/execute/deadlock.hpp"
 #include "ptx/execute/interpreter.hpp"
-#include "ptx/execute/meetings.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -17,53 +17,59 @@ namespace {
 using emulator::Order;
 using emulator::Schedule;
 
-/// Twice what the presented device holds.
+/// No presented device holds more.
 constexpr std::size_t most_resident = 256;
 /// As many blocks as this see what a kernel that starts early would.
 constexpr std::size_t most_started_early = 16;
 
-bool wake(Block& block, Path::Wait wait) {
-  bool any = false;
-  for (Warp& warp : block.warps) {
-    for (Path& path : warp.paths) {
-      if (path.wait != wait) continue;
-      path.wait = Path::Wait::nothing;
-      any = true;
-    }
+/// Until none of its warps can run. Returns whether any did.
+bool run_block(Block& block) {
+  const auto can_run = [](const Warp& warp) {
+    return std::ranges::count(warp.paths, Path::Wait::nothing, &Path::wait) > 0;
+  };
+  if (std::ranges::none_of(block.warps, can_run)) return false;
+  const bool is_alone = block.cluster.blocks.size() == 1;
+  if (!is_alone) block.watchers.tell(Topic::blocks, &Watcher::resume_block, block);
+  for (bool has_run = true; has_run && block.live_warps != 0;) {
+    has_run = false;
+    Order order(static_cast<Schedule>(block.launch.settings.schedule), block.warps.size());
+    for (std::size_t i = 0; i < block.warps.size(); ++i) has_run |= run_warp(block.warps[order.next()]);
   }
-  return any;
+  if (!is_alone && block.live_warps == 0) block.watchers.tell(Topic::blocks, &Watcher::end_block, block);
+  return true;
 }
 
 /// Returns whether it has ended.
-bool run_block(Block& block) {
+bool run_cluster(Cluster& cluster) {
   // Its warps may only be polling for each other.
-  constexpr int turns = 8;
-  block.watchers.tell(Topic::blocks, &Watcher::resume_block, block);
-  for (int turn = 0; turn < turns;) {
+  constexpr int most_turns = 8;
+  // A loop that polls an mbarrier may give up by itself, or have other work to do.
+  constexpr int most_futile_rounds = 4096;
+  std::deque<Block>& blocks = cluster.blocks;
+  const Launch& launch = blocks.front().launch;
+  if (blocks.size() == 1) blocks.front().watchers.tell(Topic::blocks, &Watcher::resume_block, blocks.front());
+  for (int turns = 0, futile_rounds = 0; turns < most_turns;) {
     bool has_run = false;
-    Order order(static_cast<Schedule>(block.launch.settings.schedule), block.warps.size());
-    for (std::size_t i = 0; i < block.warps.size(); ++i) has_run |= run_warp(block.warps[order.next()]);
-    if (block.live_warps == 0) return true;
+    Order order(static_cast<Schedule>(launch.settings.schedule), blocks.size());
+    for (std::size_t i = 0; i < blocks.size(); ++i) has_run |= run_block(blocks[order.next()]);
+    if (std::ranges::none_of(blocks, &Block::live_warps)) return true;
     if (has_run) continue;
-    if (wake(block, Path::Wait::turn)) {
-      ++turn;
-      continue;
-    }
-    const auto awaits_predecessor = [](const Warp& warp) {
-      return std::ranges::count(warp.paths, Path::Wait::predecessor, &Path::wait) > 0;
-    };
-    if (std::ranges::any_of(block.warps, awaits_predecessor)) return false;
-    const auto is_split = [](const Warp& warp) { return !warp.paths.empty() && !warp.is_at_barrier; };
-    const auto split = std::ranges::find_if(block.warps, is_split);
-    fail_as_stuck(split != block.warps.end() ? *split : block.warps[first_of(block.live_warps)]);
+    for (Block& block : blocks) futile_rounds = std::exchange(block.has_moved_on, false) ? 0 : futile_rounds;
+    const bool polls_memory = cluster.wake(Path::Wait::turn);
+    const bool awaits_predecessor = cluster.has_waiting(Path::Wait::predecessor);
+    if (!polls_memory && !awaits_predecessor &&
+        (!cluster.has_waiting(Path::Wait::phase) || ++futile_rounds > most_futile_rounds))
+      fail_as_deadlocked(cluster);
+    cluster.wake(Path::Wait::phase);
+    turns += polls_memory || awaits_predecessor ? 1 : 0;
   }
   return false;
 }
 
-/// The blocks that run, as a smaller grid with the middle of each axis cut out.
+/// The clusters that run, as a smaller grid with the middle of each axis cut out.
 class Sample {
  public:
-  explicit Sample(const Launch& launch) : grid_(launch.grid), kept_(launch.grid) {
+  explicit Sample(const Launch& launch) : grid_(launch.clusters()), kept_(grid_) {
     if (const std::optional<Dim3>& ends = launch.settings.blocks_at_each_end) {
       kept_ = {std::min(grid_.x, 2 * ends->x), std::min(grid_.y, 2 * ends->y),
                std::min(grid_.z, 2 * ends->z)};
@@ -73,12 +79,12 @@ class Sample {
   std::uint64_t count() const { return kept_.count(); }
   std::uint64_t number_in_grid(std::uint64_t number) const {
     if (count() == grid_.count()) return number;
-    const auto widened = [](std::uint32_t index, std::uint32_t kept, std::uint32_t size) -> std::uint64_t {
+    const auto widened = [](std::uint32_t index, std::uint32_t kept, std::uint32_t size) {
       return index < kept / 2 ? index : index + size - kept;
     };
     const Dim3 index = kept_.at(number);
-    return widened(index.x, kept_.x, grid_.x) +
-           grid_.x * (widened(index.y, kept_.y, grid_.y) + grid_.y * widened(index.z, kept_.z, grid_.z));
+    return grid_.number_of({widened(index.x, kept_.x, grid_.x), widened(index.y, kept_.y, grid_.y),
+                            widened(index.z, kept_.z, grid_.z)});
   }
 
  private:
@@ -90,41 +96,42 @@ void run_on_one_core(Launch& launch) {
   launch.add_watchers(watchers);
   const Sample sample(launch);
   Order order(static_cast<Schedule>(launch.settings.schedule), sample.count());
-  std::list<Block> resident;
-  std::list<Block> spare;
+  std::list<Cluster> resident;
+  std::list<Cluster> spare;
   for (std::uint64_t left = sample.count(); left > 0 || !resident.empty();) {
-    const std::size_t room = launch.await_predecessor ? most_started_early : most_resident;
+    const std::size_t room =
+        (launch.await_predecessor ? most_started_early : most_resident) / launch.cluster().count();
     // Those that wait are looked at again only when they have doubled, or else their turns would take
     // quadratic time.
     for (const std::size_t wanted = std::min(2 * resident.size() + 1, room);
          left > 0 && resident.size() < wanted; --left) {
       if (spare.empty()) spare.emplace_back(launch, watchers, resident.size());
       spare.front().begin(sample.number_in_grid(order.next()));
-      if (!run_block(spare.front())) resident.splice(resident.end(), spare, spare.begin());
+      if (!run_cluster(spare.front())) resident.splice(resident.end(), spare, spare.begin());
     }
     if (launch.await_predecessor && (left == 0 || resident.size() == room)) {
       std::exchange(launch.await_predecessor, nullptr)();
-      for (Block& block : resident) wake(block, Path::Wait::predecessor);
+      for (Cluster& cluster : resident) cluster.wake(Path::Wait::predecessor);
     }
-    for (auto block = resident.begin(); block != resident.end();) {
-      const auto current = block++;
-      if (run_block(*current)) spare.splice(spare.end(), resident, current);
+    for (auto cluster = resident.begin(); cluster != resident.end();) {
+      const auto current = cluster++;
+      if (run_cluster(*current)) spare.splice(spare.end(), resident, current);
     }
   }
 }
 
 void run_on_cores(Launch& launch, std::uint64_t cores) {
-  const std::uint64_t count = launch.grid.count();
+  const std::uint64_t count = launch.clusters().count();
   std::atomic<bool> has_failed = false;
   const auto run_share = [&](std::uint64_t core) {
     Watchers watchers;
     launch.add_watchers(watchers);
-    Block block(launch, watchers, 0);
+    Cluster cluster(launch, watchers, 0);
     try {
       for (std::uint64_t number = count * core / cores; number < count * (core + 1) / cores && !has_failed;
            ++number) {
-        block.begin(number);
-        while (!run_block(block)) {
+        cluster.begin(number);
+        while (!run_cluster(cluster)) {
         }
       }
     } catch (...) {
@@ -144,8 +151,9 @@ void run_on_cores(Launch& launch, std::uint64_t cores) {
 void run_grid(Launch& launch) {
   const Settings& settings = launch.settings;
   constexpr std::uint64_t threads_worth_a_core = 8192;
-  const std::uint64_t cores = std::min({static_cast<std::uint64_t>(settings.threads), launch.grid.count(),
-                                        launch.grid.count() * launch.block.count() / threads_worth_a_core});
+  const std::uint64_t cores =
+      std::min({static_cast<std::uint64_t>(settings.threads), launch.clusters().count(),
+                launch.grid.count() * launch.block.count() / threads_worth_a_core});
   const bool needs_order = settings.finds_global_races || settings.schedule != 0 ||
                            launch.kernel.communicates || launch.await_predecessor ||
                            settings.blocks_at_each_end;

@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "ptx/execute/calls.hpp"
 #include "ptx/execute/meetings.hpp"
-#include "ptx/machine/transfer.hpp"
+#include "ptx/machine/cluster.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -22,8 +23,8 @@ void note_entry(const Kernel& kernel, std::uint32_t at) {
   std::atomic_ref(kernel.entered[at]).store(1, std::memory_order_relaxed);
 }
 
-/// Returns whether these lanes seem to be waiting for others, which should then have their turn.
-bool go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
+/// Returns what these lanes seem to be waiting for. Others should then have their turn.
+Path::Wait go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
   const Launch& launch = warp.block.launch;
   if (++warp.block.loops % 1024 == 0 && launch.settings.patience.count() > 0 &&
       std::chrono::steady_clock::now() - launch.started > launch.settings.patience)
@@ -31,7 +32,8 @@ bool go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
         Finding::Kind::timeout,
         fmt::format("no end within {:g} s: a loop is still being run", launch.settings.patience.count()),
         branch, first_of(lanes));
-  if (warp.polls < 2) return false;
+  const bool has_failed_wait = std::exchange(warp.has_failed_wait, false);
+  if (warp.polls < 2) return has_failed_wait ? Path::Wait::phase : Path::Wait::nothing;
   warp.polls = 0;
   constexpr std::uint32_t most_idle_turns = 1 << 22;
   if (warp.block.polls_host && ++warp.block.idle_turns > most_idle_turns)
@@ -39,7 +41,7 @@ bool go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
         Finding::Kind::unsupported,
         "the interpreter cannot wait for the host, which goes on only after the launch: a flag is polled",
         branch, first_of(lanes));
-  return true;
+  return Path::Wait::turn;
 }
 
 /// For the instructions after which lanes may be anywhere.
@@ -63,10 +65,12 @@ void leave_straight_run(Warp& warp, const Instruction& instruction, std::uint32_
         return at + 1 + choice;
       });
     case Flow::exit:
-      if (warp.threads_are_used) await_copies(warp, lanes, std::nullopt);
+      if (warp.threads_are_used) await_groups(warp, lanes, Engine::copies, std::nullopt);
       warp.alive &= ~lanes;
       if (warp.alive == 0) note_exit(warp);
-      return;
+      return warp.block.cluster.end_phase_if_all_have_come();
+    case Flow::attempt:
+      return warp.paths.push_back({at, lanes, Path::Wait::others});
     case Flow::barrier:
       return warp.paths.push_back({at, lanes, Path::Wait::barrier});
     case Flow::await_predecessor:
@@ -104,16 +108,16 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
       continue;
     }
     const auto after = static_cast<std::uint32_t>(next - code);
-    if (active == 0 || (instruction.flow == Flow::collective && try_collective(warp, instruction, active))) {
+    if (active == 0 || (instruction.flow == Flow::collective && try_collective(warp, instruction, active)) ||
+        (instruction.flow == Flow::attempt && instruction.attempt(instruction, warp, active))) {
       note_entry(kernel, after);
       continue;
     }
     if (active != lanes) warp.paths.push_back({after, lanes & ~active});
     if (instruction.flow != Flow::branch) return leave_straight_run(warp, instruction, after - 1, active);
     const auto target = static_cast<std::uint32_t>(instruction.immediate);
-    if (target < after && go_round_loop(warp, instruction, active))
-      return warp.paths.push_back({target, active, Path::Wait::turn});
-    if (active != lanes) return warp.paths.push_back({target, active});
+    const Path::Wait wait = target < after ? go_round_loop(warp, instruction, active) : Path::Wait::nothing;
+    if (active != lanes || wait != Path::Wait::nothing) return warp.paths.push_back({target, active, wait});
     note_entry(kernel, target);
     next = code + target;
   }

@@ -87,6 +87,7 @@ std::unique_ptr<Kernel> link(const Module& module, const Function& function,
   kernel->name = readable_name(function.name);
   Symbols symbols(*kernel, addresses);
   const CallGraph graph(module, function);
+  symbols.lay_out_shared(graph.order);
   for (const Function* own : graph.order) add_function(symbols, *own, rounding);
   if (kernel->code.size() >> Stamp::instruction_bits != 0)
     throw ReadError(kernel->name + " has more than 2^19 instructions");
@@ -106,7 +107,7 @@ std::map<Place, bool> lines_of(const Kernel& kernel) {
     const Place place = kernel.module->place_of(*instruction.statement);
     if (place.line != 0 && !kernel.module->is_library(place.file)) lines[place] |= is_reached;
     is_reached &= instruction.flow == Flow::pure || instruction.flow == Flow::effect ||
-                  instruction.flow == Flow::collective;
+                  instruction.flow == Flow::collective || instruction.flow == Flow::attempt;
   }
   return lines;
 }

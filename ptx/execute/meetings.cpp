@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <boost/container/static_vector.hpp>
 
+#include "ptx/machine/cluster.hpp"
+
 namespace conformance::ptx {
 namespace {
 
@@ -206,6 +208,8 @@ bool end_waits(Warp& warp) {
 void note_exit(Warp& warp) {
   warp.block.live_warps &= ~(1U << warp.index);
   for (Barrier& barrier : warp.block.barriers) open_if_full(warp.block, barrier);
+  // Some may be waiting for its registers.
+  if (warp.block.launch.kernel.module->is_specific) warp.block.cluster.wake(Path::Wait::others);
 }
 
 void fail_as_stuck(const Warp& warp) {

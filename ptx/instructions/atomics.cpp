@@ -1,4 +1,4 @@
-// Atomics, fences, and the barriers that live in shared memory.
+// Atomics and reductions.
 #include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/transfer.hpp"
@@ -79,23 +79,20 @@ u64 add_reals(const Lane& x) {
   return half(0) | half(16) << 16;
 }
 
-Scalar read_operation(Decoder& d) {
-  if (d.type().is_real()) {
-    d.required({"add"});
-    return add_reals;
-  }
-  static constexpr std::array<Scalar, 10> works{
-      [](const Lane& x) { return x.a + x.b; },
-      [](const Lane& x) { return x.a & x.b; },
-      [](const Lane& x) { return x.a | x.b; },
-      [](const Lane& x) { return x.a ^ x.b; },
-      [](const Lane& x) { return x.b; },
-      [](const Lane& x) { return number_in(x.a, x.type) == number_in(x.b, x.type) ? x.c : x.a; },
-      [](const Lane& x) { return number_in(x.a, x.type) < number_in(x.b, x.type) ? x.a : x.b; },
-      [](const Lane& x) { return number_in(x.a, x.type) > number_in(x.b, x.type) ? x.a : x.b; },
-      [](const Lane& x) { return x.a >= x.b ? 0 : x.a + 1; },
-      [](const Lane& x) { return x.a == 0 || x.a > x.b ? x.b : x.a - 1; }};
-  return works[d.required({"add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"})];
+/// A NaN loses against any number, and -0 is less than 0.
+template <bool WantsLarger>
+u64 choose_halves(const Lane& x) {
+  const auto half = [&](unsigned shift) -> u64 {
+    const u32 a = x.a >> shift & 0xFFFF;
+    const u32 b = x.b >> shift & 0xFFFF;
+    const auto is_nan = [&](u32 bits) {
+      return std::isnan(x.type.element() == types::f16 ? from_float16(bits) : from_bfloat16(bits));
+    };
+    const auto rank = [](u32 bits) { return bits < 0x8000 ? bits + 0x8000 : 0xFFFF - bits; };
+    if (is_nan(a) || is_nan(b)) return !is_nan(a) ? a : !is_nan(b) ? b : half_nan;
+    return (rank(a) > rank(b)) == WantsLarger ? a : b;
+  };
+  return half(0) | half(16) << 16;
 }
 
 void atomic(Decoder& d) {
@@ -103,7 +100,8 @@ void atomic(Decoder& d) {
   const bool swaps = d.sees("cas");
   const Stamp::Kind kind = swaps ? Stamp::compare_and_swap : d.sees("exch") ? Stamp::exchange : Stamp::atomic;
   d.ignore({"noftz", "L2::cache_hint", "v2", "v4", "v8"});
-  const Scalar work = read_operation(d);
+  const Scalar work = operation_on(read_operation(d), d.type());
+  if (work == nullptr) throw Lacking{};
   Strength strength = read_strength(d, Stamp::atomic);
   strength.kind = kind;
   strength.observes = d.name() == "atom";
@@ -121,95 +119,30 @@ void atomic(Decoder& d) {
     d.assign(d.items(0)[i], olds.at(i), d.type());
 }
 
-void fence(Decoder& d) {
-  d.ignore({"sc", "acq_rel", "acquire", "release"});
-  d.kernel().has_system_fence |= d.sees("sys");
-  if (!d.has("proxy")) return emit_fence(d, d.required({"cta", "gl", "gpu", "sys"}) != 0);
-  d.ignore_all();
-}
-
-/// The 64 bits of an mbarrier, which PTX leaves opaque.
-struct Phase {
-  u64 pending : 24;
-  u64 expected : 24;
-  u64 number : 16;
-};
-
-/// Of b threads, of which c will not come again.
-u64 after_arrival(const Lane& x) {
-  auto phase = std::bit_cast<Phase>(x.a);
-  phase.expected -= x.c;
-  phase.pending -= x.b;
-  return std::bit_cast<u64>(phase.pending != 0 ? phase
-                                               : Phase{phase.expected, phase.expected, phase.number + 1U});
-}
-
-Slot emit_arrival(Decoder& d, std::size_t place, Slot count, bool drops) {
-  emit_fence(d, false);
-  return emit_modify(d, d.address(place, d.space()), types::b64, after_arrival,
-                     {count, drops ? count : d.constant(0)},
-                     {.kind = Stamp::atomic, .reaches_device = false, .observes = false});
-}
-
-void memory_barrier(Decoder& d) {
-  enum : u32 { init, invalidate, arrive, arrive_and_drop, test, try_wait };
-  d.ignore({"release", "acquire", "relaxed", "cta", "noComplete"});
-  const u32 action = d.required({"init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait"});
-  if (action == init) {
-    const Slot state = d.compute_by_lane([](const Lane& x) { return std::bit_cast<u64>(Phase{x.a, x.a, 0}); },
-                                         types::b64, {d.in(1, types::u32)});
-    emit_store(d, d.address(0, d.space()), types::b64, {state});
-  } else if (action == invalidate) {
-    d.space();
-  } else if (action == arrive || action == arrive_and_drop) {
-    d.assign(emit_arrival(d, 1, d.operand_count() > 2 ? d.in(2, types::u32) : d.constant(1),
-                          action == arrive_and_drop));
-  } else {
-    const bool by_parity = d.has("parity");
-    emit_load(d, d.address(1, d.space()), types::b64).strength = {Stamp::atomic, false};
-    const Slot state = d.last().out.emplace_back(d.temporary(types::b64));
-    const Scalar has_ended = [](const Lane& x) -> u64 {
-      return (std::bit_cast<Phase>(x.a).number ^ (x.mode != 0 ? x.b : std::bit_cast<Phase>(x.b).number)) & 1;
-    };
-    d.assign(d.compute_by_lane(has_ended, types::pred, {state, d.in(2, by_parity ? types::u32 : types::b64)},
-                               by_parity ? 1 : 0));
-  }
-}
-
 }  // namespace
 
-void emit_fence(Decoder& decoder, bool reaches_device) {
-  decoder
-      .effect([](const Instruction& instruction, Warp& warp, Mask lanes) {
-        warp.block.watchers.tell(Topic::order, &Watcher::fence, warp, lanes, instruction.mode != 0);
-      })
-      .mode = reaches_device ? 1 : 0;
-  decoder.kernel().has_device_fence |= reaches_device;
+u32 read_operation(Decoder& decoder) {
+  return decoder.required({"add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"});
 }
 
-Strength read_strength(Decoder& decoder, Stamp::Kind unless_given) {
-  decoder.ignore({"weak", "mmio"});
-  const bool reaches_host = decoder.sees("sys") || decoder.sees("volatile");
-  const bool reaches_device = decoder.one_of({"cta", "gpu", "sys"}) != 0U;
-  const std::optional<u32> order = decoder.one_of({"volatile", "relaxed", "acquire", "release", "acq_rel"});
-  if (order >= 3U) emit_fence(decoder, reaches_device);
-  decoder.kernel().has_system_fence |= order >= 3U && reaches_host;
-  const Stamp::Kind strength = !order ? unless_given : order == 0U ? Stamp::is_volatile : Stamp::atomic;
-  if (strength != Stamp::plain && !decoder.sees("shared") && !decoder.sees("shared::cta"))
-    decoder.kernel().communicates = true;
-  return {.kind = strength, .reaches_device = reaches_device, .reaches_host = reaches_host};
+Scalar operation_on(u32 operation, Type type) {
+  static constexpr std::array<Scalar, 3> of_reals{add_reals, choose_halves<false>, choose_halves<true>};
+  if (type.is_real())
+    return operation < (type.bits == 16 ? of_reals.size() : 1) ? of_reals[operation] : nullptr;
+  static constexpr std::array<Scalar, 10> works{
+      [](const Lane& x) { return x.a + x.b; },
+      [](const Lane& x) { return number_in(x.a, x.type) < number_in(x.b, x.type) ? x.a : x.b; },
+      [](const Lane& x) { return number_in(x.a, x.type) > number_in(x.b, x.type) ? x.a : x.b; },
+      [](const Lane& x) { return x.a & x.b; },
+      [](const Lane& x) { return x.a | x.b; },
+      [](const Lane& x) { return x.a ^ x.b; },
+      [](const Lane& x) { return x.b; },
+      [](const Lane& x) { return number_in(x.a, x.type) == number_in(x.b, x.type) ? x.c : x.a; },
+      [](const Lane& x) { return x.a >= x.b ? 0 : x.a + 1; },
+      [](const Lane& x) { return x.a == 0 || x.a > x.b ? x.b : x.a - 1; }};
+  return works[operation];
 }
 
-void decode_arrival_of_copies(Decoder& decoder) {
-  decoder.required({"arrive"});
-  emit_await_copies(decoder);
-  // Without .noinc it adds one to those pending, and takes it off again.
-  emit_arrival(decoder, 0, decoder.constant(decoder.has("noinc") ? 1 : 0), false);
-}
-
-Opcodes atomic_opcodes() {
-  return {
-      {"atom", atomic}, {"red", atomic}, {"fence", fence}, {"membar", fence}, {"mbarrier", memory_barrier}};
-}
+Opcodes atomic_opcodes() { return {{"atom", atomic}, {"red", atomic}}; }
 
 }  // namespace conformance::ptx

@@ -71,16 +71,18 @@ void depend_on_grid(Decoder& d) {
 }  // namespace
 
 Opcodes control_opcodes() {
-  return {{"bra", branch},
-          {"brx", indexed_branch},
-          {"call", call},
-          {"ret", leave},
-          {"exit", leave},
-          {"trap", trap},
-          {"brkpt", trap},
-          {"griddepcontrol", depend_on_grid},
-          {"nanosleep",
-           [](Decoder& d) { d.effect([](const Instruction&, Warp& warp, Mask) { ++warp.polls; }); }}};
+  return {
+      {"bra", branch},
+      {"brx", indexed_branch},
+      {"call", call},
+      {"ret", leave},
+      {"exit", leave},
+      {"trap", trap},
+      {"brkpt", trap},
+      {"griddepcontrol", depend_on_grid},
+      {"nanosleep", [](Decoder& d) {
+         d.effect([](const Instruction&, Warp& warp, Mask) { warp.polls += warp.has_failed_wait ? 0 : 1; });
+       }}};
 }
 
 }  // namespace conformance::ptx

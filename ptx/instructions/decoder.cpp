@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ptx/analysis/held_registers.hpp"
+#include "ptx/analysis/targets.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/state.hpp"
 
@@ -14,9 +16,12 @@ Opcodes joined(std::initializer_list<Opcodes> tables) {
   return all;
 }
 
+bool is_named(std::string_view opcode, std::string_view name) {
+  return opcode.starts_with(name) && (opcode.size() == name.size() || opcode[name.size()] == '.');
+}
+
 void fail_as_lacking(const Instruction& instruction, Warp& warp, Mask lanes) {
-  warp.fail(Finding::Kind::unsupported,
-            "the interpreter lacks " + warp.block.launch.kernel.lacks[instruction.mode], instruction,
+  warp.fail(Finding::Kind::unsupported, warp.block.launch.kernel.lacks[instruction.mode], instruction,
             first_of(lanes));
 }
 
@@ -39,7 +44,8 @@ Decoder::Decoder(Symbols& symbols, const Function& function, Rounding rounding,
       function_(function),
       rounding_(rounding),
       registers_(first_temporary()),
-      replaced_(std::move(replaced)) {}
+      replaced_(std::move(replaced)),
+      holds_(number_held_registers(function, kernel().product_registers)) {}
 
 void Decoder::read_opcode() {
   modifiers_.clear();
@@ -59,19 +65,36 @@ void Decoder::read_opcode() {
 
 void Decoder::decode_or_throw() {
   static const Opcodes of_reals = joined({real_opcodes(), approximation_opcodes()});
-  static const Opcodes others = joined(
-      {integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), move_opcodes(),
-       transfer_opcodes(), atomic_opcodes(), collective_opcodes(), matrix_opcodes(), control_opcodes()});
+  static const Opcodes others =
+      joined({integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), move_opcodes(),
+              transfer_opcodes(), atomic_opcodes(), collective_opcodes(), control_opcodes(), fence_opcodes(),
+              matrix_opcodes(), warpgroup_opcodes(), mbarrier_opcodes(), bulk_opcodes(), tensor_map_opcodes(),
+              cluster_opcodes()});
   read_opcode();
-  if (!statement_->is_readable || std::ranges::any_of(types_, [](Type type) { return type.bits > 64; }))
+  const auto is_odd = [&](Type type) {
+    return type.bits > 64 || (type.bits < 8 && !type.is_predicate() && name_ != "mma" && name_ != "wgmma");
+  };
+  if (!statement_->is_readable || std::ranges::any_of(types_, is_odd) ||
+      !why_not_for_target(*kernel().module, statement_->opcode).empty())
     throw Lacking{};
+  if (!holds_.empty()) emit_hold_checks(*this);
   // A statement of several instructions may change its own guard on the way.
   const auto is_guard = [&](const Operand& result) {
     return result.kind == Operand::Kind::reg && result.index == guard_->offset;
   };
   if (guard_ && operand_count() > 0 && std::ranges::any_of(operand(0).items, is_guard))
     guard_ = copy(*std::exchange(guard_, std::nullopt));
-  (!types_.empty() && type().is_real() && of_reals.contains(name_) ? of_reals : others).at(name_)(*this);
+  if (!types_.empty() && type().is_real() && of_reals.contains(name_)) {
+    of_reals.at(name_)(*this);
+  } else {
+    // The longest name counts, such as cp.async.bulk rather than cp.
+    auto found = others.upper_bound(statement_->opcode);
+    do {
+      if (found == others.begin() || !(--found)->first.starts_with(name_)) throw Lacking{};
+    } while (!is_named(statement_->opcode, found->first));
+    modifiers_.erase(modifiers_.begin(), modifiers_.begin() + std::ranges::count(found->first, '.'));
+    found->second(*this);
+  }
   if (!modifiers_.empty()) throw Lacking{};
 }
 
@@ -86,10 +109,12 @@ void Decoder::decode(const Statement& statement, bool is_branch_target) {
     const bool is_call = name_ == "call";
     const auto callee = std::ranges::find(statement.operands, Operand::Kind::name, &Operand::kind);
     effect(fail_as_lacking).mode = static_cast<u32>(kernel().lacks.size());
-    kernel().lacks.push_back(callee == statement.operands.end() || callee->name == "_"
-                                 ? "the instruction " + statement.opcode
-                             : is_call ? "the function " + readable_name(callee->name)
-                                       : "the instruction " + statement.opcode + " with " + callee->name);
+    const std::string lacked = callee == statement.operands.end() || callee->name == "_"
+                                   ? "the instruction " + statement.opcode
+                               : is_call ? "the function " + readable_name(callee->name)
+                                         : "the instruction " + statement.opcode + " with " + callee->name;
+    const std::string of_target = why_not_for_target(*kernel().module, statement.opcode);
+    kernel().lacks.push_back(of_target.empty() ? "the interpreter lacks " + lacked : of_target);
   };
   try {
     if (statement.guard) guard_ = register_of(*statement.guard);
@@ -121,6 +146,15 @@ u32 Decoder::required(Words modifiers) {
   throw Lacking{};
 }
 
+std::optional<std::string_view> Decoder::prefixed(std::string_view prefix) {
+  const auto found =
+      std::ranges::find_if(modifiers_, [&](std::string_view word) { return word.starts_with(prefix); });
+  if (found == modifiers_.end()) return std::nullopt;
+  const std::string_view word = *found;
+  modifiers_.erase(found);
+  return word;
+}
+
 void Decoder::ignore(Words modifiers) {
   for (const std::string_view modifier : modifiers) has(modifier);
 }
@@ -136,9 +170,10 @@ std::span<const Operand> Decoder::items(std::size_t place) const {
 
 Space Decoder::space() {
   using enum Space;
-  constexpr std::array spaces{global, constant, shared, shared, local, parameter, parameter, parameter};
-  const std::optional<u32> place =
-      one_of({"global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func"});
+  constexpr std::array spaces{global, constant,  shared,    shared,   cluster,
+                              local,  parameter, parameter, parameter};
+  const std::optional<u32> place = one_of({"global", "const", "shared", "shared::cta", "shared::cluster",
+                                           "local", "param", "param::entry", "param::func"});
   return place ? spaces[*place] : generic;
 }
 
@@ -156,6 +191,12 @@ Instruction& Decoder::emit(Flow flow, Slots inputs) {
 
 Instruction& Decoder::effect(Effect work, Slots inputs) {
   emit(Flow::effect, std::move(inputs)).effect = work;
+  return last();
+}
+
+Instruction& Decoder::attempt(Attempt work, const char* awaited, Slots inputs) {
+  emit(Flow::attempt, std::move(inputs)).attempt = work;
+  last().subject = awaited;
   return last();
 }
 

@@ -44,6 +44,8 @@ class Decoder {
   /// The place of the one that it has.
   std::optional<u32> one_of(Words modifiers);
   u32 required(Words modifiers);
+  /// The first that starts so.
+  std::optional<std::string_view> prefixed(std::string_view prefix);
   void ignore(Words modifiers);
   void ignore_prefixed(std::string_view prefix);
   void ignore_all() { modifiers_.clear(); }
@@ -65,7 +67,12 @@ class Decoder {
   Slot real(float value) { return constant(std::bit_cast<u32>(value)); }
   Slot temporary(Type type) { return {registers_++, Slot::width_of(type)}; }
   Slot carry() const { return {static_cast<u32>(function_.registers.size()), Slot::Width::narrow}; }
-  Address address(std::size_t place, Space space);
+  Address address(const Operand& given, Space space);
+  Address address(std::size_t place, Space space) { return address(operand(place), space); }
+  /// As one value of 64 bits.
+  Slot generic(const Address& address);
+  /// Its place among a warp's holds, if wgmma may have that register.
+  std::optional<u32> hold_of(const Operand& operand) const;
   /// An integer in the cell of `to`, with nothing undefined above it.
   Slot extended(Slot value, Type from, Type to);
   Slot extended(Slot value, Type type) { return extended(value, type, type); }
@@ -75,6 +82,8 @@ class Decoder {
   Instruction& emit(Flow flow, Slots inputs = {});
   Instruction& last() { return kernel().code.back(); }
   Instruction& effect(Effect work, Slots inputs = {});
+  /// `awaited` is such as "the rest of its warpgroup".
+  Instruction& attempt(Attempt work, const char* awaited, Slots inputs = {});
   Slot compute(Pure work, Type result, Slots inputs, u32 mode = 0);
   Slot compute_by_lane(Scalar work, Type result, Slots inputs, u32 mode = 0);
   Slot copy(Slot value, std::optional<Slot> to = {});
@@ -105,6 +114,8 @@ class Decoder {
   Rounding rounding_;
   u32 registers_;
   std::map<const Operand*, u64> replaced_;
+  /// By register.
+  std::map<u32, u32> holds_;
   std::map<u32, Factors> products_;
 
   const Statement* statement_ = nullptr;

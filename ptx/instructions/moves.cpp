@@ -26,10 +26,6 @@ void move(Decoder& d) {
   }
 }
 
-Window window_for(Space space) {
-  return space == Space::shared ? Window::shared : space == Space::local ? Window::local : Window::global;
-}
-
 void convert_address(Decoder& d) {
   const bool leaves_generic = d.has("to");
   const u64 window = start_of(window_for(d.space()));
@@ -40,17 +36,51 @@ void convert_address(Decoder& d) {
   d.assign(leaves_generic ? within : combined(d, "or", d.type(), within, d.constant(window, d.type())));
 }
 
+Slot rank_of_address(Decoder& d, Slot address) {
+  const Scalar work = [](const Lane& x) -> u64 {
+    const u32 above = static_cast<u32>(x.a) >> shared_address::rank_shift;
+    return above == 0 ? x.b : above - 1;
+  };
+  return d.compute_by_lane(work, types::u32, {address, special_register(d, "%cluster_ctarank")});
+}
+
 void is_in_space(Decoder& d) {
   const Space space = d.space();
-  if (space != Space::global && space != Space::shared && space != Space::local) throw Lacking{};
-  const Slots inputs{d.in(1, types::b64), d.constant(start_of(window_for(space)), types::b64)};
-  d.assign(d.operand(0),
-           d.compute(lanewise<bool, u64, u64>([](u64 a, u64 window) { return (a ^ window) >> 56 == 0; }),
-                     types::pred, inputs),
-           types::pred);
+  if (space == Space::generic || space == Space::constant) throw Lacking{};
+  const Slot address = d.in(1, types::b64);
+  const Window window = space == Space::parameter ? Window::parameter : window_for(space);
+  Slot is_in = d.compute(lanewise<bool, u64, u64>([](u64 a, u64 start) { return (a ^ start) >> 56 == 0; }),
+                         types::pred, {address, d.constant(start_of(window), types::b64)});
+  if (space == Space::shared && d.kernel().module->architecture >= 90) {
+    const Slots inputs{rank_of_address(d, address), special_register(d, "%cluster_ctarank")};
+    is_in = combined(d, "and", types::pred, is_in,
+                     d.compute(lanewise<bool, u32, u32>(std::equal_to{}), types::pred, inputs));
+  }
+  d.assign(d.operand(0), is_in, types::pred);
+}
+
+void map_to_rank(Decoder& d) {
+  d.space();
+  const Slots inputs{d.in(1), d.in(2, types::u32), special_register(d, "%cluster_nctarank")};
+  const Scalar work = [](const Lane& x) -> u64 {
+    // A block that is alone may have so many arrays that they need the bits of a rank.
+    if (x.c == 1 && x.b == 0) return x.a;
+    return (x.a & ~low_bits(32)) | shared_address::in_rank(static_cast<u32>(x.a), static_cast<u32>(x.b));
+  };
+  d.assign(d.compute_by_lane(work, d.type(), inputs));
+}
+
+void get_rank(Decoder& d) {
+  d.space();
+  d.assign(d.operand(0), rank_of_address(d, d.in(1)), types::u32);
 }
 
 }  // namespace
+
+Window window_for(Space space) {
+  if (space == Space::shared || space == Space::cluster) return Window::shared;
+  return space == Space::local ? Window::local : Window::global;
+}
 
 Slot packed(Decoder& decoder, const Slots& parts, unsigned bits) {
   if (parts.size() == 1) return parts[0];
@@ -74,6 +104,12 @@ Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits) {
                          {whole, decoder.constant(u64{place} * bits, is_wide ? types::b64 : types::b32)});
 }
 
-Opcodes move_opcodes() { return {{"mov", move}, {"cvta", convert_address}, {"isspacep", is_in_space}}; }
+Opcodes move_opcodes() {
+  return {{"mov", move},
+          {"cvta", convert_address},
+          {"isspacep", is_in_space},
+          {"mapa", map_to_rank},
+          {"getctarank", get_rank}};
+}
 
 }  // namespace conformance::ptx

@@ -1,4 +1,4 @@
-// Each file of this folder has a table of the opcodes that it decodes.
+// Each file that decodes has a table of its opcodes. A name may have several words, as cp.async.bulk has.
 #pragma once
 
 #include "ptx/instructions/decoder.hpp"
@@ -19,12 +19,19 @@ Opcodes move_opcodes();
 Opcodes transfer_opcodes();
 Opcodes atomic_opcodes();
 Opcodes collective_opcodes();
-Opcodes matrix_opcodes();
 Opcodes control_opcodes();
+Opcodes fence_opcodes();
+// In ptx/matrices.
+Opcodes matrix_opcodes();
+Opcodes warpgroup_opcodes();
+// In ptx/pipelines.
+Opcodes mbarrier_opcodes();
+Opcodes bulk_opcodes();
+Opcodes tensor_map_opcodes();
+Opcodes cluster_opcodes();
 
 // What several files emit.
 void approximate(Decoder& decoder);
-void multiply_matrices(Decoder& decoder);
 Slot special_register(Decoder& decoder, std::string_view name);
 /// By "and", "or" or "xor".
 Slot combined(Decoder& decoder, std::string_view logic, Type type, Slot a, Slot b);
@@ -39,8 +46,16 @@ Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type 
 /// Reads the statement's scope and semantics, and emits the fence of a release.
 Strength read_strength(Decoder& decoder, Stamp::Kind unless_given);
 void emit_fence(Decoder& decoder, bool reaches_device);
-void emit_await_copies(Decoder& decoder);
-void decode_arrival_of_copies(Decoder& decoder);
+/// Of an atomic or a reduction.
+u32 read_operation(Decoder& decoder);
+/// Gives the new value from the old one and the operands. Its mode says whether the adder is that of global
+/// memory's atomics. Null if no instruction does that to such a type.
+Scalar operation_on(u32 operation, Type type);
+Window window_for(Space space);
+/// For the statement's registers that a product in flight may hold.
+void emit_hold_checks(Decoder& decoder);
+/// For an instruction that no thread may run with a value that depends on unwritten memory.
+void check_inputs_are_defined(const Instruction& instruction, const Warp& warp, Mask lanes);
 /// For an instruction that the whole warp runs together.
 Instruction& emit_convergence(Decoder& decoder, Slots inputs = {});
 /// Before or after an access that the whole warp makes as one, in order with those of its lanes.

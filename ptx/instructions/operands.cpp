@@ -78,14 +78,28 @@ Slots Decoder::inputs(std::size_t count, Type type) {
   return slots;
 }
 
-Decoder::Address Decoder::address(std::size_t place, Space space) {
-  const Operand& given = operand(place);
+Decoder::Address Decoder::address(const Operand& given, Space space) {
   const bool is_variable = given.kind == Operand::Kind::variable;
   if (is_variable) space = kernel().module->variables[given.index].space;
   if (space == Space::parameter && !function_.is_kernel) space = Space::local;
   if (given.kind != Operand::Kind::reg) return {space, in(given, types::b64), 0};
   if (register_of(given).width == Slot::Width::predicate) throw Lacking{};
   return {space, register_of(given), given.value};
+}
+
+Slot Decoder::generic(const Address& address) {
+  const u64 window = start_of(window_for(address.space));
+  const Slot base =
+      address.base.width == Slot::Width::wide ? address.base : extended(address.base, types::u32, types::b64);
+  const Pure work = lanewise<u64, u64, u64, u64>(
+      [](u64 start, u64 offset, u64 top) { return top == 0 ? start + offset : (u32(start + offset) | top); });
+  return compute(work, types::b64,
+                 {base, constant(address.offset, types::b64), constant(window, types::b64)});
+}
+
+std::optional<u32> Decoder::hold_of(const Operand& operand) const {
+  const auto found = operand.kind == Operand::Kind::reg ? holds_.find(operand.index) : holds_.end();
+  return found != holds_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 Slot Decoder::extended(Slot value, Type from, Type to) {

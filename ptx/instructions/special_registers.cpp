@@ -1,5 +1,5 @@
 #include "ptx/instructions/opcodes.hpp"
-#include "ptx/machine/state.hpp"
+#include "ptx/machine/cluster.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -35,11 +35,22 @@ const std::map<std::string_view, Special>& specials() {
       {"%ntid", [](Warp& w, L, u32 axis) { return along(w.block.launch.block, axis); }},
       {"%ctaid", [](Warp& w, L, u32 axis) { return along(w.block.index, axis); }},
       {"%nctaid", [](Warp& w, L, u32 axis) { return along(w.block.launch.grid, axis); }},
+      {"%clusterid", [](Warp& w, L, u32 axis) { return along(w.block.cluster.index, axis); }},
+      {"%nclusterid", [](Warp& w, L, u32 axis) { return along(w.block.launch.clusters(), axis); }},
+      {"%cluster_ctaid",
+       [](Warp& w, L, u32 axis) { return along(w.block.launch.cluster().at(w.block.rank), axis); }},
+      {"%cluster_nctaid", [](Warp& w, L, u32 axis) { return along(w.block.launch.cluster(), axis); }},
+      {"%cluster_ctarank", [](Warp& w, L, u32) { return w.block.rank; }},
+      {"%cluster_nctarank", [](Warp& w, L, u32) { return static_cast<u32>(w.block.cluster.blocks.size()); }},
+      {"%is_explicit_cluster", [](Warp& w, L, u32) { return w.block.launch.given_cluster ? 1U : 0U; }},
       {"%laneid", [](Warp&, L lane, u32) { return lane; }},
       {"%warpid", [](Warp& w, L, u32) { return w.index; }},
       {"%nwarpid", [](Warp&, L, u32) { return 64U; }},
-      {"%smid", [](Warp& w, L, u32) { return static_cast<u32>(w.block.number % multiprocessors); }},
-      {"%nsmid", [](Warp&, L, u32) { return multiprocessors; }},
+      {"%smid",
+       [](Warp& w, L, u32) {
+         return static_cast<u32>(w.block.number % w.block.launch.settings.multiprocessors);
+       }},
+      {"%nsmid", [](Warp& w, L, u32) { return w.block.launch.settings.multiprocessors; }},
       {"%lanemask_eq", [](Warp&, L lane, u32) { return 1U << lane; }},
       {"%lanemask_lt", [](Warp&, L lane, u32) { return (1U << lane) - 1; }},
       {"%lanemask_le", [](Warp&, L lane, u32) { return (2U << lane) - 1; }},
@@ -66,7 +77,9 @@ Slot special_register(Decoder& decoder, std::string_view name) {
   const std::size_t axis = dot == std::string_view::npos ? 0 : std::string_view("xyz").find(name.back());
   if (axis == std::string_view::npos) throw Lacking{};
   decoder.effect(special.work).mode = static_cast<u32>(axis);
-  return decoder.last().out.emplace_back(decoder.temporary(special.type));
+  const Slot value = decoder.last().out.emplace_back(decoder.temporary(special.type));
+  if (name != "%is_explicit_cluster") return value;
+  return decoder.compute(lanewise<bool, u32>([](u32 a) { return a != 0; }), types::pred, {value});
 }
 
 }  // namespace conformance::ptx

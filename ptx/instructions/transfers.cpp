@@ -105,6 +105,7 @@ void store(const Instruction& instruction, Warp& warp, Mask lanes) {
   const Access access{instruction, warp, instruction.space, static_cast<unsigned>(sizeof(T) * count),
                       Use::write};
   warp.block.idle_turns = 0;
+  warp.block.has_moved_on = true;
   Stored stored;
   stored.has_differences = warp.has_twin;
   with_count<T>(count, [&](auto known) {
@@ -163,7 +164,7 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
   Mask whole = 0;
   for_each_lane(lanes, [&](unsigned lane) { whole |= (wanted[lane] == bytes ? 1U : 0U) << lane; });
   Stored stored;
-  stored.is_asynchronous = true;
+  stored.is_in_flight = true;
   read_for_copy(instruction, warp, whole, 0, bytes, stored);
   for_each_lane(lanes & ~whole,
                 [&](unsigned lane) { read_part_for_copy(instruction, warp, lane, wanted[lane], stored); });
@@ -173,8 +174,9 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
     write(access, reach, stored);
     for_each_lane(reach.lanes, [&](unsigned lane) {
-      warp.threads[lane].copies.push_back(
-          {reach.area, static_cast<u32>(reach.offsets[lane]), bytes, warp.threads[lane].committed});
+      WorkQueue& queue = warp.threads[lane].queue(Engine::copies);
+      queue.work.push_back(
+          {Engine::copies, queue.committed, 0, reach.area, static_cast<u32>(reach.offsets[lane]), bytes});
     });
   });
 }
@@ -237,19 +239,19 @@ void decode_store(Decoder& d) {
 }
 
 void decode_copy(Decoder& d) {
-  if (!d.has("async")) throw Lacking{};
-  if (d.has("wait_all")) return emit_await_copies(d);
-  if (d.has("mbarrier")) return decode_arrival_of_copies(d);
   if (d.has("commit_group")) {
+    d.effect([](const Instruction&, Warp& warp, Mask lanes) { commit_group(warp, lanes, Engine::copies); });
+    return;
+  }
+  if (d.has("wait_all")) {
     d.effect([](const Instruction&, Warp& warp, Mask lanes) {
-      warp.threads_are_used = true;
-      for_each_lane(lanes, [&](unsigned lane) { ++warp.threads[lane].committed; });
+      await_groups(warp, lanes, Engine::copies, std::nullopt);
     });
     return;
   }
   if (d.has("wait_group")) {
     d.effect([](const Instruction& instruction, Warp& warp, Mask lanes) {
-       await_copies(warp, lanes, instruction.mode);
+       await_groups(warp, lanes, Engine::copies, instruction.mode);
      }).mode = static_cast<u32>(d.operand(0).value);
     return;
   }
@@ -270,6 +272,7 @@ void decode_copy(Decoder& d) {
   const Decoder::Address from = d.address(1, Space::global);
   Instruction& instruction =
       d.effect(copy_asynchronously, {to.base, from.base, d.constant(from.offset, types::b64), wanted});
+  instruction.is_asynchronous_copy = true;
   instruction.immediate = to.offset;
   instruction.mode = static_cast<u32>(bytes);
 }
@@ -313,8 +316,13 @@ void emit_alignment_check(Decoder& decoder, Slot value, u64 offset, unsigned mul
   check.subject = what;
 }
 
-void emit_await_copies(Decoder& decoder) {
-  decoder.effect([](const Instruction&, Warp& warp, Mask lanes) { await_copies(warp, lanes, std::nullopt); });
+void check_inputs_are_defined(const Instruction& instruction, const Warp& warp, Mask lanes) {
+  Mask differing = 0;
+  for_each_lane(warp.has_twin ? lanes : 0, [&](unsigned lane) {
+    for (const Slot slot : instruction.in)
+      differing |= (warp.frame.get(slot, lane) != warp.twin.get(slot, lane) ? 1U : 0U) << lane;
+  });
+  warp.check_agreement(differing, "an operand", instruction);
 }
 
 Opcodes transfer_opcodes() {
@@ -323,7 +331,7 @@ Opcodes transfer_opcodes() {
     d.ignore_all();
     d.assign(d.constant(0, types::b64));
   };
-  return {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store},    {"cp", decode_copy},
+  return {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store},    {"cp.async", decode_copy},
           {"prefetch", hint},  {"prefetchu", hint},  {"applypriority", hint}, {"createpolicy", make_policy}};
 }
 

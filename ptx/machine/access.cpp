@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "ptx/machine/cluster.hpp"
+
 namespace conformance::ptx {
 namespace {
 
@@ -101,20 +103,53 @@ void check_space(const Access& access, Window window, unsigned lane) {
       access.instruction, lane);
 }
 
+Block& block_of(const Access& access, std::uint32_t within, unsigned lane) {
+  Warp& warp = access.warp;
+  Cluster& cluster = warp.block.cluster;
+  const std::uint32_t rank = (within >> shared_address::rank_shift) - 1;
+  if (rank >= cluster.blocks.size() || rank == warp.block.rank) return warp.block;
+  const auto to_whom = [&] {
+    return "an access to the shared memory of block " + to_text(cluster.blocks[rank].index);
+  };
+  if (access.space == Space::shared)
+    warp.fail(Finding::Kind::address_space,
+              fmt::format("{} with {}, which reaches only its own block's", to_whom(),
+                          access.instruction.statement->opcode),
+              access.instruction, lane);
+  if (cluster.ended_phase == 0)
+    warp.fail(Finding::Kind::barrier,
+              to_whom() + ", which may not have started, since the cluster has not yet met at its barrier",
+              access.instruction, lane);
+  return cluster.blocks[rank];
+}
+
+Area& shared_area_of(const Access& access, std::uint32_t within, unsigned lane) {
+  Block* block = &access.warp.block;
+  const std::size_t blocks = block->cluster.blocks.size();
+  if (blocks > 1 && within >> shared_address::rank_shift <= blocks) [[unlikely]] {
+    block = &block_of(access, within, lane);
+    within = shared_address::without_rank(within);
+  }
+  const std::size_t index = shared_address::array_of(within);
+  if (index < block->shared.size() && block->shared[index].holds(within, access.bytes))
+    return block->shared[index];
+  std::string place = "an address far from every shared array";
+  if (index < block->shared.size()) {
+    const Area& nearest = block->shared[index];
+    const auto offset = static_cast<std::int32_t>(within - nearest.address);
+    place = describe(nearest, static_cast<std::uint64_t>(std::int64_t{offset}), access.warp);
+  }
+  access.warp.fail(Finding::Kind::shared_memory, fmt::format("a {} at {}", describe(access), place),
+                   access.instruction, lane);
+}
+
 Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
   Warp& warp = access.warp;
   Block& block = warp.block;
   const std::uint64_t within = address - start_of(window_of(address));
   switch (window_of(address)) {
-    case Window::shared: {
-      const std::size_t index = within / shared_array_spacing;
-      if (index < block.shared.size() && block.shared[index].holds(within, access.bytes))
-        return block.shared[index];
-      const std::string place = index < block.shared.size() ? describe(block.shared[index], within)
-                                                            : "an address far from every shared array";
-      warp.fail(Finding::Kind::shared_memory, fmt::format("a {} at {}", describe(access), place),
-                access.instruction, lane);
-    }
+    case Window::shared:
+      return shared_area_of(access, static_cast<std::uint32_t>(within), lane);
     case Window::local: {
       check_local(access, within, lane);
       return warp.stacks;
@@ -133,10 +168,16 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
   }
 }
 
+std::uint64_t offset_in(const Area& area, std::uint64_t address) {
+  const std::uint64_t offset = address - start_of(area.window) - area.address;
+  return area.window == Window::shared ? shared_address::without_rank(static_cast<std::uint32_t>(offset))
+                                       : offset;
+}
+
 [[noreturn]] void fail_in_alignment(const Access& access, const Area& area, std::uint64_t address,
                                     unsigned lane) {
   const bool is_global = area.window == Window::global;
-  const std::string place = is_global ? "" : " at " + describe(area, address & low_half);
+  const std::string place = is_global ? "" : " at " + describe(area, offset_in(area, address), access.warp);
   access.warp.fail(Finding::Kind::misaligned, "misaligned " + describe(access) + place, access.instruction,
                    lane, is_global ? std::optional(address) : std::nullopt);
 }
@@ -144,10 +185,10 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
 }  // namespace
 
 void Access::read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const {
-  const bool is_small = space == Space::shared || space == Space::local;
+  const bool is_small = space == Space::shared || space == Space::cluster || space == Space::local;
   const std::uint64_t kept = is_small ? low_half : ~std::uint64_t{0};
   const std::uint64_t window =
-      !is_small ? 0 : start_of(space == Space::shared ? Window::shared : Window::local);
+      !is_small ? 0 : start_of(space == Space::local ? Window::local : Window::shared);
   const auto convert = [&](const auto* row) {
     for (unsigned lane = 0; lane < warp_size; ++lane)
       addresses[lane] = ((row[lane] + offset) & kept) + window;
@@ -169,18 +210,52 @@ std::pair<Area*, std::uint64_t> Access::locate_one(std::uint64_t address, unsign
   if (use != Use::read && area.is_read_only)
     warp.fail(Finding::Kind::trap, fmt::format("a write to {}, which is constant", area.name), instruction,
               lane);
-  const std::uint64_t offset = address - start_of(area.window) - area.address;
+  const std::uint64_t offset = offset_in(area, address);
   if (area.window != Window::local) return {&area, offset};
   return {&area, static_cast<std::uint64_t>(untagged(offset).second) +
                      std::uint64_t{lane} * warp.block.launch.kernel.stack_bytes};
 }
 
+std::pair<Area*, std::uint64_t> Access::locate_stretch(std::uint64_t address, std::uint64_t count,
+                                                       unsigned lane, std::string_view what) const {
+  const bool is_global = window_of(address) == Window::global;
+  if ((address & (bytes - 1)) != 0)
+    warp.fail(Finding::Kind::misaligned,
+              fmt::format("{} {} an address that is no multiple of {}", what,
+                          use == Use::read ? "reads at" : "writes at", bytes),
+              instruction, lane, is_global ? std::optional(address) : std::nullopt);
+  const Access of_byte{instruction, warp, space, 1, use};
+  GlobalMemory& memory = warp.block.launch.memory;
+  const auto fail_at = [&](Finding::Kind kind, const std::string& place, std::optional<std::uint64_t> at) {
+    warp.fail(kind, fmt::format("{} {} {}", what, use == Use::read ? "reads" : "writes", place), instruction,
+              lane, at);
+  };
+  if (is_global && memory.find(address, 1) == nullptr && !is_of_host(address))
+    fail_at(Finding::Kind::illegal_address, "outside its allocation", address);
+  const auto [area, offset] = of_byte.locate_one(address, lane);
+  if (count <= area->bytes - offset) return {area, offset};
+  if (is_global)
+    fail_at(Finding::Kind::illegal_address, "outside its allocation", area->address + area->bytes);
+  fail_at(Finding::Kind::shared_memory,
+          fmt::format("{} bytes at {}, and so past its end", count, describe(*area, offset, warp)), {});
+  return {};
+}
+
+std::string describe(const Area& area, std::uint64_t offset, const Warp& warp) {
+  // An offset below zero must not wrap round the lowest addresses.
+  const Area moved{.name = area.name, .address = std::uint64_t{1} << 62, .bytes = area.bytes};
+  const std::string place = describe(moved, moved.address + offset);
+  if (area.window != Window::shared || area.rank == warp.block.rank) return place;
+  return fmt::format("{} in block {}", place, to_text(warp.block.cluster.blocks[area.rank].index));
+}
+
 void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const {
   const unsigned first = first_of(lanes);
-  Area& area = *locate_one(addresses[first], first).first;
+  const auto [found, first_offset] = locate_one(addresses[first], first);
+  Area& area = *found;
   reach.area = &area;
   reach.lanes = lanes;
-  const std::uint64_t start = start_of(area.window) + area.address;
+  const std::uint64_t start = addresses[first] - first_offset;
   const std::uint64_t last = area.bytes - bytes;
   // The top bit of `outside` is set by an offset below zero or above the last.
   std::uint64_t outside = 0;

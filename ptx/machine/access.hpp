@@ -20,6 +20,17 @@ struct Reach {
 
 enum class Use : std::uint8_t { read, write, update };
 
+/// Of an access that runs beside its thread. Its `Reach` has pieces of the work in the place of lanes.
+struct Asynchrony {
+  Completion completion;
+  /// That has started it.
+  unsigned lane;
+  /// Whether it sees ordinary stores only after fence.proxy.async.
+  bool needs_proxy_fence = true;
+  /// That tells of its completion, if any does.
+  const Mbarrier* barrier = nullptr;
+};
+
 struct Access {
   const Instruction& instruction;
   Warp& warp;
@@ -27,6 +38,7 @@ struct Access {
   /// A power of two.
   unsigned bytes;
   Use use;
+  const Asynchrony* asynchrony = nullptr;
 
   /// Generic addresses, from a register and an offset.
   void read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const;
@@ -44,6 +56,12 @@ struct Access {
   }
   /// For one lane, at a generic address.
   std::pair<Area*, std::uint64_t> locate_one(std::uint64_t address, unsigned lane) const;
+  /// For all the bytes of a bulk copy, which are aligned as this access is. `what` names the copy.
+  std::pair<Area*, std::uint64_t> locate_stretch(std::uint64_t address, std::uint64_t count, unsigned lane,
+                                                 std::string_view what) const;
 };
+
+/// Also names the block, if that is not the warp's own.
+std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
 
 }  // namespace conformance::ptx

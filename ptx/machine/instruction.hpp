@@ -94,6 +94,8 @@ using Scalar = std::uint64_t (*)(const Lane&);
 /// Depends on registers alone, and changes nothing else.
 using Pure = void (*)(const Instruction&, Frame, Mask);
 using Effect = void (*)(const Instruction&, Warp&, Mask);
+/// Returns false if the lanes must wait. They try again once another warp has woken them.
+using Attempt = bool (*)(const Instruction&, Warp&, Mask);
 
 enum class Flow : std::uint8_t {
   pure,
@@ -108,6 +110,7 @@ enum class Flow : std::uint8_t {
   exit,
   barrier,
   await_predecessor,
+  attempt,
 };
 
 /// What an access promises to other threads.
@@ -129,6 +132,8 @@ struct Instruction {
   Space space = Space::generic;
   Strength strength{};
   bool needs_shared = false;
+  /// Of cp.async. What it writes needs no proxy fence on Hopper, and neither Triton nor CUTLASS has one.
+  bool is_asynchronous_copy = false;
   /// Of a collective: whether its lanes see each other's earlier stores afterwards.
   bool orders_memory = false;
   /// Of a collective: whether no lane of the warp may have exited.
@@ -137,6 +142,7 @@ struct Instruction {
   std::uint32_t mode = 0;
   Pure pure = nullptr;
   Effect effect = nullptr;
+  Attempt attempt = nullptr;
   Slots out{};
   Slots in{};
   Slot guard{};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ptx/machine/instruction.hpp"
+#include "ptx/memory/area.hpp"
 
 namespace conformance::ptx {
 
@@ -44,6 +45,7 @@ struct CallSite {
 struct SharedArray {
   std::string name;
   std::uint64_t bytes;
+  std::uint32_t address;
 };
 
 /// A part of a function's stack. Pointers that come from it carry its number, from 1, above `tag_shift`.
@@ -72,7 +74,7 @@ struct Kernel {
   std::map<std::uint64_t, Routine> routines;
   const Routine* main = nullptr;
   std::vector<CallSite> calls;
-  /// What the interpreter lacks, for each instruction that stands in for a statement.
+  /// Why it cannot be run, for each instruction that stands in for a statement.
   std::vector<std::string> lacks;
 
   Rows constants;
@@ -82,13 +84,17 @@ struct Kernel {
   std::uint32_t register_bytes = spare_rows * spare_row_bytes;
   std::uint32_t stack_bytes = 0;
   std::uint32_t parameter_bytes = 0;
+  /// How many registers wgmma may hold.
+  std::uint32_t product_registers = 0;
   /// The first is the dynamic one, whose size each launch gives.
-  std::vector<SharedArray> shared{{"the dynamic shared memory", 0}};
+  std::vector<SharedArray> shared{{"the dynamic shared memory", 0, shared_address::first_place}};
   std::vector<LocalArray> local_arrays;
   /// Whether it may hand data to other kernels, or to the host, while it runs.
   bool has_device_fence = false, has_system_fence = false;
   /// Its blocks may affect each other or the host, so they never run on several cores.
   bool communicates = false;
+  /// Whether it has mbarriers, bulk copies or wgmma.
+  bool has_asynchronous_work = false;
   /// Whether the PTX leaves any of its results open, so that `Rounding::other` may change them.
   bool has_open_results = false;
 

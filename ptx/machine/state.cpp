@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "ptx/machine/cluster.hpp"
+
 namespace conformance::ptx {
 namespace {
 
@@ -55,6 +57,16 @@ void Warp::note_poll(const Instruction& instruction, std::uint64_t seen) {
     ++polls;
 }
 
+bool Warp::wake(Path::Wait wait) {
+  bool any = false;
+  for (Path& path : paths) {
+    if (path.wait != wait) continue;
+    path.wait = Path::Wait::nothing;
+    any = true;
+  }
+  return any;
+}
+
 std::string Warp::who(const Instruction& instruction, unsigned lane) const {
   return fmt::format("thread {} of block {} at {}", to_text(block.launch.block.at(thread(lane))),
                      to_text(block.index), block.launch.kernel.module->describe(*instruction.statement));
@@ -72,10 +84,12 @@ void Warp::check_agreement(Mask differing, std::string_view what, const Instruct
                         what);
 }
 
-Block::Block(Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat)
-    : launch(own_launch),
+Block::Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat)
+    : cluster(own_cluster),
+      launch(own_launch),
       watchers(own_watchers),
       seat(own_seat),
+      rank(static_cast<std::uint32_t>(seat % launch.cluster().count())),
       last_area(launch.kernel.code.size()),
       last_poll(launch.kernel.code.size()) {
   for (unsigned i = 0; std::uint64_t{i} * warp_size < launch.block.count(); ++i)
@@ -85,10 +99,11 @@ Block::Block(Launch& own_launch, const Watchers& own_watchers, std::size_t own_s
   for (const SharedArray& array : launch.kernel.shared) {
     const std::uint64_t bytes = shared.empty() ? launch.dynamic_shared_bytes : array.bytes;
     shared.push_back({.name = fmt::format("{} ({} bytes)", array.name, bytes),
-                      .address = shared_array_address(shared.size()),
+                      .address = array.address,
                       .bytes = bytes,
                       .data = data,
                       .window = Window::shared,
+                      .rank = static_cast<std::uint8_t>(rank),
                       .is_scratch = true,
                       .finds_races = true});
     data += bytes;
@@ -100,18 +115,28 @@ void Block::begin(std::uint64_t own_number) {
   index = launch.grid.at(number);
   watchers.tell(Topic::blocks, &Watcher::begin_block, *this);
   barriers = {};
+  mbarriers.clear();
+  repeated_wait = {};
+  warpgroups = {};
   idle_turns = 0;
   std::ranges::fill(shared_data, launch.settings.shared_poison);
-  for (Area& array : shared) array.mark_unwritten();
+  // Otherwise the time of an earlier block's access shows that it is settled.
+  const bool forgets_accesses = launch.kernel.has_asynchronous_work || cluster.blocks.size() > 1;
+  for (Area& array : shared) {
+    array.mark_unwritten();
+    if (forgets_accesses) array.shadow.clear();
+  }
   for (Warp& warp : warps) {
     live_warps |= 1U << warp.index;
     warp.alive = warp.present;
     warp.paths.assign(1, {launch.kernel.main->entry, warp.present});
     warp.has_twin = false;
     warp.polls = 0;
-    warp.is_at_barrier = false;
-    if (std::exchange(warp.threads_are_used, false))
-      warp.threads.fill({.routine = launch.kernel.main, .calls = {}, .copies = {}});
+    warp.has_failed_wait = warp.is_at_barrier = false;
+    warp.cluster_arrived = warp.cluster_may_pass = 0;
+    warp.own_registers = 0;
+    warp.holds.assign(launch.kernel.product_registers, {});
+    if (std::exchange(warp.threads_are_used, false)) warp.threads.fill({.routine = launch.kernel.main});
     std::ranges::fill(warp.stack_data, launch.settings.shared_poison);
     warp.stacks.mark_unwritten();
   }

@@ -6,15 +6,14 @@
 #include <deque>
 #include <functional>
 
+#include "ptx/machine/async_work.hpp"
 #include "ptx/machine/finding.hpp"
 #include "ptx/machine/kernel.hpp"
+#include "ptx/machine/mbarrier.hpp"
 #include "ptx/machine/watcher.hpp"
 #include "ptx/memory/global_memory.hpp"
 
 namespace conformance::ptx {
-
-/// Few, so that a kernel that sizes its grid by them goes round its loops even in a small case.
-inline constexpr unsigned multiprocessors = 4;
 
 struct Dim3 {
   std::uint32_t x = 1, y = 1, z = 1;
@@ -25,9 +24,12 @@ struct Dim3 {
     return {static_cast<std::uint32_t>(number % x), static_cast<std::uint32_t>(number / x % y),
             static_cast<std::uint32_t>(number / x / y)};
   }
+  std::uint64_t number_of(Dim3 index) const { return index.x + x * (index.y + std::uint64_t{y} * index.z); }
+  bool operator==(const Dim3&) const = default;
 };
 
 struct Settings {
+  unsigned multiprocessors = 1;
   int schedule = 0;
   std::byte shared_poison{0xFF};
   bool finds_global_races = true;
@@ -56,6 +58,8 @@ struct Launch {
   const Settings& settings;
   Findings& findings;
   Dim3 grid, block;
+  /// In blocks, if the launch or the kernel gives one.
+  std::optional<Dim3> given_cluster;
   std::uint64_t dynamic_shared_bytes = 0;
   Area parameters{};
   /// The address of what the blocks of a cooperative launch meet at.
@@ -69,13 +73,18 @@ struct Launch {
   bool has_side_effects = false;
 
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+
+  Dim3 cluster() const { return given_cluster.value_or(Dim3{}); }
+  Dim3 clusters() const { return {grid.x / cluster().x, grid.y / cluster().y, grid.z / cluster().z}; }
 };
 
 struct Block;
+struct Cluster;
 
 /// Lanes that are at one instruction.
 struct Path {
-  enum class Wait : std::uint8_t { nothing, lanes, barrier, predecessor, turn };
+  /// With `turn` they poll memory, and with `phase` an mbarrier. `others` follows an attempt that has failed.
+  enum class Wait : std::uint8_t { nothing, lanes, barrier, predecessor, turn, phase, others };
   std::uint32_t next;
   Mask lanes;
   Wait wait = Wait::nothing;
@@ -90,20 +99,16 @@ struct Call {
   std::vector<std::uint64_t> saved;
 };
 
-struct AsyncCopy {
-  Area* area;
-  std::uint32_t offset;
-  std::uint32_t bytes;
-  /// How many groups its thread had committed before.
-  std::uint32_t group;
-};
-
 struct Thread {
   const Routine* routine = nullptr;
   std::uint32_t stack_base = 0;
-  std::vector<Call> calls;
-  std::uint32_t committed = 0;
-  std::vector<AsyncCopy> copies;
+  std::vector<Call> calls{};
+  /// By engine.
+  std::array<WorkQueue, engine_count> queues{};
+  /// Its last wait on an mbarrier that ended, and the last that did not.
+  PhaseWait passed{}, failed{};
+
+  WorkQueue& queue(Engine engine) { return queues[static_cast<std::size_t>(engine)]; }
 };
 
 /// Where a warp has got an undefined value.
@@ -137,8 +142,17 @@ struct Warp {
   Area stacks{};
   /// Reads that may be waiting for another thread, since it last gave way.
   unsigned polls = 0;
+  bool has_failed_wait = false;
   bool is_at_barrier = false;
+  /// At the cluster's barrier: the lanes that have come in this phase, and in the last with no wait since.
+  Mask cluster_arrived = 0, cluster_may_pass = 0;
+  /// Of each thread, once setmaxnreg has changed them.
+  std::uint32_t own_registers = 0;
+  /// For each register that wgmma may hold.
+  std::vector<Hold> holds{};
 
+  /// Lets those of its lanes go on that wait for this. Returns whether there are any.
+  bool wake(Path::Wait wait);
   /// After a strong read. `seen` stands for its address and value.
   void note_poll(const Instruction& instruction, std::uint64_t seen);
   void begin_doubt(const Doubt& latest);
@@ -166,18 +180,31 @@ struct Barrier {
   const Instruction* first = nullptr;
 };
 
+/// Four neighbouring warps, which run wgmma together.
+struct Warpgroup {
+  static constexpr unsigned warps = 4;
+
+  /// By warp: the product at which it waits for the others.
+  std::array<const Instruction*, warps> waiting{};
+  /// A bit for each warp whose product another has run.
+  std::uint32_t served = 0;
+};
+
 struct Block {
-  Block(Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat);
+  Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat);
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
   /// Makes it the block with this number, at its start.
   void begin(std::uint64_t own_number);
 
+  Cluster& cluster;
   Launch& launch;
   const Watchers& watchers;
   /// Among the blocks that its core holds at once, from 0.
   std::size_t seat;
+  /// In its cluster.
+  std::uint32_t rank;
   std::uint64_t number = 0;
   Dim3 index;
   std::deque<Warp> warps;
@@ -185,6 +212,10 @@ struct Block {
   std::vector<std::byte> shared_data;
   std::vector<Area> shared;
   std::array<Barrier, 16> barriers{};
+  std::deque<Mbarrier> mbarriers;
+  /// The last wait that has come back to a phase which its warp had seen before.
+  PhaseWait repeated_wait;
+  std::array<Warpgroup, 8> warpgroups{};
   /// By instruction: the area that it last reached.
   std::vector<Area*> last_area;
   std::vector<std::uint64_t> last_poll;
@@ -193,6 +224,8 @@ struct Block {
   /// memory.
   std::uint32_t idle_turns = 0;
   bool polls_host = false;
+  /// Whether it has stored anything or changed an mbarrier, since this was cleared.
+  bool has_moved_on = false;
   /// What %clock reads: it only ever goes on, and is the same in every run.
   std::uint64_t cycles = 0;
 };

@@ -111,17 +111,4 @@ void write(const Access& access, const Reach& reach, const Stored& stored) {
   by_size[static_cast<std::size_t>(std::countr_zero(access.bytes))](reach, stored);
 }
 
-void await_copies(Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left) {
-  for_each_lane(lanes, [&](unsigned lane) {
-    Thread& thread = warp.threads[lane];
-    const auto end = std::ranges::find_if(thread.copies, [&](const AsyncCopy& copy) {
-      return groups_left && copy.group + *groups_left >= thread.committed;
-    });
-    if (end == thread.copies.begin()) return;
-    warp.block.watchers.tell(Topic::order, &Watcher::await_copies, warp, lane,
-                             std::span<const AsyncCopy>(thread.copies.begin(), end));
-    thread.copies.erase(thread.copies.begin(), end);
-  });
-}
-
 }  // namespace conformance::ptx

@@ -16,7 +16,8 @@ struct Stored {
   /// From the values in the twin registers. They are set only with `has_differences`.
   alignas(64) Bytes differences;
   bool has_differences = false;
-  bool is_asynchronous = false;
+  /// By cp.async, until its thread has waited.
+  bool is_in_flight = false;
 };
 
 /// What is undefined among the values that are read.
@@ -35,8 +36,5 @@ inline void end_access(const Access& access, const Reach& reach) {
   if (access.instruction.strength.kind != Stamp::plain)
     access.warp.block.watchers.tell(Topic::order, &Watcher::signal, access, reach);
 }
-
-/// The copies of these lanes have landed, apart from each one's latest groups.
-void await_copies(Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left);
 
 }  // namespace conformance::ptx

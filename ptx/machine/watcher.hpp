@@ -8,13 +8,15 @@
 #include <vector>
 
 #include "ptx/machine/instruction.hpp"
+#include "ptx/memory/area.hpp"
 
 namespace conformance::ptx {
 
 struct Access;
-struct AsyncCopy;
+struct AsyncWork;
 struct Barrier;
 struct Block;
+struct Mbarrier;
 struct Reach;
 struct Stored;
 
@@ -35,6 +37,8 @@ class Watcher {
   virtual void begin_block(const Block& /*block*/) {}
   /// Also before its first instruction.
   virtual void resume_block(const Block& /*block*/) {}
+  /// Only in a cluster of several.
+  virtual void end_block(const Block& /*block*/) {}
   /// For programmatic dependent launch: this kernel lets the next start, or waits for the one before it.
   virtual void release_successor() {}
   virtual void await_predecessor(const Block& /*block*/) {}
@@ -48,7 +52,21 @@ class Watcher {
   virtual void fence(const Warp& /*warp*/, Mask /*lanes*/, bool /*reaches_device*/) {}
   /// After a volatile or atomic access.
   virtual void signal(const Access& /*access*/, const Reach& /*reach*/) {}
-  virtual void await_copies(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncCopy> /*copies*/) {}
+  /// The thread has waited for work of its own.
+  virtual void await_work(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncWork> /*work*/) {}
+  /// Its copies by cp.async will have landed when this phase of the barrier ends.
+  virtual void hand_over_copies(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncWork> /*work*/,
+                                const Mbarrier& /*barrier*/) {}
+  /// All the warps of a warpgroup have come to a product.
+  virtual void begin_product(Completion /*completion*/) {}
+  /// The lanes arrive at a phase of an mbarrier, or of the cluster's barrier. Any fence has come before.
+  virtual void join_phase(const Warp& /*warp*/, Completion /*phase*/) {}
+  virtual void end_phase(Completion /*ended*/, Completion /*next*/) {}
+  virtual void await_phase(const Warp& /*warp*/, Mask /*lanes*/, Completion /*phase*/) {}
+  /// Between ordinary accesses and those of bulk copies and wgmma.
+  virtual void fence_proxy(const Warp& /*warp*/, Mask /*lanes*/, Window /*window*/) {}
+  virtual void acquire_tensor_map(const Warp& /*warp*/, std::uint64_t /*address*/) {}
+  virtual void use_tensor_map(const Access& /*access*/, const Reach& /*reach*/) {}
 
   // Undefined values. `Warp::doubt` tells where the warp last got one.
   /// `what` is such as "an address".
@@ -70,8 +88,11 @@ class Watchers {
   void tell(Topic topic, Event event, const Details&... details) const {
     for (Watcher* const watcher : of(topic)) (watcher->*event)(details...);
   }
+  /// One that these watchers have not heard of.
+  Completion new_completion() const { return ++completions_; }
 
  private:
+  mutable Completion completions_ = 0;
   std::vector<std::unique_ptr<Watcher>> all_;
   std::array<std::vector<Watcher*>, 5> by_topic_;
 };

@@ -32,11 +32,28 @@ enum class Window : std::uint8_t { global, shared, local, parameter, code };
 constexpr std::uint64_t start_of(Window window) { return static_cast<std::uint64_t>(window) << 56; }
 constexpr Window window_of(std::uint64_t address) { return static_cast<Window>(address >> 56); }
 
-/// Shared arrays lie this far apart, each in the middle of its stretch, so that no overrun reaches another.
-inline constexpr std::uint32_t shared_array_spacing = 1 << 20;
-constexpr std::uint32_t shared_array_address(std::size_t index) {
-  return static_cast<std::uint32_t>(index) * shared_array_spacing + shared_array_spacing / 2;
+/// An address of shared memory has 32 bits. The lowest 18 are its place in the block's memory, and are all
+/// that a matrix descriptor keeps. Those above them hold its array's number, so that no overrun reaches
+/// another array. In a cluster, the top ones hold zero for the block's own memory, or one more than a block's
+/// rank.
+namespace shared_address {
+inline constexpr std::uint32_t place_mask = (1 << 18) - 1;
+inline constexpr std::uint32_t array_spacing = 1 << 20;
+inline constexpr unsigned rank_shift = 27;
+/// A GPU keeps the places before this for itself.
+inline constexpr std::uint32_t first_place = 1024;
+
+constexpr std::uint32_t of_array(std::size_t number, std::uint32_t place) {
+  return static_cast<std::uint32_t>(number) * array_spacing + place;
 }
+constexpr std::size_t array_of(std::uint32_t address) {
+  return (address + array_spacing / 2) / array_spacing;
+}
+constexpr std::uint32_t without_rank(std::uint32_t address) { return address & ((1U << rank_shift) - 1); }
+constexpr std::uint32_t in_rank(std::uint32_t address, std::uint32_t rank) {
+  return without_rank(address) | (rank < 30 ? rank + 1 : 31) << rank_shift;
+}
+}  // namespace shared_address
 
 struct Area {
   std::string name;
@@ -45,6 +62,8 @@ struct Area {
   std::uint64_t bytes = 0;
   std::byte* data = nullptr;
   Window window = Window::global;
+  /// Of shared memory: that of its block in the cluster.
+  std::uint8_t rank = 0;
   bool is_read_only = false;
   /// Whether a value that comes from unwritten memory may be stored here.
   bool is_scratch = false;

@@ -7,6 +7,9 @@
 
 namespace conformance::ptx {
 
+/// Stands for the end of some asynchronous work, or of one phase of a barrier. Zero is none.
+using Completion = std::uint32_t;
+
 /// One thread's access.
 struct Stamp {
   enum Kind : std::uint8_t {
@@ -20,8 +23,10 @@ struct Stamp {
     agreed,
     /// An atomic write that another has followed, though nothing orders the two.
     displaced,
+    /// By a copy or a product that runs beside its thread. In the place of a time it has its `Completion`.
+    asynchronous,
   };
-  /// The time of an asynchronous copy until its thread has waited for it.
+  /// The time of a copy by cp.async until its thread has waited for it.
   static constexpr std::uint32_t in_flight = ~0U;
   static constexpr unsigned instruction_bits = 19;
 
@@ -31,7 +36,7 @@ struct Stamp {
   std::uint32_t kind : 3 = plain;
   std::uint32_t instruction : instruction_bits = 0;
 
-  bool is_strong() const { return kind != plain && kind != agreed; }
+  bool is_strong() const { return kind != plain && kind != agreed && kind != asynchronous; }
 };
 
 /// Within one launch.

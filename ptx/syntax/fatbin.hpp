@@ -14,6 +14,8 @@ struct EmbeddedPtx {
   std::uint64_t flags;
   std::uint64_t full_bytes;
 
+  /// Whether it is for that very GPU, as sm_90a is.
+  bool is_specific() const { return (flags & 0x100000) != 0; }
   /// Throws ReadError.
   std::string text() const;
 };

@@ -53,6 +53,7 @@ void append(Module& whole, Module part) {
   const std::uint32_t files = whole.files.empty() ? 0 : whole.files.rbegin()->first + 1;
   // The program's own files come before the device's runtime, whose PTX may be for a later GPU.
   if (whole.architecture == 0) whole.architecture = part.architecture;
+  whole.is_specific |= part.is_specific;
   std::ranges::move(part.variables, std::back_inserter(whole.variables));
   for (auto& [number, path] : part.files) whole.files[files + number] = std::move(path);
   for (const auto& [place, caller] : part.locations)

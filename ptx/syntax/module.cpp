@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+
+#include <algorithm>
 #include <boost/algorithm/string/erase.hpp>
 #include <boost/core/demangle.hpp>
 
@@ -26,28 +28,45 @@ Place Module::place_of(const Statement& statement) const {
   return location->place;
 }
 
-bool Module::have_one_origin(const Statement& first, const Statement& second) const {
-  const auto origin = [&](const Statement& statement) {
-    std::vector<Place> places{place_of(statement)};
-    for (std::uint32_t at = statement.location; at != 0; at = locations[at].caller) {
-      const Place place = locations[at].place;
-      if (place.line != 0 && !is_library(place.file) && place != places.back()) places.push_back(place);
-    }
-    return places;
-  };
-  return place_of(first).line != 0 && origin(first) == origin(second);
+std::vector<Place> Module::origin_of(const Statement& statement) const {
+  std::vector<Place> places{place_of(statement)};
+  for (std::uint32_t at = statement.location; at != 0; at = locations[at].caller) {
+    const Place place = locations[at].place;
+    if (place.line != 0 && !is_library(place.file) && place != places.back()) places.push_back(place);
+  }
+  return places;
 }
 
-std::string Module::line_of(const Statement& statement) const {
-  const Place place = place_of(statement);
-  if (place.line == 0 || !files.contains(place.file)) return fmt::format("ptx:{}", statement.ptx_line);
+bool Module::have_one_origin(const Statement& first, const Statement& second) const {
+  return place_of(first).line != 0 && origin_of(first) == origin_of(second);
+}
+
+std::string Module::line_of(Place place) const {
   const std::string& path = files.at(place.file);
   return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), place.line);
 }
 
+std::string Module::line_of(const Statement& statement) const {
+  const Place place = place_of(statement);
+  return place.line == 0 || !files.contains(place.file) ? fmt::format("ptx:{}", statement.ptx_line)
+                                                        : line_of(place);
+}
+
 std::string Module::describe(const Statement& statement) const {
   const Place place = place_of(statement);
-  if (place.line != 0 && files.contains(place.file)) return line_of(statement);
+  if (place.line != 0 && files.contains(place.file)) {
+    // C++ has these only as assembly, in small functions that many places call.
+    constexpr std::array<std::string_view, 5> wrapped{"mbarrier", "wgmma", ".bulk", "barrier.cluster",
+                                                      "setmaxnreg"};
+    constexpr std::size_t most_callers = 3;
+    const bool is_wrapped = std::ranges::any_of(
+        wrapped, [&](std::string_view part) { return statement.opcode.find(part) != std::string::npos; });
+    const std::vector<Place> origin = is_wrapped ? origin_of(statement) : std::vector{place};
+    std::string text = line_of(place);
+    for (std::size_t i = 1; i < origin.size() && i <= most_callers; ++i)
+      text += " from " + line_of(origin[i]);
+    return text;
+  }
   return fmt::format("line {} of the PTX{}", statement.ptx_line,
                      files.empty() ? " (build with -lineinfo for the source's)" : "");
 }

@@ -16,8 +16,9 @@ struct ReadError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The parameters of a function that is no kernel count as local.
-enum class Space : std::uint8_t { generic, global, constant, shared, local, parameter };
+/// The parameters of a function that is no kernel count as local. `cluster` is the shared memory of any block
+/// of the cluster.
+enum class Space : std::uint8_t { generic, global, constant, shared, cluster, local, parameter };
 
 /// How a name at the top of a module is known to others. Of several definitions, the highest counts.
 enum class Linkage : std::uint8_t { internal, declared, weak, visible };
@@ -52,7 +53,7 @@ struct Operand {
     label,
     /// A function, a special register or the sink.
     name,
-    /// In braces or parentheses, or joined by a bar.
+    /// In braces or parentheses, joined by a bar, or a tensor map and its coordinates.
     list
   };
 
@@ -94,7 +95,14 @@ struct Function {
   /// From __launch_bounds__ and its like. Zero where there is none.
   std::uint64_t most_threads = 0;
   std::uint64_t required_threads = 0;
+  std::uint64_t least_blocks = 0, most_registers = 0;
+  /// In blocks.
+  std::optional<std::array<std::uint32_t, 3>> cluster{};
+  std::uint64_t most_cluster_blocks = 0;
+  /// Whether a launch must give a cluster, if the kernel does not.
   bool needs_cluster = false;
+  /// Whether a launch's grid counts clusters.
+  bool counts_clusters = false;
   Linkage linkage = Linkage::internal;
 };
 
@@ -106,6 +114,8 @@ struct Module {
   };
 
   int architecture = 0;
+  /// Whether it is for that very GPU, as sm_90a is.
+  bool is_specific = false;
   std::vector<Variable> variables;
   /// Only those with a body.
   std::map<std::string, Function, std::less<>> functions;
@@ -121,6 +131,11 @@ struct Module {
   bool have_one_origin(const Statement& first, const Statement& second) const;
   /// Its line, for a sentence.
   std::string describe(const Statement& statement) const;
+
+ private:
+  /// Its place, and those of the calls by which it was inlined.
+  std::vector<Place> origin_of(const Statement& statement) const;
+  std::string line_of(Place place) const;
 };
 
 /// Throws ReadError.

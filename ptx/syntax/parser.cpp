@@ -53,8 +53,9 @@ class Parser {
     } else if (word == ".target") {
       do {
         const std::string_view name = lexer_.name();
-        if (name.starts_with("sm_"))
-          std::from_chars(name.data() + 3, name.data() + name.size(), module_.architecture);
+        if (!name.starts_with("sm_")) continue;
+        std::from_chars(name.data() + 3, name.data() + name.size(), module_.architecture);
+        module_.is_specific = name.ends_with('a');
       } while (lexer_.take(","));
     } else if (word == ".address_size") {
       if (lexer_.count(64) != 64) lexer_.fail("only addresses of 64 bits are supported");
@@ -124,6 +125,23 @@ class Parser {
     return parameters;
   }
 
+  /// Such as .maxntid.
+  void parse_limit() {
+    const std::string_view word = lexer_.next();
+    std::array<std::uint32_t, 3> numbers{1, 1, 1};
+    for (std::size_t i = 0; i < numbers.size() && (i == 0 ? lexer_.at_number() : lexer_.take(",")); ++i)
+      numbers[i] = static_cast<std::uint32_t>(lexer_.count(1 << 20));
+    const std::uint64_t product = std::uint64_t{numbers[0]} * numbers[1] * numbers[2];
+    if (word == ".maxntid") function_.most_threads = product;
+    if (word == ".reqntid") function_.required_threads = product;
+    if (word == ".minnctapersm") function_.least_blocks = product;
+    if (word == ".maxnreg") function_.most_registers = product;
+    if (word == ".reqnctapercluster") function_.cluster = numbers;
+    if (word == ".maxclusterrank") function_.most_cluster_blocks = product;
+    function_.needs_cluster |= word == ".explicitcluster";
+    function_.counts_clusters |= word == ".blocksareclusters";
+  }
+
   void parse_function(bool is_kernel, Linkage linkage) {
     function_ = {.name = {}, .is_kernel = is_kernel, .linkage = linkage};
     location_ = 0;
@@ -132,13 +150,7 @@ class Parser {
     function_.name = lexer_.name();
     function_.parameters = parse_parameters();
     while (lexer_.at_directive()) {
-      if (parse_common_directive()) continue;
-      const std::string_view word = lexer_.next();
-      std::uint64_t product = 1;
-      for (bool more = lexer_.at_number(); more; more = lexer_.take(",")) product *= lexer_.count(1 << 20);
-      if (word == ".maxntid") function_.most_threads = product;
-      if (word == ".reqntid") function_.required_threads = product;
-      if (word == ".reqnctapercluster" && product > 1) function_.needs_cluster = true;
+      if (!parse_common_directive()) parse_limit();
     }
     if (!lexer_.take(";")) {
       lexer_.expect("{");
@@ -266,17 +278,28 @@ class Parser {
     return operand;
   }
 
+  void parse_items(Operand& list, std::string_view close) {
+    for (bool more = lexer_.peek() != close; more; more = lexer_.take(","))
+      list.items.push_back(parse_scalar());
+    lexer_.expect(close);
+  }
+
   Operand parse_operand() {
     Operand list{.kind = Operand::Kind::list};
     for (const auto& [open, close] : {std::pair{"{", "}"}, {"(", ")"}}) {
       if (!lexer_.take(open)) continue;
-      for (bool more = lexer_.peek() != close; more; more = lexer_.take(","))
-        list.items.push_back(parse_scalar());
-      lexer_.expect(close);
+      parse_items(list, close);
       return list;
     }
     const bool is_address = lexer_.take("[");
     Operand first = parse_scalar();
+    if (is_address && lexer_.take(",")) {
+      list.items.push_back(std::move(first));
+      lexer_.expect("{");
+      parse_items(list, "}");
+      lexer_.expect("]");
+      return list;
+    }
     if (is_address) lexer_.expect("]");
     if (!lexer_.take("|")) return first;
     list.items = {std::move(first), parse_scalar()};

@@ -17,6 +17,7 @@ std::optional<Type> type_named(std::string_view name) {
       all["u" + std::to_string(bits)] = u32.with_bits(bits);
       all["s" + std::to_string(bits)] = s32.with_bits(bits);
     }
+    all.insert({{"b1", b32.with_bits(1)}, {"u4", u32.with_bits(4)}, {"s4", s32.with_bits(4)}});
     for (const std::string packed : {"f16", "bf16", "e4m3", "e5m2", "u16", "s16"})
       all[packed + "x2"] = all[packed].times(2);
     return all;

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import CheckError
-from conformance.virtual_gpu.interpreter import ARCHITECTURE, DeviceError
+from conformance.virtual_gpu.interpreter import DeviceError, target_for
 
 # The kernel's name in the PTX, and for each parameter its size and what it is, are left in two variables.
 _DESCRIPTION = """
@@ -68,16 +68,23 @@ def _function(ptx: str, symbol: str, device: int) -> ctypes.c_void_p:
     return function
 
 
+def _target() -> str:
+    """For the GPU that is there, or else for the newest that the interpreter poses as."""
+    cuda = importlib.import_module("torch").cuda
+    major, minor = cuda.get_device_capability() if cuda.is_available() else (9, 0)
+    # Later GPUs lack wgmma, and nvcc may not know them.
+    return "90" if major > 9 else target_for(10 * major + minor)
+
+
 def _compiled(file: Path, name: str, flags: Sequence[str]) -> str:
     if not file.is_file():
         raise CheckError(f"{file}: there is no such file")
     if (nvcc := shutil.which("nvcc")) is None:
         raise CheckError(f"{file} needs nvcc to be compiled, and that is not on the PATH")
-    has_architecture = any(re.match("--?(arch|gpu-arch|gencode)", own) for own in flags)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "description.cu")
         source.write_text(f'#include "{file}"' + _DESCRIPTION.replace("NAME", name))
-        command = [nvcc, "-ptx", "-lineinfo", *[f"-arch=sm_{ARCHITECTURE}"] * (not has_architecture), *flags]
+        command = [nvcc, "-ptx", "-lineinfo", *flags]
         done = subprocess.run(
             [*command, str(source), "-o", f"{source}.ptx"],
             capture_output=True,
@@ -118,17 +125,24 @@ class CudaKernel:
     """
 
     def __init__(self, file: str | os.PathLike[str], name: str, flags: Sequence[str] | str = ()) -> None:
-        self.name = name
-        self._ptx = _compiled(
-            Path(file).absolute(), name, shlex.split(flags) if isinstance(flags, str) else flags
-        )
-        symbol = re.search(r" conformance_kernel = (\S+);", self._ptx)
-        codes = re.search(r" conformance_parameters\[\d+\] = \{(.*)\};", self._ptx)
-        if not (symbol and codes and re.search(rf"\.entry {re.escape(symbol[1])}\(", self._ptx)):
-            raise CheckError(f"{file}: {name} is no __global__ function")
+        self.name, self._file = name, Path(file).absolute()
+        self._flags = shlex.split(flags) if isinstance(flags, str) else list(flags)
+        # By the flag that names a GPU: the PTX, and the kernel's name in it.
+        self._code: dict[str, tuple[str, str]] = {}
+        codes = re.search(r" conformance_parameters\[\d+\] = \{(.*)\};", self._code_for_the_gpu()[0])
+        assert codes is not None
         words = bytes(map(int, codes[1].split(",")))
-        self._symbol = symbol[1]
         self._codes = [int.from_bytes(words[i : i + 4], "little") for i in range(0, len(words) - 4, 4)]
+
+    def _code_for_the_gpu(self) -> tuple[str, str]:
+        names_a_gpu = any(re.match("--?(arch|gpu-arch|gencode)", own) for own in self._flags)
+        if (flag := "" if names_a_gpu else f"-arch=sm_{_target()}") not in self._code:
+            ptx = _compiled(self._file, self.name, [*filter(None, [flag]), *self._flags])
+            symbol = re.search(r" conformance_kernel = (\S+);", ptx)
+            if not (symbol and re.search(rf"\.entry {re.escape(symbol[1])}\(", ptx)):
+                raise CheckError(f"{self._file}: {self.name} is no __global__ function")
+            self._code[flag] = ptx, symbol[1]
+        return self._code[flag]
 
     def __getitem__(self, shape: tuple[Shape, Shape] | tuple[Shape, Shape, int]) -> Any:
         return functools.partial(self._launch, *(*shape, 0)[:3])
@@ -155,7 +169,7 @@ class CudaKernel:
             raise TypeError(f"{self.name} takes {len(self._codes)} arguments, and is given {len(arguments)}")
         values = (ctypes.c_char_p * len(arguments))(*(self._bytes_of(*own) for own in enumerate(arguments)))
         torch = importlib.import_module("torch")
-        function = _function(self._ptx, self._symbol, torch.cuda.current_device())
+        function = _function(*self._code_for_the_gpu(), torch.cuda.current_device())
         if shared_bytes > 48 << 10:
             _call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared_bytes)
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from itertools import product
 
+from operands import bits_of, register_kind
+
 INTEGERS = ["u16", "s16", "u32", "s32", "u64", "s64"]
 ROUNDINGS = [".rn", ".rz", ".rm", ".rp"]
 HALVES = ["f16", "f16x2", "bf16", "bf16x2"]
@@ -257,30 +259,11 @@ def memory_forms():
 
 
 def matrix_forms():
-    """A tilde asks for a warp's operands to be of like size, or else every sum would be NaN."""
-    packed = {"f16": "~f16x2", "bf16": "~bf16x2", "tf32": "~f32", "f64": "~f64", "f32": "~f32", "s32": "s32"}
-    packed |= {"e4m3": "~e4m3x4", "e5m2": "~e5m2x4", "s8": "b32", "u8": "b32"}
-    for shape, a, b, total, counts in (
-        *(("m16n8k16", kind, kind, "f32", (4, 2, 4)) for kind in ("f16", "bf16")),
-        *(("m16n8k8", kind, kind, "f32", (2, 1, 4)) for kind in ("f16", "bf16")),
-        ("m16n8k16", "f16", "f16", "f16", (4, 2, 2)),
-        ("m16n8k8", "f16", "f16", "f16", (2, 1, 2)),
-        ("m16n8k8", "tf32", "tf32", "f32", (4, 2, 4)),
-        ("m16n8k4", "tf32", "tf32", "f32", (2, 1, 4)),
-        ("m8n8k4", "f64", "f64", "f64", (1, 1, 2)),
-        ("m8n8k16", "s8", "s8", "s32", (1, 1, 2)),
-        ("m16n8k16", "u8", "s8", "s32", (2, 1, 4)),
-        ("m16n8k32", "s8", "u8", "s32", (4, 2, 4)),
-        ("m16n8k32", "e4m3", "e4m3", "f32", (4, 2, 4)),
-        ("m16n8k32", "e5m2", "e4m3", "f32", (4, 2, 4)),
-    ):
-        of_a, of_b, of_c = counts
-        text = f"mma.sync.aligned.{shape}.row.col.{total}.{a}.{b}.{total} {registers('d', 0, of_c)}, "
-        text += (
-            f"{registers('a', 0, of_a)}, {registers('a', of_a, of_b)}, {registers('a', of_a + of_b, of_c)};"
-        )
-        inputs = (packed[a],) * of_a + (packed[b],) * of_b + (packed[total],) * of_c
-        yield Form(text, (packed[total],) * of_c, inputs)
+    for k, kind, total in product((16, 8), ("f16", "bf16"), ("f32", "f16")):
+        yield from [product_form(16, k, kind, kind, total)] * ((kind, total) != ("bf16", "f16"))
+    yield from (product_form(16, k, "tf32", "tf32", "f32") for k in (8, 4))
+    yield from (product_form(8, 4, "f64", "f64", "f64"), product_form(16, 32, "s8", "u8", "s32"))
+    yield from (product_form(16, 32, kind, "e4m3", "f32") for kind in ("e4m3", "e5m2"))
     for shape, kind, total, counts, layouts in (
         ("m16n16k16", "f16", "f32", (8, 8, 8), ("row", "col", "row")),
         ("m16n16k16", "f16", "f16", (8, 8, 4), ("col", "row", "col")),
@@ -290,10 +273,52 @@ def matrix_forms():
         ("m16n16k8", "tf32", "f32", (4, 4, 8), ("col", "row", "row")),
         ("m16n16k16", "s8", "s32", (2, 2, 8), ("row", "col", "row")),
     ):
-        yield whole_matrix_form(shape, kind, total, counts, layouts, packed)
+        yield whole_matrix_form(shape, kind, total, counts, layouts)
 
 
-def whole_matrix_form(shape, kind, total, counts, layouts, packed):
+def further_product_forms():
+    """Integers of every width, 8-bit floats, and the sparse forms."""
+    yield from (product_form(16, k, "f64", "f64", "f64") for k in (4, 8, 16))
+    for (m, bits), (a, b), flag in product(
+        ((8, 128), (16, 128), (16, 256)),
+        (("s8", "s8"), ("u8", "s8"), ("s4", "u4"), ("s4", "s4")),
+        ("", ".satfinite"),
+    ):
+        yield product_form(m, bits // bits_of(a), a, b, "s32", flag)
+    for (m, k), logic in product(((8, 128), (16, 128), (16, 256)), ("and", "xor")):
+        yield product_form(m, k, "b1", "b1", "s32", last=f".{logic}.popc")
+    for k, (a, b), total in product((16, 32), (("e4m3", "e5m2"), ("e5m2", "e5m2")), ("f32", "f16")):
+        yield product_form(16, k, a, b, total)
+    kinds = [("f16", "f16", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32"), ("tf32", "tf32", "f32")]
+    for (a, b, total), bits in product([*kinds, ("s8", "u8", "s32"), ("u4", "s4", "s32")], (256, 512)):
+        lanes = bits // 256 * (1 if bits_of(a) >= 16 else 2)
+        for selector in range(4 // lanes):
+            yield product_form(
+                16, bits // bits_of(a), a, b, total, sparse=(".sp::ordered_metadata", selector)
+            )
+        yield product_form(16, bits // bits_of(a), a, b, total, sparse=(".sp", 0))
+    yield product_form(16, 64, "s8", "s8", "s32", ".satfinite", sparse=(".sp::ordered_metadata", 0))
+    for a, b in (("e4m3", "e4m3"), ("e5m2", "e4m3")):
+        yield product_form(16, 64, a, b, "f32", sparse=(".sp::ordered_metadata", 0))
+
+
+def product_form(m, k, a, b, total, flag="", last="", sparse=None):
+    def kinds_for(kind, elements):
+        return (register_kind(kind),) * (elements * bits_of(kind) // 32 // max(32, bits_of(kind)))
+
+    groups = [kinds_for(a, m * k // (2 if sparse else 1)), kinds_for(b, 8 * k), kinds_for(total, 8 * m)]
+    starts = [sum(map(len, groups[:i])) for i in range(4)]
+    operands = [registers("d", 0, len(groups[2]))]
+    operands += [registers("a", start, len(group)) for start, group in zip(starts, groups, strict=False)]
+    inputs = sum(groups, ())
+    if sparse:
+        operands += [f"a{starts[3]}", str(sparse[1])]
+        inputs += ("picks_tf32" if a == "tf32" else "picks_any" if sparse[0] == ".sp" else "picks",)
+    opcode = f"mma{sparse[0] if sparse else ''}.sync.aligned.m{m}n8k{k}.row.col{flag}.{total}.{a}.{b}.{total}{last}"
+    return Form(f"{opcode} {', '.join(operands)};", groups[2], inputs)
+
+
+def whole_matrix_form(shape, kind, total, counts, layouts):
     """Through memory, since PTX does not say which lane holds which element."""
     stride = 8 if shape in ("m32n8k16", "m8n32k16") else 16
     a, b, c = (registers("m", 8 * i, count) for i, count in enumerate(counts))
@@ -310,7 +335,7 @@ def whole_matrix_form(shape, kind, total, counts, layouts, packed):
     text += f"wmma.store.d.sync.aligned.{layouts[2]}.{shape}.shared.{total} [tile+1024], {c}, {stride}; "
     text += f"bar.warp.sync -1; ld.shared.v4.b32 {registers('d', 0, 4)}, [t+1024]; "
     text += f"ld.shared.v4.b32 {registers('d', 4, 4)}, [t+1040];"
-    return Form(text, (packed[total],) * 8, (packed[kind],) * 8 + (packed[total],) * 8)
+    return Form(text, (register_kind(total),) * 8, (register_kind(kind),) * 8 + (register_kind(total),) * 8)
 
 
 FORMS = [
@@ -324,6 +349,7 @@ FORMS = [
         warp_forms,
         memory_forms,
         matrix_forms,
+        further_product_forms,
     )
     for form in group()
 ]

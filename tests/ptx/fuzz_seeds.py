@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 from forms import FORMS
-from vectors import HEADER, kernel_of, name_of
+from hopper_forms import PROGRAMS
+from programs import HEADER, module_text
+from vectors import kernel_of, name_of
 
 # What the forms lack: variables, calls, branches and source lines.
 DECLARATIONS = """
@@ -46,6 +48,8 @@ corpus = Path(sys.argv[1])
 (corpus / "ptx" / "declarations").write_text(HEADER + DECLARATIONS)
 for form in FORMS[::3]:
     (corpus / "ptx" / name_of(form)).write_text(HEADER + kernel_of(form))
+for program in PROGRAMS[::2]:
+    (corpus / "ptx" / program.name).write_text(module_text([program]))
 # Each holds the text ".version" as one literal run.
 for name, start, flags in (
     ("plain", b"", 0),

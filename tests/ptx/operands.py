@@ -7,6 +7,12 @@ import numpy as np
 LANES = 512
 # Bits of exponent and of fraction.
 FLOATS = {"f64": (11, 52), "f32": (8, 23), "f16": (5, 10), "bf16": (8, 7), "e4m3": (4, 3), "e5m2": (5, 2)}
+# The metadata of a sparse product: each four bits name two places of four.
+PICKS = {
+    "picks": (4, 8, 9, 12, 13, 14),
+    "picks_any": (1, 2, 3, 4, 6, 7, 8, 9, 11, 12, 13, 14),
+    "picks_tf32": (4, 14),
+}
 
 
 def parts_of(kind):
@@ -17,8 +23,18 @@ def parts_of(kind):
 
 def bits_of(kind):
     element, count = parts_of(kind)
-    special = {"pred": 1, "count": 32} | {name: 1 + sum(bits) for name, bits in FLOATS.items()}
+    special = {"pred": 1} | dict.fromkeys(["count", "tf32", *PICKS], 32)
+    special |= {name: 1 + sum(bits) for name, bits in FLOATS.items()}
     return count * (special.get(element) or int(element[1:]))
+
+
+def register_kind(element):
+    """For a matrix. A tilde asks for a warp's operands to be of like size, or else every sum would be NaN."""
+    if element == "tf32":
+        return "~f32"
+    if element not in FLOATS:
+        return "s32" if element == "s32" else "b32"
+    return f"~{element}" + (f"x{32 // bits_of(element)}" if bits_of(element) < 32 else "")
 
 
 def draws(seed):
@@ -70,6 +86,8 @@ def matrix_element(element, lane, raw, choice):
 def element_of(element, position, lane, raw, choice):
     if element == "pred":
         return [0, 1, lane % 32 < 16][lane // 32] if lane < 96 else raw & 1
+    if element in PICKS:
+        return sum(PICKS[element][(raw >> 8 * i) % 256 % len(PICKS[element])] << 4 * i for i in range(8))
     if element == "count":
         return [255, 256, 257, -1][raw % 4] if choice % 16 == 0 else raw % 70
     # Half of the lanes hold every pair of edges of the first two operands.

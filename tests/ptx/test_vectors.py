@@ -4,25 +4,29 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import programs
 import pytest
 from forms import FORMS
+from hopper_forms import MAPS_TO_ENCODE, PROGRAMS
 from operands import bits_of, parts_of
-from vectors import Runtime, module_text, name_of, operands_of
+from runtime import Runtime
+from vectors import module_text, name_of, operands_of, run_form
 
 from support.paths import BUILD
 
+LIBRARY = BUILD / "ptx" / "libconformance-ptx.so"
 TYPES = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 @pytest.fixture(scope="module")
 def runtime():
-    return Runtime(BUILD / "ptx" / "libconformance-ptx.so", module_text().encode())
+    return Runtime(LIBRARY, module_text().encode())
 
 
 @pytest.fixture(scope="module")
 def recorded():
     with np.load(Path(__file__).with_name("h200.npz")) as file:
-        return file["names"], file["rows"]
+        return dict(file)
 
 
 def numbers_in(row, kind):
@@ -53,8 +57,8 @@ def documented_error(opcode, kind, x, result):
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: form.text[:60])
 def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
-    names, rows = recorded
-    expected, actual = rows[names == name_of(form)], runtime.run(form)
+    names, rows = recorded["names"], recorded["rows"]
+    expected, actual = rows[names == name_of(form)], run_form(runtime, form)
     assert len(expected) == len(actual) > 0, "record the vectors again"
     agrees = expected == actual
     opcode = form.text.split()[0]
@@ -73,3 +77,16 @@ def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
         for i, lane in np.argwhere(~agrees)[:4]
     ]
     assert not wrong
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.title)
+def test_a_program_of_hopper_agrees_with_the_gpu(recorded, program):
+    assert program.name in recorded, "record the vectors again"
+    output = programs.run(Runtime(LIBRARY, programs.module_text([program]).encode()), program)
+    assert np.flatnonzero(programs.checksums(output) != recorded[program.name]).tolist() == []
+
+
+def test_the_same_tensor_maps_are_refused(runtime, recorded):
+    statuses = [programs.encode(runtime, own, runtime.put("in", b""))[0] for own in MAPS_TO_ENCODE]
+    assert statuses == recorded["statuses"].tolist()
+    assert 0 < statuses.count(0) < len(statuses)

@@ -3,7 +3,6 @@
 python3 tests/ptx/vectors.py /usr/local/cuda/lib64/libcudart.so tests/ptx/h200.npz   # on a GPU of sm_90
 """
 
-import ctypes
 import functools
 import hashlib
 import subprocess
@@ -12,10 +11,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import programs
 from forms import FORMS
+from hopper_forms import MAPS_TO_ENCODE, PROGRAMS
 from operands import LANES, bits_of, operand
+from runtime import Runtime
 
-HEADER = ".version 8.7\n.target sm_90\n.address_size 64\n"
 FRAME = """
 .visible .entry {name}(.param .u64 inputs, .param .u64 outputs, .param .u64 scratch) {{
   .reg .pred p; .reg .b32 t, lane, own, tile, m<24>; .reg .b64 w, in, out, far;
@@ -31,10 +32,6 @@ FRAME = """
 }}
 """
 cached_operand = functools.cache(operand)
-
-
-class Dim3(ctypes.Structure):
-    _fields_ = [(axis, ctypes.c_uint) for axis in "xyz"]
 
 
 def name_of(form):
@@ -63,7 +60,7 @@ def kernel_of(form):
 
 
 def module_text():
-    return HEADER + "".join(map(kernel_of, FORMS))
+    return programs.HEADER + "".join(map(kernel_of, FORMS))
 
 
 def operands_of(form):
@@ -71,55 +68,33 @@ def operands_of(form):
     return np.array(columns, np.uint64).reshape(-1, LANES)
 
 
-class Runtime:
-    def __init__(self, library, image):
-        self.cuda, self.module, self.image = ctypes.CDLL(str(library)), ctypes.c_void_p(), image
-        self.call("cudaLibraryLoadData", ctypes.byref(self.module), image, None, None, 0, None, None, 0)
-        self.buffers = [ctypes.c_void_p() for _ in range(3)]
-        for buffer in self.buffers:
-            self.call("cudaMalloc", ctypes.byref(buffer), ctypes.c_size_t(16 * 8 * LANES))
-
-    def call(self, name, *arguments):
-        if error := getattr(self.cuda, name)(*arguments):
-            raise RuntimeError(f"{name} gives the error {error}")
-
-    def copy(self, to, source, size):
-        self.call("cudaMemcpy", to, source, ctypes.c_size_t(size), 4)
-
-    def run(self, form):
-        """A row for each output."""
-        inputs, outputs = operands_of(form), np.zeros((len(form.outputs), LANES), np.uint64)
-        self.copy(self.buffers[0], ctypes.c_void_p(inputs.ctypes.data), inputs.nbytes)
-        self.copy(self.buffers[1], ctypes.c_void_p(outputs.ctypes.data), outputs.nbytes)
-        kernel = ctypes.c_void_p()
-        self.call("cudaLibraryGetKernel", ctypes.byref(kernel), self.module, name_of(form).encode())
-        arguments = (ctypes.c_void_p * 3)(*map(ctypes.addressof, self.buffers))
-        self.call(
-            "cudaLaunchKernel",
-            kernel,
-            Dim3(LANES // 32, 1, 1),
-            Dim3(32, 1, 1),
-            arguments,
-            ctypes.c_size_t(0),
-            None,
-        )
-        self.copy(ctypes.c_void_p(outputs.ctypes.data), self.buffers[1], outputs.nbytes)
-        return outputs
+def run_form(runtime, form):
+    """A row for each output."""
+    outputs = np.zeros((len(form.outputs), LANES), np.uint64)
+    addresses = [runtime.put("in", operands_of(form)), runtime.put("out", outputs), runtime.put("far", b"")]
+    runtime.launch(name_of(form), LANES // 32, 32, addresses)
+    return runtime.get("out", outputs)
 
 
-def assemble():
+def assemble(text):
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder) / "forms.ptx", Path(folder) / "forms.cubin"
-        source.write_text(module_text())
-        subprocess.run(["ptxas", "-arch=sm_90", source, "-o", cubin], check=True)
+        source.write_text(text)
+        subprocess.run(["ptxas", "-arch=sm_90a", source, "-o", cubin], check=True)
         return cubin.read_bytes()
 
 
-def record(runtime, file):
-    """Each form's name once for each of its rows, and the rows."""
-    rows = [(name_of(form), row) for form in FORMS for row in runtime.run(form)]
-    np.savez_compressed(file, names=[name for name, _ in rows], rows=[row for _, row in rows])
+def record(library, file):
+    """Each form's name once for each of its rows, the rows, and what each program has given."""
+    runtime = Runtime(library, assemble(module_text()))
+    rows = [(name_of(form), row) for form in FORMS for row in run_form(runtime, form)]
+    runtime = Runtime(library, assemble(programs.module_text(PROGRAMS)))
+    sums = {own.name: programs.checksums(programs.run(runtime, own)) for own in PROGRAMS}
+    statuses = [programs.encode(runtime, own, runtime.put("in", b""))[0] for own in MAPS_TO_ENCODE]
+    np.savez_compressed(
+        file, names=[name for name, _ in rows], rows=[row for _, row in rows], statuses=statuses, **sums
+    )
 
 
 if __name__ == "__main__":
-    record(Runtime(sys.argv[1], assemble()), sys.argv[2])
+    record(*sys.argv[1:])

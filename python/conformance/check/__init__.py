@@ -31,6 +31,7 @@ def check(
     graphs: bool = True,
     alignment: int = 16,
     backend: str = "auto",
+    arch: str | None = None,
     cases: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     shrink: bool = True,
     seed: int = 0,

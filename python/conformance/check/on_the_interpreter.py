@@ -8,7 +8,7 @@ from conformance.cases.recipe import HUGE, PASSED, Recipe
 from conformance.cases.size_plan import SMALLER
 from conformance.check.verdict import Outcomes, status_of
 
-# What only the interpreter is asked. It poses as another GPU, whose code may refuse or round otherwise.
+# What only the interpreter is asked. It is a smaller GPU, for which the code may refuse or round otherwise.
 CHECKS = {"race", "unwritten", "barrier", "shared_memory", "address_space", "guard_pages"}
 # Of the inputs. The largest below this has the most blocks and tiles.
 _MOST_ELEMENTS = 1 << 17

@@ -10,9 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from conformance.errors import CheckError
 from conformance.tracing.axes import NamedAxes
 from conformance.values import allowances
+from conformance.virtual_gpu.interpreter import ARCHITECTURE_VARIABLE, ARCHITECTURES, is_emulated
 
 _BACKENDS = ("auto", "cuda", "ptx", "cpu")
 
@@ -42,6 +45,8 @@ class Options:
     graphs: bool
     alignment: int
     backend: str
+    # The GPU that the interpreter poses as. None for that of the code.
+    arch: str | None
     cases: tuple[str, ...]
     shrink: bool
     seed: int
@@ -58,6 +63,8 @@ class Options:
         own = {field.name: given[field.name] for field in dataclasses.fields(cls)}
         grades, seed, timeout = allowances.grades(), own["seed"], own["timeout"]
         require("backend", own["backend"] in _BACKENDS, ", ".join(_BACKENDS))
+        require("arch", own["arch"] in (None, *ARCHITECTURES), ", ".join(ARCHITECTURES))
+        require("arch", own["arch"] is None or own["backend"] != "cpu", 'only None with backend="cpu"')
         require("precision", own["precision"] in grades, f"a grade: {', '.join(grades)}")
         require("axes", isinstance(own["axes"], Mapping | None), "a dict of the axes' names for each tensor")
         require(
@@ -107,3 +114,23 @@ class Options:
         }
         own |= {"alignment": int(own["alignment"]), "seed": int(seed), "timeout": min(float(timeout), 1e6)}
         return cls(**own)
+
+    def fitted_to(self, gpu: torch.device) -> Options:
+        """With the backend and the architecture that this machine leaves. Raises CheckError."""
+        if self.backend == "cpu":
+            return self
+        if is_emulated():
+            return dataclasses.replace(
+                self, backend="ptx", arch=self.arch or os.environ.get(ARCHITECTURE_VARIABLE)
+            )
+        if self.backend == "cuda" and gpu.type != "cuda":
+            raise CheckError('PyTorch finds no usable CUDA device; backend="ptx" needs none')
+        if self.backend == "ptx" or gpu.type != "cuda":
+            return dataclasses.replace(self, backend="ptx") if self.arch else self
+        own = "sm_{}{}".format(*torch.cuda.get_device_capability(gpu))
+        if self.arch in (None, own):
+            # Races are then looked for in the code that has run on it.
+            return dataclasses.replace(self, arch=own if own in ARCHITECTURES else None)
+        if self.backend == "cuda":
+            raise CheckError(f'arch is "{self.arch}", and the GPU is of {own}; backend="ptx" can pose as any')
+        return dataclasses.replace(self, backend="ptx")

@@ -52,7 +52,6 @@ from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import outputs_of
 from conformance.values.roles import roles_of
-from conformance.virtual_gpu import interpreter
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -94,18 +93,15 @@ class Subject:
                 # The user's axes do not name the new tensor's.
                 options = replace(options, ranges=ranges, keep=keep, axes=options.axes and {})
         self.name = getattr(kernel, "__qualname__", type(kernel).__qualname__)
-        if interpreter.is_emulated() and options.backend != "cpu":
-            options = replace(options, backend="ptx")
-        self._options, self._modes = (
-            options,
-            modes or Modes.of_this_thread(any(own.is_cuda for own in given.values())),
-        )
         has_gpu = torch.cuda.is_available()
-        if options.backend == "cuda" and not has_gpu:
-            raise DefinitionError('PyTorch finds no usable CUDA device; backend="ptx" needs none')
         # The example's GPU if it has one, and where the kernel's tensors lie.
         self.gpu = next(
             (own.device for own in given.values() if own.is_cuda), torch.device("cuda" if has_gpu else "cpu")
+        )
+        options = options.fitted_to(self.gpu)
+        self._options, self._modes = (
+            options,
+            modes or Modes.of_this_thread(any(own.is_cuda for own in given.values())),
         )
         self.device = self.gpu if options.backend in ("auto", "cuda") else torch.device("cpu")
         # Autocast has other rules on a GPU.

@@ -16,6 +16,7 @@ from conformance.check import sending, surroundings
 from conformance.check.subject import Subject
 from conformance.check.worker_process import WorkerProcess
 from conformance.virtual_gpu import operators
+from conformance.virtual_gpu.interpreter import ARCHITECTURE_VARIABLE
 
 _MOST_FORKS = 4
 # Placing a fault on a GPU takes a second worker, and shrinking it several more.
@@ -73,7 +74,7 @@ def _prepare_triton(compiles: bool) -> None:
         if compiles:
             # These hash Triton's installation, and ask its assembler for its version.
             importlib.import_module("triton.runtime.cache").triton_key()
-            target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+            target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
             triton.compiler.make_backend(target).hash()
             # The first launch imports this.
             importlib.import_module("triton.experimental.gluon.nvidia.hopper")
@@ -84,7 +85,7 @@ class _Idle(threading.local):
 
     def __init__(self) -> None:
         self.owner = os.getpid()
-        self.workers: dict[tuple[str, str], list[WorkerProcess]] = {}
+        self.workers: dict[tuple[str, str, str], list[WorkerProcess]] = {}
         # The user's modules as they were when the workers could last have imported them.
         self.modules: dict[str, tuple[int, int]] = {}
 
@@ -121,6 +122,7 @@ class LongLived:
             backend,
             "" if backend != "cuda" else visible.split(",")[gpu] if visible else str(gpu),
         )
+        self._architecture = (subject.job.options.arch or "") if backend == "ptx" else ""
         self._has_started = False
         if _idle.owner != os.getpid():
             _idle.__init__()  # type: ignore[misc]
@@ -130,12 +132,11 @@ class LongLived:
                 while workers:
                     workers.pop().close()
         _idle.modules |= stamps
-        self._idle = _idle.workers.setdefault((backend, self._gpu), [])
+        self._idle = _idle.workers.setdefault((backend, self._gpu, self._architecture), [])
 
     def _spawned(self) -> WorkerProcess:
-        return WorkerProcess.spawned(
-            self._backend, surroundings.environment() | {"CUDA_VISIBLE_DEVICES": self._gpu}
-        )
+        own = {"CUDA_VISIBLE_DEVICES": self._gpu, ARCHITECTURE_VARIABLE: self._architecture}
+        return WorkerProcess.spawned(self._backend, surroundings.environment() | own)
 
     def start(self) -> WorkerProcess:
         for ended in [worker for worker in self._idle if worker.has_ended()]:

@@ -6,9 +6,10 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-LAUNCH, FINDING, FAULT, LEFT_OUT, TEST_END = "LFEUT"
+LAUNCH, FINDING, FAULT, LEFT_OUT, OFFER, TEST_END = "LFEUCT"
 TEST_VARIABLE = "CONFORMANCE_EMULATE_TEST"
 _PATH = os.environ.get("CONFORMANCE_EMULATE_LOG", "")
+CONFIGURATION = os.environ.get("CONFORMANCE_EMULATE_CONFIGURATION", "")
 IS_FAST = "CONFORMANCE_EMULATE_THREADS" in os.environ
 
 
@@ -32,9 +33,9 @@ def records_from(offset: int) -> list[Record]:
     return [Record(fields[i][0], fields[i][1:], *fields[i + 1 : i + 3]) for i in range(0, len(fields) - 4, 4)]
 
 
-def add_end_of_test(test: str, outcome: str) -> None:
+def add(kind: str, name: str, message: str) -> None:
     with open(_PATH, "ab", buffering=0) as log:
-        log.write(os.fsencode("\0".join([TEST_END + test, outcome, "", "1", ""])))
+        log.write(os.fsencode("\0".join([kind + name, message, "", "1", ""])))
 
 
 def unwaived(names: list[str]) -> list[str]:

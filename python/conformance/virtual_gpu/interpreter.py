@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from conformance.worker.sources import is_users
 
-# The last before Hopper, for which compilers emit instructions that the interpreter lacks.
-ARCHITECTURE = 80
+# As device/interpreted/library.hpp has them.
+ARCHITECTURES, ARCHITECTURE_VARIABLE = ("sm_80", "sm_86", "sm_89", "sm_90"), "CONFORMANCE_ARCH"
 _LIBRARY = "libconformance-ptx.so"
 _is_users = functools.cache(is_users)
 
@@ -83,6 +83,17 @@ def lack(what: str) -> NoReturn:
     """What then runs is never taken for a pass."""
     call("conformance_ptx_lack", what.encode())
     raise DeviceError(what)
+
+
+def architecture() -> int:
+    """Such as 90. It stays the same once it has been asked for."""
+    major, minor = 75, 76
+    return 10 * attribute(major) + attribute(minor)
+
+
+def target_for(number: int) -> str:
+    """As nvcc writes it. Only 90a has wgmma."""
+    return "90a" if number >= 90 else str(number)
 
 
 def attribute(number: int) -> int:

@@ -105,9 +105,10 @@ def prepare_tilelang() -> None:
 def prepare_tvm_ffi() -> None:
     interpreter.library()
     # It would ask nvidia-smi, and keep no PTX.
-    number = interpreter.ARCHITECTURE
     builder: Any = importlib.import_module("tvm_ffi.cpp.extension")
-    builder._get_cuda_target = lambda: f"-gencode=arch=compute_{number},code=compute_{number}"
+    builder._get_cuda_target = lambda: "-gencode=arch=compute_{0},code=compute_{0}".format(
+        interpreter.target_for(interpreter.architecture())
+    )
 
 
 PREPARERS: dict[str, Callable[[], None]] = {

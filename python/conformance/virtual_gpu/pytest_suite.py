@@ -97,8 +97,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     for report in reports:
         item.ihook.pytest_runtest_logreport(report=report)
     outcomes = {own.outcome for own in reports}
-    emulation_log.add_end_of_test(
-        item.nodeid, next(own for own in ("failed", "skipped", "passed") if own in outcomes)
-    )
+    outcome = next(own for own in ("failed", "skipped", "passed") if own in outcomes)
+    emulation_log.add(emulation_log.TEST_END, item.nodeid, outcome)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True

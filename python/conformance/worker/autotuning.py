@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -27,13 +27,13 @@ class Tuning:
     offered: dict[str, int] = field(default_factory=dict)
     # Those that have run. If the chosen one cannot be compiled or does not fit, the next is taken.
     used: tuple[str, ...] = ()
+    # Is told each configuration that is offered for the first time, and its number.
+    on_offer: Callable[[str, int], None] | None = None
 
-    @contextlib.contextmanager
-    def in_charge(self) -> Iterator[None]:
-        if (module := sys.modules.get("triton.runtime.autotuner")) is None:
-            yield
-            return
-        usual = module.Autotuner.run
+    def take_charge(self) -> None:
+        """In the place of any other. Triton has been imported."""
+        autotuner = sys.modules["triton.runtime.autotuner"].Autotuner
+        usual = getattr(autotuner.run, "tritons_own", autotuner.run)
 
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             if len(tuner.configs) < 2:
@@ -43,17 +43,29 @@ class Tuning:
                 return usual(tuner, *args, **kwargs)
             return (self._tune if self.choice in WINNERS else self._run_chosen)(usual, tuner, args, kwargs)
 
-        module.Autotuner.run = run
+        run.tritons_own = usual  # type: ignore[attr-defined]
+        autotuner.run = run
+
+    @contextlib.contextmanager
+    def in_charge(self) -> Iterator[None]:
+        if (module := sys.modules.get("triton.runtime.autotuner")) is None:
+            yield
+            return
+        earlier = module.Autotuner.run
+        self.take_charge()
         try:
             yield
         finally:
-            module.Autotuner.run = usual
+            module.Autotuner.run = earlier
 
     def _offers_of(self, tuner: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[str]]:
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         left = list(tuner.prune_configs(kwargs))
         labels = [f"{tuner.base_fn.__name__} with {config}" for config in left]
-        self.offered |= {label: number for number, label in enumerate(labels)}
+        for number, label in enumerate(labels):
+            if self.on_offer and self.offered.get(label) != number:
+                self.on_offer(label, number)
+            self.offered[label] = number
         return left, labels
 
     def _tune(self, usual: Any, tuner: Any, args: Any, kwargs: Any) -> Any:

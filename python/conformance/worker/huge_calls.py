@@ -8,7 +8,7 @@ from typing import Any
 
 from conformance.cases.huge import Growth, end_of
 from conformance.tracing.host_mode import Tensors
-from conformance.virtual_gpu import interpreter, sparse_memory, triton_driver
+from conformance.virtual_gpu import interpreter, sparse_memory, triton_launcher
 from conformance.worker.kernel import Kernel
 
 
@@ -38,16 +38,16 @@ def results_when_grown(
         except RuntimeError as error:
             # CUDA's words for it.
             if re.search("invalid (configuration )?argument", str(error)):
-                raise NotImplementedError(triton_driver.BEYOND_THE_GRID) from None
+                raise NotImplementedError(triton_launcher.BEYOND_THE_GRID) from None
             raise
     else:
         # If a grid stays the same, its blocks loop, and the last of them need not write the last rows.
-        halfway = triton_driver.Sampling(None)
+        halfway = triton_launcher.Sampling(None)
         if growth.share:
             small = {name: tuple(own.shape) for name, own in (outputs | given).items()}
             with halfway.in_force():
                 call(growth.halfway_from(small))
-        with triton_driver.Sampling(growth.share, halfway.grids).in_force():
+        with triton_launcher.Sampling(growth.share, halfway.grids).in_force():
             results = call(growth)
     return {
         name: end_of(own.detach(), outputs[name].shape).clone()

@@ -23,6 +23,7 @@ from conformance.errors import CheckError
 from conformance.programs import harness_module
 from conformance.tracing.held import moved
 from conformance.virtual_gpu import libraries, tripwires
+from conformance.virtual_gpu.interpreter import ARCHITECTURE_VARIABLE
 from conformance.worker import abi, library
 from conformance.worker.allocations import GuardedAllocations
 from conformance.worker.job import Job
@@ -115,6 +116,7 @@ def be_fork(link: int, status: int, output: int, backend: str, job: Job, watches
         worker.serve(job)
 
     os.setpgid(0, 0)
+    os.environ[ARCHITECTURE_VARIABLE] = job.options.arch or ""
     # The caller's garbage is not this process's to finalise.
     gc.freeze()
     signal.set_wakeup_fd(-1)

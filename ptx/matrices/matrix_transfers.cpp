@@ -1,6 +1,7 @@
 // Moving fragments of matrices between memory and a warp's registers.
-#include "ptx/instructions/fragments.hpp"
 #include "ptx/instructions/opcodes.hpp"
+#include "ptx/matrices/fragments.hpp"
+#include "ptx/matrices/matrix_products.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -105,7 +106,7 @@ class StoredFragment {
         lane_(special_register(d, "%laneid")) {
     if (start_.base.width == Slot::Width::narrow)
       start_.base = d.extended(start_.base, types::u32, types::b64);
-    if (fragment_.element.bytes() == 0) throw Lacking{};
+    if (fragment_.element.bytes() == 0 || !is_of_one_warp(fragment_.shape)) throw Lacking{};
     constexpr unsigned line_alignment = 16;
     emit_alignment_check(d, start_.base, start_.offset, line_alignment, "a matrix's address");
     emit_alignment_check(d, stride_, 0, line_alignment / fragment_.element.bytes(), "a matrix's stride");
@@ -182,21 +183,6 @@ void whole_matrix(Decoder& d) {
 }
 
 }  // namespace
-
-Shape read_shape(Decoder& decoder) {
-  constexpr std::array<Shape, 10> shapes{{{16, 8, 4},
-                                          {16, 8, 8},
-                                          {16, 8, 16},
-                                          {16, 8, 32},
-                                          {8, 8, 4},
-                                          {8, 8, 16},
-                                          {16, 16, 8},
-                                          {16, 16, 16},
-                                          {32, 8, 16},
-                                          {8, 32, 16}}};
-  return shapes[decoder.required({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k4", "m8n8k16",
-                                  "m16n16k8", "m16n16k16", "m32n8k16", "m8n32k16"})];
-}
 
 Opcodes matrix_opcodes() {
   return {{"ldmatrix", load_tiles},

@@ -1,5 +1,5 @@
 // m16n8k16 of 16-bit floats into float32, which is most of what tensor cores do. It gives the bits of the
-// general routine in matrix_products.cpp, and is several times faster since it leaves the elements where the
+// general routine in sums.cpp, and is several times faster since it leaves the elements where the
 // registers have them.
 #pragma once
 

@@ -1,4 +1,4 @@
-#include "ptx/instructions/usual_product.hpp"
+#include "ptx/matrices/usual_product.hpp"
 
 #include <cstring>
 #ifdef __F16C__
@@ -6,7 +6,7 @@
 #endif
 
 #include "ptx/instructions/floats.hpp"
-#include "ptx/instructions/fragments.hpp"
+#include "ptx/matrices/matrix_products.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -128,8 +128,9 @@ bool multiply(const Instruction& instruction, Frame frame) {
 }  // namespace
 
 bool try_usual_product(const Instruction& instruction, Frame frame, Mask lanes) {
-  if (instruction.mode != std::bit_cast<u32>(Shape{16, 8, 16}) || instruction.immediate != 32 ||
-      lanes != all_lanes || instruction.type != instruction.source_type)
+  if (instruction.mode != std::bit_cast<u32>(Shape{16, 8, 16}) ||
+      instruction.immediate != std::bit_cast<u64>(ProductForm{}) || lanes != all_lanes ||
+      instruction.type != instruction.source_type)
     return false;
   return instruction.type == types::bf16
              ? multiply<true>(instruction, frame)

@@ -1,0 +1,48 @@
+// Holds the accesses of bulk copies and wgmma against what came before them, and tells of the races in which
+// they take part.
+#pragma once
+
+#include "ptx/detectors/completions.hpp"
+#include "ptx/detectors/proxy_fences.hpp"
+#include "ptx/machine/transfer.hpp"
+
+namespace conformance::ptx {
+
+/// For one access, which may be an ordinary one.
+class AsyncComparison {
+ public:
+  AsyncComparison(const Access& access, Area& area, Ordering& ordering, Completions& completions)
+      : access_(access), area_(area), ordering_(ordering), completions_(completions) {}
+
+  /// For an earlier access that was asynchronous.
+  bool races_with_work(Stamp earlier, bool earlier_writes, unsigned thread);
+  [[gnu::cold]] void report_race(Stamp earlier, bool earlier_writes, std::uint64_t offset,
+                                 unsigned lane) const;
+
+  // If the access itself is asynchronous.
+  void read(const Reach& reach, ProxyFences& fences);
+  void write(const Reach& reach, const Stored& stored);
+
+ private:
+  Stamp begin();
+  bool races(Stamp earlier, bool earlier_writes, unsigned thread);
+  bool is_of_own_block(Stamp earlier) const;
+  const Instruction& instruction_of(Stamp stamp) const;
+  std::string describe_own(unsigned lane) const;
+  std::string describe_earlier(Stamp earlier) const;
+  std::string why_unordered(Stamp work, bool writes, unsigned lane) const;
+  [[gnu::cold]] void report_missing_fence(Stamp store, std::uint64_t offset) const;
+
+  const Access& access_;
+  Area& area_;
+  Ordering& ordering_;
+  Completions& completions_;
+  /// The last answers: neighbouring places mostly have the same.
+  struct Memo {
+    Completion completion = 0;
+    Mask asked = 0, ordered = 0;
+  };
+  std::array<Memo, 4> memos_{};
+};
+
+}  // namespace conformance::ptx

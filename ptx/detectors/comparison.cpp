@@ -1,0 +1,267 @@
+#include "ptx/detectors/comparison.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace conformance::ptx {
+namespace {
+
+/// `count` is a power of two. With constant sizes, no function is called.
+[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
+  if (count == 4) return std::memcmp(first, second, 4) != 0;
+  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
+  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
+}
+
+/// Holds the lanes of one access against what came before them.
+class Comparison {
+ public:
+  Comparison(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions)
+      : access_(access),
+        reach_(reach),
+        area_(*reach.area),
+        launch_(access.warp.block.launch),
+        ordering_(ordering),
+        is_global_(area_.window == Window::global),
+        is_common_(ordering.is_common(area_)),
+        own_since_(is_common_ ? ordering.resumed() : 0),
+        settled_before_(ordering.last_full_barrier()),
+        with_work_(access, area_, ordering, completions) {
+    own_.time = ordering.now();
+    own_.thread = access.warp.thread(0);
+    own_.kind = access.instruction.strength.kind;
+    own_.instruction = static_cast<std::uint32_t>(&access.instruction - launch_.kernel.code.data());
+  }
+
+  Mask read(Race& doubted) {
+    // A cell keeps two readers, so of a run of lanes at one place only the ends count.
+    Mask like_next = 0;
+    if (!reach_.is_dense) {
+      std::uint64_t alike = 0;
+#pragma GCC unroll 1
+      for (std::size_t lane = 0; lane + 1 < warp_size; ++lane)
+        alike |= reach_.offsets[lane] == reach_.offsets[lane + 1] ? lane_bits<std::uint64_t>[lane] : 0;
+      like_next = static_cast<Mask>(alike);
+    }
+    like_next &= reach_.lanes & reach_.lanes >> 1;
+    if (is_global_ && has_copies() && like_next == all_lanes >> 1) [[unlikely]]
+      return read_scalar(doubted);
+    for_each_lane(reach_.lanes & ~(like_next & like_next << 1), [&](unsigned lane) { read(lane); });
+    return 0;
+  }
+
+  void write(const Stored& stored) {
+    for_each_lane(reach_.lanes, [&](unsigned lane) { write(lane, stored); });
+  }
+
+ private:
+  /// Triton, whose kernels state their number of threads, gives several of them a copy of each element of a
+  /// small tile.
+  bool has_copies() const { return launch_.kernel.function->required_threads != 0; }
+
+  Stamp stamp_of(unsigned lane) const {
+    Stamp stamp = own_;
+    stamp.thread |= lane;
+    return stamp;
+  }
+
+  std::span<ShadowCell> cells_of(unsigned lane) const {
+    return area_.shadow.of_access(reach_.offsets[lane], access_.bytes, area_.bytes);
+  }
+
+  /// 0 if it plainly precedes, then 1 for this warp, 2 for this block and 3 for any other.
+  unsigned distance(Stamp earlier, unsigned thread) const {
+    if (earlier.kind == Stamp::asynchronous) return 3;
+    if (earlier.time < own_since_) return earlier.time == 0 ? 0 : 3;
+    if (earlier.time < settled_before_ || (earlier.thread == thread && earlier.time != Stamp::in_flight))
+      return 0;
+    return earlier.thread / warp_size == thread / warp_size ? 1 : 2;
+  }
+
+  bool is_of_another_block(Stamp earlier) const {
+    return is_common_ && ordering_.block_of(earlier) != access_.warp.block.number;
+  }
+
+  /// For two accesses that are volatile or atomic.
+  bool need_an_order(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
+    // Volatile does not make the lanes of a warp run in step, though much old code takes it to.
+    if (!is_global_ && earlier.kind == Stamp::is_volatile && own_.kind == Stamp::is_volatile &&
+        earlier.thread / warp_size == thread / warp_size)
+      return true;
+    const bool both_reach_device = launch_.kernel.code[earlier.instruction].strength.reaches_device &&
+                                   access_.instruction.strength.reaches_device;
+    if (!both_reach_device && is_of_another_block(earlier)) return true;
+    const Instruction& reader = writes ? launch_.kernel.code[earlier.instruction] : access_.instruction;
+    if (is_global_ && reader.strength.fetches_data && earlier.kind == own_.kind) return true;
+    // A volatile store may destroy the other's value, unless its block has looked at some flag since.
+    return earlier_writes && writes && earlier.time >= ordering_.last_look() &&
+           (own_.kind == Stamp::is_volatile ||
+            (earlier.kind == Stamp::is_volatile && own_.kind == Stamp::atomic));
+  }
+
+  /// All threads load their copy and one stores the result, so an update in place looks like a race. And all
+  /// put their copy of a sum in shared memory, though each has rounded in its own way. `schedule` finds any
+  /// effect of either.
+  bool is_between_copies(Stamp earlier, bool earlier_writes, bool writes) const {
+    if (!has_copies()) return false;
+    if (!is_global_) return earlier_writes && writes && earlier.instruction == own_.instruction;
+    if (earlier.time < own_since_ || earlier_writes == writes) return false;
+    return writes ? earlier.instruction < own_.instruction : own_.instruction < earlier.instruction;
+  }
+
+  [[gnu::noinline]] bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
+    if (earlier.kind == Stamp::asynchronous)
+      return with_work_.races_with_work(earlier, earlier_writes, thread);
+    const bool are_strong = earlier.is_strong() && own_.is_strong();
+    if (are_strong && !need_an_order(earlier, earlier_writes, writes, thread)) return false;
+    if (!are_strong && !writes && (earlier.kind == Stamp::agreed || earlier.kind == Stamp::compare_and_swap))
+      return false;
+    if (!are_strong && !earlier_writes && own_.kind == Stamp::compare_and_swap) return false;
+    // Such as a counter that the last block to arrive resets.
+    if (!are_strong && writes && earlier.is_strong() && earlier.kind != Stamp::is_volatile &&
+        earlier.time < ordering_.last_look())
+      return false;
+    // A compiler keeps volatile accesses on their side of a shuffle, as it does a read whose value that
+    // needs.
+    return !is_between_copies(earlier, earlier_writes, writes) &&
+           !ordering_.precedes(earlier, !earlier_writes || are_strong, thread, is_common_);
+  }
+
+  bool races(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
+    return distance(earlier, thread) != 0 && conflicts(earlier, earlier_writes, writes, thread);
+  }
+
+  std::string describe_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
+    const std::uint64_t block = is_common_ ? ordering_.block_of(earlier) : access_.warp.block.number;
+    return fmt::format("a race at {}: {} {} it, and thread {} of block {} at {} {}",
+                       describe(area_, reach_.offsets[lane], access_.warp),
+                       access_.warp.who(access_.instruction, lane), writes ? "writes" : "reads",
+                       to_text(launch_.block.at(earlier.thread)), to_text(launch_.grid.at(block)),
+                       launch_.kernel.module->describe(*launch_.kernel.code[earlier.instruction].statement),
+                       earlier.time == Stamp::in_flight ? "has not waited for its copy to there"
+                       : earlier_writes                 ? "wrote it, with nothing to order the two"
+                                                        : "read it, with nothing to order the two");
+  }
+
+  [[gnu::cold]] void report_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
+    if (earlier.kind == Stamp::asynchronous)
+      return with_work_.report_race(earlier, earlier_writes, reach_.offsets[lane], lane);
+    report(launch_, Finding::Kind::race, access_.instruction.statement,
+           launch_.kernel.code[earlier.instruction].statement,
+           [&] { return describe_race(earlier, earlier_writes, writes, lane); });
+  }
+
+  [[gnu::always_inline]] void read(unsigned lane) {
+    const Stamp own = stamp_of(lane);
+    for (ShadowCell& cell : cells_of(lane)) {
+      if (races(cell.write, true, false, own.thread)) [[unlikely]]
+        report_race(cell.write, true, false, lane);
+      if (cell.reads[1].kind == Stamp::displaced && races(cell.reads[1], true, false, own.thread))
+          [[unlikely]]
+        report_race(cell.reads[1], true, false, lane);
+      const unsigned of_last = distance(cell.reads[0], own.thread);
+      if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
+      cell.reads[0] = own;
+    }
+  }
+
+  /// In Triton every thread loads a scalar and the first stores it. The others' copies are mostly dead.
+  [[gnu::noinline]] Mask read_scalar(Race& doubted) {
+    const Stamp earlier = cells_of(0).front().write;
+    if (earlier.time == 0 || earlier.kind == Stamp::asynchronous || is_of_another_block(earlier)) {
+      read(0);
+      for (ShadowCell& cell : cells_of(0)) cell.reads[0].thread = 0;
+      return 0;
+    }
+    Mask lanes = 0;
+    for (unsigned lane = 0; lane < warp_size; ++lane)
+      lanes |= (races(earlier, true, false, own_.thread | lane) ? 1U : 0U) << lane;
+    if (lanes != 0)
+      doubted = {access_.instruction.statement, launch_.kernel.code[earlier.instruction].statement,
+                 describe_race(earlier, true, false, first_of(lanes))};
+    return lanes;
+  }
+
+  /// By words, since two values that share some bytes are still two values.
+  [[gnu::always_inline]] bool changes(const ShadowCell& cell, unsigned lane, unsigned first, unsigned count,
+                                      const Stored& stored) const {
+    const std::uint64_t offset = reach_.offsets[lane] + first;
+    const std::size_t place = std::size_t{lane} * access_.bytes + first;
+    const std::byte* value = area_.data + offset;
+    const std::byte* difference = area_.difference.empty() ? nullptr : &area_.difference[offset];
+    // An earlier lane's store has not landed yet.
+    if (const unsigned other = cell.write.thread - own_.thread;
+        other < lane && has(reach_.lanes, other) && reach_.offsets[other] == reach_.offsets[lane]) {
+      value = &stored.values[std::size_t{other} * access_.bytes + first];
+      difference = stored.has_differences && difference != nullptr
+                       ? &stored.differences[std::size_t{other} * access_.bytes + first]
+                       : nullptr;
+    }
+    if (differ(value, &stored.values[place], count)) return true;
+    static constexpr std::array<std::byte, Stored::most_bytes> none{};
+    return difference != nullptr &&
+           differ(difference, stored.has_differences ? &stored.differences[place] : none.data(), count);
+  }
+
+  /// Threads may well write one value to one place.
+  [[gnu::always_inline]] void write(unsigned lane, const Stored& stored) {
+    Stamp own = stamp_of(lane);
+    if (stored.is_in_flight) own.time = Stamp::in_flight;
+    const std::span<ShadowCell> cells = cells_of(lane);
+    const unsigned cell_bytes = access_.bytes >> std::countr_zero(cells.size());
+    const unsigned compared = std::max(cell_bytes, std::min(access_.bytes, 4U));
+    for (unsigned i = 0; i < cells.size(); ++i) {
+      ShadowCell& cell = cells[i];
+      if (!changes(cell, lane, i * cell_bytes & ~(compared - 1), compared, stored)) {
+        if (stored.is_in_flight || !races(cell.write, true, true, own.thread)) continue;
+        // Both writers must still come before any other value.
+        if (cell.write.kind == Stamp::asynchronous) continue;
+        if (cell.write.time != Stamp::in_flight) cell.reads[1] = cell.write;
+        cell.write = own;
+        if (!own.is_strong()) cell.write.kind = Stamp::agreed;
+        continue;
+      }
+      if (races(cell.write, true, true, own.thread)) [[unlikely]]
+        report_race(cell.write, true, true, lane);
+      for (Stamp& reader : cell.reads) {
+        if (races(reader, reader.kind == Stamp::displaced, true, own.thread)) [[unlikely]]
+          report_race(reader, reader.kind == Stamp::displaced, true, lane);
+        // Or else it would keep later readers out for good.
+        if (reader.kind == Stamp::asynchronous) reader = {};
+      }
+      if (own.kind == Stamp::atomic && cell.write.kind == Stamp::atomic && access_.use == Use::update &&
+          distance(cell.write, own.thread) > distance(cell.reads[1], own.thread)) {
+        cell.reads[1] = cell.write;
+        cell.reads[1].kind = Stamp::displaced;
+      }
+      cell.write = own;
+    }
+  }
+
+  const Access& access_;
+  const Reach& reach_;
+  Area& area_;
+  const Launch& launch_;
+  Ordering& ordering_;
+  bool is_global_, is_common_;
+  Stamp own_;
+  /// In memory that other blocks can reach, a stamp from before this time may be another block's.
+  std::uint32_t own_since_;
+  std::uint32_t settled_before_;
+  mutable AsyncComparison with_work_;
+};
+
+}  // namespace
+
+Mask compare_read(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
+                  Race& doubted) {
+  return Comparison(access, reach, ordering, completions).read(doubted);
+}
+
+void compare_write(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
+                   const Stored& stored) {
+  Comparison(access, reach, ordering, completions).write(stored);
+}
+
+}  // namespace conformance::ptx

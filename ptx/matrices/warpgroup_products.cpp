@@ -1,0 +1,222 @@
+// wgmma: a product of four warps, each of which has 16 rows of the result. The last warp to come runs it for
+// all. It is one piece of work, so a wait by any of them shows that all of it has ended.
+#include <fmt/core.h>
+
+#include "ptx/instructions/holds.hpp"
+#include "ptx/instructions/opcodes.hpp"
+#include "ptx/matrices/descriptors.hpp"
+#include "ptx/matrices/matrix_products.hpp"
+
+namespace conformance::ptx {
+namespace {
+
+constexpr unsigned rows_of_warp = 16;
+constexpr std::uint8_t of_a = 1, of_b = 2;
+/// A comes last but for the accumulator: as one descriptor, or in four registers.
+enum Input : std::size_t { b_descriptor, keeps_accumulator, metadata, first_of_a };
+
+/// Hopper keeps only 13 bits in a sum of products of 8-bit floats.
+FloatSum sum_for(const Product& product) {
+  FloatSum sum{product.a.element, product.b.element, product.c.element, product.a.length()};
+  if (sum.a.bits == 8) sum.kept_bits = sum.result_bits = 13;
+  return sum;
+}
+
+template <class T>
+void multiply_rows(const Instruction& instruction, Frame frame, const Product& product,
+                   const std::vector<T>& a, const std::vector<T>& b) {
+  static thread_local std::vector<T> c;
+  c.assign(std::size_t{rows_of_warp} * product.b.lines(), 0);
+  if (has(*frame.in(instruction.in[keeps_accumulator]), 0))
+    product.c.unpack(&instruction.in[instruction.in.size() - product.c.registers()], frame, c.data());
+  Factors<T> factors{rows_of_warp, product.b.lines(), product.a.length(), a, b};
+  std::vector<u16> picks(product.form.is_sparse ? a.size() : 0);
+  if (product.form.is_sparse)
+    find_picks(product.a, frame.in(instruction.in[metadata]), product.form.selector, picks.data());
+  factors.picks = picks;
+  if constexpr (std::is_same_v<T, float>) {
+    add_products(factors, sum_for(product), c.data());
+  } else {
+    add_products(factors, product.form.integer_sum, c.data());
+  }
+  product.c.pack(c.data(), instruction.out.data(), frame, all_lanes);
+}
+
+/// The product of one warp, with B as all have it.
+template <class T>
+void run_part(const Instruction& instruction, Warp& warp, Completion completion, DescribedMatrix& stored_b,
+              const std::vector<T>& b) {
+  const Product product(instruction);
+  if (product.form.is_sparse) product.check_metadata(instruction, warp, instruction.in[metadata]);
+  std::optional<DescribedMatrix> stored_a;
+  if (!product.form.has_a_in_registers) {
+    stored_a.emplace(instruction, warp, warp.frame.get(instruction.in[first_of_a], 0), product.a,
+                     warp.index % Warpgroup::warps * rows_of_warp, (product.form.transposed & of_a) != 0);
+    stored_a->read(warp, completion);
+  }
+  std::vector<T> a(std::size_t{rows_of_warp} * product.a.length());
+  std::vector<T> twin_of_b(stored_b.has_unwritten_bytes() ? b.size() : 0);
+  if (!twin_of_b.empty()) stored_b.unpack(true, twin_of_b.data());
+  warp.in_each_frame([&](Frame frame) {
+    const bool is_twin = frame.registers != warp.frame.registers;
+    stored_a ? stored_a->unpack(is_twin, a.data())
+             : product.a.unpack(&instruction.in[first_of_a], frame, a.data());
+    if (std::popcount(product.form.negated) == 1) std::ranges::transform(a, a.begin(), std::negate{});
+    multiply_rows(instruction, frame, product, a, is_twin && !twin_of_b.empty() ? twin_of_b : b);
+  });
+}
+
+/// All threads must agree on what says where the operands are.
+void check_is_uniform(const Instruction& instruction, const Warp& warp, const Instruction& first,
+                      const Warp& leader) {
+  if (instruction.statement->opcode != first.statement->opcode || instruction.immediate != first.immediate)
+    warp.fail(Finding::Kind::barrier,
+              fmt::format("a divergent wgmma: another warp of its warpgroup runs the one at {}",
+                          warp.block.launch.kernel.module->describe(*first.statement)),
+              instruction, 0);
+  const bool has_descriptor_of_a = !Product(instruction).form.has_a_in_registers;
+  for (const Input input : {b_descriptor, keeps_accumulator, first_of_a}) {
+    for (unsigned lane = 0; lane < warp_size && (input != first_of_a || has_descriptor_of_a); ++lane) {
+      const u64 own = warp.frame.get(instruction.in[input], lane);
+      if (warp.has_twin)
+        warp.check_agreement(own != warp.twin.get(instruction.in[input], lane) ? 1U << lane : 0, "an operand",
+                             instruction);
+      if (own != leader.frame.get(first.in[input], 0))
+        warp.fail(
+            Finding::Kind::barrier,
+            "a wgmma whose descriptors or scale-d differ within the warpgroup, which PTX leaves undefined",
+            instruction, lane);
+    }
+  }
+}
+
+template <class T>
+void run_for_all(Warpgroup& group, Block& block, unsigned first_warp) {
+  Warp& leader = block.warps[first_warp];
+  const Instruction& first = *group.waiting[0];
+  const Completion completion = open_group(leader, 0, Engine::products);
+  block.watchers.tell(Topic::order, &Watcher::begin_product, completion);
+  const Product product(first);
+  DescribedMatrix stored_b(first, leader, leader.frame.get(first.in[b_descriptor], 0), product.b, 0,
+                           (product.form.transposed & of_b) != 0);
+  static thread_local std::vector<T> b;
+  b.resize(std::size_t{product.b.lines()} * product.b.length());
+  for (unsigned i = 0; i < Warpgroup::warps; ++i) {
+    Warp& warp = block.warps[first_warp + i];
+    check_is_uniform(*group.waiting[i], warp, first, leader);
+    warp.threads_are_used = true;
+    WorkQueue& queue = warp.threads[0].queue(Engine::products);
+    if (queue.work.empty() || queue.work.back().completion != completion)
+      queue.work.push_back({Engine::products, queue.committed, completion});
+    stored_b.read(warp, completion);
+    if (i == 0) stored_b.unpack(false, b.data());
+    run_part(*group.waiting[i], warp, completion, stored_b, b);
+  }
+}
+
+template <class T>
+bool multiply(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
+  Block& block = warp.block;
+  Warpgroup& group = block.warpgroups[warp.index / Warpgroup::warps];
+  const unsigned own = warp.index % Warpgroup::warps;
+  if (!has(group.served, own)) {
+    group.waiting[own] = &instruction;
+    if (std::ranges::count(group.waiting, nullptr) > 0) return false;
+    run_for_all<T>(group, block, warp.index - own);
+    group = {.served = (1U << Warpgroup::warps) - 1};
+    for (unsigned i = 0; i < Warpgroup::warps; ++i)
+      block.warps[warp.index - own + i].wake(Path::Wait::others);
+  }
+  group.served &= ~(1U << own);
+  return true;
+}
+
+/// Its inputs are the numbers of holds. As many as its mode says are of the accumulator.
+void take_registers(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
+  for (std::size_t i = 0; i < instruction.in.size(); ++i) {
+    Hold& hold = warp.holds[*warp.frame.in(instruction.in[i])];
+    const bool is_accumulator = i < instruction.mode;
+    // Products of one shape may follow each other on one accumulator.
+    if (is_in_flight(hold, warp) &&
+        (hold.is_accumulator ? !is_accumulator || hold.product->mode != instruction.mode
+                             : is_accumulator && !hold.is_moved))
+      report_hold(hold, "a use by another wgmma", instruction, warp, 0);
+    hold = {&instruction, warp.threads[0].queue(Engine::products).committed, is_accumulator};
+  }
+}
+
+void emit_holds(Decoder& d, bool has_a_in_registers) {
+  Slots numbers;
+  u32 of_accumulator = 0;
+  for (std::size_t place = 0; place < (has_a_in_registers ? 2 : 1); ++place) {
+    for (const Operand& item : d.items(place)) {
+      if (const std::optional<u32> number = d.hold_of(item)) numbers.push_back(d.constant(*number));
+    }
+    if (place == 0) of_accumulator = static_cast<u32>(numbers.size());
+  }
+  d.effect(take_registers, numbers).mode = of_accumulator;
+}
+
+/// The numbers after scale-d.
+void read_options(Decoder& d, std::size_t place, ProductForm& form) {
+  const auto next_is = [&](u64 value) {
+    return place < d.operand_count() && d.operand(place++).value == value;
+  };
+  for (const std::uint8_t matrix : {of_a, of_b}) form.negated |= next_is(~u64{0}) ? matrix : 0;
+  if (!form.has_a_in_registers && next_is(1)) form.transposed |= of_a;
+  if (next_is(1)) form.transposed |= of_b;
+}
+
+void decode_product(Decoder& d) {
+  const Shape shape = read_shape(d);
+  ProductForm form = read_form(d);
+  form.has_a_in_registers = d.operand(1).kind == Operand::Kind::list;
+  if (form.is_sparse) form.selector = static_cast<std::uint8_t>(d.operand(4).value % 4);
+  const std::size_t place_of_scale = form.is_sparse ? 5 : 3;
+  read_options(d, place_of_scale + 1, form);
+  const Product product({rows_of_warp, shape.n, shape.k}, d.type(1), d.type(2), form);
+  const Type a = product.a.element;
+  if (shape.m != rows_of_warp * Warpgroup::warps || shape.n % 8 != 0 || product.a.length() * a.bits != 256 ||
+      a.bits != d.type(2).bits || a.is_real() != d.type(2).is_real() || a.bits == 4 || a.bits > 32 ||
+      product.c.element != d.type() || d.type().bits > 32 || (form.transposed != 0 && a.bits != 16) ||
+      (form.is_sparse && a.bits < 8) || d.items(0).size() != product.c.registers() ||
+      (form.has_a_in_registers && d.items(1).size() != product.a.registers()))
+    throw Lacking{};
+  emit_joint_access(d);
+  Slots inputs{d.in(2, types::b64), d.in(place_of_scale, types::pred),
+               form.is_sparse ? d.in(3, types::b32) : d.constant(0)};
+  for (const Operand& item : d.items(1))
+    inputs.push_back(d.in(item, form.has_a_in_registers ? types::b32 : types::b64));
+  for (const Operand& item : d.items(0)) inputs.push_back(d.in(item, types::b32));
+  product.describe_in(d.attempt(a.is_real() ? multiply<float> : multiply<s32>,
+                                "the other warps of its warpgroup to come to that wgmma", inputs));
+  d.assign_results(d.items(0), types::b32);
+  emit_holds(d, form.has_a_in_registers);
+  d.kernel().has_asynchronous_work = true;
+}
+
+// The first lane keeps the groups of its warp.
+void decode_commit(Decoder& d) {
+  emit_convergence(d).effect = [](const Instruction&, Warp& warp, Mask) {
+    commit_group(warp, 1, Engine::products);
+  };
+}
+
+void decode_wait(Decoder& d) {
+  Instruction& wait = emit_joint_access(d);
+  wait.effect = [](const Instruction& instruction, Warp& warp, Mask) {
+    await_groups(warp, 1, Engine::products, instruction.mode);
+  };
+  wait.mode = static_cast<u32>(d.operand(0).value);
+}
+
+}  // namespace
+
+Opcodes warpgroup_opcodes() {
+  return {{"wgmma.mma_async", decode_product},
+          {"wgmma.fence", [](Decoder& d) { emit_convergence(d); }},
+          {"wgmma.commit_group", decode_commit},
+          {"wgmma.wait_group", decode_wait}};
+}
+
+}  // namespace conformance::ptx
