@@ -30,7 +30,7 @@ const std::vector<Kind>& kinds() {
       {{"absent_outputs"}, "a write to an output that was not given"},
       {{"barrier", "synccheck"},
        "threads that miss a barrier",
-       "let every thread reach each barrier and warp exchange"},
+       "let every thread reach each barrier and warp exchange, and give an mbarrier all that it expects"},
       {{"race"}, "a race", "order the two accesses that the example names, with a barrier or a fence"},
       {{"schedule", "racecheck", "repeat"},
        "a race, or a sum in no fixed order",

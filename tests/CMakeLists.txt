@@ -77,13 +77,13 @@ set_tests_properties(strength.cuda explore.cuda PROPERTIES LABELS "strength;cuda
 if(TARGET variants_ptx)
   add_share(suite.ptx ptx COMMAND conformance-run --backend ptx --precision strict SHARE --shard 1/12 WHOLE --shard 1/4)
   add_share(strength.ptx ptx COMMAND ${strength} --backend ptx SHARE --every 15 --parts 16 WHOLE --every 5 --parts 4)
-  # A share of the calls that reach its own kernels, since all take the interpreter five minutes.
-  add_test(NAME suite.tensor_core.ptx COMMAND conformance-run --backend ptx --impl tensor_core
-           --case "*_attention/stressed_*/T=bfloat16,stress=ragged" --case "*_attention/stressed_*/T=bfloat16,stress=non_finite"
-           --case "*_attention/head_sizes/T=float16*" --case linear_attention/chunk_edges/T=bfloat16
-           --case group_query_attention/tile_edges/T=bfloat16)
+  # Shares of the calls that reach its own kernels, since all take the interpreter five minutes.
+  set(edges --case linear_attention/chunk_edges/T=bfloat16 --case group_query_attention/tile_edges/T=bfloat16)
+  add_share(suite.tensor_core.sm_90 ptx COMMAND conformance-run --arch sm_90 --impl tensor_core
+            SHARE ${edges} --case "*_attention/stressed_*/T=bfloat16,stress=ragged"
+            --case "*_attention/stressed_*/T=bfloat16,stress=non_finite" --case "*_attention/head_sizes/T=float16*")
+  add_share(suite.tensor_core.sm_80 ptx COMMAND conformance-run --arch sm_80 --impl tensor_core SHARE ${edges})
   add_test(NAME suite.tensor_core.cuda COMMAND conformance-run --backend cuda --impl tensor_core)
-  set_tests_properties(suite.tensor_core.ptx PROPERTIES LABELS ptx)
   set_tests_properties(suite.tensor_core.cuda PROPERTIES LABELS "suite;cuda" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endif()
 

@@ -178,7 +178,6 @@ Mask Ordering::lanes_known(const Knowledge& knowledge, Stamp store) {
   const unsigned warp = store.thread / warp_size;
   const Mask own = 1U << store.thread % warp_size;
   if (store.time < knowledge.of_warps[warp]) return all_lanes;
-  if (warp == knowledge.warp && (knowledge.lanes & own) != 0) return knowledge.lanes;
   return knowledge.acquired != 0 &&
                  Releases::View().covers(releases(), knowledge.acquired, block_, store, false)
              ? own

@@ -83,7 +83,7 @@ class Ordering {
   bool precedes(Stamp earlier, bool is_read, unsigned thread, bool is_common);
   bool precedes_from(std::uint64_t block, Stamp earlier, bool is_read, unsigned thread);
   Knowledge knowledge_of(unsigned warp, Mask lanes);
-  /// For a store of this block's: those lanes of its warp whose stores at that time are known.
+  /// For a store of this block's: those lanes of its warp whose stores at that time all of them follow.
   Mask lanes_known(const Knowledge& knowledge, Stamp store);
 
  private:

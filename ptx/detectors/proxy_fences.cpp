@@ -23,19 +23,20 @@ bool ProxyFences::separate(Ordering& ordering, Stamp store, Window window, unsig
   if (memo.time != store.time || memo.window != window || memo.reader != thread)
     memo = {store.time, window, thread};
   Mask& storers = memo.storers[store.thread / warp_size];
-  if (has(storers, store.thread % warp_size)) return true;
+  const Mask storer = 1U << store.thread % warp_size;
+  if ((storers & storer) != 0) return true;
   const auto time_of = [](const Fence& fence) { return fence.knowledge.time; };
   for (auto fence = std::ranges::upper_bound(fences_, std::uint32_t{store.time}, {}, time_of);
        fence != fences_.end(); ++fence) {
     const Ordering::Knowledge& known = fence->knowledge;
-    const Mask covered = fence->window == window ? ordering.lanes_known(known, store) : 0;
-    if (!has(covered, store.thread % warp_size)) continue;
-    // If the storer has run the fence itself, it is that thread which must come before.
-    const bool is_own = known.warp == store.thread / warp_size && has(known.lanes, store.thread % warp_size);
-    for (Mask rest = is_own ? 1U << store.thread % warp_size : known.lanes; rest != 0; rest &= rest - 1) {
+    if (fence->window != window) continue;
+    const Mask covered = ordering.lanes_known(known, store);
+    // Unless all that have run the fence follow the store, only the storer's own counts.
+    const Mask of_storer = known.warp == store.thread / warp_size ? known.lanes & storer : 0;
+    for (Mask rest = covered != 0 ? known.lanes : of_storer; rest != 0; rest &= rest - 1) {
       const Stamp stamp{.time = known.time, .thread = known.warp * warp_size + first_of(rest)};
       if (!ordering.precedes_from(ordering.block(), stamp, false, thread)) continue;
-      storers |= is_own ? rest : covered;
+      storers |= covered | storer;
       return true;
     }
   }

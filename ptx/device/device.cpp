@@ -52,9 +52,9 @@ Architecture Device::architecture() const {
   int newest = 0;
   for (const Program& program : programs) newest = std::max(newest, program.architecture());
   const Architecture* const chosen = chosen_architecture();
-  Architecture own = chosen != nullptr              ? *chosen
-                     : newest == 0 && serves_python ? architectures.back()
-                                                    : architecture_for(newest);
+  Architecture own = chosen != nullptr ? *chosen
+                     : newest == 0     ? architectures.back()
+                                       : architecture_for(newest);
   // CUTLASS launches nothing unless each block of a cluster has a multiprocessor.
   if (own.number == 90 && std::ranges::any_of(programs, &Program::is_built_for_one_gpu))
     own.multiprocessors = portable_cluster_blocks;

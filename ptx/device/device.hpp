@@ -29,8 +29,8 @@ class Device {
   /// Never destroyed, since a program's own destructors may call CUDA.
   static Device& instance();
 
-  /// The chosen one, or else that of its programs' PTX. Python compiles for the GPU that it finds, which is
-  /// the newest if it has loaded no PTX by then, and must not change.
+  /// The chosen one, or else that of its programs' PTX, or with none the newest. What Python has found stays,
+  /// since it compiles for that.
   Architecture architecture() const;
 
   /// After this, no work runs, and calls of the runtime fail.

@@ -18,7 +18,8 @@ std::string describe(const Access& access) {
                      access.bytes == 1 ? "byte" : "bytes");
 }
 
-bool is_of_host(std::uint64_t address) {
+bool is_only_of_host(const GlobalMemory& memory, std::uint64_t address) {
+  if (!memory.describe(address).empty()) return false;
   const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
   unsigned char resident = 0;
   return mincore(reinterpret_cast<void*>(address / page * page), 1, &resident) == 0 && (resident & 1) != 0;
@@ -38,7 +39,7 @@ bool widens_an_atomic(const Access& access, std::uint64_t address) {
 
 [[noreturn]] void fail_in_global(const Access& access, std::uint64_t address, unsigned lane) {
   GlobalMemory& memory = access.warp.block.launch.memory;
-  if (memory.describe(address).empty() && is_of_host(address)) {
+  if (is_only_of_host(memory, address)) {
     access.warp.fail(Finding::Kind::address_space,
                      fmt::format("a kernel's {} through a pointer to host memory", describe(access)),
                      access.instruction, lane);
@@ -230,7 +231,7 @@ std::pair<Area*, std::uint64_t> Access::locate_stretch(std::uint64_t address, st
     warp.fail(kind, fmt::format("{} {} {}", what, use == Use::read ? "reads" : "writes", place), instruction,
               lane, at);
   };
-  if (is_global && memory.find(address, 1) == nullptr && !is_of_host(address))
+  if (is_global && memory.find(address, 1) == nullptr && !is_only_of_host(memory, address))
     fail_at(Finding::Kind::illegal_address, "outside its allocation", address);
   const auto [area, offset] = of_byte.locate_one(address, lane);
   if (count <= area->bytes - offset) return {area, offset};

@@ -43,7 +43,7 @@ _ADVICE = {
     "graph_lifetime": "never free memory that a graph may hold, or else pass graphs=False",
     "launch": "a refusal may not depend on the values of floats; keep leaves an input's values alone",
     "non_finite": "let them through; if the inputs never have any, pass non_finite=False",
-    "race": 'order the two accesses with a barrier; if it is harmless, pass waive={"race": "the reason"}',
+    "race": 'order the two with a barrier, wait or fence; if harmless, pass waive={"race": "the reason"}',
     "results": "",
 }
 

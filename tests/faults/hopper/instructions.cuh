@@ -1,4 +1,4 @@
-// Hopper's instructions, one to a function. A finding names the line here, and pipeline.cu's as its caller.
+// Hopper's instructions, one to a function. A finding names the line here, and then its callers.
 #pragma once
 
 #include <cuda.h>
@@ -44,7 +44,8 @@ __device__ inline void load_tile(void* tile, const CUtensorMap* map, int x, int 
       : "memory");
 }
 
-__device__ inline void load_tile_for_both(void* tile, const CUtensorMap* map, int x, int y, Barrier& barrier) {
+__device__ inline void load_tile_for_both(void* tile, const CUtensorMap* map, int x, int y,
+                                          Barrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
       "[%1, {%2, %3}], [%4], 3;" ::"r"(place_of(tile)),
@@ -58,7 +59,9 @@ __device__ inline void store_tile(const CUtensorMap* map, int x, int y, const vo
                : "memory");
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
-__device__ inline void await_reads_of_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+__device__ inline void await_reads_of_stores() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
 __device__ inline void await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 __device__ inline void fence_proxy() { asm volatile("fence.proxy.async;" ::: "memory"); }
