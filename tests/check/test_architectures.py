@@ -101,5 +101,5 @@ def test_the_architecture_sets_the_limits_and_the_code_of_a_bare_kernel(tmp_path
 
 @pytest.mark.parametrize("options", [{"arch": "sm_100"}, {"arch": 90}, {"arch": "sm_90", "backend": "cpu"}])
 def test_a_bad_architecture_is_an_error(options):
-    with pytest.raises(conformance.CheckError, match="arch is .*, and takes"):
+    with pytest.raises(conformance.CheckError, match=r"arch is .*, and takes"):
         check_as_given(times, lambda x: 2 * x, torch.randn(8), **options)

@@ -314,7 +314,10 @@ def product_form(m, k, a, b, total, flag="", last="", sparse=None):
     if sparse:
         operands += [f"a{starts[3]}", str(sparse[1])]
         inputs += ("picks_tf32" if a == "tf32" else "picks_any" if sparse[0] == ".sp" else "picks",)
-    opcode = f"mma{sparse[0] if sparse else ''}.sync.aligned.m{m}n8k{k}.row.col{flag}.{total}.{a}.{b}.{total}{last}"
+    opcode = (
+        f"mma{sparse[0] if sparse else ''}.sync.aligned.m{m}n8k{k}.row.col"
+        f"{flag}.{total}.{a}.{b}.{total}{last}"
+    )
     return Form(f"{opcode} {', '.join(operands)};", groups[2], inputs)
 
 

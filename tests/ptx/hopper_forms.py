@@ -31,7 +31,10 @@ def descriptor(name, start, swizzle, is_transposed, first_row):
         (4 * rows, rows) if is_transposed else (128, 640) if swizzle == 0 else (rows, rows << (swizzle == 1))
     )
     bits = leading << 12 | stride << 28 | first_row << 49 | (4 - swizzle) % 4 << 62
-    return f"add.u32 i, tile, {start}; bfe.u32 i, i, 4, 14; cvt.u64.u32 {name}, i; or.b64 {name}, {name}, {bits};"
+    return (
+        f"add.u32 i, tile, {start}; bfe.u32 i, i, 4, 14; "
+        f"cvt.u64.u32 {name}, i; or.b64 {name}, {name}, {bits};"
+    )
 
 
 def product_program(
@@ -115,7 +118,10 @@ def tile_load(own, corner, shift=0):
 def tile_store(own, corner, shift=0, operation=""):
     name = f"cp.reduce.async.bulk.tensor.{len(corner)}d.global.shared::cta.{operation}"
     name = name if operation else f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta"
-    text = f"@first {name}.tile.bulk_group [map, {{{', '.join(map(str, corner))}}}], [tile+{shift}]; {WAIT_FOR_STORE}"
+    text = (
+        f"@first {name}.tile.bulk_group "
+        f"[map, {{{', '.join(map(str, corner))}}}], [tile+{shift}]; {WAIT_FOR_STORE}"
+    )
     data = ((0, kind_of(own.element)),)
     return Program(
         f"store {operation} {own} at {corner}", text, data, shown=0, map=own, is_map_of_output=True
@@ -175,8 +181,14 @@ def stretch_programs():
 def made_map_programs():
     """The map is made in shared memory as Triton does it, or changed from the host's as CUTLASS does."""
     fields = "tensormap.replace.tile.{}.shared::cta.b1024.b{} [i], {};".format
-    publish = "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [a], [i], 128;"
-    start = "add.u32 i, tile, 16384; mad.lo.u32 j, t, 4, i; add.u64 a, out, 8192; setp.lt.u32 p, t, 32; @!p bra made;"
+    publish = (
+        "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu"
+        ".sync.aligned [a], [i], 128;"
+    )
+    start = (
+        "add.u32 i, tile, 16384; mad.lo.u32 j, t, 4, i; add.u64 a, out, 8192; "
+        "setp.lt.u32 p, t, 32; @!p bra made;"
+    )
     end = (
         f"bar.warp.sync -1; {publish} fence.proxy.tensormap::generic.acquire.gpu [a], 128; made: bar.sync 0;"
     )
@@ -233,7 +245,10 @@ def barrier_programs():
 
 def cluster_programs():
     def in_pairs(title, text, **more):
-        neighbour = "xor.b32 r0, rank, 1; mapa.shared::cluster.u32 r1, tile, r0; mapa.shared::cluster.u32 r2, bar, r0;"
+        neighbour = (
+            "xor.b32 r0, rank, 1; mapa.shared::cluster.u32 r1, tile, r0; "
+            "mapa.shared::cluster.u32 r2, bar, r0;"
+        )
         return Program(title, neighbour + text, **{"blocks": (8,) * 4, "cluster": (2, 1, 1)} | more)
 
     names = [
@@ -242,7 +257,10 @@ def cluster_programs():
         for axis in "xy"
     ]
     text = "".join(f"mov.u32 r{3 + i}, {name};" for i, name in enumerate([*names, "%cluster_nctarank"]))
-    text += "getctarank.shared::cluster.u32 r12, r1; cvta.shared.u64 a, tiles; mapa.u64 b, a, r0; getctarank.u64 r13, b;"
+    text += (
+        "getctarank.shared::cluster.u32 r12, r1; cvta.shared.u64 a, tiles; "
+        "mapa.u64 b, a, r0; getctarank.u64 r13, b;"
+    )
     for i, test in enumerate(("shared p, a", "shared p, b", "shared::cluster p, b")):
         text += f"isspacep.{test}; selp.b32 r{14 + i}, 1, 0, p;"
     text += (
@@ -250,7 +268,10 @@ def cluster_programs():
     )
     text += stored(f"r{i}" for i in range(3, 19))
     yield in_pairs("places", text, blocks=(8,) * 8, cluster=(2, 2, 1), shown=0)
-    text = "mad.lo.u32 i, t, 16, r1; ld.shared::cluster.v2.b32 {r3, r4}, [i+2048]; st.shared::cluster.b32 [i], r3;"
+    text = (
+        "mad.lo.u32 i, t, 16, r1; ld.shared::cluster.v2.b32 {r3, r4}, [i+2048]; "
+        "st.shared::cluster.b32 [i], r3;"
+    )
     text += "atom.shared::cluster.add.u32 r5, [i+4], r4; st.shared::cluster.b32 [i+8], r5;"
     yield in_pairs("loads, stores and atomics", text + "red.shared::cluster.max.s32 [r1+4096], r4;")
     yield in_pairs("arrival", f"@first mbarrier.arrive.release.cluster.shared::cluster.b64 _, [r2]; {WAIT}")
@@ -275,8 +296,14 @@ def cluster_programs():
         )
     own = Map("u16", (75, 21), (64, 12), 3)
     for name, source in (("", "[in+9008], 1536"), (".tensor.2d", "[map, {8, 14}]")):
-        text = f"setp.eq.u32 p, rank, 2; @p bra left_out; {expect(1536)} setp.eq.and.u32 p, rank, 1, first; mov.b16 mask, 11;"
-        text += f"@p cp.async.bulk{name}.shared::cluster.global.{COUNTED}.multicast::cluster [tile+1024], {source}, [bar], mask;"
+        text = (
+            "setp.eq.u32 p, rank, 2; @p bra left_out; "
+            f"{expect(1536)} setp.eq.and.u32 p, rank, 1, first; mov.b16 mask, 11;"
+        )
+        text += (
+            f"@p cp.async.bulk{name}.shared::cluster.global.{COUNTED}.multicast::cluster "
+            f"[tile+1024], {source}, [bar], mask;"
+        )
         yield Program(
             f"multicast{name}", f"{text} {WAIT} left_out:", blocks=(8,) * 4, cluster=(4, 1, 1), map=own
         )

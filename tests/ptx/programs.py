@@ -1,4 +1,4 @@
-"""Forms that need a warpgroup, a tensor map or a cluster. Their outputs are large, so checksums are recorded."""
+"""Forms that need a warpgroup, a tensor map or a cluster. Checksums of their outputs are recorded."""
 
 import ctypes
 import functools

@@ -66,7 +66,8 @@ MISUSES = {
         f"@first {LOAD} [tile], [in], 16, [bar]; @first mbarrier.arrive.shared.b64 _, [bar];"
     ),
     "a race at byte 8 of the shared array barriers": alone(
-        "setp.eq.u32 p, t, 96; @p mbarrier.init.shared.b64 [bar+8], 128; mbarrier.arrive.shared.b64 _, [bar+8];"
+        "setp.eq.u32 p, t, 96; @p mbarrier.init.shared.b64 [bar+8], 128; "
+        "mbarrier.arrive.shared.b64 _, [bar+8];"
     ),
     "a bulk copy of 24 bytes": alone(f"@first {LOAD} [tile], [in], 24, [bar];"),
     "a bulk copy reads at an address that is no multiple of 16": alone(

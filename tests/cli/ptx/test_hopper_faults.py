@@ -21,7 +21,7 @@ def program(tmp_path_factory):
 
 
 def with_lines(says):
-    """Some code in braces stands for the lines that have it, after that of the instruction if it is inlined."""
+    """Code in braces stands for the lines that have it, after that of an inlined instruction."""
 
     def lines_with(code):
         numbers = [str(number) for number, line in enumerate(SOURCE.splitlines(), 1) if code[1] in line]
