@@ -202,6 +202,7 @@ class CudaRuntime final : public TimedRuntime {
   }
   std::set<std::string> take_launched_kernels() override { return cuda::take_launched_kernels(); }
   void await_launch(const std::string& ignored) override { cuda::await_launch(ignored); }
+  LaunchCounts count_launches() override { return cuda::count_launches(); }
   bool has_launched() override { return cuda::has_launched(); }
 
   double seconds_of(const std::function<void()>& enqueue) override {

@@ -5,6 +5,8 @@
 #include <cupti.h>
 #endif
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <mutex>
 #include <optional>
@@ -23,6 +25,8 @@ std::mutex mutex;
 std::set<std::string> launched;
 /// Until the awaited launch has come: the library whose launches do not count.
 std::optional<std::string> ignored_library;
+/// Once they have been asked for.
+std::optional<Runtime::LaunchCounts> counts;
 
 void add_kernels(const std::byte* fatbin, std::set<std::string>& symbols) {
   const auto load = driver_function<CUlibrary*, const void*, void*, void*, unsigned, void*, void*, unsigned>(
@@ -78,6 +82,15 @@ void note_call(void* /*user*/, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId
   if (launches && call.symbolName != nullptr) launched.insert(call.symbolName);
   // Whoever replays a graph, its kernels may be anybody's.
   if (ignored_library && is_foreign_launch(replays ? "" : *ignored_library)) ignored_library.reset();
+  if (!counts || !is_foreign_launch("")) return;
+  // A graph holds kernels of the user's own only if some have been captured.
+  const bool is_pytorchs = replays ? counts->own == 0 : !is_foreign_launch("/libtorch_cuda");
+  const auto is_within = [](const char* library) { return !is_foreign_launch(library); };
+  ++(is_pytorchs ? counts->of_pytorch
+     : std::ranges::any_of(std::array{"/libcublas", "/libcudnn", "/libcufft", "/libcusolver", "/libcusparse"},
+                           is_within)
+         ? counts->of_libraries
+         : counts->own);
 }
 
 void subscribe() {
@@ -117,6 +130,12 @@ void await_launch(const std::string& ignored) {
 bool has_launched() {
   const std::scoped_lock lock(mutex);
   return !ignored_library;
+}
+
+Runtime::LaunchCounts count_launches() {
+  subscribe();
+  const std::scoped_lock lock(mutex);
+  return counts ? *counts : counts.emplace();
 }
 
 std::set<std::string> take_launched_kernels() {

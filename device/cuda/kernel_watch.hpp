@@ -4,6 +4,8 @@
 #include <set>
 #include <string>
 
+#include "device/runtime/runtime.hpp"
+
 namespace conformance::cuda {
 
 /// See Runtime::watch_kernels. It needs CUPTI, which one tool at a time can have.
@@ -13,5 +15,6 @@ std::set<std::string> take_launched_kernels();
 /// See Runtime::await_launch. It needs CUPTI too.
 void await_launch(const std::string& ignored);
 bool has_launched();
+Runtime::LaunchCounts count_launches();
 
 }  // namespace conformance::cuda

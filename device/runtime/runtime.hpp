@@ -177,6 +177,12 @@ class Runtime {
   /// Whether one has come since then.
   virtual bool has_launched() { return false; }
 
+  struct LaunchCounts {
+    std::uint64_t own = 0, of_pytorch = 0, of_libraries = 0;
+  };
+  /// By who has launched them. It may count only from its first call on. Throws std::runtime_error.
+  virtual LaunchCounts count_launches() { return {}; }
+
   virtual int schedule_count() const { return 1; }
   virtual void set_conditions(const LaunchConditions& /*conditions*/) {}
   /// Null unless it sees every instruction.

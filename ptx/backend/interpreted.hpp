@@ -33,6 +33,10 @@ class Interpreted : public Base {
   void await_launch(const std::string& /*ignored*/) override { earlier_launches_ = device_.launches; }
   bool has_launched() override { return device_.launches > earlier_launches_; }
 
+  Runtime::LaunchCounts count_launches() override {
+    return {device_.launches, device_.operators_of_pytorch, device_.calls_of_libraries};
+  }
+
   int schedule_count() const override { return emulator::schedule_count; }
   void set_conditions(const LaunchConditions& conditions) override { detectors_.set_conditions(conditions); }
   Detectors* detectors() override { return &detectors_; }

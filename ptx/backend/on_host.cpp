@@ -1,4 +1,6 @@
 // The runtime for Python. Its memory is the host's, which python/conformance/virtual_gpu/ shows as a GPU's.
+#include <utility>
+
 #include "device/host/host_runtime.hpp"
 #include "ptx/backend/interpreted.hpp"
 #include "ptx/cudart/api.hpp"
@@ -34,6 +36,30 @@ CUDA_EXPORT Status conformance_ptx_adopt(void* start, std::size_t bytes) {
 CUDA_EXPORT Status conformance_ptx_run_ends(std::uint32_t x, std::uint32_t y, std::uint32_t z) {
   Device::instance().settings.blocks_at_each_end = x > 0 ? std::optional(Dim3{x, y, z}) : std::nullopt;
   return Status::success;
+}
+
+/// Calls `work` with only so many blocks at either end of each axis, or with none. Then it calls `tell` with
+/// the check and the text of each finding. Returns whether the blocks that ran are independent of the others.
+CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
+                                        void (*tell)(const char*, const char*)) {
+  Device& device = Device::instance();
+  const Settings usual = device.settings;
+  const auto on_refusal =
+      std::exchange(device.on_refusal, [&](const Finding& own) { device.findings.add({own, 1}); });
+  device.findings.take();
+  device.have_blocks_communicated = false;
+  device.settings.finds_global_races = true;
+  device.settings.schedule = 0;
+  device.settings.blocks_at_each_end = Dim3{ends, ends, ends};
+  work();
+  device.settings = usual;
+  device.on_refusal = on_refusal;
+  for (const Findings::Tally& tally : device.findings.take())
+    tell(check_for(tally.first.kind), device.describe(tally.first).c_str());
+  if (const std::optional<Finding> fault = std::exchange(device.failure, std::nullopt))
+    tell(fault->kind == Finding::Kind::unsupported ? "interpreter" : check_for(fault->kind),
+         device.describe(*fault).c_str());
+  return !device.have_blocks_communicated;
 }
 
 }  // namespace conformance::ptx

@@ -128,6 +128,7 @@ CUDA_EXPORT Status conformance_ptx_operate(void* stream, const char* what, const
     tensors.reserve(static_cast<std::size_t>(count));
     while (std::ssize(tensors) < count) tensors.push_back(read_tensor(words));
     const auto work = [&device, what, replay, tensors = std::move(tensors)](const Stream&) {
+      ++device.operators_of_pytorch;
       for (const Tensor& tensor : tensors) reach(device, tensor, what);
       if (replay != nullptr && replay() != 0)
         throw Finding(Finding::Kind::assertion, fmt::format("{} has failed in a graph", what));

@@ -34,7 +34,7 @@ bool AsyncComparison::is_of_own_block(Stamp earlier) const {
 
 Stamp AsyncComparison::begin() {
   const Kernel& kernel = access_.warp.block.launch.kernel;
-  completions_.note_work(*access_.asynchrony);
+  completions_.note_work(*access_.asynchrony, access_.warp.block);
   return {.time = access_.asynchrony->completion,
           .thread = access_.warp.thread(access_.asynchrony->lane),
           .kind = Stamp::asynchronous,
@@ -61,6 +61,12 @@ bool AsyncComparison::races(Stamp earlier, bool earlier_writes, unsigned thread)
   return !ordering_.precedes(earlier, !earlier_writes, thread, ordering_.is_common(area_));
 }
 
+bool AsyncComparison::lacks_fence(Stamp store, unsigned thread, ProxyFences& fences) const {
+  return store.time != 0 && store.kind != Stamp::asynchronous && access_.asynchrony->needs_proxy_fence &&
+         !instruction_of(store).is_asynchronous_copy && is_of_own_block(store) &&
+         !fences.separate(ordering_, store, area_.window, thread);
+}
+
 void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
   const Stamp own = begin();
   const auto warpgroup_of = [](Stamp stamp) { return stamp.thread / warp_size / Warpgroup::warps; };
@@ -70,9 +76,7 @@ void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
       const Stamp write = cell.write;
       if (races(write, true, own.thread)) [[unlikely]] {
         report_race(write, true, offset, access_.asynchrony->lane);
-      } else if (write.time != 0 && write.kind != Stamp::asynchronous &&
-                 access_.asynchrony->needs_proxy_fence && !instruction_of(write).is_asynchronous_copy &&
-                 is_of_own_block(write) && !fences.separate(ordering_, write, area_.window, own.thread)) {
+      } else if (lacks_fence(write, own.thread, fences)) {
         report_missing_fence(write, offset);
       }
       // The products of one warpgroup end in their order, so its latest stands for all.
@@ -130,6 +134,9 @@ std::string AsyncComparison::why_unordered(Stamp work, bool writes, unsigned lan
   const Warp& warp = access_.warp;
   const Completions::Record& record = completions_[work.time];
   if (is_product(instruction_of(work))) return "it does not come after a wgmma.wait_group for that";
+  if (area_.window == Window::global && record.block != warp.block.number)
+    return fmt::format("nothing orders it after that, which block {} has started",
+                       to_text(warp.block.launch.grid.at(record.block)));
   if (record.area == nullptr)
     return fmt::format("it does not come after a cp.async.bulk.wait_group for that{}",
                        writes ? ", without .read" : "");

@@ -26,6 +26,7 @@ class AsyncComparison {
  private:
   Stamp begin();
   bool races(Stamp earlier, bool earlier_writes, unsigned thread);
+  bool lacks_fence(Stamp store, unsigned thread, ProxyFences& fences) const;
   bool is_of_own_block(Stamp earlier) const;
   const Instruction& instruction_of(Stamp stamp) const;
   std::string describe_own(unsigned lane) const;

@@ -9,9 +9,10 @@ Completions::Record& Completions::operator[](Completion completion) {
   return records_[completion];
 }
 
-void Completions::note_work(const Asynchrony& asynchrony) {
+void Completions::note_work(const Asynchrony& asynchrony, const Block& block) {
   Record& record = (*this)[asynchrony.completion];
   record.has_work = true;
+  record.block = block.number;
   if (const Mbarrier* const barrier = asynchrony.barrier)
     std::tie(record.phase, record.area, record.offset) =
         std::tie(barrier->phase, barrier->area, barrier->offset);

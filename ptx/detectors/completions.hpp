@@ -25,6 +25,8 @@ class Completions {
     std::uint32_t begun = 0;
     /// Set if any work ends with this phase or an earlier one. Only then are its witnesses kept.
     bool has_work = false;
+    /// That has started the last of its work.
+    std::uint64_t block = 0;
     /// Of the barrier that a copy tells.
     std::uint32_t phase = 0;
     const Area* area = nullptr;
@@ -33,7 +35,7 @@ class Completions {
   };
 
   Record& operator[](Completion completion);
-  void note_work(const Asynchrony& asynchrony);
+  void note_work(const Asynchrony& asynchrony, const Block& block);
   void note_wait(Completion completion, const Warp& warp, Mask lanes, std::uint32_t time);
   /// Whether the thread is sure to come after it.
   bool precedes(Completion completion, Ordering& ordering, unsigned thread);

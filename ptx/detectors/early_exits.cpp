@@ -20,6 +20,16 @@ void EarlyExits::note(const Access& access, const Reach& reach, std::uint32_t ti
 }
 
 void EarlyExits::check_exit(const Block& block, Ordering& ordering, Completions& completions) const {
+  for (const Mbarrier& barrier : block.mbarriers) {
+    if (barrier.copy == nullptr) continue;
+    report(block.launch, Finding::Kind::race, barrier.copy->statement, barrier.copy->statement, [&] {
+      return fmt::format(
+          "a block that exits while a copy may still write its shared memory: block {} has not waited "
+          "for phase {} of {}, and so for the copy at {}",
+          to_text(block.index), barrier.phase, describe(barrier, block.warps.front()),
+          block.launch.kernel.module->describe(*barrier.copy->statement));
+    });
+  }
   for (const auto& [key, visit] : visits_) {
     const auto comes_after = [&, &own = visit](const Warp& warp) {
       const Stamp stamp{.time = own.time, .thread = own.warp->thread(first_of(own.lanes))};

@@ -1,5 +1,5 @@
-// A block's shared memory is gone once it has exited, so every access by another block of its cluster must
-// come before that.
+// A block's shared memory is gone once it has exited, so every copy to it, and every access by another block
+// of its cluster, must come before that.
 #pragma once
 
 #include <map>

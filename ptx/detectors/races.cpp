@@ -70,7 +70,7 @@ class Races final : public Watcher {
   }
   void hand_over_copies(const Warp& warp, unsigned lane, std::span<const AsyncWork> work,
                         const Mbarrier& barrier) override {
-    completions_.note_work({.completion = barrier.current, .lane = lane, .barrier = &barrier});
+    completions_.note_work({.completion = barrier.current, .lane = lane, .barrier = &barrier}, warp.block);
     for (const AsyncWork& own : work) {
       for_each_cell_in_flight(own, warp.thread(lane), [&](Stamp& write) {
         write.time = barrier.current;
@@ -83,6 +83,11 @@ class Races final : public Watcher {
   void join_phase(const Warp& warp, Completion phase) override {
     Ordering::Released& released = completions_[phase].released;
     released = ordering_->joined(released, ordering_->released_by(warp.index));
+  }
+  void publish(const Mbarrier& barrier) override {
+    for (ShadowCell& cell :
+         barrier.area->shadow.of_access(barrier.offset, sizeof(std::uint64_t), barrier.area->bytes))
+      cell.write = {};
   }
   void end_phase(Completion ended, Completion next) override {
     completions_[next].released = completions_[ended].released;

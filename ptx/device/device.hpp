@@ -66,7 +66,9 @@ class Device {
   emulator::LateStores late_stores;
   std::optional<HostWatch> host_watch;
   bool is_in_callback = false;
-  std::uint64_t launches = 0;
+  std::uint64_t launches = 0, operators_of_pytorch = 0, calls_of_libraries = 0;
+  /// Whether a kernel with atomics has run, or one whose blocks affect each other in another way.
+  bool have_blocks_communicated = false;
   /// Whether a kernel has run whose PTX leaves some results open.
   bool has_met_open_results = false;
 

@@ -77,6 +77,7 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
                              : plain;
   device.has_met_open_results |= plain.has_open_results;
   ++device.launches;
+  device.have_blocks_communicated |= plain.communicates;
   device.on_launch(plain);
   device.settings.multiprocessors = device.architecture().multiprocessors;
   Launch launch{kernel,

@@ -35,7 +35,8 @@ bool run_block(Block& block) {
     Order order(static_cast<Schedule>(block.launch.settings.schedule), block.warps.size());
     for (std::size_t i = 0; i < block.warps.size(); ++i) has_run |= run_warp(block.warps[order.next()]);
   }
-  if (!is_alone && block.live_warps == 0) block.watchers.tell(Topic::blocks, &Watcher::end_block, block);
+  if ((!is_alone || block.launch.kernel.has_asynchronous_work) && block.live_warps == 0)
+    block.watchers.tell(Topic::blocks, &Watcher::end_block, block);
   return true;
 }
 

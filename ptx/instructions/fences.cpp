@@ -26,12 +26,21 @@ void acquire_tensor_map(const Instruction& instruction, Warp& warp, Mask lanes) 
   });
 }
 
+void fence_initialisations(const Instruction& /*instruction*/, Warp& warp, Mask /*lanes*/) {
+  for (Mbarrier& barrier : warp.block.mbarriers) barrier.is_fenced |= barrier.initialising_warp == warp.index;
+}
+
 void fence(Decoder& d) {
   const bool only_acquires = d.has("acquire");
-  d.ignore({"sc", "acq_rel", "release", "mbarrier_init", "proxy"});
+  d.ignore({"sc", "acq_rel", "release", "proxy"});
   d.ignore_prefixed("sync_restrict::");
   d.kernel().has_system_fence |= d.sees("sys");
   if (d.has("alias")) return;
+  if (d.has("mbarrier_init")) {
+    read_scope(d);
+    d.effect(fence_initialisations);
+    return;
+  }
   if (d.has("async")) return fence_async_proxy(d);
   if (d.has("async::generic")) fence_async_proxy(d);
   if (d.has("tensormap::generic") && only_acquires)

@@ -49,6 +49,12 @@ void hand_on(const Instruction& instruction, Warp& warp, Mask lanes) {
   for (const Slot slot : touched.written) touched[slot] = *latest;
 }
 
+/// For max_num_imprecise_acc, Triton adds up the parts of one tl.dot with no wait, and leaves that to ptxas.
+bool is_tritons_own_sum(const Module& module, const Instruction& use, const Instruction& product) {
+  return module.have_one_origin(*use.statement, *product.statement) &&
+         module.line_of(*use.statement).find(".py:") != std::string::npos;
+}
+
 }  // namespace
 
 bool is_in_flight(const Hold& hold, Warp& warp) {
@@ -58,9 +64,10 @@ bool is_in_flight(const Hold& hold, Warp& warp) {
 void report_hold(const Hold& hold, const char* use, const Instruction& instruction, const Warp& warp,
                  unsigned lane) {
   const Launch& launch = warp.block.launch;
+  const bool is_committed =
+      hold.group < warp.threads[0].queues[static_cast<std::size_t>(Engine::products)].committed;
+  if (!is_committed && is_tritons_own_sum(*launch.kernel.module, instruction, *hold.product)) return;
   report(launch, Finding::Kind::race, instruction.statement, hold.product->statement, [&] {
-    const bool is_committed =
-        hold.group < warp.threads[0].queues[static_cast<std::size_t>(Engine::products)].committed;
     return fmt::format(
         "{} of {} of the wgmma at {}, by {}, before {}", use,
         hold.is_accumulator ? "an accumulator" : "an operand's register",

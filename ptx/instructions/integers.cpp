@@ -127,8 +127,10 @@ void least_or_greatest(Decoder& d) {
     });
   };
   const Slot value = for_each_element(d, pick(d.name() == "min"));
-  d.assign(d.type() == types::s32 && d.has("relu") ? d.compute(pick(false), d.type(), {value, d.constant(0)})
-                                                   : value);
+  if (!d.type().is_signed() || !d.has("relu")) return d.assign(value);
+  const Pure of_pair = alike<u32, 1>([](u32 a) { return a & ~((a >> 15 & 0x10001) * 0xFFFF); });
+  d.assign(d.type().count == 2 ? d.compute(of_pair, d.type(), {value})
+                               : d.compute(pick(false), d.type(), {value, d.constant(0, d.type())}));
 }
 
 void dot_product(Decoder& d) {

@@ -23,6 +23,7 @@ std::uint64_t address_of(const Operand& operand, std::int64_t elements) {
 void LibraryWork::submit(Device& device, const void* stream, const char* what,
                          std::function<void(LibraryWork&)> work) {
   const auto run = [&device, work = std::move(work)](const Stream&) {
+    ++device.calls_of_libraries;
     LibraryWork own(device);
     work(own);
     own.check_overlaps();

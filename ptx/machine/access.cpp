@@ -135,7 +135,10 @@ Area& shared_area_of(const Access& access, std::uint32_t within, unsigned lane) 
   if (index < block->shared.size() && block->shared[index].holds(within, access.bytes))
     return block->shared[index];
   std::string place = "an address far from every shared array";
-  if (index < block->shared.size()) {
+  if (const std::uint32_t above = within >> shared_address::rank_shift;
+      access.space != Space::shared && above > blocks && above < 31) {
+    place = fmt::format("an address of rank {}, in a cluster of {}", above - 1, blocks);
+  } else if (index < block->shared.size()) {
     const Area& nearest = block->shared[index];
     const auto offset = static_cast<std::int32_t>(within - nearest.address);
     place = describe(nearest, static_cast<std::uint64_t>(std::int64_t{offset}), access.warp);

@@ -46,6 +46,10 @@ void Cluster::end_phase_if_all_have_come() {
     return;
   ended_phase = std::exchange(current_phase, 0);
   for (Block& block : blocks) {
+    for (Mbarrier& barrier : block.mbarriers) {
+      if (std::exchange(barrier.is_fenced, false))
+        block.watchers.tell(Topic::order, &Watcher::publish, barrier);
+    }
     for (Warp& warp : block.warps) warp.cluster_may_pass = std::exchange(warp.cluster_arrived, 0);
   }
   wake(Path::Wait::others);

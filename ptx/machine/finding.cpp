@@ -5,6 +5,33 @@
 
 namespace conformance::ptx {
 
+const char* check_for(Finding::Kind kind) {
+  switch (kind) {
+    case Finding::Kind::illegal_address:
+      return "guard_pages";
+    case Finding::Kind::misaligned:
+      return "alignment";
+    case Finding::Kind::shared_memory:
+      return "shared_memory";
+    case Finding::Kind::address_space:
+      return "address_space";
+    case Finding::Kind::barrier:
+      return "barrier";
+    case Finding::Kind::race:
+      return "race";
+    case Finding::Kind::unwritten:
+      return "unwritten";
+    case Finding::Kind::launch_limit:
+      return "launch";
+    case Finding::Kind::misuse:
+      return "runtime";
+    case Finding::Kind::timeout:
+      return "timeout";
+    default:
+      return "crash";
+  }
+}
+
 std::size_t Findings::place_of(Finding finding) {
   std::ranges::sort(finding.lines);
   finding.lines.erase(std::unique(finding.lines.begin(), finding.lines.end()), finding.lines.end());

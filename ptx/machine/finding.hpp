@@ -45,6 +45,9 @@ struct Finding : std::runtime_error {
   std::string place;
 };
 
+/// As the reports name it.
+const char* check_for(Finding::Kind kind);
+
 /// Those after which the work goes on.
 class Findings {
  public:

@@ -132,7 +132,7 @@ struct Instruction {
   Space space = Space::generic;
   Strength strength{};
   bool needs_shared = false;
-  /// Of cp.async. What it writes needs no proxy fence on Hopper, and neither Triton nor CUTLASS has one.
+  /// Of cp.async. Neither Triton nor CuTe's tutorial has a proxy fence after it, so none is asked for.
   bool is_asynchronous_copy = false;
   /// Of a collective: whether its lanes see each other's earlier stores afterwards.
   bool orders_memory = false;

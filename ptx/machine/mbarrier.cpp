@@ -48,10 +48,16 @@ void MbarrierUse::initialise(const Instruction& instruction, Warp& warp, unsigne
                        .offset = offset,
                        .count = count,
                        .pending = count,
-                       .current = warp.block.watchers.new_completion()};
+                       .current = warp.block.watchers.new_completion(),
+                       .initialising_warp = warp.index};
   std::deque<Mbarrier>& all = warp.block.mbarriers;
   const auto earlier = std::ranges::find_if(
       all, [&](const Mbarrier& own) { return own.area == fresh.area && own.offset == fresh.offset; });
+  if (earlier != all.end() && earlier->copy != nullptr)
+    warp.fail(Finding::Kind::barrier,
+              fmt::format("an mbarrier that is initialised again while the copy at {} is under way",
+                          warp.block.launch.kernel.module->describe(*earlier->copy->statement)),
+              instruction, lane);
   const Word word{static_cast<std::uint32_t>(earlier - all.begin())};
   earlier == all.end() ? all.push_back(fresh) : void(*earlier = fresh);
   Stored stored;
@@ -71,8 +77,9 @@ MbarrierUse::MbarrierUse(const Instruction& instruction, Warp& warp, Mask lanes,
   std::deque<Mbarrier>& all = warp.block.cluster.blocks[area_->rank].mbarriers;
   if (word.mark != Word::usual_mark || word.number >= all.size() || all[word.number].area != area_ ||
       all[word.number].offset != offset)
-    fail(fmt::format("an mbarrier at {} that has not been initialised yet, or has been overwritten",
-                     describe(*area_, offset, warp)));
+    fail(fmt::format(
+        "an mbarrier at {} that has not been initialised yet, or has been invalidated or overwritten",
+        describe(*area_, offset, warp)));
   barrier_ = &all[word.number];
 }
 
@@ -118,9 +125,21 @@ std::uint64_t MbarrierUse::arrive(std::uint32_t count, bool drops) const {
   return state;
 }
 
-bool MbarrierUse::test(std::uint32_t parity) const {
+void MbarrierUse::invalidate() const {
+  Stored stored;
+  stored.values = {};
+  write({instruction_, warp_, Space::shared, sizeof(Word), Use::write},
+        reach_of(*area_, barrier_->offset, lanes_), stored);
+}
+
+MbarrierUse::Answer MbarrierUse::test(std::uint32_t parity) const {
+  // So that code which does not poll to the end reads its stage too early.
+  constexpr std::uint32_t most_delays = 16;
   Mbarrier& own = *barrier_;
-  if (own.phase % 2 == parity && is_ready()) end_phase();
+  if (own.phase % 2 == parity && is_ready()) {
+    if (own.delays++ < most_delays) return Answer::delayed;
+    end_phase();
+  }
   const bool has_ended = own.phase % 2 != parity;
   const Mbarrier* const last_passed = warp_.threads[first_of(lanes_)].passed.barrier;
   if (has_ended && own.phase > 0 && has(own.seen_by, warp_.index) && last_passed != nullptr &&
@@ -130,7 +149,7 @@ bool MbarrierUse::test(std::uint32_t parity) const {
   for_each_lane(lanes_, [&](unsigned lane) {
     (has_ended ? warp_.threads[lane].passed : warp_.threads[lane].failed) = {&instruction_, &own, own.phase};
   });
-  if (!has_ended) return false;
+  if (!has_ended) return Answer::incomplete;
   if (own.phase > own.seen_phase + 1)
     fail(
         fmt::format("{} phases of {} have ended with no wait between them, so a wait cannot tell them apart: "
@@ -142,7 +161,7 @@ bool MbarrierUse::test(std::uint32_t parity) const {
   touch(false);
   if (own.ended != 0)
     warp_.block.watchers.tell(Topic::order, &Watcher::await_phase, warp_, lanes_, own.ended);
-  return true;
+  return Answer::ended;
 }
 
 bool MbarrierUse::is_ready() const {
@@ -170,7 +189,7 @@ void MbarrierUse::end_phase() const {
   own.ended = std::exchange(own.current, warp_.block.watchers.new_completion());
   warp_.block.watchers.tell(Topic::order, &Watcher::end_phase, own.ended, own.current);
   ++own.phase;
-  own.seen_by = 0;
+  own.seen_by = own.delays = 0;
   own.pending = own.count;
   own.expected_bytes = own.brought_bytes = 0;
   own.expectation = own.copy = nullptr;

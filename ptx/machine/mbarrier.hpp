@@ -13,7 +13,7 @@ struct Mbarrier {
   /// Of arrivals, and of bytes.
   static constexpr std::uint32_t largest_count = (1 << 20) - 1;
 
-  const Area* area;
+  Area* area;
   std::uint64_t offset;
   std::uint32_t count, pending;
   /// How many phases have ended, and the last of them that a wait has seen, from 1.
@@ -22,9 +22,14 @@ struct Mbarrier {
   std::uint32_t seen_by = 0;
   Completion current, ended = 0;
   std::uint64_t expected_bytes = 0, brought_bytes = 0;
-  /// The last of each kind in this phase. A phase with a copy ends as late as it can: when a wait needs it.
+  /// The last of each kind in this phase. A phase with a copy ends as late as it can: when a wait insists.
   const Instruction *expectation = nullptr, *copy = nullptr;
   const Instruction* last_arrival = nullptr;
+  /// The tests that have failed though all was there.
+  std::uint32_t delays = 0;
+  /// Whether fence.mbarrier_init has followed its initialisation, and the cluster has yet to meet.
+  bool is_fenced = false;
+  unsigned initialising_warp = 0;
 };
 
 /// A thread's wait for a phase.
@@ -50,8 +55,10 @@ class MbarrierUse {
   void bring(std::uint64_t bytes, bool is_by_copy) const;
   /// Returns the state that a later wait may name. With `drops`, later phases wait for as many fewer.
   std::uint64_t arrive(std::uint32_t count, bool drops) const;
-  /// Whether the phase of this parity has ended.
-  bool test(std::uint32_t parity) const;
+  enum class Answer : std::uint8_t { ended, delayed, incomplete };
+  /// For the phase of this parity.
+  Answer test(std::uint32_t parity) const;
+  void invalidate() const;
 
   static constexpr std::uint32_t parity_of(std::uint64_t state) { return state >> 32 & 1; }
   static constexpr std::uint32_t pending_of(std::uint64_t state) { return state & Mbarrier::largest_count; }

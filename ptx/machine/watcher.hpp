@@ -37,7 +37,7 @@ class Watcher {
   virtual void begin_block(const Block& /*block*/) {}
   /// Also before its first instruction.
   virtual void resume_block(const Block& /*block*/) {}
-  /// Only in a cluster of several.
+  /// Only in a cluster of several, or after asynchronous work.
   virtual void end_block(const Block& /*block*/) {}
   /// For programmatic dependent launch: this kernel lets the next start, or waits for the one before it.
   virtual void release_successor() {}
@@ -61,6 +61,8 @@ class Watcher {
   virtual void begin_product(Completion /*completion*/) {}
   /// The lanes arrive at a phase of an mbarrier, or of the cluster's barrier. Any fence has come before.
   virtual void join_phase(const Warp& /*warp*/, Completion /*phase*/) {}
+  /// The cluster has met after fence.mbarrier_init, which releases nothing else.
+  virtual void publish(const Mbarrier& /*barrier*/) {}
   virtual void end_phase(Completion /*ended*/, Completion /*next*/) {}
   virtual void await_phase(const Warp& /*warp*/, Mask /*lanes*/, Completion /*phase*/) {}
   /// Between ordinary accesses and those of bulk copies and wgmma.

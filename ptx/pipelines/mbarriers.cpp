@@ -40,13 +40,24 @@ void arrive(const Instruction& instruction, Warp& warp, Mask lanes) {
   const auto has_mode = [&](ArrivalMode mode) { return (instruction.mode & mode) != 0; };
   for_each_use(instruction, warp, lanes, [&](const MbarrierUse& use, Mask alike, u32 given) {
     use.touch(false);
-    if (has_mode(releases)) warp.block.watchers.tell(Topic::order, &Watcher::fence, warp, alike, false);
-    for_each_lane(alike, [&](unsigned lane) {
-      if (has_mode(expects)) use.expect(given);
-      const u64 state = use.arrive(has_mode(expects) ? 1 : given, has_mode(drops));
-      warp.in_each_frame([&](Frame frame) { frame.set(instruction.out[0], lane, state); });
-    });
+    const u32 count = has_mode(expects) ? 1 : given;
+    for (Mask rest = alike, own = 0; rest != 0; rest &= ~own) {
+      // A phase gets only what those lanes release that it counts.
+      own = rest;
+      while (!std::has_single_bit(own) && u64{count} * std::popcount(own) > use.barrier().pending)
+        own ^= std::bit_floor(own);
+      if (has_mode(releases)) warp.block.watchers.tell(Topic::order, &Watcher::fence, warp, own, false);
+      for_each_lane(own, [&](unsigned lane) {
+        if (has_mode(expects)) use.expect(given);
+        const u64 state = use.arrive(count, has_mode(drops));
+        warp.in_each_frame([&](Frame frame) { frame.set(instruction.out[0], lane, state); });
+      });
+    }
   });
+}
+
+void invalidate(const Instruction& instruction, Warp& warp, Mask lanes) {
+  for_each_use(instruction, warp, lanes, [](const MbarrierUse& use, Mask, u32) { use.invalidate(); });
 }
 
 template <bool Expects>
@@ -59,10 +70,12 @@ void count_bytes(const Instruction& instruction, Warp& warp, Mask lanes) {
 
 void test(const Instruction& instruction, Warp& warp, Mask lanes) {
   Mask ended = 0;
+  warp.has_failed_wait = false;
   for_each_use(instruction, warp, lanes, [&](const MbarrierUse& use, Mask alike, u32 parity) {
-    ended |= use.test(parity & 1) ? alike : 0;
+    const MbarrierUse::Answer answer = use.test(parity & 1);
+    ended |= answer == MbarrierUse::Answer::ended ? alike : 0;
+    warp.has_failed_wait |= answer == MbarrierUse::Answer::incomplete;
   });
-  warp.has_failed_wait = ended != lanes;
   warp.in_each_frame([&](Frame frame) { frame.set_mask(instruction.out[0], lanes, ended); });
 }
 
@@ -83,10 +96,13 @@ void arrive_after_copies(const Instruction& instruction, Warp& warp, Mask lanes)
 
 Instruction& emit_use(Decoder& d, Effect work, std::size_t place, Slot given) {
   d.ignore({"release", "acquire", "relaxed", "cta", "cluster"});
-  const Space space = d.space();
+  Decoder::Address address = d.address(place, d.space());
+  // libcu++ gives one such address with no space.
+  if (address.space == Space::generic && address.base.width == Slot::Width::narrow)
+    address.space = Space::shared;
   d.kernel().has_asynchronous_work = true;
-  Instruction& instruction = d.effect(work, {d.generic(d.address(place, space)), given});
-  instruction.space = space;
+  Instruction& instruction = d.effect(work, {d.generic(address), given});
+  instruction.space = address.space;
   instruction.strength = {.kind = Stamp::atomic, .observes = false};
   return instruction;
 }
@@ -118,7 +134,7 @@ void decode_pending_count(Decoder& d) {
 Opcodes mbarrier_opcodes() {
   return {
       {"mbarrier.init", [](Decoder& d) { emit_use(d, initialise, 0, d.in(1, types::u32)).strength = {}; }},
-      {"mbarrier.inval", [](Decoder& d) { d.space(); }},
+      {"mbarrier.inval", [](Decoder& d) { emit_use(d, invalidate, 0, d.constant(0)).strength = {}; }},
       {"mbarrier.arrive", [](Decoder& d) { decode_arrival(d, 0); }},
       {"mbarrier.arrive_drop", [](Decoder& d) { decode_arrival(d, drops); }},
       {"mbarrier.expect_tx", [](Decoder& d) { emit_use(d, count_bytes<true>, 0, d.in(1, types::u32)); }},

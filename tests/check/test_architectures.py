@@ -16,7 +16,7 @@ from support.checks import cause_of, check_as_given, domain_of, failure_of, time
 def tiled_kernel(a, b, c, depth, SUMS: tl.constexpr):
     row, sums = tl.program_id(0) * 64, tl.zeros((64, 32), SUMS)
     for k in range(0, depth, 64):
-        sums = tl.dot(a.load([row, k]), b.load([0, k]).T, sums, out_dtype=SUMS)
+        sums = tl.dot(a.load([row, k]), b.load([0, k]).T, sums, out_dtype=SUMS, max_num_imprecise_acc=32)
     c.store([row, 0], sums.to(c.dtype))
 
 
@@ -103,3 +103,25 @@ def test_the_architecture_sets_the_limits_and_the_code_of_a_bare_kernel(tmp_path
 def test_a_bad_architecture_is_an_error(options):
     with pytest.raises(conformance.CheckError, match=r"arch is .*, and takes"):
         check_as_given(times, lambda x: 2 * x, torch.randn(8), **options)
+
+
+def eighths():
+    return tuple((3 * torch.randn(rows, 192)).to(torch.float8_e4m3fn) for rows in (100, 32))
+
+
+def test_a_float8_product_may_keep_as_few_bits_as_hopper_does():
+    assert domain_of(lambda a, b: tiled(a, b), product, eighths(), backend="ptx")
+
+
+def test_but_its_float32_result_may_not_pass_through_bfloat16():
+    assert failure_of(lambda a, b: tiled(a, b).bfloat16().float(), product, eighths(), backend="ptx")
+
+
+def test_a_float32_product_that_ends_in_float8_gets_no_such_allowance():
+    def reference(a, b):
+        return (own := a @ b.T), own.to(torch.float8_e4m3fn)
+
+    def kernel(a, b):
+        return a.half().float() @ b.T, reference(a, b)[1]
+
+    assert failure_of(kernel, reference, (torch.randn(100, 192), torch.randn(32, 192)))

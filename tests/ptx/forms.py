@@ -70,6 +70,7 @@ def integer_forms():
     yield from (alike(name, "s32", 2) for name in ("add.sat", "sub.sat", "min.relu", "max.relu"))
     for name, kind in product(("add", "min", "max"), ("u16x2", "s16x2")):
         yield plain(f"{name}.{kind}", "b32", "b32", "b32")
+    yield from (plain(f"{name}.s16x2.relu", "b32", "b32", "b32") for name in ("min", "max"))
     yield from (plain(f"setp.{test}.u32", "pred", "u32", "u32") for test in ("lo", "ls", "hi", "hs"))
     for logic in ("and", "or", "xor"):
         yield custom(f"setp.lt.{logic}.s32 d0|d1, a0, a1, !a2;", "pred pred", "s32 s32 pred")

@@ -32,6 +32,7 @@ for own in pickle.loads(open(sys.argv[1], "rb").read()):
 MAP = Map("u16", (64, 16), (32, 4))
 PRODUCT = product_program("f16", "f16", "f32")
 LOAD = f"cp.async.bulk.shared::cluster.global.{COUNTED}"
+START_LOAD = f"{expect(16)} @first {LOAD} [tile], [in+9008], 16, [bar];"
 NEIGHBOUR = (
     "xor.b32 r0, rank, 1; mapa.shared::cluster.u32 r1, tile, r0; mapa.shared::cluster.u32 r2, bar, r0;"
 )
@@ -55,7 +56,24 @@ def changed(program, old, new, **more):
 
 MISUSES = {
     "has not been initialised": alone("mbarrier.arrive.shared.b64 _, [bar+8];"),
-    "or has been overwritten": alone(f"@first st.shared.b32 [bar+4], 0; bar.sync 0; {WAIT}"),
+    "has been invalidated": alone(f"@first mbarrier.inval.shared.b64 [bar]; bar.sync 0; {WAIT}"),
+    "initialised again while the copy": alone(f"{START_LOAD} @first mbarrier.init.shared.b64 [bar], 1;"),
+    "exits while a copy may still write": alone(f"{START_LOAD} ret;"),
+    "reads it while the copy .* a wait for phase 0": alone(
+        f"{START_LOAD} bar.sync 0; mbarrier.try_wait.parity.shared.b64 p, [bar], 0;"
+        f"ld.shared.b32 r0, [tile]; {WAIT}"
+    ),
+    # One arrival is too many for the phase, and releases nothing in it.
+    "a race at byte .* of the shared array tiles .* reads it, and thread": alone(
+        "@first mbarrier.init.shared.b64 [bar], 127; bar.sync 0;"
+        "mad.lo.u32 i, t, 4, tile; st.shared.b32 [i], t; mbarrier.arrive.shared.b64 _, [bar];"
+        f"{WAIT} xor.b32 i, i, 128; ld.shared.b32 r0, [i];"
+    ),
+    "a race at byte 0 of the shared array tiles .* wrote it": in_pairs(
+        "@first st.shared.b32 [tile], t; fence.mbarrier_init.release.cluster;"
+        "barrier.cluster.arrive.relaxed; barrier.cluster.wait; @first ld.shared::cluster.b32 r3, [r1];"
+    ),
+    "invalidated or overwritten": alone(f"@first st.shared.b32 [bar+4], 0; bar.sync 0; {WAIT}"),
     "an mbarrier for 0 arrivals": alone("@first mbarrier.init.shared.b64 [bar+8], 0;"),
     "an mbarrier that is not in shared memory": alone("mbarrier.arrive.b64 _, [out];"),
     "more arrivals than the 1": alone("@first mbarrier.arrive.shared.b64 _, [bar], 2;"),
@@ -98,7 +116,7 @@ MISUSES = {
     ),
     "a copy whose mbarrier is in another block": in_pairs(f"@first {LOAD} [r1], [in], 16, [bar];"),
     "which reaches only its own block's": in_pairs("ld.shared.b32 r3, [r1];"),
-    "an address far from every shared array": in_pairs(
+    "an address of rank 2, in a cluster of 2": in_pairs(
         "mapa.shared::cluster.u32 r1, tile, 2; ld.shared::cluster.b32 r3, [r1];"
     ),
     r"a race at byte 0 of the shared array tiles .* in block \(1, 0, 0\)": in_pairs(
@@ -129,6 +147,7 @@ LACKING = {
     ),
 }
 SOUND = [
+    alone(f"@first st.shared.b32 [tile], t; {START_LOAD} {WAIT}"),
     alone(f"{OWN_COPY} bar.sync 0; @first mbarrier.arrive.shared.b64 _, [bar]; {WAIT}"),
     alone(f"{OWN_COPY} cp.async.wait_all;"),
     alone(f"@first cp.async.bulk.global.shared::cta.bulk_group [out], [tile], 16; {WAIT_FOR_STORE}"),

@@ -196,6 +196,22 @@ class Program:
         given = [place.storage for place in self.inputs.values()] + list(self.constants)
         return frozenset(self.storages[own].dtype for own in given) & frozenset(HALVES)
 
+    @functools.cached_property
+    def multiplies_float8(self) -> bool:
+        """Whether it has products, and both factors of each are made of 8-bit floats, however scaled."""
+        made = {
+            number
+            for number, own in enumerate(self.storages)
+            if own.dtype.is_floating_point and own.dtype.itemsize == 1
+        }
+        factors = []
+        for step in self.steps if made else ():
+            if step.name in PRODUCTS:
+                factors += [step.arguments[name].storage in made for name in PRODUCTS[step.name]]
+            elif any(place.storage in made for place in step.operands):
+                made |= {place.storage for place in step.targets}
+        return bool(factors) and all(factors)
+
     def is_outside_the_domain_of(self, example: Program) -> bool:
         """PyTorch takes a length beyond its axis, and a buffer of the wrong size. No kernel does."""
         overruns = self.reads_values and self.overruns_a_slice and not example.overruns_a_slice

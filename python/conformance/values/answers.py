@@ -18,7 +18,7 @@ from conformance.tracing.graph import name_of
 from conformance.tracing.host_mode import Tensors
 from conformance.tracing.program import Program
 from conformance.values import advice
-from conformance.values.allowances import Allowances, grades
+from conformance.values.allowances import TF32, Allowances, grades
 from conformance.values.captured import Captures
 from conformance.values.evaluations import Evaluations, RejectedError, have_same_bits
 from conformance.values.proof import Graph, graph_of, why_unprovable
@@ -164,7 +164,10 @@ class Judge:
         return known.graph
 
     def _judge(self, known: _Known, evaluations: Evaluations, question: Message) -> Message:
-        terms = replace(self.terms, allowed=self.terms.allowed | grades()[question["grade"]])
+        allowed = self.terms.allowed | grades()[question["grade"]]
+        # In one instruction, Hopper cuts 32 terms of a float8 product 13 bits below the largest, and no
+        # kernel can ask for more. That loses 2^-9 of the largest on average, as TF32 may of each term.
+        terms = replace(self.terms, allowed=allowed | ({TF32} if known.program.multiplies_float8 else set()))
         why_unproven = why_unprovable(known.program, evaluations.roles.depth, evaluations.device)
         why_unproven = why_unproven or why_rearranged(evaluations, terms)
         graph = None if why_unproven else self._graph(known, evaluations)

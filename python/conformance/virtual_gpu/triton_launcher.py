@@ -95,6 +95,7 @@ class Sampling:
             yield
         finally:
             Launcher.sampling = None
+            interpreter.library().conformance_ptx_run_ends(0, 0, 0)
 
     def blocks_at_each_end(self, grid: tuple[int, ...], values: list[Any]) -> list[int] | None:
         """None if the launch is left out."""
@@ -140,7 +141,8 @@ class Launcher:
             return
         if on_enter is not None:
             on_enter(launch_metadata)
-        interpreter.call("conformance_ptx_run_ends", *ends)
+        if self.sampling:
+            interpreter.call("conformance_ptx_run_ends", *ends)
         self._launch((x * metadata.num_ctas, y, z), stream, kernel, values)
         if on_exit is not None:
             on_exit(launch_metadata)
