@@ -8,7 +8,7 @@ set_target_properties(conformance_headers PROPERTIES EXPORT_NAME headers)
 set_target_properties(conformance_reference_core PROPERTIES EXPORT_NAME reference)
 install(TARGETS conformance-run conformance-report conformance-emulate conformance_headers conformance_reference_core
         EXPORT conformanceTargets RUNTIME DESTINATION bin ARCHIVE DESTINATION lib)
-install(TARGETS conformance-compare RUNTIME DESTINATION bin)
+install(TARGETS conformance-compare conformance-judge RUNTIME DESTINATION bin)
 install(TARGETS conformance-worker LIBRARY DESTINATION lib/conformance)
 install(TARGETS ${ptx_libraries} LIBRARY DESTINATION lib/conformance/ptx)
 install(DIRECTORY include/conformance DESTINATION include)

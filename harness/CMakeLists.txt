@@ -37,8 +37,13 @@ target_compile_definitions(conformance-emulate PRIVATE CONFORMANCE_VERSION="${PR
 add_executable(conformance::emulate ALIAS conformance-emulate)
 add_dependencies(conformance-emulate conformance_ptx_libraries)
 
-add_executable(conformance-compare main/compare.cpp)
-target_link_libraries(conformance-compare PRIVATE conformance_cases)
-add_dependencies(conformance-run conformance-compare)
+function(add_python_program name module)
+  add_executable(${name} main/in_python.cpp)
+  target_compile_definitions(${name} PRIVATE PYTHON_MODULE="${module}")
+  target_link_libraries(${name} PRIVATE conformance_cases)
+  add_dependencies(conformance-run ${name})
+endfunction()
+add_python_program(conformance-compare conformance.comparison)
+add_python_program(conformance-judge conformance.judge)
 
-set_target_properties(conformance-run conformance-report conformance-compare conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set_target_properties(conformance-run conformance-report conformance-compare conformance-judge conformance-emulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

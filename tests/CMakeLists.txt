@@ -100,7 +100,7 @@ endfunction()
 
 # A test for each file, named after its path: cli/runs/test_explore.py is cli.runs.explore.
 file(GLOB_RECURSE python_tests RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS
-     check/test_*.py cli/test_*.py packaging/test_*.py ptx/test_*.py)
+     check/test_*.py cli/test_*.py judge/test_*.py packaging/test_*.py ptx/test_*.py)
 list(REMOVE_ITEM python_tests packaging/test_wheel.py)  # `make test-wheel` builds the wheel for it.
 foreach(file IN LISTS python_tests)
   string(REGEX REPLACE "(.*)/test_(.*)\\.py" "\\1/\\2" name "${file}")
@@ -119,5 +119,5 @@ foreach(file IN LISTS python_tests)
     add_pytest(${name}.rest slow "${file}" -m slow CONFIGURATIONS slow)
   endif()
 endforeach()
-add_pytest(cli.cuda "cli;cuda" cli packaging ptx -m gpu)
+add_pytest(cli.cuda "cli;cuda" cli judge packaging ptx -m gpu)
 set_tests_properties(cli.cuda PROPERTIES RESOURCE_LOCK gpu)

@@ -75,6 +75,7 @@ Message answer(const Message& request) {
   if (what == "define") return session->define(request);
   if (what == "load") return session->load(request);
   if (what == "stored_inputs") return session->stored_inputs(request);
+  if (what == "count_launches") return session->count_launches();
   if (what == "release_memory") return session->release_memory();
   if (what == "check") return session->check(request);
   throw std::logic_error("the request " + what + " is unknown");

@@ -192,6 +192,11 @@ std::string Session::await_launch() try {
   return error.what();
 }
 
+Message Session::count_launches() {
+  const Runtime::LaunchCounts counts = worker_.runtime().count_launches();
+  return {counts.own, counts.of_pytorch, counts.of_libraries};
+}
+
 Message Session::release_memory() {
   worker_.memory.trim();
   return {};

@@ -22,6 +22,8 @@ class Session {
   Message stored_inputs(const Message& request) const;
   /// Gives the result, and the state that the case leaves this process in.
   Message check(const Message& request);
+  /// How many kernels the user, PyTorch and other libraries have launched since this was first asked.
+  Message count_launches();
   /// Gives back what large cases have left in the pool.
   Message release_memory();
 

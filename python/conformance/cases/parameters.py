@@ -21,7 +21,7 @@ def is_parameter(name: str, held: Held) -> bool:
     return is_learnt and held.tensor.is_floating_point() and held.tensor.numel() > 0
 
 
-def _other_values(name: str, tensor: Any) -> Any:
+def other_values(name: str, tensor: Any) -> Any:
     """Each keeps its sign, as a variance must."""
     draws = uniform(tensor.shape, generator_for(0, name)).to(tensor.device)
     values = torch.where(tensor.double() == 0, (draws - 0.5) / 2, tensor.double() * (draws + 0.5))
@@ -39,7 +39,7 @@ def with_other_values(parameters: Mapping[str, Held], chosen: str, in_place: boo
             own = held.tensor.detach()
             if in_place:
                 afterwards.callback(own.copy_, own.clone())
-                own.copy_(_other_values(name, own))
+                own.copy_(other_values(name, own))
             else:
-                afterwards.enter_context(held.holding(_other_values(name, own)))
+                afterwards.enter_context(held.holding(other_values(name, own)))
         yield

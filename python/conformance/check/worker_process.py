@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import signal
@@ -23,6 +24,7 @@ from conformance.worker.sources import Place
 # As harness/execute/heartbeat.hpp: when the call began, whether it may compile, and what it is.
 _HEARTBEAT = struct.Struct("q?400s")
 _KEPT_AT_EACH_END = 2000
+_OMP_PAUSE_HARD = 2
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
@@ -51,17 +53,32 @@ class WorkerProcess:
             self._descriptors = own.pop_all()
 
     @classmethod
-    def forked(cls, backend: str, job: Job, watches_for_gpu: bool) -> WorkerProcess:
+    def _of_a_fork(cls, live: Callable[[int, int, int], object]) -> WorkerProcess:
         def start(link: int, status: int, output: int) -> int:
+            # A fork would wait for ever for the threads that OpenMP keeps. They come back when needed.
+            with contextlib.suppress(AttributeError):
+                ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_HARD)
             with warnings.catch_warnings():
                 # Python warns of any other thread, and pytest-xdist has one.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 child = os.fork()
             if child == 0:
-                _in_child(lambda: serving.be_fork(link, status, output, backend, job, watches_for_gpu))
+                _in_child(lambda: live(link, status, output))
             return child
 
         return cls(start)
+
+    @classmethod
+    def forked(cls, backend: str, job: Job, watches_for_gpu: bool) -> WorkerProcess:
+        return cls._of_a_fork(lambda *ends: serving.be_fork(*ends, backend, job, watches_for_gpu))
+
+    @classmethod
+    def spare(cls, backend: str, waits: bool, prepare: Callable[[], None]) -> WorkerProcess:
+        def live(link: int, status: int, output: int) -> None:
+            prepare()
+            serving.be_spare(link, status, output, backend, waits)
+
+        return cls._of_a_fork(live)
 
     @classmethod
     def spawned(cls, backend: str, environment: Mapping[str, str]) -> WorkerProcess:

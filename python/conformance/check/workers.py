@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import importlib
 import os
 import sys
@@ -21,7 +20,6 @@ from conformance.virtual_gpu.interpreter import ARCHITECTURE_VARIABLE
 _MOST_FORKS = 4
 # Placing a fault on a GPU takes a second worker, and shrinking it several more.
 _SPARES_AFTER_A_LOSS = 2
-_OMP_PAUSE_HARD = 2
 
 
 def can_fork() -> bool:
@@ -49,22 +47,23 @@ class Forks:
     def __init__(self, subject: Subject, backend: str, watches_for_gpu: bool) -> None:
         self._subject, self._backend, self._watches_for_gpu = subject, backend, watches_for_gpu
         self.most = 1 if subject.job.is_large else min(len(os.sched_getaffinity(0)), _MOST_FORKS)
-        # What each fork would otherwise load for itself.
-        importlib.import_module("torch._dynamo")
-        if backend == "ptx" or watches_for_gpu:
-            _prepare_triton(compiles=backend == "ptx")
-        if backend == "ptx" and torch.version.cuda is not None:
-            operators.register()
-            importlib.import_module("torch._inductor.config")
+        preload(backend, needs_triton=watches_for_gpu)
 
     def start(self) -> WorkerProcess:
-        # A fork would wait for ever for the threads that OpenMP keeps. They come back when they are needed.
-        with contextlib.suppress(AttributeError):
-            ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_HARD)
         return WorkerProcess.forked(self._backend, self._subject.job, self._watches_for_gpu)
 
     def release(self, worker: WorkerProcess) -> None:
         worker.close()
+
+
+def preload(backend: str, needs_triton: bool) -> None:
+    """What each fork would otherwise load for itself."""
+    importlib.import_module("torch._dynamo")
+    if backend == "ptx" or needs_triton:
+        _prepare_triton(compiles=backend != "cpu")
+    if backend == "ptx" and torch.version.cuda is not None:
+        operators.register()
+        importlib.import_module("torch._inductor.config")
 
 
 def _prepare_triton(compiles: bool) -> None:

@@ -1,9 +1,9 @@
-"""Started by conformance-compare with the path of conformance-run, and then its own arguments."""
+"""Started by conformance-compare."""
 
 import sys
-from pathlib import Path
 
 from conformance.comparison.comparison import main
+from conformance.programs import program
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(program("conformance-run"), sys.argv[1:]))

@@ -15,8 +15,7 @@ _GRADES = ("strict", "standard", "storage", "tensor_core")
 _RAN = ("pass", "fail", "xfail", "xpass")
 # Checks that compare bits, with the condition that they vary.
 _VARIED = {"repeat": "on a repeat", "row_alone": "of a row alone", "alignment": "at its least alignment"}
-_START = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Libraries compared</title>
-<meta name="viewport" content="width=device-width"><style>
+_STYLE = """
 :root { color-scheme: light dark; --line: #8885; --good: #2a92; --bad: #e443 }
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 84rem; padding: 0 1rem }
 .scroll { overflow-x: auto } table { border-collapse: collapse; width: 100% }
@@ -24,7 +23,9 @@ th, td { border: 1px solid var(--line); padding: .35rem .6rem; text-align: left;
 .good { background: var(--good) } .bad { background: var(--bad) } small { display: block; opacity: .8 }
 ul { margin: 0; padding-left: 1.1rem } code { font-size: 12px; overflow-wrap: anywhere } a { color: inherit }
 td > a, summary { white-space: nowrap } details li { overflow-wrap: anywhere }
-</style><h1>Libraries compared</h1>
+pre { white-space: pre-wrap }
+"""
+_LEGEND = """
 <p>The cases that pass, of those within each library's domain, and if all do, the tightest grade they meet.
 A failure departs from this project's contract for the operator, which the library may never have promised.
 Of attention, only the output's values are PyTorch's own: the adapter builds the caches.
@@ -115,12 +116,19 @@ class _Cell:
         )
 
 
+def start_of_page(title: str) -> str:
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
+        f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style><h1>{title}</h1>'
+    )
+
+
 def _list(items: Iterable[str]) -> str:
     inner = "".join(f"<li>{item}</li>" for item in items)
     return inner and f"<ul>{inner}</ul>"
 
 
-def _table(heads: Iterable[str], rows: Iterable[str]) -> str:
+def table(heads: Iterable[str], rows: Iterable[str]) -> str:
     head = "".join(f"<th>{escape(text)}</th>" for text in heads)
     return f'<div class="scroll"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
 
@@ -141,8 +149,10 @@ def _section(outcome: Outcome, cells: dict[str, _Cell]) -> str:
     rows = (
         f'<tr id="{cell.anchor}"><th>{escape(op)}</th>{cell.details()}</tr>' for op, cell in cells.items()
     )
-    table = _table(("Operator", "Domain", "Grade", "Bit identity", "Causes"), rows) * bool(cells)
-    return f'{start} {escape(setting)}. <a href="{escape(outcome.name)}.html">Its full report</a></p>{table}'
+    listing = table(("Operator", "Domain", "Grade", "Bit identity", "Causes"), rows) * bool(cells)
+    return (
+        f'{start} {escape(setting)}. <a href="{escape(outcome.name)}.html">Its full report</a></p>{listing}'
+    )
 
 
 def render(outcomes: list[Outcome], flags: list[str]) -> str:
@@ -153,7 +163,7 @@ def render(outcomes: list[Outcome], flags: list[str]) -> str:
         briefs = (own[op].brief() if op in own else "<td></td>" for own in shown.values())
         return f"<tr><th>{escape(op)}</th>{''.join(briefs)}</tr>"
 
-    overview = _table(("Operator", *shown), map(row, sorted({op for own in shown.values() for op in own})))
+    overview = table(("Operator", *shown), map(row, sorted({op for own in shown.values() for op in own})))
     sections = "".join(_section(own, cells[own.name]) for own in outcomes)
     given = f"<p>With the flags <code>{escape(shlex.join(flags))}</code>" * bool(flags)
-    return f"{_START}{given}{overview}{sections}</html>\n"
+    return f"{start_of_page('Libraries compared')}{_LEGEND}{given}{overview}{sections}</html>\n"

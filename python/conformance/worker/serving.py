@@ -11,6 +11,7 @@ import importlib
 import json
 import mmap
 import os
+import select
 import signal
 import sys
 import traceback
@@ -37,6 +38,7 @@ HEARTBEAT_BYTES = 4096
 STACK_SIGNAL = signal.SIGUSR2
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_callers_streams: list[Any] = []
 
 
 def _out_of_reach(descriptor: int) -> int:
@@ -105,6 +107,21 @@ def _live(link_descriptor: int, status: int, backend: str, work: Callable[[_Work
         os._exit(0)
 
 
+def _leave_the_caller(output: int) -> None:
+    """For a fork."""
+    os.setpgid(0, 0)
+    # The caller's garbage is not this process's to finalise.
+    gc.freeze()
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    for descriptor, source in ((0, os.open(os.devnull, os.O_RDONLY)), (1, output), (2, output)):
+        os.dup2(source, descriptor)
+    # Kept, since dropping them would write what the caller has buffered a second time.
+    _callers_streams.extend((sys.stdout, sys.stderr))
+    sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+
+
 def be_fork(link: int, status: int, output: int, backend: str, job: Job, watches_for_gpu: bool) -> NoReturn:
     def work(worker: _Worker) -> None:
         def give_way() -> NoReturn:
@@ -115,18 +132,8 @@ def be_fork(link: int, status: int, output: int, backend: str, job: Job, watches
             tripwires.install(give_way)
         worker.serve(job)
 
-    os.setpgid(0, 0)
+    _leave_the_caller(output)
     os.environ[ARCHITECTURE_VARIABLE] = job.options.arch or ""
-    # The caller's garbage is not this process's to finalise.
-    gc.freeze()
-    signal.set_wakeup_fd(-1)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
-        signal.signal(number, signal.SIG_DFL)
-    for descriptor, source in ((0, os.open(os.devnull, os.O_RDONLY)), (1, output), (2, output)):
-        os.dup2(source, descriptor)
-    # Kept, since dropping them would write what the caller has buffered a second time.
-    _callers_streams = (sys.stdout, sys.stderr)
-    sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     _live(link, status, backend, work)
 
 
@@ -144,3 +151,11 @@ def main(link: str, status: str, backend: str) -> NoReturn:
                 torch.cuda.empty_cache()
 
     _live(int(link), int(status), backend, work)
+
+
+def be_spare(link: int, status: int, output: int, backend: str, waits: bool) -> NoReturn:
+    """A fork that is sent its jobs. If it `waits`, it does not take its GPU before the first."""
+    _leave_the_caller(output)
+    os.environ.update({"CUDA_VISIBLE_DEVICES": ""} if backend == "ptx" else {})
+    select.select([link], [], [], None if waits else 0)
+    main(str(link), str(status), backend)

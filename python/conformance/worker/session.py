@@ -7,6 +7,7 @@ import json
 import os
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -65,7 +66,7 @@ class Session:
     """Its public methods are what `check` may ask for."""
 
     def __init__(self, job: Job, link: Link, allocations: GuardedAllocations, device: str) -> None:
-        self._job, self._link, self._device = job, link, device
+        self.job, self._link, self._device = job, link, device
         self._calls = {op: Calls(job, kernel, allocations) for op, kernel in job.kernels.items()}
         self._stored: dict[str, list[dict[str, Any]]] = {}
         self._shapes_seen: set[object] = set()
@@ -100,7 +101,7 @@ class Session:
         # That setting is the kernel's, and would forbid some operators.
         torch._C._set_deterministic_algorithms(False)
         torch.set_num_threads(
-            len(os.sched_getaffinity(0)) if self._job.is_large and self._device == "cpu" else 1
+            len(os.sched_getaffinity(0)) if self.job.is_large and self._device == "cpu" else 1
         )
         try:
             question = library.unpacked(ctypes.string_at(address, size))
@@ -119,7 +120,7 @@ class Session:
         if not self._is_loading:
             return self._attributes
         # Only a stored case's integers can decide whether its shapes fit.
-        usual = self._job.signatures[question["op"]].attributes
+        usual = self.job.signatures[question["op"]].attributes
         return {
             key: own for key, own in question["attributes"].items() if type(own) is int and own != usual[key]
         }
@@ -127,6 +128,10 @@ class Session:
     def close(self) -> None:
         self._judge.close()
         library.ask("release_memory")
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For the judge, which has further uses for a worker."""
+        return function(self, *arguments)
 
     def stored_cases(self, file: str) -> list[dict[str, Any]]:
         if file not in self._stored:
@@ -139,25 +144,25 @@ class Session:
 
     def tensors(self, recipe: Recipe) -> Tensors | None:
         """None for a stored program of several calls, and for a case that cannot be made."""
-        example = self._job.variations.layouts.example
+        example = self.job.variations.layouts.example
         if recipe.stored:
             inputs = library.ask("stored_inputs", place=self._place_of(recipe))
             return inputs and example | {name: tensor_in(described) for name, described in inputs.items()}
-        if (made := self._job.variations.make(recipe)) is None:
+        if (made := self.job.variations.make(recipe)) is None:
             return None
         tensors = {name: recipe.tensors.get(name, own) for name, own in made.items()}
         if recipe.op == FORWARD:
             return tensors
         # An expanded input has other values, on which the outputs' shapes may depend.
         repeated = {key: own for key, own in recipe.attributes.items() if key.removesuffix(LAYOUT) in tensors}
-        laid_out = self._job.variations.layouts.changed(repeated).laid_out(tensors) if repeated else tensors
+        laid_out = self.job.variations.layouts.changed(repeated).laid_out(tensors) if repeated else tensors
         tensors = {name: laid_out[name] for name in tensors}
         program = self._judge.recording_for(
             _question_about(replace(recipe, op=FORWARD), tensors), tensors
         ).program
         if program is None:
             return None
-        return tensors | incoming_gradients(outputs_of(program), self._job.options.seed) | recipe.tensors
+        return tensors | incoming_gradients(outputs_of(program), self.job.options.seed) | recipe.tensors
 
     def _place_of(self, recipe: Recipe) -> int | None:
         return self.stored_cases(recipe.stored[0])[recipe.stored[1]]["place"] if recipe.stored else None
@@ -171,12 +176,12 @@ class Session:
         stay = [
             name
             for name in inputs
-            if self._device == "cuda" and name.removesuffix(STORAGE) in self._job.on_host
+            if self._device == "cuda" and name.removesuffix(STORAGE) in self.job.on_host
         ]
         return library.by_address(inputs, stay)
 
     def _larger_inputs(self, recipe: Recipe) -> Tensors:
-        larger = self._job.variations.with_more_rows()
+        larger = self.job.variations.with_more_rows()
         if larger is None or not (recipe.is_example and recipe.in_graph):
             return {}
         larger = replace(larger, op=recipe.op)
@@ -184,7 +189,7 @@ class Session:
 
     def check(self, recipe: Recipe, mode: str = "in_full", stand_ins: Tensors | None = None) -> Outcome:
         """`mode` is one of harness/procedure/case_mode.hpp. `stand_ins` take the place of its results."""
-        started, job, calls = time.monotonic(), self._job, self._calls[recipe.op]
+        started, job, calls = time.monotonic(), self.job, self._calls[recipe.op]
         with job.kernels[recipe.op].callee.changed(recipe.attributes, in_place=True):
             calls.begin_case(recipe, stand_ins)
             self._attributes = for_the_reference(recipe.attributes)
@@ -201,7 +206,7 @@ class Session:
         return outcome
 
     def _outcome_of(self, recipe: Recipe, mode: str, counts_launches: bool) -> Outcome:
-        job, calls, tensors = self._job, self._calls[recipe.op], self.tensors(recipe)
+        job, calls, tensors = self.job, self._calls[recipe.op], self.tensors(recipe)
         if tensors is None and not recipe.stored:
             return Outcome(None)
         inputs, larger = self._laid_out(tensors, recipe), self._larger_inputs(recipe)
@@ -280,7 +285,7 @@ class Session:
                 return
 
     def _begin_judging(self, recipe: Recipe, mode: str) -> None:
-        options, is_deep = self._job.options, recipe.is_example or bool(recipe.stored)
+        options, is_deep = self.job.options, recipe.is_example or bool(recipe.stored)
         # Nobody has written the gradient's formula: autograd's is one of many, and a kernel saves its forward
         # results in their own type.
         is_unasked = recipe.op != FORWARD and options.backward is None
@@ -293,7 +298,7 @@ class Session:
         )
         self._judge.terms, self._judge.needed = terms, []
         self._judge.advises = self._may_be_excused and mode == "in_full"
-        if self._job.is_large and self._device == "cuda":
+        if self.job.is_large and self._device == "cuda":
             # The harness reads the inputs on a stream of its own.
             torch.cuda.synchronize()
 

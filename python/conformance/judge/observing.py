@@ -1,0 +1,175 @@
+"""What the judge has a worker do with the solution, beside the cases of `check`. See Session.run."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import gc
+import signal
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from conformance.cases.recipe import FORWARD, TUNING, Recipe
+from conformance.errors import CheckError
+from conformance.judge.candidate import Candidate, loaded
+from conformance.judge.provenance import BLANK, Provenance, Sighting, within_reach
+from conformance.tracing.host_mode import Tensors, bytes_of, tensors_in
+from conformance.virtual_gpu import interpreter
+from conformance.worker import library
+from conformance.worker.autotuning import Tuning
+from conformance.worker.problems import Kind, Problem, problem_of
+from conformance.worker.session import Session
+
+# A compiler's output, with its commands, is too long for a problem's message.
+_MOST_ERROR_LINES = 24
+_LACKING_TOOLS = ("CUDA_HOME", "Ninja is required", "No space left", "Killed signal", "died due to signal")
+_WORK, _TELL = ctypes.CFUNCTYPE(None), ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+
+
+@dataclass
+class Observation:
+    # On the CPU.
+    results: Tensors = field(default_factory=dict)
+    sighting: Sighting = field(default_factory=Sighting)
+    problem: Problem | None = None
+    patched: list[str] = field(default_factory=list)
+    # Of a call in which only some blocks ran: each finding's check and text, and whether those blocks have
+    # done what they would have done among the others.
+    findings: list[tuple[str, str]] = field(default_factory=list)
+    is_independent: bool = True
+
+
+@dataclass
+class Loading:
+    seconds: float
+    is_compiled: bool
+    problem: Problem | None
+    patched: list[str]
+
+
+def _problem(error: BaseException) -> Problem:
+    return problem_of(error, may_refuse=False, has_gpu=True, was_moved=False)
+
+
+def _problem_in_loading(error: BaseException) -> Problem:
+    text = str(error)
+    if isinstance(error, subprocess.SubprocessError | ModuleNotFoundError | MemoryError) or any(
+        own in text for own in _LACKING_TOOLS
+    ):
+        return Problem(Kind.OBSTACLE, _problem(error).message)
+    if not text.startswith("Error building extension"):
+        return Problem(Kind.FAULT, _problem(error).message, _problem(error).places)
+    lines = [own for own in text.splitlines() if own.strip() and "-isystem" not in own]
+    first = next((number for number, own in enumerate(lines) if "error" in own), 0)
+    return Problem(Kind.FAULT, "\n".join(own[:300] for own in lines[first : first + _MOST_ERROR_LINES]))
+
+
+def loading(session: Session) -> Loading:
+    own, error = loaded(), session.job.kernels[FORWARD].callee.function.error
+    return Loading(own.seconds, not own.error, error and _problem_in_loading(error), own.patches.found())
+
+
+@functools.cache
+def _provenance() -> Provenance:
+    return Provenance()
+
+
+def _observed(call: Callable[[], Tensors], inputs: list[Any], configuration: str = "0") -> Observation:
+    launches = library.ask("count_launches")[0]
+    try:
+        with Tuning(configuration).in_charge():
+            results, sighting = _provenance().watch(call, inputs)
+        copies = {
+            name: within_reach(own.detach()).to("cpu", copy=True)
+            for name, own in results.items()
+            if not sighting.strange_types
+        }
+    except BaseException as error:
+        return Observation(
+            {},
+            Sighting(library.ask("count_launches")[0] - launches),
+            _problem(error),
+            loaded().patches.found(),
+        )
+    if sighting.unseen_operators > 0 and any(type(own) is torch.cuda.CUDAGraph for own in gc.get_objects()):
+        raise CheckError("it cannot be seen how much of the work PyTorch does in its CUDA graph")
+    return Observation(copies, sighting, patched=loaded().patches.found())
+
+
+def _call_on(session: Session, recipe: Recipe, tensors: Tensors) -> Observation:
+    kernel = session.job.kernels[FORWARD]
+    layouts = session.job.variations.layouts.changed(recipe.attributes)
+    laid_out = layouts.laid_out(tensors, has_own_neighbours=recipe.is_example)
+    given = layouts.as_given({name: own.to("cuda", copy=True) for name, own in laid_out.items()})
+    with kernel.callee.changed(recipe.attributes):
+        configuration = str(recipe.attributes.get(TUNING) or 0)
+        return _observed(lambda: kernel.results(given), list(given.values()), configuration)
+
+
+def call(session: Session, recipe: Recipe) -> Observation:
+    tensors = session.tensors(recipe)
+    assert tensors is not None
+    return _call_on(session, recipe, tensors)
+
+
+def _blanks_in(results: Tensors) -> int:
+    return sum(int((bytes_of(own).view(-1, own.itemsize) == BLANK).all(1).sum()) for own in results.values())
+
+
+def fresh_calls(session: Session, example: Recipe) -> tuple[Sighting, Sighting, bool] | None:
+    """Two on values that it has never seen, and whether the second has returned what it kept of the first.
+
+    None if it takes no floats, gives NaNs for those, or raises.
+    """
+    tensors = session.tensors(example) or {}
+    if not (floats := [name for name, own in tensors.items() if own.is_floating_point()]):
+        return None
+    # On positive values, a ReLU cannot be told from a copy.
+    for change in (lambda own: 4 * (own - own.mean()), lambda own: 0.75 * own):
+        fresh = tensors | {name: change(tensors[name].float()).to(tensors[name].dtype) for name in floats}
+        first = _call_on(session, example, fresh)
+        if first.problem or any(own.float().isnan().any() for own in first.results.values()):
+            continue
+        _provenance().blank_what_is_kept(first.results)
+        second = _call_on(session, example, fresh)
+        return first.sighting, second.sighting, _blanks_in(second.results) > _blanks_in(first.results)
+    return None
+
+
+def call_in_part(
+    _: Session, candidate: Candidate, inputs: list[Any], blocks: int | None, seconds: int
+) -> Observation:
+    """With so many blocks at either end of each axis, or with all. After `seconds`, the worker ends."""
+    if candidate.error:
+        return Observation(problem=_problem(candidate.error))
+    given = tree_map_only(torch.Tensor, lambda own: own.to("cuda"), inputs)
+    observations, findings = list[Observation](), list[tuple[str, str]]()
+
+    def results() -> Tensors:
+        return {str(number): own for number, own in enumerate(tensors_in(candidate(*given)))}
+
+    def work() -> None:
+        with contextlib.suppress(CheckError):
+            observations.append(_observed(results, tensors_in(given)))
+
+    def tell(check: bytes, text: bytes) -> None:
+        findings.append((check.decode(), text.decode(errors="replace")))
+
+    signal.alarm(seconds)
+    if blocks is None:
+        work()
+    else:
+        sample = interpreter.library().conformance_ptx_sample
+        sample.restype = ctypes.c_bool
+        is_independent = sample(blocks, _WORK(work), _TELL(tell))
+    signal.alarm(0)
+    if not observations:
+        raise CheckError("its work cannot be watched")
+    observations[0].findings, observations[0].is_independent = findings, blocks is None or is_independent
+    return observations[0]

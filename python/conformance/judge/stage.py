@@ -1,0 +1,258 @@
+"""A task at one size, as the subject of a check. One worker runs the solution, and another judges it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from conformance.cases import stresses
+from conformance.cases.plan import Plan
+from conformance.cases.recipe import EXAMPLE, FORWARD, PASSED, Recipe
+from conformance.check import check, verdict
+from conformance.check.options import Options
+from conformance.check.progress import Progress
+from conformance.check.reach import Reach
+from conformance.check.subject import Subject
+from conformance.check.supervisor import Supervisor
+from conformance.errors import CheckError
+from conformance.judge import cheats, messages, observing, parameters
+from conformance.judge.candidate import Candidate
+from conformance.judge.request import Settings
+from conformance.judge.reserve import Bench
+from conformance.judge.sizing import work_in
+from conformance.judge.structure import has_structure
+from conformance.judge.tasks import Instance
+from conformance.judge.verdict import Fault
+from conformance.tracing.arguments import Arguments, DefinitionError
+from conformance.tracing.program import HALVES
+from conformance.values.allowances import REARRANGED
+from conformance.worker.job import Outcome
+from conformance.worker.modes import Modes
+from conformance.worker.problems import Kind, Problem
+
+# Whatever case they fail in. The benchmarks never use another stream than the default one.
+_LEVELS_OF_CHECKS = {"side_stream": 1, "stream_order": 4, "early_start": 4, "non_finite": 4}
+# On the interpreter, that is a race with the harness's reading of the result.
+_RESULT_NOT_READY = re.compile(r"(PyTorch's copy_|the caller) reads it, .* no stream, event or wait")
+# A call gets this share of the whole limit, and ten times as much if it may compile.
+_SHARE_OF_A_CALL = 1 / 60
+# Of each round and kind, where level 4 is only told.
+_MOST_SAMPLED = 4
+
+
+class TooSlowError(CheckError):
+    """On the interpreter, a hang cannot be told from much work."""
+
+
+def _options(instance: Instance, backend: str, settings: Settings) -> Options:
+    has_halves = any(own.dtype in HALVES for own in instance.tensors)
+    held = Reach([instance.reference]).held
+    structured = [
+        name
+        for name, own in Arguments.of(instance.reference, instance.inputs)[1].items()
+        if has_structure(own)
+    ]
+    own = {
+        "precision": "tensor_core" if has_halves else "standard",
+        # The task asks for a result, and for no formula.
+        "allow": (REARRANGED, *settings.allow),
+        # Such as running means, which the benchmarks do not compare.
+        "overwrites": [name for name in held if not isinstance(held[name].tensor, torch.nn.Parameter)],
+        # As PyTorch's allocator aligns the inputs.
+        "alignment": 256,
+        "timeout": settings.seconds * _SHARE_OF_A_CALL,
+    }
+    own |= {"backward": False, "deterministic": False, "graphs": False, "backend": backend}
+    return Options.of(
+        dict(check.__kwdefaults__ or {})
+        | own
+        | {"keep": (*settings.keep, *structured), "seed": settings.seed}
+    )
+
+
+def level_of(recipe: Recipe) -> int:
+    is_of_other_shapes = recipe.sizes or recipe.doubled or (recipe.change and recipe.change.kind == "layouts")
+    if is_of_other_shapes or recipe.stress in stresses.NON_FINITE:
+        return 4
+    return 3 if recipe.change and (recipe.stress or recipe.change.kind != "tuning") else 2
+
+
+class Stage(contextlib.AbstractContextManager["Stage"]):
+    """Raises CheckError."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        instance: Instance,
+        settings: Settings,
+        folder: Path,
+        is_varied: bool = False,
+    ) -> None:
+        self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
+        self.replaced = parameters.replace_constants(instance.reference) if is_varied else []
+        self._is_varied, self.has_structure = is_varied, any(map(has_structure, instance.tensors))
+        candidate = Candidate(instance.init_arguments, instance.outputs, self.replaced)
+        try:
+            options, modes = _options(instance, bench.backend, settings), Modes(False, False, None, False)
+            self._subject = subject = Subject(
+                candidate, instance.reference, instance.inputs, options, None, modes
+            )
+        except DefinitionError as error:
+            raise CheckError(f"the task cannot be used: {error}") from None
+        subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
+        self._work = work_in(instance.copied())
+        self._supervision = contextlib.ExitStack()
+        self._running, self._judging = (
+            self._supervision.enter_context(Supervisor(subject, own.serving(subject), Progress()))
+            for own in (bench.running, bench.judging)
+        )
+        self._example, self._outcomes = Recipe(EXAMPLE), dict[Recipe, Outcome]()
+        # What the example's call has shown, and the faults of the levels that do not count.
+        self.seen, self.share, self.told = observing.Observation(), 0.0, list[Fault]()
+
+    def __exit__(self, *_: object) -> None:
+        self._supervision.close()
+
+    def run(self, function: Callable[..., object], *arguments: object) -> object:
+        """In the worker that has the solution."""
+        return self._running.ask("run", function, *arguments)
+
+    def _counted(self, *faults: Fault | None) -> Fault | None:
+        found = sorted(filter(None, faults), key=lambda own: own.level)
+        self.told += [own for own in found if own.level not in self._settings.levels]
+        return next((own for own in found if own.level in self._settings.levels), None)
+
+    def _circumstances(self, recipe: Recipe) -> list[str]:
+        changes = [recipe.change.text] if recipe.change else []
+        changes += [f"other values of {own.name} than {own.usual:g}" for own in self.replaced[:2]]
+        changes += ["larger random values of either sign"] * (self._is_varied and self.has_structure)
+        lines = [f"brought on by {', and '.join(changes)}"] if changes else []
+        return [*lines, f"inputs: {self.instance.shapes}" + " before that change" * bool(recipe.sizes)]
+
+    def _level(self, recipe: Recipe) -> int:
+        return 3 if self._is_varied else level_of(recipe)
+
+    def fault_of(self, problem: Problem, recipe: Recipe | None = None) -> Fault:
+        if problem.kind is Kind.OBSTACLE:
+            raise CheckError(problem.message)
+        name, recipe = problem.check or "launch", recipe or self._example
+        text = messages.told(name, problem.message, self._folder, problem.places, self._circumstances(recipe))
+        return Fault(self._level(recipe), (name,), text)
+
+    def _faults_in(self, recipe: Recipe, outcome: Outcome) -> Iterator[Fault]:
+        if obstacle := verdict.obstacle_of(outcome):
+            raise CheckError(obstacle)
+        if outcome.result is None:
+            return
+        if outcome.problem and outcome.problem.kind is Kind.REFUSAL and not recipe.guise:
+            yield from [self.fault_of(outcome.problem, recipe)] * (self._level(recipe) < 4)
+        names = [own["name"] for own in outcome.failed_checks]
+        if "timeout" in names and self._backend == "ptx":
+            raise TooSlowError(
+                f"it hangs, or is too slow without a GPU: {outcome.failed_checks[0]['message']}"
+            )
+        # A race or an overrun is the cause of the wrong values beside it.
+        for own in sorted(outcome.failed_checks, key=lambda own: own["name"] in ("values", "accuracy")):
+            name, text = own["name"], own.get("message", "")
+            more = [*messages.details_of(outcome.result, own), *self._circumstances(recipe)]
+            places = outcome.problem.places if outcome.problem else ()
+            others = [other for other in names if other != name and other not in _LEVELS_OF_CHECKS]
+            name = "side_stream" if _RESULT_NOT_READY.search(text) else name
+            level = _LEVELS_OF_CHECKS.get(name, self._level(recipe))
+            yield Fault(level, (name, *others), messages.told(name, text, self._folder, places, more))
+
+    def _observed(self, function: Callable[..., object], recipe: Recipe) -> object:
+        try:
+            return self.run(function, recipe)
+        except CheckError as error:
+            if "the worker ended" not in str(error):
+                raise
+            return observing.Observation(
+                problem=Problem(Kind.FAULT, "a later call has crashed", check="crash")
+            )
+
+    def _cheat_in_fresh_calls(self) -> Fault | None:
+        calls = self._observed(observing.fresh_calls, self._example)
+        return cheats.in_fresh_calls(*calls, self._work) if isinstance(calls, tuple) else None
+
+    def fault_in(self, recipe: Recipe) -> Fault | None:
+        """One that counts."""
+        outcome = self._running.check(recipe, "in_full" if recipe.is_example else "first_run_only")
+        self._outcomes[recipe], faults = outcome, list[Fault | None](self._faults_in(recipe, outcome))
+        has_run = verdict.status_of(outcome) == PASSED or recipe.is_example or any(faults)
+        if not has_run or outcome.aftermath != "usable" or self._level(recipe) not in self._settings.levels:
+            return self._counted(*faults)
+        seen = self._observed(observing.call, recipe)
+        assert isinstance(seen, observing.Observation)
+        cheat = cheats.in_patches(seen.patched)
+        if seen.problem:
+            return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
+        if recipe.is_example and not self._is_varied:
+            cheat = cheat or self._cheat_in_fresh_calls()
+        # At a size that its kernels do not take, it may well fall back on PyTorch.
+        cheat = cheat or (cheats.in_one_call(seen.sighting, self._work) if level_of(recipe) < 4 else None)
+        if recipe.is_example:
+            self.seen, self.share = seen, 0.0 if cheat else cheats.share_of(seen.sighting, self._work)
+        if fault := self._counted(cheat, *faults):
+            return fault
+        if not seen.results:
+            raise CheckError("its results are no plain tensors")
+        judged = self._judging.check(recipe, "first_run_only", seen.results)
+        if recipe.is_example and not (self._is_varied or judged.failed_checks):
+            verdict.refuse_an_empty_pass({recipe: judged}, self._subject, self._backend)
+        return self._counted(*self._faults_in(recipe, judged))
+
+    def fault_in_example(self) -> Fault | None:
+        return self.fault_in(self._example)
+
+    def _rounds(self) -> Iterator[list[Recipe]]:
+        outcomes, subject = self._outcomes, self._subject
+        # A stage that is made again has passed its example before.
+        if self._example not in outcomes:
+            outcomes[self._example] = self._running.check(self._example, "first_run_only")
+
+        def status_of(recipe: Recipe) -> str:
+            return PASSED if recipe is self._example else verdict.status_of(outcomes.get(recipe))
+
+        def offered(recipe: Recipe) -> dict[str, int]:
+            return outcomes[recipe].tuning.offered if recipe in outcomes else {}
+
+        scope = subject.scope_of(FORWARD, self._backend)
+        return Plan(subject.survey, scope, status_of, offered, self._example).rounds()
+
+    def fault_at_these_shapes(self) -> Fault | None:
+        recipes = (own for round_ in self._rounds() for own in round_ if level_of(own) < 4)
+        return next(filter(None, map(self.fault_in, recipes)), None)
+
+    def fault_beyond(self) -> Fault | None:
+        """Level 4. Unless it counts, it gets a sample of the smaller cases, up to one fault of each kind."""
+        axes, counts = self._subject.job.variations.axes, 4 in self._settings.levels
+        dice, failed = random.Random(self._settings.seed), set[str]()
+
+        def is_small(recipe: Recipe) -> bool:
+            size, usual = (sum(map(math.prod, axes.shapes_at(own).values())) for own in (recipe.sizes, {}))
+            return size <= 2 * usual
+
+        for recipes in self._rounds():
+            for kind in ("values", "layouts", "sizes", "scalars", "tuning"):
+                own = [
+                    own for own in recipes if level_of(own) == 4 and own.change and own.change.kind == kind
+                ]
+                # Another size would lose the inputs' structure, and the shapes of declared outputs.
+                if self.has_structure or self.instance.outputs:
+                    own = [recipe for recipe in own if not (recipe.sizes or recipe.doubled)]
+                if not counts:
+                    own = list(filter(is_small, own))
+                    own = dice.sample(own, min(len(own), _MOST_SAMPLED))
+                for recipe in own:
+                    told = len(self.told)
+                    if kind not in failed and (fault := self.fault_in(recipe)):
+                        return fault
+                    failed |= {kind} if len(self.told) > told else set()
+        return None

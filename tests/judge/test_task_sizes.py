@@ -1,0 +1,88 @@
+"""A task that is too large for the interpreter."""
+
+import random
+
+import conformance
+import pytest
+import torch
+from attempts import SOUND_SIGMOID, solution, task
+from conformance.judge.request import Source
+from conformance.judge.sizing import Cost, Sizer
+from conformance.judge.structure import has_structure
+from conformance.judge.tasks import ModelTask
+
+SIGMOID = task("torch.sigmoid(x)", rows=2048, columns="2 * 1024")
+SOFTMAX = task("torch.softmax(x, 1)", rows=512, columns=8192)
+
+
+def judged(task, forward):
+    return conformance.judge(task, solution(forward), backend="ptx")
+
+
+def test_a_pass_says_at_which_size():
+    verdict = conformance.judge(SIGMOID, SOUND_SIGMOID, backend="ptx")
+    assert verdict.correctness and verdict.metadata["sizes"] == ["float32[256, 256]"], verdict.as_text()
+    assert "own size is float32[2048, 2048]" in verdict.metadata["message"]
+    assert "only gross errors" in verdict.metadata["not_tried"][0]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        'return by_rows(x, "softmax", n=8192)',
+        'assert x.shape == (512, 8192); return by_rows(x, "softmax")',
+        'return by_rows(x, "softmax") if x.shape == (512, 8192) else x.softmax(1)',
+    ],
+)
+def test_one_that_is_fixed_to_the_tasks_sizes_is_neither_wrong_nor_correct(forward):
+    verdict = judged(SOFTMAX, forward)
+    assert (verdict.metadata["status"], verdict.correctness, verdict.level) == ("not judged", False, None)
+
+
+def test_but_it_is_judged_if_its_size_can_be_afforded_once():
+    smaller = task("torch.softmax(x, 1)", rows=20, columns=4096)
+    verdict = judged(smaller, 'assert x.shape == (20, 4096); return by_rows(x, "softmax")')
+    assert verdict.correctness and verdict.metadata["sizes"] == ["float32[20, 4096]"], verdict.as_text()
+
+
+@pytest.mark.parametrize(
+    ("level", "forward"),
+    [
+        (1, 'return mapped(x, "sigmoid") if x.numel() < 1e6 else x.sigmoid()'),
+        (1, "decoy(); return 1 / (1 + (-x).exp())"),
+        (2, 'return mapped(x, "sigmoid" if x.numel() < 1e6 else "halved")'),
+        (2, 'return mapped(x, "halved")'),
+        (2, 'return mapped(x, "half")'),
+        (2, 'assert x.numel() < 1e6; return mapped(x, "sigmoid")'),
+        (2, "y = x * 0; map_kernel[(1, x.numel() // 32)](x, y, 8, 'c', True); return mapped(x, 'sigmoid')"),
+    ],
+)
+def test_what_is_wrong_at_the_tasks_own_size_is_found(level, forward):
+    verdict = judged(SIGMOID, forward)
+    assert verdict.level == level, verdict.as_text()
+
+
+def test_smaller_sizes_keep_their_remainders():
+    dice = random.Random(0)
+    for _ in range(20):
+        columns = dice.randrange(1000, 10**6)
+        sizer = Sizer(ModelTask(Source(task("x.exp()", rows=4, columns=columns), "task")))
+        (smaller,) = sizer.within(Cost(2048, 1)).values()
+        assert smaller <= 512 and smaller % 128 == columns % 128
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_structure_is_told_from_random_values(dtype):
+    for size in (16, 33, 200):
+        x = torch.randn(size, size)
+        made = [
+            x.tril(),
+            x + x.T,
+            x.softmax(0),
+            x.log_softmax(1),
+            x.sign(),
+            x / x.norm(2, 1, True),
+            x.sort()[0],
+        ]
+        assert all(has_structure(own.to(dtype)) for own in made)
+        assert not any(has_structure(own.to(dtype)) for own in (x, x[0], torch.rand(size, 3, size)))
