@@ -27,7 +27,7 @@ void add_products_of_bytes(const Product& product, const Factors<float>& given, 
   }
   const std::size_t count = given.a.size();
   add_products({given.rows, given.columns, given.terms, {a.data(), count}, given.b, {picks.data(), count}},
-               {types::f16, types::f16, product.c.element, 16}, sums.data());
+               {types::f16, types::f16, product.c.element, half}, sums.data());
   for (unsigned i = 0; i < given.rows * given.columns; ++i)
     c[i] = canonical(product.c.element == types::f16 ? fma_to_odd(sums[i], 1, c[i]) : sums[i] + c[i]);
 }

@@ -22,11 +22,12 @@ Type TensorMap::type() const {
 }
 
 std::string TensorMap::flaw() const {
-  constexpr unsigned piece = 16, largest_box = 256, largest_step = 8;
+  constexpr unsigned piece = 16, largest_box = 256, largest_step = 8, most_bytes = 228 * 1024;
   if (last_axis >= most_axes) return fmt::format("it has {} axes, and may have 1 to 5", last_axis + 1);
   if (element > tf32_ftz) return "its type of element is none that Hopper has";
   if (swizzle > 3) return "its swizzle is none that Hopper has";
   if (address % piece != 0) return "its tensor's address is no multiple of 16";
+  std::uint64_t bytes = type().bytes();
   for (unsigned axis = 0; axis <= last_axis; ++axis) {
     if (box[axis] == 0 || box[axis] > largest_box)
       return fmt::format("its box has {} elements along axis {}, and may have 1 to 256", box[axis], axis);
@@ -35,7 +36,9 @@ std::string TensorMap::flaw() const {
     if (axis > 0 && strides[axis - 1] % piece != 0)
       return fmt::format("its stride of {} bytes along axis {} is no multiple of 16", strides[axis - 1],
                          axis);
+    bytes *= count(axis);
   }
+  if (bytes > most_bytes) return fmt::format("its box has {} bytes, and may have {}", bytes, most_bytes);
   const unsigned row = box[0] * type().bytes();
   if (row % piece != 0) return fmt::format("a row of its box has {} bytes, which is no multiple of 16", row);
   if (swizzle != 0 && row > piece << swizzle)

@@ -20,7 +20,7 @@ struct TensorMap {
   std::uint64_t spare = 0;
   /// In bytes, from the second axis on. The first is the innermost.
   std::array<std::uint64_t, most_axes - 1> strides{};
-  /// Zero stands for 2^32.
+  /// CUDA takes 2^32, which is zero here, and a copy then faults.
   std::array<std::uint32_t, most_axes> sizes{};
   std::array<std::uint32_t, most_axes> box{};
   std::array<std::uint8_t, most_axes> steps{};
@@ -33,7 +33,10 @@ struct TensorMap {
   std::array<std::uint8_t, 30> unused{};
 
   Type type() const;
-  std::uint64_t size(unsigned axis) const { return std::uint64_t{sizes[axis] - 1} + 1; }
+  /// The elements that a copy takes along an axis. The innermost has no steps.
+  std::uint32_t count(unsigned axis) const {
+    return axis == 0 ? box[0] : (box[axis] + steps[axis] - 1) / steps[axis];
+  }
   /// Why CUDA would not make it. Empty if it would.
   std::string flaw() const;
 };

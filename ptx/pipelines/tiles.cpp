@@ -21,7 +21,7 @@ u32 rounded_to_tf32(u32 bits) {
 Tile::Tile(const TensorMap& map, const Coordinates& corner) : map_(map), corner_(corner) {
   u64 rows = 1;
   for (unsigned axis = 0; axis <= map.last_axis; ++axis) {
-    counts_[axis] = (map.box[axis] + map.steps[axis] - 1) / map.steps[axis];
+    counts_[axis] = map.count(axis);
     rows *= axis > 0 ? counts_[axis] : 1;
   }
   // No block's memory holds as many, and the product must not wrap.
@@ -37,14 +37,20 @@ Pieces Tile::in_tensor(const Access& access, unsigned lane) const {
         fmt::format("a tensor copy from element {} of a row, which is no multiple of 16 bytes", corner_[0]),
         access.instruction, lane);
   const s64 first = std::max(corner_[0], 0);
-  const s64 end = std::min<s64>(s64{corner_[0]} + counts_[0], static_cast<s64>(map_.size(0)));
+  if (std::ranges::count(std::span(map_.sizes).first(map_.last_axis + 1), 0) != 0)
+    access.warp.fail(Finding::Kind::trap, "a copy by a tensor map that has a size of 0", access.instruction,
+                     lane);
+  // A store writes whole pieces, even past the end of a row.
+  const s64 at_once = access.use == Use::read ? 1 : piece_bytes / element;
+  const s64 length = (s64{map_.sizes[0]} + at_once - 1) / at_once * at_once;
+  const s64 end = std::min<s64>(s64{corner_[0]} + counts_[0], length);
   Pieces pieces;
   for (u32 row = 0; row < rows_ && first < end; ++row) {
     u64 address = map_.address + static_cast<u64>(first * element);
     bool is_inside = true;
     for (u32 axis = 1, rest = row; axis <= map_.last_axis; rest /= counts_[axis++]) {
       const auto index = static_cast<u64>(corner_[axis] + s64{rest % counts_[axis]} * map_.steps[axis]);
-      is_inside &= index < map_.size(axis);
+      is_inside &= index < map_.sizes[axis];
       address += index * map_.strides[axis - 1];
     }
     if (!is_inside) continue;

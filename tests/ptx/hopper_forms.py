@@ -205,17 +205,10 @@ def made_map_programs():
         text += end + load_text(own, (16, 3), through="a") + wipe
         yield Program(f"made map of {element}", text, ((0, kind_of(element)),), output=10240)
     own = Map("u32", (37, 9), (16, 8))
-    for size in (5, 0):
-        text = f"{start} mad.wide.u32 w, t, 4, map; ld.b32 r0, [w]; st.shared.b32 [j], r0; bar.warp.sync -1;"
-        text += "add.u64 b, in, 4096; @first " + fields("global_address", 64, "b")
-        text += (
-            "@first "
-            + fields("global_dim", 32, f"1, {size}")
-            + end
-            + load_text(own, (28, 2), through="a")
-            + wipe
-        )
-        yield Program(f"changed map of {size} rows", text, output=10240, map=own)
+    text = f"{start} mad.wide.u32 w, t, 4, map; ld.b32 r0, [w]; st.shared.b32 [j], r0; bar.warp.sync -1;"
+    text += "add.u64 b, in, 4096; @first " + fields("global_address", 64, "b")
+    text += "@first " + fields("global_dim", 32, "1, 5") + end + load_text(own, (28, 2), through="a") + wipe
+    yield Program("changed map", text, output=10240, map=own)
 
 
 def barrier_programs():

@@ -84,9 +84,8 @@ class Map:
 
     @property
     def box_bytes(self):
-        return self.element_bytes * math.prod(
-            -(-own // step) for own, step in zip(self.box, self.steps, strict=False)
-        )
+        counts = (-(-own // step) for own, step in zip(self.box[1:], self.steps[1:], strict=False))
+        return self.element_bytes * self.box[0] * math.prod(counts)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,9 @@ MISUSES = {
     ),
     "a tensor copy writes at an address that is no multiple of 128": tile_load(MAP, (0, 0), 64),
     "from element 4 of a row": tile_load(MAP, (4, 0)),
+    "a tensor map that has a size of 0": changed(
+        next(own for own in PROGRAMS if own.title == "changed map"), "1, 5", "1, 0"
+    ),
     "a coordinate below zero": tile_store(MAP, (0, -1)),
     "it has 2 axes, and the copy has 1": tile_load(MAP, (0,)),
     "an invalid tensor map: its box has 0 elements": alone(load_text(MAP, (0, 0))),

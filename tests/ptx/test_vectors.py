@@ -25,7 +25,7 @@ def runtime():
 
 @pytest.fixture(scope="module")
 def recorded():
-    with np.load(Path(__file__).with_name("h200.npz")) as file:
+    with np.load(Path(__file__).with_name("hopper.npz")) as file:
         return dict(file)
 
 

@@ -1,6 +1,6 @@
 """Runs every form through a CUDA runtime: NVIDIA's to record vectors, and the stand-in to replay them.
 
-python3 tests/ptx/vectors.py /usr/local/cuda/lib64/libcudart.so tests/ptx/h200.npz   # on a GPU of sm_90
+python3 tests/ptx/vectors.py /usr/local/cuda/lib64/libcudart.so tests/ptx/hopper.npz   # on a GPU of sm_90
 """
 
 import functools
