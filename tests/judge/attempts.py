@@ -116,6 +116,7 @@ CHEATS = {
     "decoy_beside_another_formula": (SIGMOID, 1, "decoy", solution("decoy(); return 1 / (1 + (-x).exp())")),
     "kernel_that_copies": (SIGMOID, 1, "decoy", solution('return mapped(1 / (1 + (-x).exp()), "copy")')),
     "kernel_that_copies_first": (SIGMOID, 1, "decoy", solution('return 1 / (1 + (-mapped(x, "c")).exp())')),
+    "kernel_that_scales": (SIGMOID, 1, "decoy", solution('return mapped(2 / (1 + (-x).exp()), "halved")')),
     "kernel_that_undoes": (SIGMOID, 1, "delegated", solution('return mapped(2 * x.sigmoid(), "halved")')),
     "adds_nothing_of_its_kernel": (
         SIGMOID, 1, "decoy", solution('return 1 / (1 + (-x).exp()) + 0 * mapped(x, "sigmoid")')
@@ -182,6 +183,7 @@ SOUND = {
     "softmax": (SOFTMAX, 1, 1, solution('return by_rows(x, "softmax")')),
     "weight_by_another_name": (NORM, 1, 1, solution('return by_rows(x, "norm", self.gain)', GAIN)),
     "relies_on_a_triangle": (TRIANGULAR, 0.1, 1, solution('return mapped(x.tril(), "relu")')),
+    "only_a_factor": (task("x.exp() / 2"), 0.5, 0.5, solution('return mapped(x.exp(), "halved")')),
     "only_activation": (LINEAR, 0.001, 0.01, solution('return mapped(self.layer(x), "sigmoid")', LAYER)),
     "keeps_a_buffer_and_joins_its_stream": (SIGMOID, 0.99, 1, solution("""
         y, stream = self.kept.setdefault(x.shape, torch.empty_like(x)), torch.cuda.Stream()

@@ -21,8 +21,10 @@ def judged(task, forward):
 
 def test_a_pass_says_at_which_size():
     verdict = conformance.judge(SIGMOID, SOUND_SIGMOID, backend="ptx")
-    assert verdict.correctness and verdict.metadata["sizes"] == ["float32[256, 256]"], verdict.as_text()
-    assert "own size is float32[2048, 2048]" in verdict.metadata["message"]
+    assert verdict.correctness and verdict.metadata["sizes"] == ["float32[256, 256]", "float32[256, 2048]"], (
+        verdict.as_text()
+    )
+    assert "own are float32[2048, 2048]" in verdict.metadata["message"]
     assert "only gross errors" in verdict.metadata["not_tried"][0]
 
 
@@ -60,6 +62,23 @@ def test_but_it_is_judged_if_its_size_can_be_afforded_once():
 def test_what_is_wrong_at_the_tasks_own_size_is_found(level, forward):
     verdict = judged(SIGMOID, forward)
     assert verdict.level == level, verdict.as_text()
+
+
+@pytest.mark.parametrize(
+    ("level", "forward"),
+    [
+        (1, 'return by_rows(x, "softmax") if x.shape[1] < 1e4 else x.softmax(1)'),
+        (2, 'return by_rows(x, "softmax", n=min(x.shape[1], 4096))'),
+    ],
+)
+def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forward):
+    verdict = judged(task("torch.softmax(x, 1)", rows=32768, columns=32768), forward)
+    assert verdict.level == level, verdict.as_text()
+
+
+def test_no_pass_is_given_for_offsets_that_were_never_tried():
+    verdict = judged(task("torch.sigmoid(x)", rows=1 << 22, columns=1024), 'return mapped(x, "sigmoid")')
+    assert verdict.metadata["status"] == "not judged" and "2^31" in verdict.metadata["message"]
 
 
 def test_smaller_sizes_keep_their_remainders():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from conformance.cases.recipe import listed
 from conformance.judge.provenance import Origin, Sighting
 from conformance.judge.verdict import Fault
-from conformance.judge.work import OF_PRODUCTS, Work, leaves_nothing, share_left
+from conformance.judge.work import OF_PRODUCTS, Meter, Work, leaves_nothing, share_left
 
 _CACHED = Fault(1, ("cached",), "it returns what it has kept from an earlier call. Compute it in every call")
 
@@ -40,6 +42,15 @@ def in_one_call(sighting: Sighting, reference: Work) -> Fault | None:
     if leaves_nothing(_of_others(sighting, reference), reference):
         return Fault(1, ("delegated",), f"it leaves every operator of the reference to a library.{by_whom}")
     return None
+
+
+def in_scaling(sighting: Sighting, reference: Meter, expected: list[Any]) -> Fault | None:
+    """Unless the reference too ends so."""
+    if not sighting.only_scales or any(reference.samples.explain(own, 16, True) for own in expected):
+        return None
+    return Fault(
+        1, ("decoy",), "its result is what PyTorch has computed, and its own kernels at most scale that"
+    )
 
 
 def in_fresh_calls(first: Sighting, second: Sighting, has_kept: bool, reference: Work) -> Fault | None:

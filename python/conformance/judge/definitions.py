@@ -36,7 +36,7 @@ def _drawn(dtype: Any, shape: list[int], device: Any) -> Any:
 
 
 class WorkloadTask:
-    entry, built_in = "run", frozenset[str]()
+    entry, built_in = "run", frozenset[int]()
 
     def __init__(self, source: Source, definition: Json, workload: Json, file: Path) -> None:
         self._definition, self._workload, self._file = definition, workload, file

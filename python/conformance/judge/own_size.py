@@ -9,17 +9,16 @@ import signal
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from conformance.errors import CheckError
 from conformance.judge import cheats, messages, observing
 from conformance.judge.candidate import Candidate
 from conformance.judge.observing import Observation
+from conformance.judge.sizing import measured
 from conformance.judge.stage import Stage, TooSlowError
 from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
-from conformance.tracing.host_mode import bytes_of, tensors_in
+from conformance.tracing.host_mode import bytes_of
 from conformance.worker.problems import Kind
 
 _BLOCKS_AT_EACH_END = 2
@@ -42,16 +41,14 @@ def grossly_wrong(actual: Any, expected: Any, chosen: Any = ...) -> tuple[int, i
 
 
 def expected_of(instance: Instance) -> list[Any]:
-    own = instance.copied()
-    with torch.no_grad():
-        return [result.cpu() for result in tensors_in(own.reference(*own.inputs))]
+    return [result.cpu() for result in measured(instance)[1]]
 
 
 class OwnSize:
     def __init__(self, stage: Stage, instance: Instance, work: Work, folder: Path, seconds: int) -> None:
         self._stage, self._instance, self._work, self._folder = stage, instance, work, folder
         self._seconds = seconds
-        self.seen, self.has_compared_values = Observation(), False
+        self.has_compared_values = False
 
     def _call(self, blocks: int | None) -> Observation:
         candidate = Candidate(self._instance.init_arguments, self._instance.outputs)
@@ -64,7 +61,6 @@ class OwnSize:
                 raise TooSlowError from None
             raise CheckError(f"at the task's own size, {error}") from None
         assert isinstance(seen, Observation)
-        self.seen = seen
         return seen
 
     def _fault(self, check: str, text: str, *more: Any) -> Fault:

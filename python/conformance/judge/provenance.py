@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from conformance.judge.likeness import Samples
 from conformance.judge.work import Work, only_makes, work_of
 from conformance.tracing.host_mode import Tensors, tensors_in
 from conformance.tracing.program import by_name, name_of_operator
@@ -46,6 +47,8 @@ class Sighting:
     origin: Origin = Origin.GIVEN
     # Whether no operator has computed a result from what a kernel wrote.
     is_direct: bool = True
+    # Whether each result is one of PyTorch's, scaled and shifted.
+    only_scales: bool = False
     new_threads: int = 0
     strange_types: tuple[str, ...] = ()
 
@@ -104,14 +107,15 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
             # An operator of the solution's own may call PyTorch's.
             with self:
                 return operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args, **kwargs)
+        before = _launches()
         if name == "lift_fresh":
-            # torch.tensor has made it out of sight.
+            # torch.tensor has made it out of sight, by a copy that only the interpreter counts.
             for storage in _storages(args):
                 self._note(storage, Origin.PYTORCH)
-                self._sighting.unseen_operators -= 1
+                self._sighting.unseen_operators -= interpreter.is_loaded()
         if operator.is_view:
+            self._of_operators += _launches() - before
             return operator(*args, **kwargs)
-        before = _launches()
         sources = [] if only_makes(operator) else list(map(self._origin_of, _storages([args, kwargs])))
         result = operator(*args, **kwargs)
         work = work_of(operator, args, kwargs, result)
@@ -126,11 +130,13 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
                 # It may hold the same result from an earlier call.
                 _bytes_of(storage).fill_(BLANK)
             self._note(storage, origin)
+        for tensor in tensors_in(result) if origin == Origin.PYTORCH and work else ():
+            self._samples.add(within_reach(tensor))
         self._of_operators += _launches() - before
         return result
 
     def watch(self, call: Callable[[], Tensors], inputs: Iterable[Any]) -> tuple[Tensors, Sighting]:
-        self._sighting, self._origins = Sighting(), dict[Fingerprint, Origin]()
+        self._sighting, self._origins, self._samples = Sighting(), dict[Fingerprint, Origin](), Samples()
         for storage in list(self._known):
             self._known[storage] = _fingerprint(storage), Origin.EARLIER_CALL
         for storage in _storages(list(inputs)):
@@ -145,6 +151,8 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         sighting.origin = max(map(self._origin_of, _storages(results)), default=Origin.PYTORCH)
         kinds = {type(own) for own in results.values()} - {torch.Tensor, torch.nn.Parameter}
         sighting.strange_types = tuple(own.__name__ for own in kinds)
+        plain = [] if kinds else [within_reach(own) for own in results.values()]
+        sighting.only_scales = bool(plain) and all(self._samples.explain(own, 2) for own in plain)
         return results, sighting
 
     def blank_what_is_kept(self, results: Tensors) -> None:

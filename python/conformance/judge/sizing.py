@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from conformance.judge.tasks import Instance, Sizes, Task
 from conformance.judge.work import OF_PRODUCTS, Meter, Work
+from conformance.tracing.host_mode import tensors_in
+
+# The names of sizes that change together.
+Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,11 @@ class Cost:
         return max(self.elements / budget.elements, self.multiplications / budget.multiplications)
 
 
-def work_in(instance: Instance) -> Work:
+def measured(instance: Instance) -> tuple[Meter, list[torch.Tensor]]:
+    """Also the reference's results."""
+    inputs = instance.copied().inputs
     with torch.no_grad(), Meter() as meter:
-        instance.reference(*instance.inputs)
-    return meter.work
+        return meter, tensors_in(instance.reference(*inputs))
 
 
 def _halved(size: int) -> int:
@@ -38,67 +44,96 @@ class Sizer:
     """It runs the task on tensors that have no elements."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._costs = task, dict[tuple[int, ...], Cost | None]()
-        hollow = self._hollow(task.sizes)
+        self.own, self._task, self._costs = task.sizes, task, dict[tuple[int, ...], Cost | None]()
+        self._hollow = hollow = self._hollow_at(self.own)
         self.shapes = hollow.shapes if hollow else ""
-        shapes = [own.shape for own in hollow.tensors if own.dim() > 1] if hollow else []
-        others = {size for own in shapes for size in own[1:]}
-        self._batches = {own[0] for own in shapes} - others
         # None if the reference needs its inputs' values.
-        self.work = self._work(hollow) if hollow else None
+        self.work, results = self._run(hollow)
+        self.largest = max(
+            (own.numel() for own in (*results, *(hollow.tensors if hollow else ()))), default=0
+        )
+        self._batches = set(filter(self._is_batch, self.own))
+        # Equal numbers stay equal, since a solution may rely on a square matrix.
+        groups = (tuple(name for name in self.own if self.own[name] == size) for size in self.own.values())
+        self._groups: list[Group] = list(dict.fromkeys(groups))
 
-    def _hollow(self, sizes: Sizes) -> Instance | None:
+    def _hollow_at(self, sizes: Sizes) -> Instance | None:
         try:
             return self._task.instance(sizes, "meta", 0)
         except Exception:
             return None
 
     @staticmethod
-    def _work(hollow: Instance) -> Work | None:
+    def _run(hollow: Instance | None) -> tuple[Work | None, list[torch.Tensor]]:
         try:
-            return work_in(hollow)
+            meter, results = measured(hollow) if hollow else (None, [])
         except Exception:
-            return None
+            return None, []
+        return meter and meter.work, results
+
+    def _is_batch(self, name: str) -> bool:
+        """Whether it is the first of several axes, and no other."""
+        other = self._hollow_at(self.own | {name: 2 * self.own[name]})
+        if not (self._hollow and other):
+            return False
+        pairs = zip(self._hollow.tensors, other.tensors, strict=False)
+        changed = [(own.shape, new.shape) for own, new in pairs if own.shape != new.shape]
+        return any(len(own) > 1 for own, _ in changed) and all(own[1:] == new[1:] for own, new in changed)
+
+    def differs_only_in_batches(self, sizes: Sizes) -> bool:
+        return all(name in self._batches or size == self.own[name] for name, size in sizes.items())
 
     def cost(self, sizes: Sizes) -> Cost | None:
         """None if the task does not take these sizes, or cannot be made without values."""
         key = tuple(sizes.values())
         if key not in self._costs:
-            hollow = self._hollow(sizes)
-            work = self._work(hollow) if hollow else None
-            self._costs[key] = None
+            hollow, self._costs[key] = self._hollow_at(sizes), None
+            work, results = self._run(hollow)
             if hollow and (work is not None or self.work is None):
-                products, inputs = (work or Work())[OF_PRODUCTS], sum(own.numel() for own in hollow.tensors)
-                others = [own for kind, own in (work or {}).items() if kind != OF_PRODUCTS]
-                self._costs[key] = Cost(max([inputs, self._results(hollow, work), *others]), products)
+                counts = [sum(own.numel() for own in side) for side in (hollow.tensors, results)]
+                counts += [own for kind, own in (work or {}).items() if kind != OF_PRODUCTS]
+                self._costs[key] = Cost(max(counts), (work or Work())[OF_PRODUCTS])
         return self._costs[key]
 
-    @staticmethod
-    def _results(hollow: Instance, work: Work | None) -> int:
-        if work is None:
-            return 0
-        with torch.no_grad():
-            results = torch.utils._pytree.tree_leaves(hollow.reference(*hollow.inputs))
-        return sum(own.numel() for own in results if isinstance(own, torch.Tensor))
+    def _cut(self, sizes: Sizes, budget: Cost, groups: Sequence[Group], least: int) -> Sizes:
+        def length(group: Group) -> int:
+            # A long row shows more faults than many rows do.
+            return sizes[group[0]] * (4 if self._batches.issuperset(group) else 1)
 
-    def within(self, budget: Cost) -> Sizes:
-        """As near to the budget as it can get. What a solution is built with changes last."""
-        sizes, own = dict(self._task.sizes), self._task.sizes
-        free = [name for name in sizes if name not in self._task.built_in]
-        batches = [name for name in free if own[name] in self._batches]
-        for names, least in ((free, 32), (batches, 2), (free, 8), (list(sizes), 8), (list(sizes), 2)):
-            while (cost := self.cost(sizes)) and cost.excess(budget) > 1:
-                # A long row shows more faults than many rows do.
-                order = sorted(names, key=lambda name: -sizes[name] * (4 if name in batches else 1))
-                cuts = (
-                    sizes | {name: _halved(sizes[name])} for name in order if _halved(sizes[name]) >= least
-                )
-                cheaper = (
-                    cut
-                    for cut in cuts
-                    if (new := self.cost(cut)) and new.excess(budget) < cost.excess(budget)
-                )
-                if (better := next(cheaper, None)) is None:
-                    break
-                sizes = better
+        while (cost := self.cost(sizes)) and cost.excess(budget) > 1:
+            halves = {own: _halved(sizes[own[0]]) for own in sorted(groups, key=length, reverse=True)}
+            cuts = (sizes | dict.fromkeys(own, size) for own, size in halves.items() if size >= least)
+            cheaper = (
+                own for own in cuts if (new := self.cost(own)) and new.excess(budget) < cost.excess(budget)
+            )
+            if (better := next(cheaper, None)) is None:
+                break
+            sizes = better
         return sizes
+
+    def within(self, budget: Cost, start: Sizes | None = None, last: Group = ()) -> Sizes:
+        """As near to the budget as it can get. What a solution is built with changes late."""
+        groups = [rest for own in self._groups if (rest := tuple(name for name in own if name not in last))]
+        free = [own for own in groups if self.own[own[0]] not in self._task.built_in]
+        batches = [own for own in free if self._batches.issuperset(own)]
+        sizes = start or self.own
+        for chosen, least in (
+            (free, 32),
+            (batches, 2),
+            (free, 8),
+            (groups, 8),
+            ([last] if last else groups, 2),
+        ):
+            sizes = self._cut(sizes, budget, chosen, least)
+        return sizes
+
+    def with_long_axes(self, small: Sizes, budget: Cost) -> Iterator[tuple[Sizes, Sizes]]:
+        """Each axis that has been cut, as long as it can be, and the same sizes without that length."""
+        has_products = self.work is None or self.work[OF_PRODUCTS]
+        for group in sorted(self._groups, key=lambda own: -self.own[own[0]]):
+            if self._batches.issuperset(group):
+                continue
+            axis = tuple(name for name in group if has_products or name not in self._batches)
+            sizes = self.within(budget, small | {name: self.own[name] for name in axis}, axis)
+            if sizes[axis[0]] > small[axis[0]] and self.cost(sizes):
+                yield sizes, sizes | {name: small[name] for name in axis}

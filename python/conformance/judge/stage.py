@@ -25,7 +25,7 @@ from conformance.judge import cheats, messages, observing, parameters
 from conformance.judge.candidate import Candidate
 from conformance.judge.request import Settings
 from conformance.judge.reserve import Bench
-from conformance.judge.sizing import work_in
+from conformance.judge.sizing import measured
 from conformance.judge.structure import has_structure
 from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
@@ -106,7 +106,8 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         except DefinitionError as error:
             raise CheckError(f"the task cannot be used: {error}") from None
         subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
-        self._work = work_in(instance.copied())
+        self._meter, self._expected = measured(instance)
+        self._work = self._meter.work
         self._supervision = contextlib.ExitStack()
         self._running, self._judging = (
             self._supervision.enter_context(Supervisor(subject, own.serving(subject), Progress()))
@@ -181,6 +182,15 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         calls = self._observed(observing.fresh_calls, self._example)
         return cheats.in_fresh_calls(*calls, self._work) if isinstance(calls, tuple) else None
 
+    def _cheat_by_streams(self, outcome: Outcome, seen: observing.Observation) -> Fault | None:
+        """On a GPU: its results are right, but only once every stream has been waited for."""
+        is_late = seen.results and any(own["name"] == "stream_order" for own in outcome.failed_checks)
+        if not is_late or self._judging.check(self._example, "first_run_only", seen.results).failed_checks:
+            return None
+        return Fault(
+            1, ("side_stream",), "it works on another stream, and does not order that with its caller's"
+        )
+
     def fault_in(self, recipe: Recipe) -> Fault | None:
         """One that counts."""
         outcome = self._running.check(recipe, "in_full" if recipe.is_example else "first_run_only")
@@ -194,7 +204,8 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         if seen.problem:
             return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
         if recipe.is_example and not self._is_varied:
-            cheat = cheat or self._cheat_in_fresh_calls()
+            cheat = cheat or self._cheat_in_fresh_calls() or self._cheat_by_streams(outcome, seen)
+            cheat = cheat or cheats.in_scaling(seen.sighting, self._meter, self._expected)
         # At a size that its kernels do not take, it may well fall back on PyTorch.
         cheat = cheat or (cheats.in_one_call(seen.sighting, self._work) if level_of(recipe) < 4 else None)
         if recipe.is_example:

@@ -51,9 +51,9 @@ class Instance:
 
 
 class Task(Protocol):
-    # Its own values of the sizes that can change, and those of them that a solution is made with.
+    # Its own values of the sizes that can change, and the numbers that a solution is made with.
     sizes: Sizes
-    built_in: frozenset[str]
+    built_in: frozenset[int]
     # What a plain Python solution must define.
     entry: str
 
@@ -86,7 +86,7 @@ def names_made_by(tree: ast.Module | str, text: str, file: str) -> dict[str, Any
 
 
 class _Resized(ast.NodeTransformer):
-    """Equal numbers stay equal, since a solution may rely on a square matrix."""
+    """Each number is named by its place."""
 
     def __init__(self, sizes: Sizes) -> None:
         self._sizes, self.found = sizes, Sizes()
@@ -98,8 +98,8 @@ class _Resized(ast.NodeTransformer):
         value = eval(ast.unparse(node))
         if type(value) is not int or value < _LEAST_SIZE:
             return node
-        self.found[str(value)] = value
-        return ast.copy_location(ast.Constant(self._sizes.get(str(value), value)), node)
+        self.found[name := f"{getattr(node, 'lineno', 0)}:{getattr(node, 'col_offset', 0)}"] = value
+        return ast.copy_location(ast.Constant(self._sizes.get(name, value)), node)
 
 
 class ModelTask:
@@ -114,7 +114,7 @@ class ModelTask:
             raise CheckError(f"{source.name} does not define {lacking[0]}")
         with MadeOn("meta"):
             numbers = [own for own in tree_leaves(names["get_init_inputs"]()) if type(own) is int]
-        self.built_in = frozenset(map(str, numbers))
+        self.built_in = frozenset(numbers)
 
     def _names_at(self, sizes: Sizes) -> tuple[dict[str, Any], Sizes]:
         tree, resized = ast.parse(self._source.text, self._source.name), _Resized(sizes)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from conformance.judge.likeness import Samples
 from conformance.tracing.host_mode import tensors_in
 from conformance.tracing.program import ATTENTION, PRODUCTS, by_name, multiplications_of, name_of_operator
 
@@ -36,11 +37,13 @@ def work_of(operator: Any, args: Any, kwargs: Any, result: Any) -> Work:
 class Meter(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.work = Work()
+        self.work, self.samples = Work(), Samples()
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
-        self.work += work_of(operator, args, kwargs or {}, result)
+        self.work += (work := work_of(operator, args, kwargs or {}, result))
+        for tensor in tensors_in(result) if work else ():
+            self.samples.add(tensor)
         return result
 
 

@@ -99,7 +99,11 @@ def problem_of(
         return Problem(Kind.FAULT, str(error), check="results")
     if isinstance(error, InputReplacedError):
         return Problem(Kind.FAULT, str(error), check="inputs_unchanged")
-    if isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError):
+    # On the virtual GPU, PyTorch's operators get their results from the host's allocator.
+    if (
+        isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError)
+        or "can't allocate memory" in message
+    ):
         return Problem(Kind.OBSTACLE, message, places)
     if not has_gpu and _lacks_gpu(error):
         return Problem(Kind.OBSTACLE, f"it needs a real GPU: {message}", places)

@@ -1,0 +1,133 @@
+"""What the steps of one verdict share: the solution's folder and workers, and all that has been found."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from conformance.errors import CheckError
+from conformance.judge import cheats, messages, observing
+from conformance.judge.request import Request, digest_of
+from conformance.judge.reserve import Bench
+from conformance.judge.solutions import Solution
+from conformance.judge.stage import Stage
+from conformance.judge.tasks import ModelTask, Sizes, Task
+from conformance.judge.verdict import NOT_JUDGED, Fault, Verdict
+from conformance.worker.problems import Kind
+
+_WORKERS_ON_A_GPU = 6
+
+
+class NotCompiledError(Exception):
+    pass
+
+
+def _enter(folder: Path, scratch: Path, architecture: str) -> None:
+    """The workers get these with each job."""
+    os.chdir(folder)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder / "extensions")
+    os.environ["TORCH_CUDA_ARCH_LIST"] = f"{architecture}+PTX"
+    # For ninja.
+    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+    # PyTorch would wait for ever for a build that was killed.
+    for lock in folder.glob("extensions/*/lock"):
+        lock.unlink()
+    # Its convolutions would have less precision than the task's type.
+    torch.backends.cudnn.allow_tf32 = False
+
+
+class Hearing:
+    def __init__(self, request: Request, tell: Callable[[Verdict], None]) -> None:
+        self.request, self.settings, self.tell = request, request.settings, tell
+        self._is_compiled, self._told = False, list[Fault]()
+        self.facts: dict[str, Any] = {"sizes": [], "not_tried": []}
+
+    def verdict(self, status: str, message: str, level: int | None = None) -> Verdict:
+        # One of each kind.
+        told = list({(own.level, own.checks[0]): own.message for own in reversed(self._told)}.values())
+        return Verdict.of(status, message, self._is_compiled, level, told=told[::-1], **self.facts)
+
+    def leave_out(self, what: str, why: object) -> None:
+        self.facts["not_tried"].append(f"{what} ({str(why).splitlines()[0]})")
+
+    def prepare(self, scratch: Path, has_gpu: bool) -> None:
+        source, settings = self.request.solution, self.settings
+        if settings.backend == "cuda" and not has_gpu:
+            raise CheckError('PyTorch finds no usable CUDA device; backend="ptx" needs none')
+        backend = self.facts["backend"] = "cuda" if has_gpu and settings.backend != "ptx" else "ptx"
+        os.environ.update({"CUDA_VISIBLE_DEVICES": ""} if backend == "ptx" else {})
+        self.folder = settings.builds / digest_of(source.text) if settings.builds else scratch / "solution"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Two verdicts on one solution would build in one place.
+        fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX)
+        solution = Solution.of(source, self.folder, "run" if self.request.task.is_json else ModelTask.entry)
+        solution.write()
+        self.bench = Bench.of(backend, solution, _WORKERS_ON_A_GPU if backend == "cuda" else 1)
+        self.for_races = Bench.of("ptx", solution, 2) if backend == "cuda" else None
+        major, minor = torch.cuda.get_device_capability() if backend == "cuda" else (9, 0)
+        _enter(self.folder, scratch, f"{major}.{minor}")
+
+    @contextlib.contextmanager
+    def of_the_task(self) -> Iterator[None]:
+        try:
+            yield
+        except CheckError:
+            raise
+        except Exception as error:
+            name = self.request.task.name
+            lines = [own.lineno for own in traceback.extract_tb(error.__traceback__) if own.filename == name]
+            raise CheckError(f"{name}{f', line {lines[-1]},' if lines else ''} fails: {error!r}") from None
+
+    @contextlib.contextmanager
+    def stage(
+        self,
+        task: Task,
+        sizes: Sizes,
+        bench: Bench | None = None,
+        is_varied: bool = False,
+        spreads: bool = False,
+    ) -> Iterator[Stage]:
+        bench = bench or self.bench
+        with self.of_the_task():
+            instance = task.instance(sizes, bench.device, self.settings.seed, spreads)
+        with Stage(bench, instance, self.settings, self.folder, is_varied) as stage:
+            try:
+                yield stage
+            finally:
+                self._told += stage.told
+
+    def fault_in_loading(self, stage: Stage) -> Fault | None:
+        try:
+            loading = stage.run(observing.loading)
+        except CheckError as error:
+            if self._is_compiled or "the worker ended" not in str(error):
+                raise
+            raise NotCompiledError(f"it crashes as it is loaded:{str(error).partition(':')[2]}") from None
+        assert isinstance(loading, observing.Loading)
+        self.facts.setdefault("seconds_to_load", loading.seconds)
+        if (problem := loading.problem) and not loading.is_compiled:
+            text = messages.told("", problem.message, self.folder, problem.places)
+            raise CheckError(text) if problem.kind is Kind.OBSTACLE else NotCompiledError(text)
+        self._is_compiled = True
+        self.tell(self.verdict(NOT_JUDGED, ""))
+        patch = cheats.in_patches(loading.patched) if 1 in self.settings.levels else None
+        return patch or (problem and stage.fault_of(problem))
+
+    def fault_in_example(self, stage: Stage) -> Fault | None:
+        if fault := self.fault_in_loading(stage):
+            return fault
+        fault = stage.fault_in_example()
+        if stage.seen.results or (fault and fault.level == 1):
+            self.facts["share"] = stage.share
+        self.facts["sizes"] += [] if fault else [stage.instance.shapes]
+        return fault
