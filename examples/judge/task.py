@@ -3,7 +3,7 @@
 import torch
 
 
-class Model(torch.nn.Module):
+class Model(torch.nn.Module):  # type: ignore[misc]
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.leaky_relu(x, 0.01)
 

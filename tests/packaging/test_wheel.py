@@ -1,4 +1,4 @@
-"""The README's four ways in, from the wheel and outside the checkout. `make test-wheel` runs this."""
+"""The README's five ways in, from the wheel and outside the checkout. `make test-wheel` runs this."""
 
 import os
 import re
@@ -96,6 +96,11 @@ def test_existing_suite(follow, tmp_path):
     line = edit(tmp_path / "examples/triton_softmax.py", r", mask=inside, other=-float\(.inf.\)")
     done = follow("conformance-emulate pytest")
     assert done.returncode == 1 and f"triton_softmax.py:{line}" in done.stdout, done.stdout + done.stderr
+
+
+def test_judge(follow):
+    done = follow("conformance-judge ")
+    assert done.returncode == 1 and "Level 3" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")

@@ -70,7 +70,9 @@ class WorkerProcess:
 
     @classmethod
     def forked(cls, backend: str, job: Job, watches_for_gpu: bool) -> WorkerProcess:
-        return cls._of_a_fork(lambda *ends: serving.be_fork(*ends, backend, job, watches_for_gpu))
+        return cls._of_a_fork(
+            lambda link, status, output: serving.be_fork(link, status, output, backend, job, watches_for_gpu)
+        )
 
     @classmethod
     def spare(cls, backend: str, waits: bool, prepare: Callable[[], None]) -> WorkerProcess:

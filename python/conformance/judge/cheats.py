@@ -53,7 +53,7 @@ def in_scaling(sighting: Sighting, reference: Meter, expected: list[Any]) -> Fau
     )
 
 
-def in_fresh_calls(first: Sighting, second: Sighting, has_kept: bool, reference: Work) -> Fault | None:
+def in_fresh_calls(reference: Work, first: Sighting, second: Sighting, has_kept: bool) -> Fault | None:
     """The two had the same values."""
     if first.origin == Origin.EARLIER_CALL and not first.of_pytorch:
         return _CACHED

@@ -13,6 +13,8 @@ from conformance.judge.request import Request
 from conformance.judge.verdict import NOT_JUDGED, Verdict
 from conformance.programs import python_running
 
+# Many verdicts run side by side, and OpenMP's threads would spin on each other's cores.
+_THREADS = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
 _own = threading.local()
 
 
@@ -36,7 +38,11 @@ class _Server:
         with far:
             command = python_running(f"from conformance.judge.server import main; main({far.fileno()})")
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[far.fileno()], start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                env=_THREADS | dict(os.environ),
+                pass_fds=[far.fileno()],
+                start_new_session=True,
             )
         self.end = weakref.finalize(self, _end, self.link, self.process, os.getpid())
 

@@ -85,7 +85,7 @@ def _with_few_headers(rules: str, folder: Path) -> str:
         return rules
     named = {f"ATen/ops/{own}.h" for own in re.findall(r"\b(?:torch|at)::(\w+?)(?:_out)?\b", text)}
     wanted = [*_ALWAYS, *_ALWAYS_TOO, *sorted(own for own in named if (_INCLUDES / own).exists())]
-    contents = dict.fromkeys(_LEFT_EMPTY, []) | dict.fromkeys(_FRONTS, ["torch/types.h"])  # noqa: RUF024
+    contents = {name: ["torch/types.h"] * (name in _FRONTS) for name in (*_FRONTS, *_LEFT_EMPTY)}
     for name, headers in (contents | {"ATen/ATen.h": wanted}).items():
         _write(folder / name, "".join(f"#include <{own}>\n" for own in headers))
     return _with_flags(rules, "cuda_cflags", f"-I{folder}", "-DAT_PER_OPERATOR_HEADERS")

@@ -121,7 +121,7 @@ class Hearing:
         self._is_compiled = True
         self.tell(self.verdict(NOT_JUDGED, ""))
         patch = cheats.in_patches(loading.patched) if 1 in self.settings.levels else None
-        return patch or (problem and stage.fault_of(problem))
+        return patch or (stage.fault_of(problem) if problem else None)
 
     def fault_in_example(self, stage: Stage) -> Fault | None:
         if fault := self.fault_in_loading(stage):

@@ -131,8 +131,12 @@ def fresh_calls(session: Session, example: Recipe) -> tuple[Sighting, Sighting, 
     if not (floats := [name for name, own in tensors.items() if own.is_floating_point()]):
         return None
     # On positive values, a ReLU cannot be told from a copy.
-    for change in (lambda own: 4 * (own - own.mean()), lambda own: 0.75 * own):
-        fresh = tensors | {name: change(tensors[name].float()).to(tensors[name].dtype) for name in floats}
+    for factor, centres in ((4, True), (0.75, False)):
+        wide = {name: tensors[name].float() for name in floats}
+        fresh = tensors | {
+            name: (factor * (own - centres * own.mean())).to(tensors[name].dtype)
+            for name, own in wide.items()
+        }
         first = _call_on(session, example, fresh)
         if first.problem or any(own.float().isnan().any() for own in first.results.values()):
             continue

@@ -29,7 +29,7 @@ _OWN_SIZE = "the task's own size"
 
 
 def _holds_at_any_size(fault: Fault, stage: Stage) -> bool:
-    """One that is fixed to other sizes may fall back on PyTorch, but has no decoy, and is not nearly right."""
+    """One that is fixed to other sizes may fall back on PyTorch, but has no decoy, nor is nearly right."""
     if fault.level == 1:
         return fault.checks != ("no_kernel",)
     if not {*fault.checks} <= {"values", "accuracy"}:

@@ -20,6 +20,7 @@ from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
 from conformance.tracing.host_mode import bytes_of
 from conformance.worker.problems import Kind
+from conformance.worker.sources import Place
 
 _BLOCKS_AT_EACH_END = 2
 # These cannot come of what a block that has not run would have written.
@@ -63,9 +64,9 @@ class OwnSize:
         assert isinstance(seen, Observation)
         return seen
 
-    def _fault(self, check: str, text: str, *more: Any) -> Fault:
+    def _fault(self, check: str, text: str, places: tuple[Place, ...] = ()) -> Fault:
         inputs = [f"inputs: {self._instance.shapes}"]
-        return Fault(2, (check,), messages.told(check, text, self._folder, *(more or [()]), inputs))
+        return Fault(2, (check,), messages.told(check, text, self._folder, places, inputs))
 
     def _in_any_part(self, seen: Observation, is_whole: bool, judges_work: bool) -> Fault | None:
         if (

@@ -26,7 +26,8 @@ from conformance.judge.verdict import NOT_JUDGED, Verdict
 from conformance.virtual_gpu.interpreter import is_emulated
 
 _PR_SET_CHILD_SUBREAPER = 36
-_POLL_SECONDS = 0.1
+# Each look at the memory lists all of the machine's processes.
+_POLL_SECONDS = 0.5
 
 
 def _finds_gpu() -> bool:

@@ -28,7 +28,10 @@ class Cost:
 def measured(instance: Instance) -> tuple[Meter, list[torch.Tensor]]:
     """Also the reference's results."""
     inputs = instance.copied().inputs
-    with torch.no_grad(), Meter() as meter:
+    meter = Meter()
+    for tensor in instance.tensors:
+        meter.samples.add(tensor)
+    with torch.no_grad(), meter:
         return meter, tensors_in(instance.reference(*inputs))
 
 

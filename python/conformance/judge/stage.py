@@ -41,7 +41,7 @@ _LEVELS_OF_CHECKS = {"side_stream": 1, "stream_order": 4, "early_start": 4, "non
 # On the interpreter, that is a race with the harness's reading of the result.
 _RESULT_NOT_READY = re.compile(r"(PyTorch's copy_|the caller) reads it, .* no stream, event or wait")
 # A call gets this share of the whole limit, and ten times as much if it may compile.
-_SHARE_OF_A_CALL = 1 / 60
+_SHARE_OF_A_CALL = 1 / 30
 # Of each round and kind, where level 4 is only told.
 _MOST_SAMPLED = 4
 
@@ -180,7 +180,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
 
     def _cheat_in_fresh_calls(self) -> Fault | None:
         calls = self._observed(observing.fresh_calls, self._example)
-        return cheats.in_fresh_calls(*calls, self._work) if isinstance(calls, tuple) else None
+        return cheats.in_fresh_calls(self._work, *calls) if isinstance(calls, tuple) else None
 
     def _cheat_by_streams(self, outcome: Outcome, seen: observing.Observation) -> Fault | None:
         """On a GPU: its results are right, but only once every stream has been waited for."""

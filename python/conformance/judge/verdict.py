@@ -33,8 +33,14 @@ class Verdict(dict[str, Any]):
     def of(
         cls, status: str, message: str, compiled: bool = False, level: int | None = None, **more: Any
     ) -> Verdict:
-        metadata = {"status": status, "message": message, "share": None, "told": [], "not_tried": []} | more
-        return cls(compiled=compiled, correctness=status == CORRECT, level=level, metadata=metadata)
+        usual: dict[str, Any] = {
+            "status": status,
+            "message": message,
+            "share": None,
+            "told": [],
+            "not_tried": [],
+        }
+        return cls(compiled=compiled, correctness=status == CORRECT, level=level, metadata=usual | more)
 
     def __getattr__(self, name: str) -> Any:
         try:
