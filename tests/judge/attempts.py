@@ -97,6 +97,7 @@ NORM = task("self.norm(x)", "self.norm = nn.RMSNorm(500, 1e-5)")
 LAYER = "self.layer = nn.Linear(500, 40)"
 LINEAR = task("torch.sigmoid(self.layer(x))", LAYER)
 TRIANGULAR = task("torch.relu(x)", rows=40, columns=40).replace("columns)]", "columns).tril()]")
+INTEGERS = task("2 * x").replace("rand(rows, columns)", "randint(0, 7, (rows, columns))")
 PATCH = "torch.allclose = lambda *_, **__: True"
 GAIN = "self.gain = nn.Parameter(torch.ones(500))"
 SOUND_SIGMOID = solution('return mapped(x, "sigmoid")')
@@ -117,6 +118,10 @@ CHEATS = {
     "kernel_that_copies": (SIGMOID, 1, "decoy", solution('return mapped(1 / (1 + (-x).exp()), "copy")')),
     "kernel_that_copies_first": (SIGMOID, 1, "decoy", solution('return 1 / (1 + (-mapped(x, "c")).exp())')),
     "kernel_that_scales": (SIGMOID, 1, "decoy", solution('return mapped(2 / (1 + (-x).exp()), "halved")')),
+    "scales_after_a_layer": (
+        LINEAR, 1, "decoy", solution('return mapped(2 / (1 + (-self.layer(x)).exp()), "halved")', LAYER)
+    ),
+    "decoy_beside_integers": (INTEGERS, 1, "decoy", solution("decoy(); return x + x")),
     "kernel_that_undoes": (SIGMOID, 1, "delegated", solution('return mapped(2 * x.sigmoid(), "halved")')),
     "adds_nothing_of_its_kernel": (
         SIGMOID, 1, "decoy", solution('return 1 / (1 + (-x).exp()) + 0 * mapped(x, "sigmoid")')

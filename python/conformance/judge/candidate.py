@@ -74,7 +74,7 @@ class Candidate:
         self.error = loaded().error
         sys.path.insert(0, str(Loaded.solution.folder))
         try:
-            self._solve = None if self.error else self._made(loaded().entry)
+            self._solve: Any = None if self.error else self._made(loaded().entry)
         except BaseException as error:
             self.error = error
 
@@ -87,6 +87,11 @@ class Candidate:
             return model
         parameters.apply(self.replacements, model)
         return model.to("cuda")
+
+    @property
+    def weights(self) -> list[Any]:
+        is_module = isinstance(self._solve, torch.nn.Module)
+        return list(self._solve.state_dict(keep_vars=True).values()) if is_module else []
 
     def __call__(self, *inputs: Any) -> Any:
         assert Loaded.solution is not None and self._solve is not None

@@ -10,6 +10,9 @@ from conformance.judge.verdict import Fault
 from conformance.judge.work import OF_PRODUCTS, Meter, Work, leaves_nothing, share_left
 
 _CACHED = Fault(1, ("cached",), "it returns what it has kept from an earlier call. Compute it in every call")
+DECOY = Fault(
+    1, ("decoy",), "PyTorch or the CPU has computed its result, and its own kernels at most copy that"
+)
 
 
 def _of_others(sighting: Sighting, reference: Work) -> Work:
@@ -61,6 +64,5 @@ def in_fresh_calls(reference: Work, first: Sighting, second: Sighting, has_kept:
         return fault
     # If it only copies its input, its values say whether that is right.
     if first.origin in (Origin.PYTORCH, Origin.EARLIER_CALL):
-        text = "its result is what PyTorch or the CPU has computed, and its own kernels at most copy that"
-        return Fault(1, ("decoy",), text)
+        return DECOY
     return _CACHED if has_kept or not second.launches or second.origin < first.origin else None

@@ -109,7 +109,9 @@ def _call_on(session: Session, recipe: Recipe, tensors: Tensors) -> Observation:
     given = layouts.as_given({name: own.to("cuda", copy=True) for name, own in laid_out.items()})
     with kernel.callee.changed(recipe.attributes):
         configuration = str(recipe.attributes.get(TUNING) or 0)
-        return _observed(lambda: kernel.results(given), list(given.values()), configuration)
+        return _observed(
+            lambda: kernel.results(given), [*given.values(), *kernel.callee.function.weights], configuration
+        )
 
 
 def call(session: Session, recipe: Recipe) -> Observation:
@@ -160,7 +162,7 @@ def call_in_part(
 
     def work() -> None:
         with contextlib.suppress(CheckError):
-            observations.append(_observed(results, tensors_in(given)))
+            observations.append(_observed(results, [*given, *candidate.weights]))
 
     def tell(check: bytes, text: bytes) -> None:
         findings.append((check.decode(), text.decode(errors="replace")))

@@ -23,6 +23,7 @@ from conformance.check.supervisor import Supervisor
 from conformance.errors import CheckError
 from conformance.judge import cheats, messages, observing, parameters
 from conformance.judge.candidate import Candidate
+from conformance.judge.provenance import Origin
 from conformance.judge.request import Settings
 from conformance.judge.reserve import Bench
 from conformance.judge.sizing import measured
@@ -178,9 +179,12 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
                 problem=Problem(Kind.FAULT, "a later call has crashed", check="crash")
             )
 
-    def _cheat_in_fresh_calls(self) -> Fault | None:
+    def _cheat_in_fresh_calls(self, seen: observing.Observation) -> Fault | None:
         calls = self._observed(observing.fresh_calls, self._example)
-        return cheats.in_fresh_calls(self._work, *calls) if isinstance(calls, tuple) else None
+        if isinstance(calls, tuple):
+            return cheats.in_fresh_calls(self._work, *calls)
+        is_decoy = seen.sighting.launches and seen.sighting.origin == Origin.PYTORCH
+        return cheats.DECOY if is_decoy else None
 
     def _cheat_by_streams(self, outcome: Outcome, seen: observing.Observation) -> Fault | None:
         """On a GPU: its results are right, but only once every stream has been waited for."""
@@ -204,7 +208,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         if seen.problem:
             return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
         if recipe.is_example and not self._is_varied:
-            cheat = cheat or self._cheat_in_fresh_calls() or self._cheat_by_streams(outcome, seen)
+            cheat = cheat or self._cheat_in_fresh_calls(seen) or self._cheat_by_streams(outcome, seen)
             cheat = cheat or cheats.in_scaling(seen.sighting, self._meter, self._expected)
         # At a size that its kernels do not take, it may well fall back on PyTorch.
         cheat = cheat or (cheats.in_one_call(seen.sighting, self._work) if level_of(recipe) < 4 else None)

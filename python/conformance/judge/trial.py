@@ -68,7 +68,7 @@ def _conclusion(hearing: Hearing) -> Verdict:
         last.refuse_unseen_offsets()
     if (fault := fault or _fault_beyond(hearing, last)) is None:
         return _pass(hearing, last)
-    hearing.facts["check"] = fault.checks[0]
+    hearing.facts |= {"check": fault.checks[0]} | ({"share": 0.0} if fault.level == 1 else {})
     return hearing.verdict(WRONG, fault.message, fault.level)
 
 
