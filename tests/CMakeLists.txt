@@ -82,7 +82,10 @@ if(TARGET variants_ptx)
   add_share(suite.tensor_core.sm_90 ptx COMMAND conformance-run --arch sm_90 --impl tensor_core
             SHARE ${edges} --case "*_attention/stressed_*/T=bfloat16,stress=ragged"
             --case "*_attention/stressed_*/T=bfloat16,stress=non_finite" --case "*_attention/head_sizes/T=float16*")
-  add_share(suite.tensor_core.sm_80 ptx COMMAND conformance-run --arch sm_80 --impl tensor_core SHARE ${edges})
+  # It also launches built-in kernels, which must then have been built for that GPU.
+  if("80" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+    add_share(suite.tensor_core.sm_80 ptx COMMAND conformance-run --arch sm_80 --impl tensor_core SHARE ${edges})
+  endif()
   add_test(NAME suite.tensor_core.cuda COMMAND conformance-run --backend cuda --impl tensor_core)
   set_tests_properties(suite.tensor_core.cuda PROPERTIES LABELS "suite;cuda" SKIP_REGULAR_EXPRESSION "${no_gpu}" RESOURCE_LOCK gpu)
 endif()

@@ -162,7 +162,7 @@ def launching(kernel):
 )
 def test_what_cannot_be_run_here_is_no_failure(kernel, cause):
     with pytest.raises(conformance.CheckError, match=f"(?s){cause}"):
-        check_as_given(kernel, doubled, torch.randn(8), backend="ptx")
+        check_as_given(kernel, doubled, torch.randn(8), backend="ptx", arch="sm_80")
 
 
 def test_a_failure_is_tried_first_with_its_values_until_it_is_mended():

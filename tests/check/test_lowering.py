@@ -45,5 +45,6 @@ def test_an_atomic_that_the_compiler_has_widened_is_told_as_that():
         adding_kernel[(1,)](x, y, len(x))
         return y
 
-    text = str(failure_of(kernel, lambda x: x + 0, torch.randn(127).bfloat16()))
+    # Hopper has an atomic of that width.
+    text = str(failure_of(kernel, lambda x: x + 0, torch.randn(127).bfloat16(), arch="sm_80"))
     assert "at byte 252 of 254" in text and "the compiler's doing" in text
