@@ -58,7 +58,8 @@ class Hearing:
         return Verdict.of(status, message, self._is_compiled, level, told=told[::-1], **self.facts)
 
     def leave_out(self, what: str, why: object) -> None:
-        self.facts["not_tried"].append(f"{what} ({str(why).splitlines()[0]})")
+        text = f"{what} ({str(why).splitlines()[0]})"
+        self.facts["not_tried"] += [text] * (text not in self.facts["not_tried"])
 
     def prepare(self, scratch: Path, has_gpu: bool) -> None:
         source, settings = self.request.solution, self.settings
