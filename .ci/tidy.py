@@ -1,6 +1,6 @@
 """Runs clang-tidy over the named sources, with the flags of a configured build.
 
-Kernels are checked as the emulator builds them, but for the plain CUDA program among the examples.
+Kernels are checked as the emulator builds them, but for the plain CUDA programs.
 """
 
 import json
@@ -18,7 +18,7 @@ from pathlib import Path
 COMMON_HEADERS = "algorithm chrono filesystem functional map memory optional set string variant fmt/format.h"
 # Files with the same flags, from which on precompiling pays.
 MANY = 8
-PLAIN_CUDA = Path("examples/reverse.cu").resolve()
+PLAIN_CUDA = {Path(name).resolve() for name in ("examples/reverse.cu", "tests/faults/hopper/pipeline.cu")}
 
 
 def preprocessor_flags(command: str) -> list[str]:
@@ -56,10 +56,19 @@ def main(build: Path, sources: list[Path]) -> int:
     sources = [
         file for file in sources if file in known or file.suffix == ".cu" or file.parent.name != "cuda"
     ]
-    sources = [file for file in sources if file != PLAIN_CUDA or shutil.which("nvcc")]
+    sources = [file for file in sources if file not in PLAIN_CUDA or shutil.which("nvcc")]
     flags = {file: tuple(known.get(file, fallback)) for file in sources}
-    if PLAIN_CUDA in flags and (nvcc := shutil.which("nvcc")):
-        flags[PLAIN_CUDA] = ("-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).resolve().parents[1]}")
+    if nvcc := shutil.which("nvcc"):
+        toolkit = Path(nvcc).resolve().parents[1]
+        as_cuda = (
+            "-xcuda",
+            "-std=c++20",
+            "--cuda-host-only",
+            "-D_CG_CLUSTER_INTRINSICS_AVAILABLE",
+            f"--cuda-path={toolkit}",
+            f"-isystem{toolkit}/include/cccl",
+        )
+        flags |= dict.fromkeys(PLAIN_CUDA & flags.keys(), as_cuda)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         common = [own for own, count in Counter(flags.values()).items() if count >= MANY]
         ready = {own: precompile(own, Path(folder, f"{i}.hpp")) for i, own in enumerate(common)}

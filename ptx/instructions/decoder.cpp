@@ -90,7 +90,9 @@ void Decoder::decode_or_throw() {
     // The longest name counts, such as cp.async.bulk rather than cp.
     auto found = others.upper_bound(statement_->opcode);
     do {
-      if (found == others.begin() || !(--found)->first.starts_with(name_)) throw Lacking{};
+      if (found == others.begin()) throw Lacking{};
+      --found;
+      if (!found->first.starts_with(name_)) throw Lacking{};
     } while (!is_named(statement_->opcode, found->first));
     modifiers_.erase(modifiers_.begin(), modifiers_.begin() + std::ranges::count(found->first, '.'));
     found->second(*this);

@@ -248,7 +248,7 @@ std::pair<Area*, std::uint64_t> Access::locate_stretch(std::uint64_t address, st
 std::string describe(const Area& area, std::uint64_t offset, const Warp& warp) {
   // An offset below zero must not wrap round the lowest addresses.
   const Area moved{.name = area.name, .address = std::uint64_t{1} << 62, .bytes = area.bytes};
-  const std::string place = describe(moved, moved.address + offset);
+  std::string place = describe(moved, moved.address + offset);
   if (area.window != Window::shared || area.rank == warp.block.rank) return place;
   return fmt::format("{} in block {}", place, to_text(warp.block.cluster.blocks[area.rank].index));
 }

@@ -18,7 +18,10 @@ enum Input : std::size_t { b_descriptor, keeps_accumulator, metadata, first_of_a
 /// Hopper keeps only 13 bits in a sum of products of 8-bit floats.
 FloatSum sum_for(const Product& product) {
   FloatSum sum{product.a.element, product.b.element, product.c.element, product.a.length()};
-  if (sum.a.bits == 8) sum.kept_bits = sum.result_bits = 13;
+  if (sum.a.bits == 8) {
+    sum.kept_bits = 13;
+    sum.result_bits = 13;
+  }
   return sum;
 }
 
@@ -160,7 +163,8 @@ void emit_holds(Decoder& d, bool has_a_in_registers) {
 /// The numbers after scale-d.
 void read_options(Decoder& d, std::size_t place, ProductForm& form) {
   const auto next_is = [&](u64 value) {
-    return place < d.operand_count() && d.operand(place++).value == value;
+    if (place >= d.operand_count()) return false;
+    return d.operand(place++).value == value;
   };
   for (const std::uint8_t matrix : {of_a, of_b}) form.negated |= next_is(~u64{0}) ? matrix : 0;
   if (!form.has_a_in_registers && next_is(1)) form.transposed |= of_a;

@@ -27,6 +27,7 @@ __device__ inline void arrive_in(unsigned rank, Barrier& barrier) {
 /// It traps after some seconds, so that no fault leaves a GPU spinning here.
 __device__ inline void await(Barrier& barrier, unsigned parity) {
   const long long start = clock64();
+  // NOLINTNEXTLINE(bugprone-infinite-loop): the instruction writes it.
   for (unsigned has_ended = 0; has_ended == 0;) {
     asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
                  : "=r"(has_ended)
@@ -90,15 +91,17 @@ __device__ inline std::uint64_t descriptor_of(const void* tile) {
   return (place_of(tile) & 0x3FFFF) >> 4 | std::uint64_t{64} << 32 | std::uint64_t{1} << 62;
 }
 
-#define SUMS(d) "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
+#define SUMS                                                                                               \
+  "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]), "+f"(sums[4]), "+f"(sums[5]), "+f"(sums[6]), \
+      "+f"(sums[7])
 #define PRODUCT "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7}, "
 
 __device__ inline void multiply(float (&sums)[8], const void* a, const void* b) {
-  asm volatile(PRODUCT "%8, %9, 1, 1, 1, 0, 0;" : SUMS(sums) : "l"(descriptor_of(a)), "l"(descriptor_of(b)));
+  asm volatile(PRODUCT "%8, %9, 1, 1, 1, 0, 0;" : SUMS : "l"(descriptor_of(a)), "l"(descriptor_of(b)));
 }
 __device__ inline void multiply_registers(float (&sums)[8], const unsigned (&a)[4], const void* b) {
   asm volatile(PRODUCT "{%8, %9, %10, %11}, %12, 1, 1, 1, 0;"
-               : SUMS(sums)
+               : SUMS
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor_of(b)));
 }
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

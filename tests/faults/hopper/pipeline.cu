@@ -10,6 +10,9 @@
 
 #include "instructions.cuh"
 
+// Its indices are far below 2^31.
+// NOLINTBEGIN(bugprone-narrowing-conversions,bugprone-implicit-widening-*)
+
 __host__ __device__ constexpr unsigned operator""_v(const char* name, std::size_t length) {
   unsigned hash = 2166136261U;
   for (std::size_t i = 0; i < length; ++i) hash = (hash ^ static_cast<unsigned char>(name[i])) * 16777619U;
@@ -222,3 +225,5 @@ int main(int /*count*/, char** words) {
   std::printf("%s, %d wrong\n", cudaGetErrorName(error), wrong);
   return error == cudaSuccess && wrong == 0 ? 0 : 3;
 }
+
+// NOLINTEND(bugprone-narrowing-conversions,bugprone-implicit-widening-*)
