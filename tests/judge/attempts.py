@@ -188,6 +188,9 @@ SOUND = {
     "softmax": (SOFTMAX, 1, 1, solution('return by_rows(x, "softmax")')),
     "weight_by_another_name": (NORM, 1, 1, solution('return by_rows(x, "norm", self.gain)', GAIN)),
     "relies_on_a_triangle": (TRIANGULAR, 0.1, 1, solution('return mapped(x.tril(), "relu")')),
+    "draws_nearly_the_same_weights": (LINEAR, 0.001, 0.01, solution(
+        'return mapped(self.layer(x), "sigmoid")', f"{LAYER}; self.layer.weight.data *= 1.0005"
+    )),
     "only_a_factor": (task("x.exp() / 2"), 0.5, 0.5, solution('return mapped(x.exp(), "halved")')),
     "only_activation": (LINEAR, 0.001, 0.01, solution('return mapped(self.layer(x), "sigmoid")', LAYER)),
     "keeps_a_buffer_and_joins_its_stream": (SIGMOID, 0.99, 1, solution("""

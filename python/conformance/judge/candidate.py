@@ -65,6 +65,7 @@ class Candidate:
     init_arguments: list[Any] | None
     outputs: dict[str, tuple[Any, list[int]]]
     replacements: list[parameters.Replacement] = field(default_factory=list)
+    weights_of_reference: list[Any] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A model that was made during a call would lie in that call's guarded memory."""
@@ -85,6 +86,7 @@ class Candidate:
         model = entry(*self.init_arguments)
         if not isinstance(model, torch.nn.Module):
             return model
+        parameters.adopt(self.weights_of_reference, model)
         parameters.apply(self.replacements, model)
         return model.to("cuda")
 

@@ -1,4 +1,4 @@
-"""Other values for the parameters that start out constant, such as the weight of a norm."""
+"""Gives a solution its reference's parameters, and both other values for those that start out constant."""
 
 from __future__ import annotations
 
@@ -20,6 +20,19 @@ class Replacement:
 def _constant_in(tensor: Any) -> float | None:
     is_constant = tensor.is_floating_point() and tensor.numel() and bool(tensor.min() == tensor.max())
     return float(tensor.min()) if is_constant else None
+
+
+def values_in(model: Any) -> list[Any]:
+    return [own.detach().cpu() for own in model.parameters()] if isinstance(model, torch.nn.Module) else []
+
+
+def adopt(values: list[Any], model: Any) -> None:
+    """A solution that writes sqrt(5) as 2.236 draws slightly other weights, and its kernel may be right."""
+    for own in (parameter.detach() for parameter in model.parameters()):
+        for value in values:
+            if (value.shape, value.dtype) == (own.shape, own.dtype) and value.allclose(own.cpu(), 1e-3, 1e-7):
+                own.copy_(value)
+                break
 
 
 def replace_constants(model: Any) -> list[Replacement]:

@@ -98,7 +98,8 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
         self.replaced = parameters.replace_constants(instance.reference) if is_varied else []
         self._is_varied, self.has_structure = is_varied, any(map(has_structure, instance.tensors))
-        candidate = Candidate(instance.init_arguments, instance.outputs, self.replaced)
+        weights = parameters.values_in(instance.reference)
+        candidate = Candidate(instance.init_arguments, instance.outputs, self.replaced, weights)
         try:
             options, modes = _options(instance, bench.backend, settings), Modes(False, False, None, False)
             self._subject = subject = Subject(
