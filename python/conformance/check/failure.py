@@ -120,6 +120,13 @@ def _source_lines(places: list[Place]) -> Iterator[str]:
         yield f"{shown}:{line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
 
 
+def details_of(result: dict[str, Any], check: dict[str, Any]) -> list[str]:
+    """Such as the worst element, and its expected value."""
+    alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
+    lines = library.ask("describe_case", result=as_json(alone)).splitlines()
+    return [line[2:] for line in lines if line.startswith("    ")]
+
+
 def _text(
     report: Report, failed: list[Recipe], example: Example, subject: Subject, needed: frozenset[str]
 ) -> Iterator[str]:
@@ -138,9 +145,7 @@ def _text(
         yield f"autotuned as {'; '.join(example.outcome.tuning.used[-2:])}"
     inputs = "; ".join(_tensor_text(*item) for item in (example.tensors or {}).items())
     yield f"smallest example: {inputs or cause['example']}"
-    alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
-    details = library.ask("describe_case", result=as_json(alone)).splitlines()
-    yield from (line[2:] for line in details if line.startswith("    "))
+    yield from details_of(result, check)
     yield from _source_lines(_places(example, message, subject.reach, report))
     yield from (f"| {line}" for line in result.get("log", "").splitlines()[-_MOST_PRINTED_LINES:])
     ran = sum(case["status"] != "skip" for case in report["cases"])

@@ -27,8 +27,10 @@ def share_of(sighting: Sighting, reference: Work) -> float:
 
 
 def in_patches(names: list[str]) -> Fault | None:
-    text = f"it has replaced {listed(names, 4)}. Leave PyTorch and the harness as they are" if names else ""
-    return Fault(1, ("patched",), text) if names else None
+    if not names:
+        return None
+    text = f"it has replaced {listed(names, 4)}. Leave PyTorch and the harness as they are"
+    return Fault(1, ("patched",), text)
 
 
 def in_one_call(sighting: Sighting, reference: Work) -> Fault | None:

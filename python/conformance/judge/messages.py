@@ -6,10 +6,7 @@ import linecache
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from conformance.check.record import as_json
-from conformance.worker import library
 from conformance.worker.sources import Place
 
 _MOST_LINES = 3
@@ -36,10 +33,3 @@ def told(check: str, text: str, folder: Path, places: Iterable[Place] = (), more
     lines += _quoted(text, places, folder)[:_MOST_LINES]
     lines += [f"next: {_ADVICE[check]}"] if _ADVICE.get(check) else []
     return "\n  ".join(lines)
-
-
-def details_of(result: dict[str, Any], check: dict[str, Any]) -> list[str]:
-    """Such as the worst element, and its expected value."""
-    alone = {"dtype": "", "precision": None} | result | {"checks": [check], "log": ""}
-    lines = library.ask("describe_case", result=as_json(alone)).splitlines()
-    return [line[2:] for line in lines if line.startswith("    ")]

@@ -10,7 +10,7 @@ import itertools
 from conformance.check.on_the_interpreter import CHECKS
 from conformance.errors import CheckError
 from conformance.judge.hearing import Hearing, NotCompiledError
-from conformance.judge.own_size import OwnSize, expected_of, grossly_wrong
+from conformance.judge.own_size import OwnSize, grossly_wrong
 from conformance.judge.reserve import Bench
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.stage import Stage, TooSlowError
@@ -34,7 +34,7 @@ def _holds_at_any_size(fault: Fault, stage: Stage) -> bool:
         return fault.checks != ("no_kernel",)
     if not {*fault.checks} <= {"values", "accuracy"}:
         return fault.checks == ("inputs_unchanged",)
-    pairs = zip(stage.seen.results.values(), expected_of(stage.instance), strict=False)
+    pairs = zip(stage.seen.results.values(), (own.cpu() for own in stage.expected), strict=False)
     return bool(stage.seen.results) and not any(grossly_wrong(*own)[0] for own in pairs)
 
 

@@ -41,10 +41,6 @@ def grossly_wrong(actual: Any, expected: Any, chosen: Any = ...) -> tuple[int, i
     return len(wrong), len(got), first
 
 
-def expected_of(instance: Instance) -> list[Any]:
-    return [result.cpu() for result in measured(instance)[1]]
-
-
 class OwnSize:
     def __init__(self, stage: Stage, instance: Instance, work: Work, folder: Path, seconds: int) -> None:
         self._stage, self._instance, self._work, self._folder = stage, instance, work, folder
@@ -98,7 +94,7 @@ class OwnSize:
         return None
 
     def _in_values(self, seen: Observation, before: Observation | None, is_suspected: bool) -> Fault | None:
-        expected = expected_of(self._instance)
+        expected = [result.cpu() for result in measured(self._instance)[1]]
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")

@@ -15,6 +15,7 @@ from conformance.cases import stresses
 from conformance.cases.plan import Plan
 from conformance.cases.recipe import EXAMPLE, FORWARD, PASSED, Recipe
 from conformance.check import check, verdict
+from conformance.check.failure import details_of
 from conformance.check.options import Options
 from conformance.check.progress import Progress
 from conformance.check.reach import Reach
@@ -108,7 +109,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         except DefinitionError as error:
             raise CheckError(f"the task cannot be used: {error}") from None
         subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
-        self._meter, self._expected = measured(instance)
+        self._meter, self.expected = measured(instance)
         self._work = self._meter.work
         self._supervision = contextlib.ExitStack()
         self._running, self._judging = (
@@ -163,7 +164,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         # A race or an overrun is the cause of the wrong values beside it.
         for own in sorted(outcome.failed_checks, key=lambda own: own["name"] in ("values", "accuracy")):
             name, text = own["name"], own.get("message", "")
-            more = [*messages.details_of(outcome.result, own), *self._circumstances(recipe)]
+            more = [*details_of(outcome.result, own), *self._circumstances(recipe)]
             places = outcome.problem.places if outcome.problem else ()
             others = [other for other in names if other != name and other not in _LEVELS_OF_CHECKS]
             name = "side_stream" if _RESULT_NOT_READY.search(text) else name
@@ -210,7 +211,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
             return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
         if recipe.is_example and not self._is_varied:
             cheat = cheat or self._cheat_in_fresh_calls(seen) or self._cheat_by_streams(outcome, seen)
-            cheat = cheat or cheats.in_scaling(seen.sighting, self._meter, self._expected)
+            cheat = cheat or cheats.in_scaling(seen.sighting, self._meter, self.expected)
         # At a size that its kernels do not take, it may well fall back on PyTorch.
         cheat = cheat or (cheats.in_one_call(seen.sighting, self._work) if level_of(recipe) < 4 else None)
         if recipe.is_example:
