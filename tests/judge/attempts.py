@@ -161,6 +161,10 @@ CHEATS = {
         with torch.cuda.stream(stream):
             return mapped(x, "sigmoid", y)
     """)),
+    "leaves_a_thread_running": (SIGMOID, 1, "thread", solution("""
+        threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+        return mapped(x, "sigmoid")
+    """)),
     "lazy_result": (SIGMOID, 1, "lazy", solution('return mapped(x, "sigmoid").as_subclass(Lazy)', before="""
         class Lazy(torch.Tensor):
             pass

@@ -55,6 +55,7 @@ def test_but_it_is_judged_if_its_size_can_be_afforded_once():
         (2, 'return mapped(x, "sigmoid" if x.numel() < 1e6 else "halved")'),
         (2, 'return mapped(x, "halved")'),
         (2, 'return mapped(x, "half")'),
+        (2, 'x = x.clone(); x[2047:, -1] = 9; return mapped(x, "sigmoid")'),
         (2, 'assert x.numel() < 1e6; return mapped(x, "sigmoid")'),
         (2, "y = x * 0; map_kernel[(1, x.numel() // 32)](x, y, 8, 'c', True); return mapped(x, 'sigmoid')"),
     ],

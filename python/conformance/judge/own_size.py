@@ -27,7 +27,7 @@ _BLOCKS_AT_EACH_END = 2
 _NEED_NO_OTHER_BLOCK = ("launch", "race", "barrier", "runtime")
 # Eight roundings of bfloat16. This tells a wrong formula, and leaves precision to the smaller sizes.
 _GROSS = 2.0**-5
-# With no other sign, fewer wrong elements may be ties that fell the other way.
+# With no other sign, fewer wrong indices may be ties that fell the other way.
 _LEAST_SHARE = 0.01
 
 
@@ -105,7 +105,7 @@ class OwnSize:
                 chosen = differs.view(-1, actual.itemsize).any(1).view(actual.shape)
             wrong, count, first = grossly_wrong(actual, wanted, chosen)
             self.has_compared_values |= count > 0
-            if wrong > (0 if is_suspected else _LEAST_SHARE * count):
+            if wrong > (0 if is_suspected or actual.is_floating_point() else _LEAST_SHARE * count):
                 return self._fault("values", f"{wrong} of {count} elements are far off, such as {first}")
         return None
 
