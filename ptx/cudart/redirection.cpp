@@ -78,6 +78,14 @@ CUDA_EXPORT void __gmon_start__() {
   errno = error;
 }
 
+/// For a function that only passes its arguments on to the one of this name in a stripped runtime.
+CUDA_EXPORT void conformance_ptx_redirect(const char* name, std::byte* code, bool has_streams_per_thread) {
+  const void* own = has_streams_per_thread ? stand_in_for((std::string(name) + "_ptsz").c_str()) : nullptr;
+  own = own != nullptr ? own : stand_in_for(name);
+  constexpr std::size_t shortest_function = 16;
+  if (own != nullptr) redirect({code, shortest_function}, own);
+}
+
 /// For a process that has loaded this library late.
 CUDA_EXPORT void conformance_ptx_take_over() {
   for_each_object([](const LoadedObject& object) { take_over(object, true); });

@@ -13,6 +13,7 @@ from typing import Any
 
 from conformance.errors import CheckError
 from conformance.virtual_gpu import interpreter, triton_driver
+from conformance.virtual_gpu.startup.conformance_finder import Finder
 
 
 def _lack_of_cuda(torch: Any) -> str:
@@ -65,6 +66,19 @@ def prepare_inductor() -> None:
     importlib.import_module("torch._inductor.config").triton.cudagraph_trees = False
 
 
+def prepare_bindings() -> None:
+    """CuPy too calls CUDA through these. Their runtime is stripped, so its wrappers are redirected."""
+    functions = importlib.import_module("cuda.bindings.cyruntime").__pyx_capi__
+    kind_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    code_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    is_per_thread = os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") != "0"
+    for name, capsule in functions.items():
+        code = ctypes.c_void_p(code_of(capsule, kind_of(capsule)))
+        interpreter.library().conformance_ptx_redirect(name.encode(), code, is_per_thread)
+
+
 def prepare_cupy() -> None:
     interpreter.library()
     # Its pool would hide where each array ends, and its ready-made reductions hold no PTX for this GPU.
@@ -115,6 +129,7 @@ PREPARERS: dict[str, Callable[[], None]] = {
     "torch": prepare_pytorch,
     "torch._inductor.config": prepare_inductor,
     "triton": triton_driver.activate,
+    "cuda.bindings.cyruntime": prepare_bindings,
     "cupy": prepare_cupy,
     "numba.cuda": prepare_numba,
     "tilelang": prepare_tilelang,
@@ -135,6 +150,8 @@ def activate_in_worker(harness_module: Path) -> None:
     compiler.compile_threads = 1
     for name in filter(sys.modules.get, PREPARERS):
         PREPARERS[name]()
+    if not interpreter.is_emulated():
+        sys.meta_path.insert(0, Finder())
     _forget_the_lack_of_a_gpu()
     torch.cuda.init()
     # PyTorch settles at its first allocation whether it caches.
