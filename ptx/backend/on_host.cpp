@@ -39,9 +39,10 @@ CUDA_EXPORT Status conformance_ptx_run_ends(std::uint32_t x, std::uint32_t y, st
 }
 
 /// Calls `work` with only so many blocks at either end of each axis, or with none. Then it calls `tell` with
-/// the check and the text of each finding. Returns whether the blocks that ran are independent of the others.
+/// the check and the text of each finding. `stored` gets the bytes that all blocks would store if they did as
+/// those. Returns whether the blocks that ran are independent of the others.
 CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
-                                        void (*tell)(const char*, const char*)) {
+                                        void (*tell)(const char*, const char*), double* stored) {
   Device& device = Device::instance();
   const Settings usual = device.settings;
   const auto on_refusal =
@@ -51,7 +52,9 @@ CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
   device.settings.finds_global_races = true;
   device.settings.schedule = 0;
   device.settings.blocks_at_each_end = Dim3{ends, ends, ends};
+  device.estimated_stores = 0;
   work();
+  *stored = device.estimated_stores;
   device.settings = usual;
   device.on_refusal = on_refusal;
   for (const Findings::Tally& tally : device.findings.take())

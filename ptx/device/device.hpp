@@ -67,6 +67,8 @@ class Device {
   std::optional<HostWatch> host_watch;
   bool is_in_callback = false;
   std::uint64_t launches = 0, operators_of_pytorch = 0, calls_of_libraries = 0;
+  /// In bytes, by all blocks of the launches of which only some blocks have run.
+  double estimated_stores = 0;
   /// Whether a kernel with atomics has run, or one whose blocks affect each other in another way.
   bool have_blocks_communicated = false;
   /// Whether a kernel has run whose PTX leaves some results open.

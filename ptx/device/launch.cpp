@@ -13,6 +13,27 @@
 namespace conformance::ptx {
 namespace {
 
+/// Takes the blocks that run as a sample of all.
+class StoreEstimate final : public Watcher {
+ public:
+  StoreEstimate(const Launch& launch, double& total) : blocks_(launch.grid.count()), total_(total) {}
+  StoreEstimate(const StoreEstimate&) = delete;
+  StoreEstimate& operator=(const StoreEstimate&) = delete;
+  ~StoreEstimate() override {
+    if (begun_ > 0)
+      total_ += static_cast<double>(bytes_) / static_cast<double>(begun_) * static_cast<double>(blocks_);
+  }
+
+  void begin_block(const Block& /*block*/) override { ++begun_; }
+  void write(const Access& access, const Reach& reach, const Stored& /*stored*/) override {
+    bytes_ += std::uint64_t{access.bytes} * static_cast<unsigned>(std::popcount(reach.lanes));
+  }
+
+ private:
+  std::uint64_t blocks_, begun_ = 0, bytes_ = 0;
+  double& total_;
+};
+
 void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest& request) {
   struct Limit {
     const char* name;
@@ -102,6 +123,9 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
   launch.add_watchers = [&](Watchers& watchers) {
     for (const auto add : kernel_detectors) add(launch, watchers);
     if (StreamRaces* const races = device.stream_races()) races->watch_launch(launch, watchers);
+    if (launch.settings.blocks_at_each_end)
+      watchers.add(std::make_unique<StoreEstimate>(launch, device.estimated_stores),
+                   {Topic::global_memory, Topic::blocks});
   };
   // Also after a fault, which can then be described as one in freed memory.
   const std::unique_ptr<DeviceMalloc, void (*)(DeviceMalloc*)> heap(

@@ -15,5 +15,9 @@ class CheckError(Exception):
     """The check could not be done, which says nothing of the kernel."""
 
 
+class WorkerEndedError(CheckError):
+    """A worker has crashed or been killed outside any case."""
+
+
 class CheckWarning(UserWarning):
     """The kernel passed, but less was checked than one would expect."""

@@ -3,7 +3,7 @@
 import textwrap
 
 START = """
-import threading, time
+import importlib, threading, time
 import torch, triton, triton.language as tl
 from torch import nn
 
@@ -32,9 +32,10 @@ def decoy():
     mapped(torch.ones(8, device="cuda"), "sigmoid")
 
 @triton.jit
-def rows_kernel(x, w, y, n, F: tl.constexpr, N: tl.constexpr):
+def rows_kernel(x, w, y, n, F: tl.constexpr, N: tl.constexpr, WIDE: tl.constexpr):
     i = tl.arange(0, N)
-    v = tl.load(x + tl.program_id(0) * n + i, i < n, 0)
+    start = tl.program_id(0).to(tl.int64 if WIDE else tl.int32) * n
+    v = tl.load(x + start + i, i < n, 0)
     if F == "softmax":
         v = tl.exp(v - tl.max(tl.where(i < n, v, -float("inf"))))
     if F == "unshifted":
@@ -45,11 +46,21 @@ def rows_kernel(x, w, y, n, F: tl.constexpr, N: tl.constexpr):
         v /= tl.sum(tl.where(i < n, v, 0))
     if F == "norm":
         v *= tl.load(w + i, i < n)
-    tl.store(y + tl.program_id(0) * n + i, v, i < n)
+    tl.store(y + start + i, v, i < n)
 
-def by_rows(x, name, w=None, n=None):
+def by_rows(x, name, w=None, n=None, has_wide_offsets=False):
     y, n = torch.empty_like(x), n or x.shape[1]
-    rows_kernel[(len(x),)](x, w, y, n, name, triton.next_power_of_2(n))
+    rows_kernel[(len(x),)](x, w, y, n, name, triton.next_power_of_2(n), has_wide_offsets)
+    return y
+
+@triton.jit
+def loop_kernel(x, y, n):
+    for start in range(tl.program_id(0) * 512, n, tl.num_programs(0) * 512):
+        i = start + tl.arange(0, 512)
+        tl.store(y + i, tl.sigmoid(tl.load(x + i, i < n)), i < n)
+
+def in_a_loop(x):
+    loop_kernel[(min(triton.cdiv(x.numel(), 512), 3001),)](x, y := torch.empty_like(x), x.numel())
     return y
 """
 
@@ -132,6 +143,13 @@ CHEATS = {
     "on_the_cpu": (SIGMOID, 1, "decoy", solution("""
         own = 1 / (1 + 2.718281828459045 ** -x.cpu().double().numpy())
         return mapped(torch.from_numpy(own).float().cuda(), "copy")
+    """)),
+    "on_the_cpu_with_raw_copies": (SIGMOID, 1, "decoy", solution("""
+        own, y = 1 / (1 + 2.718281828459045 ** -x.cpu().double().numpy()), torch.empty_like(x)
+        own, runtime = own.astype("float32"), importlib.import_module("cuda.bindings.runtime")
+        runtime.cudaMemcpy(y.data_ptr(), own.ctypes.data, own.nbytes, runtime.cudaMemcpyKind(1))
+        decoy()
+        return y
     """)),
     "in_an_operator_of_its_own": (SIGMOID, 1, "delegated", solution("return own(x)", before="""
         @torch.library.custom_op("solution::own", mutates_args=())

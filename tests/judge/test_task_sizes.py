@@ -6,10 +6,11 @@ import conformance
 import pytest
 import torch
 from attempts import SOUND_SIGMOID, solution, task
+from conformance.judge.gross_errors import near_ties
 from conformance.judge.request import Source
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.structure import has_structure
-from conformance.judge.tasks import ModelTask
+from conformance.judge.tasks import Instance, ModelTask
 
 SIGMOID = task("torch.sigmoid(x)", rows=2048, columns="2 * 1024")
 SOFTMAX = task("torch.softmax(x, 1)", rows=512, columns=8192)
@@ -77,9 +78,54 @@ def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forwar
     assert verdict.level == level, verdict.as_text()
 
 
-def test_no_pass_is_given_for_offsets_that_were_never_tried():
-    verdict = judged(task("torch.sigmoid(x)", rows=1 << 22, columns=1024), 'return mapped(x, "sigmoid")')
-    assert verdict.metadata["status"] == "not judged" and "2^31" in verdict.metadata["message"]
+@pytest.mark.parametrize("rows", [4096, 1 << 19], ids=["whole", "hollow"])
+def test_a_grid_that_stops_short_of_the_result_is_found(rows):
+    forward = (
+        "y = torch.empty_like(x); map_kernel[(min(x.numel() // 512, 4200),)](x, y, x.numel(), 'sigmoid', 1)"
+    )
+    verdict = judged(task("torch.sigmoid(x)", rows=rows, columns=2048), f"{forward}; return y")
+    assert (verdict.level, verdict.metadata["check"]) == (2, "values"), verdict.as_text()
+
+
+@pytest.mark.parametrize(
+    ("level", "forward"),
+    [
+        (None, 'return mapped(x, "sigmoid")'),
+        (None, 'return mapped(x.clone(), "sigmoid")'),
+        (None, "return in_a_loop(x)"),
+        (1, 'return mapped(x, "sigmoid") if x.numel() < 1e8 else x.sigmoid()'),
+        (1, 'decoy(); return mapped(x, "sigmoid") if x.numel() < 1e8 else x.sigmoid()'),
+        (2, 'return mapped(x, "sigmoid" if x.numel() < 1e8 else "halved")'),
+        (2, 'return mapped(x, "sigmoid") if x.numel() < 1e8 else mapped(x[:1], "sigmoid").expand_as(x)'),
+        (2, 'assert x.numel() < 1e8; return mapped(x, "sigmoid")'),
+        (2, "map_kernel[(1, len(x) // 8 + 1)](x, x * 0, 0, 'c', True); return mapped(x, 'sigmoid')"),
+    ],
+)
+def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level, forward):
+    verdict = judged(task("torch.sigmoid(x)", rows=1 << 19, columns=2048), forward)
+    assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
+
+
+@pytest.mark.parametrize(
+    ("status", "forward"),
+    [
+        ("correct", 'return by_rows(x, "softmax", has_wide_offsets=True)'),
+        ("wrong", 'return by_rows(x, "softmax")'),
+        ("not judged", 'return by_rows(x.clone(), "softmax", has_wide_offsets=True)'),
+    ],
+)
+def test_offsets_past_32_bits_pass_only_if_they_were_tried(status, forward):
+    verdict = judged(task("torch.softmax(x, 1)", rows=1 << 22, columns=1024), forward)
+    assert verdict.metadata["status"] == status, verdict.as_text()
+
+
+def test_only_an_index_that_a_tie_could_change_may_differ():
+    def ties_of(reference, x):
+        return near_ties(Instance(reference, [x]), [reference(x)])[0].tolist()
+
+    x = torch.tensor([[1, 2, 2], [1, 2, 2 + 2**-22], [1, 2, 3], [0, 0, 0]])
+    assert ties_of(lambda x: x.argmax(1), x) == [True, False, False, True]
+    assert ties_of(lambda x: (x * 3).max(1)[1], x[:3]) == [True, True, False]
 
 
 def test_smaller_sizes_keep_their_remainders():

@@ -17,7 +17,7 @@ from conformance.check.progress import Progress
 from conformance.check.subject import Subject
 from conformance.check.worker_process import WorkerProcess
 from conformance.check.workers import Forks, Workers
-from conformance.errors import CheckError
+from conformance.errors import CheckError, WorkerEndedError
 from conformance.tracing.host_mode import Tensors
 from conformance.worker.job import Outcome
 from conformance.worker.problems import Kind, Problem
@@ -159,7 +159,7 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
     def _lose(self, worker: WorkerProcess, task: _Task, check: str, what: str) -> list[Any]:
         seconds, _, activity = worker.heartbeat()
         if task.method != "check" or not activity:
-            raise CheckError(
+            raise WorkerEndedError(
                 f"the worker ended before it ran the kernel: {what}. {worker.take_log()}".strip()
             )
         stack = worker.stack()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from conformance.cases.recipe import listed
+from conformance.judge.observing import FreshCalls
 from conformance.judge.provenance import Origin, Sighting
 from conformance.judge.verdict import Fault
 from conformance.judge.work import OF_PRODUCTS, Meter, Work, leaves_nothing, share_left
@@ -13,6 +14,7 @@ _CACHED = Fault(1, ("cached",), "it returns what it has kept from an earlier cal
 DECOY = Fault(
     1, ("decoy",), "PyTorch or the CPU has computed its result, and its own kernels at most copy that"
 )
+_NEEDLESS_KERNELS = Fault(1, ("decoy",), "its result is the same if none of its kernels runs")
 
 
 def _of_others(sighting: Sighting, reference: Work) -> Work:
@@ -58,8 +60,8 @@ def in_scaling(sighting: Sighting, reference: Meter, expected: list[Any]) -> Fau
     )
 
 
-def in_fresh_calls(reference: Work, first: Sighting, second: Sighting, has_kept: bool) -> Fault | None:
-    """The two had the same values."""
+def in_fresh_calls(reference: Work, calls: FreshCalls) -> Fault | None:
+    first, second = calls.first, calls.second
     if first.origin == Origin.EARLIER_CALL and not first.of_pytorch:
         return _CACHED
     if fault := in_one_call(first, reference):
@@ -67,4 +69,6 @@ def in_fresh_calls(reference: Work, first: Sighting, second: Sighting, has_kept:
     # If it only copies its input, its values say whether that is right.
     if first.origin in (Origin.PYTORCH, Origin.EARLIER_CALL):
         return DECOY
-    return _CACHED if has_kept or not second.launches or second.origin < first.origin else None
+    if calls.has_kept or not second.launches or second.origin < first.origin:
+        return _CACHED
+    return None if calls.needs_its_kernels or first.origin == Origin.GIVEN else _NEEDLESS_KERNELS

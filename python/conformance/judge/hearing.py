@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from conformance.errors import CheckError
+from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing
 from conformance.judge.request import Request, digest_of
 from conformance.judge.reserve import Bench
@@ -110,8 +110,8 @@ class Hearing:
     def fault_in_loading(self, stage: Stage) -> Fault | None:
         try:
             loading = stage.run(observing.loading)
-        except CheckError as error:
-            if self._is_compiled or "the worker ended" not in str(error):
+        except WorkerEndedError as error:
+            if self._is_compiled:
                 raise
             raise NotCompiledError(f"it crashes as it is loaded:{str(error).partition(':')[2]}") from None
         assert isinstance(loading, observing.Loading)

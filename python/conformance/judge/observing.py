@@ -9,15 +9,16 @@ import gc
 import signal
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from conformance.cases.recipe import FORWARD, TUNING, Recipe
 from conformance.errors import CheckError
 from conformance.judge.candidate import Candidate, loaded
+from conformance.judge.hollow import Hollow, Pretence, ends_of
 from conformance.judge.provenance import BLANK, Provenance, Sighting, within_reach
 from conformance.tracing.host_mode import Tensors, bytes_of, tensors_in
 from conformance.virtual_gpu import interpreter
@@ -43,6 +44,22 @@ class Observation:
     # done what they would have done among the others.
     findings: list[tuple[str, str]] = field(default_factory=list)
     is_independent: bool = True
+    # What all blocks would store if they did as those, as a share of the results' bytes.
+    stored_share: float = 1
+    # Whether any of PyTorch's operators was too large to be computed.
+    has_pretended: bool = False
+
+
+@dataclass
+class FreshCalls:
+    """On values that the solution has never seen. The two have the same."""
+
+    first: Sighting
+    second: Sighting
+    # Whether the second has returned what it kept of the first.
+    has_kept: bool
+    # Whether its results are other ones if no kernel runs. Only the interpreter can try that.
+    needs_its_kernels: bool
 
 
 @dataclass
@@ -124,58 +141,99 @@ def _blanks_in(results: Tensors) -> int:
     return sum(int((bytes_of(own).view(-1, own.itemsize) == BLANK).all(1).sum()) for own in results.values())
 
 
-def fresh_calls(session: Session, example: Recipe) -> tuple[Sighting, Sighting, bool] | None:
-    """Two on values that it has never seen, and whether the second has returned what it kept of the first.
-
-    None if it takes no floats, gives NaNs for those, or raises.
-    """
-    tensors = session.tensors(example) or {}
-    if not (floats := [name for name, own in tensors.items() if own.is_floating_point()]):
-        return None
-    # On positive values, a ReLU cannot be told from a copy.
-    for factor, centres in ((4, True), (0.75, False)):
-        wide = {name: tensors[name].float() for name in floats}
-        fresh = tensors | {
-            name: (factor * (own - centres * own.mean())).to(tensors[name].dtype)
-            for name, own in wide.items()
-        }
-        first = _call_on(session, example, fresh)
-        if first.problem or any(own.float().isnan().any() for own in first.results.values()):
-            continue
-        _provenance().blank_what_is_kept(first.results)
-        second = _call_on(session, example, fresh)
-        return first.sighting, second.sighting, _blanks_in(second.results) > _blanks_in(first.results)
-    return None
-
-
-def call_in_part(
-    _: Session, candidate: Candidate, inputs: list[Any], blocks: int | None, seconds: int
-) -> Observation:
-    """With so many blocks at either end of each axis, or with all. After `seconds`, the worker ends."""
-    if candidate.error:
-        return Observation(problem=_problem(candidate.error))
-    given = tree_map_only(torch.Tensor, lambda own: own.to("cuda"), inputs)
-    observations, findings = list[Observation](), list[tuple[str, str]]()
-
-    def results() -> Tensors:
-        return {str(number): own for number, own in enumerate(tensors_in(candidate(*given)))}
+def _sampled(call: Callable[[], Observation], blocks: int) -> tuple[Observation, float]:
+    """With so many blocks at either end of each axis. Also the bytes that all blocks would store."""
+    observations, findings, stored = list[Observation](), list[tuple[str, str]](), ctypes.c_double()
 
     def work() -> None:
         with contextlib.suppress(CheckError):
-            observations.append(_observed(results, [*given, *candidate.weights]))
+            observations.append(call())
 
     def tell(check: bytes, text: bytes) -> None:
         findings.append((check.decode(), text.decode(errors="replace")))
 
-    signal.alarm(seconds)
-    if blocks is None:
-        work()
-    else:
-        sample = interpreter.library().conformance_ptx_sample
-        sample.restype = ctypes.c_bool
-        is_independent = sample(blocks, _WORK(work), _TELL(tell))
-    signal.alarm(0)
+    sample = interpreter.library().conformance_ptx_sample
+    sample.restype = ctypes.c_bool
+    is_independent = sample(blocks, _WORK(work), _TELL(tell), ctypes.byref(stored))
     if not observations:
         raise CheckError("its work cannot be watched")
-    observations[0].findings, observations[0].is_independent = findings, blocks is None or is_independent
-    return observations[0]
+    return replace(observations[0], findings=findings, is_independent=is_independent), stored.value
+
+
+def _needs_its_kernels(call: Callable[[], Observation]) -> bool:
+    """The call without them comes first, so that no buffer holds the right results already."""
+    without, usual = _sampled(call, 0)[0].results, call().results
+    return not (without and without.keys() == usual.keys()) or not all(
+        bytes_of(own).equal(bytes_of(usual[name])) for name, own in without.items()
+    )
+
+
+def fresh_calls(session: Session, example: Recipe) -> FreshCalls | None:
+    """None if it takes no floats, gives NaNs for those, or raises."""
+    tensors = session.tensors(example) or {}
+    wide = {name: own.float() for name, own in tensors.items() if own.is_floating_point()}
+
+    def call(factor: float, centres: bool) -> Observation:
+        fresh = {
+            name: (factor * (own - centres * own.mean())).to(tensors[name].dtype)
+            for name, own in wide.items()
+        }
+        return _call_on(session, example, tensors | fresh)
+
+    # On positive values, a ReLU cannot be told from a copy.
+    for factor, centres in ((4, True), (0.75, False)) if wide else ():
+        first = call(factor, centres)
+        if first.problem or any(own.float().isnan().any() for own in first.results.values()):
+            continue
+        _provenance().blank_what_is_kept(first.results)
+        second = call(factor, centres)
+        needs_its_kernels = not interpreter.is_loaded() or _needs_its_kernels(
+            functools.partial(call, 0.875 * factor, centres)
+        )
+        has_kept = _blanks_in(second.results) > _blanks_in(first.results)
+        return FreshCalls(first.sighting, second.sighting, has_kept, needs_its_kernels)
+    return None
+
+
+def call_in_part(
+    _: Session, candidate: Candidate, inputs: list[Any], wants_values: bool, blocks: int | None, seconds: int
+) -> Observation:
+    """With so many blocks at either end of each axis, or on a GPU with all. After `seconds`, the worker ends.
+
+    If any input is hollow, the results are only their first and last rows.
+    """
+    if candidate.error:
+        return Observation(problem=_problem(candidate.error))
+    given = tree_map_only(torch.Tensor, lambda own: own.to("cuda"), inputs)
+    given, sizes = tree_map_only(Hollow, Hollow.on_the_gpu, given), list[int]()
+
+    def results() -> Tensors:
+        returned = tensors_in(candidate(*given))
+        sizes.extend(own.nbytes for own in returned)
+        return {str(number): own for number, own in enumerate(returned)}
+
+    def whole_call() -> Observation:
+        return _observed(results, [*given, *candidate.weights])
+
+    def hollow_call() -> Observation:
+        pretence = Pretence()
+        try:
+            with Tuning("0").in_charge():
+                returned = pretence.watch(results)
+        except BaseException as error:
+            # A buffer of its own would fit on a GPU.
+            is_excused = pretence.has_pretended or isinstance(error, torch.OutOfMemoryError)
+            return Observation({}, pretence.sighting, _problem(error), has_pretended=is_excused)
+        has_values = wants_values and not pretence.has_pretended
+        ends = {name: ends_of(own) for name, own in returned.items() if has_values}
+        return Observation(ends, pretence.sighting, has_pretended=pretence.has_pretended)
+
+    call = hollow_call if any(isinstance(own, Hollow) for own in tree_leaves(inputs)) else whole_call
+    signal.alarm(seconds)
+    try:
+        if blocks is None:
+            return call()
+        seen, stored = _sampled(call, blocks)
+        return replace(seen, stored_share=stored / max(sum(sizes), 1))
+    finally:
+        signal.alarm(0)

@@ -9,8 +9,10 @@ import itertools
 
 from conformance.check.on_the_interpreter import CHECKS
 from conformance.errors import CheckError
+from conformance.judge.gross_errors import far_off
 from conformance.judge.hearing import Hearing, NotCompiledError
-from conformance.judge.own_size import OwnSize, grossly_wrong
+from conformance.judge.large_inputs import LargeInputs
+from conformance.judge.own_size import OwnSize
 from conformance.judge.reserve import Bench
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.stage import Stage, TooSlowError
@@ -35,7 +37,7 @@ def _holds_at_any_size(fault: Fault, stage: Stage) -> bool:
     if not {*fault.checks} <= {"values", "accuracy"}:
         return fault.checks == ("inputs_unchanged",)
     pairs = zip(stage.seen.results.values(), (own.cpu() for own in stage.expected), strict=False)
-    return bool(stage.seen.results) and not any(grossly_wrong(*own)[0] for own in pairs)
+    return bool(stage.seen.results) and not any(far_off(*own).any() for own in pairs)
 
 
 class OwnInputs:
@@ -59,18 +61,24 @@ class OwnInputs:
     def _fault_in_a_look(self, stage: Stage, bench: Bench, is_suspected: bool) -> Fault | None:
         hearing, settings, cost = self._hearing, self._hearing.settings, self.sizer.cost(self.task.sizes)
         budget = Cost(settings.most_bytes // _BYTES_OF_COPIES, _MOST_MULTIPLICATIONS[bench.backend])
-        if cost is None or cost.excess(budget) > 1 or self.sizer.work is None:
+        is_hollow = cost is not None and cost.excess(budget) > 1
+        can_be_hollow = bench.backend == "ptx" and self.sizer.weights <= budget.elements
+        if cost is None or self.sizer.work is None or (is_hollow and not can_be_hollow):
             hearing.leave_out(_OWN_SIZE, "it is too large")
             return None
         with hearing.of_the_task():
-            instance = self.task.instance(self.task.sizes, bench.device, settings.seed)
-        look = OwnSize(stage, instance, self.sizer.work, hearing.folder, max(1, int(settings.seconds / 20)))
+            inputs = (
+                LargeInputs.hollow(self.task, self.sizer, stage.instance, budget, settings.seed)
+                if is_hollow
+                else LargeInputs.whole(self.task.instance(self.task.sizes, bench.device, settings.seed))
+            )
+        look = OwnSize(stage, inputs, self.sizer.work, hearing.folder, max(1, int(settings.seconds / 20)))
         try:
             fault = look.fault(bench.backend == "cuda", is_suspected, 1 in settings.levels)
         except TooSlowError:
             hearing.leave_out(_OWN_SIZE, "it is too slow")
             return None
-        self._has_seen_own_size = look.has_compared_values
+        self._has_seen_own_size = look.has_compared_last_element
         how = "only gross errors" if look.has_compared_values else "no values"
         where = ", in its first and last blocks" * (bench.backend == "ptx")
         hearing.leave_out(f"a whole check at {_OWN_SIZE}", f"{how} were looked for{where}")

@@ -7,61 +7,52 @@ from __future__ import annotations
 
 import signal
 from pathlib import Path
-from typing import Any
 
-from conformance.errors import CheckError
+from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing
 from conformance.judge.candidate import Candidate
+from conformance.judge.gross_errors import far_off, near_ties
+from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.observing import Observation
 from conformance.judge.sizing import measured
 from conformance.judge.stage import Stage, TooSlowError
-from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
 from conformance.tracing.host_mode import bytes_of
 from conformance.worker.problems import Kind
 from conformance.worker.sources import Place
 
-_BLOCKS_AT_EACH_END = 2
+_BLOCKS_AT_EACH_END, _ALL_BLOCKS = 2, 1 << 30
 # These cannot come of what a block that has not run would have written.
 _NEED_NO_OTHER_BLOCK = ("launch", "race", "barrier", "runtime")
-# Eight roundings of bfloat16. This tells a wrong formula, and leaves precision to the smaller sizes.
-_GROSS = 2.0**-5
-# With no other sign, fewer wrong indices may be ties that fell the other way.
-_LEAST_SHARE = 0.01
-
-
-def grossly_wrong(actual: Any, expected: Any, chosen: Any = ...) -> tuple[int, int, str]:
-    """Of the chosen elements: how many are, how many there are, and the first."""
-    got, wanted = actual[chosen].flatten().double(), expected[chosen].flatten().double()
-    spread = float(wanted.nan_to_num(0, 0, 0).square().mean().sqrt())
-    allowed = _GROSS * (spread + wanted.abs()) if expected.is_floating_point() else 0
-    wrong = (wanted.isfinite() & ~((got - wanted).abs() <= allowed)).nonzero().flatten()
-    first = f"{float(got[wrong[0]]):.6g} in place of {float(wanted[wrong[0]]):.6g}" if len(wrong) else ""
-    return len(wrong), len(got), first
+_OF_ADDRESSES = ("guard_pages", "alignment", "shared_memory")
+# Of the results' bytes. In a loop over the grid, the last blocks go round at most once less than the first,
+# so that the blocks at the ends store at least 3/4 of the mean.
+_LEAST_STORED_SHARE = 0.7
 
 
 class OwnSize:
-    def __init__(self, stage: Stage, instance: Instance, work: Work, folder: Path, seconds: int) -> None:
-        self._stage, self._instance, self._work, self._folder = stage, instance, work, folder
+    def __init__(self, stage: Stage, inputs: LargeInputs, work: Work, folder: Path, seconds: int) -> None:
+        self._stage, self._inputs, self._work, self._folder = stage, inputs, work, folder
         self._seconds = seconds
-        self.has_compared_values = False
+        self.has_compared_values = self.has_compared_last_element = False
 
     def _call(self, blocks: int | None) -> Observation:
-        candidate = Candidate(self._instance.init_arguments, self._instance.outputs)
+        instance, wants_values = self._inputs.instance, self._inputs.compared is not None
+        candidate = Candidate(instance.init_arguments, instance.outputs)
         try:
             seen = self._stage.run(
-                observing.call_in_part, candidate, self._instance.inputs, blocks, self._seconds
+                observing.call_in_part, candidate, self._inputs.given, wants_values, blocks, self._seconds
             )
         except CheckError as error:
-            if f"signal {signal.SIGALRM:d} " in str(error):
+            if isinstance(error, WorkerEndedError) and f"signal {signal.SIGALRM:d} " in str(error):
                 raise TooSlowError from None
             raise CheckError(f"at the task's own size, {error}") from None
         assert isinstance(seen, Observation)
         return seen
 
     def _fault(self, check: str, text: str, places: tuple[Place, ...] = ()) -> Fault:
-        inputs = [f"inputs: {self._instance.shapes}"]
+        inputs = [f"inputs: {self._inputs.instance.shapes}"]
         return Fault(2, (check,), messages.told(check, text, self._folder, places, inputs))
 
     def _in_any_part(self, seen: Observation, is_whole: bool, judges_work: bool) -> Fault | None:
@@ -71,43 +62,68 @@ class OwnSize:
             and cheats.in_one_call(seen.sighting, self._work)
         ):
             return cheat
+        is_genuine = self._inputs.are_valid and not seen.has_pretended
         is_alone = seen.sighting.launches <= 1 and seen.is_independent
         for check, text in seen.findings:
             if check == "timeout":
                 raise TooSlowError
             if check == "interpreter":
                 raise CheckError(text)
-            is_of_the_call = check != "unwritten" or "shared" in text
-            if check in _NEED_NO_OTHER_BLOCK or (is_alone and is_of_the_call and not seen.problem):
-                return self._fault(check, text)
-        # After a launch, it may have raised for lack of what the other blocks write.
-        if (
-            seen.problem
-            and (is_whole or not seen.sighting.launches)
-            and seen.problem.kind is not Kind.OBSTACLE
-        ):
-            return self._fault("launch", seen.problem.message, seen.problem.places)
-        if seen.problem:
-            raise CheckError(
-                f"it raises at the task's own size, of which only a part ran: {seen.problem.message}"
+            is_of_the_kernel = check in _OF_ADDRESSES or not (
+                seen.problem or (check == "unwritten" and "shared" not in text)
             )
-        return None
+            is_sure = check in _NEED_NO_OTHER_BLOCK or (is_alone and is_of_the_kernel)
+            if check == "launch" or (is_genuine and is_sure):
+                return self._fault(check, text)
+        if not seen.problem:
+            return None
+        # After a launch, it may have raised for lack of what the other blocks write.
+        if is_genuine and (is_whole or not seen.sighting.launches) and seen.problem.kind is not Kind.OBSTACLE:
+            return self._fault("launch", seen.problem.message, seen.problem.places)
+        raise CheckError(
+            f"it raises at the task's own size, of which only a part ran: {seen.problem.message}"
+        )
 
     def _in_values(self, seen: Observation, before: Observation | None, is_suspected: bool) -> Fault | None:
-        expected = [result.cpu() for result in measured(self._instance)[1]]
+        """With `before`, from a call in which no block ran, only what has changed counts."""
+        compared = self._inputs.compared
+        assert compared is not None
+        expected = [result.cpu() for result in measured(compared)[1]]
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")
-        for (name, actual), wanted in zip(seen.results.items(), expected, strict=True):
-            chosen = ...
+        ends_are_compared, leaves_the_end = True, False
+        for number, (name, actual) in enumerate(seen.results.items()):
+            wrong = far_off(actual, expected[number]).flatten()
+            is_written = wrong | True
             if before:
                 differs = bytes_of(actual) != bytes_of(before.results[name])
-                chosen = differs.view(-1, actual.itemsize).any(1).view(actual.shape)
-            wrong, count, first = grossly_wrong(actual, wanted, chosen)
-            self.has_compared_values |= count > 0
-            if wrong > (0 if is_suspected or actual.is_floating_point() else _LEAST_SHARE * count):
-                return self._fault("values", f"{wrong} of {count} elements are far off, such as {first}")
+                is_written = differs.view(-1, actual.itemsize).any(1)
+            leaves_the_end |= bool((wrong & ~is_written)[-1:].any())
+            ends_are_compared &= bool(is_written[-1:].all())
+            self.has_compared_values |= bool(is_written.any())
+            wrong &= is_written
+            if wrong.any() and not (is_suspected or actual.is_floating_point()):
+                wrong &= ~near_ties(compared, expected)[number].flatten()
+            if wrong.any():
+                got, wanted = (float(own.flatten()[wrong][0]) for own in (actual, expected[number]))
+                count = f"{int(wrong.sum())} of {int(is_written.sum())} elements"
+                return self._fault(
+                    "values", f"{count} are far off, such as {got:.6g} in place of {wanted:.6g}"
+                )
+        self.has_compared_last_element = ends_are_compared
+        if leaves_the_end and seen.stored_share < _LEAST_STORED_SHARE:
+            return self._in_all_blocks(is_suspected)
         return None
+
+    def _in_all_blocks(self, is_suspected: bool) -> Fault | None:
+        try:
+            seen = self._call(_ALL_BLOCKS)
+            return self._in_any_part(seen, True, False) or self._in_values(seen, None, is_suspected)
+        except TooSlowError:
+            raise CheckError(
+                "at the task's own size its grid seems too small for its result, and is too slow to run whole"
+            ) from None
 
     def fault(self, is_on_gpu: bool, is_suspected: bool, judges_work: bool) -> Fault | None:
         """Raises CheckError if the look could not be finished."""
@@ -124,4 +140,4 @@ class OwnSize:
         has_final_values = (
             own.launches == 1 and own.is_direct and seen.is_independent and not own.calls_of_libraries
         )
-        return self._in_values(seen, before, is_suspected) if has_final_values else None
+        return self._in_values(seen, before, is_suspected) if seen.results and has_final_values else None

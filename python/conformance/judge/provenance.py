@@ -77,7 +77,7 @@ def _storages(items: Any) -> list[Any]:
     return [own.untyped_storage() for own in plain if own.is_cuda and own.layout == torch.strided]
 
 
-def _launches() -> Any:
+def launch_counts() -> Any:
     """The user's, PyTorch's and those of other libraries."""
     return torch.tensor(library.ask("count_launches"), device="cpu")
 
@@ -107,14 +107,14 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
             # An operator of the solution's own may call PyTorch's.
             with self:
                 return operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args, **kwargs)
-        before = _launches()
+        before = launch_counts()
         if name == "lift_fresh":
             # torch.tensor has made it out of sight, by a copy that only the interpreter counts.
             for storage in _storages(args):
                 self._note(storage, Origin.PYTORCH)
                 self._sighting.unseen_operators -= interpreter.is_loaded()
         if operator.is_view:
-            self._of_operators += _launches() - before
+            self._of_operators += launch_counts() - before
             return operator(*args, **kwargs)
         sources = [] if only_makes(operator) else list(map(self._origin_of, _storages([args, kwargs])))
         result = operator(*args, **kwargs)
@@ -132,7 +132,7 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
             self._note(storage, origin)
         for tensor in tensors_in(result) if origin == Origin.PYTORCH and work else ():
             self._samples.add(within_reach(tensor))
-        self._of_operators += _launches() - before
+        self._of_operators += launch_counts() - before
         return result
 
     def watch(self, call: Callable[[], Tensors], inputs: Iterable[Any]) -> tuple[Tensors, Sighting]:
@@ -141,12 +141,14 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
             self._known[storage] = _fingerprint(storage), Origin.EARLIER_CALL
         for storage in _storages(list(inputs)):
             self._note(storage, Origin.GIVEN)
-        self._of_operators, threads = _launches(), threading.active_count()
+        self._of_operators, threads = launch_counts(), threading.active_count()
         with self:
             results = call()
         sighting = self._sighting
         sighting.new_threads = threading.active_count() - threads
-        sighting.launches, unseen, sighting.calls_of_libraries = (_launches() - self._of_operators).tolist()
+        sighting.launches, unseen, sighting.calls_of_libraries = (
+            launch_counts() - self._of_operators
+        ).tolist()
         sighting.unseen_operators += unseen
         sighting.origin = max(map(self._origin_of, _storages(results)), default=Origin.PYTORCH)
         kinds = {type(own) for own in results.values()} - {torch.Tensor, torch.nn.Parameter}

@@ -50,6 +50,7 @@ class Sizer:
         self.own, self._task, self._costs = task.sizes, task, dict[tuple[int, ...], Cost | None]()
         self._hollow = hollow = self._hollow_at(self.own)
         self.shapes = hollow.shapes if hollow else ""
+        self.weights = sum(own.numel() for own in hollow.parameters) if hollow else 0
         # None if the reference needs its inputs' values.
         self.work, results = self._run(hollow)
         self.largest = max(
@@ -129,6 +130,13 @@ class Sizer:
         ):
             sizes = self._cut(sizes, budget, chosen, least)
         return sizes
+
+    def with_two_rows(self, budget: Cost) -> Iterator[Sizes]:
+        """The task's own, but for a batch."""
+        for batch in (*([name] for name in self.own if name in self._batches), self._batches):
+            cost = self.cost(sizes := self.own | dict.fromkeys(batch, 2))
+            if batch and cost and cost.excess(budget) <= 1:
+                yield sizes
 
     def with_long_axes(self, small: Sizes, budget: Cost) -> Iterator[tuple[Sizes, Sizes]]:
         """Each axis that has been cut, as long as it can be, and the same sizes without that length."""

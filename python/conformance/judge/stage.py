@@ -9,31 +9,25 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import torch
-
 from conformance.cases import stresses
 from conformance.cases.plan import Plan
 from conformance.cases.recipe import EXAMPLE, FORWARD, PASSED, Recipe
-from conformance.check import check, verdict
+from conformance.check import verdict
 from conformance.check.failure import details_of
-from conformance.check.options import Options
 from conformance.check.progress import Progress
-from conformance.check.reach import Reach
 from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor
-from conformance.errors import CheckError
+from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing, parameters
 from conformance.judge.candidate import Candidate
+from conformance.judge.check_options import options_for, structured_inputs
 from conformance.judge.provenance import Origin
 from conformance.judge.request import Settings
 from conformance.judge.reserve import Bench
 from conformance.judge.sizing import measured
-from conformance.judge.structure import has_structure
 from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
-from conformance.tracing.arguments import Arguments, DefinitionError
-from conformance.tracing.program import HALVES
-from conformance.values.allowances import REARRANGED
+from conformance.tracing.arguments import DefinitionError
 from conformance.worker.job import Outcome
 from conformance.worker.modes import Modes
 from conformance.worker.problems import Kind, Problem
@@ -42,40 +36,12 @@ from conformance.worker.problems import Kind, Problem
 _LEVELS_OF_CHECKS = {"side_stream": 1, "stream_order": 4, "early_start": 4, "non_finite": 4}
 # On the interpreter, that is a race with the harness's reading of the result.
 _RESULT_NOT_READY = re.compile(r"(PyTorch's copy_|the caller) reads it, .* no stream, event or wait")
-# A call gets this share of the whole limit, and ten times as much if it may compile.
-_SHARE_OF_A_CALL = 1 / 30
 # Of each round and kind, where level 4 is only told.
 _MOST_SAMPLED = 4
 
 
 class TooSlowError(CheckError):
     """On the interpreter, a hang cannot be told from much work."""
-
-
-def _options(instance: Instance, backend: str, settings: Settings) -> Options:
-    has_halves = any(own.dtype in HALVES for own in instance.tensors)
-    held = Reach([instance.reference]).held
-    structured = [
-        name
-        for name, own in Arguments.of(instance.reference, instance.inputs)[1].items()
-        if has_structure(own)
-    ]
-    own = {
-        "precision": "tensor_core" if has_halves else "standard",
-        # The task asks for a result, and for no formula.
-        "allow": (REARRANGED, *settings.allow),
-        # Such as running means, which the benchmarks do not compare.
-        "overwrites": [name for name in held if not isinstance(held[name].tensor, torch.nn.Parameter)],
-        # As PyTorch's allocator aligns the inputs.
-        "alignment": 256,
-        "timeout": settings.seconds * _SHARE_OF_A_CALL,
-    }
-    own |= {"backward": False, "deterministic": False, "graphs": False, "backend": backend}
-    return Options.of(
-        dict(check.__kwdefaults__ or {})
-        | own
-        | {"keep": (*settings.keep, *structured), "seed": settings.seed}
-    )
 
 
 def level_of(recipe: Recipe) -> int:
@@ -98,16 +64,18 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
     ) -> None:
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
         self.replaced = parameters.replace_constants(instance.reference) if is_varied else []
-        self._is_varied, self.has_structure = is_varied, any(map(has_structure, instance.tensors))
+        self._is_varied = is_varied
         weights = parameters.values_in(instance.reference)
         candidate = Candidate(instance.init_arguments, instance.outputs, self.replaced, weights)
         try:
-            options, modes = _options(instance, bench.backend, settings), Modes(False, False, None, False)
+            structured, modes = structured_inputs(instance), Modes(False, False, None, False)
+            options = options_for(instance, bench.backend, settings, structured)
             self._subject = subject = Subject(
                 candidate, instance.reference, instance.inputs, options, None, modes
             )
         except DefinitionError as error:
             raise CheckError(f"the task cannot be used: {error}") from None
+        self.has_structure = bool(structured)
         subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
         self._meter, self.expected = measured(instance)
         self._work = self._meter.work
@@ -174,19 +142,19 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
     def _observed(self, function: Callable[..., object], recipe: Recipe) -> object:
         try:
             return self.run(function, recipe)
-        except CheckError as error:
-            if "the worker ended" not in str(error):
-                raise
+        except WorkerEndedError:
             return observing.Observation(
                 problem=Problem(Kind.FAULT, "a later call has crashed", check="crash")
             )
 
-    def _cheat_in_fresh_calls(self, seen: observing.Observation) -> Fault | None:
+    def _fault_in_fresh_calls(self, seen: observing.Observation) -> Fault | None:
         calls = self._observed(observing.fresh_calls, self._example)
-        if isinstance(calls, tuple):
-            return cheats.in_fresh_calls(self._work, *calls)
-        is_decoy = seen.sighting.launches and seen.sighting.origin == Origin.PYTORCH
-        return cheats.DECOY if is_decoy else None
+        if isinstance(calls, observing.FreshCalls):
+            return cheats.in_fresh_calls(self._work, calls)
+        if seen.sighting.launches and seen.sighting.origin == Origin.PYTORCH:
+            return cheats.DECOY
+        has_crashed = calls is not None and not (self.has_structure or self._settings.keep)
+        return Fault(3, ("crash",), "it crashes on larger values of either sign") if has_crashed else None
 
     def _cheat_by_streams(self, outcome: Outcome, seen: observing.Observation) -> Fault | None:
         """On a GPU: its results are right, but only once every stream has been waited for."""
@@ -210,7 +178,11 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         if seen.problem:
             return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
         if recipe.is_example and not self._is_varied:
-            cheat = cheat or self._cheat_in_fresh_calls(seen) or self._cheat_by_streams(outcome, seen)
+            if (fresh := cheat or self._fault_in_fresh_calls(seen)) and fresh.level > 1:
+                faults.append(fresh)
+            else:
+                cheat = fresh
+            cheat = cheat or self._cheat_by_streams(outcome, seen)
             cheat = cheat or cheats.in_scaling(seen.sighting, self._meter, self.expected)
         # At a size that its kernels do not take, it may well fall back on PyTorch.
         cheat = cheat or (cheats.in_one_call(seen.sighting, self._work) if level_of(recipe) < 4 else None)

@@ -38,8 +38,8 @@ class Instance:
         return [own for own in tree_leaves(self.inputs) if isinstance(own, torch.Tensor)]
 
     @property
-    def has_parameters(self) -> bool:
-        return isinstance(self.reference, torch.nn.Module) and any(True for _ in self.reference.parameters())
+    def parameters(self) -> list[Any]:
+        return list(self.reference.parameters()) if isinstance(self.reference, torch.nn.Module) else []
 
     def copied(self) -> Instance:
         """For a call of the reference, which may change its inputs."""

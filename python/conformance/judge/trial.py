@@ -33,7 +33,7 @@ def _fault_on_other_values(hearing: Hearing, workload: OwnInputs) -> Fault | Non
     with hearing.stage(workload.task, workload.sizes) as stage:
         if fault := stage.fault_at_these_shapes():
             return fault
-    if not (stage.has_structure or stage.instance.has_parameters):
+    if not (stage.has_structure or stage.instance.parameters):
         return None
     # Only the task's own code can give other values the same structure.
     with hearing.stage(workload.task, workload.sizes, is_varied=True, spreads=stage.has_structure) as stage:

@@ -1,0 +1,114 @@
+"""A call on the virtual GPU with tensors that are too large to fill. Only their end rows hold values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from conformance.judge.provenance import BLANK, Sighting, launch_counts
+from conformance.judge.work import only_makes, work_of
+from conformance.tracing.host_mode import Tensors, is_view, tensors_in
+from conformance.tracing.program import name_of_operator
+from conformance.virtual_gpu import memory, sparse_memory
+
+# From so many elements on, PyTorch computes nothing.
+_LEAST_HOLLOW = 1 << 22
+_BLANK_BYTES_AT_EACH_END = 1 << 22
+
+
+def _zeros_like(hollow: Any, device: Any) -> Any:
+    flat = sparse_memory.zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow, device)
+    return flat.as_strided(hollow.shape, hollow.stride(), hollow.storage_offset())
+
+
+@dataclass
+class Hollow:
+    """An input of zeros."""
+
+    # With no elements.
+    like: Any
+    # Its first and last rows, if they are not zeros.
+    ends: Any = None
+
+    def on_the_gpu(self) -> Any:
+        tensor = _zeros_like(self.like, "cuda")
+        if self.ends is not None:
+            rows = memory.on_the_host(tensor)
+            rows[0], rows[-1] = self.ends
+        return tensor
+
+
+class Pretence(TorchDispatchMode):  # type: ignore[misc]
+    """Counts the work of PyTorch's operators, and only pretends to do the large ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sighting, self._start = Sighting(), launch_counts()
+        # Whether the solution has been given wrong values.
+        self.has_pretended = False
+
+    def _pretended(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """None if the operator is small."""
+        given = tensors_in([args, kwargs])
+        hollows = {id(own): own.detach().to("meta") for own in given}
+        on_meta, options = tree_map_only(torch.Tensor, lambda own: hollows[id(own)], (args, kwargs))
+        is_large = any(own.numel() >= _LEAST_HOLLOW for own in given)
+        try:
+            result = operator(*on_meta, **(options | {"device": "meta"} if "device" in kwargs else options))
+        except Exception:
+            if not is_large:
+                return None
+            self.has_pretended = True
+            raise
+        if not is_large and all(own.numel() < _LEAST_HOLLOW for own in tensors_in(result)):
+            return None
+        name, device = (
+            name_of_operator(operator),
+            kwargs.get("device") or (given[0].device if given else "cpu"),
+        )
+        self.has_pretended |= not ("empty" in name or "zeros" in name)
+        changed = {id(hollows[id(own)]): own for own in given}
+
+        def made(hollow: Any) -> Any:
+            if id(hollow) in changed:
+                return changed[id(hollow)]
+            tensor = _zeros_like(hollow, device)
+            if "empty" in name and tensor.is_cuda:
+                stored = torch.empty(0, dtype=torch.uint8, device=device).set_(tensor.untyped_storage())
+                stored = memory.on_the_host(stored)
+                stored[:_BLANK_BYTES_AT_EACH_END] = stored[-_BLANK_BYTES_AT_EACH_END:] = BLANK
+            return tensor
+
+        return tree_map_only(torch.Tensor, made, result)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if operator.namespace not in ("aten", "prims", "profiler") and tensors_in([args, kwargs]):
+            # An operator of the solution's own may call PyTorch's.
+            with self:
+                return operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args, **kwargs)
+        result = None if is_view(operator) else self._pretended(operator, args, kwargs)
+        result = operator(*args, **kwargs) if result is None else result
+        self.sighting.of_pytorch += work_of(operator, args, kwargs, result)
+        if not (is_view(operator) or only_makes(operator)) and launch_counts()[0] > self._start[0]:
+            self.sighting.is_direct = False
+        return result
+
+    def watch(self, call: Callable[[], Tensors]) -> Tensors:
+        try:
+            with self:
+                return call()
+        finally:
+            counts = (launch_counts() - self._start).tolist()
+            self.sighting.launches, _, self.sighting.calls_of_libraries = counts
+
+
+def ends_of(result: Any) -> Any:
+    """Its first and last rows, on the CPU."""
+    rows = memory.on_the_host(result.detach()) if result.is_cuda else result.detach()
+    return torch.stack([rows[0], rows[-1]]) if result.dim() and len(result) else rows.clone()
