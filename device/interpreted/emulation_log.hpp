@@ -12,8 +12,9 @@ namespace conformance::emulation_log {
 /// A file to which every process appends its records.
 inline constexpr const char* file = "CONFORMANCE_EMULATE_LOG";
 inline constexpr const char* timeout = "CONFORMANCE_EMULATE_TIMEOUT";
-/// If it is set, races in global memory are not looked for.
 inline constexpr const char* threads = "CONFORMANCE_EMULATE_THREADS";
+/// If it is set, races in global memory are not looked for.
+inline constexpr const char* fast = "CONFORMANCE_EMULATE_FAST";
 /// If there are any: their file, and this program, whose option --unwaived applies them.
 inline constexpr const char* known_failures = "CONFORMANCE_EMULATE_KNOWN_FAILURES";
 inline constexpr const char* program = "CONFORMANCE_EMULATE_PROGRAM";

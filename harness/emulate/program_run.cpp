@@ -12,10 +12,10 @@
 #include <map>
 #include <set>
 #include <sstream>
-#include <thread>
 
 #include "device/interpreted/library.hpp"
 #include "harness/support/bundled.hpp"
+#include "harness/support/parallel.hpp"
 #include "harness/support/process.hpp"
 
 namespace conformance {
@@ -116,8 +116,8 @@ ProgramRun run_once(std::vector<std::string>& command, int configuration, Offers
 
 ProgramRun run_emulated(std::vector<std::string> command, double timeout, bool is_fast) {
   setenv(emulation_log::timeout, fmt::to_string(timeout).c_str(), 1);
-  is_fast ? setenv(emulation_log::threads, fmt::to_string(std::thread::hardware_concurrency()).c_str(), 1)
-          : unsetenv(emulation_log::threads);
+  setenv(emulation_log::threads, fmt::to_string(processor_count()).c_str(), 1);
+  is_fast ? setenv(emulation_log::fast, "1", 1) : unsetenv(emulation_log::fast);
   unsetenv(emulation_log::test);
   preload_stand_ins();
   Offers offers;

@@ -33,18 +33,18 @@ bool AsyncComparison::is_of_own_block(Stamp earlier) const {
 }
 
 Stamp AsyncComparison::begin() {
-  const Kernel& kernel = access_.warp.block.launch.kernel;
   completions_.note_work(*access_.asynchrony, access_.warp.block);
   return {.time = access_.asynchrony->completion,
           .thread = access_.warp.thread(access_.asynchrony->lane),
           .kind = Stamp::asynchronous,
-          .instruction = static_cast<std::uint32_t>(&access_.instruction - kernel.code.data())};
+          .instruction = access_.instruction.number};
 }
 
 bool AsyncComparison::races_with_work(Stamp earlier, bool earlier_writes, unsigned thread) {
   // Reductions may meet each other, and atomics.
   if (access_.use == Use::update && instruction_of(earlier).strength.kind != Stamp::plain && earlier_writes)
     return false;
+  if (is_settled(earlier.time)) return false;
   Memo& memo = memos_[earlier.time % memos_.size()];
   if (memo.completion != earlier.time) memo = {earlier.time};
   const Mask own = 1U << thread % warp_size;
@@ -67,23 +67,55 @@ bool AsyncComparison::lacks_fence(Stamp store, unsigned thread, ProxyFences& fen
          !fences.separate(ordering_, store, area_.window, thread);
 }
 
+bool AsyncComparison::check_write(Stamp write, std::uint64_t offset, ProxyFences& fences) {
+  const Asynchrony& asynchrony = *access_.asynchrony;
+  const auto check = [&](AsyncComparison& own) {
+    const unsigned thread = own.access_.warp.thread(asynchrony.lane);
+    if (own.races(write, true, thread)) {
+      own.report_race(write, true, offset, asynchrony.lane);
+    } else if (own.lacks_fence(write, thread, fences)) {
+      own.report_missing_fence(write, offset);
+    } else {
+      return true;
+    }
+    return false;
+  };
+  bool is_clean = check(*this);
+  for (unsigned i = 1; i < asynchrony.warps; ++i) {
+    const Access of_warp{access_.instruction, access_.warp.block.warps[access_.warp.index + i],
+                         access_.space,       access_.bytes,
+                         access_.use,         &asynchrony};
+    AsyncComparison other(of_warp, area_, ordering_, completions_);
+    is_clean &= check(other);
+  }
+  return is_clean;
+}
+
 void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
   const Stamp own = begin();
   const auto warpgroup_of = [](Stamp stamp) { return stamp.thread / warp_size / Warpgroup::warps; };
+  const Instruction* const code = &instruction_of({});
+  const std::uint32_t settled_before = ordering_.is_common(area_) ? 0 : ordering_.last_full_barrier();
+  // Neighbouring places mostly have the same writer and reader.
+  std::uint64_t clean = 0;
+  std::uint32_t product = ~0U;
   for_each_lane(reach.lanes, [&](unsigned piece) {
     const std::uint64_t offset = reach.offsets[piece];
     for (ShadowCell& cell : area_.shadow.of_access(offset, access_.bytes, area_.bytes)) {
       const Stamp write = cell.write;
-      if (races(write, true, own.thread)) [[unlikely]] {
-        report_race(write, true, offset, access_.asynchrony->lane);
-      } else if (lacks_fence(write, own.thread, fences)) {
-        report_missing_fence(write, offset);
-      }
+      const bool is_settled_copy = write.time < settled_before && write.kind != Stamp::asynchronous &&
+                                   code[write.instruction].is_asynchronous_copy;
+      if (!is_settled_copy && std::bit_cast<std::uint64_t>(write) != clean &&
+          check_write(write, offset, fences))
+        clean = std::bit_cast<std::uint64_t>(write);
       // The products of one warpgroup end in their order, so its latest stands for all.
       const Stamp last = cell.reads[0];
-      const bool is_replaced = last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own) &&
-                               (last.time == own.time || is_product(instruction_of(last)));
-      if (last.time != 0 && !is_replaced) cell.reads[1] = last;
+      const bool is_of_warpgroup =
+          last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own);
+      if (is_of_warpgroup && last.instruction != product && is_product(code[last.instruction]))
+        product = last.instruction;
+      if (last.time != 0 && !(is_of_warpgroup && (last.time == own.time || last.instruction == product)))
+        cell.reads[1] = last;
       cell.reads[0] = own;
     }
   });

@@ -16,6 +16,11 @@ class AsyncComparison {
 
   /// For an earlier access that was asynchronous.
   bool races_with_work(Stamp earlier, bool earlier_writes, unsigned thread);
+  bool is_settled(Completion completion) {
+    Completion& known = settled_[completion % settled_.size()];
+    if (known != completion && completions_.is_settled(completion, ordering_)) known = completion;
+    return known == completion;
+  }
   [[gnu::cold]] void report_race(Stamp earlier, bool earlier_writes, std::uint64_t offset,
                                  unsigned lane) const;
 
@@ -26,6 +31,8 @@ class AsyncComparison {
  private:
   Stamp begin();
   bool races(Stamp earlier, bool earlier_writes, unsigned thread);
+  /// Reports what is wrong with reading after that write, for each warp. Returns whether nothing is.
+  bool check_write(Stamp write, std::uint64_t offset, ProxyFences& fences);
   bool lacks_fence(Stamp store, unsigned thread, ProxyFences& fences) const;
   bool is_of_own_block(Stamp earlier) const;
   const Instruction& instruction_of(Stamp stamp) const;
@@ -44,6 +51,7 @@ class AsyncComparison {
     Mask asked = 0, ordered = 0;
   };
   std::array<Memo, 4> memos_{};
+  std::array<Completion, 4> settled_{};
 };
 
 }  // namespace conformance::ptx

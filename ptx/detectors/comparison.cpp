@@ -17,7 +17,8 @@ namespace {
 /// Holds the lanes of one access against what came before them.
 class Comparison {
  public:
-  Comparison(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions)
+  Comparison(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
+             std::uint32_t time)
       : access_(access),
         reach_(reach),
         area_(*reach.area),
@@ -28,43 +29,45 @@ class Comparison {
         own_since_(is_common_ ? ordering.resumed() : 0),
         settled_before_(ordering.last_full_barrier()),
         with_work_(access, area_, ordering, completions) {
-    own_.time = ordering.now();
+    own_.time = time;
     own_.thread = access.warp.thread(0);
     own_.kind = access.instruction.strength.kind;
-    own_.instruction = static_cast<std::uint32_t>(&access.instruction - launch_.kernel.code.data());
+    own_.instruction = access.instruction.number;
   }
 
   Mask read(Race& doubted) {
     // A cell keeps two readers, so of a run of lanes at one place only the ends count.
     Mask like_next = 0;
-    if (!reach_.is_dense) {
-      std::uint64_t alike = 0;
-#pragma GCC unroll 1
-      for (std::size_t lane = 0; lane + 1 < warp_size; ++lane)
-        alike |= reach_.offsets[lane] == reach_.offsets[lane + 1] ? lane_bits<std::uint64_t>[lane] : 0;
-      like_next = static_cast<Mask>(alike);
+    if (!reach_.is_dense()) {
+      Words alike{};
+      for (std::size_t i = 0; i < eights; ++i) {
+        const Words own = reach_.offsets.eight(i);
+        const Words next =
+            __builtin_shufflevector(own, reach_.offsets.eight((i + 1) % eights), 1, 2, 3, 4, 5, 6, 7, 8);
+        alike |= std::bit_cast<Words>(own == next) & load_from(&lane_bits<Mask>[8 * i]);
+      }
+      like_next = union_of(alike);
     }
     like_next &= reach_.lanes & reach_.lanes >> 1;
     if (is_global_ && has_copies() && like_next == all_lanes >> 1) [[unlikely]]
       return read_scalar(doubted);
-    for_each_lane(reach_.lanes & ~(like_next & like_next << 1), [&](unsigned lane) { read(lane); });
+    for_each_lane(read_where_settled(reach_.lanes & ~(like_next & like_next << 1)),
+                  [&](unsigned lane) { read(lane); });
     return 0;
   }
 
   void write(const Stored& stored) {
-    for_each_lane(reach_.lanes, [&](unsigned lane) { write(lane, stored); });
+    const Mask rest = access_.bytes == 4    ? write_where_settled<4>(stored)
+                      : access_.bytes == 16 ? write_where_settled<16>(stored)
+                      : access_.bytes == 2  ? write_where_settled<2>(stored)
+                                            : reach_.lanes;
+    for_each_lane(rest, [&](unsigned lane) { write(lane, stored); });
   }
 
  private:
   /// Triton, whose kernels state their number of threads, gives several of them a copy of each element of a
   /// small tile.
   bool has_copies() const { return launch_.kernel.function->required_threads != 0; }
-
-  Stamp stamp_of(unsigned lane) const {
-    Stamp stamp = own_;
-    stamp.thread |= lane;
-    return stamp;
-  }
 
   std::span<ShadowCell> cells_of(unsigned lane) const {
     return area_.shadow.of_access(reach_.offsets[lane], access_.bytes, area_.bytes);
@@ -153,7 +156,7 @@ class Comparison {
   }
 
   [[gnu::always_inline]] void read(unsigned lane) {
-    const Stamp own = stamp_of(lane);
+    const Stamp own = own_.of_lane(lane);
     for (ShadowCell& cell : cells_of(lane)) {
       if (races(cell.write, true, false, own.thread)) [[unlikely]]
         report_race(cell.write, true, false, lane);
@@ -164,6 +167,64 @@ class Comparison {
       if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
       cell.reads[0] = own;
     }
+  }
+
+  /// Whether every thread of the block comes after it. The fields are copies, so that they stay in registers.
+  struct IsSettled {
+    std::uint32_t since, span;
+
+    bool operator()(Stamp stamp) const {
+      return stamp.time == 0 || (stamp.time - since < span && stamp.kind != Stamp::asynchronous);
+    }
+  };
+  IsSettled settled() const { return {own_since_, std::max(settled_before_, own_since_) - own_since_}; }
+
+  /// The usual case of `read`, up to the first lane that is none. Returns the rest.
+  Mask read_where_settled(Mask lanes) {
+    const IsSettled is_settled = settled();
+    const Stamp first = own_;
+    const Shadow::Finder finder(area_.shadow, access_.bytes);
+    for (; lanes != 0; lanes &= lanes - 1) {
+      ShadowCell* const cell = finder.only_cell_at(reach_.offsets[first_of(lanes)]);
+      if (cell == nullptr || !is_settled(cell->write) || !is_settled(cell->reads[0]) ||
+          cell->reads[1].kind == Stamp::displaced)
+        break;
+      cell->reads[0] = first.of_lane(first_of(lanes));
+    }
+    return lanes;
+  }
+
+  /// The same for `write`.
+  template <std::size_t Bytes>
+  Mask write_where_settled(const Stored& stored) {
+    if (stored.has_differences) return reach_.lanes;
+    const IsSettled is_settled = settled();
+    Stamp first = own_;
+    if (stored.is_in_flight) first.time = Stamp::in_flight;
+    const Shadow::Finder finder(area_.shadow, Bytes);
+    const std::byte* const data = area_.data;
+    const std::byte* const difference = area_.difference.empty() ? nullptr : area_.difference.data();
+    static constexpr std::array<std::byte, Bytes> none{};
+    const auto has_ended = [&](Stamp reader) {
+      return is_settled(reader) || (reader.kind == Stamp::asynchronous && with_work_.is_settled(reader.time));
+    };
+    Mask lanes = reach_.lanes;
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const unsigned lane = first_of(lanes);
+      const std::uint64_t offset = reach_.offsets[lane];
+      ShadowCell* const cell = finder.only_cell_at(offset);
+      if (cell == nullptr || !is_settled(cell->write) || !has_ended(cell->reads[0]) ||
+          !has_ended(cell->reads[1]))
+        break;
+      if (!differ(data + offset, &stored.values[lane * Bytes], Bytes) &&
+          (difference == nullptr || !differ(difference + offset, none.data(), Bytes)))
+        continue;
+      cell->write = first.of_lane(lane);
+      for (Stamp& reader : cell->reads) {
+        if (reader.kind == Stamp::asynchronous) reader = {};
+      }
+    }
+    return lanes;
   }
 
   /// In Triton every thread loads a scalar and the first stores it. The others' copies are mostly dead.
@@ -206,7 +267,7 @@ class Comparison {
 
   /// Threads may well write one value to one place.
   [[gnu::always_inline]] void write(unsigned lane, const Stored& stored) {
-    Stamp own = stamp_of(lane);
+    Stamp own = own_.of_lane(lane);
     if (stored.is_in_flight) own.time = Stamp::in_flight;
     const std::span<ShadowCell> cells = cells_of(lane);
     const unsigned cell_bytes = access_.bytes >> std::countr_zero(cells.size());
@@ -256,12 +317,18 @@ class Comparison {
 
 Mask compare_read(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
                   Race& doubted) {
-  return Comparison(access, reach, ordering, completions).read(doubted);
+  return Comparison(access, reach, ordering, completions, ordering.now()).read(doubted);
+}
+
+void enter_read(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
+                std::uint32_t time) {
+  Race none;
+  Comparison(access, reach, ordering, completions, time).read(none);
 }
 
 void compare_write(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
                    const Stored& stored) {
-  Comparison(access, reach, ordering, completions).write(stored);
+  Comparison(access, reach, ordering, completions, ordering.now()).write(stored);
 }
 
 }  // namespace conformance::ptx

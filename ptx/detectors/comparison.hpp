@@ -14,6 +14,9 @@ struct Race {
 /// Returns the lanes whose race matters only if they use the value, and tells of it in `doubted`.
 Mask compare_read(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
                   Race& doubted);
+/// For a read at an earlier time, since which nothing near it has been written.
+void enter_read(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
+                std::uint32_t time);
 void compare_write(const Access& access, const Reach& reach, Ordering& ordering, Completions& completions,
                    const Stored& stored);
 

@@ -27,6 +27,12 @@ void Completions::note_wait(Completion completion, const Warp& warp, Mask lanes,
     record.witnesses.push_back({warp.block.number, warp.index, lanes, time});
 }
 
+bool Completions::is_settled(Completion completion, const Ordering& ordering) const {
+  return std::ranges::any_of(records_[completion].witnesses, [&](const Witness& own) {
+    return own.block == ordering.block() && own.time < ordering.last_full_barrier();
+  });
+}
+
 bool Completions::precedes(Completion completion, Ordering& ordering, unsigned thread) {
   const Witness own{ordering.block(), thread / warp_size, 1U << thread % warp_size, ordering.now()};
   const auto is_own = [&](const Witness& other) {

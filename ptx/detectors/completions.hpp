@@ -37,6 +37,8 @@ class Completions {
   Record& operator[](Completion completion);
   void note_work(const Asynchrony& asynchrony, const Block& block);
   void note_wait(Completion completion, const Warp& warp, Mask lanes, std::uint32_t time);
+  /// Whether the block has met at a barrier since one of its threads has waited for it.
+  bool is_settled(Completion completion, const Ordering& ordering) const;
   /// Whether the thread is sure to come after it.
   bool precedes(Completion completion, Ordering& ordering, unsigned thread);
 

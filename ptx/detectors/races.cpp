@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "ptx/detectors/comparison.hpp"
+#include "ptx/detectors/deferred_reads.hpp"
 #include "ptx/detectors/early_exits.hpp"
 #include "ptx/detectors/kernel_detectors.hpp"
 #include "ptx/memory/tensor_map.hpp"
@@ -18,6 +18,12 @@ class Races final : public Watcher {
       : clock_{.spans_blocks = spans_blocks, .has_clusters = has_clusters} {}
 
   Mask read(const Access& access, const Reach& reach) override {
+    DeferredReads* const deferred = deferred_in(*reach.area, access.warp);
+    return deferred != nullptr && deferred->defer(access, reach, *ordering_, completions_)
+               ? 0
+               : compare(access, reach);
+  }
+  [[gnu::noinline]] Mask compare(const Access& access, const Reach& reach) {
     if (reach.area->is_read_only) return 0;
     note_if_remote(access, reach);
     if (access.asynchrony == nullptr) return compare_read(access, reach, *ordering_, completions_, doubted_);
@@ -26,13 +32,17 @@ class Races final : public Watcher {
   }
   void write(const Access& access, const Reach& reach, const Stored& stored) override {
     note_if_remote(access, reach);
+    if (DeferredReads* const deferred = deferred_in(*reach.area, access.warp))
+      deferred->note_write(access, reach, stored.is_in_flight, *ordering_, completions_);
     if (access.asynchrony == nullptr) return compare_write(access, reach, *ordering_, completions_, stored);
     AsyncComparison(access, *reach.area, *ordering_, completions_).write(reach, stored);
   }
 
   void begin_block(const Block& block) override {
-    if (block.seat == seats_.size()) seats_.push_back({Ordering(clock_, block.warps.size())});
+    if (block.seat == seats_.size())
+      seats_.push_back({Ordering(clock_, block.warps.size()), {block.shared.begin(), block.shared.end()}});
     Seat& seat = seats_[block.seat];
+    for (DeferredReads& deferred : seat.deferred) deferred.begin_block();
     seat.ordering.begin_block(block.number);
     seat.proxy_fences.clear();
     seat.early_exits.clear();
@@ -61,18 +71,23 @@ class Races final : public Watcher {
 
   void await_work(const Warp& warp, unsigned lane, std::span<const AsyncWork> work) override {
     for (const AsyncWork& own : work) {
-      for_each_cell_in_flight(own, warp.thread(lane), [&](Stamp& write) { write.time = clock_.now; });
-      if (own.completion == 0) continue;
       completions_.note_wait(own.completion, warp, 1U << lane, clock_.now);
       if (own.engine == Engine::products)
         ordering_->follow_warpgroup(warp.index, completions_[own.completion].begun);
     }
   }
-  void hand_over_copies(const Warp& warp, unsigned lane, std::span<const AsyncWork> work,
+  void await_copies(const Warp& warp, Mask lanes, const Copies& copies) override {
+    if (copies.reach.area == nullptr)
+      return completions_.note_wait(copies.completion, warp, lanes, clock_.now);
+    for_each_cell_in_flight(copies, warp, lanes, [now = clock_.now](Stamp& write) { write.time = now; });
+    if (DeferredReads* const deferred = deferred_in(*copies.reach.area, warp))
+      deferred->note_landing(copies.reach, lanes, *ordering_);
+  }
+  void hand_over_copies(const Warp& warp, unsigned lane, std::span<const Copies> copies,
                         const Mbarrier& barrier) override {
     completions_.note_work({.completion = barrier.current, .lane = lane, .barrier = &barrier}, warp.block);
-    for (const AsyncWork& own : work) {
-      for_each_cell_in_flight(own, warp.thread(lane), [&](Stamp& write) {
+    for (const Copies& own : copies) {
+      for_each_cell_in_flight(own, warp, own.reach.lanes & 1U << lane, [&](Stamp& write) {
         write.time = barrier.current;
         write.kind = Stamp::asynchronous;
       });
@@ -145,11 +160,18 @@ class Races final : public Watcher {
   /// Of one block.
   struct Seat {
     Ordering ordering;
+    /// By shared array.
+    std::vector<DeferredReads> deferred;
     ProxyFences proxy_fences{};
     EarlyExits early_exits{};
     /// By address: when it last acquired a tensor map.
     std::map<std::uint64_t, std::uint32_t> acquired_maps{};
   };
+
+  DeferredReads* deferred_in(const Area& area, const Warp& warp) const {
+    if (area.window != Window::shared || clock_.has_clusters) return nullptr;
+    return &seat_->deferred[static_cast<std::size_t>(&area - warp.block.shared.data())];
+  }
 
   void note_if_remote(const Access& access, const Reach& reach) {
     const Block& block = access.warp.block;
@@ -157,13 +179,15 @@ class Races final : public Watcher {
       seats_[block.seat - block.rank + reach.area->rank].early_exits.note(access, reach, clock_.now);
   }
 
-  /// For a copy by cp.async.
   template <class Visit>
-  static void for_each_cell_in_flight(const AsyncWork& work, unsigned thread, Visit visit) {
-    if (work.area == nullptr) return;
-    for (ShadowCell& cell : work.area->shadow.of_access(work.offset, work.bytes, work.area->bytes)) {
-      if (cell.write.time == Stamp::in_flight && cell.write.thread == thread) visit(cell.write);
-    }
+  static void for_each_cell_in_flight(const Copies& copies, const Warp& warp, Mask lanes, Visit visit) {
+    Area* const area = copies.reach.area;
+    const unsigned first = warp.thread(0);
+    for_each_lane(area != nullptr ? lanes : 0, [&](unsigned lane) {
+      for (ShadowCell& cell : area->shadow.of_access(copies.reach.offsets[lane], copies.bytes, area->bytes)) {
+        if (cell.write.time == Stamp::in_flight && cell.write.thread == first + lane) visit(cell.write);
+      }
+    });
   }
 
   Clock clock_;

@@ -11,8 +11,7 @@ namespace conformance::ptx {
 
 class StreamRaces::OfLaunch final : public Watcher {
  public:
-  OfLaunch(StreamRaces& races, const Kernel& kernel)
-      : races_(races), kernel_(kernel), memos_(kernel.code.size()) {}
+  OfLaunch(StreamRaces& races, const Kernel& kernel) : races_(races), memos_(kernel.code.size()) {}
 
   Mask read(const Access& access, const Reach& reach) override {
     visit(access, reach);
@@ -32,26 +31,15 @@ class StreamRaces::OfLaunch final : public Watcher {
  private:
   void visit(const Access& access, const Reach& reach) {
     const Instruction& instruction = access.instruction;
-    Memo& memo = memos_[static_cast<std::size_t>(&instruction - kernel_.code.data())];
+    Memo& memo = memos_[instruction.number];
     if (memo.touch == 0) memo.touch = races_.add(instruction, access.use);
-    const bool is_early = races_.now_.overlapped.number != 0 && !has_waited_[access.warp.block.seat];
-    if (reach.is_dense)
-      return races_.reach(*reach.area, reach.offsets[0], std::uint64_t{access.bytes} * warp_size, memo,
-                          is_early);
-    std::uint64_t start = reach.offsets[first_of(reach.lanes)];
-    std::uint64_t end = start;
-    for_each_lane(reach.lanes, [&](unsigned lane) {
-      if (reach.offsets[lane] < start || reach.offsets[lane] > end) {
-        races_.reach(*reach.area, start, end - start, memo, is_early);
-        start = end = reach.offsets[lane];
-      }
-      end = std::max(end, reach.offsets[lane] + access.bytes);
+    const bool is_early = races_.is_overlapping() && !has_waited_[access.warp.block.seat];
+    reach.for_each_stretch(access.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+      races_.reach(*reach.area, offset, bytes, memo, is_early);
     });
-    races_.reach(*reach.area, start, end - start, memo, is_early);
   }
 
   StreamRaces& races_;
-  const Kernel& kernel_;
   /// By instruction.
   std::vector<Memo> memos_;
   /// By seat.
@@ -101,6 +89,12 @@ bool StreamRaces::is_ordered(const Area& area, std::uint64_t offset, std::uint64
     offset += own;
   }
   return true;
+}
+
+bool StreamRaces::is_ordered(const Area& area, const Trail& trail) const {
+  return std::ranges::all_of(trail.stretches, [&](const auto& stretch) {
+    return is_ordered(area, stretch.first, stretch.second, trail.use != Use::read);
+  });
 }
 
 void StreamRaces::repeat_launch(const Kernel& kernel, bool releases_successor) {

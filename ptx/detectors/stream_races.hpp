@@ -24,9 +24,10 @@ class StreamRaces {
   void reach_pageable(const void* start, std::uint64_t bytes, bool writes);
   void watch_launch(const Launch& launch, Watchers& watchers);
 
-  // For a launch that is not interpreted, since what it does is known.
-  /// Whether such an access would meet only work that it follows.
-  bool is_ordered(const Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) const;
+  /// Whether the work that has begun is a kernel that starts early.
+  bool is_overlapping() const { return now_.overlapped.number != 0; }
+
+  // For a launch that is not watched, since what it does is known.
   /// Accesses of one kind by one instruction.
   struct Trail {
     const Instruction* instruction;
@@ -34,6 +35,8 @@ class StreamRaces {
     /// The offset and the bytes of each.
     std::vector<std::pair<std::uint64_t, std::uint64_t>> stretches{};
   };
+  /// Whether they would meet only work that they follow.
+  bool is_ordered(const Area& area, const Trail& trail) const;
   void repeat_launch(const Kernel& kernel, bool releases_successor);
   void repeat(Area& area, const Trail& trail);
 
@@ -76,6 +79,7 @@ class StreamRaces {
 
   std::uint32_t add(Touch touch);
   std::uint32_t add(const Instruction& instruction, Use use);
+  bool is_ordered(const Area& area, std::uint64_t offset, std::uint64_t bytes, bool writes) const;
   bool judge_in(const Area& area, const HostAccess& access, const VectorClock& host);
   void reach(Area& area, std::uint64_t offset, std::uint64_t bytes, Memo& memo, bool is_early);
   /// Returns whether there is no race.

@@ -103,10 +103,9 @@ void set_up(Device& device) {
   };
   if (const char* seconds = std::getenv(emulation_log::timeout))
     device.settings.patience = std::chrono::duration<double>(std::strtod(seconds, nullptr));
-  if (const char* count = std::getenv(emulation_log::threads)) {
+  if (const char* count = std::getenv(emulation_log::threads))
     device.settings.threads = static_cast<int>(std::strtol(count, nullptr, 10));
-    device.settings.finds_global_races = false;
-  }
+  device.settings.finds_global_races = std::getenv(emulation_log::fast) == nullptr;
 }
 
 }  // namespace conformance::ptx::emulation

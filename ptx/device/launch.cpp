@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ptx/detectors/kernel_detectors.hpp"
 #include "ptx/device/device_malloc.hpp"
 #include "ptx/device/repeats.hpp"
-#include "ptx/execute/grid.hpp"
+#include "ptx/device/watched_launch.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -21,7 +20,7 @@ class StoreEstimate final : public Watcher {
   StoreEstimate& operator=(const StoreEstimate&) = delete;
   ~StoreEstimate() override {
     if (begun_ > 0)
-      total_ += static_cast<double>(bytes_) / static_cast<double>(begun_) * static_cast<double>(blocks_);
+      total_ = static_cast<double>(bytes_) / static_cast<double>(begun_) * static_cast<double>(blocks_);
   }
 
   void begin_block(const Block& /*block*/) override { ++begun_; }
@@ -120,11 +119,10 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
   device.late_stores.begin_launch(request.starts_early && stream.is_held &&
                                   device.architecture().number >= 90);
   if (device.late_stores.are_withheld()) launch.await_predecessor = [&] { device.late_stores.land(); };
+  double estimated_stores = 0;
   launch.add_watchers = [&](Watchers& watchers) {
-    for (const auto add : kernel_detectors) add(launch, watchers);
-    if (StreamRaces* const races = device.stream_races()) races->watch_launch(launch, watchers);
     if (launch.settings.blocks_at_each_end)
-      watchers.add(std::make_unique<StoreEstimate>(launch, device.estimated_stores),
+      watchers.add(std::make_unique<StoreEstimate>(launch, estimated_stores),
                    {Topic::global_memory, Topic::blocks});
   };
   // Also after a fault, which can then be described as one in freed memory.
@@ -132,7 +130,8 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
       &DeviceMalloc::instance(), [](DeviceMalloc* own) { own->end_launch(); });
   launch.heap = heap.get();
   device.host_watch && !stream.is_held ? run_or_replay(device, launch, request.is_cooperative)
-                                       : run_grid(launch);
+                                       : run_watched(launch, device.stream_races());
+  device.estimated_stores += estimated_stores;
   // Only a kernel on the same stream lets the next start early.
   if (!stream.is_held) device.late_stores.settle();
   if (request.is_cooperative) device.heap.free(reinterpret_cast<void*>(launch.grid_workspace));

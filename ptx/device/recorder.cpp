@@ -77,13 +77,10 @@ void Recorder::note(const Access& access, const Reach& reach) {
   Area& area = *reach.area;
   // Each cooperative launch has a fresh barrier.
   if (is_spoilt_ || launch_.has_side_effects || area.address == launch_.grid_workspace) return;
-  Memo& memo = memos_[static_cast<std::size_t>(&access.instruction - launch_.kernel.code.data())];
+  Memo& memo = memos_[access.instruction.number];
   if (memo.area != &area || memo.use != access.use) memo = memo_for(access, area);
-  if (reach.is_dense) return mark(area, memo, reach.offsets[0], std::uint64_t{access.bytes} * warp_size);
-  std::uint64_t last = area.bytes;
-  for_each_lane(reach.lanes, [&](unsigned lane) {
-    if (std::exchange(last, reach.offsets[lane]) != reach.offsets[lane]) mark(area, memo, last, access.bytes);
-  });
+  reach.for_each_stretch(access.bytes,
+                         [&](std::uint64_t offset, std::uint64_t bytes) { mark(area, memo, offset, bytes); });
 }
 
 void Recorder::mark(Area& area, const Memo& memo, std::uint64_t offset, std::uint64_t bytes) {

@@ -23,11 +23,8 @@ bool is_as_before(Area& area, const Recording::Part& part) {
 }
 
 bool is_ordered(const Area& area, const Recording::Part& part, const StreamRaces& races) {
-  return std::ranges::all_of(part.trails, [&](const StreamRaces::Trail& trail) {
-    return std::ranges::all_of(trail.stretches, [&](const auto& stretch) {
-      return races.is_ordered(area, stretch.first, stretch.second, trail.use != Use::read);
-    });
-  });
+  return std::ranges::all_of(part.trails,
+                             [&](const StreamRaces::Trail& own) { return races.is_ordered(area, own); });
 }
 
 void write_again(Area& area, const Recording::Part& part) {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "ptx/device/recorder.hpp"
-#include "ptx/execute/grid.hpp"
+#include "ptx/device/watched_launch.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -20,12 +20,15 @@ std::uint64_t most_reached_bytes() { return Heap::total_bytes() / 32; }
 using Key = std::tuple<const Kernel*, std::array<std::uint64_t, 11>, std::vector<std::byte>>;
 
 Key key_of(const Launch& launch, bool is_cooperative) {
-  const auto& [grid, block] = std::tie(launch.grid, launch.block);
-  const Dim3 cluster = launch.given_cluster.value_or(Dim3{0, 0, 0});
-  return {&launch.kernel,
-          {grid.x, grid.y, grid.z, block.x, block.y, block.z, launch.dynamic_shared_bytes,
-           is_cooperative ? 1U : 0U, cluster.x, cluster.y, cluster.z},
-          {launch.parameters.data, launch.parameters.data + launch.parameters.bytes}};
+  // All are named, so that a new member cannot be forgotten.
+  const auto& [kernel, memory, settings, findings, grid, block, given_cluster, shared_bytes, parameters,
+               grid_workspace, await_predecessor, add_watchers, heap, has_side_effects, started,
+               first_failed] = launch;
+  const Dim3 cluster = given_cluster.value_or(Dim3{0, 0, 0});
+  return {&kernel,
+          {grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes, is_cooperative ? 1U : 0U,
+           cluster.x, cluster.y, cluster.z},
+          {parameters.data, parameters.data + parameters.bytes}};
 }
 
 class Repeats {
@@ -70,17 +73,11 @@ class Repeats {
   std::uint64_t bytes_ = 0;
 };
 
-std::optional<Recording> run_and_record(Launch& launch) {
-  // All are named, so that a new member cannot be forgotten here and in the key.
-  const auto& [kernel, memory, settings, findings, grid, block, cluster, shared_bytes, parameters,
-               grid_workspace, await_predecessor, add_watchers, heap, has_side_effects, started] = launch;
-  Settings on_one_core = settings;
+std::optional<Recording> run_and_record(Launch& launch, StreamRaces* races) {
+  Settings on_one_core = launch.settings;
   on_one_core.threads = 1;
   Findings own_findings;
-  Launch own{
-      kernel,       memory,     on_one_core,    own_findings,      grid,         block, cluster,
-      shared_bytes, parameters, grid_workspace, await_predecessor, add_watchers, heap,  has_side_effects,
-      started};
+  Launch own = launch.with(on_one_core, own_findings);
   Recorder recorder(own, most_reached_bytes());
   own.add_watchers = [&](Watchers& watchers) {
     launch.add_watchers(watchers);
@@ -92,7 +89,7 @@ std::optional<Recording> run_and_record(Launch& launch) {
     return tallies;
   };
   try {
-    run_grid(own);
+    run_watched(own, races);
   } catch (...) {
     pass_findings_on();
     throw;
@@ -112,8 +109,9 @@ void run_or_replay(Device& device, Launch& launch, bool is_cooperative) {
     if (recording.replay(launch.memory, device.stream_races(), launch.findings)) return;
   }
   // Ever more rarely, since a launch that updates its data in place never repeats.
-  if (!std::has_single_bit(known.interpreted++)) return run_grid(launch);
-  if (std::optional<Recording> recording = run_and_record(launch)) repeats->keep(std::move(*recording));
+  if (!std::has_single_bit(known.interpreted++)) return run_watched(launch, device.stream_races());
+  if (std::optional<Recording> recording = run_and_record(launch, device.stream_races()))
+    repeats->keep(std::move(*recording));
 }
 
 }  // namespace conformance::ptx

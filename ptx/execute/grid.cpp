@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <future>
 #include <list>
+#include <thread>
 #include <utility>
 
 #include "device/emulator/schedule.hpp"
@@ -121,44 +121,77 @@ void run_on_one_core(Launch& launch) {
   }
 }
 
-void run_on_cores(Launch& launch, std::uint64_t cores) {
-  const std::uint64_t count = launch.clusters().count();
-  std::atomic<bool> has_failed = false;
-  const auto run_share = [&](std::uint64_t core) {
-    Watchers watchers;
-    launch.add_watchers(watchers);
-    Cluster cluster(launch, watchers, 0);
+/// The cores take turns at the next few clusters. Each starts the next core, unless none are left by then.
+class Team {
+ public:
+  explicit Team(Launch& launch) : launch_(launch), count_(launch.clusters().count()) {}
+
+  void run(std::uint64_t cores) {
+    constexpr std::uint64_t turns_of_each = 64;
+    turn_ = std::max<std::uint64_t>(count_ / cores / turns_of_each, 1);
+    launch_.first_failed = &first_failed_;
+    work(cores - 1);
+    launch_.first_failed = nullptr;
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void work(std::uint64_t further_cores) {
+    std::uint64_t number = 0;
+    std::jthread next;
     try {
-      for (std::uint64_t number = count * core / cores; number < count * (core + 1) / cores && !has_failed;
-           ++number) {
+      if (further_cores > 0 && taken_ < count_)
+        next = std::jthread([this, further_cores] { work(further_cores - 1); });
+      take_turns(number);
+    } catch (...) {
+      note_failure(number);
+    }
+  }
+
+  void take_turns(std::uint64_t& number) {
+    Watchers watchers;
+    launch_.add_watchers(watchers);
+    Cluster cluster(launch_, watchers, 0);
+    for (std::uint64_t first = 0; (first = taken_.fetch_add(turn_)) < count_;) {
+      for (number = first; number < std::min(first + turn_, count_); ++number) {
+        if (first_failed_ < number) return;
         cluster.begin(number);
         while (!run_cluster(cluster)) {
         }
       }
-    } catch (...) {
-      has_failed = true;
-      throw;
     }
-  };
-  std::vector<std::future<void>> others;
-  for (std::uint64_t core = 1; core < cores; ++core)
-    others.push_back(std::async(std::launch::async, run_share, core));
-  run_share(0);
-  for (std::future<void>& other : others) other.get();
-}
+  }
+
+  /// The first one counts, as on one core.
+  void note_failure(std::uint64_t number) {
+    const std::scoped_lock lock(mutex_);
+    if (number >= first_failed_) return;
+    first_failed_ = number;
+    failure_ = std::current_exception();
+  }
+
+  Launch& launch_;
+  std::uint64_t count_, turn_ = 1;
+  std::atomic<std::uint64_t> taken_ = 0, first_failed_ = ~std::uint64_t{0};
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+};
 
 }  // namespace
 
 void run_grid(Launch& launch) {
   const Settings& settings = launch.settings;
-  constexpr std::uint64_t threads_worth_a_core = 8192;
+  const Kernel& kernel = launch.kernel;
+  // In instructions of a thread. A core takes some tens of microseconds to start.
+  constexpr double worth_a_core = 1 << 20, usual_turns_of_loops = 16;
+  const double work = static_cast<double>(launch.grid.count()) * static_cast<double>(launch.block.count()) *
+                      static_cast<double>(kernel.code.size()) * (kernel.has_loops ? usual_turns_of_loops : 1);
   const std::uint64_t cores =
-      std::min({static_cast<std::uint64_t>(settings.threads), launch.clusters().count(),
-                launch.grid.count() * launch.block.count() / threads_worth_a_core});
-  const bool needs_order = settings.finds_global_races || settings.schedule != 0 ||
-                           launch.kernel.communicates || launch.await_predecessor ||
-                           settings.blocks_at_each_end;
-  cores > 1 && !needs_order ? run_on_cores(launch, cores) : run_on_one_core(launch);
+      std::min(static_cast<std::uint64_t>(settings.threads), launch.clusters().count());
+  const bool needs_order = settings.finds_global_races || settings.schedule != 0 || kernel.communicates ||
+                           launch.await_predecessor || settings.blocks_at_each_end;
+  if (cores < 2 || work < worth_a_core || needs_order) return run_on_one_core(launch);
+  Team(launch).run(cores);
 }
 
 }  // namespace conformance::ptx

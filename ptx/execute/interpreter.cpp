@@ -26,7 +26,11 @@ void note_entry(const Kernel& kernel, std::uint32_t at) {
 /// Returns what these lanes seem to be waiting for. Others should then have their turn.
 Path::Wait go_round_loop(Warp& warp, const Instruction& branch, Mask lanes) {
   const Launch& launch = warp.block.launch;
-  if (++warp.block.loops % 1024 == 0 && launch.settings.patience.count() > 0 &&
+  const bool looks_round = ++warp.block.loops % 1024 == 0;
+  // It may be waiting for what the failed one was to write.
+  if (looks_round && launch.first_failed != nullptr && *launch.first_failed < warp.block.cluster.number)
+    throw std::runtime_error("an earlier block has failed");
+  if (looks_round && launch.settings.patience.count() > 0 &&
       std::chrono::steady_clock::now() - launch.started > launch.settings.patience)
     warp.fail(
         Finding::Kind::timeout,
@@ -65,7 +69,7 @@ void leave_straight_run(Warp& warp, const Instruction& instruction, std::uint32_
         return at + 1 + choice;
       });
     case Flow::exit:
-      if (warp.threads_are_used) await_groups(warp, lanes, Engine::copies, std::nullopt);
+      warp.copies.await(warp, lanes, std::nullopt);
       warp.alive &= ~lanes;
       if (warp.alive == 0) note_exit(warp);
       return warp.block.cluster.end_phase_if_all_have_come();
@@ -92,6 +96,12 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
   note_entry(kernel, start);
   const Instruction* next = code + start;
   while (next < end) {
+    // With all lanes here, no others stand within the stretch.
+    if (next->compiled != nullptr && lanes == all_lanes && !warp.has_twin) {
+      next->compiled(frame.registers, frame.constants);
+      next += next->compiled_count;
+      continue;
+    }
     const Instruction& instruction = *next++;
     Mask active = passing(instruction, frame, lanes);
     if (instruction.flow == Flow::pure) [[likely]] {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ptx/analysis/local_arrays.hpp"
+#include "ptx/execute/compiler.hpp"
 #include "ptx/execute/register_allocation.hpp"
 #include "ptx/instructions/decoder.hpp"
 
@@ -95,6 +96,10 @@ std::unique_ptr<Kernel> link(const Module& module, const Function& function,
   if (kernel->stack_bytes >= LocalArray::half_spacing)
     throw ReadError(kernel->name + " needs more local memory than a thread can have");
   kernel->entered.resize(kernel->code.size() + 1);
+  kernel->has_loops = std::ranges::any_of(kernel->code, [](const Instruction& own) {
+    return own.flow == Flow::branch && own.immediate <= own.number;
+  });
+  compile(*kernel);
   return kernel;
 }
 

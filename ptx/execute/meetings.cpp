@@ -17,6 +17,12 @@ Mask members_of(const Warp& warp, const Instruction& instruction, unsigned lane)
   return warp.frame.in(instruction.in.back())[lane];
 }
 
+[[gnu::always_inline]] inline void run_work(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (instruction.pure != nullptr)
+    warp.in_each_frame([&](Frame frame) { instruction.pure(instruction, frame, lanes); });
+  if (instruction.effect != nullptr) instruction.effect(instruction, warp, lanes);
+}
+
 void run_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
   if (instruction.needs_whole_warp && lanes != all_lanes)
     warp.fail(Finding::Kind::barrier,
@@ -26,9 +32,7 @@ void run_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
   boost::container::static_vector<Mask, warp_size> tiles;
   for (Mask rest = lanes; rest != 0; rest &= ~tiles.back())
     tiles.push_back((members_of(warp, instruction, first_of(rest)) & lanes) | 1U << first_of(rest));
-  if (instruction.pure != nullptr)
-    warp.in_each_frame([&](Frame frame) { instruction.pure(instruction, frame, lanes); });
-  if (instruction.effect != nullptr) instruction.effect(instruction, warp, lanes);
+  run_work(warp, instruction, lanes);
   for (const Mask tile : tiles)
     warp.block.watchers.tell(Topic::order, &Watcher::converge, warp, tile, instruction);
 }
@@ -170,6 +174,11 @@ bool try_collective(Warp& warp, const Instruction& instruction, Mask lanes) {
   Mask left_out = 0;
   if (instruction.in.back().is_constant) {
     awaited = members_of(warp, instruction, 0);
+    if ((awaited & lanes) == all_lanes) [[likely]] {
+      run_work(warp, instruction, lanes);
+      warp.block.watchers.tell(Topic::order, &Watcher::converge, warp, lanes, instruction);
+      return true;
+    }
     left_out = lanes & ~awaited;
   } else {
     for_each_lane(lanes, [&](unsigned lane) {

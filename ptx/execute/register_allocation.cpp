@@ -12,6 +12,7 @@ struct Life {
   std::size_t first = never, last = 0;
   /// Whether its first use gives it a value, whatever it had.
   bool starts_afresh = false;
+  bool may_be_read_early = false;
   Slot slot{};
 };
 
@@ -44,6 +45,7 @@ void extend_over_loops(std::span<const Instruction> code, std::size_t entry, std
   for (Life& life : lives) {
     if (life.first == Life::never || (life.starts_afresh && stretch[life.first] == stretch[life.last]))
       continue;
+    life.may_be_read_early = true;
     life.first = loop_start[life.first];
     life.last = loop_end[loop_start[life.last]];
   }
@@ -59,7 +61,7 @@ void allocate_registers(Kernel& kernel, Routine& routine, std::uint32_t count,
     for_each_register(code[i], [&](const Slot& slot, bool is_written) {
       Life& life = lives[slot.offset];
       if (life.first == Life::never)
-        life = {i, i, slot.offset >= first_temporary || (is_written && !code[i].is_guarded), slot};
+        life = {i, i, slot.offset >= first_temporary || (is_written && !code[i].is_guarded), false, slot};
       life.last = i;
     });
   }
@@ -88,6 +90,8 @@ void allocate_registers(Kernel& kernel, Routine& routine, std::uint32_t count,
       }
       life->slot.offset = rows.back();
       rows.pop_back();
+      if (life->may_be_read_early && std::ranges::count(kernel.rows_read_early, life->slot) == 0)
+        kernel.rows_read_early.push_back(life->slot);
     }
     for (const Life* life : ended[i]) unused_for(life).push_back(life->slot.offset);
     for_each_register(code[i], [&](Slot& slot, bool) { slot = lives[slot.offset].slot; });

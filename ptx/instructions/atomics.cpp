@@ -16,7 +16,7 @@ void modify(const Instruction& instruction, Warp& warp, Mask lanes) {
     begin_read(access, reach);
     // Lanes may share a place, so each takes its turn.
     Reach of_lane = reach;
-    of_lane.is_dense = false;
+    of_lane.pattern = Pattern::scattered;
     Stored stored;
     stored.has_differences = warp.has_twin;
     for_each_lane(reach.lanes, [&](unsigned lane) {

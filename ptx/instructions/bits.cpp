@@ -1,4 +1,5 @@
 // Logic, shifts and fields of bits.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/opcodes.hpp"
 
 namespace conformance::ptx {
@@ -32,16 +33,8 @@ void by_truth_table(Decoder& d) {
 
 void shift(Decoder& d) {
   const Type type = d.type();
-  const Pure work = by_sign(type, [&]<class T>(T) {
-    static constexpr T top = 8 * sizeof(T) - 1;
-    using Count = std::make_unsigned_t<T>;
-    if (d.name() == "shl")
-      return lanewise<T, T, Count>(
-          [](T a, Count count) { return (a << (count & top)) & -static_cast<T>(count <= top); });
-    return lanewise<T, T, Count>([](T a, Count count) {
-      if constexpr (std::is_signed_v<T>) return a >> (count < top ? count : top);
-      return (a >> (count & top)) & -static_cast<T>(count <= top);
-    });
+  const Pure work = d.name() == "shl" ? by_width<2>(type, shifted_left) : by_sign(type, []<class T>(T) {
+    return lanewise<T, T, std::make_unsigned_t<T>>(shifted_right);
   });
   // The count is 32 bits wide, whatever its register.
   const Slot count = d.operand(2).kind == Operand::Kind::integer

@@ -54,6 +54,18 @@ void shuffle(const Instruction& instruction, Warp& warp, Mask lanes) {
   for_each_lane(absent, [&](unsigned lane) { warp.twin.set(instruction.out[0], lane, twin_of_undefined); });
 }
 
+/// The usual step of a reduction: by a constant distance, in a whole warp.
+void exchange_across_warp(const Instruction& instruction, Warp& warp, Mask lanes) {
+  if (lanes != all_lanes || warp.has_twin) return shuffle<butterfly>(instruction, warp, lanes);
+  const u32 distance = *warp.frame.in(instruction.in[1]) & 31;
+  const u32* const values = warp.frame.in(instruction.in[0]);
+  std::array<Words, eights> results;
+  for (std::size_t i = 0; i < eights; ++i)
+    results[i] = permuted(load_from(values + (8 * i ^ (distance & 24))), first_eight ^ (distance & 7));
+  for (std::size_t i = 0; i < eights; ++i) store_at(warp.frame.out(instruction.out[0]) + 8 * i, results[i]);
+  *warp.frame.out(instruction.out[1]) = all_lanes;
+}
+
 /// A value and a predicate, of which the statement may want only the first.
 void assign_pair(Decoder& d, Type type) {
   const std::span<const Operand> results = d.items(0);
@@ -71,7 +83,12 @@ Instruction& emit_collective(Decoder& d, Slots inputs) {
 
 void decode_shuffle(Decoder& d) {
   constexpr std::array<Effect, 4> works{shuffle<up>, shuffle<down>, shuffle<butterfly>, shuffle<indexed>};
-  emit_collective(d, d.inputs(3, types::b32)).effect = works[d.required({"up", "down", "bfly", "idx"})];
+  const u32 kind = d.required({"up", "down", "bfly", "idx"});
+  Instruction& instruction = emit_collective(d, d.inputs(3, types::b32));
+  const Slots& inputs = instruction.in;
+  const bool is_usual = kind == butterfly && inputs[1].is_constant && inputs[2] == d.constant(31) &&
+                        inputs[3] == d.constant(all_lanes);
+  instruction.effect = is_usual ? exchange_across_warp : works[kind];
   assign_pair(d, types::b32);
 }
 

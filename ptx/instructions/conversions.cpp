@@ -1,6 +1,6 @@
 // cvt. The usual pairs of types are vectorised, and one exact routine serves all the rest.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/elements.hpp"
-#include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/instructions/rounding.hpp"
 
@@ -70,7 +70,6 @@ Pure whole_number(Direction direction) {
 }
 
 std::optional<Slot> convert_quickly(Decoder& d, Slot value, Type from, Type to, Options options) {
-  constexpr auto same = [](auto a) { return a; };
   const bool is_nearest = options.direction == Direction::nearest_even;
   if (options.has_relu || options.stays_finite) return std::nullopt;
   if (options.saturates) {

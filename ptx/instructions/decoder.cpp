@@ -183,6 +183,7 @@ Instruction& Decoder::emit(Flow flow, Slots inputs) {
   return kernel().code.emplace_back(
       Instruction{.flow = flow,
                   .is_guarded = guard_.has_value(),
+                  .number = static_cast<u32>(kernel().code.size()),
                   .in = std::move(inputs),
                   .guard = guard_.value_or(Slot{}),
                   .guard_flip = guard_ && statement_->guard->is_negated ? all_lanes : 0,

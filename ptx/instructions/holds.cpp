@@ -57,10 +57,6 @@ bool is_tritons_own_sum(const Module& module, const Instruction& use, const Inst
 
 }  // namespace
 
-bool is_in_flight(const Hold& hold, Warp& warp) {
-  return hold.product != nullptr && hold.group >= warp.threads[0].queue(Engine::products).awaited;
-}
-
 void report_hold(const Hold& hold, const char* use, const Instruction& instruction, const Warp& warp,
                  unsigned lane) {
   const Launch& launch = warp.block.launch;

@@ -6,7 +6,9 @@
 
 namespace conformance::ptx {
 
-bool is_in_flight(const Hold& hold, Warp& warp);
+inline bool is_in_flight(const Hold& hold, Warp& warp) {
+  return hold.product != nullptr && hold.group >= warp.threads[0].queue(Engine::products).awaited;
+}
 /// `use` is such as "a read".
 void report_hold(const Hold& hold, const char* use, const Instruction& instruction, const Warp& warp,
                  unsigned lane);

@@ -1,6 +1,7 @@
 // Integer arithmetic.
 #include <algorithm>
 
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/opcodes.hpp"
 
 namespace conformance::ptx {
@@ -70,9 +71,9 @@ Slot product(Decoder& d, u32 half) {
   }
   if (half == low) return d.compute(by_width<2>(type, std::multiplies{}), type, d.inputs(2, type));
   if (type.bits == 32 && half == wide) {
-    return d.compute(type.is_signed() ? lanewise<s64, s32, s32>([](s64 a, s64 b) { return a * b; })
-                                      : lanewise<u64, u32, u32>([](u64 a, u64 b) { return a * b; }),
-                     types::b64, d.inputs(2, type));
+    return d.compute(
+        type.is_signed() ? lanewise<s64, s32, s32>(wide_product) : lanewise<u64, u32, u32>(wide_product),
+        types::b64, d.inputs(2, type));
   }
   if (type.bits == 32) {
     return d.compute(type.is_signed() ? alike<s32, 2>([](s64 a, s64 b) { return a * b >> 32; })
@@ -96,8 +97,7 @@ void multiply_and_add(Decoder& d) {
   if (d.name() == "madc" || d.sees("cc"))
     return add_with_carry(d, product(d, half), d.in(3), false, d.name() == "madc");
   if (d.name() == "mad" && half == low)
-    return d.assign(d.compute(by_width<3>(type, [](auto a, auto b, auto c) { return a * b + c; }), type,
-                              d.inputs(3, type)));
+    return d.assign(d.compute(by_width<3>(type, product_plus), type, d.inputs(3, type)));
   d.assign(d.compute(by_width<2>(type, std::plus{}), type, {product(d, half), d.in(3, type)}));
 }
 

@@ -86,6 +86,14 @@ template <class Function, class Result, class... Rows>
       holds |= lane_bits<Bits>[lane] & -static_cast<Bits>(Function{}(rows[lane]...));
     frame.set_mask(instruction.out[0], lanes, static_cast<Mask>(holds) ^ instruction.mode);
   } else {
+    if (lanes == all_lanes) {
+      // Two rows are the same or apart.
+      Result* const cells = frame.out<Result>(instruction.out[0]);
+#pragma GCC ivdep
+      for (unsigned lane = 0; lane < warp_size; ++lane)
+        cells[lane] = static_cast<Result>(Function{}(value_at<Result>(rows, lane)...));
+      return;
+    }
     alignas(64) std::array<Result, warp_size> results;
     for (unsigned lane = 0; lane < warp_size; ++lane)
       results[lane] = static_cast<Result>(Function{}(value_at<Result>(rows, lane)...));

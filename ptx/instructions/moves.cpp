@@ -1,4 +1,5 @@
 // Moving, packing, and changing the space of an address.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/memory/area.hpp"
 
@@ -99,8 +100,8 @@ Slot packed(Decoder& decoder, const Slots& parts, unsigned bits) {
 Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits) {
   const bool is_wide = whole.width == Slot::Width::wide;
   if (place == 0 && is_wide == (bits == 64)) return whole;
-  constexpr auto shifted = [](auto a, auto count) { return a >> count; };
-  return decoder.compute(is_wide ? lanewise<u32, u64, u64>(shifted) : alike<u32, 2>(shifted), types::b32,
+  return decoder.compute(is_wide ? lanewise<u32, u64, u64>(shifted_right) : alike<u32, 2>(shifted_right),
+                         types::b32,
                          {whole, decoder.constant(u64{place} * bits, is_wide ? types::b64 : types::b32)});
 }
 

@@ -1,11 +1,10 @@
 // How the decoder reads and writes a statement's operands.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/machine/state.hpp"
 
 namespace conformance::ptx {
 namespace {
-
-constexpr auto same = [](auto a) { return a; };
 
 u64 bits_of_number(const Operand& number, Type type) {
   if (number.kind == Operand::Kind::float64 && type.bytes() == 4)

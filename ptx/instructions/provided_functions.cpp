@@ -134,9 +134,9 @@ void allocate(const Instruction& instruction, Warp& warp, Mask lanes) {
 
 /// A free races with whatever a write of all its bytes would.
 void overwrite(const Instruction& instruction, Warp& warp, unsigned lane, Area& area) {
-  Reach reach{&area, 1U << lane, false, {}};
+  Reach reach = Reach::of_one_place(area, 0, 1U << lane);
   Stored stored;
-  for (u64& offset = reach.offsets[lane]; offset < area.bytes;) {
+  for (u64& offset = reach.offsets.start; offset < area.bytes;) {
     const auto bytes =
         static_cast<unsigned>(std::bit_floor(std::min<u64>(area.bytes - offset, Stored::most_bytes)));
     for (unsigned i = 0; i < bytes; ++i) stored.values[lane * bytes + i] = ~area.data[offset + i];

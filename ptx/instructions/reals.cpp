@@ -1,13 +1,11 @@
 // Floating-point arithmetic whose results IEEE 754 fixes.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/elements.hpp"
-#include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/instructions/rounding.hpp"
 
 namespace conformance::ptx {
 namespace {
-
-constexpr auto fused = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
 
 /// Of several NaNs, the last operand's is passed on.
 template <class... Doubles>
@@ -25,7 +23,7 @@ Pure of_real(Type type, bool flushes, Function /*captures_nothing*/) {
   if (flushes)
     return alike<float, Arity>(
         [](auto... inputs) { return flushed(canonical(Function{}(flushed(inputs)...))); });
-  return alike<float, Arity>([](auto... inputs) { return canonical(Function{}(inputs...)); });
+  return alike<float, Arity>(Canonical<Function>{});
 }
 
 /// For a product or quotient. It is flushed also if only the coarser rounding of subnormals would make it

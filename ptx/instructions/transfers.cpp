@@ -20,49 +20,108 @@ void with_count(std::size_t count, Work work) {
   if constexpr (4 * sizeof(T) <= Stored::most_bytes) work(std::integral_constant<unsigned, 4>{});
 }
 
+/// Fills a row for each element, also in the lanes that take no part.
 template <class T, unsigned Count>
 [[gnu::always_inline]] inline void gather(const std::byte* bytes, const Reach& reach,
-                                          std::array<Row<T>, Count>& values) {
-  alignas(64) std::array<T, std::size_t{Count} * warp_size> packed;
-  const T* run = reinterpret_cast<const T*>(bytes + reach.offsets[0]);
-  if (!reach.is_dense) {
-    for (unsigned lane = 0; lane < warp_size; ++lane)
-      std::memcpy(&packed[lane * Count], bytes + reach.offsets[lane], sizeof(T) * Count);
-    run = packed.data();
-  }
-#pragma GCC ivdep
-#pragma GCC unroll 1
-  for (std::size_t lane = 0; lane < warp_size; ++lane) {
+                                          const std::array<BitsOf<T>*, Count>& rows) {
+  constexpr std::size_t size = sizeof(T) * Count;
+  bytes += reach.offsets.start;
+  const u32* const steps = reach.offsets.steps.data();
+  const auto element_at = [&](std::size_t lane, std::size_t place) {
+    return static_cast<BitsOf<T>>(
+        load_from<T>(bytes + steps[lane] + place * sizeof(T)));  // NOLINT(bugprone-signed-char-misuse)
+  };
+  const auto in_eights = [&](auto fill) {
 #pragma GCC unroll 4
-    for (std::size_t element = 0; element < Count; ++element)  // NOLINTNEXTLINE(bugprone-signed-char-misuse)
-      values[element][lane] = static_cast<BitsOf<T>>(run[lane * Count + element]);
+    for (std::size_t first = 0; first < warp_size; first += 8) fill(first);
+  };
+  if (reach.pattern == Pattern::alike_in_eights) {
+    in_eights([&](std::size_t first) {
+      for (std::size_t element = 0; element < Count; ++element)
+        std::fill_n(rows[element] + first, 8, element_at(first, element));
+    });
+  } else if constexpr (sizeof(T) == 4 && Count == 4) {
+    in_eights([&](std::size_t first) {
+      const auto pair = [&](std::size_t lane) {
+        return joined(load_from<FourWords>(bytes + steps[lane]),
+                      load_from<FourWords>(bytes + steps[lane + 4]));
+      };
+      const std::array words =
+          transposed_fours({pair(first), pair(first + 1), pair(first + 2), pair(first + 3)});
+      for (std::size_t element = 0; element < Count; ++element)
+        store_at(rows[element] + first, words[element]);
+    });
+  } else if (size == sizeof(u32) && Count == 1 && reach.pattern != Pattern::scattered) {
+    in_eights([&](std::size_t first) { store_at(rows[0] + first, load_from(bytes + steps[first])); });
+  } else {
+    // A whole vector is stored at once, since the next instruction could not load it from pieces.
+    using Part [[gnu::vector_size(sizeof(Words))]] = BitsOf<T>;
+    constexpr std::size_t lanes = sizeof(Part) / sizeof(BitsOf<T>);
+    for (std::size_t first = 0; first < warp_size; first += lanes) {
+      for (std::size_t element = 0; element < Count; ++element) {
+        [&]<std::size_t... Lane>(std::index_sequence<Lane...>) {
+          store_at(rows[element] + first, Part{element_at(first + Lane, element)...});
+        }(std::make_index_sequence<lanes>{});
+      }
+    }
   }
 }
 
 template <class T, unsigned Count>
-void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
+struct Gathered {
+  Gathered() = default;
+  Gathered(const std::byte* bytes, const Reach& reach) {
+    std::array<BitsOf<T>*, Count> places;
+    for (std::size_t element = 0; element < Count; ++element) places[element] = rows[element].data();
+    gather<T, Count>(bytes, reach, places);
+  }
+
+  alignas(64) std::array<Row<T>, Count> rows;
+};
+
+/// For a load of some lanes, a strong one, or one of a warp that has undefined values. Returns what stands
+/// for its address and value.
+template <class T, unsigned Count>
+[[gnu::noinline]] u64 load_with_care(const Access& access, const Reach& reach, Undefined undefined) {
+  const Instruction& instruction = access.instruction;
+  Warp& warp = access.warp;
+  end_access(access, reach);
+  if (instruction.strength.kind != Stamp::plain) warp.block.polls_host = reach.area->is_shared_with_host;
+  const Gathered<T, Count> values(reach.area->data, reach);
+  u64 seen = 0;
+  for (std::size_t element = 0; element < Count; ++element) {
+    put(warp.frame, instruction.out[element], values.rows[element], reach.lanes);
+    seen = seen * 31 + values.rows[element][first_of(reach.lanes)] + reach.offsets[first_of(reach.lanes)];
+  }
+  if (!warp.has_twin) return seen;
+  auto twins = undefined.is_unwritten ? Gathered<T, Count>(reach.area->difference.data(), reach)
+                                      : Gathered<T, Count>{};
+  for (std::size_t element = 0; element < Count; ++element) {
+    Row<T>& twin = twins.rows[element];
+    for (unsigned lane = 0; lane < warp_size; ++lane) twin[lane] ^= values.rows[element][lane];
+    for_each_lane(undefined.doubted, [&](unsigned lane) { twin[lane] = ~values.rows[element][lane]; });
+    put(warp.twin, instruction.out[element], twin, reach.lanes);
+  }
+  return seen;
+}
+
+template <class T, unsigned Count>
+[[gnu::flatten]] void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
   const Access access{instruction, warp, instruction.space, sizeof(T) * Count, Use::read};
+  const bool is_strong = instruction.strength.kind != Stamp::plain;
   u64 seen = 0;
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    const Undefined undefined = begin_read(access, reach);
-    end_access(access, reach);
-    if (instruction.strength.kind != Stamp::plain) warp.block.polls_host = reach.area->is_shared_with_host;
-    alignas(64) std::array<Row<T>, Count> values;
-    gather<T, Count>(reach.area->data, reach, values);
-    for (std::size_t element = 0; element < Count; ++element) {
-      put(warp.frame, instruction.out[element], values[element], reach.lanes);
-      seen = seen * 31 + values[element][first_of(reach.lanes)] + reach.offsets[first_of(reach.lanes)];
+    const Undefined undefined = begin_read_of<sizeof(T) * Count>(access, reach);
+    if (reach.lanes != all_lanes || warp.has_twin || is_strong) {
+      seen = seen * 31 + load_with_care<T, Count>(access, reach, undefined);
+      return;
     }
-    if (!warp.has_twin) return;
-    alignas(64) std::array<Row<T>, Count> twins{};
-    if (undefined.is_unwritten) gather<T, Count>(reach.area->difference.data(), reach, twins);
-    for (std::size_t element = 0; element < Count; ++element) {
-      for (unsigned lane = 0; lane < warp_size; ++lane) twins[element][lane] ^= values[element][lane];
-      for_each_lane(undefined.doubted, [&](unsigned lane) { twins[element][lane] = ~values[element][lane]; });
-      put(warp.twin, instruction.out[element], twins[element], reach.lanes);
-    }
+    std::array<BitsOf<T>*, Count> rows;
+    for (std::size_t element = 0; element < Count; ++element)
+      rows[element] = warp.frame.out<BitsOf<T>>(instruction.out[element]);
+    gather<T, Count>(reach.area->data, reach, rows);
   });
-  if (instruction.strength.kind != Stamp::plain) warp.note_poll(instruction, seen);
+  if (is_strong) warp.note_poll(instruction, seen);
 }
 
 template <class T>
@@ -90,6 +149,17 @@ template <class T, unsigned Count>
   for (std::size_t element = 0; element < Count; ++element)
     values[element] = frame.in<BitsOf<T>>(instruction.in[1 + element]);
   T* const run = reinterpret_cast<T*>(bytes.data());
+  if constexpr (sizeof(T) == 4 && Count == 4) {
+    for (std::size_t first = 0; first < warp_size; first += 8) {
+      const auto row = [&](std::size_t element) { return load_from(values[element] + first); };
+      const std::array pairs = transposed_fours({row(0), row(1), row(2), row(3)});
+      store_at(run + 4 * first, joined(low_half_of(pairs[0]), low_half_of(pairs[1])));
+      store_at(run + 4 * first + 8, joined(low_half_of(pairs[2]), low_half_of(pairs[3])));
+      store_at(run + 4 * first + 16, joined(high_half_of(pairs[0]), high_half_of(pairs[1])));
+      store_at(run + 4 * first + 24, joined(high_half_of(pairs[2]), high_half_of(pairs[3])));
+    }
+    return;
+  }
 #pragma GCC ivdep
 #pragma GCC unroll 1
   for (std::size_t lane = 0; lane < warp_size; ++lane) {
@@ -128,15 +198,19 @@ void read_for_copy(const Instruction& instruction, Warp& warp, Mask lanes, unsig
   access.for_each_area(instruction.in[1], offset, lanes, [&](const Reach& reach) {
     const bool is_unwritten = begin_read(access, reach).is_unwritten;
     if (is_unwritten && !std::exchange(stored.has_differences, true)) stored.differences = {};
-    for_each_lane(reach.lanes, [&](unsigned lane) {
-      const std::size_t place = std::size_t{lane} * instruction.mode + start;
-      // A constant size spares the usual copy a call.
-      bytes == Stored::most_bytes
-          ? std::memcpy(&stored.values[place], reach.area->data + reach.offsets[lane], Stored::most_bytes)
-          : std::memcpy(&stored.values[place], reach.area->data + reach.offsets[lane], bytes);
-      if (is_unwritten)
-        std::memcpy(&stored.differences[place], &reach.area->difference[reach.offsets[lane]], bytes);
-    });
+    const std::size_t spacing = instruction.mode;
+    const auto copy = [&](Stored::Bytes& to, const std::byte* from, auto size) {
+      std::byte* const first = to.data() + start;
+      const std::byte* const near = from + reach.offsets.start;
+      for_each_lane(reach.lanes, [&](unsigned lane) {
+        std::memcpy(first + lane * spacing, near + reach.offsets.steps[lane], size);
+      });
+    };
+    // A constant size spares the usual copy a call.
+    bytes == Stored::most_bytes
+        ? copy(stored.values, reach.area->data, std::integral_constant<std::size_t, Stored::most_bytes>{})
+        : copy(stored.values, reach.area->data, bytes);
+    if (is_unwritten) copy(stored.differences, reach.area->difference.data(), bytes);
   });
 }
 
@@ -161,8 +235,11 @@ void read_part_for_copy(const Instruction& instruction, Warp& warp, unsigned lan
 void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes) {
   const unsigned bytes = instruction.mode;
   const u32* const wanted = warp.frame.in(instruction.in[3]);
-  Mask whole = 0;
-  for_each_lane(lanes, [&](unsigned lane) { whole |= (wanted[lane] == bytes ? 1U : 0U) << lane; });
+  Words are_whole{};
+  for (std::size_t first = 0; first < warp_size; first += 8)
+    are_whole |=
+        std::bit_cast<Words>(load_from(wanted + first) == bytes) & load_from(&lane_bits<Mask>[first]);
+  const Mask whole = lanes & union_of(are_whole);
   Stored stored;
   stored.is_in_flight = true;
   read_for_copy(instruction, warp, whole, 0, bytes, stored);
@@ -170,14 +247,9 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
                 [&](unsigned lane) { read_part_for_copy(instruction, warp, lane, wanted[lane], stored); });
 
   const Access access{instruction, warp, Space::shared, bytes, Use::write};
-  warp.threads_are_used = true;
   access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
     write(access, reach, stored);
-    for_each_lane(reach.lanes, [&](unsigned lane) {
-      WorkQueue& queue = warp.threads[lane].queue(Engine::copies);
-      queue.work.push_back(
-          {Engine::copies, queue.committed, 0, reach.area, static_cast<u32>(reach.offsets[lane]), bytes});
-    });
+    warp.copies.add(reach, bytes);
   });
 }
 
@@ -240,18 +312,17 @@ void decode_store(Decoder& d) {
 
 void decode_copy(Decoder& d) {
   if (d.has("commit_group")) {
-    d.effect([](const Instruction&, Warp& warp, Mask lanes) { commit_group(warp, lanes, Engine::copies); });
+    d.effect([](const Instruction&, Warp& warp, Mask lanes) { warp.copies.commit(lanes); });
     return;
   }
   if (d.has("wait_all")) {
-    d.effect([](const Instruction&, Warp& warp, Mask lanes) {
-      await_groups(warp, lanes, Engine::copies, std::nullopt);
-    });
+    d.effect(
+        [](const Instruction&, Warp& warp, Mask lanes) { warp.copies.await(warp, lanes, std::nullopt); });
     return;
   }
   if (d.has("wait_group")) {
     d.effect([](const Instruction& instruction, Warp& warp, Mask lanes) {
-       await_groups(warp, lanes, Engine::copies, instruction.mode);
+       warp.copies.await(warp, lanes, instruction.mode);
      }).mode = static_cast<u32>(d.operand(0).value);
     return;
   }

@@ -163,9 +163,8 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
       warp.fail(Finding::Kind::trap, fmt::format("a {} outside the kernel's parameters", describe(access)),
                 access.instruction, lane);
     default:
-      Area*& last =
-          block.last_area[static_cast<std::size_t>(&access.instruction - block.launch.kernel.code.data())];
-      if (last == nullptr || !last->holds(address, access.bytes))
+      Area* last = block.known_areas[access.number()].area;
+      if (last == nullptr || last->window != Window::global || !last->holds(address, access.bytes))
         last = block.launch.memory.find(address, access.bytes);
       if (last == nullptr || last->is_freed) fail_in_global(access, address, lane);
       return *last;
@@ -186,10 +185,30 @@ std::uint64_t offset_in(const Area& area, std::uint64_t address) {
                    lane, is_global ? std::optional(address) : std::nullopt);
 }
 
+bool has_small_addresses(Space space) {
+  return space == Space::shared || space == Space::cluster || space == Space::local;
+}
+
+/// `offset` is that of an access which has passed every check.
+KnownArea known_around(const Access& access, Area& area, std::uint64_t offset) {
+  if (area.window == Window::local || (area.window == Window::shared && area.rank != access.warp.block.rank))
+    return {};
+  const std::uint64_t start = Offsets::start_near(offset) + offset % access.bytes;
+  const bool is_wide = !has_small_addresses(access.space);
+  // Or else the steps of dense lanes could wrap.
+  constexpr std::uint64_t most_step = low_half - 4096;
+  return {&area,
+          (is_wide ? start_of(area.window) : 0) + area.address + start,
+          start,
+          static_cast<std::uint32_t>(std::min(area.bytes - access.bytes - start, most_step)),
+          static_cast<std::uint8_t>(access.bytes),
+          is_wide};
+}
+
 }  // namespace
 
 void Access::read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const {
-  const bool is_small = space == Space::shared || space == Space::cluster || space == Space::local;
+  const bool is_small = has_small_addresses(space);
   const std::uint64_t kept = is_small ? low_half : ~std::uint64_t{0};
   const std::uint64_t window =
       !is_small ? 0 : start_of(space == Space::local ? Window::local : Window::shared);
@@ -199,7 +218,10 @@ void Access::read_addresses(Slot base, std::uint64_t offset, Mask lanes, Address
   };
   base.width == Slot::Width::wide ? convert(warp.frame.in<std::uint64_t>(base))
                                   : convert(warp.frame.in(base));
-  if (!warp.has_twin) return;
+  if (warp.has_twin) check_address_is_defined(base, lanes);
+}
+
+void Access::check_address_is_defined(Slot base, Mask lanes) const {
   Mask differing = 0;
   for_each_lane(lanes, [&](unsigned lane) {
     differing |= (warp.frame.get(base, lane) != warp.twin.get(base, lane) ? 1U : 0U) << lane;
@@ -257,43 +279,16 @@ void Access::locate(const Addresses& addresses, Mask lanes, Reach& reach) const 
   const unsigned first = first_of(lanes);
   const auto [found, first_offset] = locate_one(addresses[first], first);
   Area& area = *found;
-  reach.area = &area;
-  reach.lanes = lanes;
+  warp.block.known_areas[number()] = known_around(*this, area, first_offset);
+  reach = {&area, lanes, Pattern::scattered, {Offsets::start_near(first_offset), {}}};
   const std::uint64_t start = addresses[first] - first_offset;
-  const std::uint64_t last = area.bytes - bytes;
-  // The top bit of `outside` is set by an offset below zero or above the last.
-  std::uint64_t outside = 0;
-  std::uint64_t low_bits = 0;
-  std::uint64_t gaps = 0;
-  std::uint64_t expected = addresses[0] - start;
-  const std::uint64_t step = bytes;
-#pragma GCC ivdep
-#pragma GCC unroll 1
-  for (std::uint64_t lane = 0; lane < warp_size; ++lane) {
-    const std::uint64_t taken = (lanes & lane_bits<std::uint64_t>[lane]) != 0 ? ~std::uint64_t{0} : 0;
-    const std::uint64_t address = addresses[lane];
-    const std::uint64_t offset = (address - start) & taken;
-    reach.offsets[lane] = offset;
-    outside |= offset | (last - offset);
-    low_bits |= address & taken;
-    gaps |= offset ^ expected;
-    expected += step;
-  }
-  reach.is_dense = gaps == 0 && lanes == all_lanes;
-  // The host's own prefetcher stops at the end of a page.
-  if (reach.is_dense && area.window == Window::global) {
-    constexpr unsigned line = 64, ahead = 4096;
-    for (unsigned at = 0; at < bytes * warp_size; at += line)
-      __builtin_prefetch(area.data + reach.offsets[0] + ahead + at);
-  }
-  if (outside >> 63 == 0 && (low_bits & (bytes - 1)) == 0 && area.window != Window::local) return;
-
-  reach.is_dense = false;
-  reach.offsets = {};
   for_each_lane(lanes, [&](unsigned lane) {
-    const auto [own, offset] = locate_one(addresses[lane], lane);
-    if (own == &area) {
-      reach.offsets[lane] = offset;
+    std::pair<Area*, std::uint64_t> place{&area, addresses[lane] - start};
+    if (place.second > area.bytes - bytes || (addresses[lane] & (bytes - 1)) != 0 ||
+        area.window == Window::local)
+      place = locate_one(addresses[lane], lane);
+    if (place.first == &area && reach.offsets.can_hold(place.second)) {
+      reach.offsets.set(lane, place.second);
     } else {
       reach.lanes &= ~(1U << lane);
     }

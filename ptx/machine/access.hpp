@@ -8,16 +8,6 @@ namespace conformance::ptx {
 
 using Addresses = std::array<std::uint64_t, warp_size>;
 
-/// Those lanes of an access that lie in one area.
-struct Reach {
-  Area* area;
-  Mask lanes;
-  /// Whether every lane takes part, each just after the one before it.
-  bool is_dense;
-  /// Zero for a lane that takes no part.
-  alignas(32) Addresses offsets;
-};
-
 enum class Use : std::uint8_t { read, write, update };
 
 /// Of an access that runs beside its thread. Its `Reach` has pieces of the work in the place of lanes.
@@ -29,6 +19,8 @@ struct Asynchrony {
   bool needs_proxy_fence = true;
   /// That tells of its completion, if any does.
   const Mbarrier* barrier = nullptr;
+  /// So many warps make this same read, from the one of the access on.
+  unsigned warps = 1;
 };
 
 struct Access {
@@ -40,17 +32,17 @@ struct Access {
   Use use;
   const Asynchrony* asynchrony = nullptr;
 
-  /// Generic addresses, from a register and an offset.
-  void read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const;
-  /// The area of the first of `lanes`, and all of them that lie in it.
-  void locate(const Addresses& addresses, Mask lanes, Reach& reach) const;
-
+  /// The addresses are a register's values and an offset.
   template <class Visit>
-  void for_each_area(Slot base, std::uint64_t offset, Mask lanes, Visit visit) const {
+  [[gnu::always_inline]] void for_each_area(Slot base, std::uint64_t offset, Mask lanes, Visit visit) const {
+    Reach reach;
     alignas(32) Addresses addresses;
-    read_addresses(base, offset, lanes, addresses);
-    for (Reach reach; lanes != 0; lanes &= ~reach.lanes) {
-      locate(addresses, lanes, reach);
+    const bool is_located = locate_as_before(base, offset, lanes, reach);
+    if (!is_located) [[unlikely]]
+      read_addresses(base, offset, lanes, addresses);
+    for (; lanes != 0; lanes &= ~reach.lanes) {
+      if (!is_located) [[unlikely]]
+        locate(addresses, lanes, reach);
       visit(reach);
     }
   }
@@ -59,9 +51,81 @@ struct Access {
   /// For all the bytes of a bulk copy, which are aligned as this access is. `what` names the copy.
   std::pair<Area*, std::uint64_t> locate_stretch(std::uint64_t address, std::uint64_t count, unsigned lane,
                                                  std::string_view what) const;
+
+  /// Each instruction has two, since a copy both reads and writes.
+  std::size_t number() const { return 2 * std::size_t{instruction.number} + (use == Use::read ? 0 : 1); }
+
+ private:
+  /// As generic ones.
+  void read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const;
+  /// The area of the first of `lanes`, and all of them that lie in it.
+  void locate(const Addresses& addresses, Mask lanes, Reach& reach) const;
+  /// Succeeds if all lanes lie in the area that this instruction has reached last.
+  bool locate_as_before(Slot base, std::uint64_t offset, Mask lanes, Reach& reach) const;
+  void check_address_is_defined(Slot base, Mask lanes) const;
+  Pattern pattern_of(const std::array<Words, eights>& steps) const;
 };
 
 /// Also names the block, if that is not the warp's own.
 std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
+
+[[gnu::always_inline]] inline Pattern Access::pattern_of(const std::array<Words, eights>& steps) const {
+  const auto first = [](Words words) {
+    return __builtin_shufflevector(words, words, 0, 0, 0, 0, 0, 0, 0, 0);
+  };
+  Words unlike{};
+  Words gaps{};
+  Words jumps{};
+#pragma GCC unroll 4
+  for (unsigned i = 0; i < eights; ++i) {
+    const Words within = steps[i] - first(steps[i]);
+    unlike |= within;
+    gaps |= within ^ first_eight * bytes;
+    jumps |= (steps[i] - steps[0]) ^ (8 * i * bytes);
+  }
+  if (is_zero(gaps)) return is_zero(jumps) ? Pattern::dense : Pattern::dense_in_eights;
+  return is_zero(unlike) ? Pattern::alike_in_eights : Pattern::scattered;
+}
+
+[[gnu::always_inline]] inline bool Access::locate_as_before(Slot base, std::uint64_t offset, Mask lanes,
+                                                            Reach& reach) const {
+  const KnownArea& known = warp.block.known_areas[number()];
+  if (known.bytes != bytes || known.area->is_freed) return false;
+  const std::uint64_t distance = offset - known.address;
+  std::array<Words, eights> steps;
+  Words outside{};
+  if (base.width == Slot::Width::narrow) {
+    if (known.is_wide) return false;
+    const std::uint32_t* const row = warp.frame.in(base);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < eights; ++i)
+      steps[i] = load_from(row + 8 * i) + static_cast<std::uint32_t>(distance);
+  } else {
+    using Longs [[gnu::vector_size(32)]] = std::uint64_t;
+    const auto* const row = warp.frame.in<std::uint64_t>(base);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < eights; ++i) {
+      const auto one = std::bit_cast<Words>(load_from<Longs>(row + 8 * i) + distance);
+      const auto other = std::bit_cast<Words>(load_from<Longs>(row + 8 * i + 4) + distance);
+      steps[i] = __builtin_shufflevector(one, other, 0, 2, 4, 6, 8, 10, 12, 14);
+      const Words high = __builtin_shufflevector(one, other, 1, 3, 5, 7, 9, 11, 13, 15);
+      outside |= lanes == all_lanes ? high : high & chosen_of(lanes, i);
+    }
+    if (!known.is_wide) outside = Words{};
+  }
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < eights; ++i) {
+    if (lanes != all_lanes) steps[i] &= chosen_of(lanes, i);
+    outside |= std::bit_cast<Words>(steps[i] > known.last_step) | (steps[i] & (bytes - 1));
+    store_at(&reach.offsets.steps[8 * i], steps[i]);
+  }
+  if (!is_zero(outside)) return false;
+  if (warp.has_twin) check_address_is_defined(base, lanes);
+  reach.area = known.area;
+  reach.lanes = lanes;
+  reach.pattern = lanes == all_lanes ? pattern_of(steps) : Pattern::scattered;
+  reach.offsets.start = known.start;
+  return true;
+}
 
 }  // namespace conformance::ptx

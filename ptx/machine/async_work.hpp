@@ -1,4 +1,4 @@
-// Work that runs beside the thread that has started it: cp.async, bulk copies and wgmma. It is done at once,
+// Work that runs beside the thread that has started it: bulk copies and wgmma. It is done at once,
 // and counts as in flight until somebody has waited for it.
 #pragma once
 
@@ -11,17 +11,14 @@
 namespace conformance::ptx {
 
 /// Each has groups of its own. A bulk store has read its source before it has written all of it.
-enum class Engine : std::uint8_t { copies, bulk_reads, bulk_writes, products };
-inline constexpr std::size_t engine_count = 4;
+enum class Engine : std::uint8_t { bulk_reads, bulk_writes, products };
+inline constexpr std::size_t engine_count = 3;
 
 struct AsyncWork {
   Engine engine;
   /// How many groups its thread had committed before.
   std::uint32_t group = 0;
   Completion completion = 0;
-  /// A copy by cp.async has its place instead.
-  Area* area = nullptr;
-  std::uint32_t offset = 0, bytes = 0;
 };
 
 struct WorkQueue {

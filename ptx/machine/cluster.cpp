@@ -11,9 +11,10 @@ Cluster::Cluster(Launch& launch, const Watchers& watchers, std::size_t seat) {
     blocks.emplace_back(*this, launch, watchers, seat * count + rank);
 }
 
-void Cluster::begin(std::uint64_t number) {
+void Cluster::begin(std::uint64_t own_number) {
   const Launch& launch = blocks.front().launch;
   const Dim3 size = launch.cluster();
+  number = own_number;
   index = launch.clusters().at(number);
   current_phase = ended_phase = 0;
   for (Block& block : blocks) {

@@ -12,7 +12,7 @@ struct Cluster {
   Cluster& operator=(const Cluster&) = delete;
 
   /// Makes it the cluster with this number, at its start.
-  void begin(std::uint64_t number);
+  void begin(std::uint64_t own_number);
   /// Lets all lanes go on that wait for this. Returns whether there are any.
   bool wake(Path::Wait wait);
   bool has_waiting(Path::Wait wait) const;
@@ -21,6 +21,7 @@ struct Cluster {
 
   /// By rank.
   std::deque<Block> blocks;
+  std::uint64_t number = 0;
   Dim3 index;
   /// Of its barrier. The current one is zero until a thread arrives.
   Completion current_phase = 0, ended_phase = 0;

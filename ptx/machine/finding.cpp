@@ -57,6 +57,11 @@ void Findings::add(const Tally& tally) {
   tallies_[place_of(tally.first)].count += tally.count;
 }
 
+bool Findings::is_empty() const {
+  const std::scoped_lock lock(mutex_);
+  return tallies_.empty();
+}
+
 std::vector<Findings::Tally> Findings::take() {
   const std::scoped_lock lock(mutex_);
   places_.clear();

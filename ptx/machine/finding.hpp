@@ -59,13 +59,14 @@ class Findings {
   /// `first` and `second` stand for its lines, so that `make` is called only for a new pair.
   void add(Finding::Kind kind, const void* first, const void* second, const std::function<Finding()>& make);
   void add(const Tally& tally);
+  bool is_empty() const;
   /// Those since the last time, in their order.
   std::vector<Tally> take();
 
  private:
   std::size_t place_of(Finding finding);
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<Tally> tallies_;
   std::map<std::tuple<Finding::Kind, const void*, const void*>, std::size_t> places_;
 };

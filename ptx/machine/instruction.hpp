@@ -140,6 +140,11 @@ struct Instruction {
   bool needs_whole_warp = false;
   /// What this means is up to its function.
   std::uint32_t mode = 0;
+  /// Its place in the kernel's code.
+  std::uint32_t number = 0;
+  /// If a compiled stretch starts here: its instructions, and what runs them for a whole warp.
+  std::uint32_t compiled_count = 0;
+  void (*compiled)(std::byte* registers, const std::byte* constants) = nullptr;
   Pure pure = nullptr;
   Effect effect = nullptr;
   Attempt attempt = nullptr;

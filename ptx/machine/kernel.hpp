@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -82,6 +83,8 @@ struct Kernel {
   static constexpr std::uint32_t spare_rows = 8;
   static constexpr std::uint32_t spare_row_bytes = 8 * warp_size;
   std::uint32_t register_bytes = spare_rows * spare_row_bytes;
+  /// Those of the registers that may be read before they are written.
+  std::vector<Slot> rows_read_early;
   std::uint32_t stack_bytes = 0;
   std::uint32_t parameter_bytes = 0;
   /// How many registers wgmma may hold.
@@ -98,6 +101,13 @@ struct Kernel {
   /// Whether the PTX leaves any of its results open, so that `Rounding::other` may change them.
   bool has_open_results = false;
 
+  /// Whether any branch goes back.
+  bool has_loops = false;
+  /// Holds the host's code for its compiled stretches.
+  std::shared_ptr<void> compiled_code;
+
+  /// Set once its threads have been seen to share what they write in global memory, or anything is found.
+  mutable bool needs_full_search = false;
   /// Set for each instruction at which a straight stretch has begun.
   mutable std::vector<std::uint8_t> entered;
 

@@ -16,12 +16,6 @@ struct Word {
   std::uint32_t number, mark = usual_mark;
 };
 
-Reach reach_of(Area& area, std::uint64_t offset, Mask lanes) {
-  Reach reach{&area, lanes, false, {}};
-  for_each_lane(lanes, [&](unsigned lane) { reach.offsets[lane] = offset; });
-  return reach;
-}
-
 std::pair<Area*, std::uint64_t> locate(const Access& access, std::uint64_t address, unsigned lane) {
   if (window_of(address) != Window::shared)
     access.warp.fail(Finding::Kind::address_space, "an mbarrier that is not in shared memory",
@@ -62,7 +56,7 @@ void MbarrierUse::initialise(const Instruction& instruction, Warp& warp, unsigne
   earlier == all.end() ? all.push_back(fresh) : void(*earlier = fresh);
   Stored stored;
   std::memcpy(&stored.values[lane * sizeof(Word)], &word, sizeof(Word));
-  write(access, reach_of(*area, offset, 1U << lane), stored);
+  write(access, Reach::of_one_place(*area, offset, 1U << lane), stored);
   warp.block.has_moved_on = true;
 }
 
@@ -87,7 +81,7 @@ void MbarrierUse::touch(bool is_by_copy) const {
   const Asynchrony asynchrony{barrier_->current, first_of(lanes_), false, barrier_};
   begin_read(
       {instruction_, warp_, Space::cluster, sizeof(Word), Use::read, is_by_copy ? &asynchrony : nullptr},
-      reach_of(*area_, barrier_->offset, lanes_));
+      Reach::of_one_place(*area_, barrier_->offset, lanes_));
 }
 
 void MbarrierUse::expect(std::uint64_t bytes) const {
@@ -129,7 +123,7 @@ void MbarrierUse::invalidate() const {
   Stored stored;
   stored.values = {};
   write({instruction_, warp_, Space::shared, sizeof(Word), Use::write},
-        reach_of(*area_, barrier_->offset, lanes_), stored);
+        Reach::of_one_place(*area_, barrier_->offset, lanes_), stored);
 }
 
 MbarrierUse::Answer MbarrierUse::test(std::uint32_t parity) const {

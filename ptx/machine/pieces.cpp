@@ -19,7 +19,7 @@ void for_each_access(Access access, const Pieces& pieces, Visit visit) {
     if (count == 0) return;
     reach.lanes = all_lanes >> (warp_size - count);
     visit(access, reach, places);
-    reach.offsets = {};
+    reach.offsets.steps = {};
     count = 0;
   };
   for (const Piece& piece : pieces) {
@@ -27,10 +27,13 @@ void for_each_access(Access access, const Pieces& pieces, Visit visit) {
       const std::uint64_t offset = piece.offset + done;
       const unsigned aligned = 1U << std::countr_zero(offset | Stored::most_bytes);
       const unsigned bytes = std::min(aligned, std::bit_floor(piece.bytes - done));
-      if (count == warp_size || piece.area != reach.area || bytes != access.bytes) flush();
+      if (count == warp_size || piece.area != reach.area || bytes != access.bytes ||
+          !reach.offsets.can_hold(offset))
+        flush();
+      if (count == 0) reach.offsets.start = Offsets::start_near(offset);
       reach.area = piece.area;
       access.bytes = bytes;
-      reach.offsets[count] = offset;
+      reach.offsets.set(count, offset);
       places[count++] = piece.place + done;
     }
   }

@@ -52,9 +52,8 @@ void Warp::begin_doubt(const Doubt& latest) {
 }
 
 void Warp::note_poll(const Instruction& instruction, std::uint64_t seen) {
-  if (std::exchange(block.last_poll[static_cast<std::size_t>(&instruction - block.launch.kernel.code.data())],
-                    seen) == seen)
-    ++polls;
+  block.last_poll.resize(block.launch.kernel.code.size());
+  if (std::exchange(block.last_poll[instruction.number], seen) == seen) ++polls;
 }
 
 bool Warp::wake(Path::Wait wait) {
@@ -90,8 +89,7 @@ Block::Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watch
       watchers(own_watchers),
       seat(own_seat),
       rank(static_cast<std::uint32_t>(seat % launch.cluster().count())),
-      last_area(launch.kernel.code.size()),
-      last_poll(launch.kernel.code.size()) {
+      known_areas(2 * launch.kernel.code.size()) {
   for (unsigned i = 0; std::uint64_t{i} * warp_size < launch.block.count(); ++i)
     set_up(warps.emplace_back(Warp{*this, i}), launch);
   shared_data.resize(launch.kernel.static_shared_bytes() + launch.dynamic_shared_bytes);
@@ -118,7 +116,10 @@ void Block::begin(std::uint64_t own_number) {
   mbarriers.clear();
   repeated_wait = {};
   warpgroups = {};
+  // Nothing is left of the block before, since which that is depends on the number of cores.
   idle_turns = 0;
+  cycles = 0;
+  last_poll.clear();
   std::ranges::fill(shared_data, launch.settings.shared_poison);
   // Otherwise the time of an earlier block's access shows that it is settled.
   const bool forgets_accesses = launch.kernel.has_asynchronous_work || cluster.blocks.size() > 1;
@@ -137,6 +138,10 @@ void Block::begin(std::uint64_t own_number) {
     warp.own_registers = 0;
     warp.holds.assign(launch.kernel.product_registers, {});
     if (std::exchange(warp.threads_are_used, false)) warp.threads.fill({.routine = launch.kernel.main});
+    warp.copies.clear();
+    for (const Slot row : launch.kernel.rows_read_early)
+      std::memset(warp.registers.data() + row.offset, 0, row.bytes());
+    if (warp.stack_data.empty()) continue;
     std::ranges::fill(warp.stack_data, launch.settings.shared_poison);
     warp.stacks.mark_unwritten();
   }

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
 
 #include "ptx/machine/async_work.hpp"
+#include "ptx/machine/copy_queue.hpp"
 #include "ptx/machine/finding.hpp"
 #include "ptx/machine/kernel.hpp"
 #include "ptx/machine/mbarrier.hpp"
@@ -33,7 +35,7 @@ struct Settings {
   int schedule = 0;
   std::byte shared_poison{0xFF};
   bool finds_global_races = true;
-  /// Of the host. Only launches without that search use more than one.
+  /// Of the host.
   int threads = 1;
   /// If set, only so many blocks run at either end of each of the grid's axes.
   std::optional<Dim3> blocks_at_each_end{};
@@ -73,7 +75,27 @@ struct Launch {
   bool has_side_effects = false;
 
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  /// On several cores: the first cluster that has failed. Those after it are to stop.
+  const std::atomic<std::uint64_t>* first_failed = nullptr;
 
+  /// The same launch, with other settings and findings.
+  Launch with(const Settings& own_settings, Findings& own_findings) const {
+    return {kernel,
+            memory,
+            own_settings,
+            own_findings,
+            grid,
+            block,
+            given_cluster,
+            dynamic_shared_bytes,
+            parameters,
+            grid_workspace,
+            await_predecessor,
+            add_watchers,
+            heap,
+            has_side_effects,
+            started};
+  }
   Dim3 cluster() const { return given_cluster.value_or(Dim3{}); }
   Dim3 clusters() const { return {grid.x / cluster().x, grid.y / cluster().y, grid.z / cluster().z}; }
 };
@@ -138,6 +160,7 @@ struct Warp {
   std::array<Thread, warp_size> threads{};
   /// Whether any of `threads` has changed since the block began.
   bool threads_are_used = true;
+  CopyQueue copies{};
   std::vector<std::byte> stack_data{};
   Area stacks{};
   /// Reads that may be waiting for another thread, since it last gave way.
@@ -190,6 +213,19 @@ struct Warpgroup {
   std::uint32_t served = 0;
 };
 
+/// What an instruction has reached last, and may again with no further check than that of its offsets.
+struct KnownArea {
+  Area* area = nullptr;
+  /// Of an aligned place in it, as the instruction's own space has it, and that place's offset.
+  std::uint64_t address = 0, start = 0;
+  /// From there.
+  std::uint32_t last_step = 0;
+  /// Of that access. A copy's last lanes read fewer.
+  std::uint8_t bytes = 0;
+  /// Or else only the low half of an address counts.
+  bool is_wide = false;
+};
+
 struct Block {
   Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watchers, std::size_t own_seat);
   Block(const Block&) = delete;
@@ -216,8 +252,9 @@ struct Block {
   /// The last wait that has come back to a phase which its warp had seen before.
   PhaseWait repeated_wait;
   std::array<Warpgroup, 8> warpgroups{};
-  /// By instruction: the area that it last reached.
-  std::vector<Area*> last_area;
+  /// By `Access::number`.
+  std::vector<KnownArea> known_areas;
+  /// By instruction. Empty until the block polls.
   std::vector<std::uint64_t> last_poll;
   std::uint32_t loops = 0;
   /// How often it has given way since it last stored anything, and whether its last poll was of the host's

@@ -28,7 +28,83 @@ struct Undefined {
   Mask doubted = 0;
 };
 
-/// Call it before the values reach any register.
+/// None for local memory and parameters.
+inline std::span<Watcher* const> watchers_of(const Access& access, const Area& area) {
+  if (!area.finds_races) return {};
+  return access.warp.block.watchers.of(area.window == Window::shared ? Topic::shared_memory
+                                                                     : Topic::global_memory);
+}
+
+/// The host's own prefetcher stops at the end of a page.
+[[gnu::always_inline]] inline void look_ahead(const Reach& reach, unsigned bytes) {
+  constexpr unsigned line = 64, ahead = 4096;
+  const Area& area = *reach.area;
+  if (!reach.is_dense() || area.window != Window::global) return;
+  const std::uint64_t start = reach.offsets[0] + ahead;
+  for (unsigned at = 0; at < bytes * warp_size; at += line) {
+    __builtin_prefetch(area.data + start + at);
+    if (!area.difference.empty()) __builtin_prefetch(area.difference.data() + start + at);
+  }
+}
+
+template <std::size_t Bytes>
+[[gnu::always_inline]] inline bool is_any_set(const std::byte* bytes, const Reach& reach) {
+  bytes += reach.offsets.start;
+  const std::uint32_t* const steps = reach.offsets.steps.data();
+  if (Bytes >= 4 && reach.pattern >= Pattern::dense_in_eights) {
+    Words any{};
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < warp_size; lane += 8) {
+#pragma GCC unroll 4
+      for (std::size_t at = 0; at < 8 * Bytes; at += sizeof(Words))
+        any |= load_from(bytes + steps[lane] + at);
+    }
+    return !is_zero(any);
+  }
+  std::uint64_t any = 0;
+  const auto add = [&](const std::byte* own, auto count) {
+    std::array<std::uint64_t, 2> words{};
+    std::memcpy(words.data(), own, count);
+    any |= words[0] | words[1];
+  };
+  constexpr std::integral_constant<std::size_t, Bytes> of_lane;
+  if (reach.pattern == Pattern::scattered) {
+    for_each_lane(reach.lanes, [&](unsigned lane) { add(bytes + steps[lane], of_lane); });
+    return any != 0;
+  }
+#pragma GCC unroll 4
+  for (std::size_t lane = 0; lane < warp_size; lane += 8) {
+    if (Bytes >= 4 || reach.pattern == Pattern::alike_in_eights) {
+      add(bytes + steps[lane], of_lane);
+    } else {
+      add(bytes + steps[lane], std::integral_constant<std::size_t, std::min<std::size_t>(8 * Bytes, 16)>{});
+    }
+  }
+  return any != 0;
+}
+
+void note_doubted(const Access& access, const Reach& reach, const Watcher& watcher, Mask lanes);
+/// Returns whether any is, since the host may have written them.
+bool note_unwritten(const Access& access, const Reach& reach);
+
+template <std::size_t Bytes>
+[[gnu::always_inline]] inline Undefined begin_read_of(const Access& access, const Reach& reach) {
+  Undefined undefined;
+  const Area& area = *reach.area;
+  for (Watcher* const watcher :
+       access.use == Use::read ? watchers_of(access, area) : std::span<Watcher* const>{}) {
+    if (const Mask doubted = watcher->read(access, reach)) [[unlikely]] {
+      undefined.doubted |= doubted;
+      note_doubted(access, reach, *watcher, doubted);
+    }
+  }
+  look_ahead(reach, Bytes);
+  if (!area.difference.empty() && is_any_set<Bytes>(area.difference.data(), reach)) [[unlikely]]
+    undefined.is_unwritten = note_unwritten(access, reach);
+  return undefined;
+}
+
+/// Call it, or the above, before the values reach any register.
 Undefined begin_read(const Access& access, const Reach& reach);
 void write(const Access& access, const Reach& reach, const Stored& stored);
 /// Call it after each access.

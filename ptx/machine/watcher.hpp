@@ -16,6 +16,7 @@ struct Access;
 struct AsyncWork;
 struct Barrier;
 struct Block;
+struct Copies;
 struct Mbarrier;
 struct Reach;
 struct Stored;
@@ -54,8 +55,9 @@ class Watcher {
   virtual void signal(const Access& /*access*/, const Reach& /*reach*/) {}
   /// The thread has waited for work of its own.
   virtual void await_work(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncWork> /*work*/) {}
+  virtual void await_copies(const Warp& /*warp*/, Mask /*lanes*/, const Copies& /*copies*/) {}
   /// Its copies by cp.async will have landed when this phase of the barrier ends.
-  virtual void hand_over_copies(const Warp& /*warp*/, unsigned /*lane*/, std::span<const AsyncWork> /*work*/,
+  virtual void hand_over_copies(const Warp& /*warp*/, unsigned /*lane*/, std::span<const Copies> /*copies*/,
                                 const Mbarrier& /*barrier*/) {}
   /// All the warps of a warpgroup have come to a product.
   virtual void begin_product(Completion /*completion*/) {}

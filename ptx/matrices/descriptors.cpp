@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ptx/machine/transfer.hpp"
 #include "ptx/memory/tensor_map.hpp"
 
 namespace conformance::ptx {
@@ -25,11 +26,11 @@ struct Descriptor {
 
   /// Rows are lines, or if it is transposed, steps along them. A piece is counted along its row.
   u32 place_of(u32 row, u32 piece, bool is_transposed) const {
-    const u32 side_by_side = 1U << swizzle;
     const bool swaps_offsets = is_transposed && swizzle == 0;
-    const u32 plain =
-        start + row / 8 * (swaps_offsets ? leading : stride) + row % 8 * piece_bytes * side_by_side +
-        piece / side_by_side * (swaps_offsets ? stride : leading) + piece % side_by_side * piece_bytes;
+    const u32 plain = start + row / 8 * (swaps_offsets ? leading : stride) +
+                      (row % 8 * piece_bytes << swizzle) +
+                      (piece >> swizzle) * (swaps_offsets ? stride : leading) +
+                      (piece & ((1U << swizzle) - 1)) * piece_bytes;
     return swizzled(plain, swizzle, first_row) & shared_address::place_mask;
   }
 
@@ -42,53 +43,75 @@ bool holds(const Area& area, u32 place) {
   return area.holds(area.address + offset_in(area, place), piece_bytes);
 }
 
-/// `first` is the array in which the matrix starts, once that is known.
-Area& array_at(const Instruction& instruction, Warp& warp, u32 place, Area* first) {
-  if (first != nullptr && holds(*first, place)) return *first;
+Area& array_at(const Instruction& instruction, Warp& warp, u32 place) {
   std::vector<Area>& arrays = warp.block.shared;
   const auto found = std::ranges::find_if(arrays, [&](const Area& own) { return holds(own, place); });
-  if (first == nullptr && found != arrays.end()) return *found;
-  warp.fail(Finding::Kind::shared_memory,
-            "a matrix descriptor that reaches " +
-                (first != nullptr ? describe(*first, offset_in(*first, place), warp)
-                                  : fmt::format("the address {}, which is in no shared array", place)),
-            instruction, 0);
+  if (found != arrays.end()) return *found;
+  warp.fail(
+      Finding::Kind::shared_memory,
+      fmt::format("a matrix descriptor that reaches the address {}, which is in no shared array", place),
+      instruction, 0);
 }
 
 }  // namespace
 
 DescribedMatrix::DescribedMatrix(const Instruction& instruction, Warp& warp, u64 descriptor,
                                  const Fragment& fragment, unsigned first_line, bool is_transposed)
-    : instruction_(instruction),
-      fragment_(fragment),
-      is_transposed_(is_transposed),
-      staged_(std::size_t{fragment.lines()} * fragment.length() * fragment.element.bits / 8) {
+    : instruction_(instruction), fragment_(fragment), is_transposed_(is_transposed) {
   const Descriptor own(descriptor);
   const u32 per_piece = 8 * piece_bytes / fragment.element.bits;
   const u32 rows = is_transposed ? fragment.length() : fragment.lines();
   const u32 pieces = (is_transposed ? fragment.lines() : fragment.length()) / per_piece;
-  Area* area = nullptr;
-  pieces_.reserve(std::size_t{rows} * pieces);
-  for (u32 row = 0; row < rows; ++row) {
-    for (u32 piece = 0; piece < pieces; ++piece) {
-      const u32 place = is_transposed ? own.place_of(row, first_line / per_piece + piece, true)
-                                      : own.place_of(first_line + row, piece, false);
-      area = &array_at(instruction, warp, place, area);
-      pieces_.push_back({area, offset_in(*area, place), piece_bytes, (row * pieces + piece) * piece_bytes});
+  const u32 first_row = is_transposed ? 0 : first_line;
+  const u32 first_piece = is_transposed ? first_line / per_piece : 0;
+  Area& area = array_at(instruction, warp, own.place_of(first_row, first_piece, is_transposed));
+  const u32 start = area.address & shared_address::place_mask;
+  const auto last = static_cast<u32>(area.bytes - piece_bytes);
+  const u32 count = rows * pieces;
+  for (u32 done = 0, row = 0, piece = 0; done < count; done += warp_size) {
+    const u32 lanes = std::min(count - done, warp_size);
+    Reach& reach = reaches_.emplace_back(Reach::of_one_place(area, 0, all_lanes >> (warp_size - lanes)));
+    for (u32 lane = 0; lane < lanes; ++lane) {
+      const u32 place = own.place_of(first_row + row, first_piece + piece, is_transposed);
+      if (place - start > last)
+        warp.fail(Finding::Kind::shared_memory,
+                  "a matrix descriptor that reaches " + describe(area, offset_in(area, place), warp),
+                  instruction, 0);
+      reach.offsets.steps[lane] = place - start;
+      piece = piece + 1 == pieces ? (++row, 0) : piece + 1;
     }
   }
+  values_.resize(std::size_t{count} * piece_bytes, boost::container::default_init);
 }
 
-void DescribedMatrix::read(Warp& warp, Completion completion) {
-  read_pieces(instruction_, warp, {completion, 0}, pieces_, staged_);
+void DescribedMatrix::read(Warp& warp, Completion completion, unsigned warps) {
+  const Asynchrony asynchrony{.completion = completion, .lane = 0, .warps = warps};
+  const Access access{instruction_, warp, Space::generic, piece_bytes, Use::read, &asynchrony};
+  std::size_t place = 0;
+  for (const Reach& reach : reaches_) {
+    const auto stage = [&](std::byte* to, const std::byte* from) {
+      for_each_lane(reach.lanes, [&](unsigned lane) {
+        std::memcpy(to + place + std::size_t{lane} * piece_bytes, from + reach.offsets.steps[lane],
+                    piece_bytes);
+      });
+    };
+    if (begin_read(access, reach).is_unwritten) {
+      differences_.resize(values_.size());
+      stage(differences_.data(), reach.area->difference.data());
+    }
+    stage(values_.data(), reach.area->data);
+    place += std::size_t{warp_size} * piece_bytes;
+  }
+  for (unsigned i = 1; i < warps && has_unwritten_bytes(); ++i)
+    warp.block.warps[warp.index + i].begin_doubt(warp.doubt);
 }
 
 template <class T>
 void DescribedMatrix::unpack(bool wants_twin, T* matrix) const {
   std::vector<std::byte> twin;
   if (wants_twin && has_unwritten_bytes())
-    std::ranges::transform(staged_.values, staged_.differences, std::back_inserter(twin), std::bit_xor{});
-  const std::byte* const bytes = twin.empty() ? staged_.values.data() : twin.data();
+    std::ranges::transform(values_, differences_, std::back_inserter(twin), std::bit_xor{});
+  const std::byte* const bytes = twin.empty() ? values_.data() : twin.data();
   const unsigned count = fragment_.lines() * fragment_.length();
   const bool is_in_order = is_transposed_ == (fragment_.role == Fragment::b);
   static thread_local std::vector<T> as_staged;

@@ -6,11 +6,12 @@
 #include "ptx/instructions/opcodes.hpp"
 #include "ptx/matrices/descriptors.hpp"
 #include "ptx/matrices/matrix_products.hpp"
+#include "ptx/matrices/usual_product.hpp"
 
 namespace conformance::ptx {
 namespace {
 
-constexpr unsigned rows_of_warp = 16;
+constexpr unsigned rows_of_warp = 16, most_columns = 256;
 constexpr std::uint8_t of_a = 1, of_b = 2;
 /// A comes last but for the accumulator: as one descriptor, or in four registers.
 enum Input : std::size_t { b_descriptor, keeps_accumulator, metadata, first_of_a };
@@ -45,46 +46,114 @@ void multiply_rows(const Instruction& instruction, Frame frame, const Product& p
   product.c.pack(c.data(), instruction.out.data(), frame, all_lanes);
 }
 
-/// The product of one warp, with B as all have it.
+/// B as all four warps have it, in each form that one of them has needed.
 template <class T>
-void run_part(const Instruction& instruction, Warp& warp, Completion completion, DescribedMatrix& stored_b,
-              const std::vector<T>& b) {
+class CommonFactor {
+ public:
+  CommonFactor(const Instruction& instruction, Warp& leader)
+      : product_(instruction),
+        stored(instruction, leader, leader.frame.get(instruction.in[b_descriptor], 0), product_.b, 0,
+               (product_.form.transposed & of_b) != 0) {}
+
+  /// The twin has the other value of each unwritten byte.
+  const std::vector<T>& elements(bool wants_twin) {
+    std::vector<T>& own = elements_[wants_twin && stored.has_unwritten_bytes() ? 1 : 0];
+    if (!own.empty()) return own;
+    own.resize(std::size_t{product_.b.lines()} * product_.b.length());
+    stored.unpack(wants_twin, own.data());
+    return own;
+  }
+
+  const UsualFactor& usual() {
+    if (usual_) return *usual_;
+    usual_.emplace(product_.b.element, std::span(room_).first(product_.b.lines()));
+    (product_.form.transposed & of_b) != 0 ? usual_->take_transposed_columns(stored.bytes())
+                                           : usual_->take_columns(stored.bytes());
+    return *usual_;
+  }
+
+ private:
+  Product product_;
+  std::array<std::vector<T>, 2> elements_;
+  std::optional<UsualFactor> usual_;
+  alignas(64) std::array<Pairs, most_columns> room_;
+
+ public:
+  DescribedMatrix stored;
+};
+
+bool is_usual(const Product& product) {
+  const ProductForm& form = product.form;
+  return product.a.element.bits == 16 && product.a.element.is_real() && product.c.element == types::f32 &&
+         !form.is_sparse && std::popcount(form.negated) != 1 && (form.transposed & of_a) == 0;
+}
+
+/// `stored_a` is null if A is in registers. Returns as UsualFactor::multiply does.
+bool try_usual_part(const Instruction& instruction, Frame frame, const DescribedMatrix* stored_a,
+                    const UsualFactor& b) {
+  alignas(64) std::array<Pairs, rows_of_warp> room;
+  UsualFactor a(instruction.type, room);
+  stored_a != nullptr ? a.take_rows(stored_a->bytes())
+                      : a.take_rows_of_registers(&instruction.in[first_of_a], frame);
+  const bool keeps = has(*frame.in(instruction.in[keeps_accumulator]), 0);
+  return a.multiply(b, keeps ? &instruction.in[instruction.in.size() - instruction.out.size()] : nullptr,
+                    instruction.out.data(), frame);
+}
+
+/// The product of one warp.
+template <class T>
+void run_part(const Instruction& instruction, Warp& warp, Completion completion, CommonFactor<T>& b) {
   const Product product(instruction);
   if (product.form.is_sparse) product.check_metadata(instruction, warp, instruction.in[metadata]);
   std::optional<DescribedMatrix> stored_a;
   if (!product.form.has_a_in_registers) {
     stored_a.emplace(instruction, warp, warp.frame.get(instruction.in[first_of_a], 0), product.a,
                      warp.index % Warpgroup::warps * rows_of_warp, (product.form.transposed & of_a) != 0);
-    stored_a->read(warp, completion);
+    stored_a->read(warp, completion, 1);
   }
-  std::vector<T> a(std::size_t{rows_of_warp} * product.a.length());
-  std::vector<T> twin_of_b(stored_b.has_unwritten_bytes() ? b.size() : 0);
-  if (!twin_of_b.empty()) stored_b.unpack(true, twin_of_b.data());
+  const bool has_unwritten_bytes =
+      b.stored.has_unwritten_bytes() || (stored_a && stored_a->has_unwritten_bytes());
   warp.in_each_frame([&](Frame frame) {
     const bool is_twin = frame.registers != warp.frame.registers;
+    if (is_usual(product) && !(is_twin && has_unwritten_bytes) &&
+        try_usual_part(instruction, frame, stored_a ? &*stored_a : nullptr, b.usual()))
+      return;
+    std::vector<T> a(std::size_t{rows_of_warp} * product.a.length());
     stored_a ? stored_a->unpack(is_twin, a.data())
              : product.a.unpack(&instruction.in[first_of_a], frame, a.data());
     if (std::popcount(product.form.negated) == 1) std::ranges::transform(a, a.begin(), std::negate{});
-    multiply_rows(instruction, frame, product, a, is_twin && !twin_of_b.empty() ? twin_of_b : b);
+    multiply_rows(instruction, frame, product, a, b.elements(is_twin));
   });
+}
+
+bool is_uniform(Frame frame, Slot slot, u64 value) {
+  if (slot.width == Slot::Width::predicate) return *frame.in(slot) == (value != 0 ? all_lanes : 0);
+  const u64* const cells = frame.in<u64>(slot);
+  u64 differences = 0;
+  for (unsigned lane = 0; lane < warp_size; ++lane) differences |= cells[lane] ^ value;
+  return differences == 0;
 }
 
 /// All threads must agree on what says where the operands are.
 void check_is_uniform(const Instruction& instruction, const Warp& warp, const Instruction& first,
                       const Warp& leader) {
-  if (instruction.statement->opcode != first.statement->opcode || instruction.immediate != first.immediate)
+  if (&instruction != &first &&
+      (instruction.statement->opcode != first.statement->opcode || instruction.immediate != first.immediate))
     warp.fail(Finding::Kind::barrier,
               fmt::format("a divergent wgmma: another warp of its warpgroup runs the one at {}",
                           warp.block.launch.kernel.module->describe(*first.statement)),
               instruction, 0);
   const bool has_descriptor_of_a = !Product(instruction).form.has_a_in_registers;
   for (const Input input : {b_descriptor, keeps_accumulator, first_of_a}) {
-    for (unsigned lane = 0; lane < warp_size && (input != first_of_a || has_descriptor_of_a); ++lane) {
+    if (input == first_of_a && !has_descriptor_of_a) continue;
+    const u64 wanted = leader.frame.get(first.in[input], 0);
+    if (!warp.has_twin && is_uniform(warp.frame, instruction.in[input], wanted)) continue;
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
       const u64 own = warp.frame.get(instruction.in[input], lane);
       if (warp.has_twin)
         warp.check_agreement(own != warp.twin.get(instruction.in[input], lane) ? 1U << lane : 0, "an operand",
                              instruction);
-      if (own != leader.frame.get(first.in[input], 0))
+      if (own != wanted)
         warp.fail(
             Finding::Kind::barrier,
             "a wgmma whose descriptors or scale-d differ within the warpgroup, which PTX leaves undefined",
@@ -99,11 +168,7 @@ void run_for_all(Warpgroup& group, Block& block, unsigned first_warp) {
   const Instruction& first = *group.waiting[0];
   const Completion completion = open_group(leader, 0, Engine::products);
   block.watchers.tell(Topic::order, &Watcher::begin_product, completion);
-  const Product product(first);
-  DescribedMatrix stored_b(first, leader, leader.frame.get(first.in[b_descriptor], 0), product.b, 0,
-                           (product.form.transposed & of_b) != 0);
-  static thread_local std::vector<T> b;
-  b.resize(std::size_t{product.b.lines()} * product.b.length());
+  CommonFactor<T> b(first, leader);
   for (unsigned i = 0; i < Warpgroup::warps; ++i) {
     Warp& warp = block.warps[first_warp + i];
     check_is_uniform(*group.waiting[i], warp, first, leader);
@@ -111,10 +176,10 @@ void run_for_all(Warpgroup& group, Block& block, unsigned first_warp) {
     WorkQueue& queue = warp.threads[0].queue(Engine::products);
     if (queue.work.empty() || queue.work.back().completion != completion)
       queue.work.push_back({Engine::products, queue.committed, completion});
-    stored_b.read(warp, completion);
-    if (i == 0) stored_b.unpack(false, b.data());
-    run_part(*group.waiting[i], warp, completion, stored_b, b);
   }
+  b.stored.read(leader, completion, Warpgroup::warps);
+  for (unsigned i = 0; i < Warpgroup::warps; ++i)
+    run_part(*group.waiting[i], block.warps[first_warp + i], completion, b);
 }
 
 template <class T>
@@ -180,10 +245,11 @@ void decode_product(Decoder& d) {
   read_options(d, place_of_scale + 1, form);
   const Product product({rows_of_warp, shape.n, shape.k}, d.type(1), d.type(2), form);
   const Type a = product.a.element;
-  if (shape.m != rows_of_warp * Warpgroup::warps || shape.n % 8 != 0 || product.a.length() * a.bits != 256 ||
-      a.bits != d.type(2).bits || a.is_real() != d.type(2).is_real() || a.bits == 4 || a.bits > 32 ||
-      product.c.element != d.type() || d.type().bits > 32 || (form.transposed != 0 && a.bits != 16) ||
-      (form.is_sparse && a.bits < 8) || d.items(0).size() != product.c.registers() ||
+  if (shape.m != rows_of_warp * Warpgroup::warps || shape.n % 8 != 0 || shape.n > most_columns ||
+      product.a.length() * a.bits != 256 || a.bits != d.type(2).bits || a.is_real() != d.type(2).is_real() ||
+      a.bits == 4 || a.bits > 32 || product.c.element != d.type() || d.type().bits > 32 ||
+      (form.transposed != 0 && a.bits != 16) || (form.is_sparse && a.bits < 8) ||
+      d.items(0).size() != product.c.registers() ||
       (form.has_a_in_registers && d.items(1).size() != product.a.registers()))
     throw Lacking{};
   emit_joint_access(d);

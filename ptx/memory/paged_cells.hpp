@@ -12,6 +12,8 @@ namespace conformance::ptx {
 /// A page's cells are as large as its smallest access so far.
 template <class Cell>
 class PagedCells {
+  struct Page;
+
  public:
   static constexpr std::size_t page_bytes = 4096;
 
@@ -43,6 +45,24 @@ class PagedCells {
   }
 
   void clear() { pages_ = {}; }
+
+  /// For many accesses of one size, with no other use of the cells between them.
+  class Finder {
+   public:
+    Finder(PagedCells& cells, unsigned bytes)
+        : pages_(cells.pages_), shift_(static_cast<unsigned>(std::countr_zero(bytes))) {}
+
+    /// Null unless that page has cells of this size.
+    Cell* only_cell_at(std::uint64_t offset) const {
+      const std::size_t number = offset / page_bytes;
+      if (number >= pages_.size() || pages_[number].shift != shift_) return nullptr;
+      return &pages_[number].cells[offset % page_bytes >> shift_];
+    }
+
+   private:
+    std::span<Page> pages_;
+    unsigned shift_;
+  };
 
  private:
   struct Page {

@@ -36,6 +36,10 @@ struct Stamp {
   std::uint32_t kind : 3 = plain;
   std::uint32_t instruction : instruction_bits = 0;
 
+  /// For that of a warp's first lane.
+  Stamp of_lane(unsigned lane) const {
+    return std::bit_cast<Stamp>(std::bit_cast<std::uint64_t>(*this) | std::uint64_t{lane} << 32);
+  }
   bool is_strong() const { return kind != plain && kind != agreed && kind != asynchronous; }
 };
 

@@ -84,11 +84,7 @@ void arrive_after_copies(const Instruction& instruction, Warp& warp, Mask lanes)
   for_each_use(instruction, warp, lanes, [&](const MbarrierUse& use, Mask alike, u32 count) {
     use.touch(false);
     for_each_lane(alike, [&](unsigned lane) {
-      std::vector<AsyncWork>& work = warp.threads[lane].queue(Engine::copies).work;
-      warp.block.watchers.tell(Topic::order, &Watcher::hand_over_copies, warp, lane,
-                               std::span<const AsyncWork>(work), use.barrier());
-      // The thread may also wait for them itself.
-      if (!work.empty()) work = {{Engine::copies, work.back().group, use.barrier().current}};
+      warp.copies.hand_over(warp, lane, use.barrier());
       if (count != 0) use.arrive(count, false);
     });
   });

@@ -28,9 +28,8 @@ void use_map(const Instruction& instruction, Warp& warp, Mask lanes) {
   for_each_lane(lanes, [&](unsigned lane) {
     const u64 address = warp.frame.get(instruction.in[0], lane);
     const auto [area, offset] = locate_map(instruction, warp, lane, address);
-    Reach reach{area, 1U << lane, false, {}};
     for (u64 at = 0; at < sizeof(TensorMap) && area->window == Window::global; at += access.bytes) {
-      reach.offsets[lane] = offset + at;
+      const Reach reach = Reach::of_one_place(*area, offset + at, 1U << lane);
       if (begin_read(access, reach).is_unwritten)
         warp.check_agreement(1U << lane, "a tensor map", instruction);
       if (at == 0) warp.block.watchers.tell(Topic::order, &Watcher::use_tensor_map, access, reach);

@@ -7,6 +7,7 @@ import pytest
 import torch
 from attempts import SOUND_SIGMOID, solution, task
 from conformance.judge.gross_errors import near_ties
+from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.request import Source
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.structure import has_structure
@@ -104,6 +105,15 @@ def test_a_grid_that_stops_short_of_the_result_is_found(rows):
 def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level, forward):
     verdict = judged(task("torch.sigmoid(x)", rows=1 << 19, columns=2048), forward)
     assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
+
+
+@pytest.mark.parametrize(("forward", "compares"), [("x.softmax(1)", True), ("x - x.mean(0)", False)])
+def test_two_rows_stand_for_all_only_if_the_others_do_not_matter(forward, compares):
+    own = ModelTask(Source(task(forward, rows=1 << 20), "task"))
+    small = own.instance(dict.fromkeys(own.sizes, 8), "cpu", 0)
+    assert (
+        LargeInputs.hollow(own, Sizer(own), small, Cost(1 << 16, 1 << 16), 0).expected is not None
+    ) == compares
 
 
 @pytest.mark.parametrize(

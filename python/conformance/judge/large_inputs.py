@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,26 +15,18 @@ from conformance.judge.sizing import Cost, Sizer, measured
 from conformance.judge.structure import has_structure
 from conformance.judge.tasks import Instance, Task
 
+# Of the budget, since the reference runs on two rows, and again on three.
+_SHARE_OF_ROWS = 4
+
 
 def _is_cut(whole: Any, ends: Any) -> bool:
     return isinstance(whole, torch.Tensor) and whole.shape != ends.shape
 
 
-def _stands_for(ends: Instance, whole: Instance) -> bool:
-    """Whether rows of zeros between its two leave its results as they are."""
-
-    def padded(like: Any, own: Any) -> Any:
-        return torch.stack([own[0], torch.zeros_like(own[0]), own[1]]) if _is_cut(like, own) else own
-
-    try:
-        results = measured(ends)[1]
-        longer = measured(replace(ends, inputs=tree_map(padded, whole.inputs, ends.inputs)))[1]
-        return all(
-            own.shape == (2, *like.shape[1:]) and len(other) == 3 and not far_off(other[::2], own).any()
-            for own, other, like in zip(results, longer, measured(whole)[1], strict=True)
-        )
-    except Exception:
-        return False
+def _has_two_rows(ends: Instance, whole: Instance) -> bool:
+    """Of each result. Neither has elements."""
+    pairs = zip(measured(ends)[1], measured(whole)[1], strict=True)
+    return all(own.shape == (2, *like.shape[1:]) != like.shape for own, like in pairs)
 
 
 @dataclass
@@ -42,7 +35,7 @@ class LargeInputs:
     instance: Instance
     # For the solution.
     given: list[Any]
-    # Its results are those that the solution must give, or their first and last rows. None if there is none.
+    # The same, or their first and last rows. None if no values can be compared.
     compared: Instance | None
     # Whether the task could have drawn them, so that the solution must take them.
     are_valid: bool = True
@@ -56,8 +49,15 @@ class LargeInputs:
         """`small` is the task at a size that can be afforded."""
         whole = task.instance(task.sizes, "meta", seed)
         take_zeros = all(own.is_floating_point() and not has_structure(own) for own in small.tensors)
-        for sizes in sizer.with_two_rows(budget) if take_zeros else ():
-            if _stands_for(ends := task.instance(sizes, "cpu", seed), whole):
+        for sizes in (
+            sizer.with_two_rows(
+                Cost(budget.elements // _SHARE_OF_ROWS, budget.multiplications // _SHARE_OF_ROWS)
+            )
+            if take_zeros
+            else ()
+        ):
+            if _has_two_rows(task.instance(sizes, "meta", seed), whole):
+                ends = task.instance(sizes, "cpu", seed)
                 given = tree_map(
                     lambda like, own: Hollow(like, own) if _is_cut(like, own) else own,
                     whole.inputs,
@@ -65,3 +65,26 @@ class LargeInputs:
                 )
                 return cls(whole, given, ends)
         return cls(whole, tree_map_only(torch.Tensor, Hollow, whole.inputs), None, take_zeros)
+
+    @functools.cached_property
+    def expected(self) -> list[Any] | None:
+        """The results, or their first and last rows. None if those depend on the rows between."""
+        if (compared := self.compared) is None:
+            return None
+        results = [own.cpu() for own in measured(compared)[1]]
+        if compared is self.instance:
+            return results
+
+        def padded(like: Any, own: Any) -> Any:
+            return torch.stack([own[0], torch.zeros_like(own[0]), own[1]]) if _is_cut(like, own) else own
+
+        try:
+            inputs = tree_map(padded, self.instance.inputs, compared.inputs)
+            pairs = zip(measured(replace(compared, inputs=inputs))[1], results, strict=True)
+            return (
+                results
+                if all(len(own) == 3 and not far_off(own[::2], two).any() for own, two in pairs)
+                else None
+            )
+        except Exception:
+            return None

@@ -14,7 +14,6 @@ from conformance.judge.candidate import Candidate
 from conformance.judge.gross_errors import far_off, near_ties
 from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.observing import Observation
-from conformance.judge.sizing import measured
 from conformance.judge.stage import Stage, TooSlowError
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
@@ -86,9 +85,9 @@ class OwnSize:
 
     def _in_values(self, seen: Observation, before: Observation | None, is_suspected: bool) -> Fault | None:
         """With `before`, from a call in which no block ran, only what has changed counts."""
-        compared = self._inputs.compared
-        assert compared is not None
-        expected = [result.cpu() for result in measured(compared)[1]]
+        compared, expected = self._inputs.compared, self._inputs.expected
+        if compared is None or expected is None:
+            return None
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")

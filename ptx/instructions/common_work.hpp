@@ -1,0 +1,33 @@
+// The functions of one lane that most of a kernel's instructions compute. They have names so that
+// execute/compiler.cpp can know them.
+#pragma once
+
+#include "ptx/instructions/floats.hpp"
+
+namespace conformance::ptx {
+
+inline constexpr auto same = [](auto a) { return a; };
+inline constexpr auto product_plus = [](auto a, auto b, auto c) { return a * b + c; };
+inline constexpr auto fused = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
+inline constexpr auto wide_product = [](auto a, auto b) {
+  return std::conditional_t<std::is_signed_v<decltype(a)>, s64, u64>{a} * b;
+};
+
+/// A count may be larger than the width.
+inline constexpr auto shifted_left = []<class T>(T a, T count) {
+  constexpr T top = 8 * sizeof(T) - 1;
+  return (a << (count & top)) & -static_cast<T>(count <= top);
+};
+inline constexpr auto shifted_right = []<class T>(T a, std::make_unsigned_t<T> count) {
+  constexpr std::make_unsigned_t<T> top = 8 * sizeof(T) - 1;
+  if constexpr (std::is_signed_v<T>) return a >> (count < top ? count : top);
+  return (a >> (count & top)) & -static_cast<T>(count <= top);
+};
+
+/// In float32, with the GPU's one NaN.
+template <class Function>
+struct Canonical {
+  float operator()(auto... inputs) const { return canonical(Function{}(inputs...)); }
+};
+
+}  // namespace conformance::ptx
