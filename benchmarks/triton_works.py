@@ -1,7 +1,6 @@
 """Times three Triton kernels on the host's tensors, and prints JSON. interpreter.py runs it in each way."""
 
 import json
-import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -64,33 +63,21 @@ def attention() -> Timed:
     return lambda: attention_kernel[(8, 4)](q, k, v, out, 512), out, expected
 
 
-def instructions_of(ptx: str) -> int:
-    """For each thread of a kernel with no branch."""
-    opcodes = re.findall(r"^\s*(?:@!?%\w+\s+)?([a-z][\w.:]*)[^\n]*;", ptx, re.MULTILINE)
-    if any(opcode.startswith("bra") for opcode in opcodes):
-        raise ValueError("the kernel branches")
-    return len(opcodes)
-
-
 def main() -> None:
     # Under conformance-emulate there is a GPU. Triton's own interpreter takes the CPU's tensors.
     torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_num_threads(1)
     results = {}
     for work in (norm, product, attention):
-        launch, actual, expected = work()
-        kernel, samples = launch(), []
-        for number in range(3):
-            # A launch on the same bytes would be replayed.
-            actual.fill_(number)
+        samples = []
+        for _ in range(4):
+            # A launch on the same tensors would be recorded, and then replayed.
+            launch, actual, expected = work()
             started = time.perf_counter()
             launch()
             samples.append(time.perf_counter() - started)
         torch.testing.assert_close(actual, expected, atol=2e-3, rtol=2e-3)
         results[work.__name__] = min(samples)
-        if work is norm and kernel is not None:
-            threads = len(actual) * 32 * kernel.metadata.num_warps
-            results["norm_instructions"] = threads * instructions_of(kernel.asm["ptx"])
     print(json.dumps(results))
 
 

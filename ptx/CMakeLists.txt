@@ -10,6 +10,10 @@ file(GLOB machine CONFIGURE_DEPENDS memory/*.cpp machine/*.cpp analysis/*.cpp in
 add_library(conformance_ptx_machine OBJECT ${syntax} ${machine} ../device/emulator/schedule.cpp)
 target_link_libraries(conformance_ptx_machine PUBLIC conformance::headers Boost::boost fmt::fmt Threads::Threads
                       ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
+  target_include_directories(conformance_ptx_machine SYSTEM PRIVATE "${XBYAK_INCLUDE_DIR}")
+endif()
 target_precompile_headers(conformance_ptx_machine PRIVATE ${common_headers} <fmt/format.h> <boost/container/small_vector.hpp>)
 # A warp's lanes are the host's vector lanes. device/interpreted/library.cpp asks the CPU first. The generic tuning
 # would copy a row in half vectors, and the next instruction's load of a whole one would stall.

@@ -169,12 +169,15 @@ class Comparison {
     }
   }
 
-  /// Whether every thread of the block comes after it. The fields are copies, so that they stay in registers.
+  /// Whether `distance` is 0. The fields are copies, so that they stay in registers.
   struct IsSettled {
     std::uint32_t since, span;
 
-    bool operator()(Stamp stamp) const {
-      return stamp.time == 0 || (stamp.time - since < span && stamp.kind != Stamp::asynchronous);
+    bool operator()(Stamp earlier, Stamp own) const {
+      if (earlier.time == 0) return true;
+      if (earlier.kind == Stamp::asynchronous) return false;
+      return earlier.time - since < span ||
+             (earlier.thread == own.thread && earlier.time >= since && earlier.time != Stamp::in_flight);
     }
   };
   IsSettled settled() const { return {own_since_, std::max(settled_before_, own_since_) - own_since_}; }
@@ -186,10 +189,11 @@ class Comparison {
     const Shadow::Finder finder(area_.shadow, access_.bytes);
     for (; lanes != 0; lanes &= lanes - 1) {
       ShadowCell* const cell = finder.only_cell_at(reach_.offsets[first_of(lanes)]);
-      if (cell == nullptr || !is_settled(cell->write) || !is_settled(cell->reads[0]) ||
+      const Stamp own = first.of_lane(first_of(lanes));
+      if (cell == nullptr || !is_settled(cell->write, own) || !is_settled(cell->reads[0], own) ||
           cell->reads[1].kind == Stamp::displaced)
         break;
-      cell->reads[0] = first.of_lane(first_of(lanes));
+      cell->reads[0] = own;
     }
     return lanes;
   }
@@ -203,23 +207,27 @@ class Comparison {
     if (stored.is_in_flight) first.time = Stamp::in_flight;
     const Shadow::Finder finder(area_.shadow, Bytes);
     const std::byte* const data = area_.data;
-    const std::byte* const difference = area_.difference.empty() ? nullptr : area_.difference.data();
+    const std::byte* const difference =
+        area_.is_all_written || area_.difference.empty() ? nullptr : area_.difference.data();
     static constexpr std::array<std::byte, Bytes> none{};
-    const auto has_ended = [&](Stamp reader) {
-      return is_settled(reader) || (reader.kind == Stamp::asynchronous && with_work_.is_settled(reader.time));
+    const auto has_ended = [&](Stamp reader, Stamp own) {
+      return is_settled(reader, own) ||
+             (reader.kind == Stamp::asynchronous && with_work_.is_settled(reader.time));
     };
     Mask lanes = reach_.lanes;
     for (; lanes != 0; lanes &= lanes - 1) {
       const unsigned lane = first_of(lanes);
       const std::uint64_t offset = reach_.offsets[lane];
       ShadowCell* const cell = finder.only_cell_at(offset);
-      if (cell == nullptr || !is_settled(cell->write) || !has_ended(cell->reads[0]) ||
-          !has_ended(cell->reads[1]))
-        break;
+      const Stamp own = first.of_lane(lane);
+      if (cell == nullptr || !is_settled(cell->write, own)) break;
+      const bool was_read = (cell->reads[0].time | cell->reads[1].time) != 0;
+      if (was_read && !(has_ended(cell->reads[0], own) && has_ended(cell->reads[1], own))) break;
       if (!differ(data + offset, &stored.values[lane * Bytes], Bytes) &&
           (difference == nullptr || !differ(difference + offset, none.data(), Bytes)))
         continue;
-      cell->write = first.of_lane(lane);
+      cell->write = own;
+      if (!was_read) continue;
       for (Stamp& reader : cell->reads) {
         if (reader.kind == Stamp::asynchronous) reader = {};
       }

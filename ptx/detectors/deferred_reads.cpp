@@ -7,40 +7,75 @@ DeferredReads::DeferredReads(const Area& area)
       shift_(static_cast<unsigned>(
           std::bit_width(std::max<std::uint64_t>((area.bytes + skew_ - 1) / 32, Stored::most_bytes - 1)))) {}
 
+std::uint32_t DeferredReads::zones_of(const Reach& reach) const {
+  const auto start = static_cast<std::uint32_t>(reach.offsets.start) + skew_;
+  Words zones{};
+  for (std::size_t i = 0; i < eights; ++i)
+    zones |= (Words{} + 1) << ((reach.offsets.eight(i) + start) >> shift_) & chosen_of(reach.lanes, i);
+  return union_of(zones);
+}
+
+Reach DeferredReads::reach_of(const Read& read, Area& area) const {
+  if (read.pattern == Pattern::scattered)
+    return {&area, read.lanes, read.pattern, scattered_[read.offsets[0]]};
+  Reach reach{&area, read.lanes, read.pattern, {}};
+  const unsigned step = read.pattern == Pattern::alike_in_eights ? 0 : read.bytes;
+  for (std::size_t i = 0; i < eights; ++i)
+    store_at(&reach.offsets.steps[8 * i], first_eight * step + read.offsets[i]);
+  return reach;
+}
+
+void DeferredReads::drop_reads() {
+  count_ = read_ = counted_ = 0;
+  scattered_.clear();
+}
+
+void DeferredReads::follow_barriers(const Ordering& ordering) {
+  if (last_barrier_ == ordering.last_full_barrier()) return;
+  last_barrier_ = ordering.last_full_barrier();
+  written_ = 0;
+  drop_reads();
+}
+
 void DeferredReads::begin_block() {
   if (in_flight_ != 0) copies_in_flight_ = {};
   in_flight_ = written_asynchronously_ = 0;
 }
 
-bool DeferredReads::may_defer(const Access& access, const Reach& reach, Ordering& ordering,
-                              Completions& completions) {
-  constexpr std::size_t most_reads = 1 << 15;
-  const std::uint32_t zones = zones_of(reach);
-  if ((zones & (written_ | in_flight_ | written_asynchronously_)) == 0 && access.asynchrony == nullptr &&
-      access.instruction.strength.kind == Stamp::plain && reads_.size() < most_reads)
-    return true;
-  enter_if_near(zones, *reach.area, ordering, completions);
-  return false;
+bool DeferredReads::defer(const Access& access, const Reach& reach, Ordering& ordering,
+                          Completions& completions) {
+  constexpr std::size_t most_reads = 1 << 16;
+  follow_barriers(ordering);
+  if (access.asynchrony != nullptr || access.instruction.strength.kind != Stamp::plain ||
+      count_ == most_reads || (unsettled() != 0 && (zones_of(reach) & unsettled()) != 0)) {
+    if (count_ != 0) enter_if_near(zones_of(reach), *reach.area, access.warp.block, ordering, completions);
+    return false;
+  }
+  if (count_ == room_) reads_.resize(room_ = std::max(2 * room_, 16U));
+  add(access, reach, ordering);
+  if (reach.pattern != Pattern::scattered) return true;
+  reads_[count_ - 1].offsets[0] = static_cast<std::uint32_t>(scattered_.size());
+  scattered_.push_back(reach.offsets);
+  return true;
 }
 
-void DeferredReads::enter_if_near(std::uint32_t zones, Area& area, Ordering& ordering,
+void DeferredReads::enter_if_near(std::uint32_t zones, Area& area, Block& block, Ordering& ordering,
                                   Completions& completions) {
-  for (; counted_reads_ < reads_.size(); ++counted_reads_)
-    read_ |= zones_of(reads_[counted_reads_].offsets.data(), 0, reads_[counted_reads_].lanes);
+  for (; counted_ < count_; ++counted_) read_ |= zones_of(reach_of(reads_[counted_], area));
   if ((zones & read_) == 0) return;
-  for (const Read& read : reads_) {
-    enter_read({*read.instruction, *read.warp, Space::shared, read.bytes, Use::read},
-               {&area, read.lanes, Pattern::scattered, {0, read.offsets}}, ordering, completions, read.time);
+  for (const Read& read : std::span(reads_).first(count_)) {
+    const Access access{block.launch.kernel.code[read.instruction], block.warps[read.warp], Space::shared,
+                        read.bytes, Use::read};
+    enter_read(access, reach_of(read, area), ordering, completions, read.time);
   }
-  reads_.clear();
-  read_ = counted_reads_ = 0;
+  drop_reads();
 }
 
 void DeferredReads::note_write(const Access& access, const Reach& reach, bool is_in_flight,
                                Ordering& ordering, Completions& completions) {
   follow_barriers(ordering);
   const std::uint32_t zones = zones_of(reach);
-  enter_if_near(zones, *reach.area, ordering, completions);
+  enter_if_near(zones, *reach.area, access.warp.block, ordering, completions);
   written_ |= zones;
   written_asynchronously_ |= access.asynchrony != nullptr ? zones : 0;
   if (!is_in_flight) return;

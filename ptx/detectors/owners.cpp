@@ -11,6 +11,8 @@ constexpr std::uint64_t page_bytes = 4096;
 
 // A mark is zero, or twice the number of a thread, from 1, and then whether that has written.
 constexpr std::uint32_t of_several = ~1U;
+/// As if they all were one thread.
+constexpr std::uint32_t of_atomics = ~2U;
 
 /// Sets a bit of `conflicts` if the mark is another's, and either writes. Takes numbers or vectors.
 template <class Marks>
@@ -96,7 +98,10 @@ bool Owners::claim(const Access& access, const Reach& reach) {
   // A bulk copy runs beside its thread, and so counts as no thread's own.
   const bool is_of_threads = access.asynchrony == nullptr;
   const std::uint64_t first_thread = warp.block.number * warp.block.warps.size() * warp_size + warp.thread(0);
-  const std::uint32_t first_mark = static_cast<std::uint32_t>(2 * (first_thread + 1)) + writes;
+  const bool is_atomic = access.instruction.strength.kind != Stamp::plain;
+  const std::uint32_t first_mark =
+      is_atomic ? of_atomics : static_cast<std::uint32_t>(2 * (first_thread + 1)) + writes;
+  const std::uint32_t step = is_atomic ? 0 : 2;
   const unsigned bytes = access.bytes;
   const std::uint64_t start = area_.address + reach.offsets.start;
   std::uint32_t conflicts = 0;
@@ -110,7 +115,7 @@ bool Owners::claim(const Access& access, const Reach& reach) {
       Words of_lanes{};
       for (unsigned lane = 0; lane < warp_size; lane += 8) {
         std::uint32_t* const own = &marks[(first % page_bytes >> shift) + lane];
-        store_at(own, marked(load_from(own), 2 * (first_eight + lane) + first_mark, of_lanes));
+        store_at(own, marked(load_from(own), step * (first_eight + lane) + first_mark, of_lanes));
       }
       conflicts |= union_of(of_lanes);
       lanes = 0;
@@ -120,7 +125,7 @@ bool Owners::claim(const Access& access, const Reach& reach) {
       if (address / page_bytes != first / page_bytes) break;
       for (std::uint32_t& mark : std::span(&marks[address % page_bytes >> shift], bytes >> shift)) {
         if (is_of_threads) {
-          mark = marked(mark, first_mark + 2 * first_of(lanes), conflicts);
+          mark = marked(mark, first_mark + step * first_of(lanes), conflicts);
         } else {
           conflicts |= writes != 0 ? mark : mark & 1;
           mark = of_several | writes;

@@ -11,7 +11,7 @@ namespace conformance::ptx {
 class Owners {
  public:
   /// A launch must have fewer threads, counted in whole warps.
-  static constexpr std::uint64_t most_threads = (std::uint64_t{1} << 31) - 2;
+  static constexpr std::uint64_t most_threads = (std::uint64_t{1} << 31) - 3;
 
   explicit Owners(Area& area);
   Owners(const Owners&) = delete;

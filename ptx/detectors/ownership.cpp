@@ -35,9 +35,20 @@ class Ownership::OfCore final : public Watcher {
 
   [[gnu::noinline]] Trails::value_type& find(const Access& access, Area& area) {
     const Instruction& instruction = access.instruction;
+    const Strength& strength = instruction.strength;
+    // The host may answer a poll at any time.
+    if (strength.kind != Stamp::plain && (strength.kind == Stamp::is_volatile || !strength.reaches_device ||
+                                          area.is_shared_with_host || access.asynchrony != nullptr))
+      throw NeedsFullSearch{};
     const Place place = access.warp.block.launch.kernel.module->place_of(*instruction.statement);
-    const Source source{&area, place, place.line == 0 ? instruction.statement : nullptr, access.use,
-                        access.bytes};
+    const Source source{&area,
+                        place,
+                        place.line == 0 ? instruction.statement : nullptr,
+                        access.use,
+                        access.bytes,
+                        strength.kind,
+                        strength.observes,
+                        strength.reaches_host};
     auto found = trails_.find(source);
     if (found == trails_.end()) {
       Owners* const owners = whole_.owners_of(area, access.use);
@@ -61,7 +72,9 @@ class Ownership::OfCore final : public Watcher {
 
 bool Ownership::can_follow(const Launch& launch) {
   const std::uint64_t threads = (launch.block.count() + warp_size - 1) / warp_size * warp_size;
-  return !launch.kernel.communicates && !launch.await_predecessor &&
+  const Kernel& kernel = launch.kernel;
+  // With a fence, a flag in global memory may order accesses to shared memory too.
+  return !kernel.calls_runtime && !(kernel.communicates && kernel.has_fence) && !launch.await_predecessor &&
          launch.grid.count() <= Owners::most_threads / threads;
 }
 

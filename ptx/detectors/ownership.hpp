@@ -1,6 +1,7 @@
-// In most launches, each byte of global memory that is written is reached by one thread alone. Nothing there
-// can then race, and the blocks give the same results in any order, and on any number of cores. This tests
-// that far more cheaply than races are looked for, and can take back what a launch has written.
+// In most launches, each byte of global memory that is written is reached by one thread alone, or only by
+// atomics. Nothing there can then race, and without atomics the blocks give the same results on any number of
+// cores. This tests that far more cheaply than races are looked for, and can take back what a launch has
+// written.
 #pragma once
 
 #include <mutex>
@@ -48,6 +49,8 @@ class Ownership {
     const Statement* statement;
     Use use;
     unsigned bytes;
+    Stamp::Kind kind;
+    bool observes, reaches_host;
     auto operator<=>(const Source&) const = default;
   };
   struct Trail {

@@ -18,12 +18,13 @@ class Races final : public Watcher {
       : clock_{.spans_blocks = spans_blocks, .has_clusters = has_clusters} {}
 
   Mask read(const Access& access, const Reach& reach) override {
-    DeferredReads* const deferred = deferred_in(*reach.area, access.warp);
-    return deferred != nullptr && deferred->defer(access, reach, *ordering_, completions_)
-               ? 0
-               : compare(access, reach);
+    DeferredReads* const deferred = deferred_in(*reach.area);
+    return deferred != nullptr && deferred->defer_at_once(access, reach, *ordering_) ? 0
+                                                                                     : compare(access, reach);
   }
   [[gnu::noinline]] Mask compare(const Access& access, const Reach& reach) {
+    DeferredReads* const deferred = deferred_in(*reach.area);
+    if (deferred != nullptr && deferred->defer(access, reach, *ordering_, completions_)) return 0;
     if (reach.area->is_read_only) return 0;
     note_if_remote(access, reach);
     if (access.asynchrony == nullptr) return compare_read(access, reach, *ordering_, completions_, doubted_);
@@ -32,7 +33,7 @@ class Races final : public Watcher {
   }
   void write(const Access& access, const Reach& reach, const Stored& stored) override {
     note_if_remote(access, reach);
-    if (DeferredReads* const deferred = deferred_in(*reach.area, access.warp))
+    if (DeferredReads* const deferred = deferred_in(*reach.area))
       deferred->note_write(access, reach, stored.is_in_flight, *ordering_, completions_);
     if (access.asynchrony == nullptr) return compare_write(access, reach, *ordering_, completions_, stored);
     AsyncComparison(access, *reach.area, *ordering_, completions_).write(reach, stored);
@@ -80,7 +81,7 @@ class Races final : public Watcher {
     if (copies.reach.area == nullptr)
       return completions_.note_wait(copies.completion, warp, lanes, clock_.now);
     for_each_cell_in_flight(copies, warp, lanes, [now = clock_.now](Stamp& write) { write.time = now; });
-    if (DeferredReads* const deferred = deferred_in(*copies.reach.area, warp))
+    if (DeferredReads* const deferred = deferred_in(*copies.reach.area))
       deferred->note_landing(copies.reach, lanes, *ordering_);
   }
   void hand_over_copies(const Warp& warp, unsigned lane, std::span<const Copies> copies,
@@ -168,9 +169,9 @@ class Races final : public Watcher {
     std::map<std::uint64_t, std::uint32_t> acquired_maps{};
   };
 
-  DeferredReads* deferred_in(const Area& area, const Warp& warp) const {
+  DeferredReads* deferred_in(const Area& area) const {
     if (area.window != Window::shared || clock_.has_clusters) return nullptr;
-    return &seat_->deferred[static_cast<std::size_t>(&area - warp.block.shared.data())];
+    return &seat_->deferred[area.number];
   }
 
   void note_if_remote(const Access& access, const Reach& reach) {

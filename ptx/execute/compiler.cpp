@@ -15,11 +15,15 @@ namespace {
 using Xbyak::Ymm;
 constexpr int vector_bytes = 32;
 
+bool can_be_compiled(const Instruction& instruction) {
+  return instruction.flow == Flow::pure || instruction.only_looks_up;
+}
+
 /// Whether the whole warp overwrites its result before anything reads that. Triton clears the registers of
 /// each load so.
 bool is_dead(std::span<const Instruction> code, std::size_t number) {
   constexpr std::size_t looked_at = 16;
-  if (code[number].out.size() != 1) return false;
+  if (code[number].flow != Flow::pure || code[number].out.size() != 1) return false;
   const Slot result = code[number].out[0];
   for (const Instruction& later : code.subspan(number + 1, std::min(looked_at, code.size() - number - 1))) {
     if ((later.flow != Flow::pure && later.flow != Flow::effect) ||
@@ -42,19 +46,19 @@ class Compiler : public Xbyak::CodeGenerator {
     align(16);
     code[first].compiled = getCurr<decltype(Instruction::compiled)>();
     code[first].compiled_count = static_cast<u32>(end - first);
-    // The third push aligns the stack for a call.
     push(rbx);
     push(rbp);
-    push(rax);
+    push(r12);
     mov(rbx, rdi);
     mov(rbp, rsi);
+    mov(r12, rdx);
     for (std::size_t i = first; i < end; ++i) {
       own_ = &code[i];
       if (is_dead(code, i)) continue;
       const auto found = own_->is_guarded ? forms().end() : forms().find(own_->pure);
       found != forms().end() ? found->second(*this) : call_its_function();
     }
-    pop(rax);
+    pop(r12);
     pop(rbp);
     pop(rbx);
     vzeroupper();
@@ -135,6 +139,20 @@ class Compiler : public Xbyak::CodeGenerator {
     });
   }
 
+  /// With all lanes, the predicate is overwritten whole.
+  template <Operation Compare, bool Swaps>
+  static void compare(Compiler& c) {
+    c.mov(c.ecx, c.own_->mode);
+    for (int offset = 0; offset < 4 * vector_bytes; offset += vector_bytes) {
+      c.vmovaps(c.ymm0, c.in(Swaps ? 1 : 0, offset));
+      (c.*Compare)(c.ymm0, c.ymm0, c.in(Swaps ? 0 : 1, offset));
+      c.vmovmskps(c.eax, c.ymm0);
+      c.shl(c.eax, offset / 4);
+      c.xor_(c.ecx, c.eax);
+    }
+    c.mov(c.at(c.own_->out[0], 0), c.ecx);
+  }
+
   static const std::map<Pure, Form>& forms() {
     static const std::map<Pure, Form> all{
         {alike<u32, 1>(same), copy},
@@ -160,6 +178,9 @@ class Compiler : public Xbyak::CodeGenerator {
         {lanewise<u32, u32, u32>(shifted_right), of_integers<&CodeGenerator::vpsrlvd>},
         {lanewise<s32, s32, u32>(shifted_right), of_integers<&CodeGenerator::vpsravd>},
         {lanewise<u64, u64, u64>(shifted_right), of_integers<&CodeGenerator::vpsrlvq>},
+        {lanewise<bool, s32, s32>(std::less{}), compare<&CodeGenerator::vpcmpgtd, true>},
+        {lanewise<bool, s32, s32>(std::equal_to{}), compare<&CodeGenerator::vpcmpeqd, false>},
+        {lanewise<bool, u32, u32>(std::equal_to{}), compare<&CodeGenerator::vpcmpeqd, false>},
         {alike<float, 2>(Canonical<std::plus<>>{}), of_reals<&CodeGenerator::vaddps>},
         {alike<float, 2>(Canonical<std::minus<>>{}), of_reals<&CodeGenerator::vsubps>},
         {alike<float, 2>(Canonical<std::multiplies<>>{}), of_reals<&CodeGenerator::vmulps>},
@@ -178,9 +199,15 @@ class Compiler : public Xbyak::CodeGenerator {
       mov(ecx, all_lanes);
     }
     mov(rdi, reinterpret_cast<std::uintptr_t>(own_));
-    mov(rsi, rbx);
-    mov(rdx, rbp);
-    mov(rax, reinterpret_cast<std::uintptr_t>(own_->pure));
+    if (own_->flow == Flow::pure) {
+      mov(rsi, rbx);
+      mov(rdx, rbp);
+      mov(rax, reinterpret_cast<std::uintptr_t>(own_->pure));
+    } else {
+      mov(rsi, r12);
+      mov(edx, ecx);
+      mov(rax, reinterpret_cast<std::uintptr_t>(own_->effect));
+    }
     call(rax);
     L(after);
   }
@@ -197,11 +224,11 @@ void compile(Kernel& kernel) {
   for (const Instruction& instruction : code) {
     if (instruction.flow == Flow::branch) targets.insert(instruction.immediate);
   }
-  const auto compiler = std::make_shared<Compiler>(
-      static_cast<std::size_t>(std::ranges::count(code, Flow::pure, &Instruction::flow)));
+  const auto compiler =
+      std::make_shared<Compiler>(static_cast<std::size_t>(std::ranges::count_if(code, can_be_compiled)));
   for (std::size_t first = 0, end = 1; first < code.size(); first = end++) {
-    if (code[first].flow != Flow::pure) continue;
-    while (end < code.size() && code[end].flow == Flow::pure && !targets.contains(end)) ++end;
+    if (!can_be_compiled(code[first])) continue;
+    while (end < code.size() && can_be_compiled(code[end]) && !targets.contains(end)) ++end;
     compiler->add(code, first, end);
   }
   compiler->setProtectModeRE();

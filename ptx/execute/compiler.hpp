@@ -1,4 +1,4 @@
-// Turns each straight stretch of pure instructions into the host's code, for warps with all their lanes. An
+// Turns each straight stretch of arithmetic into the host's code, for warps with all their lanes. An
 // interpreter spends most of such an instruction on finding its function and its rows.
 #pragma once
 

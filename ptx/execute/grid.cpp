@@ -189,7 +189,8 @@ void run_grid(Launch& launch) {
   const std::uint64_t cores =
       std::min(static_cast<std::uint64_t>(settings.threads), launch.clusters().count());
   const bool needs_order = settings.finds_global_races || settings.schedule != 0 || kernel.communicates ||
-                           launch.await_predecessor || settings.blocks_at_each_end;
+                           kernel.needs_full_search || launch.await_predecessor ||
+                           settings.blocks_at_each_end;
   if (cores < 2 || work < worth_a_core || needs_order) return run_on_one_core(launch);
   Team(launch).run(cores);
 }

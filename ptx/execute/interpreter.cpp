@@ -98,7 +98,7 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
   while (next < end) {
     // With all lanes here, no others stand within the stretch.
     if (next->compiled != nullptr && lanes == all_lanes && !warp.has_twin) {
-      next->compiled(frame.registers, frame.constants);
+      next->compiled(frame.registers, frame.constants, warp);
       next += next->compiled_count;
       continue;
     }

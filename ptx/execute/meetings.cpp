@@ -109,6 +109,10 @@ void open_if_full(Block& block, Barrier& barrier) {
   block.watchers.tell(Topic::order, &Watcher::open_barrier, block, barrier);
   for_each_lane(barrier.waiting, [&](unsigned index) { go_past_barrier(block.warps[index], barrier); });
   barrier = {};
+  // Ever more rarely, since padding is never written.
+  if (!std::has_single_bit(++block.opened_barriers)) return;
+  for (Area& array : block.shared)
+    array.is_all_written = array.is_all_written || !has_unwritten(array.difference);
 }
 
 /// The compiler may have copied one line's barrier to several places.

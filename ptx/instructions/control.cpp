@@ -43,7 +43,8 @@ void call(Decoder& d) {
   (provided != nullptr ? d.effect(provided) : d.emit(Flow::call, {d.in(callee, types::b64)})).mode =
       static_cast<u32>(d.kernel().calls.size());
   d.kernel().calls.push_back(site);
-  d.kernel().communicates |= provided != nullptr && callee.name != "__assertfail";
+  d.kernel().calls_runtime |= provided != nullptr && callee.name != "__assertfail";
+  d.kernel().communicates |= d.kernel().calls_runtime;
 }
 
 void leave(Decoder& d) {

@@ -56,6 +56,7 @@ void emit_fence(Decoder& decoder, bool reaches_device) {
         warp.block.watchers.tell(Topic::order, &Watcher::fence, warp, lanes, instruction.mode != 0);
       })
       .mode = reaches_device ? 1 : 0;
+  decoder.kernel().has_fence = true;
   decoder.kernel().has_device_fence |= reaches_device;
 }
 

@@ -41,7 +41,7 @@ Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits);
 /// Its inputs are the address's base and then the values.
 Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& address, const Slots& values);
 /// The caller gives it its results.
-Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element);
+Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element, std::size_t count);
 Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element, const Slots& values);
 /// Reads the statement's scope and semantics, and emits the fence of a release.
 Strength read_strength(Decoder& decoder, Stamp::Kind unless_given);

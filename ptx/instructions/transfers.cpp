@@ -106,28 +106,30 @@ template <class T, unsigned Count>
 }
 
 template <class T, unsigned Count>
-[[gnu::flatten]] void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
+void load_elements(const Instruction& instruction, Warp& warp, Mask lanes) {
   const Access access{instruction, warp, instruction.space, sizeof(T) * Count, Use::read};
   const bool is_strong = instruction.strength.kind != Stamp::plain;
   u64 seen = 0;
-  access.for_each_area(instruction.in[0], instruction.immediate, lanes, [&](const Reach& reach) {
-    const Undefined undefined = begin_read_of<sizeof(T) * Count>(access, reach);
-    if (reach.lanes != all_lanes || warp.has_twin || is_strong) {
-      seen = seen * 31 + load_with_care<T, Count>(access, reach, undefined);
-      return;
-    }
-    std::array<BitsOf<T>*, Count> rows;
-    for (std::size_t element = 0; element < Count; ++element)
-      rows[element] = warp.frame.out<BitsOf<T>>(instruction.out[element]);
-    gather<T, Count>(reach.area->data, reach, rows);
-  });
+  access.for_each_area(instruction.in[0], instruction.immediate, lanes,
+                       [&](const Reach& reach) __attribute__((always_inline)) {
+                         const Undefined undefined = begin_read_of<sizeof(T) * Count>(access, reach);
+                         if (reach.lanes != all_lanes || warp.has_twin || is_strong) {
+                           seen = seen * 31 + load_with_care<T, Count>(access, reach, undefined);
+                           return;
+                         }
+                         std::array<BitsOf<T>*, Count> rows;
+                         for (std::size_t element = 0; element < Count; ++element)
+                           rows[element] = warp.frame.out<BitsOf<T>>(instruction.out[element]);
+                         gather<T, Count>(reach.area->data, reach, rows);
+                       });
   if (is_strong) warp.note_poll(instruction, seen);
 }
 
 template <class T>
-void load(const Instruction& instruction, Warp& warp, Mask lanes) {
-  with_count<T>(instruction.out.size(),
-                [&](auto count) { load_elements<T, count>(instruction, warp, lanes); });
+Effect load_of(std::size_t count) {
+  Effect work = nullptr;
+  with_count<T>(count, [&](auto known) { work = load_elements<T, known>; });
+  return work;
 }
 
 /// From a place that is known to be among the kernel's parameters.
@@ -295,8 +297,9 @@ void decode_load(Decoder& d) {
       source.value + count * d.type().bytes() <= d.symbols().extent_of(source.index).bytes) {
     d.effect(by_element(d.type(), []<class T>(T) -> Effect { return load_parameter<T>; })).immediate =
         d.symbols().extent_of(source.index).offset + source.value;
+    d.last().only_looks_up = true;
   } else {
-    emit_load(d, address, d.type()).strength = strength;
+    emit_load(d, address, d.type(), count).strength = strength;
   }
   d.assign_results(d.items(0), d.type());
 }
@@ -359,8 +362,9 @@ Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& 
   return instruction;
 }
 
-Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element) {
-  return emit_access(decoder, by_element(element, []<class T>(T) -> Effect { return load<T>; }), address, {});
+Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element, std::size_t count) {
+  return emit_access(decoder, by_element(element, [&]<class T>(T) { return load_of<T>(count); }), address,
+                     {});
 }
 
 Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element,

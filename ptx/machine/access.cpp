@@ -193,6 +193,8 @@ bool has_small_addresses(Space space) {
 KnownArea known_around(const Access& access, Area& area, std::uint64_t offset) {
   if (area.window == Window::local || (area.window == Window::shared && area.rank != access.warp.block.rank))
     return {};
+  // The kernel may free it.
+  if (area.window == Window::global && access.warp.block.launch.kernel.calls_runtime) return {&area};
   const std::uint64_t start = Offsets::start_near(offset) + offset % access.bytes;
   const bool is_wide = !has_small_addresses(access.space);
   // Or else the steps of dense lanes could wrap.

@@ -36,15 +36,9 @@ struct Access {
   template <class Visit>
   [[gnu::always_inline]] void for_each_area(Slot base, std::uint64_t offset, Mask lanes, Visit visit) const {
     Reach reach;
-    alignas(32) Addresses addresses;
-    const bool is_located = locate_as_before(base, offset, lanes, reach);
-    if (!is_located) [[unlikely]]
-      read_addresses(base, offset, lanes, addresses);
-    for (; lanes != 0; lanes &= ~reach.lanes) {
-      if (!is_located) [[unlikely]]
-        locate(addresses, lanes, reach);
-      visit(reach);
-    }
+    if (locate_as_before(base, offset, lanes, reach)) [[likely]]
+      return visit(reach);
+    locate_anew(base, offset, lanes, visit);
   }
   /// For one lane, at a generic address.
   std::pair<Area*, std::uint64_t> locate_one(std::uint64_t address, unsigned lane) const;
@@ -56,6 +50,15 @@ struct Access {
   std::size_t number() const { return 2 * std::size_t{instruction.number} + (use == Use::read ? 0 : 1); }
 
  private:
+  template <class Visit>
+  [[gnu::noinline]] void locate_anew(Slot base, std::uint64_t offset, Mask lanes, Visit visit) const {
+    alignas(32) Addresses addresses;
+    read_addresses(base, offset, lanes, addresses);
+    for (Reach reach; lanes != 0; lanes &= ~reach.lanes) {
+      locate(addresses, lanes, reach);
+      visit(reach);
+    }
+  }
   /// As generic ones.
   void read_addresses(Slot base, std::uint64_t offset, Mask lanes, Addresses& addresses) const;
   /// The area of the first of `lanes`, and all of them that lie in it.
@@ -63,13 +66,12 @@ struct Access {
   /// Succeeds if all lanes lie in the area that this instruction has reached last.
   bool locate_as_before(Slot base, std::uint64_t offset, Mask lanes, Reach& reach) const;
   void check_address_is_defined(Slot base, Mask lanes) const;
-  Pattern pattern_of(const std::array<Words, eights>& steps) const;
 };
 
 /// Also names the block, if that is not the warp's own.
 std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
 
-[[gnu::always_inline]] inline Pattern Access::pattern_of(const std::array<Words, eights>& steps) const {
+[[gnu::always_inline]] inline Pattern pattern_of(const std::array<Words, eights>& steps, unsigned bytes) {
   const auto first = [](Words words) {
     return __builtin_shufflevector(words, words, 0, 0, 0, 0, 0, 0, 0, 0);
   };
@@ -89,8 +91,10 @@ std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
 
 [[gnu::always_inline]] inline bool Access::locate_as_before(Slot base, std::uint64_t offset, Mask lanes,
                                                             Reach& reach) const {
+  // A copy stays a constant, whatever is stored below.
+  const unsigned size = bytes;
   const KnownArea& known = warp.block.known_areas[number()];
-  if (known.bytes != bytes || known.area->is_freed) return false;
+  if (known.bytes != size) return false;
   const std::uint64_t distance = offset - known.address;
   std::array<Words, eights> steps;
   Words outside{};
@@ -113,17 +117,19 @@ std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
     }
     if (!known.is_wide) outside = Words{};
   }
+  if (lanes != all_lanes) {
 #pragma GCC unroll 4
-  for (std::size_t i = 0; i < eights; ++i) {
-    if (lanes != all_lanes) steps[i] &= chosen_of(lanes, i);
-    outside |= std::bit_cast<Words>(steps[i] > known.last_step) | (steps[i] & (bytes - 1));
-    store_at(&reach.offsets.steps[8 * i], steps[i]);
+    for (std::size_t i = 0; i < eights; ++i) steps[i] &= chosen_of(lanes, i);
   }
-  if (!is_zero(outside)) return false;
+  const Words last = Words{} + known.last_step;
+  outside |= larger(larger(larger(steps[0], steps[1]), larger(steps[2], steps[3])), last) ^ last;
+  if (!is_zero(outside | ((steps[0] | steps[1] | steps[2] | steps[3]) & (size - 1)))) return false;
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < eights; ++i) store_at(&reach.offsets.steps[8 * i], steps[i]);
   if (warp.has_twin) check_address_is_defined(base, lanes);
   reach.area = known.area;
   reach.lanes = lanes;
-  reach.pattern = lanes == all_lanes ? pattern_of(steps) : Pattern::scattered;
+  reach.pattern = lanes == all_lanes ? pattern_of(steps, size) : Pattern::scattered;
   reach.offsets.start = known.start;
   return true;
 }

@@ -132,6 +132,8 @@ struct Instruction {
   Space space = Space::generic;
   Strength strength{};
   bool needs_shared = false;
+  /// Of an effect: whether it only fills registers with what the warp is given, such as its parameters.
+  bool only_looks_up = false;
   /// Of cp.async. Neither Triton nor CuTe's tutorial has a proxy fence after it, so none is asked for.
   bool is_asynchronous_copy = false;
   /// Of a collective: whether its lanes see each other's earlier stores afterwards.
@@ -144,7 +146,7 @@ struct Instruction {
   std::uint32_t number = 0;
   /// If a compiled stretch starts here: its instructions, and what runs them for a whole warp.
   std::uint32_t compiled_count = 0;
-  void (*compiled)(std::byte* registers, const std::byte* constants) = nullptr;
+  void (*compiled)(std::byte* registers, const std::byte* constants, Warp& warp) = nullptr;
   Pure pure = nullptr;
   Effect effect = nullptr;
   Attempt attempt = nullptr;

@@ -94,6 +94,10 @@ struct Kernel {
   std::vector<LocalArray> local_arrays;
   /// Whether it may hand data to other kernels, or to the host, while it runs.
   bool has_device_fence = false, has_system_fence = false;
+  /// Of any scope.
+  bool has_fence = false;
+  /// Such as printf or malloc.
+  bool calls_runtime = false;
   /// Its blocks may affect each other or the host, so they never run on several cores.
   bool communicates = false;
   /// Whether it has mbarriers, bulk copies or wgmma.

@@ -102,6 +102,7 @@ Block::Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watch
                       .data = data,
                       .window = Window::shared,
                       .rank = static_cast<std::uint8_t>(rank),
+                      .number = static_cast<std::uint16_t>(shared.size()),
                       .is_scratch = true,
                       .finds_races = true});
     data += bytes;
@@ -118,7 +119,7 @@ void Block::begin(std::uint64_t own_number) {
   warpgroups = {};
   // Nothing is left of the block before, since which that is depends on the number of cores.
   idle_turns = 0;
-  cycles = 0;
+  cycles = opened_barriers = 0;
   last_poll.clear();
   std::ranges::fill(shared_data, launch.settings.shared_poison);
   // Otherwise the time of an earlier block's access shows that it is settled.

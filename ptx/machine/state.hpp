@@ -256,7 +256,7 @@ struct Block {
   std::vector<KnownArea> known_areas;
   /// By instruction. Empty until the block polls.
   std::vector<std::uint64_t> last_poll;
-  std::uint32_t loops = 0;
+  std::uint32_t loops = 0, opened_barriers = 0;
   /// How often it has given way since it last stored anything, and whether its last poll was of the host's
   /// memory.
   std::uint32_t idle_turns = 0;

@@ -39,9 +39,10 @@ template <std::size_t Bytes>
 void land(const Reach& reach, const Stored& stored) {
   static constexpr Stored::Bytes none{};
   Area& area = *reach.area;
+  if (stored.has_differences && area.is_all_written) area.is_all_written = false;
   const auto move = [&](const Reach& part) {
     scatter<Bytes>(area.data, part, stored.values.data());
-    if (!area.difference.empty())
+    if (!area.is_all_written && !area.difference.empty())
       scatter<Bytes>(area.difference.data(), part,
                      (stored.has_differences ? stored.differences : none).data());
   };

@@ -99,7 +99,8 @@ template <std::size_t Bytes>
     }
   }
   look_ahead(reach, Bytes);
-  if (!area.difference.empty() && is_any_set<Bytes>(area.difference.data(), reach)) [[unlikely]]
+  if (!area.is_all_written && !area.difference.empty() && is_any_set<Bytes>(area.difference.data(), reach))
+      [[unlikely]]
     undefined.is_unwritten = note_unwritten(access, reach);
   return undefined;
 }

@@ -27,6 +27,11 @@ template <class T>
   std::memcpy(place, &value, sizeof(value));
 }
 
+template <class Vector>
+Vector larger(Vector a, Vector b) {
+  return a > b ? a : b;
+}
+
 inline bool is_zero(Words words) {
 #ifdef __AVX2__
   return _mm256_testz_si256(std::bit_cast<__m256i>(words), std::bit_cast<__m256i>(words)) != 0;

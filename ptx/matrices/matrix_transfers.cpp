@@ -58,7 +58,7 @@ void load_tiles(Decoder& d) {
   const Mask givers = read_tiles(d, 0);
   const Slots words = four_words(d);
   emit_joint_access(d);
-  emit_load(d, d.address(1, d.space()), types::b32).lanes = givers;
+  emit_load(d, d.address(1, d.space()), types::b32, words.size()).lanes = givers;
   d.last().needs_shared = true;
   d.last().out = words;
   emit_joint_access(d, words).pure = spread_rows;
@@ -155,7 +155,7 @@ void load_fragment(Decoder& d) {
   for (unsigned number = 0; number < stored.fragment().registers(); ++number) {
     Slots pieces;
     for (unsigned piece = 0; piece < stored.pieces(); ++piece)
-      pieces.push_back(emit_load(d, stored.address_of(number, piece), stored.piece())
+      pieces.push_back(emit_load(d, stored.address_of(number, piece), stored.piece(), 1)
                            .out.emplace_back(d.temporary(stored.piece())));
     values.push_back(packed(d, pieces, stored.piece().bits));
   }

@@ -12,11 +12,6 @@ using Floats [[gnu::vector_size(32)]] = float;
 using EightHalves [[gnu::vector_size(16)]] = u16;
 constexpr std::size_t rows = 16, line_bytes = 32;
 
-template <class Vector>
-Vector larger(Vector a, Vector b) {
-  return a > b ? a : b;
-}
-
 std::array<Floats, 2> from_float16(Words words) {
 #ifdef __F16C__
   const Shorts halves = std::bit_cast<Shorts>(words);

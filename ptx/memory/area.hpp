@@ -62,8 +62,9 @@ struct Area {
   std::uint64_t bytes = 0;
   std::byte* data = nullptr;
   Window window = Window::global;
-  /// Of shared memory: that of its block in the cluster.
+  /// Of shared memory: that of its block in the cluster, and its place among that block's arrays.
   std::uint8_t rank = 0;
+  std::uint16_t number = 0;
   bool is_read_only = false;
   /// Whether a value that comes from unwritten memory may be stored here.
   bool is_scratch = false;
@@ -77,6 +78,8 @@ struct Area {
   /// Unwritten memory has two values, and so has all that is computed from it. This is their exclusive or, or
   /// empty if they are the same throughout.
   std::vector<std::byte> difference{};
+  /// Of shared memory: whether its differences are known to be all zero, which spares a read the look.
+  bool is_all_written = false;
   Shadow shadow{};
   History history{};
   /// Called after each lane's store.
@@ -85,7 +88,10 @@ struct Area {
   bool holds(std::uint64_t first, std::uint64_t count) const {
     return first - address <= bytes && count <= bytes - (first - address);
   }
-  void mark_unwritten() { difference.assign(bytes, unwritten_difference); }
+  void mark_unwritten() {
+    difference.assign(bytes, unwritten_difference);
+    is_all_written = false;
+  }
   void forget_what_the_host_wrote(std::uint64_t offset, std::uint64_t count);
 };
 

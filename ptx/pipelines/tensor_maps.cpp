@@ -87,7 +87,7 @@ void publish(Decoder& d) {
     const Pure work = lanewise<u64, u64, u32>([](u64 start, u64 lane) { return start + 4 * lane; });
     return Decoder::Address{space, d.compute(work, types::b64, inputs), 0};
   };
-  const Slot word = emit_load(d, word_at(1, from), types::b32).out.emplace_back(d.temporary(types::b32));
+  const Slot word = emit_load(d, word_at(1, from), types::b32, 1).out.emplace_back(d.temporary(types::b32));
   emit_store(d, word_at(0, to), types::b32, {word});
   emit_joint_access(d);
   emit_fence(d, d.required({"cta", "cluster", "gpu", "sys"}) != 0);

@@ -1,5 +1,6 @@
 """The interpreter gives what a GPU gave, for every form of instruction."""
 
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -77,6 +78,15 @@ def test_a_form_agrees_with_the_gpu(runtime, recorded, form):
         for i, lane in np.argwhere(~agrees)[:4]
     ]
     assert not wrong
+
+
+def test_a_warp_that_lacks_a_lane_gives_the_same(runtime):
+    """Only whole warps run compiled code."""
+    forms = [own for own in FORMS if not re.search(r"sync|bar|activemask|\[", own.text)]
+    for form in forms:
+        whole, part = (run_form(runtime, form, own).reshape(-1, 32)[:, :31] for own in (32, 31))
+        assert (whole == part).all(), form.text
+    assert len(forms) > len(FORMS) / 2
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.title)

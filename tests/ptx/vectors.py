@@ -68,11 +68,11 @@ def operands_of(form):
     return np.array(columns, np.uint64).reshape(-1, LANES)
 
 
-def run_form(runtime, form):
+def run_form(runtime, form, threads=32):
     """A row for each output."""
     outputs = np.zeros((len(form.outputs), LANES), np.uint64)
     addresses = [runtime.put("in", operands_of(form)), runtime.put("out", outputs), runtime.put("far", b"")]
-    runtime.launch(name_of(form), LANES // 32, 32, addresses)
+    runtime.launch(name_of(form), LANES // 32, threads, addresses)
     return runtime.get("out", outputs)
 
 
