@@ -18,7 +18,10 @@ from pathlib import Path
 COMMON_HEADERS = "algorithm chrono filesystem functional map memory optional set string variant fmt/format.h"
 # Files with the same flags, from which on precompiling pays.
 MANY = 8
-PLAIN_CUDA = {Path(name).resolve() for name in ("examples/reverse.cu", "tests/faults/hopper/pipeline.cu")}
+PLAIN_CUDA = {
+    Path(name).resolve()
+    for name in ("benchmarks/plain_kernels.cu", "examples/reverse.cu", "tests/faults/hopper/pipeline.cu")
+}
 
 
 def preprocessor_flags(command: str) -> list[str]:

@@ -64,8 +64,7 @@ int emulate(int argc, char** argv) {
   app.add_option("--arch", architecture,
                  "The GPU to pose as (default: that of the code, and sm_90 for Triton)")
       ->check(CLI::IsMember(architecture_names()));
-  app.add_flag("--fast", is_fast,
-               "Use every core; leave out races in global memory, and all but one tuning configuration");
+  app.add_flag("--fast", is_fast, "Leave out races in global memory, and all but one tuning configuration");
   app.add_option("--known-failures", known_failures, "Findings that do not count, each with its reason")
       ->type_name("FILE");
   for (ReportFile& file : files)

@@ -55,7 +55,7 @@ class Step:
     flip: int = 0
     alike: int = 0
     half: int = 0
-    lanes: int = THREADS
+    lanes: range = range(THREADS)
     # Of the part of a global array.
     other_block: int = 0
     only_last_block: bool = False
@@ -63,7 +63,8 @@ class Step:
     def text(self, number):
         if self.use == "barrier":
             return "bar.sync 0;"
-        lines = [f"setp.lt.u32 p, t, {self.lanes}; xor.b32 i, t, {self.flip}; shr.u32 i, i, {self.alike};"]
+        lines = [f"setp.lt.u32 p, t, {self.lanes.stop}; setp.ge.and.u32 p, t, {self.lanes.start}, p;"]
+        lines += [f"xor.b32 i, t, {self.flip}; shr.u32 i, i, {self.alike};"]
         lines += [f"setp.eq.and.u32 p, block, {BLOCKS - 1}, p;"] * self.only_last_block
         lines += [f"mul.lo.u32 i, i, {self.bytes}; add.u32 i, i, {self.half * THREADS * SPAN};"]
         if self.space == "tile":
@@ -88,7 +89,7 @@ class Step:
     def places(self):
         """The word, block and thread of each of its accesses."""
         blocks = [BLOCKS - 1] if self.only_last_block else range(BLOCKS)
-        block, t, word = np.meshgrid(blocks, range(self.lanes), range(self.bytes // 4))
+        block, t, word = np.meshgrid(blocks, self.lanes, range(self.bytes // 4))
         start = (block ^ self.other_block) * 2 * THREADS * SPAN + self.half * THREADS * SPAN
         return ((start + ((t ^ self.flip) >> self.alike) * self.bytes) // 4 + word).flat, block.flat, t.flat
 
@@ -103,7 +104,7 @@ def drawn(dice):
             "bytes": dice.choice([8, 16]) if use != "add" else 4,
             "flip": dice.choice([1, 8, 31]),
             "alike": dice.choice([1, 3, 5]),
-            "lanes": dice.randrange(1, THREADS),
+            "lanes": range(*sorted(dice.sample(range(THREADS + 1), 2))),
             "other_block": int(space != "tile"),
             "only_last_block": True,
         }
@@ -149,6 +150,22 @@ def test_random_kernels_give_the_same_values_and_findings_in_every_way(tmp_path)
     plain = [number for number, steps in enumerate(kernels) if all(own.use != "add" for own in steps)]
     assert [number for number in plain if has_race(kernels[number]) != (number in racing)] == []
     assert 50 < len(racing) < 250
+
+
+def test_a_write_meets_each_earlier_read_of_shared_memory(tmp_path):
+    """The reader's warp runs first, so only its listed read can show the race."""
+    dice, kernels = random.Random(0), []
+    for _ in range(200):
+        size, half, first = dice.choice([4, 8, 16]), dice.randrange(2), dice.choice([0, 32])
+        read = Step(
+            "tile", "read", size, dice.choice([0, 1, 8]), dice.choice([0, 3]), half, range(first, first + 32)
+        )
+        write = Step(
+            "tile", "write", size, 95 ^ dice.randrange(64), 0, half, range(95, 96), only_last_block=True
+        )
+        kernels.append([read, write])
+    racing = {int(own) for own in re.findall(r"a race at .*, in k(\d+)", run(tmp_path, kernels, 1)[1])}
+    assert racing == {number for number, steps in enumerate(kernels) if has_race(steps)} and len(racing) > 40
 
 
 @pytest.mark.parametrize("flags", [(), ("--fast",)])
