@@ -153,15 +153,13 @@ def test_random_kernels_give_the_same_values_and_findings_in_every_way(tmp_path)
 
 
 def test_a_write_meets_each_earlier_read_of_shared_memory(tmp_path):
-    """The reader's warp runs first, so only its listed read can show the race."""
+    """The last warp to reach a barrier runs on first, so only its listed read can show the race."""
     dice, kernels = random.Random(0), []
     for _ in range(200):
-        size, half, first = dice.choice([4, 8, 16]), dice.randrange(2), dice.choice([0, 32])
-        read = Step(
-            "tile", "read", size, dice.choice([0, 1, 8]), dice.choice([0, 3]), half, range(first, first + 32)
-        )
+        size, half, alike = dice.choice([4, 8, 16]), dice.randrange(2), dice.choice([0, 3])
+        read = Step("tile", "read", size, dice.choice([0, 1, 8]), alike, half, range(64, 96))
         write = Step(
-            "tile", "write", size, 95 ^ dice.randrange(64), 0, half, range(95, 96), only_last_block=True
+            "tile", "write", size, dice.randrange(48, 96), alike, half, range(1), only_last_block=True
         )
         kernels.append([read, write])
     racing = {int(own) for own in re.findall(r"a race at .*, in k(\d+)", run(tmp_path, kernels, 1)[1])}
