@@ -15,8 +15,12 @@ namespace {
 using Xbyak::Ymm;
 constexpr int vector_bytes = 32;
 
-bool can_be_compiled(const Instruction& instruction) {
-  return instruction.flow == Flow::pure || instruction.only_looks_up;
+bool can_be_compiled(const Kernel& kernel, const Instruction& instruction) {
+  if (instruction.flow != Flow::collective)
+    return instruction.flow == Flow::pure || instruction.only_fills_registers;
+  const Slot members = instruction.in.back();
+  return !instruction.is_guarded && (instruction.effect == nullptr || instruction.only_fills_registers) &&
+         members.is_constant && *Frame{nullptr, kernel.constants.data()}.in(members) == all_lanes;
 }
 
 /// Whether the whole warp overwrites its result before anything reads that. Triton clears the registers of
@@ -44,8 +48,8 @@ class Compiler : public Xbyak::CodeGenerator {
 
   void add(std::span<Instruction> code, std::size_t first, std::size_t end) {
     align(16);
-    code[first].compiled = getCurr<decltype(Instruction::compiled)>();
-    code[first].compiled_count = static_cast<u32>(end - first);
+    Stretch& stretch = code[first].compiled;
+    stretch = {getCurr<decltype(Stretch::run)>(), static_cast<u32>(end - first)};
     push(rbx);
     push(rbp);
     push(r12);
@@ -54,7 +58,9 @@ class Compiler : public Xbyak::CodeGenerator {
     mov(r12, rdx);
     for (std::size_t i = first; i < end; ++i) {
       own_ = &code[i];
-      if (is_dead(code, i)) continue;
+      if (own_->flow == Flow::collective && (stretch.collective == nullptr || own_->orders_memory))
+        stretch.collective = own_;
+      if (is_dead(code, i) || (own_->pure == nullptr && own_->effect == nullptr)) continue;
       const auto found = own_->is_guarded ? forms().end() : forms().find(own_->pure);
       found != forms().end() ? found->second(*this) : call_its_function();
     }
@@ -199,7 +205,7 @@ class Compiler : public Xbyak::CodeGenerator {
       mov(ecx, all_lanes);
     }
     mov(rdi, reinterpret_cast<std::uintptr_t>(own_));
-    if (own_->flow == Flow::pure) {
+    if (own_->pure != nullptr) {
       mov(rsi, rbx);
       mov(rdx, rbp);
       mov(rax, reinterpret_cast<std::uintptr_t>(own_->pure));
@@ -224,11 +230,12 @@ void compile(Kernel& kernel) {
   for (const Instruction& instruction : code) {
     if (instruction.flow == Flow::branch) targets.insert(instruction.immediate);
   }
+  const auto fits = [&](const Instruction& instruction) { return can_be_compiled(kernel, instruction); };
   const auto compiler =
-      std::make_shared<Compiler>(static_cast<std::size_t>(std::ranges::count_if(code, can_be_compiled)));
+      std::make_shared<Compiler>(static_cast<std::size_t>(std::ranges::count_if(code, fits)));
   for (std::size_t first = 0, end = 1; first < code.size(); first = end++) {
-    if (!can_be_compiled(code[first])) continue;
-    while (end < code.size() && can_be_compiled(code[end]) && !targets.contains(end)) ++end;
+    if (!fits(code[first])) continue;
+    while (end < code.size() && fits(code[end]) && !targets.contains(end)) ++end;
     compiler->add(code, first, end);
   }
   compiler->setProtectModeRE();

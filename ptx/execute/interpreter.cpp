@@ -97,9 +97,12 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
   const Instruction* next = code + start;
   while (next < end) {
     // With all lanes here, no others stand within the stretch.
-    if (next->compiled != nullptr && lanes == all_lanes && !warp.has_twin) {
-      next->compiled(frame.registers, frame.constants, warp);
-      next += next->compiled_count;
+    if (const Stretch& stretch = next->compiled;
+        stretch.run != nullptr && lanes == all_lanes && !warp.has_twin) {
+      stretch.run(frame.registers, frame.constants, warp);
+      if (stretch.collective != nullptr)
+        warp.block.watchers.tell(Topic::order, &Watcher::converge, warp, lanes, *stretch.collective);
+      next += stretch.length;
       continue;
     }
     const Instruction& instruction = *next++;

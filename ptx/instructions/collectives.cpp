@@ -86,9 +86,12 @@ void decode_shuffle(Decoder& d) {
   const u32 kind = d.required({"up", "down", "bfly", "idx"});
   Instruction& instruction = emit_collective(d, d.inputs(3, types::b32));
   const Slots& inputs = instruction.in;
-  const bool is_usual = kind == butterfly && inputs[1].is_constant && inputs[2] == d.constant(31) &&
-                        inputs[3] == d.constant(all_lanes);
-  instruction.effect = is_usual ? exchange_across_warp : works[kind];
+  // All lanes in one segment, as shfl.up and the others write it.
+  const bool is_of_whole_warp =
+      inputs[2] == d.constant(kind == up ? 0 : 31) && inputs[3] == d.constant(all_lanes);
+  instruction.only_fills_registers = is_of_whole_warp;
+  instruction.effect =
+      is_of_whole_warp && kind == butterfly && inputs[1].is_constant ? exchange_across_warp : works[kind];
   assign_pair(d, types::b32);
 }
 

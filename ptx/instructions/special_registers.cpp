@@ -77,7 +77,7 @@ Slot special_register(Decoder& decoder, std::string_view name) {
   const std::size_t axis = dot == std::string_view::npos ? 0 : std::string_view("xyz").find(name.back());
   if (axis == std::string_view::npos) throw Lacking{};
   decoder.effect(special.work).mode = static_cast<u32>(axis);
-  decoder.last().only_looks_up = true;
+  decoder.last().only_fills_registers = true;
   const Slot value = decoder.last().out.emplace_back(decoder.temporary(special.type));
   if (name != "%is_explicit_cluster") return value;
   return decoder.compute(lanewise<bool, u32>([](u32 a) { return a != 0; }), types::pred, {value});

@@ -297,7 +297,7 @@ void decode_load(Decoder& d) {
       source.value + count * d.type().bytes() <= d.symbols().extent_of(source.index).bytes) {
     d.effect(by_element(d.type(), []<class T>(T) -> Effect { return load_parameter<T>; })).immediate =
         d.symbols().extent_of(source.index).offset + source.value;
-    d.last().only_looks_up = true;
+    d.last().only_fills_registers = true;
   } else {
     emit_load(d, address, d.type(), count).strength = strength;
   }

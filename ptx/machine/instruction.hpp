@@ -125,6 +125,14 @@ struct Strength {
   bool fetches_data = false;
 };
 
+/// Straight instructions as the host's code, for a whole warp.
+struct Stretch {
+  void (*run)(std::byte* registers, const std::byte* constants, Warp& warp) = nullptr;
+  std::uint32_t length = 0;
+  /// One of its collectives. That stands for all, since no access lies between them.
+  const Instruction* collective = nullptr;
+};
+
 struct Instruction {
   Flow flow = Flow::pure;
   bool is_guarded = false;
@@ -132,8 +140,8 @@ struct Instruction {
   Space space = Space::generic;
   Strength strength{};
   bool needs_shared = false;
-  /// Of an effect: whether it only fills registers with what the warp is given, such as its parameters.
-  bool only_looks_up = false;
+  /// Of `effect`: whether in a whole warp it only fills registers, and cannot fail.
+  bool only_fills_registers = false;
   /// Of cp.async. Neither Triton nor CuTe's tutorial has a proxy fence after it, so none is asked for.
   bool is_asynchronous_copy = false;
   /// Of a collective: whether its lanes see each other's earlier stores afterwards.
@@ -144,9 +152,8 @@ struct Instruction {
   std::uint32_t mode = 0;
   /// Its place in the kernel's code.
   std::uint32_t number = 0;
-  /// If a compiled stretch starts here: its instructions, and what runs them for a whole warp.
-  std::uint32_t compiled_count = 0;
-  void (*compiled)(std::byte* registers, const std::byte* constants, Warp& warp) = nullptr;
+  /// If one starts here.
+  Stretch compiled{};
   Pure pure = nullptr;
   Effect effect = nullptr;
   Attempt attempt = nullptr;
