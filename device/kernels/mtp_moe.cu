@@ -80,24 +80,20 @@ constexpr int down_lanes = 8;
 constexpr int tile_features = 2 * 32 / down_lanes;
 constexpr int max_tiles = 10;
 
-/// Each row of a block is a team, with a warp for each slot, and has up to `team_tiles` runs of 8 output
-/// features.
+/// A block has a warp for each slot, and up to `block_tiles` runs of 8 output features.
 template <Path P>
-__global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int team_tiles) {
+__global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int block_tiles) {
   using Stream = nvfp4::TileStream<down_lanes, P == Path::model ? model_width_blocks : 0>;
   CONFORMANCE_SHARED(float, header, header_floats);
   const std::int64_t row = blockIdx.z;
   const auto lane = static_cast<int>(threadIdx.x % 32);
   const auto slot = static_cast<int>(threadIdx.x / 32);
-  const auto team = static_cast<int>(threadIdx.y);
-  const auto teams = static_cast<int>(blockDim.y);
-  const int block_features = teams * team_tiles * tile_features;
-  const int block_first = static_cast<int>(blockIdx.x) * block_features;
-  const int first = block_first + team * team_tiles * tile_features;
-  const int count = lesser(greater(p.hidden - first, 0) / tile_features, team_tiles);
+  const int block_features = block_tiles * tile_features;
+  const int first = static_cast<int>(blockIdx.x) * block_features;
+  const int count = lesser((p.hidden - first) / tile_features, block_tiles);
   // Routing is done, so the first weights can be on their way before the hidden values are. Volatile loads
   // pass the L1 cache, which only the wait would refresh.
-  if (slot == 0 && team == 0) header[lane] = static_cast<const volatile float*>(p.header(row))[lane];
+  if (slot == 0) header[lane] = static_cast<const volatile float*>(p.header(row))[lane];
   __syncthreads();
   const std::int64_t expert = __float_as_int(header[slot]);
   const float weight = header[p.top_k + slot];
@@ -107,8 +103,7 @@ __global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int team_til
   auto* const terms = dynamic_shared<float>();
   const auto keep = [&](int tile, nvfp4::RowSums sums) {
     const int run = lane % down_lanes;
-    const int feature =
-        (team * team_tiles + tile) * tile_features + run * (tile_features / 2) + lane / down_lanes;
+    const int feature = tile * tile_features + run * (tile_features / 2) + lane / down_lanes;
     if (run < 2)
       terms[slot * block_features + feature] = p.weighted(run == 0 ? sums.first : sums.second, weight);
   };
@@ -120,11 +115,10 @@ __global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int team_til
     auto* const staged = reinterpret_cast<std::uint8_t*>(terms + std::ptrdiff_t{p.top_k} * block_features);
     const int input_bytes = Stream::input_bytes(tiles.blocks);
     auto* const inputs = reinterpret_cast<nvfp4::Inputs*>(staged + std::ptrdiff_t{slot} * input_bytes);
-    const Stream stream(
-        tiles, staged + std::ptrdiff_t{p.top_k} * input_bytes +
-                   std::ptrdiff_t{team * p.top_k + slot} * Stream::buffer_bytes(tiles.blocks, team_tiles));
+    const Stream stream(tiles, staged + std::ptrdiff_t{p.top_k} * input_bytes +
+                                   std::ptrdiff_t{slot} * Stream::buffer_bytes(tiles.blocks, block_tiles));
     await_predecessor();
-    const bool is_direct = Stream::stage_inputs(x, tiles.blocks, inputs, team * 32 + lane, teams * 32);
+    const bool is_direct = Stream::stage_inputs(x, tiles.blocks, inputs, lane, 32);
     if (__syncthreads_or(is_direct ? 1 : 0) != 0) {
       nvfp4::dot_tiles_directly<down_lanes>(tiles, x, keep);
     } else {
@@ -132,11 +126,11 @@ __global__ void __launch_bounds__(max_threads) down_kernel(Layer p, int team_til
     }
   }
   __syncthreads();
-  for (int i = static_cast<int>(team * blockDim.x + threadIdx.x);
-       i < lesser(block_features, p.hidden - block_first); i += teams * static_cast<int>(blockDim.x)) {
+  for (int i = static_cast<int>(threadIdx.x); i < lesser(block_features, p.hidden - first);
+       i += static_cast<int>(blockDim.x)) {
     float sum = 0.0F;
     for (int j = 0; j < p.top_k; ++j) sum = __fadd_rn(sum, terms[j * block_features + i]);
-    p.output[row * p.hidden + block_first + i] = from_float<__nv_bfloat16>(sum);
+    p.output[row * p.hidden + first + i] = from_float<__nv_bfloat16>(sum);
   }
 }
 
@@ -174,7 +168,8 @@ LaunchShape shape_of(std::int64_t x, int y, std::int64_t z, int threads, void* s
           .early_start = true};
 }
 
-/// The warps or teams of a block, and the blocks on a multiprocessor, that are fastest at the model's size.
+/// The warps of a block that share its tiles, and the blocks on a multiprocessor, that are fastest at the
+/// model's size.
 struct Crew {
   int workers;
   int residents;
@@ -210,27 +205,22 @@ void launch_gate_up(const Layer& p, void* stream) {
       shape, p, warp_tiles);
 }
 
-void launch_down(const Layer& p, Crew crew, void* stream) {
+void launch_down(const Layer& p, void* stream) {
   using Stream = nvfp4::TileStream<down_lanes, 0>;
   const int tiles = p.hidden / tile_features;
-  const int teams = crew.workers;
-  const int team_tiles = tiles_per_worker(p.rows, tiles, crew, max_tiles);
+  const Crew crew{.workers = 1, .residents = p.rows == 1 ? 3 : 2};
+  const int block_tiles = tiles_per_worker(p.rows, tiles, crew, max_tiles);
   const int blocks = p.width_blocks();
-  LaunchShape shape =
-      shape_of(ceil_div(tiles, std::int64_t{teams} * team_tiles), 1, p.rows, 32 * p.top_k, stream);
-  shape.block.y = static_cast<unsigned>(teams);
-  shape.shared_bytes = sizeof(float) * p.top_k * teams * team_tiles * tile_features;
+  LaunchShape shape = shape_of(ceil_div(tiles, block_tiles), 1, p.rows, 32 * p.top_k, stream);
+  shape.shared_bytes = sizeof(float) * p.top_k * block_tiles * tile_features;
   const std::size_t shared_bytes =
       shape.shared_bytes + static_cast<std::size_t>(p.top_k) *
-                               (Stream::input_bytes(blocks) +
-                                static_cast<std::size_t>(teams) * Stream::buffer_bytes(blocks, team_tiles));
-  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > dynamic_shared_limit()) {
-    if (teams > 1) return launch_down(p, {.workers = 1, .residents = teams * crew.residents}, stream);
-    return launch(down_kernel<Path::direct>, shape, p, team_tiles);
-  }
+                               (Stream::input_bytes(blocks) + Stream::buffer_bytes(blocks, block_tiles));
+  if (!Stream::suits(p.down, p.scratch, blocks) || shared_bytes > dynamic_shared_limit())
+    return launch(down_kernel<Path::direct>, shape, p, block_tiles);
   shape.shared_bytes = spreading_shared_bytes(shared_bytes, crew.residents);
   launch(blocks == model_width_blocks ? down_kernel<Path::model> : down_kernel<Path::streamed>, shape, p,
-         team_tiles);
+         block_tiles);
 }
 
 void launch_layer(const Layer& whole, void* stream) {
@@ -243,7 +233,7 @@ void launch_layer(const Layer& whole, void* stream) {
     }
     launch(p.uses_sigmoid ? sigmoid_route_kernel : route_kernel, shape_of(p.rows, 1, 1, 32, stream), p);
     (p.hidden_blocks() >= 64 ? launch_gate_up<32> : launch_gate_up<8>)(p, stream);
-    launch_down(p, p.rows == 1 ? Crew{1, 3} : Crew{1, 2}, stream);
+    launch_down(p, stream);
   }
 }
 
