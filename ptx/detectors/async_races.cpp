@@ -56,7 +56,7 @@ bool AsyncComparison::races_with_work(Stamp earlier, bool earlier_writes, unsign
 bool AsyncComparison::races(Stamp earlier, bool earlier_writes, unsigned thread) {
   if (earlier.time == 0) return false;
   if (earlier.kind == Stamp::asynchronous) return races_with_work(earlier, earlier_writes, thread);
-  if (access_.use == Use::update && earlier.is_strong()) return false;
+  if (access_.use == Use::update && instruction_of(earlier).strength.kind != Stamp::plain) return false;
   if (earlier.kind == Stamp::agreed && access_.use == Use::read) return false;
   return !ordering_.precedes(earlier, !earlier_writes, thread, ordering_.is_common(area_));
 }
@@ -134,8 +134,8 @@ void AsyncComparison::write(const Reach& reach, const Stored& stored) {
          is_harmless ? std::span<ShadowCell>{} : area_.shadow.of_access(offset, access_.bytes, area_.bytes)) {
       bool has_raced = false;
       for (const Stamp reader : cell.reads) {
-        if (!races(reader, reader.kind == Stamp::displaced, own.thread)) continue;
-        report_race(reader, reader.kind == Stamp::displaced, offset, access_.asynchrony->lane);
+        if (!races(reader, reader.is_of_write(), own.thread)) continue;
+        report_race(reader, reader.is_of_write(), offset, access_.asynchrony->lane);
         has_raced = true;
       }
       // Whoever has read it has mostly waited for its writer, so that would be the same fault.

@@ -86,6 +86,11 @@ class Comparison {
     return is_common_ && ordering_.block_of(earlier) != access_.warp.block.number;
   }
 
+  bool is_displaced_plain(Stamp stamp) const {
+    return stamp.kind == Stamp::displaced &&
+           launch_.kernel.code[stamp.instruction].strength.kind == Stamp::plain;
+  }
+
   /// For two accesses that are volatile or atomic.
   bool need_an_order(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
     // Volatile does not make the lanes of a warp run in step, though much old code takes it to.
@@ -116,10 +121,12 @@ class Comparison {
   [[gnu::noinline]] bool conflicts(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
     if (earlier.kind == Stamp::asynchronous)
       return with_work_.races_with_work(earlier, earlier_writes, thread);
+    if (is_displaced_plain(earlier)) earlier.kind = Stamp::plain;
     const bool are_strong = earlier.is_strong() && own_.is_strong();
     if (are_strong && !need_an_order(earlier, earlier_writes, writes, thread)) return false;
-    if (!are_strong && !writes && (earlier.kind == Stamp::agreed || earlier.kind == Stamp::compare_and_swap))
-      return false;
+    if (!are_strong && !writes && earlier.kind == Stamp::compare_and_swap) return false;
+    // The reader may be one of those that wrote it, unless its block has begun only since.
+    if (!writes && earlier.kind == Stamp::agreed && earlier.time >= ordering_.begun()) return false;
     if (!are_strong && !earlier_writes && own_.kind == Stamp::compare_and_swap) return false;
     // Such as a counter that the last block to arrive resets.
     if (!are_strong && writes && earlier.is_strong() && earlier.kind != Stamp::is_volatile &&
@@ -163,10 +170,30 @@ class Comparison {
       if (cell.reads[1].kind == Stamp::displaced && races(cell.reads[1], true, false, own.thread))
           [[unlikely]]
         report_race(cell.reads[1], true, false, lane);
-      const unsigned of_last = distance(cell.reads[0], own.thread);
-      if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
-      cell.reads[0] = own;
+      add_to_reads(cell, own);
     }
+  }
+
+  [[gnu::always_inline]] void add_to_reads(ShadowCell& cell, Stamp own) const {
+    const unsigned of_last = distance(cell.reads[0], own.thread);
+    if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
+    cell.reads[0] = own;
+  }
+
+  /// Atomics do not race with each other, so the one that is last must not hide the write before it.
+  void keep_earlier_write(ShadowCell& cell, Stamp own) const {
+    const Stamp earlier = cell.write;
+    if (earlier.time == 0 || earlier.time == Stamp::in_flight || earlier.kind == Stamp::asynchronous) return;
+    if (earlier.is_strong()) {
+      // Such as the zeroing of a sum. The first atomic of another block has been held against it.
+      const bool holds_plain =
+          is_displaced_plain(cell.reads[1]) &&
+          (is_global_ ? !is_of_another_block(cell.reads[1]) : cell.reads[1].time >= settled_before_);
+      if (holds_plain || own.kind != Stamp::atomic || earlier.kind != Stamp::atomic ||
+          distance(earlier, own.thread) <= distance(cell.reads[1], own.thread))
+        return;
+    }
+    cell.reads[1] = earlier.as(Stamp::displaced);
   }
 
   /// Whether `distance` is 0. The fields are copies, so that they stay in registers.
@@ -201,7 +228,7 @@ class Comparison {
   /// The same for `write`.
   template <std::size_t Bytes>
   Mask write_where_settled(const Stored& stored) {
-    if (stored.has_differences) return reach_.lanes;
+    if (stored.has_differences || access_.use == Use::update) return reach_.lanes;
     const IsSettled is_settled = settled();
     Stamp first = own_;
     if (stored.is_in_flight) first.time = Stamp::in_flight;
@@ -224,8 +251,10 @@ class Comparison {
       const bool was_read = (cell->reads[0].time | cell->reads[1].time) != 0;
       if (was_read && !(has_ended(cell->reads[0], own) && has_ended(cell->reads[1], own))) break;
       if (!differ(data + offset, &stored.values[lane * Bytes], Bytes) &&
-          (difference == nullptr || !differ(difference + offset, none.data(), Bytes)))
+          (difference == nullptr || !differ(difference + offset, none.data(), Bytes))) {
+        if (!stored.is_in_flight && !own.is_strong()) add_to_reads(*cell, own.as(Stamp::agreed));
         continue;
+      }
       cell->write = own;
       if (!was_read) continue;
       for (Stamp& reader : cell->reads) {
@@ -283,7 +312,11 @@ class Comparison {
     for (unsigned i = 0; i < cells.size(); ++i) {
       ShadowCell& cell = cells[i];
       if (!changes(cell, lane, i * cell_bytes & ~(compared - 1), compared, stored)) {
-        if (stored.is_in_flight || !races(cell.write, true, true, own.thread)) continue;
+        if (stored.is_in_flight) continue;
+        if (!races(cell.write, true, true, own.thread)) {
+          if (!own.is_strong()) add_to_reads(cell, own.as(Stamp::agreed));
+          continue;
+        }
         // Both writers must still come before any other value.
         if (cell.write.kind == Stamp::asynchronous) continue;
         if (cell.write.time != Stamp::in_flight) cell.reads[1] = cell.write;
@@ -294,16 +327,12 @@ class Comparison {
       if (races(cell.write, true, true, own.thread)) [[unlikely]]
         report_race(cell.write, true, true, lane);
       for (Stamp& reader : cell.reads) {
-        if (races(reader, reader.kind == Stamp::displaced, true, own.thread)) [[unlikely]]
-          report_race(reader, reader.kind == Stamp::displaced, true, lane);
+        if (races(reader, reader.is_of_write(), true, own.thread)) [[unlikely]]
+          report_race(reader, reader.is_of_write(), true, lane);
         // Or else it would keep later readers out for good.
         if (reader.kind == Stamp::asynchronous) reader = {};
       }
-      if (own.kind == Stamp::atomic && cell.write.kind == Stamp::atomic && access_.use == Use::update &&
-          distance(cell.write, own.thread) > distance(cell.reads[1], own.thread)) {
-        cell.reads[1] = cell.write;
-        cell.reads[1].kind = Stamp::displaced;
-      }
+      if (access_.use == Use::update) keep_earlier_write(cell, own);
       cell.write = own;
     }
   }

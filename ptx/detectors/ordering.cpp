@@ -19,7 +19,7 @@ std::uint64_t Clock::block_at(std::uint32_t time) const {
 
 void Ordering::begin_block(std::uint64_t block) {
   block_ = block;
-  all_met_ = clock_.tick();
+  begun_ = all_met_ = clock_.tick();
   last_look_ = 0;
   if (!std::exchange(has_releases_, false)) return;
   own_releases_.clear();

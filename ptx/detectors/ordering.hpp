@@ -57,6 +57,7 @@ class Ordering {
   std::uint32_t now() const { return clock_.now; }
   /// The block's own accesses before this time precede all that is to come.
   std::uint32_t last_full_barrier() const { return all_met_; }
+  std::uint32_t begun() const { return begun_; }
   std::uint32_t resumed() const { return resumed_; }
   /// When any of its threads last made a volatile or atomic read.
   std::uint32_t last_look() const { return last_look_; }
@@ -120,7 +121,7 @@ class Ordering {
   bool has_releases_ = false;
   std::uint64_t block_ = 0;
   std::uint32_t all_met_ = 0;
-  std::uint32_t resumed_ = 0;
+  std::uint32_t begun_ = 0, resumed_ = 0;
   std::uint32_t last_look_ = 0;
 };
 

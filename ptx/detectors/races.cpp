@@ -63,7 +63,10 @@ class Races final : public Watcher {
   }
   void arrive(const Warp& warp) override { ordering_->arrive(warp.index); }
   void open_barrier(const Block& block, const Barrier& barrier) override {
-    ordering_->meet_at_barrier(barrier.arrived, barrier.waiting, (block.live_warps & ~barrier.waiting) == 0);
+    // Only a barrier with no count of threads waits for those that exit.
+    const std::uint32_t awaited =
+        barrier.expected_threads == 0 ? block.live_warps : all_lanes >> (warp_size - block.warps.size());
+    ordering_->meet_at_barrier(barrier.arrived, barrier.waiting, (awaited & ~barrier.waiting) == 0);
   }
   void fence(const Warp& warp, Mask lanes, bool reaches_device) override {
     ordering_->fence(warp.index, lanes, reaches_device);

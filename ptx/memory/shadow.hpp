@@ -19,9 +19,10 @@ struct Stamp {
     exchange,
     /// Code loops on this, from a first guess that it reads plainly.
     compare_and_swap,
-    /// Several threads have written this value, so any of them may read it.
+    /// Several threads have written this value, so any of them may read it. Among the reads it is a store
+    /// that has changed nothing, and so meets only those that do.
     agreed,
-    /// An atomic write that another has followed, though nothing orders the two.
+    /// Among the reads: a write that an atomic has followed, and that other threads may still race with.
     displaced,
     /// By a copy or a product that runs beside its thread. In the place of a time it has its `Completion`.
     asynchronous,
@@ -40,6 +41,13 @@ struct Stamp {
   Stamp of_lane(unsigned lane) const {
     return std::bit_cast<Stamp>(std::bit_cast<std::uint64_t>(*this) | std::uint64_t{lane} << 32);
   }
+  Stamp as(Kind other) const {
+    Stamp stamp = *this;
+    stamp.kind = other;
+    return stamp;
+  }
+  /// For one among the reads.
+  bool is_of_write() const { return kind == agreed || kind == displaced; }
   bool is_strong() const { return kind != plain && kind != agreed && kind != asynchronous; }
 };
 

@@ -329,6 +329,37 @@ KERNELS = [
         r"no end within 1 s.*endless.cu:1",
         "while (*(volatile int*)counter < wrong) {}",
     ),
+    Kernel(
+        "sum_zeroed_by_a_block_that_adds",
+        r"a race at byte 0 of allocation 2 .* of block \(1, 0, 0\) .* wrote it",
+        "if (t + blockIdx.x == 0) out[0] = 0; __syncthreads(); if (wrong || blockIdx.x == 0) add_one(out);",
+        blocks=2,
+    ),
+    Kernel(
+        "sum_zeroed_that_was_zero",
+        r"a race at byte 0 of allocation 3 .* of block \(1, 0, 0\) .* wrote it",
+        "if (wrong && t + blockIdx.x == 0) *counter = 0; __syncthreads(); atomicAdd(counter, 1);",
+        blocks=2,
+    ),
+    Kernel(
+        "histogram_zeroed_with_no_barrier",
+        r"a race at byte \d+ of the shared array bins",
+        "__shared__ int bins[64]; bins[t] = 0; if (!wrong) __syncthreads();"
+        "atomicAdd(&bins[t], 1); atomicAdd(&bins[t % 32], 1); __syncthreads(); out[t] = bins[t];",
+    ),
+    Kernel(
+        "flag_of_a_whole_block_read_by_another",
+        r"a race at byte 0 of allocation 3 .* of block \(1, 0, 0\) .* reads it",
+        'if (blockIdx.x == 0 || !wrong) *(int*)counter = in[0] != 1234; asm volatile("" ::: "memory");'
+        "out[blockIdx.x * 64 + t] = *counter;",
+        blocks=2,
+    ),
+    Kernel(
+        "writer_exits_beside_a_counted_barrier",
+        r"a race at byte 0 of the shared array tile",
+        "__shared__ float tile[32]; if (t < 32) tile[t] = in[t]; if (t < 32 && wrong) return;"
+        'asm volatile("bar.sync 1, %0;" ::"r"(wrong ? 32 : 64) : "memory"); out[t] = tile[t % 32];',
+    ),
 ]
 
 # What `main` does in place of its usual launch, by name: the statement and its finding.
