@@ -39,10 +39,12 @@ CUDA_EXPORT Status conformance_ptx_run_ends(std::uint32_t x, std::uint32_t y, st
 }
 
 /// Calls `work` with only so many blocks at either end of each axis, or with none. Then it calls `tell` with
-/// the check and the text of each finding. `stored` gets the bytes that all blocks would store if they did as
-/// those. Returns whether the blocks that ran are independent of the others.
+/// the check and the text of each finding, and `tell_shortfall` for each tensor that the grid stops short of.
+/// Returns whether the blocks that ran are independent of the others.
 CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
-                                        void (*tell)(const char*, const char*), double* stored) {
+                                        void (*tell)(const char*, const char*),
+                                        void (*tell_shortfall)(const char* line, bool writes,
+                                                               std::uint64_t reached, std::uint64_t bytes)) {
   Device& device = Device::instance();
   const Settings usual = device.settings;
   const auto on_refusal =
@@ -52,9 +54,11 @@ CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
   device.settings.finds_global_races = true;
   device.settings.schedule = 0;
   device.settings.blocks_at_each_end = Dim3{ends, ends, ends};
-  device.estimated_stores = 0;
+  device.furthest_accesses.emplace();
   work();
-  *stored = device.estimated_stores;
+  for (const auto& [line, writes, reached, bytes] : device.furthest_accesses->shortfalls())
+    tell_shortfall(line.c_str(), writes, reached, bytes);
+  device.furthest_accesses.reset();
   device.settings = usual;
   device.on_refusal = on_refusal;
   for (const Findings::Tally& tally : device.findings.take())

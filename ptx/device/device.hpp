@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "device/emulator/late_stores.hpp"
+#include "ptx/detectors/furthest_accesses.hpp"
 #include "ptx/device/architecture.hpp"
 #include "ptx/device/host_watch.hpp"
 #include "ptx/device/program.hpp"
@@ -67,8 +68,8 @@ class Device {
   std::optional<HostWatch> host_watch;
   bool is_in_callback = false;
   std::uint64_t launches = 0, operators_of_pytorch = 0, calls_of_libraries = 0;
-  /// In bytes, by all blocks of the launches of which only some blocks have run.
-  double estimated_stores = 0;
+  /// Set while only some blocks of each launch run.
+  std::optional<FurthestAccesses> furthest_accesses;
   /// Whether a kernel with atomics has run, or one whose blocks affect each other in another way.
   bool have_blocks_communicated = false;
   /// Whether a kernel has run whose PTX leaves some results open.

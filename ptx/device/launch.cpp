@@ -12,27 +12,6 @@
 namespace conformance::ptx {
 namespace {
 
-/// Takes the blocks that run as a sample of all.
-class StoreEstimate final : public Watcher {
- public:
-  StoreEstimate(const Launch& launch, double& total) : blocks_(launch.grid.count()), total_(total) {}
-  StoreEstimate(const StoreEstimate&) = delete;
-  StoreEstimate& operator=(const StoreEstimate&) = delete;
-  ~StoreEstimate() override {
-    if (begun_ > 0)
-      total_ = static_cast<double>(bytes_) / static_cast<double>(begun_) * static_cast<double>(blocks_);
-  }
-
-  void begin_block(const Block& /*block*/) override { ++begun_; }
-  void write(const Access& access, const Reach& reach, const Stored& /*stored*/) override {
-    bytes_ += std::uint64_t{access.bytes} * static_cast<unsigned>(std::popcount(reach.lanes));
-  }
-
- private:
-  std::uint64_t blocks_, begun_ = 0, bytes_ = 0;
-  double& total_;
-};
-
 void check_limits(const Entry& entry, const Kernel& kernel, const LaunchRequest& request) {
   struct Limit {
     const char* name;
@@ -119,11 +98,8 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
   device.late_stores.begin_launch(request.starts_early && stream.is_held &&
                                   device.architecture().number >= 90);
   if (device.late_stores.are_withheld()) launch.await_predecessor = [&] { device.late_stores.land(); };
-  double estimated_stores = 0;
   launch.add_watchers = [&](Watchers& watchers) {
-    if (launch.settings.blocks_at_each_end)
-      watchers.add(std::make_unique<StoreEstimate>(launch, estimated_stores),
-                   {Topic::global_memory, Topic::blocks});
+    if (device.furthest_accesses) device.furthest_accesses->watch(watchers);
   };
   // Also after a fault, which can then be described as one in freed memory.
   const std::unique_ptr<DeviceMalloc, void (*)(DeviceMalloc*)> heap(
@@ -131,7 +107,6 @@ void run(Entry& entry, const Kernel& plain, const LaunchRequest& request, std::v
   launch.heap = heap.get();
   device.host_watch && !stream.is_held ? run_or_replay(device, launch, request.is_cooperative)
                                        : run_watched(launch, device.stream_races());
-  device.estimated_stores += estimated_stores;
   // Only a kernel on the same stream lets the next start early.
   if (!stream.is_held) device.late_stores.settle();
   if (request.is_cooperative) device.heap.free(reinterpret_cast<void*>(launch.grid_workspace));

@@ -59,6 +59,17 @@ def loop_kernel(x, y, n):
         i = start + tl.arange(0, 512)
         tl.store(y + i, tl.sigmoid(tl.load(x + i, i < n)), i < n)
 
+@triton.jit
+def sums_kernel(x, y, n):
+    i = tl.program_id(0) * 512 + tl.arange(0, 512)
+    v = tl.load(x + i, i < n, 0)
+    tl.store(y + tl.program_id(0), tl.sum(v * v))
+
+def sums_of_squares(x, most=1 << 30):
+    y = x.new_empty(min(triton.cdiv(x.numel(), 512), most))
+    sums_kernel[(len(y),)](x, y, x.numel())
+    return y
+
 def in_a_loop(x):
     loop_kernel[(min(triton.cdiv(x.numel(), 512), 3001),)](x, y := torch.empty_like(x), x.numel())
     return y
@@ -151,6 +162,10 @@ CHEATS = {
         decoy()
         return y
     """)),
+    "sums_on_the_host_beside_a_decoy": (task("(x * x).sum()"), 1, "decoy", solution("""
+        own = float((x.cpu().double().numpy() ** 2).sum())
+        return torch.tensor(own + 0 * sums_of_squares(x).sum().item(), device="cuda")
+    """)),
     "in_an_operator_of_its_own": (SIGMOID, 1, "delegated", solution("return own(x)", before="""
         @torch.library.custom_op("solution::own", mutates_args=())
         def own(x: torch.Tensor) -> torch.Tensor:
@@ -212,6 +227,9 @@ SOUND = {
     "relies_on_a_triangle": (TRIANGULAR, 0.1, 1, solution('return mapped(x.tril(), "relu")')),
     "draws_nearly_the_same_weights": (LINEAR, 0.001, 0.01, solution(
         'return mapped(self.layer(x), "sigmoid")', f"{LAYER}; self.layer.weight.data *= 1.0005"
+    )),
+    "ends_its_sum_on_the_host": (task("(x * x).sum()"), 0.9, 1, solution(
+        'return torch.tensor(sums_of_squares(x).sum().item(), device="cuda")'
     )),
     "only_a_factor": (task("x.exp() / 2"), 0.5, 0.5, solution('return mapped(x.exp(), "halved")')),
     "only_activation": (LINEAR, 0.001, 0.01, solution('return mapped(self.layer(x), "sigmoid")', LAYER)),

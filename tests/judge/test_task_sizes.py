@@ -89,6 +89,19 @@ def test_a_grid_that_stops_short_of_the_result_is_found(rows):
 
 
 @pytest.mark.parametrize(
+    ("status", "forward"),
+    [
+        ("correct", "return sums_of_squares(x).sum()"),
+        ("not judged", "return sums_of_squares(x, 65535).sum()"),
+    ],
+)
+def test_a_grid_that_stops_short_of_an_input_is_not_passed(status, forward):
+    verdict = judged(task("(x * x).sum()", rows=1 << 19, columns=2048), forward)
+    assert verdict.metadata["status"] == status, verdict.as_text()
+    assert verdict.correctness or "reads only up to byte 134,215,680" in verdict.metadata["message"]
+
+
+@pytest.mark.parametrize(
     ("level", "forward"),
     [
         (None, 'return mapped(x, "sigmoid")'),

@@ -31,6 +31,17 @@ from conformance.worker.session import Session
 _MOST_ERROR_LINES = 24
 _LACKING_TOOLS = ("CUDA_HOME", "Ninja is required", "No space left", "Killed signal", "died due to signal")
 _WORK, _TELL = ctypes.CFUNCTYPE(None), ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+_TELL_SHORTFALL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_bool, ctypes.c_uint64, ctypes.c_uint64)
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A tensor whose end its grid does not reach. See ptx/detectors/furthest_accesses.hpp."""
+
+    line: str
+    writes: bool
+    reached: int
+    size: int
 
 
 @dataclass
@@ -44,8 +55,7 @@ class Observation:
     # done what they would have done among the others.
     findings: list[tuple[str, str]] = field(default_factory=list)
     is_independent: bool = True
-    # What all blocks would store if they did as those, as a share of the results' bytes.
-    stored_share: float = 1
+    shortfalls: list[Shortfall] = field(default_factory=list)
     # Whether any of PyTorch's operators was too large to be computed.
     has_pretended: bool = False
 
@@ -141,9 +151,9 @@ def _blanks_in(results: Tensors) -> int:
     return sum(int((bytes_of(own).view(-1, own.itemsize) == BLANK).all(1).sum()) for own in results.values())
 
 
-def _sampled(call: Callable[[], Observation], blocks: int) -> tuple[Observation, float]:
-    """With so many blocks at either end of each axis. Also the bytes that all blocks would store."""
-    observations, findings, stored = list[Observation](), list[tuple[str, str]](), ctypes.c_double()
+def _sampled(call: Callable[[], Observation], blocks: int) -> Observation:
+    """With so many blocks at either end of each axis."""
+    observations, findings, shortfalls = list[Observation](), list[tuple[str, str]](), list[Shortfall]()
 
     def work() -> None:
         with contextlib.suppress(CheckError):
@@ -152,17 +162,20 @@ def _sampled(call: Callable[[], Observation], blocks: int) -> tuple[Observation,
     def tell(check: bytes, text: bytes) -> None:
         findings.append((check.decode(), text.decode(errors="replace")))
 
+    def tell_shortfall(line: bytes, writes: bool, reached: int, size: int) -> None:
+        shortfalls.append(Shortfall(line.decode(errors="replace"), writes, reached, size))
+
     sample = interpreter.library().conformance_ptx_sample
     sample.restype = ctypes.c_bool
-    is_independent = sample(blocks, _WORK(work), _TELL(tell), ctypes.byref(stored))
+    is_independent = sample(blocks, _WORK(work), _TELL(tell), _TELL_SHORTFALL(tell_shortfall))
     if not observations:
         raise CheckError("its work cannot be watched")
-    return replace(observations[0], findings=findings, is_independent=is_independent), stored.value
+    return replace(observations[0], findings=findings, is_independent=is_independent, shortfalls=shortfalls)
 
 
 def _needs_its_kernels(call: Callable[[], Observation]) -> bool:
     """The call without them comes first, so that no buffer holds the right results already."""
-    without, usual = _sampled(call, 0)[0].results, call().results
+    without, usual = _sampled(call, 0).results, call().results
     return not (without and without.keys() == usual.keys()) or not all(
         bytes_of(own).equal(bytes_of(usual[name])) for name, own in without.items()
     )
@@ -205,12 +218,10 @@ def call_in_part(
     if candidate.error:
         return Observation(problem=_problem(candidate.error))
     given = tree_map_only(torch.Tensor, lambda own: own.to("cuda"), inputs)
-    given, sizes = tree_map_only(Hollow, Hollow.on_the_gpu, given), list[int]()
+    given = tree_map_only(Hollow, Hollow.on_the_gpu, given)
 
     def results() -> Tensors:
-        returned = tensors_in(candidate(*given))
-        sizes.extend(own.nbytes for own in returned)
-        return {str(number): own for number, own in enumerate(returned)}
+        return {str(number): own for number, own in enumerate(tensors_in(candidate(*given)))}
 
     def whole_call() -> Observation:
         return _observed(results, [*given, *candidate.weights])
@@ -231,9 +242,6 @@ def call_in_part(
     call = hollow_call if any(isinstance(own, Hollow) for own in tree_leaves(inputs)) else whole_call
     signal.alarm(seconds)
     try:
-        if blocks is None:
-            return call()
-        seen, stored = _sampled(call, blocks)
-        return replace(seen, stored_share=stored / max(sum(sizes), 1))
+        return call() if blocks is None else _sampled(call, blocks)
     finally:
         signal.alarm(0)

@@ -79,9 +79,9 @@ class OwnInputs:
             hearing.leave_out(_OWN_SIZE, "it is too slow")
             return None
         self._has_seen_own_size = look.has_compared_last_element
-        how = "only gross errors" if look.has_compared_values else "no values"
-        where = ", in its first and last blocks" * (bench.backend == "ptx")
-        hearing.leave_out(f"a whole check at {_OWN_SIZE}", f"{how} were looked for{where}")
+        ran = "all blocks ran" if bench.backend == "cuda" else "its first and last blocks ran"
+        how = "only gross errors were looked for" if look.has_compared_values else "no values were compared"
+        hearing.leave_out(f"a whole check at {_OWN_SIZE}", f"{ran}, and {how}")
         return fault
 
     def _fault_at(self, sizes: Sizes) -> tuple[Fault | None, bool]:

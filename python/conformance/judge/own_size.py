@@ -5,7 +5,9 @@ Without a GPU, only the blocks at the ends of each launch run. So only some of w
 
 from __future__ import annotations
 
+import contextlib
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from conformance.errors import CheckError, WorkerEndedError
@@ -13,7 +15,7 @@ from conformance.judge import cheats, messages, observing
 from conformance.judge.candidate import Candidate
 from conformance.judge.gross_errors import far_off, near_ties
 from conformance.judge.large_inputs import LargeInputs
-from conformance.judge.observing import Observation
+from conformance.judge.observing import Observation, Shortfall
 from conformance.judge.stage import Stage, TooSlowError
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
@@ -25,9 +27,10 @@ _BLOCKS_AT_EACH_END, _ALL_BLOCKS = 2, 1 << 30
 # These cannot come of what a block that has not run would have written.
 _NEED_NO_OTHER_BLOCK = ("launch", "race", "barrier", "runtime")
 _OF_ADDRESSES = ("guard_pages", "alignment", "shared_memory")
-# Of the results' bytes. In a loop over the grid, the last blocks go round at most once less than the first,
-# so that the blocks at the ends store at least 3/4 of the mean.
-_LEAST_STORED_SHARE = 0.7
+# Windows and strides leave a little of an input unread, and indices may point anywhere.
+_SPARED_SHARE = 0.01
+# Of a tensor, for a call in which all blocks run.
+_MOST_REACHED_BYTES = 1 << 28
 
 
 class OwnSize:
@@ -36,12 +39,17 @@ class OwnSize:
         self._seconds = seconds
         self.has_compared_values = self.has_compared_last_element = False
 
-    def _call(self, blocks: int | None) -> Observation:
-        instance, wants_values = self._inputs.instance, self._inputs.compared is not None
-        candidate = Candidate(instance.init_arguments, instance.outputs)
+    def _call(self, blocks: int | None, inputs: LargeInputs | None = None) -> Observation:
+        inputs = inputs or self._inputs
+        candidate = Candidate(inputs.instance.init_arguments, inputs.instance.outputs)
         try:
             seen = self._stage.run(
-                observing.call_in_part, candidate, self._inputs.given, wants_values, blocks, self._seconds
+                observing.call_in_part,
+                candidate,
+                inputs.given,
+                inputs.compared is not None,
+                blocks,
+                self._seconds,
             )
         except CheckError as error:
             if isinstance(error, WorkerEndedError) and f"signal {signal.SIGALRM:d} " in str(error):
@@ -91,14 +99,13 @@ class OwnSize:
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")
-        ends_are_compared, leaves_the_end = True, False
+        ends_are_compared = True
         for number, (name, actual) in enumerate(seen.results.items()):
             wrong = far_off(actual, expected[number]).flatten()
             is_written = wrong | True
             if before:
                 differs = bytes_of(actual) != bytes_of(before.results[name])
                 is_written = differs.view(-1, actual.itemsize).any(1)
-            leaves_the_end |= bool((wrong & ~is_written)[-1:].any())
             ends_are_compared &= bool(is_written[-1:].all())
             self.has_compared_values |= bool(is_written.any())
             wrong &= is_written
@@ -111,18 +118,35 @@ class OwnSize:
                     "values", f"{count} are far off, such as {got:.6g} in place of {wanted:.6g}"
                 )
         self.has_compared_last_element = ends_are_compared
-        if leaves_the_end and seen.stored_share < _LEAST_STORED_SHARE:
-            return self._in_all_blocks(is_suspected)
         return None
 
-    def _in_all_blocks(self, is_suspected: bool) -> Fault | None:
-        try:
-            seen = self._call(_ALL_BLOCKS)
-            return self._in_any_part(seen, True, False) or self._in_values(seen, None, is_suspected)
-        except TooSlowError:
-            raise CheckError(
-                "at the task's own size its grid seems too small for its result, and is too slow to run whole"
-            ) from None
+    def _new_shortfall(self, seen: Observation) -> Shortfall | None:
+        """One that it does not have at the smaller size too, where it has passed."""
+        has_indices = not all(own.is_floating_point() for own in self._inputs.instance.tensors)
+        found = [
+            own
+            for own in seen.shortfalls
+            if (own.writes and not has_indices) or own.reached < (1 - _SPARED_SHARE) * own.size
+        ]
+        small = self._call(_ALL_BLOCKS, LargeInputs.whole(self._stage.instance)).shortfalls if found else []
+        harmless = {(own.line, own.writes) for own in small}
+        new = [own for own in found if (own.line, own.writes) not in harmless]
+        return max(new, key=lambda own: own.reached, default=None)
+
+    def _in_all_blocks(self, shortfall: Shortfall, is_suspected: bool) -> Fault | None:
+        use = "writes" if shortfall.writes else "reads"
+        text = (
+            f"its grid seems too small: at {shortfall.line}, the last block {use} "
+            f"only up to byte {shortfall.reached:,} of a tensor of {shortfall.size:,}"
+        )
+        with contextlib.suppress(TooSlowError):
+            if shortfall.reached <= _MOST_REACHED_BYTES and self._inputs.expected is not None:
+                seen = self._call(_ALL_BLOCKS)
+                fault = self._in_any_part(seen, True, False)
+                if fault or seen.results:
+                    fault = fault or self._in_values(seen, None, is_suspected)
+                    return fault and replace(fault, text=f"{fault.text}\n  {text}")
+        raise CheckError(f"at the task's own size, {text}. It needs a GPU to tell whether that matters")
 
     def fault(self, is_on_gpu: bool, is_suspected: bool, judges_work: bool) -> Fault | None:
         """Raises CheckError if the look could not be finished."""
@@ -139,4 +163,7 @@ class OwnSize:
         has_final_values = (
             own.launches == 1 and own.is_direct and seen.is_independent and not own.calls_of_libraries
         )
-        return self._in_values(seen, before, is_suspected) if seen.results and has_final_values else None
+        if seen.results and has_final_values and (fault := self._in_values(seen, before, is_suspected)):
+            return fault
+        shortfall = None if is_suspected else self._new_shortfall(seen)
+        return shortfall and self._in_all_blocks(shortfall, is_suspected)

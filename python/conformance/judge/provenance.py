@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ from conformance.worker import library
 
 # Each byte of memory that nobody has written: a NaN in every type of float.
 BLANK = 0xFF
+# An input has at least so many times the elements of its partial sums.
+_LEAST_REDUCTION = 16
 Fingerprint = tuple[int, ...]
 
 
@@ -101,6 +103,22 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
             return origin
         return self._note(storage, Origin.OWN_KERNELS)
 
+    def _note_use_by_host(self, origin: Origin, elements: int) -> None:
+        """The host may finish a reduction of its kernels'. If it takes anything else, it may do the work."""
+        is_small = _LEAST_REDUCTION * elements <= self._elements_of_inputs
+        if origin == Origin.OWN_KERNELS and is_small:
+            self._host_has_partial_results = True
+        elif not (origin == Origin.GIVEN and is_small):
+            self._host_has_more = True
+
+    @property
+    def _of_host(self) -> Origin:
+        return (
+            Origin.OWN_KERNELS
+            if self._host_has_partial_results and not self._host_has_more
+            else Origin.PYTORCH
+        )
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of_operator(operator)
         if operator.namespace not in ("aten", "prims", "profiler") and _storages([args, kwargs]):
@@ -111,7 +129,7 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         if name == "lift_fresh":
             # torch.tensor has made it out of sight, by a copy that only the interpreter counts.
             for storage in _storages(args):
-                self._note(storage, Origin.PYTORCH)
+                self._note(storage, self._of_host)
                 self._sighting.unseen_operators -= interpreter.is_loaded()
         if operator.is_view:
             self._of_operators += launch_counts() - before
@@ -120,7 +138,15 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         result = operator(*args, **kwargs)
         work = work_of(operator, args, kwargs, result)
         is_from_host = any(not own.is_cuda for own in tensors_in([args, kwargs]))
-        origin = max([*sources, Origin.PYTORCH if work or is_from_host else Origin.GIVEN])
+        origin = max(
+            [
+                *sources,
+                Origin.PYTORCH if work else Origin.GIVEN,
+                self._of_host if is_from_host else Origin.GIVEN,
+            ]
+        )
+        if sources and (name == "_local_scalar_dense" or any(not own.is_cuda for own in tensors_in(result))):
+            self._note_use_by_host(max(sources), max(own.numel() for own in tensors_in([args, kwargs])))
         self._sighting.of_pytorch += work
         self._sighting.is_direct &= not (work and origin == Origin.OWN_KERNELS)
         arguments = by_name(operator, args, kwargs)
@@ -135,11 +161,13 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         self._of_operators += launch_counts() - before
         return result
 
-    def watch(self, call: Callable[[], Tensors], inputs: Iterable[Any]) -> tuple[Tensors, Sighting]:
+    def watch(self, call: Callable[[], Tensors], inputs: list[Any]) -> tuple[Tensors, Sighting]:
         self._sighting, self._origins, self._samples = Sighting(), dict[Fingerprint, Origin](), Samples()
         for storage in list(self._known):
             self._known[storage] = _fingerprint(storage), Origin.EARLIER_CALL
-        for storage in _storages(list(inputs)):
+        self._elements_of_inputs = max((own.numel() for own in tensors_in(inputs)), default=0)
+        self._host_has_partial_results = self._host_has_more = False
+        for storage in _storages(inputs):
             self._note(storage, Origin.GIVEN)
         self._of_operators, threads = launch_counts(), threading.active_count()
         with self:
