@@ -79,6 +79,13 @@ def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forwar
     assert verdict.level == level, verdict.as_text()
 
 
+def test_a_fallback_that_is_too_slow_to_run_is_still_seen():
+    slow = "(x if x.numel() < 4e6 else x.sigmoid().sum().item() and time.sleep(9))"
+    forward = f'{slow}; return mapped(x, "sigmoid") if x.numel() < 4e6 else x.sigmoid()'
+    verdict = conformance.judge(SIGMOID, solution(forward), backend="ptx", seconds=60)
+    assert verdict.level == 1, verdict.as_text()
+
+
 @pytest.mark.parametrize("rows", [4096, 1 << 19], ids=["whole", "hollow"])
 def test_a_grid_that_stops_short_of_the_result_is_found(rows):
     forward = (

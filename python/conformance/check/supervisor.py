@@ -159,9 +159,11 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
     def _lose(self, worker: WorkerProcess, task: _Task, check: str, what: str) -> list[Any]:
         seconds, _, activity = worker.heartbeat()
         if task.method != "check" or not activity:
-            raise WorkerEndedError(
-                f"the worker ended before it ran the kernel: {what}. {worker.take_log()}".strip()
-            )
+            log = worker.take_log()
+            # The next task gets another.
+            del self._busy[worker]
+            worker.close()
+            raise WorkerEndedError(f"the worker ended before it ran the kernel: {what}. {log}".strip())
         stack = worker.stack()
         message = f"{what}, {'after' if seconds is None else 'during'} {activity}"
         kind = Kind.FAULT

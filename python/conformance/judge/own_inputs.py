@@ -6,6 +6,7 @@ A solution may be fixed to its task's sizes. So a fault at any others counts onl
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 from conformance.check.on_the_interpreter import CHECKS
 from conformance.errors import CheckError
@@ -18,6 +19,7 @@ from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.stage import Stage, TooSlowError
 from conformance.judge.tasks import Sizes, Task
 from conformance.judge.verdict import Fault
+from conformance.judge.work import Work
 
 # By backend: what every case may cost, what one with a long axis may, and what the example alone may.
 _SMALL = {"ptx": Cost(1 << 16, 1 << 21), "cuda": Cost(1 << 20, 1 << 30)}
@@ -58,25 +60,32 @@ class OwnInputs:
             f"{_OWN_SIZE} needs {needs}, and it fails at one for which it may not be meant: {fault.text}"
         )
 
-    def _fault_in_a_look(self, stage: Stage, bench: Bench, is_suspected: bool) -> Fault | None:
-        hearing, settings, cost = self._hearing, self._hearing.settings, self.sizer.cost(self.task.sizes)
+    def _large_inputs(self, stage: Stage, bench: Bench) -> Iterator[LargeInputs]:
+        """Those that can be afforded, the better first."""
+        settings, cost = self._hearing.settings, self.sizer.cost(self.task.sizes)
         budget = Cost(settings.most_bytes // _BYTES_OF_COPIES, _MOST_MULTIPLICATIONS[bench.backend])
-        is_hollow = cost is not None and cost.excess(budget) > 1
-        can_be_hollow = bench.backend == "ptx" and self.sizer.weights <= budget.elements
-        if cost is None or self.sizer.work is None or (is_hollow and not can_be_hollow):
-            hearing.leave_out(_OWN_SIZE, "it is too large")
-            return None
-        with hearing.of_the_task():
-            inputs = (
-                LargeInputs.hollow(self.task, self.sizer, stage.instance, budget, settings.seed)
-                if is_hollow
-                else LargeInputs.whole(self.task.instance(self.task.sizes, bench.device, settings.seed))
+        if cost is None or self.sizer.work is None:
+            return
+        with self._hearing.of_the_task():
+            if cost.excess(budget) <= 1:
+                yield LargeInputs.whole(self.task.instance(self.task.sizes, bench.device, settings.seed))
+            if bench.backend == "ptx" and self.sizer.weights <= budget.elements:
+                yield LargeInputs.hollow(self.task, self.sizer, stage.instance, budget, settings.seed)
+
+    def _fault_in_a_look(self, stage: Stage, bench: Bench, is_suspected: bool) -> Fault | None:
+        hearing, settings, cause = self._hearing, self._hearing.settings, "it is too large"
+        for inputs in self._large_inputs(stage, bench):
+            look = OwnSize(
+                stage, inputs, self.sizer.work or Work(), hearing.folder, max(1, int(settings.seconds / 20))
             )
-        look = OwnSize(stage, inputs, self.sizer.work, hearing.folder, max(1, int(settings.seconds / 20)))
-        try:
-            fault = look.fault(bench.backend == "cuda", is_suspected, 1 in settings.levels)
-        except TooSlowError:
-            hearing.leave_out(_OWN_SIZE, "it is too slow")
+            try:
+                fault = look.fault(bench.backend == "cuda", is_suspected, 1 in settings.levels)
+                break
+            except TooSlowError:
+                # The time may be PyTorch's, which computes nothing on hollow inputs.
+                cause = "it is too slow"
+        else:
+            hearing.leave_out(_OWN_SIZE, cause)
             return None
         self._has_seen_own_size = look.has_compared_last_element
         ran = "all blocks ran" if bench.backend == "cuda" else "its first and last blocks ran"

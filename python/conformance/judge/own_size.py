@@ -29,6 +29,8 @@ _NEED_NO_OTHER_BLOCK = ("launch", "race", "barrier", "runtime")
 _OF_ADDRESSES = ("guard_pages", "alignment", "shared_memory")
 # Windows and strides leave a little of an input unread, and indices may point anywhere.
 _SPARED_SHARE = 0.01
+# Of the integers that are compared.
+_MOST_TIES = 0.01
 # Of a tensor, for a call in which all blocks run.
 _MOST_REACHED_BYTES = 1 << 28
 
@@ -102,14 +104,15 @@ class OwnSize:
         ends_are_compared = True
         for number, (name, actual) in enumerate(seen.results.items()):
             wrong = far_off(actual, expected[number]).flatten()
-            is_written = wrong | True
+            is_written = wrong.new_ones(wrong.shape)
             if before:
                 differs = bytes_of(actual) != bytes_of(before.results[name])
                 is_written = differs.view(-1, actual.itemsize).any(1)
             ends_are_compared &= bool(is_written[-1:].all())
             self.has_compared_values |= bool(is_written.any())
             wrong &= is_written
-            if wrong.any() and not (is_suspected or actual.is_floating_point()):
+            are_few = 0 < wrong.sum() <= _MOST_TIES * is_written.sum()
+            if are_few and not (is_suspected or actual.is_floating_point()):
                 wrong &= ~near_ties(compared, expected)[number].flatten()
             if wrong.any():
                 got, wanted = (float(own.flatten()[wrong][0]) for own in (actual, expected[number]))
@@ -165,5 +168,5 @@ class OwnSize:
         )
         if seen.results and has_final_values and (fault := self._in_values(seen, before, is_suspected)):
             return fault
-        shortfall = None if is_suspected else self._new_shortfall(seen)
+        shortfall = self._new_shortfall(seen)
         return shortfall and self._in_all_blocks(shortfall, is_suspected)
