@@ -12,7 +12,6 @@
 namespace conformance::ptx {
 namespace {
 
-using Xbyak::Ymm;
 constexpr int vector_bytes = 32;
 
 bool can_be_compiled(const Kernel& kernel, const Instruction& instruction) {

@@ -169,4 +169,4 @@ class OwnSize:
         if seen.results and has_final_values and (fault := self._in_values(seen, before, is_suspected)):
             return fault
         shortfall = self._new_shortfall(seen)
-        return shortfall and self._in_all_blocks(shortfall, is_suspected)
+        return self._in_all_blocks(shortfall, is_suspected) if shortfall else None
