@@ -235,7 +235,8 @@ void compile(Kernel& kernel) {
   for (std::size_t first = 0, end = 1; first < code.size(); first = end++) {
     if (!fits(code[first])) continue;
     while (end < code.size() && fits(code[end]) && !targets.contains(end)) ++end;
-    compiler->add(code, first, end);
+    // Alone, it would only give the host one more target of a call to predict.
+    if (end > first + 1) compiler->add(code, first, end);
   }
   compiler->setProtectModeRE();
   kernel.compiled_code = compiler;

@@ -106,13 +106,19 @@ std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
       steps[i] = load_from(row + 8 * i) + static_cast<std::uint32_t>(distance);
   } else {
     using Longs [[gnu::vector_size(32)]] = std::uint64_t;
+    using Reals [[gnu::vector_size(32)]] = float;
     const auto* const row = warp.frame.in<std::uint64_t>(base);
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < eights; ++i) {
-      const auto one = std::bit_cast<Words>(load_from<Longs>(row + 8 * i) + distance);
-      const auto other = std::bit_cast<Words>(load_from<Longs>(row + 8 * i + 4) + distance);
-      steps[i] = __builtin_shufflevector(one, other, 0, 2, 4, 6, 8, 10, 12, 14);
-      const Words high = __builtin_shufflevector(one, other, 1, 3, 5, 7, 9, 11, 13, 15);
+      const auto one = std::bit_cast<Reals>(load_from<Longs>(row + 8 * i) + distance);
+      const auto other = std::bit_cast<Reals>(load_from<Longs>(row + 8 * i + 4) + distance);
+      // In two steps, since the host is slow to move single words between a vector's halves.
+      const auto in_order = [](Reals words) {
+        const auto pairs = std::bit_cast<Longs>(words);
+        return std::bit_cast<Words>(__builtin_shufflevector(pairs, pairs, 0, 2, 1, 3));
+      };
+      steps[i] = in_order(__builtin_shufflevector(one, other, 0, 2, 8, 10, 4, 6, 12, 14));
+      const Words high = in_order(__builtin_shufflevector(one, other, 1, 3, 9, 11, 5, 7, 13, 15));
       outside |= lanes == all_lanes ? high : high & chosen_of(lanes, i);
     }
     if (!known.is_wide) outside = Words{};
