@@ -30,7 +30,7 @@ class FurthestAccesses {
     bool is_of_last_block = false;
   };
 
-  /// By the area's address, which is never used again, and whether it is written.
+  /// By the area's address, and whether it is written.
   std::map<std::pair<std::uint64_t, bool>, Furthest> furthest_;
 };
 
