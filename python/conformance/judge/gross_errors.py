@@ -17,13 +17,16 @@ _GROSS = 2.0**-5
 _ROUNDINGS_OF_A_SUM = 256
 
 
+def _spread_of(x: Any) -> Any:
+    return x.nan_to_num(0, 0, 0).square().mean().sqrt()
+
+
 def far_off(actual: Any, expected: Any) -> Any:
     """For each element."""
     if not expected.is_floating_point():
         return actual != expected
     got, wanted = actual.double(), expected.double()
-    spread = wanted.nan_to_num(0, 0, 0).square().mean().sqrt()
-    return wanted.isfinite() & ~((got - wanted).abs() <= _GROSS * (spread + wanted.abs()))
+    return wanted.isfinite() & ~((got - wanted).abs() <= _GROSS * (_spread_of(wanted) + wanted.abs()))
 
 
 class _Nudging(TorchDispatchMode):  # type: ignore[misc]
@@ -42,8 +45,7 @@ class _Nudging(TorchDispatchMode):  # type: ignore[misc]
         reach = (
             rounding / 8 * (x.abs() + torch.finfo(tensor.dtype).tiny)
             if storage_key(tensor) in self._given
-            else min(_GROSS, _ROUNDINGS_OF_A_SUM * rounding)
-            * (x.abs() + x.nan_to_num(0, 0, 0).square().mean().sqrt())
+            else min(_GROSS, _ROUNDINGS_OF_A_SUM * rounding) * (x.abs() + _spread_of(x))
         )
         noise = torch.rand(x.shape, generator=self._dice, dtype=x.dtype).to(x.device) * 2 - 1
         return torch.where(x.isfinite(), x + self._sign * reach * noise, x)

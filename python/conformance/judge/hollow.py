@@ -10,20 +10,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from conformance.judge.provenance import BLANK, Sighting, launch_counts
+from conformance.judge.provenance import BLANK, Sighting, bytes_in, launch_counts, within_reach
 from conformance.judge.work import only_makes, work_of
 from conformance.tracing.host_mode import Tensors, is_view, tensors_in
 from conformance.tracing.program import name_of_operator
-from conformance.virtual_gpu import memory, sparse_memory
+from conformance.virtual_gpu import sparse_memory
 
 # From so many elements on, PyTorch computes nothing.
 _LEAST_HOLLOW = 1 << 22
 _BLANK_BYTES_AT_EACH_END = 1 << 22
-
-
-def _zeros_like(hollow: Any, device: Any) -> Any:
-    flat = sparse_memory.zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow, device)
-    return flat.as_strided(hollow.shape, hollow.stride(), hollow.storage_offset())
 
 
 @dataclass
@@ -36,9 +31,9 @@ class Hollow:
     ends: Any = None
 
     def on_the_gpu(self) -> Any:
-        tensor = _zeros_like(self.like, "cuda")
+        tensor = sparse_memory.zeros_laid_out_as(self.like, "cuda")
         if self.ends is not None:
-            rows = memory.on_the_host(tensor)
+            rows = within_reach(tensor)
             rows[0], rows[-1] = self.ends
         return tensor
 
@@ -67,20 +62,17 @@ class Pretence(TorchDispatchMode):  # type: ignore[misc]
             raise
         if not is_large and all(own.numel() < _LEAST_HOLLOW for own in tensors_in(result)):
             return None
-        name, device = (
-            name_of_operator(operator),
-            kwargs.get("device") or (given[0].device if given else "cpu"),
-        )
+        name = name_of_operator(operator)
+        device = kwargs.get("device") or (given[0].device if given else "cpu")
         self.has_pretended |= not ("empty" in name or "zeros" in name)
         changed = {id(hollows[id(own)]): own for own in given}
 
         def made(hollow: Any) -> Any:
             if id(hollow) in changed:
                 return changed[id(hollow)]
-            tensor = _zeros_like(hollow, device)
+            tensor = sparse_memory.zeros_laid_out_as(hollow, device)
             if "empty" in name and tensor.is_cuda:
-                stored = torch.empty(0, dtype=torch.uint8, device=device).set_(tensor.untyped_storage())
-                stored = memory.on_the_host(stored)
+                stored = bytes_in(tensor.untyped_storage())
                 stored[:_BLANK_BYTES_AT_EACH_END] = stored[-_BLANK_BYTES_AT_EACH_END:] = BLANK
             return tensor
 
@@ -110,5 +102,5 @@ class Pretence(TorchDispatchMode):  # type: ignore[misc]
 
 def ends_of(result: Any) -> Any:
     """Its first and last rows, on the CPU."""
-    rows = memory.on_the_host(result.detach()) if result.is_cuda else result.detach()
+    rows = within_reach(result.detach())
     return torch.stack([rows[0], rows[-1]]) if result.dim() and len(result) else rows.clone()

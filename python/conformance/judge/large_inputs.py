@@ -49,13 +49,8 @@ class LargeInputs:
         """`small` is the task at a size that can be afforded."""
         whole = task.instance(task.sizes, "meta", seed)
         take_zeros = all(own.is_floating_point() and not has_structure(own) for own in small.tensors)
-        for sizes in (
-            sizer.with_two_rows(
-                Cost(budget.elements // _SHARE_OF_ROWS, budget.multiplications // _SHARE_OF_ROWS)
-            )
-            if take_zeros
-            else ()
-        ):
+        of_rows = Cost(budget.elements // _SHARE_OF_ROWS, budget.multiplications // _SHARE_OF_ROWS)
+        for sizes in sizer.with_two_rows(of_rows) if take_zeros else ():
             if _has_two_rows(task.instance(sizes, "meta", seed), whole):
                 ends = task.instance(sizes, "cpu", seed)
                 given = tree_map(

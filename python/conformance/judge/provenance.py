@@ -64,12 +64,12 @@ def within_reach(tensor: Any) -> Any:
     return tensor
 
 
-def _bytes_of(storage: Any) -> Any:
+def bytes_in(storage: Any) -> Any:
     return within_reach(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
 
 
 def _fingerprint(storage: Any) -> Fingerprint:
-    own = _bytes_of(storage)
+    own = bytes_in(storage)
     words = own.view(torch.int32) if len(own) % 4 == 0 and len(own) else own
     return len(own), *(int(words[::step].sum(dtype=torch.int32)) for step in (1, 2, 7))
 
@@ -154,7 +154,7 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         for storage in _storages([result, written]):
             if "empty" in name:
                 # It may hold the same result from an earlier call.
-                _bytes_of(storage).fill_(BLANK)
+                bytes_in(storage).fill_(BLANK)
             self._note(storage, origin)
         for tensor in tensors_in(result) if origin == Origin.PYTORCH and work else ():
             self._samples.add(within_reach(tensor))
@@ -190,4 +190,4 @@ class Provenance(TorchDispatchMode):  # type: ignore[misc]
         sizes = {own.nbytes for own in results.values()}
         for storage in list(self._known):
             if storage.nbytes() in sizes and self._origin_of(storage) == Origin.OWN_KERNELS:
-                _bytes_of(storage).fill_(BLANK)
+                bytes_in(storage).fill_(BLANK)

@@ -29,6 +29,11 @@ def zeros(shape: Any, like: Any, device: Any = None) -> Any:
     return flat[: math.prod(shape)].view(*shape)
 
 
+def zeros_laid_out_as(hollow: Any, device: Any) -> Any:
+    flat = zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow, device)
+    return flat.as_strided(hollow.shape, hollow.stride(), hollow.storage_offset())
+
+
 class SparseMemory(TorchDispatchMode):  # type: ignore[misc]
     """A kernel's wrapper may allocate huge tensors, and may not have PyTorch go through them."""
 
@@ -45,5 +50,4 @@ class SparseMemory(TorchDispatchMode):  # type: ignore[misc]
             raise NotImplementedError(f"PyTorch's {name} on a huge tensor needs a GPU")
         hollow = operator(*args, **(kwargs | {"device": "meta"}))
         device = kwargs.get("device") or (tensors[0].device if tensors else "cpu")
-        flat = zeros([hollow.untyped_storage().nbytes() // hollow.element_size()], hollow, device)
-        return flat.as_strided(hollow.shape, hollow.stride())
+        return zeros_laid_out_as(hollow, device)
