@@ -67,9 +67,9 @@ void Decoder::decode_or_throw() {
   static const Opcodes of_reals = joined({real_opcodes(), approximation_opcodes()});
   static const Opcodes others =
       joined({integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), move_opcodes(),
-              transfer_opcodes(), atomic_opcodes(), collective_opcodes(), control_opcodes(), fence_opcodes(),
-              matrix_opcodes(), warpgroup_opcodes(), mbarrier_opcodes(), bulk_opcodes(), tensor_map_opcodes(),
-              cluster_opcodes()});
+              transfer_opcodes(), async_copy_opcodes(), atomic_opcodes(), collective_opcodes(),
+              control_opcodes(), fence_opcodes(), matrix_opcodes(), warpgroup_opcodes(), mbarrier_opcodes(),
+              bulk_opcodes(), tensor_map_opcodes(), cluster_opcodes()});
   read_opcode();
   const auto is_odd = [&](Type type) {
     return type.bits > 64 || (type.bits < 8 && !type.is_predicate() && name_ != "mma" && name_ != "wgmma");

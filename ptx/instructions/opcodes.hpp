@@ -17,6 +17,7 @@ Opcodes comparison_opcodes();
 Opcodes conversion_opcodes();
 Opcodes move_opcodes();
 Opcodes transfer_opcodes();
+Opcodes async_copy_opcodes();
 Opcodes atomic_opcodes();
 Opcodes collective_opcodes();
 Opcodes control_opcodes();
@@ -40,6 +41,7 @@ Slot packed(Decoder& decoder, const Slots& parts, unsigned bits);
 Slot part_of(Decoder& decoder, Slot whole, unsigned place, unsigned bits);
 /// Its inputs are the address's base and then the values.
 Instruction& emit_access(Decoder& decoder, Effect work, const Decoder::Address& address, const Slots& values);
+void ignore_cache_hints(Decoder& d);
 /// The caller gives it its results.
 Instruction& emit_load(Decoder& decoder, const Decoder::Address& address, Type element, std::size_t count);
 Instruction& emit_store(Decoder& decoder, const Decoder::Address& address, Type element, const Slots& values);
