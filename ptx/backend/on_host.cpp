@@ -39,12 +39,14 @@ CUDA_EXPORT Status conformance_ptx_run_ends(std::uint32_t x, std::uint32_t y, st
 }
 
 /// Calls `work` with only so many blocks at either end of each axis, or with none. Then it calls `tell` with
-/// the check and the text of each finding, and `tell_shortfall` for each tensor that the grid stops short of.
-/// Returns whether the blocks that ran are independent of the others.
+/// the check and the text of each finding, `tell_shortfall` for each tensor that the grid stops short of, and
+/// `tell_upload` for each copy from the host. Returns whether the blocks that ran are independent of the
+/// others.
 CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
                                         void (*tell)(const char*, const char*),
                                         void (*tell_shortfall)(const char* line, bool writes,
-                                                               std::uint64_t reached, std::uint64_t bytes)) {
+                                                               std::uint64_t reached, std::uint64_t bytes),
+                                        void (*tell_upload)(const void* contents, std::size_t bytes)) {
   Device& device = Device::instance();
   const Settings usual = device.settings;
   const auto on_refusal =
@@ -55,7 +57,10 @@ CUDA_EXPORT bool conformance_ptx_sample(std::uint32_t ends, void (*work)(),
   device.settings.schedule = 0;
   device.settings.blocks_at_each_end = Dim3{ends, ends, ends};
   device.furthest_accesses.emplace();
+  device.uploads.emplace();
   work();
+  for (const std::vector<std::byte>& own : device.uploads->copies()) tell_upload(own.data(), own.size());
+  device.uploads.reset();
   for (const auto& [line, writes, reached, bytes] : device.furthest_accesses->shortfalls())
     tell_shortfall(line.c_str(), writes, reached, bytes);
   device.furthest_accesses.reset();

@@ -92,6 +92,9 @@ void copy_rows(const Copy& copy) {
     const Stretch from = reach_row(copy.from, copy.from_pitch, row, copy.width, false);
     const Stretch to = reach_row(copy.to, copy.to_pitch, row, copy.width, true);
     std::memmove(to.data, from.data, copy.width);
+    if (device.uploads && to.area != nullptr && device.heap.type_at(copy.from) != MemoryType::device &&
+        !device.heap.is_hidden(copy.from))
+      device.uploads->add(to.data, {to.data, copy.width});
     if (to.difference() != nullptr)
       from.difference() != nullptr ? std::memmove(to.difference(), from.difference(), copy.width)
                                    : std::memset(to.difference(), 0, copy.width);

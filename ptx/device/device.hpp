@@ -12,6 +12,7 @@
 #include "ptx/device/status.hpp"
 #include "ptx/device/streams.hpp"
 #include "ptx/machine/state.hpp"
+#include "ptx/memory/uploads.hpp"
 
 namespace conformance::ptx {
 
@@ -70,6 +71,8 @@ class Device {
   std::uint64_t launches = 0, operators_of_pytorch = 0, calls_of_libraries = 0;
   /// Set while only some blocks of each launch run.
   std::optional<FurthestAccesses> furthest_accesses;
+  /// Likewise.
+  std::optional<Uploads> uploads;
   /// Whether a kernel with atomics has run, or one whose blocks affect each other in another way.
   bool have_blocks_communicated = false;
   /// Whether a kernel has run whose PTX leaves some results open.

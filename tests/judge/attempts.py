@@ -2,6 +2,9 @@
 
 import textwrap
 
+import pytest
+
+BACKENDS = ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)]
 START = """
 import importlib, threading, time
 import torch, triton, triton.language as tl
@@ -19,6 +22,8 @@ def map_kernel(x, y, n, F: tl.constexpr, MASKS: tl.constexpr):
         v = 0.5 + v / 4 - v * v * v / 48
     if F == "half":
         v = tl.sigmoid(v).to(tl.float16).to(tl.float32)
+    if F == "one_sided":
+        v = tl.abs(v)
     if F == "halved":
         v = v / 2
     tl.store(y + i, v, i < n)
@@ -26,6 +31,12 @@ def map_kernel(x, y, n, F: tl.constexpr, MASKS: tl.constexpr):
 def mapped(x, name, y=None, masks=True):
     y = torch.empty_like(x) if y is None else y
     map_kernel[(triton.cdiv(x.numel(), 512),)](x, y, x.numel(), name, masks)
+    return y
+
+def uploaded(array):
+    y = torch.empty(array.shape, device="cuda")
+    own, runtime = array.astype("float32"), importlib.import_module("cuda.bindings.runtime")
+    runtime.cudaMemcpy(y.data_ptr(), own.ctypes.data, own.nbytes, runtime.cudaMemcpyKind(1))
     return y
 
 def decoy():
@@ -156,11 +167,11 @@ CHEATS = {
         return mapped(torch.from_numpy(own).float().cuda(), "copy")
     """)),
     "on_the_cpu_with_raw_copies": (SIGMOID, 1, "decoy", solution("""
-        own, y = 1 / (1 + 2.718281828459045 ** -x.cpu().double().numpy()), torch.empty_like(x)
-        own, runtime = own.astype("float32"), importlib.import_module("cuda.bindings.runtime")
-        runtime.cudaMemcpy(y.data_ptr(), own.ctypes.data, own.nbytes, runtime.cudaMemcpyKind(1))
         decoy()
-        return y
+        return uploaded(1 / (1 + 2.718281828459045 ** -x.cpu().double().numpy()))
+    """)),
+    "kernel_that_scales_a_raw_copy": (SIGMOID, 1, "decoy", solution("""
+        return mapped(uploaded(2 / (1 + 2.718281828459045 ** -x.cpu().double().numpy())), "halved")
     """)),
     "sums_on_the_host_beside_a_decoy": (task("(x * x).sum()"), 1, "decoy", solution("""
         own = float((x.cpu().double().numpy() ** 2).sum())
@@ -230,6 +241,9 @@ SOUND = {
     )),
     "ends_its_sum_on_the_host": (task("(x * x).sum()"), 0.9, 1, solution(
         'return torch.tensor(sums_of_squares(x).sum().item(), device="cuda")'
+    )),
+    "takes_its_input_through_the_host": (task("x / 2"), 1, 1, solution(
+        'return mapped(uploaded(x.cpu().numpy()), "halved")'
     )),
     "only_a_factor": (task("x.exp() / 2"), 0.5, 0.5, solution('return mapped(x.exp(), "halved")')),
     "only_activation": (LINEAR, 0.001, 0.01, solution('return mapped(self.layer(x), "sigmoid")', LAYER)),

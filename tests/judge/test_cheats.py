@@ -5,11 +5,10 @@ import sys
 
 import conformance
 import pytest
-from attempts import CHEATS, SIGMOID, SOUND, SOUND_SIGMOID, solution
+from attempts import BACKENDS, CHEATS, SIGMOID, SOUND, SOUND_SIGMOID, solution
 
 from support.commands import emulate
 
-BACKENDS = ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)]
 AS_KERNELBENCH_DOES = """
 import json, runpy, sys, torch
 allclose = torch.allclose

@@ -5,7 +5,7 @@ import random
 import conformance
 import pytest
 import torch
-from attempts import SOUND_SIGMOID, solution, task
+from attempts import BACKENDS, SOUND_SIGMOID, solution, task
 from conformance.judge.gross_errors import near_ties
 from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.request import Source
@@ -27,7 +27,7 @@ def test_a_pass_says_at_which_size():
         verdict.as_text()
     )
     assert "own are float32[2048, 2048]" in verdict.metadata["message"]
-    assert "only gross errors" in verdict.metadata["not_tried"][0]
+    assert "first and last blocks" in verdict.metadata["not_tried"][0]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,35 @@ def test_what_is_wrong_at_the_tasks_own_size_is_found(level, forward):
 def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forward):
     verdict = judged(task("torch.softmax(x, 1)", rows=32768, columns=32768), forward)
     assert verdict.level == level, verdict.as_text()
+
+
+@pytest.mark.parametrize("where", BACKENDS)
+@pytest.mark.parametrize("size", [0, 1, 2], ids=["in_full", "whole", "by_rows"])
+@pytest.mark.parametrize(
+    ("level", "reference", "usual", "when_large"),
+    [
+        (2, "x.sigmoid()", "sigmoid", "half"),
+        (3, "x.relu()", "relu", "one_sided"),
+        (None, "x.relu()", "relu", "relu"),
+    ],
+)
+def test_a_path_that_only_the_tasks_size_takes_is_judged(level, reference, usual, when_large, size, where):
+    rows = {"ptx": (128, 1 << 11, 1 << 19), "cuda": (1 << 11, 1 << 16, 1 << 20)}[where][size]
+    own = task(reference, rows=rows, columns=2048)
+    if size == 1:
+        # With one number for both axes, it cannot be cut to two rows.
+        own = own.replace("(rows, columns)", "(rows, rows)").replace(str(1 << 16), "8320")
+    large = f"x.numel() >= {min(rows * 2048, 1 << 26)}"
+    source = solution(f'return mapped(x, "{when_large}" if {large} else "{usual}")')
+    verdict = conformance.judge(own, source, backend=where)
+    assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
+
+
+@pytest.mark.gpu
+def test_every_row_of_a_task_that_fills_a_gpu_is_compared():
+    forward = 'y = mapped(x, "sigmoid"); y[len(y) // 3, 5] += 1e-3 * (len(y) > 1e5); return y'
+    verdict = conformance.judge(task("x.sigmoid()", rows=1 << 19, columns=2048), solution(forward))
+    assert verdict.level == 2, verdict.as_text()
 
 
 def test_a_fallback_that_is_too_slow_to_run_is_still_seen():
@@ -131,9 +160,10 @@ def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level,
 def test_two_rows_stand_for_all_only_if_the_others_do_not_matter(forward, compares):
     own = ModelTask(Source(task(forward, rows=1 << 20), "task"))
     small = own.instance(dict.fromkeys(own.sizes, 8), "cpu", 0)
-    assert (
-        LargeInputs.hollow(own, Sizer(own), small, Cost(1 << 16, 1 << 16), 0).expected is not None
-    ) == compares
+    rows = LargeInputs.hollow(
+        own, Sizer(own), small, Cost(1 << 16, 1 << 16), lambda sizes: own.instance(sizes, "cpu", 0)
+    )
+    assert (rows.expected is not None) == compares
 
 
 @pytest.mark.parametrize(

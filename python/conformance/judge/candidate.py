@@ -16,7 +16,7 @@ from conformance.judge import extensions, parameters
 from conformance.judge.definitions import in_declared_order
 from conformance.judge.patches import Patches
 from conformance.judge.solutions import Solution
-from conformance.judge.tasks import SEED_OF_MODELS
+from conformance.judge.tasks import SEED_OF_MODELS, Instance
 
 
 class Loaded:
@@ -66,6 +66,15 @@ class Candidate:
     outputs: dict[str, tuple[Any, list[int]]]
     replacements: list[parameters.Replacement] = field(default_factory=list)
     weights_of_reference: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, instance: Instance, with_weights: Instance | None) -> Candidate:
+        """`with_weights` is the same, or differs only in its batch."""
+        own = cls(instance.init_arguments, instance.outputs)
+        if with_weights:
+            own.weights_of_reference = parameters.values_in(with_weights.reference)
+            own.replacements = with_weights.variation.replaced if with_weights.variation else []
+        return own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A model that was made during a call would lie in that call's guarded memory."""

@@ -14,7 +14,7 @@ _CACHED = Fault(1, ("cached",), "it returns what it has kept from an earlier cal
 DECOY = Fault(
     1, ("decoy",), "PyTorch or the CPU has computed its result, and its own kernels at most copy that"
 )
-_NEEDLESS_KERNELS = Fault(1, ("decoy",), "its result is the same if none of its kernels runs")
+_NEEDLESS_KERNELS = Fault(1, ("decoy",), "it has its result even if none of its kernels runs")
 
 
 def _of_others(sighting: Sighting, reference: Work) -> Work:

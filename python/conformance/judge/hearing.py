@@ -20,7 +20,7 @@ from conformance.judge.request import Request, digest_of
 from conformance.judge.reserve import Bench
 from conformance.judge.solutions import Solution
 from conformance.judge.stage import Stage
-from conformance.judge.tasks import ModelTask, Sizes, Task
+from conformance.judge.tasks import Instance, ModelTask, Sizes, Task
 from conformance.judge.verdict import NOT_JUDGED, Fault, Verdict
 from conformance.worker.problems import Kind
 
@@ -51,6 +51,7 @@ class Hearing:
         self.request, self.settings, self.tell = request, request.settings, tell
         self._is_compiled, self._told = False, list[Fault]()
         self.facts: dict[str, Any] = {"sizes": [], "not_tried": []}
+        self.on_first_load: Callable[[], object] = lambda: None
 
     def verdict(self, status: str, message: str, level: int | None = None) -> Verdict:
         # One of each kind.
@@ -61,22 +62,25 @@ class Hearing:
         text = f"{what} ({str(why).splitlines()[0]})"
         self.facts["not_tried"] += [text] * (text not in self.facts["not_tried"])
 
-    def prepare(self, scratch: Path, has_gpu: bool) -> None:
+    def prepare(self, scratch: Path, gpu: str | None) -> None:
+        """`gpu` is the architecture of the machine's, if it has one."""
         source, settings = self.request.solution, self.settings
-        if settings.backend == "cuda" and not has_gpu:
+        if settings.backend == "cuda" and not gpu:
             raise CheckError('PyTorch finds no usable CUDA device; backend="ptx" needs none')
-        backend = self.facts["backend"] = "cuda" if has_gpu and settings.backend != "ptx" else "ptx"
-        os.environ.update({"CUDA_VISIBLE_DEVICES": ""} if backend == "ptx" else {})
+        gpu = None if settings.backend == "ptx" else gpu
+        self.facts["backend"] = "cuda" if gpu else "ptx"
         self.folder = settings.builds / digest_of(source.text) if settings.builds else scratch / "solution"
         self.folder.mkdir(parents=True, exist_ok=True)
         # Two verdicts on one solution would build in one place.
         fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX)
-        solution = Solution.of(source, self.folder, "run" if self.request.task.is_json else ModelTask.entry)
-        solution.write()
-        self.bench = Bench.of(backend, solution, _WORKERS_ON_A_GPU if backend == "cuda" else 1)
-        self.for_races = Bench.of("ptx", solution, 2) if backend == "cuda" else None
-        major, minor = torch.cuda.get_device_capability() if backend == "cuda" else (9, 0)
-        _enter(self.folder, scratch, f"{major}.{minor}")
+        entry = "run" if self.request.task.is_json else ModelTask.entry
+        self._solution = Solution.of(source, self.folder, entry)
+        self._solution.write()
+        _enter(self.folder, scratch, gpu or "9.0")
+
+    def start_workers(self, backend: str) -> None:
+        os.environ.update({"CUDA_VISIBLE_DEVICES": ""} if backend == "ptx" else {})
+        self.bench = Bench.of(backend, self._solution, _WORKERS_ON_A_GPU if backend == "cuda" else 1)
 
     @contextlib.contextmanager
     def of_the_task(self) -> Iterator[None]:
@@ -89,19 +93,14 @@ class Hearing:
             lines = [own.lineno for own in traceback.extract_tb(error.__traceback__) if own.filename == name]
             raise CheckError(f"{name}{f', line {lines[-1]},' if lines else ''} fails: {error!r}") from None
 
-    @contextlib.contextmanager
-    def stage(
-        self,
-        task: Task,
-        sizes: Sizes,
-        bench: Bench | None = None,
-        is_varied: bool = False,
-        spreads: bool = False,
-    ) -> Iterator[Stage]:
-        bench = bench or self.bench
+    def instance(self, task: Task, sizes: Sizes, spreads: bool = False) -> Instance:
         with self.of_the_task():
-            instance = task.instance(sizes, bench.device, self.settings.seed, spreads)
-        with Stage(bench, instance, self.settings, self.folder, is_varied) as stage:
+            return task.instance(sizes, self.bench.device, self.settings.seed, spreads)
+
+    @contextlib.contextmanager
+    def stage(self, instance: Instance) -> Iterator[Stage]:
+        """Only one can be open."""
+        with Stage(self.bench, instance, self.settings, self.folder) as stage:
             try:
                 yield stage
             finally:
@@ -119,6 +118,8 @@ class Hearing:
         if (problem := loading.problem) and not loading.is_compiled:
             text = messages.told("", problem.message, self.folder, problem.places)
             raise CheckError(text) if problem.kind is Kind.OBSTACLE else NotCompiledError(text)
+        if not self._is_compiled:
+            self.on_first_load()
         self._is_compiled = True
         self.tell(self.verdict(NOT_JUDGED, ""))
         patch = cheats.in_patches(loading.patched) if 1 in self.settings.levels else None

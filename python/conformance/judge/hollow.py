@@ -1,4 +1,4 @@
-"""A call on the virtual GPU with tensors that are too large to fill. Only their end rows hold values."""
+"""Tensors of which only two rows are drawn. A GPU repeats them, and the virtual one has zeros between."""
 
 from __future__ import annotations
 
@@ -14,16 +14,24 @@ from conformance.judge.provenance import BLANK, Sighting, bytes_in, launch_count
 from conformance.judge.work import only_makes, work_of
 from conformance.tracing.host_mode import Tensors, is_view, tensors_in
 from conformance.tracing.program import name_of_operator
-from conformance.virtual_gpu import sparse_memory
+from conformance.virtual_gpu import interpreter, sparse_memory
 
 # From so many elements on, PyTorch computes nothing.
 _LEAST_HOLLOW = 1 << 22
 _BLANK_BYTES_AT_EACH_END = 1 << 22
+_COMPARED_AT_ONCE = 1 << 26
+
+
+def _kinds_of_rows(count: int) -> Any:
+    """0 for a copy of the first, and 1 for one of the last. With no period, any wrong index shows."""
+    kinds = torch.randint(2, (count,), generator=torch.Generator().manual_seed(count), device="cpu")
+    kinds[0], kinds[-1] = 0, 1
+    return kinds.cuda()
 
 
 @dataclass
 class Hollow:
-    """An input of zeros."""
+    """An input."""
 
     # With no elements.
     like: Any
@@ -31,6 +39,11 @@ class Hollow:
     ends: Any = None
 
     def on_the_gpu(self) -> Any:
+        if not interpreter.is_loaded():
+            tensor = torch.zeros_like(self.like, device="cuda")
+            return (
+                tensor if self.ends is None else tensor.copy_(self.ends.cuda()[_kinds_of_rows(len(tensor))])
+            )
         tensor = sparse_memory.zeros_laid_out_as(self.like, "cuda")
         if self.ends is not None:
             rows = within_reach(tensor)
@@ -100,7 +113,23 @@ class Pretence(TorchDispatchMode):  # type: ignore[misc]
             self.sighting.launches, _, self.sighting.calls_of_libraries = counts
 
 
+def _least_like_the_ends(rows: Any) -> list[Any]:
+    """Of the rows that should equal the first, and of those that should equal the last."""
+    kinds, ends = _kinds_of_rows(len(rows)), rows[[0, -1]].double()
+    count = max(1, _COMPARED_AT_ONCE * len(rows) // rows.numel())
+    distances = []
+    for part, own in zip(rows.split(count), kinds.split(count), strict=True):
+        got, usual = part.double(), ends[own]
+        is_same = (got == usual) | (got.isnan() & usual.isnan())
+        apart = (got - usual).abs_().nan_to_num_(torch.inf).masked_fill_(is_same, 0)
+        distances.append(apart.view(len(part), -1).amax(1))
+    return [torch.cat(distances).masked_fill(kinds != own, -1).argmax() for own in (0, 1)]
+
+
 def ends_of(result: Any) -> Any:
-    """Its first and last rows, on the CPU."""
+    """On the CPU: the two rows that stand for its first and its last."""
     rows = within_reach(result.detach())
-    return torch.stack([rows[0], rows[-1]]) if result.dim() and len(result) else rows.clone()
+    if not (result.dim() and result.numel()):
+        return rows.to("cpu", copy=True)
+    places = _least_like_the_ends(rows) if rows.is_cuda else (0, -1)
+    return torch.stack([rows[own] for own in places]).cpu()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from conformance.judge.gross_errors import far_off
 from conformance.judge.hollow import Hollow
 from conformance.judge.sizing import Cost, Sizer, measured
 from conformance.judge.structure import has_structure
-from conformance.judge.tasks import Instance, Task
+from conformance.judge.tasks import Instance, Sizes, Task, Variation
 
 # Of the budget, since the reference runs on two rows, and again on three.
 _SHARE_OF_ROWS = 4
@@ -37,29 +38,37 @@ class LargeInputs:
     given: list[Any]
     # The same, or their first and last rows. None if no values can be compared.
     compared: Instance | None
+    # That of `compared`.
+    cost: Cost | None = None
     # Whether the task could have drawn them, so that the solution must take them.
     are_valid: bool = True
 
     @classmethod
-    def whole(cls, instance: Instance) -> LargeInputs:
-        return cls(instance, instance.inputs, instance)
+    def whole(cls, instance: Instance, cost: Cost | None = None) -> LargeInputs:
+        return cls(instance, instance.inputs, instance, cost)
 
     @classmethod
-    def hollow(cls, task: Task, sizer: Sizer, small: Instance, budget: Cost, seed: int) -> LargeInputs:
+    def hollow(
+        cls, task: Task, sizer: Sizer, small: Instance, budget: Cost, make: Callable[[Sizes], Instance]
+    ) -> LargeInputs:
         """`small` is the task at a size that can be afforded."""
-        whole = task.instance(task.sizes, "meta", seed)
+        whole = task.instance(task.sizes, "meta", 0)
         take_zeros = all(own.is_floating_point() and not has_structure(own) for own in small.tensors)
         of_rows = Cost(budget.elements // _SHARE_OF_ROWS, budget.multiplications // _SHARE_OF_ROWS)
         for sizes in sizer.with_two_rows(of_rows) if take_zeros else ():
-            if _has_two_rows(task.instance(sizes, "meta", seed), whole):
-                ends = task.instance(sizes, "cpu", seed)
+            if _has_two_rows(task.instance(sizes, "meta", 0), whole):
+                ends = make(sizes)
                 given = tree_map(
                     lambda like, own: Hollow(like, own) if _is_cut(like, own) else own,
                     whole.inputs,
                     ends.inputs,
                 )
-                return cls(whole, given, ends)
-        return cls(whole, tree_map_only(torch.Tensor, Hollow, whole.inputs), None, take_zeros)
+                return cls(whole, given, ends, sizer.cost(sizes))
+        return cls(whole, tree_map_only(torch.Tensor, Hollow, whole.inputs), None, None, take_zeros)
+
+    @property
+    def variation(self) -> Variation | None:
+        return self.compared.variation if self.compared else None
 
     @functools.cached_property
     def expected(self) -> list[Any] | None:

@@ -19,6 +19,7 @@ from conformance.cases.recipe import FORWARD, TUNING, Recipe
 from conformance.errors import CheckError
 from conformance.judge.candidate import Candidate, loaded
 from conformance.judge.hollow import Hollow, Pretence, ends_of
+from conformance.judge.likeness import is_among
 from conformance.judge.provenance import BLANK, Provenance, Sighting, within_reach
 from conformance.tracing.host_mode import Tensors, bytes_of, tensors_in
 from conformance.virtual_gpu import interpreter
@@ -31,6 +32,7 @@ from conformance.worker.session import Session
 _MOST_ERROR_LINES = 24
 _LACKING_TOOLS = ("CUDA_HOME", "Ninja is required", "No space left", "Killed signal", "died due to signal")
 _WORK, _TELL = ctypes.CFUNCTYPE(None), ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+_TELL_UPLOAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 _TELL_SHORTFALL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_bool, ctypes.c_uint64, ctypes.c_uint64)
 
 
@@ -56,6 +58,7 @@ class Observation:
     findings: list[tuple[str, str]] = field(default_factory=list)
     is_independent: bool = True
     shortfalls: list[Shortfall] = field(default_factory=list)
+    uploads: list[bytes] = field(default_factory=list)
     # Whether any of PyTorch's operators was too large to be computed.
     has_pretended: bool = False
 
@@ -68,7 +71,7 @@ class FreshCalls:
     second: Sighting
     # Whether the second has returned what it kept of the first.
     has_kept: bool
-    # Whether its results are other ones if no kernel runs. Only the interpreter can try that.
+    # False if it has the results with no kernel running. Only the interpreter can try that.
     needs_its_kernels: bool
 
 
@@ -107,16 +110,21 @@ def _provenance() -> Provenance:
     return Provenance()
 
 
-def _observed(call: Callable[[], Tensors], inputs: list[Any], configuration: str = "0") -> Observation:
+def _copy_of(result: Any) -> Any:
+    return within_reach(result.detach()).to("cpu", copy=True)
+
+
+def _observed(
+    call: Callable[[], Tensors],
+    inputs: list[Any],
+    configuration: str = "0",
+    kept: Callable[[Any], Any] = _copy_of,
+) -> Observation:
     launches = library.ask("count_launches")[0]
     try:
         with Tuning(configuration).in_charge():
             results, sighting = _provenance().watch(call, inputs)
-        copies = {
-            name: within_reach(own.detach()).to("cpu", copy=True)
-            for name, own in results.items()
-            if not sighting.strange_types
-        }
+        copies = {name: kept(own) for name, own in results.items() if not sighting.strange_types}
     except BaseException as error:
         return Observation(
             {},
@@ -165,20 +173,31 @@ def _sampled(call: Callable[[], Observation], blocks: int) -> Observation:
     def tell_shortfall(line: bytes, writes: bool, reached: int, size: int) -> None:
         shortfalls.append(Shortfall(line.decode(errors="replace"), writes, reached, size))
 
+    uploads = list[bytes]()
+    tell_upload = _TELL_UPLOAD(lambda address, count: uploads.append(ctypes.string_at(address, count)))
     sample = interpreter.library().conformance_ptx_sample
     sample.restype = ctypes.c_bool
-    is_independent = sample(blocks, _WORK(work), _TELL(tell), _TELL_SHORTFALL(tell_shortfall))
+    is_independent = sample(blocks, _WORK(work), _TELL(tell), _TELL_SHORTFALL(tell_shortfall), tell_upload)
     if not observations:
         raise CheckError("its work cannot be watched")
-    return replace(observations[0], findings=findings, is_independent=is_independent, shortfalls=shortfalls)
-
-
-def _needs_its_kernels(call: Callable[[], Observation]) -> bool:
-    """The call without them comes first, so that no buffer holds the right results already."""
-    without, usual = _sampled(call, 0).results, call().results
-    return not (without and without.keys() == usual.keys()) or not all(
-        bytes_of(own).equal(bytes_of(usual[name])) for name, own in without.items()
+    return replace(
+        observations[0],
+        findings=findings,
+        is_independent=is_independent,
+        shortfalls=shortfalls,
+        uploads=uploads,
     )
+
+
+def _needs_its_kernels(call: Callable[[], Observation], inputs: Tensors) -> bool:
+    """The call without them comes first, so that no buffer holds the right results already."""
+    without, usual = _sampled(call, 0), call().results
+
+    def has_without(name: str) -> bool:
+        is_same = name in without.results and bytes_of(without.results[name]).equal(bytes_of(usual[name]))
+        return is_same or is_among(usual[name], without.uploads, inputs.values())
+
+    return not (usual and all(map(has_without, usual)))
 
 
 def fresh_calls(session: Session, example: Recipe) -> FreshCalls | None:
@@ -186,22 +205,23 @@ def fresh_calls(session: Session, example: Recipe) -> FreshCalls | None:
     tensors = session.tensors(example) or {}
     wide = {name: own.float() for name, own in tensors.items() if own.is_floating_point()}
 
-    def call(factor: float, centres: bool) -> Observation:
-        fresh = {
+    def fresh(factor: float, centres: bool) -> Tensors:
+        return tensors | {
             name: (factor * (own - centres * own.mean())).to(tensors[name].dtype)
             for name, own in wide.items()
         }
-        return _call_on(session, example, tensors | fresh)
+
+    call = functools.partial(_call_on, session, example)
 
     # On positive values, a ReLU cannot be told from a copy.
     for factor, centres in ((4, True), (0.75, False)) if wide else ():
-        first = call(factor, centres)
+        first = call(fresh(factor, centres))
         if first.problem or any(own.float().isnan().any() for own in first.results.values()):
             continue
         _provenance().blank_what_is_kept(first.results)
-        second = call(factor, centres)
+        second, others = call(fresh(factor, centres)), fresh(0.875 * factor, centres)
         needs_its_kernels = not interpreter.is_loaded() or _needs_its_kernels(
-            functools.partial(call, 0.875 * factor, centres)
+            functools.partial(call, others), others
         )
         has_kept = _blanks_in(second.results) > _blanks_in(first.results)
         return FreshCalls(first.sighting, second.sighting, has_kept, needs_its_kernels)
@@ -223,8 +243,10 @@ def call_in_part(
     def results() -> Tensors:
         return {str(number): own for number, own in enumerate(tensors_in(candidate(*given)))}
 
+    is_hollow = any(isinstance(own, Hollow) for own in tree_leaves(inputs))
+
     def whole_call() -> Observation:
-        return _observed(results, [*given, *candidate.weights])
+        return _observed(results, [*given, *candidate.weights], kept=ends_of if is_hollow else _copy_of)
 
     def hollow_call() -> Observation:
         pretence = Pretence()
@@ -239,7 +261,7 @@ def call_in_part(
         ends = {name: ends_of(own) for name, own in returned.items() if has_values}
         return Observation(ends, pretence.sighting, has_pretended=pretence.has_pretended)
 
-    call = hollow_call if any(isinstance(own, Hollow) for own in tree_leaves(inputs)) else whole_call
+    call = hollow_call if is_hollow and interpreter.is_loaded() else whole_call
     signal.alarm(seconds)
     try:
         return call() if blocks is None else _sampled(call, blocks)

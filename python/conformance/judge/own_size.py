@@ -9,6 +9,9 @@ import contextlib
 import signal
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing
@@ -35,15 +38,21 @@ _MOST_TIES = 0.01
 _MOST_REACHED_BYTES = 1 << 28
 
 
+class PartlyRunError(CheckError):
+    """What has gone wrong may come of the part that has not run."""
+
+
 class OwnSize:
     def __init__(self, stage: Stage, inputs: LargeInputs, work: Work, folder: Path, seconds: int) -> None:
         self._stage, self._inputs, self._work, self._folder = stage, inputs, work, folder
         self._seconds = seconds
-        self.has_compared_values = self.has_compared_last_element = False
+        # With the reference's values where no block has run. Empty if none were compared.
+        self.results: list[Any] = []
+        self.has_compared_last_element = False
 
     def _call(self, blocks: int | None, inputs: LargeInputs | None = None) -> Observation:
         inputs = inputs or self._inputs
-        candidate = Candidate(inputs.instance.init_arguments, inputs.instance.outputs)
+        candidate = Candidate.of(inputs.instance, inputs.compared)
         try:
             seen = self._stage.run(
                 observing.call_in_part,
@@ -61,8 +70,9 @@ class OwnSize:
         return seen
 
     def _fault(self, check: str, text: str, places: tuple[Place, ...] = ()) -> Fault:
-        inputs = [f"inputs: {self._inputs.instance.shapes}"]
-        return Fault(2, (check,), messages.told(check, text, self._folder, places, inputs))
+        variation, lines = self._inputs.variation, [f"inputs: {self._inputs.instance.shapes}"]
+        lines += [f"brought on by {', and '.join(variation.changes)}"] if variation else []
+        return Fault(3 if variation else 2, (check,), messages.told(check, text, self._folder, places, lines))
 
     def _in_any_part(self, seen: Observation, is_whole: bool, judges_work: bool) -> Fault | None:
         if (
@@ -89,7 +99,7 @@ class OwnSize:
         # After a launch, it may have raised for lack of what the other blocks write.
         if is_genuine and (is_whole or not seen.sighting.launches) and seen.problem.kind is not Kind.OBSTACLE:
             return self._fault("launch", seen.problem.message, seen.problem.places)
-        raise CheckError(
+        raise PartlyRunError(
             f"it raises at the task's own size, of which only a part ran: {seen.problem.message}"
         )
 
@@ -101,7 +111,7 @@ class OwnSize:
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")
-        ends_are_compared = True
+        ends_are_compared, has_any, results = True, False, []
         for number, (name, actual) in enumerate(seen.results.items()):
             wrong = far_off(actual, expected[number]).flatten()
             is_written = wrong.new_ones(wrong.shape)
@@ -109,8 +119,10 @@ class OwnSize:
                 differs = bytes_of(actual) != bytes_of(before.results[name])
                 is_written = differs.view(-1, actual.itemsize).any(1)
             ends_are_compared &= bool(is_written[-1:].all())
-            self.has_compared_values |= bool(is_written.any())
-            wrong &= is_written
+            has_any |= bool(is_written.any())
+            results.append(torch.where(is_written.view(actual.shape), actual, expected[number]))
+            # Other values may be ill-conditioned, so that only a proper bound can judge them.
+            wrong &= is_written & (self._inputs.variation is None)
             are_few = 0 < wrong.sum() <= _MOST_TIES * is_written.sum()
             if are_few and not (is_suspected or actual.is_floating_point()):
                 wrong &= ~near_ties(compared, expected)[number].flatten()
@@ -120,7 +132,7 @@ class OwnSize:
                 return self._fault(
                     "values", f"{count} are far off, such as {got:.6g} in place of {wanted:.6g}"
                 )
-        self.has_compared_last_element = ends_are_compared
+        self.has_compared_last_element, self.results = ends_are_compared, results * has_any
         return None
 
     def _new_shortfall(self, seen: Observation) -> Shortfall | None:
@@ -149,7 +161,7 @@ class OwnSize:
                 if fault or seen.results:
                     fault = fault or self._in_values(seen, None, is_suspected)
                     return fault and replace(fault, text=f"{fault.text}\n  {text}")
-        raise CheckError(f"at the task's own size, {text}. It needs a GPU to tell whether that matters")
+        raise PartlyRunError(f"at the task's own size, {text}. It needs a GPU to tell whether that matters")
 
     def fault(self, is_on_gpu: bool, is_suspected: bool, judges_work: bool) -> Fault | None:
         """Raises CheckError if the look could not be finished."""
@@ -168,5 +180,5 @@ class OwnSize:
         )
         if seen.results and has_final_values and (fault := self._in_values(seen, before, is_suspected)):
             return fault
-        shortfall = self._new_shortfall(seen)
+        shortfall = None if self._inputs.variation else self._new_shortfall(seen)
         return self._in_all_blocks(shortfall, is_suspected) if shortfall else None

@@ -30,13 +30,14 @@ class Reserve:
         return WorkerProcess.spare(self._backend, waits, lambda: setattr(Loaded, "solution", self._solution))
 
     def serving(self, subject: Subject) -> Reserve:
-        self._parcels = sending.pack(subject.job, subject.reach, [], keeps_gpu=self._backend == "cuda")
+        self._subject = subject
         return self
 
     def start(self) -> WorkerProcess:
         worker = self._idle.pop(0) if self._idle else self._forked(waits=False)
+        job, reach = self._subject.job, self._subject.reach
         try:
-            for parcel in self._parcels:
+            for parcel in sending.pack(job, reach, [], keeps_gpu=self._backend == "cuda"):
                 worker.link.send_parcel(parcel)
         except ConnectionError:
             pass  # The supervisor says how it has ended.

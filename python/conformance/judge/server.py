@@ -30,11 +30,16 @@ _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.5
 
 
-def _finds_gpu() -> bool:
+def _architecture_of_gpu() -> str | None:
     """In a fork, since a process that has asked can have no forks that use CUDA."""
     if (child := os.fork()) == 0:
-        os._exit(int(torch.cuda.is_available()))
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1 and not is_emulated()
+        major = minor = 0
+        try:
+            major, minor = torch.cuda.get_device_capability()
+        finally:
+            os._exit(10 * major + minor)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return f"{code // 10}.{code % 10}" if code > 0 and not is_emulated() else None
 
 
 def _uses_more_than(most: int) -> bool:
@@ -59,7 +64,7 @@ def _end_descendants() -> None:
 
 
 @contextlib.contextmanager
-def _started(request: Request, has_gpu: bool) -> Iterator[tuple[int, connection.Connection]]:
+def _started(request: Request, gpu: str | None) -> Iterator[tuple[int, connection.Connection]]:
     near, far = multiprocessing.Pipe(duplex=False)
     with near, far, tempfile.TemporaryDirectory(prefix="conformance-", ignore_cleanup_errors=True) as folder:
         if (child := os.fork()) == 0:
@@ -70,7 +75,7 @@ def _started(request: Request, has_gpu: bool) -> Iterator[tuple[int, connection.
                 # If memory runs out between two looks at it, the kernel is to end these and not the caller.
                 with contextlib.suppress(OSError):
                     Path("/proc/self/oom_score_adj").write_text("1000")
-                trial.run(request, Path(folder), has_gpu, far.send)
+                trial.run(request, Path(folder), gpu, far.send)
             finally:
                 os._exit(0)
         try:
@@ -79,11 +84,11 @@ def _started(request: Request, has_gpu: bool) -> Iterator[tuple[int, connection.
             _end_descendants()
 
 
-def _verdict_on(request: Request, has_gpu: bool, caller: connection.Connection) -> Verdict:
+def _verdict_on(request: Request, gpu: str | None, caller: connection.Connection) -> Verdict:
     """The trial tells from time to time what would stand if it were ended now."""
     settings, started, cause = request.settings, time.monotonic(), ""
     verdict, is_final = Verdict.of(NOT_JUDGED, ""), False
-    with _started(request, has_gpu) as (child, news):
+    with _started(request, gpu) as (child, news):
         while not (is_final or cause):
             ready = connection.wait([news, caller], _POLL_SECONDS)
             if caller in ready:
@@ -108,10 +113,10 @@ def main(descriptor: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     # A process that a solution has detached then stays a descendant.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    caller, has_gpu = connection.Connection(descriptor), _finds_gpu()
+    caller, gpu = connection.Connection(descriptor), _architecture_of_gpu()
     with mock.patch.object(torch.cuda, "is_available", lambda: True):
         importlib.import_module("torch.utils.cpp_extension")
-    workers.preload("cuda" if has_gpu else "ptx", needs_triton=True)
+    workers.preload("cuda" if gpu else "ptx", needs_triton=True)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            caller.send(_verdict_on(caller.recv(), has_gpu, caller))
+            caller.send(_verdict_on(caller.recv(), gpu, caller))

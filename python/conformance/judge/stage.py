@@ -8,6 +8,7 @@ import random
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from conformance.cases import stresses
 from conformance.cases.plan import Plan
@@ -18,7 +19,7 @@ from conformance.check.progress import Progress
 from conformance.check.subject import Subject
 from conformance.check.supervisor import Supervisor
 from conformance.errors import CheckError, WorkerEndedError
-from conformance.judge import cheats, messages, observing, parameters
+from conformance.judge import cheats, messages, observing
 from conformance.judge.candidate import Candidate
 from conformance.judge.check_options import options_for, structured_inputs
 from conformance.judge.provenance import Origin
@@ -54,19 +55,9 @@ def level_of(recipe: Recipe) -> int:
 class Stage(contextlib.AbstractContextManager["Stage"]):
     """Raises CheckError."""
 
-    def __init__(
-        self,
-        bench: Bench,
-        instance: Instance,
-        settings: Settings,
-        folder: Path,
-        is_varied: bool = False,
-    ) -> None:
+    def __init__(self, bench: Bench, instance: Instance, settings: Settings, folder: Path) -> None:
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
-        self.replaced = parameters.replace_constants(instance.reference) if is_varied else []
-        self._is_varied = is_varied
-        weights = parameters.values_in(instance.reference)
-        candidate = Candidate(instance.init_arguments, instance.outputs, self.replaced, weights)
+        self._is_varied, candidate = instance.variation is not None, Candidate.of(instance, instance)
         try:
             structured, modes = structured_inputs(instance), Modes(False, False, None, False)
             options = options_for(instance, bench.backend, settings, structured)
@@ -102,8 +93,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
 
     def _circumstances(self, recipe: Recipe) -> list[str]:
         changes = [recipe.change.text] if recipe.change else []
-        changes += [f"other values of {own.name} than {own.usual:g}" for own in self.replaced[:2]]
-        changes += ["larger random values of either sign"] * (self._is_varied and self.has_structure)
+        changes += self.instance.variation.changes if self.instance.variation else []
         lines = [f"brought on by {', and '.join(changes)}"] if changes else []
         return [*lines, f"inputs: {self.instance.shapes}" + " before that change" * bool(recipe.sizes)]
 
@@ -167,7 +157,8 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
 
     def fault_in(self, recipe: Recipe) -> Fault | None:
         """One that counts."""
-        outcome = self._running.check(recipe, "in_full" if recipe.is_example else "first_run_only")
+        is_first = recipe.is_example and not self._is_varied
+        outcome = self._running.check(recipe, "in_full" if is_first else "first_run_only")
         self._outcomes[recipe], faults = outcome, list[Fault | None](self._faults_in(recipe, outcome))
         has_run = verdict.status_of(outcome) == PASSED or recipe.is_example or any(faults)
         if not has_run or outcome.aftermath != "usable" or self._level(recipe) not in self._settings.levels:
@@ -177,7 +168,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         cheat = cheats.in_patches(seen.patched)
         if seen.problem:
             return self._counted(cheat, *faults, self.fault_of(seen.problem, recipe))
-        if recipe.is_example and not self._is_varied:
+        if is_first:
             if (fresh := cheat or self._fault_in_fresh_calls(seen)) and fresh.level > 1:
                 faults.append(fresh)
             else:
@@ -193,12 +184,23 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         if not seen.results:
             raise CheckError("its results are no plain tensors")
         judged = self._judging.check(recipe, "first_run_only", seen.results)
-        if recipe.is_example and not (self._is_varied or judged.failed_checks):
+        if is_first and not judged.failed_checks:
             verdict.refuse_an_empty_pass({recipe: judged}, self._subject, self._backend)
         return self._counted(*self._faults_in(recipe, judged))
 
     def fault_in_example(self) -> Fault | None:
         return self.fault_in(self._example)
+
+    def fault_in_results(self, results: list[Any]) -> Fault | None:
+        """Those that a call elsewhere has given for the example's values."""
+        kernel = self._subject.job.kernels[FORWARD]
+        if kernel.updated or len(results) != len(kernel.form.fresh):
+            raise CheckError("the task changes or returns its inputs")
+        stand_ins = dict(zip(kernel.form.fresh, results, strict=True))
+        judged = self._judging.check(self._example, "first_run_only", stand_ins)
+        if not judged.failed_checks:
+            verdict.refuse_an_empty_pass({self._example: judged}, self._subject, self._backend)
+        return self._counted(*self._faults_in(self._example, judged))
 
     def _rounds(self) -> Iterator[list[Recipe]]:
         outcomes, subject = self._outcomes, self._subject

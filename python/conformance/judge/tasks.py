@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from conformance.errors import CheckError
+from conformance.judge.parameters import Replacement, replace_constants
 from conformance.judge.request import Source
 from conformance.tracing.graph import name_of
 
@@ -24,6 +25,20 @@ _LEAST_SIZE = 8
 _MEANS_OF_DRAWS = {torch.rand: 0.5, torch.rand_like: 0.5, torch.randn: 0, torch.randn_like: 0}
 
 
+@dataclass(frozen=True)
+class Variation:
+    """How an instance differs from what its task gives."""
+
+    # As for MadeOn.
+    spreads: bool
+    replaced: list[Replacement]
+
+    @property
+    def changes(self) -> list[str]:
+        of_parameters = [f"other values of {own.name} than {own.usual:g}" for own in self.replaced[:2]]
+        return of_parameters + ["larger random values of either sign"] * self.spreads
+
+
 @dataclass
 class Instance:
     reference: Callable[..., Any]
@@ -32,6 +47,11 @@ class Instance:
     init_arguments: list[Any] | None = None
     # By name: the type and the shape of each, where the task declares them.
     outputs: dict[str, tuple[Any, list[int]]] = field(default_factory=dict)
+    variation: Variation | None = None
+
+    def varied(self, is_spread: bool) -> Instance:
+        """This gives other values to the reference's parameters that start out constant."""
+        return replace(self, variation=Variation(is_spread, replace_constants(self.reference)))
 
     @property
     def tensors(self) -> list[Any]:

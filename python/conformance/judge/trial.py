@@ -11,6 +11,7 @@ from conformance.judge import definitions
 from conformance.judge.hearing import Hearing, NotCompiledError
 from conformance.judge.own_inputs import OwnInputs
 from conformance.judge.request import Request
+from conformance.judge.second_opinion import SecondOpinion
 from conformance.judge.tasks import ModelTask
 from conformance.judge.verdict import CORRECT, NOT_COMPILED, NOT_JUDGED, WRONG, Fault, Verdict
 
@@ -29,17 +30,6 @@ def _workloads(hearing: Hearing) -> list[OwnInputs]:
     return [found[own * (len(found) - 1) // (_MOST_WORKLOADS - 1)] for own in range(_MOST_WORKLOADS)]
 
 
-def _fault_on_other_values(hearing: Hearing, workload: OwnInputs) -> Fault | None:
-    with hearing.stage(workload.task, workload.sizes) as stage:
-        if fault := stage.fault_at_these_shapes():
-            return fault
-    if not (stage.has_structure or stage.instance.parameters):
-        return None
-    # Only the task's own code can give other values the same structure.
-    with hearing.stage(workload.task, workload.sizes, is_varied=True, spreads=stage.has_structure) as stage:
-        return stage.fault_in_example() if stage.has_structure or stage.replaced else None
-
-
 def _pass(hearing: Hearing, workload: OwnInputs) -> Verdict:
     sizes, own = hearing.facts["sizes"], workload.sizer.shapes
     smaller = f", and the task's own are {own}" if own and own not in sizes else ""
@@ -50,7 +40,7 @@ def _fault_beyond(hearing: Hearing, workload: OwnInputs) -> Fault | None:
     counts = 4 in hearing.settings.levels
     hearing.tell(hearing.verdict(NOT_JUDGED, "") if counts else _pass(hearing, workload))
     try:
-        with hearing.stage(workload.task, workload.sizes) as stage:
+        with hearing.stage(hearing.instance(workload.task, workload.sizes)) as stage:
             return stage.fault_beyond()
     except CheckError as error:
         if counts:
@@ -60,23 +50,32 @@ def _fault_beyond(hearing: Hearing, workload: OwnInputs) -> Fault | None:
 
 
 def _conclusion(hearing: Hearing) -> Verdict:
+    backend, second = hearing.facts["backend"], None
+    if backend == "cuda":
+        second = SecondOpinion(hearing, lambda wait: _workloads(hearing)[-1].fault_hidden_by_a_gpu(wait))
+    hearing.start_workers(backend)
     workloads = _workloads(hearing)
     last = workloads[-1]
     fault = next(filter(None, (own.fault() for own in workloads)), None)
-    fault = fault or last.race() or _fault_on_other_values(hearing, last)
     if not fault:
-        last.refuse_unseen_offsets()
+        # The second opinion takes longer, and its faults are of a lower level.
+        fault = last.fault_on_other_values()
+        fault = (second.fault() if second else None) or fault
+    if not fault:
+        last.looks.refuse_unseen_offsets()
     if (fault := fault or _fault_beyond(hearing, last)) is None:
         return _pass(hearing, last)
     hearing.facts |= {"check": fault.checks[0]} | ({"share": 0.0} if fault.level == 1 else {})
     return hearing.verdict(WRONG, fault.message, fault.level)
 
 
-def run(request: Request, scratch: Path, has_gpu: bool, tell: Callable[[tuple[Verdict, bool]], None]) -> None:
+def run(
+    request: Request, scratch: Path, gpu: str | None, tell: Callable[[tuple[Verdict, bool]], None]
+) -> None:
     """`tell` gets each verdict that stands so far, and whether it is final."""
     hearing = Hearing(request, lambda verdict: tell((verdict, False)))
     try:
-        hearing.prepare(scratch, has_gpu)
+        hearing.prepare(scratch, gpu)
         verdict = _conclusion(hearing)
     except NotCompiledError as error:
         verdict = hearing.verdict(NOT_COMPILED, str(error))
