@@ -239,7 +239,7 @@ def definition(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
 WORKS = [
     *elementwise_and_norms("decode", 4, 32),
     *elementwise_and_norms("large", 1 << 15, 1),
-    Work("softmax", "16 x 151936", softmax, {"X": (16, 151936)}, limits={"builtin": None}),
+    Work("softmax", "16 x 151936", softmax, {"X": (16, 151936)}, limits={"builtin": 1.0}),
     convolution_work("decode", 4, 1, 32),
     convolution_work("large", 1, 1 << 15, 1),
     delta_work(256, 1, 16, None),
@@ -247,7 +247,7 @@ WORKS = [
     delta_work(16, 256, 32, None),
     attention_work("decode", 1, 32768, (16, 2, 256), (2, 1.0)),
     attention_work("decode", 64, 4096, (32, 8, 128), (None, 1.05)),
-    attention_work("prefill", 1, 4096, (32, 8, 128), (None, 1.5)),
+    attention_work("prefill", 1, 4096, (32, 8, 128), (None, 1.15)),
     attention_work("prefill", 1, 4096, (16, 2, 256), (None, None)),
 ]
 

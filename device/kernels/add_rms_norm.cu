@@ -22,8 +22,7 @@ struct AddRmsNorm {
 
   template <class Row>
   __device__ __forceinline__ void operator()(Row& row) const {
-    const float squares = row.sum([](float value) { return __fmul_rn(value, value); });
-    const float factor = rsqrtf(__fmaf_rn(squares, inverse_width, epsilon));
+    const float factor = rsqrtf(__fmaf_rn(row.sum_of_squares(), inverse_width, epsilon));
     row.for_each([&](const auto& chunk, Floats values) {
       const Floats weights = chunk.read(scale + chunk.column);
       chunk.write(sum + chunk.offset, round_pack<T>(values.items));

@@ -20,18 +20,10 @@ void run(const CallView& call) {
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
     dispatch_mixed<T>(scale.dtype(), x.dtype(), [&]<class S>(S) {
-      const NormProblem<T, S> problem{x.data<T>(),
-                                      scale.data<S>(),
-                                      gate.data<T>(),
-                                      y.data<T>(),
-                                      x.size() / width,
-                                      width,
-                                      call.float_attribute("epsilon")};
-      if (activation == "sigmoid") {
-        launch_norm<NormGate::sigmoid>(problem, call.stream());
-      } else {
-        launch_norm<NormGate::silu>(problem, call.stream());
-      }
+      (activation == "sigmoid"
+           ? launch_norm<NormGate::sigmoid, T, S>
+           : launch_norm<NormGate::silu, T, S>)(x.data<T>(), scale.data<S>(), gate.data<T>(), y.data<T>(),
+                                                row_layout(x.size() / width, width), call);
     });
   });
 }

@@ -18,10 +18,8 @@ void run(const CallView& call) {
 
   dispatch_float(x.dtype(), [&]<class T>(T) {
     dispatch_mixed<T>(scale.dtype(), x.dtype(), [&]<class S>(S) {
-      launch_norm<NormGate::none>(
-          NormProblem<T, S>{x.data<T>(), scale.data<S>(), nullptr, y.data<T>(), x.size() / scale.size(),
-                            scale.size(), call.float_attribute("epsilon")},
-          call.stream());
+      launch_norm<NormGate::none, T>(x.data<T>(), scale.data<S>(), nullptr, y.data<T>(),
+                                     row_layout(x.size() / scale.size(), scale.size()), call);
     });
   });
 }

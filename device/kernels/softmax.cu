@@ -1,5 +1,5 @@
 #include "device/kernels/registry.cuh"
-#include "device/kernels/row_kernel.cuh"
+#include "device/kernels/split_rows.cuh"
 
 namespace conformance::inline CONFORMANCE_BUILD {
 namespace {
@@ -34,11 +34,13 @@ void run(const CallView& call) {
   require(y.is_like(x), "Y must be like X");
   dispatch_float(x.dtype(), [&]<class T>(T) {
     const Softmax<T> body{x.data<T>(), y.data<T>()};
-    launch_rows(body, layout, vector_aligned(body.x, body.y), call.stream());
+    launch_long_rows(body, layout, vector_aligned(body.x, body.y), call);
   });
 }
 
-const Builtin<run> registration("softmax");
+std::size_t workspace_bytes(const CallView& call) { return split_row_bytes(row_layout(call.input("X"))); }
+
+const Builtin<run, workspace_bytes> registration("softmax");
 
 }  // namespace
 }  // namespace conformance::inline CONFORMANCE_BUILD

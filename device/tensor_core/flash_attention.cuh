@@ -1,4 +1,4 @@
-// Attention with an online softmax, a tile of 64 keys at a time. Scores and sums are float32, and the weights
+// Attention with an online softmax, a tile of keys at a time. Scores and sums are float32, and the weights
 // are rounded to T.
 #pragma once
 
@@ -12,24 +12,26 @@ namespace conformance::inline CONFORMANCE_BUILD::tensor_core {
 /// A prompt's warps take 16 queries each. In a decode step they share the queries, and divide the keys.
 enum class Phase : std::uint8_t { prefill, decode };
 
-template <int Head, Phase P>
+template <int Head, Phase P, int Keys>
 struct FlashLayout {
+  using Rows = Tile<Head, Keys>;
   static constexpr int warps = P == Phase::prefill ? 8 : 4;
   static constexpr int threads = 32 * warps;
   static constexpr int key_parts = P == Phase::prefill ? 1 : warps;
   static constexpr int queries = 16 * warps / key_parts;
   static constexpr int stages = Head > 128 ? 2 : 3;
-  static constexpr int stage_bytes = 2 * Tile<Head>::bytes;
+  static constexpr int stage_bytes = 2 * Rows::bytes;
   /// In the end the stages' memory holds each warp's rows: sums, then the highest score and the total weight.
   static constexpr int result_pitch = Head + 8;
   static constexpr std::size_t shared_bytes =
       tile_alignment + std::max(stages * stage_bytes, 16 * warps * result_pitch * 4);
 };
 
-template <class T, int Head, Phase P>
+template <class T, int Head, Phase P, int Keys>
 class FlashBlock {
-  using Layout = FlashLayout<Head, P>;
-  static constexpr int warp_keys = tile_rows / Layout::key_parts;
+  using Layout = FlashLayout<Head, P, Keys>;
+  using Rows = typename Layout::Rows;
+  static constexpr int warp_keys = Keys / Layout::key_parts;
 
  public:
   /// `given_queries` are the call's own, or null if the rotated ones are in the workspace.
@@ -63,10 +65,11 @@ class FlashBlock {
     if (past_ < 0) return;
     end_ = static_cast<int>(lesser(last_row + 1, begin_ + p_.shape.keys_per_split));
     end_ = visible(Layout::queries - 1);
-    attend();
-    __syncthreads();
-    for (int query = warp(); query < lesser(Layout::queries, plane_queries_ - first_query_);
-         query += Layout::warps) {
+    if (attend()) return;
+    P == Phase::prefill ? __syncwarp() : __syncthreads();
+    const int first = P == Phase::prefill ? 16 * warp() : warp();
+    const int end = lesser(P == Phase::prefill ? first + 16 : Layout::queries, plane_queries_ - first_query_);
+    for (int query = first; query < end; query += Layout::key_parts) {
       Result result = gathered(query);
       if (!is_trusted(result)) result = attended_plainly(query);
       publish(query, result);
@@ -127,25 +130,23 @@ class FlashBlock {
     }
   }
 
-  __device__ __forceinline__ Tile<Head> keys_in(int stage) const {
+  __device__ __forceinline__ Rows keys_in(int stage) const {
     return {shared_address(tile_memory()) + stage * Layout::stage_bytes};
   }
-  __device__ __forceinline__ Tile<Head> values_in(int stage) const {
-    return {keys_in(stage).base + Tile<Head>::bytes};
-  }
+  __device__ __forceinline__ Rows values_in(int stage) const { return {keys_in(stage).base + Rows::bytes}; }
   /// In a prompt a stage has a tile's keys, and the values of the tile before.
   __device__ __forceinline__ void start_stage(int first_key, int stage) const {
-    const auto start = [&](Tile<Head> tile, const T* from, int first) {
+    const auto start = [&](Rows tile, const T* from, int first) {
       tile.template start_loading<Layout::threads>(from + key_offset(first), width_,
                                                    first < begin_ ? 0 : greater(end_ - first, 0), width_);
     };
     start(keys_in(stage), p_.keys, first_key);
-    start(values_in(stage), p_.values, first_key - (P == Phase::prefill ? tile_rows : 0));
+    start(values_in(stage), p_.values, first_key - (P == Phase::prefill ? Keys : 0));
     end_copies();
   }
   /// Refills the stage before `stage`, which every warp is done with.
   __device__ __forceinline__ void start_stage_after(int first_key, int stage) const {
-    start_stage(first_key + (Layout::stages - 1) * tile_rows, (stage + Layout::stages - 1) % Layout::stages);
+    start_stage(first_key + (Layout::stages - 1) * Keys, (stage + Layout::stages - 1) % Layout::stages);
   }
   static __device__ __forceinline__ void await_stage() {
     await_copies<Layout::stages - 2, P == Phase::prefill>();
@@ -157,8 +158,7 @@ class FlashBlock {
                                                   Weigh weigh) const {
     const int own_key = warp_keys * warp();
     CONFORMANCE_KEEP_LOOP
-    for (int first = begin_, stage = 0; first < end_;
-         first += tile_rows, stage = (stage + 1) % Layout::stages) {
+    for (int first = begin_, stage = 0; first < end_; first += Keys, stage = (stage + 1) % Layout::stages) {
       await_stage();
       start_stage_after(first, stage);
       Sums<warp_keys> scores;
@@ -174,27 +174,61 @@ class FlashBlock {
                                                    Weigh weigh) const {
     // The shuffle tells the compiler that a warp does not diverge, which wgmma needs.
     const bool meets_early = __shfl_sync(full_warp, warp(), 0) >= Layout::warps / 2;
-    Factor<warp_keys> weights{};
-    int stage = 0;
-    await_stage();
-    CONFORMANCE_KEEP_LOOP
-    for (int first = begin_; first < end_; first += tile_rows, stage = (stage + 1) % Layout::stages) {
-      add_rows_together<T>(sums, weights, values_in(stage), [&] { start_stage_after(first, stage); });
-      Sums<warp_keys> scores;
-      // Where both of wgmma's left factors have one shape, ptxas 13.0 puts the weights in the queries'
-      // registers, although the next tile needs those.
-      if constexpr (Head == warp_keys) add_dots<T>(scores, queries, keys_in(stage));
-      if constexpr (Head != warp_keys) add_dots_together<T>(scores, queries, keys_in(stage));
-      if (meets_early) await_stage();
+    Factor<Keys> weights{};
+    Sums<Keys> scores;
+    // With a third stage, the fence for the next one need not wait for the copies that have just begun.
+    constexpr bool fences_ahead = Layout::stages > 2;
+    const auto refill = [&](int first, int stage) {
+      if constexpr (fences_ahead) await_own_copies<0, true>();
+      start_stage_after(first, stage);
+    };
+    const auto weigh_and_meet = [&](int first) {
+      if (meets_early) fences_ahead ? meet() : await_stage();
       weights = weigh(scores, first);
-      if (!meets_early) await_stage();
+      if (!meets_early) fences_ahead ? meet() : await_stage();
+    };
+    await_stage();
+    if (begin_ >= end_) return;
+    add_dots_together<T>(scores, queries, keys_in(0), [&] { refill(begin_, 0); });
+    weigh_and_meet(begin_);
+    int stage = 1;
+    CONFORMANCE_KEEP_LOOP
+    for (int first = begin_ + Keys; first < end_; first += Keys, stage = (stage + 1) % Layout::stages) {
+      add_rows_and_set_dots<T>(sums, weights, values_in(stage), scores, queries, keys_in(stage),
+                               [&] { refill(first, stage); });
+      weigh_and_meet(first);
     }
     add_rows_together<T>(sums, weights, values_in(stage));
   }
 
-  __device__ __forceinline__ void attend() const {
+  /// Straight from a warp's registers, if none of its queries needs more work.
+  __device__ __forceinline__ bool publish_all(Sums<Head>& sums, const OnlineSoftmax& softmax) const {
+    const float totals[] = {sum_over_lanes<4>(softmax.totals[0]), sum_over_lanes<4>(softmax.totals[1])};
+    bool is_plain = p_.shape.splits == 1 && is_in_range(softmax.highest[0] * ln_2, totals[0]) &&
+                    is_in_range(softmax.highest[1] * ln_2, totals[1]);
+    sums.for_each([&](float sum, int, int) { is_plain &= isfinite(sum); });
+    if (__all_sync(full_warp, is_plain) == 0) return false;
     CONFORMANCE_UNROLL
-    for (int stage = 0; stage + 1 < Layout::stages; ++stage) start_stage(begin_ + stage * tile_rows, stage);
+    for (int half = 0; half < 2; ++half) {
+      const int query = 16 * warp() + Sums<Head>::row(half);
+      const int end = first_query_ + query < plane_queries_ ? width_ : 0;
+      T* const output = p_.output + offset_of(query, p_.shape.heads * width_);
+      const float share = __frcp_rn(totals[half]);
+      CONFORMANCE_UNROLL
+      for (int i = 2 * half; i < Head / 2; i += 4) {
+        if (Sums<Head>::column(i) < end) {
+          *reinterpret_cast<std::uint32_t*>(output + Sums<Head>::column(i)) =
+              rounded_pair<T>(sums.items[i] * share, sums.items[i + 1] * share);
+        }
+      }
+    }
+    return true;
+  }
+
+  /// Returns whether this warp's results are published. If not, they are in shared memory.
+  __device__ __forceinline__ bool attend() const {
+    CONFORMANCE_UNROLL
+    for (int stage = 0; stage + 1 < Layout::stages; ++stage) start_stage(begin_ + stage * Keys, stage);
     const int own_query = P == Phase::prefill ? 16 * warp() : 0;
     const auto query_of = [&](int half) { return own_query + Sums<Head>::row(half); };
     Factor<Head> queries{};
@@ -221,7 +255,9 @@ class FlashBlock {
     };
     if constexpr (P == Phase::decode) sweep_in_decode(queries, sums, weigh);
     if constexpr (P == Phase::prefill) sweep_in_prefill(queries, sums, weigh);
+    const bool is_published = P == Phase::prefill && publish_all(sums, softmax);
     await_copies<0>();
+    if (is_published) return true;
     sums.for_each([&](float sum, int half, int column) {
       result_row(16 * warp() + Sums<Head>::row(half))[column] = sum;
     });
@@ -230,6 +266,7 @@ class FlashBlock {
       const Pack<float, 2> scale{{softmax.highest[half] * ln_2, sum_over_lanes<4>(softmax.totals[half])}};
       if (lane() % 4 == 0) store_pack(result_row(16 * warp() + Sums<Head>::row(half)) + Head, scale);
     }
+    return false;
   }
 
   static __device__ __forceinline__ float* result_row(int row) {
@@ -252,10 +289,15 @@ class FlashBlock {
     return result;
   }
 
-  /// A weight of zero lets a later token's NaN through. And a score's rounding error, which `weigh` leaves in
-  /// the exponent, must be far too small to take the weights out of T's range.
+  /// A score's rounding error, which `weigh` leaves in the exponent, must be far too small to take the
+  /// weights out of T's range.
+  static __device__ __forceinline__ bool is_in_range(float highest, float total) {
+    return fabsf(highest) < 65536 && isfinite(total);
+  }
+
+  /// A weight of zero lets a later token's NaN through.
   static __device__ __forceinline__ bool is_trusted(const Result& result) {
-    bool is_plain = fabsf(result.highest) < 65536 && isfinite(result.total);
+    bool is_plain = is_in_range(result.highest, result.total);
     CONFORMANCE_UNROLL
     for (const float sum : result.sums) is_plain = is_plain && isfinite(sum);
     return __all_sync(full_warp, is_plain) != 0;
@@ -328,10 +370,10 @@ class FlashBlock {
   int past_ = 0;
 };
 
-template <class T, int Head, Phase P>
-__global__ void __launch_bounds__((FlashLayout<Head, P>::threads))
+template <class T, int Head, Phase P, int Keys>
+__global__ void __launch_bounds__((FlashLayout<Head, P, Keys>::threads))
     flash_kernel(const Attention<T> problem, const T* given_queries, std::int64_t pitch) {
-  FlashBlock<T, Head, P>(problem, given_queries, pitch).run();
+  FlashBlock<T, Head, P, Keys>(problem, given_queries, pitch).run();
 }
 
 }  // namespace conformance::inline CONFORMANCE_BUILD::tensor_core

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t most_decode_queries = 32;
 
 /// Keys are split only until each multiprocessor has the blocks that fit on it.
-template <class Layout>
+template <class Layout, int Keys>
 GqaShape divided(GqaShape shape, std::int64_t residents) {
   const std::int64_t queries = shape.tokens * shape.group();
   shape.query_tiles = ceil_div(queries, Layout::queries);
@@ -17,21 +17,26 @@ GqaShape divided(GqaShape shape, std::int64_t residents) {
       residents * multiprocessor_count() / (shape.batch * shape.kv_heads * shape.query_tiles);
   const std::int64_t splits =
       std::clamp<std::int64_t>(wanted, 1, most_gqa_splits(shape.kv_heads, queries, shape.total_length));
-  shape.keys_per_split = ceil_div(shape.total_length, splits * tile_rows) * tile_rows;
+  shape.keys_per_split = ceil_div(shape.total_length, splits * Keys) * Keys;
   shape.splits = ceil_div(shape.total_length, shape.keys_per_split);
   return shape;
 }
 
-template <class T, int Head, Phase P>
+/// Longer tiles of keys need fewer barriers, but more registers and shared memory.
+template <class T, int Head, Phase P,
+          int Keys = P == Phase::prefill && Head <= 128 ? 2 * tile_rows : tile_rows>
 void run_as(const CallView& call, const GqaShape& given) {
-  using Layout = FlashLayout<Head, P>;
+  using Layout = FlashLayout<Head, P, Keys>;
   const auto residents = static_cast<std::int64_t>(shared_memory_limit() / Layout::shared_bytes);
+  if constexpr (Keys > tile_rows && Head > 64) {
+    if (residents == 0) return run_as<T, Head, P, tile_rows>(call, given);
+  }
   if (residents == 0) return run_gqa(call);
-  const GqaShape shape = divided<Layout>(given, P == Phase::prefill ? 1 : residents);
+  const GqaShape shape = divided<Layout, Keys>(given, P == Phase::prefill ? 1 : residents);
   const TensorView query = call.input("query");
   const bool rotates = call.int_attribute("do_rotary") == 1;
   prepare_gqa(call, shape, rotates);
-  launch(flash_kernel<T, Head, P>,
+  launch(flash_kernel<T, Head, P, Keys>,
          LaunchShape{
              .grid = static_cast<unsigned>(shape.batch * shape.kv_heads * shape.splits * shape.query_tiles),
              .block = Layout::threads,

@@ -73,8 +73,8 @@ __device__ __forceinline__ void multiply_add(float* sums, const Fragment& left, 
 }
 
 /// Adds `left` times the transpose of the tile's rows from `first`.
-template <class T, int Count, int Depth>
-__device__ __forceinline__ void add_dots(Sums<Count>& sums, const Factor<Depth>& left, Tile<Depth> tile,
+template <class T, int Count, int Depth, int Rows>
+__device__ __forceinline__ void add_dots(Sums<Count>& sums, const Factor<Depth>& left, Tile<Depth, Rows> tile,
                                          unsigned first = 0) {
   CONFORMANCE_UNROLL
   for (int k = 0; k < Depth / 16; ++k) {
@@ -85,9 +85,9 @@ __device__ __forceinline__ void add_dots(Sums<Count>& sums, const Factor<Depth>&
 }
 
 /// Adds `left` times the tile's rows from `first`.
-template <class T, int Count, int Columns>
-__device__ __forceinline__ void add_rows(Sums<Columns>& sums, const Factor<Count>& left, Tile<Columns> tile,
-                                         unsigned first = 0) {
+template <class T, int Count, int Columns, int Rows>
+__device__ __forceinline__ void add_rows(Sums<Columns>& sums, const Factor<Count>& left,
+                                         Tile<Columns, Rows> tile, unsigned first = 0) {
   CONFORMANCE_UNROLL
   for (int k = 0; k < Count / 16; ++k) {
     CONFORMANCE_UNROLL

@@ -47,25 +47,34 @@ __device__ __forceinline__ void start_copy(std::uint32_t to, const void* from, b
 
 __device__ __forceinline__ void end_copies() { CONFORMANCE_PTX("cp.async.commit_group;" :: : "memory"); }
 
-/// Waits for the whole block's copies, but for each thread's `Later` last groups. `ForGroups` says that the
-/// products of group_products.cuh will read them. Unlike with __syncthreads, warps may meet from different
-/// calls.
-template <int Later, bool ForGroups = false>
-__device__ __forceinline__ void await_copies() {
+/// Waits for this thread's copies, but for its `Later` last groups. `ForGroups` says that the products of
+/// group_products.cuh will read them.
+template <int Later, bool ForGroups>
+__device__ __forceinline__ void await_own_copies() {
   CONFORMANCE_PTX("cp.async.wait_group %0;" ::"n"(Later) : "memory");
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (ForGroups) CONFORMANCE_PTX("fence.proxy.async.shared::cta;" :: : "memory");
 #endif
-  CONFORMANCE_PTX("barrier.sync 0;" :: : "memory");
+}
+
+/// Unlike with __syncthreads, warps may meet from different calls.
+__device__ __forceinline__ void meet() { CONFORMANCE_PTX("barrier.sync 0;" :: : "memory"); }
+
+/// For those of the whole block.
+template <int Later, bool ForGroups = false>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<Later, ForGroups>();
+  meet();
 }
 
 inline constexpr int tile_rows = 64;
 inline constexpr int panel_columns = 64;
-inline constexpr int panel_bytes = tile_rows * panel_columns * 2;
 
-/// Panels of 64 x 64. A row's 16-byte pieces are permuted, so that those of one column lie on all the banks.
-template <int Columns>
+/// Panels of 64 columns. A row's 16-byte pieces are permuted, so that those of one column lie on all the
+/// banks.
+template <int Columns, int Rows = tile_rows>
 struct Tile {
+  static constexpr int panel_bytes = Rows * panel_columns * 2;
   static constexpr int bytes = Columns / panel_columns * panel_bytes;
 
   std::uint32_t base;
@@ -87,7 +96,7 @@ struct Tile {
     const T* own = from + first * pitch + column;
     // The permutation repeats every 8 rows, or 1,024 bytes, so most addresses are a constant apart.
     CONFORMANCE_UNROLL
-    for (unsigned row = 0; row < tile_rows; row += step, own += step * pitch)
+    for (unsigned row = 0; row < Rows; row += step, own += step * pitch)
       start_copy(at(first + row % 8, column) + row / 8 * 1024, own, first + row < end);
   }
 

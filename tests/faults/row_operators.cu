@@ -18,7 +18,9 @@ template <class T>
 struct Row : Rows<T> {
   std::int64_t index;
 
-  __device__ float at(std::int64_t i) const { return to_float(this->x[index * this->width + i]); }
+  __device__ float at(std::int64_t i) const {
+    return to_float(this->x[wrapped(this->variant, "input_wraps_at_2_31"_v, index * this->width) + i]);
+  }
   __device__ void put(std::int64_t i, float value) const {
     static_cast<T*>(this->y)[index * this->width + i] = from_float<T>(value);
   }
