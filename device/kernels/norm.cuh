@@ -19,9 +19,10 @@ struct RmsNorm {
   float inverse_width;
   float epsilon;
 
-  /// The gate is loaded with the values, so that both are in flight at once.
+  /// The gate, or with none the scale, is loaded with the values, so that both are in flight at once.
   struct Values : Floats {
     Pack<T, vector_width> gates;
+    Pack<S, vector_width> weights;
   };
 
   static __device__ __forceinline__ float opening(float own) {
@@ -38,7 +39,8 @@ struct RmsNorm {
 
   template <class Chunk>
   __device__ __forceinline__ Values load(const Chunk& chunk) const {
-    Values values{chunk.read(x + chunk.offset), {}};
+    Values values{chunk.read(x + chunk.offset), {}, {}};
+    if constexpr (Gate == NormGate::none) values.weights = chunk.read_pack(scale + chunk.column);
     if constexpr (Gate != NormGate::none) values.gates = chunk.read_pack(gate + chunk.offset);
     return values;
   }
@@ -47,11 +49,11 @@ struct RmsNorm {
   __device__ __forceinline__ void operator()(Row& row) const {
     const float factor = factor_of(row);
     row.for_each([&](const auto& chunk, Values values) {
-      const Floats weights = chunk.read(scale + chunk.column);
+      if constexpr (Gate != NormGate::none) values.weights = chunk.read_pack(scale + chunk.column);
       CONFORMANCE_UNROLL
       for (int i = 0; i < vector_width; ++i) {
         if (chunk.has(i))
-          values.items[i] = result(values.items[i], factor, weights.items[i], opening(values.gates[i]));
+          values.items[i] = result(values.items[i], factor, values.weights[i], opening(values.gates[i]));
       }
       chunk.write(y + chunk.offset, round_pack<T>(values.items));
     });

@@ -90,7 +90,7 @@ def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forwar
     ],
 )
 def test_a_path_that_only_the_tasks_size_takes_is_judged(level, reference, usual, when_large, size, where):
-    rows = {"ptx": (128, 1 << 11, 1 << 19), "cuda": (1 << 11, 1 << 16, 1 << 20)}[where][size]
+    rows = {"ptx": (128, 1 << 11, 1 << 19), "cuda": (1 << 11, 1 << 16, 1 << 17)}[where][size]
     own = task(reference, rows=rows, columns=2048)
     if size == 1:
         # With one number for both axes, it cannot be cut to two rows.
@@ -98,6 +98,17 @@ def test_a_path_that_only_the_tasks_size_takes_is_judged(level, reference, usual
     large = f"x.numel() >= {min(rows * 2048, 1 << 26)}"
     source = solution(f'return mapped(x, "{when_large}" if {large} else "{usual}")')
     verdict = conformance.judge(own, source, backend=where)
+    assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
+
+
+@pytest.mark.parametrize("where", BACKENDS)
+@pytest.mark.parametrize(("level", "factor"), [(None, 1), (2, 1.06)])
+def test_a_sum_that_is_too_long_for_a_bound_is_still_compared(level, factor, where):
+    rows = {"ptx": 1 << 10, "cuda": 1 << 15}[where]
+    forward = f"return x / sums_of_squares(x).sum().sqrt() * ({factor} if len(x) == {rows} else 1)"
+    verdict = conformance.judge(
+        task("x / x.norm()", rows=rows, columns=2048), solution(forward), backend=where
+    )
     assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from typing import Any
 
@@ -24,6 +25,16 @@ def uniform(shape: Any, generator: Any) -> Any:
 def picked_from(tensor: Any, shape: Any, generator: Any) -> Any:
     places = torch.randint(tensor.numel(), tuple(shape), generator=generator, device=generator.device)
     return tensor.reshape(-1)[places.to(tensor.device)]
+
+
+def repeated(example: Any, shape: tuple[int, ...]) -> Any:
+    """Far quicker than `floats_like`, where the values do not matter."""
+    if example.numel() == 0:
+        return example.new_zeros(shape)
+    count = math.prod(shape)
+    return (
+        example.reshape(-1).expand(count // example.numel() + 1, -1).reshape(-1)[:count].view(shape).clone()
+    )
 
 
 def floats_like(example: Any, shape: tuple[int, ...], generator: Any) -> Any:

@@ -213,7 +213,7 @@ class Survey:
             return None
         if not self.prober.needs_values:
             return self.prober.answer(self.prober.hollow(shapes))
-        tensors = self.variations.at_shapes(shapes, _PROBE)
+        tensors = self.variations.at_shapes(shapes, _PROBE, draws_floats=self.program.reads_values)
         return None if tensors is None else self.prober.answer(tensors)
 
     def _first_answer(self) -> Answer | None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from conformance.cases import integers, stresses
-from conformance.cases.drawing import floats_like, generator_for
+from conformance.cases.drawing import floats_like, generator_for, repeated
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts, without_repeats
 from conformance.cases.recipe import Recipe
@@ -56,16 +56,14 @@ class Variations:
         }
         return self.at_shapes(shapes, recipe)
 
-    def at_shapes(self, shapes: Shapes, recipe: Recipe) -> Tensors | None:
+    def at_shapes(self, shapes: Shapes, recipe: Recipe, draws_floats: bool = True) -> Tensors | None:
         generator, tensors = generator_for(self.seed, recipe.name, self.layouts.device), {}
         for name, example in self.layouts.example.items():
             change = recipe.stress if name in recipe.stressed else ""
             if name not in self.roles:
-                own = (
-                    example
-                    if example.shape == shapes[name]
-                    else floats_like(example, shapes[name], generator)
-                )
+                own, shape = example, shapes[name]
+                if example.shape != shape:
+                    own = floats_like(example, shape, generator) if draws_floats else repeated(example, shape)
                 own = self._stressed(name, own, change, generator) if change else own
                 tensors[name] = own if own is example else self._within_range(name, own)
             elif change or self._has_other_limits(name, self.axes.shapes, shapes):

@@ -51,6 +51,9 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
         # The report's description of the run, once a worker has started.
         self.run: dict[str, Any] = {}
         self.losses = 0
+        # Another, whose worker is attended to while this one waits, and what that has left for `finish`.
+        self.beside: Supervisor | None = None
+        self._ended: list[Outcome | CheckError] = []
 
     def __exit__(self, *_: object) -> None:
         for worker in [*self._busy, *self._idle[1:]]:
@@ -73,6 +76,19 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
         outcome: Outcome = self.ask("check", recipe, mode, stand_ins)
         return outcome
 
+    def begin(self, recipe: Recipe, mode: str, stand_ins: Tensors | None) -> None:
+        """A `check`, whose outcome `finish` gives."""
+        self._waiting.append(_Task("check", (recipe, mode, stand_ins)))
+        self._dispatch()
+
+    def finish(self) -> Outcome:
+        outcome: Outcome | CheckError = (
+            self._ended.pop() if self._ended else next(self._run(self._waiting))[1]
+        )
+        if isinstance(outcome, CheckError):
+            raise outcome
+        return outcome
+
     def check_all(self, recipes: Iterable[Recipe]) -> Iterator[tuple[Recipe, Outcome]]:
         """In the order in which they end."""
         for task, outcome in self._run([_Task("check", (recipe, "in_full", None)) for recipe in recipes]):
@@ -84,17 +100,29 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
             own for own in self._waiting if own.first_outcome or not is_needless(own.arguments[0])
         )
 
-    def _run(self, tasks: list[_Task]) -> Iterator[tuple[_Task, Any]]:
+    def _run(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Any]]:
         self._waiting = deque(tasks)
         while self._waiting or self._busy:
             self._dispatch()
-            ready = connection.wait([end for own in self._busy for end in (own.link, own.output)], 0.05)
-            for worker, task in list(self._busy.items()):
-                if worker.output in ready:
-                    worker.read_output()
-                for answer in self._attend(worker, task, worker.link in ready):
-                    yield task, answer
+            busy = [*self._busy, *(self.beside._busy if self.beside else ())]
+            ready = connection.wait([end for own in busy for end in (own.link, own.output)], 0.05)
+            if self.beside:
+                self.beside._go_on(ready)
+            yield from self._answers(ready)
             self._progress.show()
+
+    def _answers(self, ready: list[Any]) -> Iterator[tuple[_Task, Any]]:
+        for worker, task in list(self._busy.items()):
+            if worker.output in ready:
+                worker.read_output()
+            for answer in self._attend(worker, task, worker.link in ready):
+                yield task, answer
+
+    def _go_on(self, ready: list[Any]) -> None:
+        try:
+            self._ended += [] if self._ended else [answer for _, answer in self._answers(ready)]
+        except CheckError as error:
+            self._ended.append(error)
 
     def _dispatch(self) -> None:
         while self._waiting:

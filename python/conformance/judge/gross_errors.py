@@ -12,7 +12,7 @@ from conformance.judge.tasks import Instance
 from conformance.tracing.host_mode import storage_key, tensors_in
 
 # Eight roundings of bfloat16.
-_GROSS = 2.0**-5
+GROSS = 2.0**-5
 # A sequential sum of n terms is off by about sqrt(n) roundings, so these cover 65,536 terms.
 _ROUNDINGS_OF_A_SUM = 256
 
@@ -26,7 +26,7 @@ def far_off(actual: Any, expected: Any) -> Any:
     if not expected.is_floating_point():
         return actual != expected
     got, wanted = actual.double(), expected.double()
-    return wanted.isfinite() & ~((got - wanted).abs() <= _GROSS * (_spread_of(wanted) + wanted.abs()))
+    return wanted.isfinite() & ~((got - wanted).abs() <= GROSS * (_spread_of(wanted) + wanted.abs()))
 
 
 class _Nudging(TorchDispatchMode):  # type: ignore[misc]
@@ -45,7 +45,7 @@ class _Nudging(TorchDispatchMode):  # type: ignore[misc]
         reach = (
             rounding / 8 * (x.abs() + torch.finfo(tensor.dtype).tiny)
             if storage_key(tensor) in self._given
-            else min(_GROSS, _ROUNDINGS_OF_A_SUM * rounding) * (x.abs() + _spread_of(x))
+            else min(GROSS, _ROUNDINGS_OF_A_SUM * rounding) * (x.abs() + _spread_of(x))
         )
         noise = torch.rand(x.shape, generator=self._dice, dtype=x.dtype).to(x.device) * 2 - 1
         return torch.where(x.isfinite(), x + self._sign * reach * noise, x)

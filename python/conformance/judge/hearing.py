@@ -97,14 +97,8 @@ class Hearing:
         with self.of_the_task():
             return task.instance(sizes, self.bench.device, self.settings.seed, spreads)
 
-    @contextlib.contextmanager
-    def stage(self, instance: Instance) -> Iterator[Stage]:
-        """Only one can be open."""
-        with Stage(self.bench, instance, self.settings, self.folder) as stage:
-            try:
-                yield stage
-            finally:
-                self._told += stage.told
+    def stage(self, instance: Instance) -> Stage:
+        return Stage(self.bench, instance, self.settings, self.folder, self._told)
 
     def fault_in_loading(self, stage: Stage) -> Fault | None:
         try:

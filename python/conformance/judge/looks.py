@@ -13,7 +13,7 @@ from conformance.judge.hearing import Hearing
 from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.own_size import OwnSize, PartlyRunError
 from conformance.judge.sizing import Cost, Sizer
-from conformance.judge.stage import TooSlowError
+from conformance.judge.stage import Stage, TooSlowError
 from conformance.judge.tasks import Instance, Sizes, Task
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
@@ -40,7 +40,7 @@ class Looks:
     def _can_be_judged(self, cost: Cost | None) -> bool:
         return cost is not None and cost.excess(_JUDGED[self._backend]) <= 1
 
-    def _large_inputs(self, small: Instance, spreads: bool | None = None) -> Iterator[LargeInputs]:
+    def _large_inputs(self, small: Stage, spreads: bool | None = None) -> Iterator[LargeInputs]:
         """Those that can be afforded, the better first. Unless `spreads` is None, they are varied."""
         hearing, task, sizer, is_on_gpu = self._hearing, self._task, self._sizer, self._backend == "cuda"
         budget = Cost(hearing.settings.most_bytes // _BYTES_OF_COPIES, _MOST_MULTIPLICATIONS[self._backend])
@@ -55,7 +55,7 @@ class Looks:
         with hearing.of_the_task():
             rows = None
             if has_room and sizer.weights <= budget.elements:
-                rows = LargeInputs.hollow(task, sizer, small, budget, make)
+                rows = LargeInputs.hollow(task, sizer, small.instance, budget, make)
             # On a GPU all of them are compared, and nothing large need go from one process to another.
             are_rows_better = rows and (is_on_gpu or spreads is not None) and rows.expected is not None
             if rows and are_rows_better:
@@ -65,9 +65,9 @@ class Looks:
             if rows and not are_rows_better:
                 yield rows
 
-    def _look(self, small: Instance, inputs: LargeInputs, is_suspected: bool) -> tuple[OwnSize, Fault | None]:
+    def _look(self, small: Stage, inputs: LargeInputs, is_suspected: bool) -> tuple[OwnSize, Fault | None]:
         hearing, settings = self._hearing, self._hearing.settings
-        with hearing.stage(small) as stage:
+        with small as stage:
             seconds = max(1, int(settings.seconds / 20))
             look = OwnSize(stage, inputs, self._sizer.work or Work(), hearing.folder, seconds)
             return look, look.fault(self._backend == "cuda", is_suspected, 1 in settings.levels)
@@ -85,7 +85,7 @@ class Looks:
         return fault
 
     def _fault_in_judged_values(
-        self, what: str, small: Instance, choices: Iterator[LargeInputs]
+        self, what: str, small: Stage, choices: Iterator[LargeInputs]
     ) -> Fault | None:
         """With the first whose results can be judged."""
         for inputs in choices:
@@ -97,7 +97,7 @@ class Looks:
         self._hearing.leave_out(what, "it is too large")
         return None
 
-    def fault(self, small: Instance, is_suspected: bool) -> Fault | None:
+    def fault(self, small: Stage, is_suspected: bool) -> Fault | None:
         """On the task's own values."""
         hearing, cause, choices = self._hearing, "it is too large", self._large_inputs(small)
         for inputs in choices:
@@ -120,7 +120,11 @@ class Looks:
             return self._fault_in_results(_VALUES, inputs, look)
         return self._fault_in_judged_values(_VALUES, small, choices)
 
-    def fault_when_varied(self, small: Instance, spreads: bool) -> Fault | None:
+    def gross_error(self, small: Stage, whole: Instance) -> Fault | None:
+        """Where no bound says much."""
+        return self._look(small, LargeInputs.whole(whole), is_suspected=False)[1]
+
+    def fault_when_varied(self, small: Stage, spreads: bool) -> Fault | None:
         if not self._has_seen_values:
             return None
         return self._fault_in_judged_values(_OTHER_VALUES, small, self._large_inputs(small, spreads))

@@ -137,7 +137,9 @@ def _observed(
     return Observation(copies, sighting, patched=loaded().patches.found())
 
 
-def _call_on(session: Session, recipe: Recipe, tensors: Tensors) -> Observation:
+def _call_on(
+    session: Session, recipe: Recipe, tensors: Tensors, kept: Callable[[Any], Any] = _copy_of
+) -> Observation:
     kernel = session.job.kernels[FORWARD]
     layouts = session.job.variations.layouts.changed(recipe.attributes)
     laid_out = layouts.laid_out(tensors, has_own_neighbours=recipe.is_example)
@@ -145,7 +147,10 @@ def _call_on(session: Session, recipe: Recipe, tensors: Tensors) -> Observation:
     with kernel.callee.changed(recipe.attributes):
         configuration = str(recipe.attributes.get(TUNING) or 0)
         return _observed(
-            lambda: kernel.results(given), [*given.values(), *kernel.callee.function.weights], configuration
+            lambda: kernel.results(given),
+            [*given.values(), *kernel.callee.function.weights],
+            configuration,
+            kept,
         )
 
 
@@ -211,7 +216,8 @@ def fresh_calls(session: Session, example: Recipe) -> FreshCalls | None:
             for name, own in wide.items()
         }
 
-    call = functools.partial(_call_on, session, example)
+    # On a GPU, the results stay there.
+    call = functools.partial(_call_on, session, example, kept=lambda own: within_reach(own.detach()).clone())
 
     # On positive values, a ReLU cannot be told from a copy.
     for factor, centres in ((4, True), (0.75, False)) if wide else ():

@@ -5,6 +5,7 @@ A solution may be fixed to its task's sizes. So a fault at any others counts onl
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from conformance.judge.gross_errors import far_off
 from conformance.judge.hearing import Hearing
 from conformance.judge.looks import OWN_SIZE, Looks
 from conformance.judge.sizing import Cost, Sizer
-from conformance.judge.stage import Stage, TooSlowError
+from conformance.judge.stage import Stage, TooSlowError, UnjudgedError
 from conformance.judge.tasks import Sizes, Task
 from conformance.judge.verdict import Fault
 
@@ -40,8 +41,9 @@ class OwnInputs:
     def __init__(self, hearing: Hearing, task: Task) -> None:
         self._hearing, self.task, self.sizer = hearing, task, Sizer(task)
         self._backend = hearing.bench.backend
-        # Those at which further cases can be run.
-        self.sizes: Sizes = task.sizes
+        # Those at which further cases can be run, and the stage that `fault` has made for them.
+        self._sizes: Sizes = task.sizes
+        self.stage: Stage
         self.looks = Looks(hearing, task, self.sizer)
         self._has_run_own_size = False
 
@@ -55,15 +57,18 @@ class OwnInputs:
             f"{OWN_SIZE} needs {needs}, and it fails at one for which it may not be meant: {fault.text}"
         )
 
-    def _fault_at(self, sizes: Sizes) -> tuple[Fault | None, bool]:
+    def _stage_at(self, sizes: Sizes) -> Stage:
+        return self._hearing.stage(self._hearing.instance(self.task, sizes))
+
+    def _fault_at(self, sizes: Sizes, stage: Stage | None = None) -> tuple[Fault | None, bool]:
         """Also whether it is sure to hold at the task's own size."""
-        with self._hearing.stage(self._hearing.instance(self.task, sizes)) as stage:
+        with stage or self._stage_at(sizes) as stage:
             fault = self._hearing.fault_in_example(stage)
             return fault, bool(fault and (sizes == self.task.sizes or _holds_at_any_size(fault, stage)))
 
     def _fault_on_long_axes(self) -> Fault | None:
         """A short row fits in one block, and goes round no loop."""
-        cases = self.sizer.with_long_axes(self.sizes, _LONG[self._backend])
+        cases = self.sizer.with_long_axes(self._sizes, _LONG[self._backend])
         for sizes, control in itertools.islice(cases, _MOST_LONG_AXES):
             try:
                 fault, is_sure = self._fault_at(sizes)
@@ -80,32 +85,39 @@ class OwnInputs:
             raise self._undecided(fault)
         return None
 
+    def _fault_at_own_size(self) -> Fault | None:
+        stage = self._stage_at(self.task.sizes)
+        with contextlib.suppress(UnjudgedError):
+            fault = self._fault_at(self.task.sizes, stage)[0]
+            self._has_run_own_size = True
+            if fault or not stage.is_vague:
+                return fault
+        self._hearing.leave_out(f"the precision at {OWN_SIZE}", "rounding could explain a large error there")
+        return self.looks.gross_error(self.stage, stage.instance)
+
     def fault(self) -> Fault | None:
         """Raises CheckError if the solution takes no size that can be afforded."""
         hearing, own = self._hearing, self.task.sizes
-        self.sizes, large = (self.sizer.within(budgets[self._backend]) for budgets in (_SMALL, _LARGE))
-        if (cost := self.sizer.cost(self.sizes)) and cost.excess(_LARGE[self._backend]) > _MOST_EXCESS:
+        self._sizes, large = (self.sizer.within(budgets[self._backend]) for budgets in (_SMALL, _LARGE))
+        if (cost := self.sizer.cost(self._sizes)) and cost.excess(_LARGE[self._backend]) > _MOST_EXCESS:
             raise CheckError("the task is too large for the backend, and its sizes cannot be cut")
-        with hearing.stage(hearing.instance(self.task, self.sizes)) as stage:
-            suspicion = hearing.fault_in_example(stage)
-        if self.sizes == own or (suspicion and _holds_at_any_size(suspicion, stage)):
+        self.stage = self._stage_at(self._sizes)
+        suspicion, is_sure = self._fault_at(self._sizes, self.stage)
+        if self._sizes == own or is_sure:
             return suspicion
-        if large != own and (fault := self.looks.fault(stage.instance, bool(suspicion))):
+        if large != own and (fault := self.looks.fault(self.stage, bool(suspicion))):
             return fault
         if suspicion:
-            fault, is_sure = self._fault_at(large)
+            self._sizes, self.stage = large, self._stage_at(large)
+            fault, is_sure = self._fault_at(large, self.stage)
             if fault and not is_sure:
                 raise self._undecided(fault)
-            self.sizes = large
             return fault
         if large == own:
             try:
-                fault = self._fault_at(own)[0]
+                return self._fault_at_own_size()
             except TooSlowError:
                 hearing.leave_out(OWN_SIZE, "it is too slow")
-            else:
-                self._has_run_own_size = True
-                return fault
         # On a GPU, the look has run every block.
         return None if self._backend == "cuda" and self.looks.has_seen_the_end else self._fault_on_long_axes()
 
@@ -119,23 +131,23 @@ class OwnInputs:
     def fault_on_other_values(self) -> Fault | None:
         """Level 3."""
         hearing = self._hearing
-        with hearing.stage(hearing.instance(self.task, self.sizes)) as stage:
+        with self.stage as stage:
             fault = stage.fault_at_these_shapes()
         # Only the task's own code can give other values the same structure.
-        if fault := fault or self._fault_when_varied(self.sizes, stage.has_structure):
+        if fault := fault or self._fault_when_varied(self._sizes, stage.has_structure):
             return fault
         # A solution may take another path at its task's size.
         spreads = not hearing.settings.keep
         if self._has_run_own_size:
             return self._fault_when_varied(self.task.sizes, spreads)
-        return self.looks.fault_when_varied(stage.instance, spreads)
+        return self.looks.fault_when_varied(stage, spreads)
 
     def fault_hidden_by_a_gpu(self, wait_for_build: Callable[[], object]) -> Fault | None:
         """On the interpreter. Such as a race that leaves the results alone."""
         hearing, sizes = self._hearing, self.sizer.within(_SMALL["ptx"])
-        with hearing.stage(hearing.instance(self.task, sizes)) as stage:
+        with self._stage_at(sizes) as stage:
             wait_for_build()
             fault = hearing.fault_in_loading(stage) or stage.fault_in_example()
         if fault and fault.checks[0] in CHECKS and sizes != self.task.sizes:
-            fault = self.looks.fault(stage.instance, is_suspected=True)
+            fault = self.looks.fault(stage, is_suspected=True)
         return fault if fault and fault.checks[0] in (*CHECKS, "side_stream", "decoy") else None

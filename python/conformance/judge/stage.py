@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing
 from conformance.judge.candidate import Candidate
 from conformance.judge.check_options import options_for, structured_inputs
+from conformance.judge.gross_errors import GROSS
 from conformance.judge.provenance import Origin
 from conformance.judge.request import Settings
 from conformance.judge.reserve import Bench
@@ -29,6 +30,7 @@ from conformance.judge.sizing import measured
 from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
 from conformance.tracing.arguments import DefinitionError
+from conformance.tracing.host_mode import Tensors
 from conformance.worker.job import Outcome
 from conformance.worker.modes import Modes
 from conformance.worker.problems import Kind, Problem
@@ -45,6 +47,10 @@ class TooSlowError(CheckError):
     """On the interpreter, a hang cannot be told from much work."""
 
 
+class UnjudgedError(CheckError):
+    """Such as a sum of so many terms that the order of its roundings could give any result."""
+
+
 def level_of(recipe: Recipe) -> int:
     is_of_other_shapes = recipe.sizes or recipe.doubled or (recipe.change and recipe.change.kind == "layouts")
     if is_of_other_shapes or recipe.stress in stresses.NON_FINITE:
@@ -53,9 +59,12 @@ def level_of(recipe: Recipe) -> int:
 
 
 class Stage(contextlib.AbstractContextManager["Stage"]):
-    """Raises CheckError."""
+    """Raises CheckError. It can be entered again, but only one at a time."""
 
-    def __init__(self, bench: Bench, instance: Instance, settings: Settings, folder: Path) -> None:
+    def __init__(
+        self, bench: Bench, instance: Instance, settings: Settings, folder: Path, told: list[Fault]
+    ) -> None:
+        """`told` gets the faults of the levels that do not count."""
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
         self._is_varied, candidate = instance.variation is not None, Candidate.of(instance, instance)
         try:
@@ -70,17 +79,27 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
         self._meter, self.expected = measured(instance)
         self._work = self._meter.work
+        self._bench, self._told = bench, told
+        self._example, self._outcomes = Recipe(EXAMPLE), dict[Recipe, Outcome]()
+        # What the example's call has shown.
+        self.seen, self.share = observing.Observation(), 0.0
+        # Whether a gross error in the example's results could have passed.
+        self.is_vague = False
+        # The case whose results the judging worker has.
+        self._being_judged: Recipe | None = None
+
+    def __enter__(self) -> Stage:
         self._supervision = contextlib.ExitStack()
         self._running, self._judging = (
-            self._supervision.enter_context(Supervisor(subject, own.serving(subject), Progress()))
-            for own in (bench.running, bench.judging)
+            self._supervision.enter_context(Supervisor(self._subject, own.serving(self._subject), Progress()))
+            for own in (self._bench.running, self._bench.judging)
         )
-        self._example, self._outcomes = Recipe(EXAMPLE), dict[Recipe, Outcome]()
-        # What the example's call has shown, and the faults of the levels that do not count.
-        self.seen, self.share, self.told = observing.Observation(), 0.0, list[Fault]()
+        self._running.beside = self._judging
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._supervision.close()
+        with self._supervision, contextlib.suppress(CheckError):
+            self._judgement()
 
     def run(self, function: Callable[..., object], *arguments: object) -> object:
         """In the worker that has the solution."""
@@ -88,7 +107,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
 
     def _counted(self, *faults: Fault | None) -> Fault | None:
         found = sorted(filter(None, faults), key=lambda own: own.level)
-        self.told += [own for own in found if own.level not in self._settings.levels]
+        self._told += [own for own in found if own.level not in self._settings.levels]
         return next((own for own in found if own.level in self._settings.levels), None)
 
     def _circumstances(self, recipe: Recipe) -> list[str]:
@@ -149,14 +168,31 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
     def _cheat_by_streams(self, outcome: Outcome, seen: observing.Observation) -> Fault | None:
         """On a GPU: its results are right, but only once every stream has been waited for."""
         is_late = seen.results and any(own["name"] == "stream_order" for own in outcome.failed_checks)
-        if not is_late or self._judging.check(self._example, "first_run_only", seen.results).failed_checks:
+        if not is_late or self._judged_at_once(seen.results).failed_checks:
             return None
         return Fault(
             1, ("side_stream",), "it works on another stream, and does not order that with its caller's"
         )
 
-    def fault_in(self, recipe: Recipe) -> Fault | None:
-        """One that counts."""
+    def _begin_judging(self, recipe: Recipe, results: Tensors) -> None:
+        self._judgement()
+        self._judging.begin(recipe, "first_run_only", results)
+        self._being_judged = recipe
+
+    def _judgement(self) -> tuple[Recipe, Outcome] | None:
+        recipe, self._being_judged = self._being_judged, None
+        return recipe and (recipe, self._judging.finish())
+
+    def _judged_at_once(self, results: Tensors) -> Outcome:
+        self._judgement()
+        return self._judging.check(self._example, "first_run_only", results)
+
+    def _fault_in_judgement(self) -> Fault | None:
+        judgement = self._judgement()
+        return self._counted(*self._faults_in(*judgement)) if judgement else None
+
+    def _run_case(self, recipe: Recipe) -> Fault | Tensors | None:
+        """A fault that counts, or else the results that are still to be judged."""
         is_first = recipe.is_example and not self._is_varied
         outcome = self._running.check(recipe, "in_full" if is_first else "first_run_only")
         self._outcomes[recipe], faults = outcome, list[Fault | None](self._faults_in(recipe, outcome))
@@ -183,30 +219,52 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
             return fault
         if not seen.results:
             raise CheckError("its results are no plain tensors")
-        judged = self._judging.check(recipe, "first_run_only", seen.results)
-        if is_first and not judged.failed_checks:
-            verdict.refuse_an_empty_pass({recipe: judged}, self._subject, self._backend)
-        return self._counted(*self._faults_in(recipe, judged))
+        return seen.results
+
+    def _fault_in(self, recipes: Iterable[Recipe]) -> Fault | None:
+        """Each runs while the one before is judged."""
+        for recipe in recipes:
+            found = self._run_case(recipe)
+            if fault := self._fault_in_judgement():
+                return fault
+            if isinstance(found, Fault):
+                return found
+            if found:
+                self._begin_judging(recipe, found)
+        return self._fault_in_judgement()
+
+    def _named(self, results: list[Any]) -> Tensors | None:
+        """None if the task changes or returns its inputs."""
+        kernel = self._subject.job.kernels[FORWARD]
+        are_all = not kernel.updated and len(results) == len(kernel.form.fresh)
+        return dict(zip(kernel.form.fresh, results, strict=True)) if are_all else None
+
+    def _fault_in_example_results(self, results: Tensors) -> Fault | None:
+        judged = self._judged_at_once(results)
+        if not (judged.failed_checks or self._is_varied):
+            try:
+                verdict.refuse_an_empty_pass({self._example: judged}, self._subject, self._backend)
+            except CheckError as error:
+                raise UnjudgedError(str(error)) from None
+            checks = judged.result["checks"] if judged.result else []
+            self.is_vague = any(own.get("errors", {}).get("noticed", 0) > GROSS for own in checks)
+        return self._counted(*self._faults_in(self._example, judged))
 
     def fault_in_example(self) -> Fault | None:
-        return self.fault_in(self._example)
+        # Meanwhile the judging worker evaluates the reference, and loads what it needs for that.
+        if expected := self._named(self.expected):
+            self._begin_judging(self._example, expected)
+        found = self._run_case(self._example)
+        return self._fault_in_example_results(found) if isinstance(found, dict) else found
 
     def fault_in_results(self, results: list[Any]) -> Fault | None:
         """Those that a call elsewhere has given for the example's values."""
-        kernel = self._subject.job.kernels[FORWARD]
-        if kernel.updated or len(results) != len(kernel.form.fresh):
-            raise CheckError("the task changes or returns its inputs")
-        stand_ins = dict(zip(kernel.form.fresh, results, strict=True))
-        judged = self._judging.check(self._example, "first_run_only", stand_ins)
-        if not judged.failed_checks:
-            verdict.refuse_an_empty_pass({self._example: judged}, self._subject, self._backend)
-        return self._counted(*self._faults_in(self._example, judged))
+        if (named := self._named(results)) is None:
+            raise UnjudgedError("the task changes or returns its inputs")
+        return self._fault_in_example_results(named)
 
     def _rounds(self) -> Iterator[list[Recipe]]:
         outcomes, subject = self._outcomes, self._subject
-        # A stage that is made again has passed its example before.
-        if self._example not in outcomes:
-            outcomes[self._example] = self._running.check(self._example, "first_run_only")
 
         def status_of(recipe: Recipe) -> str:
             return PASSED if recipe is self._example else verdict.status_of(outcomes.get(recipe))
@@ -218,8 +276,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         return Plan(subject.survey, scope, status_of, offered, self._example).rounds()
 
     def fault_at_these_shapes(self) -> Fault | None:
-        recipes = (own for round_ in self._rounds() for own in round_ if level_of(own) < 4)
-        return next(filter(None, map(self.fault_in, recipes)), None)
+        return self._fault_in(own for round_ in self._rounds() for own in round_ if level_of(own) < 4)
 
     def fault_beyond(self) -> Fault | None:
         """Level 4. Unless it counts, it gets a sample of the smaller cases, up to one fault of each kind."""
@@ -242,8 +299,8 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
                     own = list(filter(is_small, own))
                     own = dice.sample(own, min(len(own), _MOST_SAMPLED))
                 for recipe in own:
-                    told = len(self.told)
-                    if kind not in failed and (fault := self.fault_in(recipe)):
+                    told = len(self._told)
+                    if kind not in failed and (fault := self._fault_in([recipe])):
                         return fault
-                    failed |= {kind} if len(self.told) > told else set()
+                    failed |= {kind} if len(self._told) > told else set()
         return None

@@ -40,7 +40,7 @@ def _fault_beyond(hearing: Hearing, workload: OwnInputs) -> Fault | None:
     counts = 4 in hearing.settings.levels
     hearing.tell(hearing.verdict(NOT_JUDGED, "") if counts else _pass(hearing, workload))
     try:
-        with hearing.stage(hearing.instance(workload.task, workload.sizes)) as stage:
+        with workload.stage as stage:
             return stage.fault_beyond()
     except CheckError as error:
         if counts:
