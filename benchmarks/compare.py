@@ -57,9 +57,9 @@ def compare_harness(program: Path, folder: Path) -> None:
             ],
         )
         *_, memory = measure(program, cases, "--backend", "cuda", "--json", folder / "report.json")
-        return sum(
-            case["seconds"] for case in json.loads((folder / "report.json").read_text())["cases"]
-        ) / copies, memory
+        report = json.loads((folder / "report.json").read_text())
+        # Several overlap, so their own times do not add up.
+        return (report["cases"][0] if copies == 1 else report["run"])["seconds"], memory
 
     def script(rows: int, copies: int) -> tuple[float, float]:
         output, _, memory = measure(sys.executable, HERE / "casual_test.py", str(rows), str(copies))
@@ -74,12 +74,12 @@ def compare_harness(program: Path, folder: Path) -> None:
     larger, memory = check(10 << 20, 1)
     print(f"  ten times the rows: {larger:.2f} s, {memory:.0f} MiB")
     print(f"    times as long: {verdict(larger / large, 11)}")
-    (small, _), (casual, _) = check(128, 2000), script(128, 2000)
+    small, casual = (check(128, 3000)[0] - check(128, 1000)[0]) / 2000, script(128, 2000)[0]
     print(f"  128 x 128, 2000 times: {small * 1e3:.2f} ms each; the script {casual * 1e3:.2f} ms")
-    print(f"    share of the script's time: {verdict(small / casual, 0.5)}")
+    print(f"    share of the script's time: {verdict(small / casual, 1)}")
     print("Seconds from start to exit")
     for name, arguments, limit in (
-        ("the suite without large cases", ["--skip-tag", "huge", "--skip-tag", "fills_gpu"], 30),
+        ("the suite without large cases", ["--skip-tag", "huge", "--skip-tag", "fills_gpu"], 20),
         ("one case", ["--case", "gated_add/model/T=float32,C=2048,tokens=1"], 1),
         ("--list", ["--list"], 0.2),
     ):

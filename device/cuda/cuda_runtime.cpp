@@ -1,6 +1,4 @@
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
 #include "device/cuda/comparisons.hpp"
@@ -9,6 +7,7 @@
 #include "device/cuda/kernel_watch.hpp"
 #include "device/cuda/service_kernels.hpp"
 #include "device/cuda/staging.hpp"
+#include "device/cuda/stall.hpp"
 #include "device/cuda/virtual_memory.hpp"
 #include "device/host/host_pages.hpp"
 #include "device/runtime/backends.hpp"
@@ -44,40 +43,6 @@ class CudaGraph final : public Graph {
   cudaGraph_t graph_;
   cudaGraphExec_t executable_ = nullptr;
   cudaStream_t stream_;
-};
-
-/// Stalls a stream from the host side, so that no kernel ever spins.
-class Stall {
- public:
-  void begin(cudaStream_t stream, std::chrono::microseconds patience) {
-    patience_ = patience;
-    expired_ = false;
-    set_stalled(true);
-    check(cudaLaunchHostFunc(stream, [](void* self) { static_cast<Stall*>(self)->wait(); }, this));
-  }
-  /// Whether it had held until now.
-  bool end() {
-    set_stalled(false);
-    return !expired_;
-  }
-
- private:
-  // Bounded, since an implementation may itself wait for the stream.
-  void wait() {
-    std::unique_lock lock(mutex_);
-    expired_ = !changed_.wait_for(lock, patience_, [&] { return !stalled_; });
-  }
-  void set_stalled(bool stalled) {
-    const std::scoped_lock lock(mutex_);
-    stalled_ = stalled;
-    changed_.notify_all();
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool stalled_ = false;
-  std::atomic<bool> expired_ = false;
-  std::chrono::microseconds patience_{};
 };
 
 class CudaRuntime final : public TimedRuntime {

@@ -13,7 +13,6 @@ constexpr std::size_t max_idle_bytes = std::size_t{512} << 20;
 // A chain over a large call maps the same few sizes again and again.
 constexpr std::size_t max_idle_bytes_on_a_gpu = std::size_t{16} << 30;
 constexpr std::size_t max_idle_regions = 512;
-constexpr std::size_t upload_piece = std::size_t{1} << 20;
 
 class DeviceBytes final : public ByteSource {
  public:
@@ -51,6 +50,7 @@ std::shared_ptr<const Region> DeviceMemory::allocate(std::size_t bytes, Memory m
       release_idle();
       region = runtime_.map(bytes, memory);
     }
+    mapped_bytes_ += region.bytes;
   }
   return {new Region(region), [this](const Region* returned) {
             idle_.emplace(std::pair(returned->memory, returned->bytes), *returned);
@@ -68,6 +68,7 @@ void DeviceMemory::trim() {
 void DeviceMemory::release_idle() {
   for (const auto& [key, region] : idle_) runtime_.unmap(region);
   idle_.clear();
+  mapped_bytes_ -= idle_bytes_;
   idle_bytes_ = 0;
 }
 

@@ -9,6 +9,9 @@
 
 namespace conformance {
 
+/// A tensor of up to so many bytes is made on the host, where a copy of it stays.
+inline constexpr std::size_t upload_piece = std::size_t{1} << 20;
+
 /// Must outlive what it hands out.
 class DeviceMemory {
  public:
@@ -35,6 +38,8 @@ class DeviceMemory {
   /// Between cases: gives back what a large one has left in the pool.
   void trim();
   void release_idle();
+  /// In use, or in the pool.
+  std::size_t mapped_bytes() const { return mapped_bytes_; }
   /// Null for a tensor that is not in device memory.
   static std::byte* address_of(const Tensor& tensor);
 
@@ -44,6 +49,7 @@ class DeviceMemory {
   int threads_;
   std::multimap<std::pair<Memory, std::size_t>, Region> idle_;
   std::size_t idle_bytes_ = 0;
+  std::size_t mapped_bytes_ = 0;
 };
 
 }  // namespace conformance

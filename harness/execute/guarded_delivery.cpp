@@ -57,8 +57,8 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
     runtime.write(taken);
   };
   // A call that waits for its stream cannot return before the stall ends, so the stall is kept short. The
-  // slack is for a busy host. A call that is known to wait gets less, since its run cannot pass.
-  const auto slack = conditions.expects_wait ? 100us : 1000us;
+  // slack is for a busy host.
+  const auto slack = conditions.is_patient ? 1000us : 100us;
   seen.inputs_came_late =
       runtime.with_stalled_stream(enqueue, slack + (1 + conditions.calls_ahead) * call_time_ +
                                                std::min<std::chrono::microseconds>(3 * call_time_, 1s));

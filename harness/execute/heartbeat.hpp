@@ -14,6 +14,8 @@ struct Heartbeat {
   /// That call may have to compile its kernel first.
   std::atomic<bool> compiling = false;
   char activity[400] = {};
+  /// How long the last case waited for its turns at the GPU.
+  std::atomic<double> seconds_waited = 0;
 };
 
 /// Marks the time spent in the implementation, which is what a time-out counts.

@@ -35,8 +35,8 @@ struct RunConditions {
   bool rounds_otherwise = false;
   /// The call is known to keep to its stream, so the host need not wait for the device before and after it.
   bool trusts_stream = false;
-  /// The call has been seen to wait for its stream, and so for the end of any stall.
-  bool expects_wait = false;
+  /// The stream may be stalled for longer, since a short stall has run out.
+  bool is_patient = false;
 };
 
 }  // namespace conformance

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/execute/device_memory.hpp"
+#include "harness/execute/gpu_turn.hpp"
 #include "harness/execute/heartbeat.hpp"
 #include "harness/execute/implementation.hpp"
 #include "harness/execute/own_memory.hpp"
@@ -25,6 +26,7 @@ struct WorkerResources {
   Heartbeat& heartbeat;
   DeviceMemory memory;
   OwnMemory own_memory;
+  GpuTurn turn;
 };
 
 }  // namespace conformance

@@ -34,7 +34,20 @@ void start_judging(AcceptedCall& accepted) {
   if (!overlapped) accepted.judgement.get();
 }
 
+/// Another worker may use the GPU meanwhile, unless this one's memory could leave it too little.
+void await_judgement(const AcceptedCall& accepted) {
+  WorkerResources& worker = accepted.worker();
+  constexpr std::chrono::microseconds worth_a_turn{500};
+  if (!worker.turn.is_shared() || worker.memory.mapped_bytes() > worker.runtime().memory_bytes() / 32 ||
+      accepted.judgement.wait_for(worth_a_turn) != std::future_status::timeout)
+    return;
+  worker.turn.give_up();
+  accepted.judgement.wait();
+  worker.turn.take();
+}
+
 void finish(AcceptedCall& accepted) {
+  await_judgement(accepted);
   for (const auto& checker : accepted.in_case.checkers) checker->finish_call(accepted);
   accepted.in_case.judgements.emplace(accepted.findings().node(), accepted.judgement.get());
 }

@@ -25,6 +25,12 @@ void skip_if_too_wide(const CaseContext& context, const Tensors& inputs) {
 void run_programs(CaseContext& context) {
   Tensors inputs = context.item.generate_inputs(context.settings.seed);
   skip_if_too_wide(context, inputs);
+  // The small ones are made by the host, which needs no turn for that.
+  for (auto& [name, tensor] : inputs) {
+    if (context.worker.turn.is_shared() && tensor.memory != Memory::none && tensor.bytes() <= upload_piece)
+      tensor = tensor.fetched();
+  }
+  context.worker.turn.take();
   context.worker.memory.make_resident(inputs);
   const std::optional<ProgramRun> first =
       run_program(context, context.item.nodes, inputs, context.item.expect);

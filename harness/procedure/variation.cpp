@@ -85,7 +85,6 @@ struct OtherCall {
 
 Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits other_bits) {
   conditions.trusts_stream = accepted.trusts_stream;
-  conditions.expects_wait = accepted.waits_for_stream;
   return judge_variation(accepted, conditions, other_bits,
                          run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
 }
@@ -126,9 +125,11 @@ void check_late_variation(AcceptedCall& accepted, const RunConditions& condition
     return run.finding.status == Status::pass && !run.seen.inputs_came_late;
   };
   Variation run = try_variation(accepted, conditions);
+  RunConditions patient = conditions;
+  patient.is_patient = true;
   // The stall may have run out only because the host was busy with something else.
   if (says_nothing(run) && accepted.worker().backend().is_gpu() && !accepted.waits_for_stream)
-    run = try_variation(accepted, conditions);
+    run = try_variation(accepted, patient);
   accepted.waits_for_stream = says_nothing(run);
   if (says_nothing(run))
     return findings.not_checked(conditions.check,

@@ -14,6 +14,7 @@ namespace conformance {
 inline constexpr int request_descriptor = 3;
 inline constexpr int reply_descriptor = 4;
 inline constexpr int heartbeat_descriptor = 5;
+inline constexpr int turns_descriptor = 6;
 
 /// The first byte of a worker's message. The rest is JSON, or for `error` the cause.
 enum class Reply : char {

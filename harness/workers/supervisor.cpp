@@ -12,6 +12,15 @@
 #include "reports/json_report.hpp"
 
 namespace conformance {
+namespace {
+
+/// While one has the GPU, one can prepare a case and one judge. Starting one takes as long as 256 small
+/// cases.
+int workers_for_a_gpu(std::size_t cases) {
+  return std::min({3, 1 + static_cast<int>(cases / 256), std::max(1, processor_count() / 2)});
+}
+
+}  // namespace
 
 std::optional<RunInfo> Supervisor::start() {
   threads_ = processor_count();
@@ -27,12 +36,14 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
   on_result_ = &on_result;
   queue_.assign(indices.begin(), indices.end());
   if (!info_) return;
-  // Processes on one GPU only take turns.
+  const bool take_turns = info_->on_gpu() && !is_hosted_by_python(options_.impl);
+  const int per_gpu = take_turns ? workers_for_a_gpu(indices.size() / info_->visible_devices) : 1;
   const int jobs = options_.jobs > 0 ? options_.jobs
-                   : info_->on_gpu() ? static_cast<int>(info_->visible_devices)
+                   : info_->on_gpu() ? per_gpu * static_cast<int>(info_->visible_devices)
                                      : processor_count();
   slots_.resize(std::clamp<std::size_t>(indices.size(), 1, static_cast<std::size_t>(jobs)));
-  threads_ = std::clamp(2 * processor_count() / static_cast<int>(slots_.size()), 1, processor_count());
+  const auto at_once = take_turns ? info_->visible_devices : std::ssize(slots_);
+  threads_ = std::clamp(2 * processor_count() / static_cast<int>(at_once), 1, processor_count());
 
   const auto busy = [](const WorkerSlot& slot) { return slot.job || slot.second_attempt; };
   while (!interrupted() && (!queue_.empty() || std::ranges::any_of(slots_, busy))) {
@@ -167,7 +178,8 @@ Supervisor::Job Supervisor::release(WorkerSlot& slot) {
   Job job = *std::exchange(slot.job, std::nullopt);
   const std::string log = slot.worker->take_log();
   if (job.mode != CaseMode::without_implementation) job.log = log;
-  job.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - slot.started).count();
+  job.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - slot.started).count() -
+                 slot.worker->take_seconds_waited();
   return job;
 }
 

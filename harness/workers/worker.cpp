@@ -68,8 +68,11 @@ CaseOutcome answer(WorkerResources& worker, const Request& request, const Worker
   return outcome;
 }
 
-void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, SupervisorLink& link) {
+void serve(const WorkerOptions& options, int threads, const GpuTurn& turn, Heartbeat& heartbeat,
+           SupervisorLink& link) {
   WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
+  // One that compiles would keep the others from doing so.
+  if (worker.backend().is_gpu() && !worker.implementation.compiles) worker.turn = turn;
   // Before the supervisor's own limit, since only the interpreter can say where a kernel is stuck.
   if (Detectors* const detectors = worker.runtime().detectors())
     detectors->set_limits(threads, std::chrono::duration<double>(0.8 * options.timeout));
@@ -84,10 +87,13 @@ void serve(const WorkerOptions& options, int threads, Heartbeat& heartbeat, Supe
     CaseOutcome outcome = answer(worker, request, options);
     outcome.result.launched = kernels.take_launched();
     outcome.result.new_lines = take_lines(worker.runtime());
+    const bool goes_on = outcome.aftermath == Aftermath::usable && !disconnected;
+    if (goes_on) worker.memory.trim();
+    worker.turn.give_up();
+    heartbeat.seconds_waited = std::chrono::duration<double>(worker.turn.take_time_waited()).count();
     std::fflush(stdout);
     link.reply(kind_of(outcome), to_json_text(outcome.result));
-    if (outcome.aftermath != Aftermath::usable || disconnected) std::_Exit(0);
-    worker.memory.trim();
+    if (!goes_on) std::_Exit(0);
   }
 }
 
@@ -134,7 +140,10 @@ int serve_as_worker(const WorkerOptions& options, const WorkerRole& role) {
   close(heartbeat_descriptor);
   SupervisorLink link(role.pipes.at(0), role.pipes.at(1));
   try {
-    serve(options, role.threads, *static_cast<Heartbeat*>(shared), link);
+    GpuTurn turn;
+    turn.join(turns_descriptor, role.gpu);
+    close(turns_descriptor);
+    serve(options, role.threads, turn, *static_cast<Heartbeat*>(shared), link);
     return 0;
   } catch (const InputError& error) {
     link.reply(Reply::error, fmt::format("a case's files changed during the run: {}", error.what()));

@@ -8,6 +8,8 @@
 #include <array>
 #include <cstring>
 
+#include "harness/execute/gpu_turn.hpp"
+
 namespace conformance {
 
 WorkerHandle::WorkerHandle(const WorkerOptions& options, int threads, int gpu)
@@ -36,7 +38,8 @@ WorkerHandle::WorkerHandle(const WorkerOptions& options, int threads, int gpu)
                                                 {log_.descriptor(), STDERR_FILENO},
                                                 {requests_.read_end.get(), request_descriptor},
                                                 {replies_.write_end.get(), reply_descriptor},
-                                                {heartbeat_file_.get(), heartbeat_descriptor}});
+                                                {heartbeat_file_.get(), heartbeat_descriptor},
+                                                {GpuTurn::shared_file(), turns_descriptor}});
 }
 
 WorkerHandle::~WorkerHandle() { munmap(heartbeat_, sizeof(Heartbeat)); }

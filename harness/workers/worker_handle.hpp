@@ -32,6 +32,7 @@ class WorkerHandle {
   double seconds_in_call() const;
   bool in_call() const { return heartbeat_->entered != 0; }
   bool may_be_compiling() const { return heartbeat_->compiling; }
+  double take_seconds_waited() { return heartbeat_->seconds_waited.exchange(0); }
   /// Such as "during the run of add in padded buffers".
   std::string activity() const;
 

@@ -55,6 +55,7 @@ Call RowSplit::repeat(const Call& call, std::int64_t times) const {
     if (!call.has(name)) continue;
     const std::int64_t run = rows * element_count(axis.after);
     std::vector<std::byte> bytes;
+    bytes.reserve(call.input(name).bytes() * static_cast<std::size_t>(times));
     for (std::int64_t i = 0; i < element_count(axis.before); ++i) {
       const std::vector<std::byte> part = call.input(name).read(i * run, run);
       for (std::int64_t copy = 0; copy < times; ++copy) bytes.insert(bytes.end(), part.begin(), part.end());

@@ -181,7 +181,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
 
     def _judgement(self) -> tuple[Recipe, Outcome] | None:
         recipe, self._being_judged = self._being_judged, None
-        return recipe and (recipe, self._judging.finish())
+        return (recipe, self._judging.finish()) if recipe else None
 
     def _judged_at_once(self, results: Tensors) -> Outcome:
         self._judgement()
