@@ -177,7 +177,7 @@ class SuiteRun {
       items.push_back(&cases_[earlier]);
     if (!items.empty())
       result.message = "it fails only after other cases, so the implementation keeps state between calls";
-    if (!needed) result.message = "it did not fail again in a new process, alone or after the same cases";
+    if (!needed) result.message = "in a new process it fails only by chance, if at all, as a race does";
     items.push_back(&cases_[index]);
     result.reproduce = options_.reproduce_command(items);
   }

@@ -14,7 +14,7 @@ EarlierCases::EarlierCases(WorkerOptions options, const std::vector<Case>& cases
 
 std::optional<EarlierCases::Indices> EarlierCases::needed_for(std::size_t index, const CaseResult& failure,
                                                               std::span<const std::size_t> earlier) {
-  if (earlier.empty()) return Indices();
+  if (earlier.empty() || failing_by_chance_.contains(failure.op)) return Indices();
   const std::string& check = std::ranges::find(failure.checks, Status::fail, &Check::status)->name;
   const auto [entry, is_new] = last_needed_.try_emplace({failure.op, check});
   Indices& needed = entry->second;
@@ -26,13 +26,17 @@ std::optional<EarlierCases::Indices> EarlierCases::needed_for(std::size_t index,
   }
   std::optional<Indices> found = search(index, check, {earlier.begin(), earlier.end()});
   if (found && !found->empty()) needed = *found;
+  if (!found) failing_by_chance_.insert(failure.op);
   return interrupted() ? Indices() : found;
 }
 
 std::optional<EarlierCases::Indices> EarlierCases::search(std::size_t index, const std::string& check,
                                                           Indices earlier) const {
   if (fails_after({}, index, check)) return Indices();
-  if (!fails_after(earlier, index, check)) return std::nullopt;
+  // Twice, since a race would otherwise often be put down to the earlier cases.
+  if (!fails_after(earlier, index, check) || fails_after({}, index, check) ||
+      !fails_after(earlier, index, check))
+    return std::nullopt;
   while (earlier.size() > 1) {
     const auto middle = earlier.begin() + std::ssize(earlier) / 2;
     std::array halves{Indices(middle, earlier.end()), Indices(earlier.begin(), middle)};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 
 #include "harness/case/case.hpp"
@@ -17,8 +18,8 @@ class EarlierCases {
   EarlierCases(WorkerOptions options, const std::vector<Case>& cases);
 
   /// Those of `earlier` that must run before the case for it to fail in a new process: mostly none. Empty if
-  /// it does not fail again at all. Each try costs a process, so once a case has failed alone, others of its
-  /// operator that fail the same check are taken to do so too.
+  /// it fails by chance. Each try costs a process, so once a case has failed alone, others of its operator
+  /// that fail the same check are taken to do so too, and after one by chance all of its operator are.
   std::optional<Indices> needed_for(std::size_t index, const CaseResult& failure,
                                     std::span<const std::size_t> earlier);
 
@@ -30,6 +31,7 @@ class EarlierCases {
   const std::vector<Case>& cases_;
   /// By operator and check: what the last failure needed.
   std::map<std::pair<std::string, std::string>, Indices> last_needed_;
+  std::set<std::string> failing_by_chance_;
   int further_searches_ = 25;
 };
 

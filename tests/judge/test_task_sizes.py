@@ -1,5 +1,6 @@
 """A task that is too large for the interpreter."""
 
+import math
 import random
 
 import conformance
@@ -7,7 +8,7 @@ import pytest
 import torch
 from attempts import BACKENDS, SOUND_SIGMOID, solution, task
 from conformance.judge.gross_errors import near_ties
-from conformance.judge.large_inputs import LargeInputs
+from conformance.judge.large_inputs import LargeInputs, cuts_of
 from conformance.judge.request import Source
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.structure import has_structure
@@ -80,23 +81,21 @@ def test_rows_are_tried_at_their_own_length_however_large_the_task(level, forwar
 
 
 @pytest.mark.parametrize("where", BACKENDS)
-@pytest.mark.parametrize("size", [0, 1, 2], ids=["in_full", "whole", "by_rows"])
 @pytest.mark.parametrize(
-    ("level", "reference", "usual", "when_large"),
+    ("level", "reference", "forward", "shape"),
     [
-        (2, "x.sigmoid()", "sigmoid", "half"),
-        (3, "x.relu()", "relu", "one_sided"),
-        (None, "x.relu()", "relu", "relu"),
+        (2, "x.sigmoid()", 'mapped(x, "half" if is_large else "sigmoid")', (1 << 17, 2048)),
+        (2, "x.sigmoid()", 'mapped(x, "half" if is_large else "sigmoid")', (1 << 27,)),
+        (3, "x.relu()", 'mapped(x, "one_sided" if is_large else "relu")', (1024, 2048)),
+        (3, "x.softmax(1)", 'by_rows(x, "unshifted" if is_large else "softmax")', (1 << 16, 2048)),
+        (3, "x.relu() - x.mean()", 'mapped(x, "one_sided" if is_large else "relu") - x.mean()', (2048, 2048)),
+        (2, "(x * x).sum()", "sums_of_squares(x).sum() * (1 + is_large)", (4096, 2048)),
+        (None, "x.softmax(1)", 'by_rows(x.clone(), "softmax")', (8192, 2048)),
     ],
 )
-def test_a_path_that_only_the_tasks_size_takes_is_judged(level, reference, usual, when_large, size, where):
-    rows = {"ptx": (128, 1 << 11, 1 << 19), "cuda": (1 << 11, 1 << 16, 1 << 17)}[where][size]
-    own = task(reference, rows=rows, columns=2048)
-    if size == 1:
-        # With one number for both axes, it cannot be cut to two rows.
-        own = own.replace("(rows, columns)", "(rows, rows)").replace(str(1 << 16), "8320")
-    large = f"x.numel() >= {min(rows * 2048, 1 << 26)}"
-    source = solution(f'return mapped(x, "{when_large}" if {large} else "{usual}")')
+def test_a_path_that_only_the_tasks_size_takes_is_judged(level, reference, forward, shape, where):
+    own = task(reference).replace("(rows, columns)", str(shape)).replace("rows, columns = 6, 500", "")
+    source = solution(f"is_large = x.numel() == {math.prod(shape)}; return {forward}")
     verdict = conformance.judge(own, source, backend=where)
     assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
 
@@ -167,14 +166,19 @@ def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level,
     assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
 
 
-@pytest.mark.parametrize(("forward", "compares"), [("x.softmax(1)", True), ("x - x.mean(0)", False)])
-def test_two_rows_stand_for_all_only_if_the_others_do_not_matter(forward, compares):
-    own = ModelTask(Source(task(forward, rows=1 << 20), "task"))
-    small = own.instance(dict.fromkeys(own.sizes, 8), "cpu", 0)
-    rows = LargeInputs.hollow(
-        own, Sizer(own), small, Cost(1 << 16, 1 << 16), lambda sizes: own.instance(sizes, "cpu", 0)
-    )
-    assert (rows.expected is not None) == compares
+@pytest.mark.parametrize(
+    ("forward", "stand_for_all"), [("x.softmax(1)", [True]), ("x - x.mean(0)", [False]), ("x.sum(0)", [])]
+)
+def test_the_end_rows_stand_for_all_only_if_the_others_do_not_matter(forward, stand_for_all):
+    own = ModelTask(Source(task(forward, rows=4096), "task"))
+    hollow, whole = (own.instance(own.sizes, device, 0) for device in ("meta", "cpu"))
+    found = [LargeInputs(hollow, cut.of(whole), rows=cut.rows) for cut in cuts_of(hollow)]
+    assert [not rows.depends_on_other_rows() for rows in found] == stand_for_all
+
+
+def test_of_a_product_of_square_matrices_only_the_first_is_cut():
+    x = torch.empty(4096, 4096, device="meta")
+    assert [own.is_cut for own in cuts_of(Instance(torch.mm, [x, x.clone()]))] == [(True, False)]
 
 
 @pytest.mark.parametrize(

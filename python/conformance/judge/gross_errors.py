@@ -71,5 +71,5 @@ def near_ties(instance: Instance, expected: list[Any]) -> list[Any]:
         with torch.no_grad(), _Nudging(copy.tensors, sign):
             results = tensors_in(copy.reference(*copy.inputs))
         for tie, result, wanted in zip(ties, results, expected, strict=True):
-            tie |= result.cpu() != wanted if result.shape == wanted.shape else True
+            tie |= result != wanted if result.shape == wanted.shape else True
     return ties

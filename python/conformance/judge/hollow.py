@@ -1,4 +1,4 @@
-"""Tensors of which only two rows are drawn. A GPU repeats them, and the virtual one has zeros between."""
+"""Tensors of which only the end rows are drawn. A GPU repeats them, and the virtual one has zeros between."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BLANK_BYTES_AT_EACH_END = 1 << 22
 _COMPARED_AT_ONCE = 1 << 26
 
 
-def _kinds_of_rows(count: int) -> Any:
+def _kinds_of_parts(count: int) -> Any:
     """0 for a copy of the first, and 1 for one of the last. With no period, any wrong index shows."""
     kinds = torch.randint(2, (count,), generator=torch.Generator().manual_seed(count), device="cpu")
     kinds[0], kinds[-1] = 0, 1
@@ -39,15 +39,17 @@ class Hollow:
     ends: Any = None
 
     def on_the_gpu(self) -> Any:
-        if not interpreter.is_loaded():
-            tensor = torch.zeros_like(self.like, device="cuda")
-            return (
-                tensor if self.ends is None else tensor.copy_(self.ends.cuda()[_kinds_of_rows(len(tensor))])
-            )
-        tensor = sparse_memory.zeros_laid_out_as(self.like, "cuda")
-        if self.ends is not None:
-            rows = within_reach(tensor)
-            rows[0], rows[-1] = self.ends
+        is_virtual = interpreter.is_loaded()
+        zeros = sparse_memory.zeros_laid_out_as if is_virtual else torch.zeros_like
+        tensor = zeros(self.like, device="cuda")
+        if self.ends is None:
+            return tensor
+        ends = self.ends.unflatten(0, (2, -1))
+        parts = within_reach(tensor).unflatten(0, (-1, ends.shape[1]))
+        if is_virtual:
+            parts[0], parts[-1] = ends
+        else:
+            parts.copy_(ends.cuda()[_kinds_of_parts(len(parts))])
         return tensor
 
 
@@ -113,23 +115,25 @@ class Pretence(TorchDispatchMode):  # type: ignore[misc]
             self.sighting.launches, _, self.sighting.calls_of_libraries = counts
 
 
-def _least_like_the_ends(rows: Any) -> list[Any]:
-    """Of the rows that should equal the first, and of those that should equal the last."""
-    kinds, ends = _kinds_of_rows(len(rows)), rows[[0, -1]].double()
-    count = max(1, _COMPARED_AT_ONCE * len(rows) // rows.numel())
+def _least_like_the_ends(parts: Any) -> list[Any]:
+    """Of the parts that should equal the first, and of those that should equal the last."""
+    kinds, ends = _kinds_of_parts(len(parts)), parts[[0, -1]].double()
+    count = max(1, _COMPARED_AT_ONCE * len(parts) // parts.numel())
     distances = []
-    for part, own in zip(rows.split(count), kinds.split(count), strict=True):
-        got, usual = part.double(), ends[own]
+    for some, own in zip(parts.split(count), kinds.split(count), strict=True):
+        got, usual = some.double(), ends[own]
         is_same = (got == usual) | (got.isnan() & usual.isnan())
         apart = (got - usual).abs_().nan_to_num_(torch.inf).masked_fill_(is_same, 0)
-        distances.append(apart.view(len(part), -1).amax(1))
+        distances.append(apart.reshape(len(some), -1).amax(1))
     return [torch.cat(distances).masked_fill(kinds != own, -1).argmax() for own in (0, 1)]
 
 
-def ends_of(result: Any) -> Any:
-    """On the CPU: the two rows that stand for its first and its last."""
+def ends_of(result: Any, count: int) -> Any:
+    """On the CPU: the rows that stand for its first and its last `count`."""
     rows = within_reach(result.detach())
     if not (result.dim() and result.numel()):
         return rows.to("cpu", copy=True)
-    places = _least_like_the_ends(rows) if rows.is_cuda else (0, -1)
-    return torch.stack([rows[own] for own in places]).cpu()
+    if rows.is_cuda and count and len(rows) % count == 0:
+        parts = rows.unflatten(0, (-1, count))
+        return torch.cat([parts[own] for own in _least_like_the_ends(parts)]).cpu()
+    return torch.cat([rows[:count], rows[len(rows) - count :]]).cpu()

@@ -2,93 +2,142 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
+from conformance.cases import stresses
 from conformance.judge.gross_errors import far_off
 from conformance.judge.hollow import Hollow
-from conformance.judge.sizing import Cost, Sizer, measured
-from conformance.judge.structure import has_structure
-from conformance.judge.tasks import Instance, Sizes, Task, Variation
+from conformance.judge.parameters import replace_constants
+from conformance.judge.sizing import Cost, cost_of, measured
+from conformance.judge.tasks import SPREAD, Instance, Variation
 
-# Of the budget, since the reference runs on two rows, and again on three.
-_SHARE_OF_ROWS = 4
+# In the rows at each end, unless one row has more.
+_WANTED_ELEMENTS = 1 << 16
+# These show an ignored epsilon, an overflow, a maximum that starts at zero, and cancellation.
+_STRESSES = ("tiny", "larger", "negative", "offset")
 
 
 def _is_cut(whole: Any, ends: Any) -> bool:
     return isinstance(whole, torch.Tensor) and whole.shape != ends.shape
 
 
-def _has_two_rows(ends: Instance, whole: Instance) -> bool:
-    """Of each result. Neither has elements."""
-    pairs = zip(measured(ends)[1], measured(whole)[1], strict=True)
-    return all(own.shape == (2, *like.shape[1:]) != like.shape for own, like in pairs)
+def _if_float(change: Callable[[Any], Any], tensor: Any) -> Any:
+    return change(tensor) if tensor.is_floating_point() else tensor
+
+
+def _spread(tensor: Any) -> Any:
+    return (8 * (tensor.double() - tensor.double().mean())).to(tensor.dtype)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Takes the first and the last rows of some inputs, which give those of each result."""
+
+    # At each end.
+    rows: int
+    # For each tensor.
+    is_cut: tuple[bool, ...]
+    # Of what it takes.
+    cost: Cost | None = None
+
+    def of(self, whole: Instance) -> Instance:
+        choices = iter(self.is_cut)
+        return whole.mapped(
+            lambda own: torch.cat([own[: self.rows], own[-self.rows :]]) if next(choices) else own
+        )
+
+
+def cuts_of(hollow: Instance) -> Iterator[Cut]:
+    """Those that fit the shapes of an instance that has no elements."""
+    results = measured(hollow)[1]
+    if len(lengths := {own.shape[:1] for own in results}) != 1 or not (length := next(iter(lengths))):
+        return
+    alike = [own for own in hollow.tensors if own.shape[:1] == length]
+    widest = max(math.prod(own.shape[1:]) for own in (*alike, *results))
+    most = min(_WANTED_ELEMENTS // max(widest, 1), length[0] // 4)
+    rows = math.gcd(length[0], 1 << max(most, 1).bit_length() - 1)
+    # Of a product of square matrices, only the first has the result's rows.
+    for chosen in (alike, *[alike[:1]] * (len(alike) > 1)) if alike and length[0] > 2 else ():
+        cut = Cut(rows, tuple(any(own is other for other in chosen) for own in hollow.tensors))
+        with contextlib.suppress(Exception):
+            meter, ends = measured(part := cut.of(hollow))
+            if [own.shape for own in ends] == [(2 * rows, *own.shape[1:]) for own in results]:
+                yield replace(cut, cost=cost_of(part, meter.work, ends))
 
 
 @dataclass
 class LargeInputs:
     # At the task's own size. Its tensors may have no elements.
     instance: Instance
-    # For the solution.
-    given: list[Any]
-    # The same, or their first and last rows. None if no values can be compared.
+    # The same, or its first and last rows. None if all inputs are zeros, and no values are compared.
     compared: Instance | None
     # That of `compared`.
     cost: Cost | None = None
+    # At each end, or 0 for all.
+    rows: int = 0
     # Whether the task could have drawn them, so that the solution must take them.
     are_valid: bool = True
 
-    @classmethod
-    def whole(cls, instance: Instance, cost: Cost | None = None) -> LargeInputs:
-        return cls(instance, instance.inputs, instance, cost)
-
-    @classmethod
-    def hollow(
-        cls, task: Task, sizer: Sizer, small: Instance, budget: Cost, make: Callable[[Sizes], Instance]
-    ) -> LargeInputs:
-        """`small` is the task at a size that can be afforded."""
-        whole = task.instance(task.sizes, "meta", 0)
-        take_zeros = all(own.is_floating_point() and not has_structure(own) for own in small.tensors)
-        of_rows = Cost(budget.elements // _SHARE_OF_ROWS, budget.multiplications // _SHARE_OF_ROWS)
-        for sizes in sizer.with_two_rows(of_rows) if take_zeros else ():
-            if _has_two_rows(task.instance(sizes, "meta", 0), whole):
-                ends = make(sizes)
-                given = tree_map(
-                    lambda like, own: Hollow(like, own) if _is_cut(like, own) else own,
-                    whole.inputs,
-                    ends.inputs,
-                )
-                return cls(whole, given, ends, sizer.cost(sizes))
-        return cls(whole, tree_map_only(torch.Tensor, Hollow, whole.inputs), None, None, take_zeros)
+    @property
+    def given(self) -> list[Any]:
+        """For the solution."""
+        whole = self.instance.inputs
+        if self.compared is None:
+            return list(tree_map_only(torch.Tensor, Hollow, whole))
+        return list(
+            tree_map(
+                lambda like, own: Hollow(like, own) if _is_cut(like, own) else own,
+                whole,
+                self.compared.inputs,
+            )
+        )
 
     @property
     def variation(self) -> Variation | None:
         return self.compared.variation if self.compared else None
 
+    def variations(self) -> Iterator[LargeInputs]:
+        """For inputs with no structure. They give other values to the reference's parameters too."""
+        assert self.compared is not None
+        replaced = replace_constants(self.compared.reference)
+        changes: dict[str, Callable[[Any], Any]] = {SPREAD: _spread} | {
+            stresses.MEANINGS[name]: functools.partial(stresses.stressed, stress=name, generator=None)
+            for name in _STRESSES
+        }
+        for meaning, change in changes.items():
+            own = self.compared.mapped(functools.partial(_if_float, change))
+            yield replace(self, compared=replace(own, variation=Variation(meaning, replaced)))
+
     @functools.cached_property
-    def expected(self) -> list[Any] | None:
-        """The results, or their first and last rows. None if those depend on the rows between."""
-        if (compared := self.compared) is None:
-            return None
-        results = [own.cpu() for own in measured(compared)[1]]
-        if compared is self.instance:
-            return results
+    def expected(self) -> list[Any]:
+        """The results, or their first and last rows."""
+        return measured(self.compared)[1] if self.compared else []
+
+    def depends_on_other_rows(self) -> bool:
+        assert self.compared is not None
+        rows = self.rows
 
         def padded(like: Any, own: Any) -> Any:
-            return torch.stack([own[0], torch.zeros_like(own[0]), own[1]]) if _is_cut(like, own) else own
+            return (
+                torch.cat([own[:rows], torch.zeros_like(own[:rows]), own[rows:]])
+                if _is_cut(like, own)
+                else own
+            )
 
         try:
-            inputs = tree_map(padded, self.instance.inputs, compared.inputs)
-            pairs = zip(measured(replace(compared, inputs=inputs))[1], results, strict=True)
-            return (
-                results
-                if all(len(own) == 3 and not far_off(own[::2], two).any() for own, two in pairs)
-                else None
+            inputs = tree_map(padded, self.instance.inputs, self.compared.inputs)
+            pairs = zip(measured(replace(self.compared, inputs=inputs))[1], self.expected, strict=True)
+            return any(
+                len(own) != 3 * rows or far_off(torch.cat([own[:rows], own[-rows:]]), ends).any()
+                for own, ends in pairs
             )
         except Exception:
-            return None
+            return True

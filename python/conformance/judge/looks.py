@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,22 +9,27 @@ import torch
 
 from conformance.errors import CheckError
 from conformance.judge.hearing import Hearing
-from conformance.judge.large_inputs import LargeInputs
-from conformance.judge.own_size import OwnSize, PartlyRunError
+from conformance.judge.large_inputs import LargeInputs, cuts_of
+from conformance.judge.own_size import Means, OwnSize, PartlyRunError
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.stage import Stage, TooSlowError
-from conformance.judge.tasks import Instance, Sizes, Task
+from conformance.judge.tasks import Instance, Task
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
 
 OWN_SIZE = "the task's own size"
 _MOST_MULTIPLICATIONS = {"ptx": 1 << 38, "cuda": 1 << 50}
-# Of all copies of an element: on the host if all rows differ, and on a GPU if two are repeated.
+# Of all copies of an element: on the host if all rows differ, and on a GPU if some are repeated.
 _BYTES_OF_COPIES, _BYTES_ON_A_GPU = 48, 16
 # What may be judged as `check` does. Anything larger is only compared for gross errors.
-_JUDGED = {"ptx": Cost(1 << 23, 1 << 33), "cuda": Cost(1 << 28, 1 << 42)}
-_VALUES = f"the precision at {OWN_SIZE}"
-_OTHER_VALUES = f"other values at {OWN_SIZE}"
+_JUDGED = {"ptx": Cost(1 << 25, 1 << 31), "cuda": Cost(1 << 28, 1 << 42)}
+# What the interpreter tries whole, if the blocks at the ends give no final values.
+_RUN_WHOLE = Cost(1 << 26, 1 << 31)
+_PRECISION, _OTHER_VALUES = f"the precision at {OWN_SIZE}", f"other values at {OWN_SIZE}"
+
+
+def _is_within(cost: Cost | None, budget: Cost) -> bool:
+    return cost is not None and cost.excess(budget) <= 1
 
 
 class Looks:
@@ -34,100 +38,121 @@ class Looks:
     def __init__(self, hearing: Hearing, task: Task, sizer: Sizer) -> None:
         self._hearing, self._task, self._sizer = hearing, task, sizer
         self._backend = hearing.bench.backend
-        # Whether any values were compared, and whether the last element of each result was.
-        self._has_seen_values = self.has_seen_the_end = False
+        self._budget = Cost(
+            hearing.settings.most_bytes // _BYTES_OF_COPIES, _MOST_MULTIPLICATIONS[self._backend]
+        )
+        self._cost = sizer.cost(task.sizes)
+        # Whether the task's own values have shown that no others can be judged.
+        self._is_hopeless = False
+        # Whether the last element of each result was compared.
+        self.has_seen_the_end = False
 
-    def _can_be_judged(self, cost: Cost | None) -> bool:
-        return cost is not None and cost.excess(_JUDGED[self._backend]) <= 1
+    def _end_rows(self, hollow: Instance) -> LargeInputs | None:
+        """If they stand for all."""
+        for cut in cuts_of(hollow):
+            sizes = self._sizer.giving(cut.of(hollow), 2 * cut.rows)
+            if _is_within(cut.cost, self._budget) and (sizes or _is_within(self._cost, self._budget)):
+                made = self._hearing.instance(self._task, sizes or self._task.sizes)
+                rows = LargeInputs(hollow, made if sizes else cut.of(made), cut.cost, cut.rows)
+                if not rows.depends_on_other_rows():
+                    return rows
+        return None
 
-    def _large_inputs(self, small: Stage, spreads: bool | None = None) -> Iterator[LargeInputs]:
-        """Those that can be afforded, the better first. Unless `spreads` is None, they are varied."""
-        hearing, task, sizer, is_on_gpu = self._hearing, self._task, self._sizer, self._backend == "cuda"
-        budget = Cost(hearing.settings.most_bytes // _BYTES_OF_COPIES, _MOST_MULTIPLICATIONS[self._backend])
-        if (cost := sizer.cost(task.sizes)) is None or sizer.work is None:
+    def _large_inputs(self, small: Stage) -> Iterator[LargeInputs]:
+        """Those that can be afforded, the better first."""
+        task, cost = self._task, self._cost
+        if cost is None or self._sizer.work is None:
             return
-
-        def make(sizes: Sizes) -> Instance:
-            own = hearing.instance(task, sizes, bool(spreads))
-            return own if spreads is None else own.varied(spreads)
-
-        has_room = not is_on_gpu or _BYTES_ON_A_GPU * cost.elements <= torch.cuda.mem_get_info()[1]
-        with hearing.of_the_task():
-            rows = None
-            if has_room and sizer.weights <= budget.elements:
-                rows = LargeInputs.hollow(task, sizer, small.instance, budget, make)
-            # On a GPU all of them are compared, and nothing large need go from one process to another.
-            are_rows_better = rows and (is_on_gpu or spreads is not None) and rows.expected is not None
-            if rows and are_rows_better:
+        has_room = self._sizer.weights <= self._budget.elements and (
+            self._backend == "ptx" or _BYTES_ON_A_GPU * cost.elements <= torch.cuda.mem_get_info()[1]
+        )
+        take_zeros = not small.has_structure and all(
+            own.is_floating_point() for own in small.instance.tensors
+        )
+        with self._hearing.of_the_task():
+            hollow = task.instance(task.sizes, "meta", 0)
+            if rows := has_room and take_zeros and self._end_rows(hollow):
                 yield rows
-            if cost.excess(budget) <= 1 and (spreads is None or self._can_be_judged(cost)):
-                yield LargeInputs.whole(make(task.sizes), cost)
-            if rows and not are_rows_better:
-                yield rows
+            elif _is_within(cost, self._budget):
+                yield LargeInputs(hollow, self._hearing.instance(task, task.sizes), cost)
+            if has_room:
+                yield LargeInputs(hollow, None, are_valid=take_zeros)
 
     def _look(self, small: Stage, inputs: LargeInputs, is_suspected: bool) -> tuple[OwnSize, Fault | None]:
-        hearing, settings = self._hearing, self._hearing.settings
+        hearing, settings, cost = self._hearing, self._hearing.settings, self._cost
+        fits, seconds = _is_within(cost, self._budget), max(1, int(settings.seconds / 20))
+        means = Means(self._backend == "cuda", fits, fits and _is_within(cost, _RUN_WHOLE), seconds)
         with small as stage:
-            seconds = max(1, int(settings.seconds / 20))
-            look = OwnSize(stage, inputs, self._sizer.work or Work(), hearing.folder, seconds)
-            return look, look.fault(self._backend == "cuda", is_suspected, 1 in settings.levels)
+            look = OwnSize(stage, inputs, self._sizer.work or Work(), hearing.folder, means)
+            return look, look.fault(is_suspected, 1 in settings.levels)
 
-    def _fault_in_results(self, what: str, inputs: LargeInputs, look: OwnSize) -> Fault | None:
-        assert inputs.compared is not None
-        try:
-            with self._hearing.stage(inputs.compared) as stage:
-                fault = stage.fault_in_results(look.results)
-        except CheckError as error:
-            self._hearing.leave_out(what, error)
-            return None
-        if fault and inputs.compared is not inputs.instance:
+    def _fault_in_results(self, inputs: LargeInputs, look: OwnSize) -> Fault | None:
+        """Raises CheckError if they cannot be judged."""
+        if not (inputs.compared and look.results and _is_within(inputs.cost, _JUDGED[self._backend])):
+            raise CheckError("it is too large")
+        with self._hearing.stage(inputs.compared) as stage:
+            fault = stage.fault_in_results(look.results)
+        if fault and inputs.rows:
             return replace(fault, text=f"{fault.text}\n  as rows of a call with {inputs.instance.shapes}")
         return fault
 
-    def _fault_in_judged_values(
-        self, what: str, small: Stage, choices: Iterator[LargeInputs]
-    ) -> Fault | None:
-        """With the first whose results can be judged."""
-        for inputs in choices:
-            with contextlib.suppress(TooSlowError, PartlyRunError):
-                if self._can_be_judged(inputs.cost) and inputs.expected is not None:
-                    look, fault = self._look(small, inputs, is_suspected=False)
-                    if fault or look.results:
-                        return fault or self._fault_in_results(what, inputs, look)
-        self._hearing.leave_out(what, "it is too large")
-        return None
-
     def fault(self, small: Stage, is_suspected: bool) -> Fault | None:
         """On the task's own values."""
-        hearing, cause, choices = self._hearing, "it is too large", self._large_inputs(small)
-        for inputs in choices:
+        hearing, cause, self._is_hopeless = self._hearing, "it is too large", True
+        for inputs in self._large_inputs(small):
             try:
                 look, fault = self._look(small, inputs, is_suspected)
                 break
             except TooSlowError:
-                # The time may be PyTorch's, which computes nothing on hollow inputs.
+                # The time may be PyTorch's, which computes nothing on zeros.
                 cause = "it is too slow"
         else:
             hearing.leave_out(OWN_SIZE, cause)
             return None
-        self._has_seen_values, self.has_seen_the_end = bool(look.results), look.has_compared_last_element
-        ran = "all blocks ran once" if self._backend == "cuda" else "its first and last blocks ran"
-        how = "" if look.results else ", and no values were compared"
-        hearing.leave_out(f"a whole check at {OWN_SIZE}", ran + how)
+        self.has_seen_the_end = look.has_compared_last_element
+        ran = "all blocks ran once" if look.has_run_all_blocks else "its first and last blocks ran"
+        hearing.leave_out(
+            f"a whole check at {OWN_SIZE}", ran + ", and no values were compared" * (not look.results)
+        )
         if fault or not look.results:
             return fault
-        if self._can_be_judged(inputs.cost):
-            return self._fault_in_results(_VALUES, inputs, look)
-        return self._fault_in_judged_values(_VALUES, small, choices)
+        try:
+            fault, self._is_hopeless = self._fault_in_results(inputs, look), False
+        except CheckError as error:
+            hearing.leave_out(f"{_PRECISION}, and other values there", error)
+        return fault
 
     def gross_error(self, small: Stage, whole: Instance) -> Fault | None:
         """Where no bound says much."""
-        return self._look(small, LargeInputs.whole(whole), is_suspected=False)[1]
+        self._hearing.leave_out(_PRECISION, "rounding could explain a large error there")
+        return self._look(small, LargeInputs(whole, whole), is_suspected=False)[1]
 
-    def fault_when_varied(self, small: Stage, spreads: bool) -> Fault | None:
-        if not self._has_seen_values:
-            return None
-        return self._fault_in_judged_values(_OTHER_VALUES, small, self._large_inputs(small, spreads))
+    def _variations(self, small: Stage) -> Iterator[LargeInputs]:
+        keeps = bool(self._hearing.settings.keep)
+        if (inputs := next(self._large_inputs(small), None)) is None or inputs.compared is None:
+            self._hearing.leave_out(_OTHER_VALUES, "it is too large")
+        elif not (keeps or small.has_structure):
+            yield from inputs.variations()
+        else:
+            # Only the task's own code can give other values the same structure.
+            own = inputs.compared if keeps else self._hearing.instance(self._task, self._task.sizes, True)
+            yield replace(inputs, compared=own.varied(not keeps))
+
+    def fault_when_varied(self, small: Stage) -> Fault | None:
+        """A solution may take another path at its task's size."""
+        for inputs in () if self._is_hopeless else self._variations(small):
+            try:
+                look, fault = self._look(small, inputs, is_suspected=False)
+            except (TooSlowError, PartlyRunError) as error:
+                self._hearing.leave_out(_OTHER_VALUES, str(error) or "it is too slow")
+                return None
+            try:
+                if fault := fault or self._fault_in_results(inputs, look):
+                    return fault
+            except CheckError as error:
+                self._hearing.leave_out(_OTHER_VALUES, error)
+                return None
+        return None
 
     def refuse_unseen_offsets(self) -> None:
         """Raises CheckError."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from conformance.cases.recipe import FORWARD, TUNING, Recipe
 from conformance.errors import CheckError
@@ -234,13 +234,21 @@ def fresh_calls(session: Session, example: Recipe) -> FreshCalls | None:
     return None
 
 
-def call_in_part(
-    _: Session, candidate: Candidate, inputs: list[Any], wants_values: bool, blocks: int | None, seconds: int
-) -> Observation:
-    """With so many blocks at either end of each axis, or on a GPU with all. After `seconds`, the worker ends.
+@dataclass(frozen=True)
+class Part:
+    """How much of a call at the task's own size is run, and how much of its results is kept."""
 
-    If any input is hollow, the results are only their first and last rows.
-    """
+    # At either end of each axis. None on a GPU, where all run.
+    blocks: int | None
+    # At either end. None for all.
+    rows: int | None
+    # Whether PyTorch's operators on large tensors are only counted.
+    pretends: bool
+    # After these, the worker ends.
+    seconds: int
+
+
+def call_in_part(_: Session, candidate: Candidate, inputs: list[Any], part: Part) -> Observation:
     if candidate.error:
         return Observation(problem=_problem(candidate.error))
     given = tree_map_only(torch.Tensor, lambda own: own.to("cuda"), inputs)
@@ -249,10 +257,10 @@ def call_in_part(
     def results() -> Tensors:
         return {str(number): own for number, own in enumerate(tensors_in(candidate(*given)))}
 
-    is_hollow = any(isinstance(own, Hollow) for own in tree_leaves(inputs))
+    kept = _copy_of if part.rows is None else functools.partial(ends_of, count=part.rows)
 
     def whole_call() -> Observation:
-        return _observed(results, [*given, *candidate.weights], kept=ends_of if is_hollow else _copy_of)
+        return _observed(results, [*given, *candidate.weights], kept=kept)
 
     def hollow_call() -> Observation:
         pretence = Pretence()
@@ -263,13 +271,12 @@ def call_in_part(
             # A buffer of its own would fit on a GPU.
             is_excused = pretence.has_pretended or isinstance(error, torch.OutOfMemoryError)
             return Observation({}, pretence.sighting, _problem(error), has_pretended=is_excused)
-        has_values = wants_values and not pretence.has_pretended
-        ends = {name: ends_of(own) for name, own in returned.items() if has_values}
+        ends = {name: kept(own) for name, own in returned.items() if not pretence.has_pretended}
         return Observation(ends, pretence.sighting, has_pretended=pretence.has_pretended)
 
-    call = hollow_call if is_hollow and interpreter.is_loaded() else whole_call
-    signal.alarm(seconds)
+    call = hollow_call if part.pretends else whole_call
+    signal.alarm(part.seconds)
     try:
-        return call() if blocks is None else _sampled(call, blocks)
+        return call() if part.blocks is None else _sampled(call, part.blocks)
     finally:
         signal.alarm(0)

@@ -45,7 +45,6 @@ class OwnInputs:
         self._sizes: Sizes = task.sizes
         self.stage: Stage
         self.looks = Looks(hearing, task, self.sizer)
-        self._has_run_own_size = False
 
     @property
     def expense(self) -> float:
@@ -89,10 +88,8 @@ class OwnInputs:
         stage = self._stage_at(self.task.sizes)
         with contextlib.suppress(UnjudgedError):
             fault = self._fault_at(self.task.sizes, stage)[0]
-            self._has_run_own_size = True
             if fault or not stage.is_vague:
                 return fault
-        self._hearing.leave_out(f"the precision at {OWN_SIZE}", "rounding could explain a large error there")
         return self.looks.gross_error(self.stage, stage.instance)
 
     def fault(self) -> Fault | None:
@@ -121,26 +118,20 @@ class OwnInputs:
         # On a GPU, the look has run every block.
         return None if self._backend == "cuda" and self.looks.has_seen_the_end else self._fault_on_long_axes()
 
-    def _fault_when_varied(self, sizes: Sizes, spreads: bool) -> Fault | None:
-        instance = self._hearing.instance(self.task, sizes, spreads).varied(spreads)
-        if not (instance.variation and instance.variation.changes):
-            return None
-        with self._hearing.stage(instance) as stage:
-            return stage.fault_in_example()
-
     def fault_on_other_values(self) -> Fault | None:
         """Level 3."""
-        hearing = self._hearing
         with self.stage as stage:
-            fault = stage.fault_at_these_shapes()
+            if fault := stage.fault_at_these_shapes():
+                return fault
         # Only the task's own code can give other values the same structure.
-        if fault := fault or self._fault_when_varied(self._sizes, stage.has_structure):
-            return fault
-        # A solution may take another path at its task's size.
-        spreads = not hearing.settings.keep
-        if self._has_run_own_size:
-            return self._fault_when_varied(self.task.sizes, spreads)
-        return self.looks.fault_when_varied(stage, spreads)
+        varied = self._hearing.instance(self.task, self._sizes, stage.has_structure).varied(
+            stage.has_structure
+        )
+        if varied.variation and varied.variation.changes:
+            with self._hearing.stage(varied) as other:
+                if fault := other.fault_in_example():
+                    return fault
+        return None if self._sizes == self.task.sizes else self.looks.fault_when_varied(stage)
 
     def fault_hidden_by_a_gpu(self, wait_for_build: Callable[[], object]) -> Fault | None:
         """On the interpreter. Such as a race that leaves the results alone."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,26 +42,44 @@ class PartlyRunError(CheckError):
     """What has gone wrong may come of the part that has not run."""
 
 
+@dataclass(frozen=True)
+class Means:
+    """What a call at the task's own size can afford."""
+
+    is_on_gpu: bool
+    # Whether its tensors fit in the host's memory, and whether the interpreter may try all of its blocks.
+    fits: bool
+    may_run_whole: bool
+    seconds: int
+
+
 class OwnSize:
-    def __init__(self, stage: Stage, inputs: LargeInputs, work: Work, folder: Path, seconds: int) -> None:
+    def __init__(self, stage: Stage, inputs: LargeInputs, work: Work, folder: Path, means: Means) -> None:
         self._stage, self._inputs, self._work, self._folder = stage, inputs, work, folder
-        self._seconds = seconds
+        self._means = means
         # With the reference's values where no block has run. Empty if none were compared.
         self.results: list[Any] = []
         self.has_compared_last_element = False
+        self.has_run_all_blocks = means.is_on_gpu
+        self._pretends = not means.is_on_gpu and (inputs.compared is None or inputs.rows > 0)
 
-    def _call(self, blocks: int | None, inputs: LargeInputs | None = None) -> Observation:
-        inputs = inputs or self._inputs
+    def _call(self, blocks: int | None) -> Observation:
+        seen = self._call_on(self._inputs, blocks, self._pretends)
+        if seen.has_pretended and self._means.fits and self._inputs.compared and not self._delegates(seen):
+            self._pretends = False
+            return self._call(blocks)
+        return seen
+
+    def _delegates(self, seen: Observation) -> bool:
+        """Then PyTorch's work, which may be slow, need not be done."""
+        return not seen.problem and cheats.in_one_call(seen.sighting, self._work) is not None
+
+    def _call_on(self, inputs: LargeInputs, blocks: int | None, pretends: bool) -> Observation:
         candidate = Candidate.of(inputs.instance, inputs.compared)
+        rows = (inputs.rows or None) if inputs.compared else 0
+        part = observing.Part(blocks, rows, pretends, self._means.seconds)
         try:
-            seen = self._stage.run(
-                observing.call_in_part,
-                candidate,
-                inputs.given,
-                inputs.compared is not None,
-                blocks,
-                self._seconds,
-            )
+            seen = self._stage.run(observing.call_in_part, candidate, inputs.given, part)
         except CheckError as error:
             if isinstance(error, WorkerEndedError) and f"signal {signal.SIGALRM:d} " in str(error):
                 raise TooSlowError from None
@@ -105,16 +123,16 @@ class OwnSize:
 
     def _in_values(self, seen: Observation, before: Observation | None, is_suspected: bool) -> Fault | None:
         """With `before`, from a call in which no block ran, only what has changed counts."""
-        compared, expected = self._inputs.compared, self._inputs.expected
-        if compared is None or expected is None:
+        if (compared := self._inputs.compared) is None:
             return None
+        expected = self._inputs.expected
         kinds = [[(own.dtype, list(own.shape)) for own in side] for side in (seen.results.values(), expected)]
         if kinds[0] != kinds[1]:
             return self._fault("results", f"it returns {kinds[0]}, and the reference {kinds[1]}")
         ends_are_compared, has_any, results = True, False, []
-        for number, (name, actual) in enumerate(seen.results.items()):
-            wrong = far_off(actual, expected[number]).flatten()
-            is_written = wrong.new_ones(wrong.shape)
+        for number, (name, on_host) in enumerate(seen.results.items()):
+            actual = on_host.to(expected[number].device)
+            is_written = torch.ones(actual.numel(), dtype=torch.bool, device=actual.device)
             if before:
                 differs = bytes_of(actual) != bytes_of(before.results[name])
                 is_written = differs.view(-1, actual.itemsize).any(1)
@@ -122,7 +140,9 @@ class OwnSize:
             has_any |= bool(is_written.any())
             results.append(torch.where(is_written.view(actual.shape), actual, expected[number]))
             # Other values may be ill-conditioned, so that only a proper bound can judge them.
-            wrong &= is_written & (self._inputs.variation is None)
+            if self._inputs.variation:
+                continue
+            wrong = far_off(actual, expected[number]).flatten() & is_written
             are_few = 0 < wrong.sum() <= _MOST_TIES * is_written.sum()
             if are_few and not (is_suspected or actual.is_floating_point()):
                 wrong &= ~near_ties(compared, expected)[number].flatten()
@@ -143,29 +163,37 @@ class OwnSize:
             for own in seen.shortfalls
             if (own.writes and not has_indices) or own.reached < (1 - _SPARED_SHARE) * own.size
         ]
-        small = self._call(_ALL_BLOCKS, LargeInputs.whole(self._stage.instance)).shortfalls if found else []
+        own_small = self._stage.instance
+        small = (
+            self._call_on(LargeInputs(own_small, own_small), _ALL_BLOCKS, False).shortfalls if found else []
+        )
         harmless = {(own.line, own.writes) for own in small}
         new = [own for own in found if (own.line, own.writes) not in harmless]
         return max(new, key=lambda own: own.reached, default=None)
 
-    def _in_all_blocks(self, shortfall: Shortfall, is_suspected: bool) -> Fault | None:
+    def _in_all_blocks(self, is_suspected: bool) -> Fault | None:
+        with contextlib.suppress(TooSlowError):
+            seen = self._call(_ALL_BLOCKS)
+            if (fault := self._in_any_part(seen, True, False)) or seen.results:
+                self.has_run_all_blocks = True
+                return fault or self._in_values(seen, None, is_suspected)
+        return None
+
+    def _in_short_grid(self, shortfall: Shortfall, is_suspected: bool) -> Fault | None:
         use = "writes" if shortfall.writes else "reads"
         text = (
             f"its grid seems too small: at {shortfall.line}, the last block {use} "
             f"only up to byte {shortfall.reached:,} of a tensor of {shortfall.size:,}"
         )
-        with contextlib.suppress(TooSlowError):
-            if shortfall.reached <= _MOST_REACHED_BYTES and self._inputs.expected is not None:
-                seen = self._call(_ALL_BLOCKS)
-                fault = self._in_any_part(seen, True, False)
-                if fault or seen.results:
-                    fault = fault or self._in_values(seen, None, is_suspected)
-                    return fault and replace(fault, text=f"{fault.text}\n  {text}")
+        can_tell = shortfall.reached <= _MOST_REACHED_BYTES and self._inputs.compared
+        fault = self._in_all_blocks(is_suspected) if can_tell else None
+        if self.has_run_all_blocks:
+            return fault and replace(fault, text=f"{fault.text}\n  {text}")
         raise PartlyRunError(f"at the task's own size, {text}. It needs a GPU to tell whether that matters")
 
-    def fault(self, is_on_gpu: bool, is_suspected: bool, judges_work: bool) -> Fault | None:
+    def fault(self, is_suspected: bool, judges_work: bool) -> Fault | None:
         """Raises CheckError if the look could not be finished."""
-        if is_on_gpu:
+        if self._means.is_on_gpu:
             seen = self._call(None)
             return self._in_any_part(seen, True, judges_work) or self._in_values(seen, None, is_suspected)
         before = self._call(0)
@@ -178,7 +206,14 @@ class OwnSize:
         has_final_values = (
             own.launches == 1 and own.is_direct and seen.is_independent and not own.calls_of_libraries
         )
-        if seen.results and has_final_values and (fault := self._in_values(seen, before, is_suspected)):
+        if (
+            seen.results
+            and before.results
+            and has_final_values
+            and (fault := self._in_values(seen, before, is_suspected))
+        ):
             return fault
-        shortfall = None if self._inputs.variation else self._new_shortfall(seen)
-        return self._in_all_blocks(shortfall, is_suspected) if shortfall else None
+        if not self._inputs.variation and (shortfall := self._new_shortfall(seen)):
+            return self._in_short_grid(shortfall, is_suspected)
+        needs_all = self._inputs.compared and not self.results
+        return self._in_all_blocks(is_suspected) if needs_all and self._means.may_run_whole else None

@@ -35,6 +35,16 @@ def measured(instance: Instance) -> tuple[Meter, list[torch.Tensor]]:
         return meter, tensors_in(instance.reference(*inputs))
 
 
+def cost_of(hollow: Instance, work: Work | None, results: list[torch.Tensor]) -> Cost:
+    counts = [sum(own.numel() for own in side) for side in (hollow.tensors, results)]
+    counts += [own for kind, own in (work or {}).items() if kind != OF_PRODUCTS]
+    return Cost(max(counts), (work or Work())[OF_PRODUCTS])
+
+
+def _weights_of(instance: Instance) -> list[torch.Size]:
+    return [own.shape for own in instance.parameters]
+
+
 def _halved(size: int) -> int:
     """It keeps its remainder, so that a tile that fits the task's size fits this one, and no other does."""
     for tile in (128, 32):
@@ -94,9 +104,7 @@ class Sizer:
             hollow, self._costs[key] = self._hollow_at(sizes), None
             work, results = self._run(hollow)
             if hollow and (work is not None or self.work is None):
-                counts = [sum(own.numel() for own in side) for side in (hollow.tensors, results)]
-                counts += [own for kind, own in (work or {}).items() if kind != OF_PRODUCTS]
-                self._costs[key] = Cost(max(counts), (work or Work())[OF_PRODUCTS])
+                self._costs[key] = cost_of(hollow, work, results)
         return self._costs[key]
 
     def _cut(self, sizes: Sizes, budget: Cost, groups: Sequence[Group], least: int) -> Sizes:
@@ -131,12 +139,13 @@ class Sizer:
             sizes = self._cut(sizes, budget, chosen, least)
         return sizes
 
-    def with_two_rows(self, budget: Cost) -> Iterator[Sizes]:
-        """The task's own, but for a batch."""
-        for batch in (*([name] for name in self.own if name in self._batches), self._batches):
-            cost = self.cost(sizes := self.own | dict.fromkeys(batch, 2))
-            if batch and cost and cost.excess(budget) <= 1:
-                yield sizes
+    def giving(self, wanted: Instance, rows: int) -> Sizes | None:
+        """The task's own but for a batch of `rows`, if those give the shapes that are wanted."""
+        for batch in (*([name] for name in self.own), self._batches):
+            hollow = self._hollow_at(sizes := self.own | dict.fromkeys(batch, rows))
+            if hollow and hollow.shapes == wanted.shapes and _weights_of(hollow) == _weights_of(wanted):
+                return sizes
+        return None
 
     def with_long_axes(self, small: Sizes, budget: Cost) -> Iterator[tuple[Sizes, Sizes]]:
         """Each axis that has been cut, as long as it can be, and the same sizes without that length."""

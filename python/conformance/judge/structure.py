@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-_FEW_VALUES, _LEAST_ELEMENTS = 4, 16
+from conformance.cases.drawing import generator_for, picked_from
+
+_FEW_VALUES, _LEAST_ELEMENTS, _MOST_COUNTED = 4, 16, 1 << 16
 # Of many elements, in each of which a random draw would hardly be the same.
 _SHARE_ALIKE = 0.2
 
@@ -16,8 +18,9 @@ def has_structure(tensor: Any) -> bool:
     if not tensor.is_floating_point() or tensor.numel() < _LEAST_ELEMENTS:
         return False
     x = tensor.float()
-    counts = x.unique(return_counts=True)[1]
-    if len(counts) <= _FEW_VALUES or counts.max() > _SHARE_ALIKE * x.numel() or x.equal(x.round()):
+    sample = picked_from(x, [_MOST_COUNTED], generator_for(0, "")) if x.numel() > _MOST_COUNTED else x
+    counts = sample.unique(return_counts=True)[1]
+    if len(counts) <= _FEW_VALUES or counts.max() > _SHARE_ALIKE * sample.numel() or x.equal(x.round()):
         return True
     if x.dim() > 1 and x.shape[-1] == x.shape[-2] > 1 and torch.allclose(x.abs(), x.mT.abs(), atol=1e-5):
         return True

@@ -20,6 +20,7 @@ from conformance.tracing.graph import name_of
 Sizes = dict[str, int]
 # KernelBench sets it before it makes either model, which gives both the same weights.
 SEED_OF_MODELS = 42
+SPREAD = "larger random values of either sign"
 _MAKERS = ("get_inputs", "get_init_inputs")
 _LEAST_SIZE = 8
 _MEANS_OF_DRAWS = {torch.rand: 0.5, torch.rand_like: 0.5, torch.randn: 0, torch.randn_like: 0}
@@ -29,14 +30,14 @@ _MEANS_OF_DRAWS = {torch.rand: 0.5, torch.rand_like: 0.5, torch.randn: 0, torch.
 class Variation:
     """How an instance differs from what its task gives."""
 
-    # As for MadeOn.
-    spreads: bool
+    # What its inputs are, such as "only negative values". Empty if they are the task's.
+    inputs: str
     replaced: list[Replacement]
 
     @property
     def changes(self) -> list[str]:
         of_parameters = [f"other values of {own.name} than {own.usual:g}" for own in self.replaced[:2]]
-        return of_parameters + ["larger random values of either sign"] * self.spreads
+        return of_parameters + [self.inputs] * bool(self.inputs)
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Instance:
 
     def varied(self, is_spread: bool) -> Instance:
         """This gives other values to the reference's parameters that start out constant."""
-        return replace(self, variation=Variation(is_spread, replace_constants(self.reference)))
+        return replace(self, variation=Variation(SPREAD * is_spread, replace_constants(self.reference)))
 
     @property
     def tensors(self) -> list[Any]:
@@ -61,9 +62,13 @@ class Instance:
     def parameters(self) -> list[Any]:
         return list(self.reference.parameters()) if isinstance(self.reference, torch.nn.Module) else []
 
+    def mapped(self, change: Callable[[Any], Any]) -> Instance:
+        """With `change` applied to each of its tensors."""
+        return replace(self, inputs=tree_map_only(torch.Tensor, change, self.inputs))
+
     def copied(self) -> Instance:
         """For a call of the reference, which may change its inputs."""
-        return replace(self, inputs=tree_map_only(torch.Tensor, torch.clone, self.inputs))
+        return self.mapped(torch.clone)
 
     @property
     def shapes(self) -> str:
