@@ -264,6 +264,20 @@ def test_a_finding_can_be_waived_with_a_reason():
         check_as_given(swallows, swallows, randn(70), waive={"race": "harmless"})
 
 
+@pytest.mark.parametrize("terms", [1 << 17, 1 << 20])
+def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms):
+    def in_one_loop(a, b):
+        return torch.from_numpy((a * b).numpy().cumsum(1, dtype="float32")[:, -1].copy())
+
+    example = torch.rand(2, terms), torch.rand(terms)
+    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu"}
+    conformance.check(in_one_loop, torch.mv, example, **options)
+    with pytest.raises(conformance.Failure):
+        conformance.check(
+            lambda a, b: in_one_loop(a, b) * 1.003, torch.mv, example, keep=["input0", "input1"], **options
+        )
+
+
 def test_work_that_would_take_too_long_is_refused_with_a_size_that_would_do():
     example = [torch.zeros(1, dtype=BF16).expand(16384, 16384)] * 2
     with pytest.raises(

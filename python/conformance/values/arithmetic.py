@@ -51,8 +51,14 @@ _SINGLE = torch.finfo(torch.float32)
 
 
 def _units_of_sum(terms: int) -> float:
-    """Each term is rounded to the last place of a total that may hold them all. Long sums go in blocks."""
+    """Each term is rounded to the last place of a total that may hold them all, unless many cancel."""
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
+
+
+def _coherence(x: Any) -> Any:
+    """1 if all elements have one sign, and near 0 if they cancel."""
+    finite = x.nan_to_num(0, 0, 0)
+    return (finite.sum().abs() / finite.abs().sum()).nan_to_num(0)
 
 
 class Arithmetic:
@@ -228,6 +234,13 @@ class Arithmetic:
         if self.is_thorough and self._number % 2:
             # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
             rough[shaken] = self._noise.shifted(x, x.abs() * (units * self._noise.unit / 2), by_place=True)
+        if terms > 2 * units and self.is_thorough and x.is_floating_point():
+            # One loop over terms of one sign does reach a total of `terms` usual ones. It loses those below
+            # half of its last place, and rounds nearly equal ones all the same way. So does this to a factor.
+            held = terms * math.prod(_coherence(tensors[key]) for key in factors)
+            rough[shaken] = rough[shaken] + (
+                self._noise.on_grid(x, held * x.nan_to_num(0, 0, 0).abs().mean()) - x
+            ).nan_to_num_(0, 0, 0)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)

@@ -125,6 +125,17 @@ def test_endless_output_is_not_kept(script, case_file, tmp_path):
     assert case["log"].startswith("first words") and len(case["log"]) < 5000
 
 
+def test_a_failure_by_chance_is_not_put_down_to_earlier_cases(run_body, tmp_path):
+    # The second process that comes to the case is the only one that passes it.
+    count = f"open({str(tmp_path / 'count')!r}, 'a', buffering=1)"
+    before = (
+        f"import functools\n@functools.cache\ndef number(): print(file=(own := {count})); return own.tell()\n"
+    )
+    result = run_body("if x.shape[1] == 9 and number() != 2: out[0, 0] += 1", before=before)
+    assert statuses(result) == ["pass", "pass", "fail"]
+    assert "by chance" in result.cases["gated_add/last"]["message"]
+
+
 def test_command_reproduces_a_failure_that_needs_earlier_cases(run_body):
     result = run_body(
         "widths.add(x.shape[1])\nif {8, 9} <= widths: out[0, 0] += 1", before="widths = set()\n"
