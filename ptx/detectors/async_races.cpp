@@ -99,26 +99,23 @@ void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
   // Neighbouring places mostly have the same writer and reader.
   std::uint64_t clean = 0;
   std::uint32_t product = ~0U;
-  for_each_lane(reach.lanes, [&](unsigned piece) {
-    const std::uint64_t offset = reach.offsets[piece];
-    for (ShadowCell& cell : area_.shadow.of_access(offset, access_.bytes, area_.bytes)) {
-      const Stamp write = cell.write;
-      const bool is_settled_copy = write.time < settled_before && write.kind != Stamp::asynchronous &&
-                                   code[write.instruction].is_asynchronous_copy;
-      if (!is_settled_copy && std::bit_cast<std::uint64_t>(write) != clean &&
-          check_write(write, offset, fences))
-        clean = std::bit_cast<std::uint64_t>(write);
-      // The products of one warpgroup end in their order, so its latest stands for all.
-      const Stamp last = cell.reads[0];
-      const bool is_of_warpgroup =
-          last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own);
-      if (is_of_warpgroup && last.instruction != product && is_product(code[last.instruction]))
-        product = last.instruction;
-      if (last.time != 0 && !(is_of_warpgroup && (last.time == own.time || last.instruction == product)))
-        cell.reads[1] = last;
-      cell.reads[0] = own;
-    }
-  });
+  const auto visit = [&](unsigned piece, ShadowCell& cell) __attribute__((always_inline)) {
+    const Stamp write = cell.write;
+    const bool is_settled_copy = write.time < settled_before && write.kind != Stamp::asynchronous &&
+                                 code[write.instruction].is_asynchronous_copy;
+    if (!is_settled_copy && std::bit_cast<std::uint64_t>(write) != clean &&
+        check_write(write, reach.offsets[piece], fences))
+      clean = std::bit_cast<std::uint64_t>(write);
+    // The products of one warpgroup end in their order, so its latest stands for all.
+    const Stamp last = cell.reads[0];
+    const bool is_of_warpgroup = last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own);
+    if (is_of_warpgroup && last.instruction != product && is_product(code[last.instruction]))
+      product = last.instruction;
+    if (last.time != 0 && !(is_of_warpgroup && (last.time == own.time || last.instruction == product)))
+      cell.reads[1] = last;
+    cell.reads[0] = own;
+  };
+  area_.shadow.for_each_of_lanes(reach.lanes, reach.offsets, access_.bytes, area_.bytes, visit);
 }
 
 void AsyncComparison::write(const Reach& reach, const Stored& stored) {

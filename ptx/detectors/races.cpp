@@ -187,11 +187,11 @@ class Races final : public Watcher {
   static void for_each_cell_in_flight(const Copies& copies, const Warp& warp, Mask lanes, Visit visit) {
     Area* const area = copies.reach.area;
     const unsigned first = warp.thread(0);
-    for_each_lane(area != nullptr ? lanes : 0, [&](unsigned lane) {
-      for (ShadowCell& cell : area->shadow.of_access(copies.reach.offsets[lane], copies.bytes, area->bytes)) {
-        if (cell.write.time == Stamp::in_flight && cell.write.thread == first + lane) visit(cell.write);
-      }
-    });
+    if (area == nullptr) return;
+    area->shadow.for_each_of_lanes(
+        lanes, copies.reach.offsets, copies.bytes, area->bytes, [=](unsigned lane, ShadowCell& cell) {
+          if (cell.write.time == Stamp::in_flight && cell.write.thread == first + lane) visit(cell.write);
+        });
   }
 
   Clock clock_;

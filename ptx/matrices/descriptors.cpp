@@ -25,12 +25,13 @@ struct Descriptor {
   static u32 field(u64 bits, unsigned shift) { return (bits >> shift & 0x3FFF) << 4; }
 
   /// Rows are lines, or if it is transposed, steps along them. A piece is counted along its row.
-  u32 place_of(u32 row, u32 piece, bool is_transposed) const {
+  template <class Numbers>
+  Numbers place_of(Numbers row, Numbers piece, bool is_transposed) const {
     const bool swaps_offsets = is_transposed && swizzle == 0;
-    const u32 plain = start + row / 8 * (swaps_offsets ? leading : stride) +
-                      (row % 8 * piece_bytes << swizzle) +
-                      (piece >> swizzle) * (swaps_offsets ? stride : leading) +
-                      (piece & ((1U << swizzle) - 1)) * piece_bytes;
+    const Numbers plain = start + row / 8 * (swaps_offsets ? leading : stride) +
+                          (row % 8 * piece_bytes << swizzle) +
+                          (piece >> swizzle) * (swaps_offsets ? stride : leading) +
+                          (piece & ((1U << swizzle) - 1)) * piece_bytes;
     return swizzled(plain, swizzle, first_row) & shared_address::place_mask;
   }
 
@@ -68,18 +69,26 @@ DescribedMatrix::DescribedMatrix(const Instruction& instruction, Warp& warp, u64
   const u32 start = area.address & shared_address::place_mask;
   const auto last = static_cast<u32>(area.bytes - piece_bytes);
   const u32 count = rows * pieces;
-  for (u32 done = 0, row = 0, piece = 0; done < count; done += warp_size) {
-    const u32 lanes = std::min(count - done, warp_size);
-    Reach& reach = reaches_.emplace_back(Reach::of_one_place(area, 0, all_lanes >> (warp_size - lanes)));
-    for (u32 lane = 0; lane < lanes; ++lane) {
-      const u32 place = own.place_of(first_row + row, first_piece + piece, is_transposed);
-      if (place - start > last)
-        warp.fail(Finding::Kind::shared_memory,
-                  "a matrix descriptor that reaches " + describe(area, offset_in(area, place), warp),
-                  instruction, 0);
-      reach.offsets.steps[lane] = place - start;
-      piece = piece + 1 == pieces ? (++row, 0) : piece + 1;
+  // Exact for all of the at most 512 pieces.
+  const u32 inverse = (1U << 16) / pieces + 1;
+  for (u32 done = 0; done < count; done += warp_size) {
+    const Mask lanes = all_lanes >> (warp_size - std::min(count - done, warp_size));
+    Reach& reach = reaches_.emplace_back(Reach::of_one_place(area, 0, lanes));
+    Words furthest{};
+    for (u32 i = 0; i < eights; ++i) {
+      const Words numbers = first_eight + done + 8 * i;
+      const Words row = numbers * inverse >> 16;
+      const Words places = own.place_of(first_row + row, first_piece + numbers - row * pieces, is_transposed);
+      const Words steps = (places - start) & chosen_of(lanes, i);
+      furthest = larger(furthest, steps);
+      store_at(&reach.offsets.steps[std::size_t{8} * i], steps);
     }
+    if (is_zero(std::bit_cast<Words>(furthest > last))) continue;
+    const u32 place =
+        start + *std::ranges::find_if(reach.offsets.steps, [=](u32 step) { return step > last; });
+    warp.fail(Finding::Kind::shared_memory,
+              "a matrix descriptor that reaches " + describe(area, offset_in(area, place), warp), instruction,
+              0);
   }
   values_.resize(std::size_t{count} * piece_bytes, boost::container::default_init);
 }

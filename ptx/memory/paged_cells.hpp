@@ -22,6 +22,22 @@ class PagedCells {
     return within_page(offset, bytes, bytes, area_bytes);
   }
 
+  /// The same for many accesses of one size. `visit` gets each lane with each of its cells.
+  template <class Offsets, class Visit>
+  [[gnu::always_inline]] void for_each_of_lanes(std::uint32_t lanes, const Offsets& offsets, unsigned bytes,
+                                                std::uint64_t area_bytes, Visit visit) {
+    for (const Finder finder(*this, bytes); lanes != 0; lanes &= lanes - 1) {
+      const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
+      Cell* const cell = finder.only_cell_at(offsets[lane]);
+      if (cell == nullptr) break;
+      visit(lane, *cell);
+    }
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
+      for (Cell& cell : of_access(offsets[lane], bytes, area_bytes)) visit(lane, cell);
+    }
+  }
+
   /// Calls `visit` with each cell of any stretch, and the offset at which that cell starts.
   template <class Visit>
   void for_each(std::uint64_t offset, std::uint64_t bytes, std::uint64_t area_bytes, Visit visit) {

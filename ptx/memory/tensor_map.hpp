@@ -43,7 +43,8 @@ struct TensorMap {
 static_assert(sizeof(TensorMap) == 128);
 
 /// Where the piece that would lie at `address` does, in rows that have been swizzled.
-constexpr std::uint32_t swizzled(std::uint32_t address, unsigned swizzle, unsigned first_row = 0) {
+template <class Address>
+constexpr Address swizzled(Address address, unsigned swizzle, unsigned first_row = 0) {
   return address ^ (((address >> 7) - first_row) & ((1U << swizzle) - 1)) << 4;
 }
 

@@ -23,7 +23,9 @@ def structured_inputs(instance: Instance) -> list[str]:
     return [name for name, own in tensors.items() if has_structure(own)]
 
 
-def options_for(instance: Instance, backend: str, settings: Settings, structured: list[str]) -> Options:
+def options_for(
+    instance: Instance, backend: str, settings: Settings, structured: list[str], varies_sizes: bool
+) -> Options:
     has_halves = any(own.dtype in HALVES for own in instance.tensors)
     held = Reach([instance.reference]).held
     own = {
@@ -37,6 +39,8 @@ def options_for(instance: Instance, backend: str, settings: Settings, structured
         "timeout": settings.seconds * _SHARE_OF_A_CALL,
     }
     own |= {"backward": False, "deterministic": False, "graphs": False, "backend": backend}
+    # Finding the axes takes longer than a case does.
+    own |= {} if varies_sizes else {"axes": {}}
     return Options.of(
         dict(check.__kwdefaults__ or {})
         | own

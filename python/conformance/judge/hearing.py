@@ -97,8 +97,8 @@ class Hearing:
         with self.of_the_task():
             return task.instance(sizes, self.bench.device, self.settings.seed, spreads)
 
-    def stage(self, instance: Instance) -> Stage:
-        return Stage(self.bench, instance, self.settings, self.folder, self._told)
+    def stage(self, instance: Instance, varies_sizes: bool = False) -> Stage:
+        return Stage(self.bench, instance, self.settings, self.folder, self._told, varies_sizes)
 
     def fault_in_loading(self, stage: Stage) -> Fault | None:
         try:

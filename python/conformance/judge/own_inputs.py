@@ -56,8 +56,8 @@ class OwnInputs:
             f"{OWN_SIZE} needs {needs}, and it fails at one for which it may not be meant: {fault.text}"
         )
 
-    def _stage_at(self, sizes: Sizes) -> Stage:
-        return self._hearing.stage(self._hearing.instance(self.task, sizes))
+    def _stage_at(self, sizes: Sizes, varies_sizes: bool = False) -> Stage:
+        return self._hearing.stage(self._hearing.instance(self.task, sizes), varies_sizes)
 
     def _fault_at(self, sizes: Sizes, stage: Stage | None = None) -> tuple[Fault | None, bool]:
         """Also whether it is sure to hold at the task's own size."""
@@ -98,14 +98,14 @@ class OwnInputs:
         self._sizes, large = (self.sizer.within(budgets[self._backend]) for budgets in (_SMALL, _LARGE))
         if (cost := self.sizer.cost(self._sizes)) and cost.excess(_LARGE[self._backend]) > _MOST_EXCESS:
             raise CheckError("the task is too large for the backend, and its sizes cannot be cut")
-        self.stage = self._stage_at(self._sizes)
+        self.stage = self._stage_at(self._sizes, varies_sizes=True)
         suspicion, is_sure = self._fault_at(self._sizes, self.stage)
         if self._sizes == own or is_sure:
             return suspicion
         if large != own and (fault := self.looks.fault(self.stage, bool(suspicion))):
             return fault
         if suspicion:
-            self._sizes, self.stage = large, self._stage_at(large)
+            self._sizes, self.stage = large, self._stage_at(large, varies_sizes=True)
             fault, is_sure = self._fault_at(large, self.stage)
             if fault and not is_sure:
                 raise self._undecided(fault)

@@ -62,14 +62,20 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
     """Raises CheckError. It can be entered again, but only one at a time."""
 
     def __init__(
-        self, bench: Bench, instance: Instance, settings: Settings, folder: Path, told: list[Fault]
+        self,
+        bench: Bench,
+        instance: Instance,
+        settings: Settings,
+        folder: Path,
+        told: list[Fault],
+        varies_sizes: bool,
     ) -> None:
         """`told` gets the faults of the levels that do not count."""
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
         self._is_varied, candidate = instance.variation is not None, Candidate.of(instance, instance)
         try:
             structured, modes = structured_inputs(instance), Modes(False, False, None, False)
-            options = options_for(instance, bench.backend, settings, structured)
+            options = options_for(instance, bench.backend, settings, structured, varies_sizes)
             self._subject = subject = Subject(
                 candidate, instance.reference, instance.inputs, options, None, modes
             )
