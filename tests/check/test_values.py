@@ -278,6 +278,17 @@ def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms)
         )
 
 
+def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
+    def elu(x, bias):
+        return torch.where(x > 0, x, (x.double().exp() * (1 - bias)).float() - 1)
+
+    example = (torch.randn(16, 16384) * 2.0**-20,)
+    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu", "keep": ["x"]}
+    conformance.check(lambda x: elu(x, 2.0**-26), lambda x: f.elu(x), example, **options)
+    with pytest.raises(conformance.Failure):
+        conformance.check(lambda x: elu(x, 2.0**-22), lambda x: f.elu(x), example, **options)
+
+
 def test_work_that_would_take_too_long_is_refused_with_a_size_that_would_do():
     example = [torch.zeros(1, dtype=BF16).expand(16384, 16384)] * 2
     with pytest.raises(

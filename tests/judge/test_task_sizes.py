@@ -167,7 +167,14 @@ def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level,
 
 
 @pytest.mark.parametrize(
-    ("forward", "stand_for_all"), [("x.softmax(1)", [True]), ("x - x.mean(0)", [False]), ("x.sum(0)", [])]
+    ("forward", "stand_for_all"),
+    [
+        ("x.softmax(1)", [True]),
+        ("x - x.mean(0)", [False]),
+        ("x / x.norm()", [False]),
+        ("x + x.sum(0) / 1e4", [False]),
+        ("x.sum(0)", []),
+    ],
 )
 def test_the_end_rows_stand_for_all_only_if_the_others_do_not_matter(forward, stand_for_all):
     own = ModelTask(Source(task(forward, rows=4096), "task"))

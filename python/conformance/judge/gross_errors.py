@@ -21,12 +21,20 @@ def _spread_of(x: Any) -> Any:
     return x.nan_to_num(0, 0, 0).square().mean().sqrt()
 
 
-def far_off(actual: Any, expected: Any) -> Any:
+def far_off(actual: Any, expected: Any, share: float = GROSS) -> Any:
     """For each element."""
     if not expected.is_floating_point():
         return actual != expected
     got, wanted = actual.double(), expected.double()
-    return wanted.isfinite() & ~((got - wanted).abs() <= GROSS * (_spread_of(wanted) + wanted.abs()))
+    return wanted.isfinite() & ~((got - wanted).abs() <= share * (_spread_of(wanted) + wanted.abs()))
+
+
+def _rounding_of(dtype: Any) -> float:
+    return float(min(GROSS, _ROUNDINGS_OF_A_SUM * torch.finfo(dtype).eps))
+
+
+def beyond_rounding(actual: Any, expected: Any) -> Any:
+    return far_off(actual, expected, _rounding_of(expected.dtype) if expected.is_floating_point() else 0)
 
 
 class _Nudging(TorchDispatchMode):  # type: ignore[misc]
@@ -45,7 +53,7 @@ class _Nudging(TorchDispatchMode):  # type: ignore[misc]
         reach = (
             rounding / 8 * (x.abs() + torch.finfo(tensor.dtype).tiny)
             if storage_key(tensor) in self._given
-            else min(GROSS, _ROUNDINGS_OF_A_SUM * rounding) * (x.abs() + _spread_of(x))
+            else _rounding_of(tensor.dtype) * (x.abs() + _spread_of(x))
         )
         noise = torch.rand(x.shape, generator=self._dice, dtype=x.dtype).to(x.device) * 2 - 1
         return torch.where(x.isfinite(), x + self._sign * reach * noise, x)

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
 from conformance.cases import stresses
-from conformance.judge.gross_errors import far_off
+from conformance.judge.gross_errors import beyond_rounding
 from conformance.judge.hollow import Hollow
 from conformance.judge.parameters import replace_constants
 from conformance.judge.sizing import Cost, cost_of, measured
@@ -121,23 +121,23 @@ class LargeInputs:
         """The results, or their first and last rows."""
         return measured(self.compared)[1] if self.compared else []
 
-    def depends_on_other_rows(self) -> bool:
+    def _differ_with(self, between: Callable[[Any], Any]) -> bool:
         assert self.compared is not None
         rows = self.rows
 
         def padded(like: Any, own: Any) -> Any:
-            return (
-                torch.cat([own[:rows], torch.zeros_like(own[:rows]), own[rows:]])
-                if _is_cut(like, own)
-                else own
-            )
+            return torch.cat([own[:rows], between(own[:rows]), own[rows:]]) if _is_cut(like, own) else own
 
+        inputs = tree_map(padded, self.instance.inputs, self.compared.inputs)
+        pairs = zip(measured(replace(self.compared, inputs=inputs))[1], self.expected, strict=True)
+        return any(
+            len(own) != 3 * rows or beyond_rounding(torch.cat([own[:rows], own[-rows:]]), ends).any()
+            for own, ends in pairs
+        )
+
+    def depends_on_other_rows(self) -> bool:
+        """Zeros change a mean, and copies a sum."""
         try:
-            inputs = tree_map(padded, self.instance.inputs, self.compared.inputs)
-            pairs = zip(measured(replace(self.compared, inputs=inputs))[1], self.expected, strict=True)
-            return any(
-                len(own) != 3 * rows or far_off(torch.cat([own[:rows], own[-rows:]]), ends).any()
-                for own, ends in pairs
-            )
+            return any(map(self._differ_with, (torch.zeros_like, torch.clone)))
         except Exception:
             return True

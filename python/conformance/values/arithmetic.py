@@ -164,9 +164,13 @@ class Arithmetic:
             relative += 2**13 * (name == "tanh")
             most += 2.0**-12 * (name == "sigmoid")
 
+        # An intrinsic's error is smooth in its argument, so a part of it is common to all that are near.
+        # On an H200, that of e^x near 0 is a 50th of the most. A 16th leaves room for the other functions.
+        common = AMPLIFICATION * most / 16 * (self.is_thorough and self._number % 2)
+
         def with_errors(x: Any) -> Any:
             x = self._noise.working(x, relative, may_overflow=True)
-            return self._noise.shifted(x, most / 2) if most else x
+            return self._noise.shifted(x, most / 2) + common if most and x.is_floating_point() else x
 
         return with_each(with_errors, run(arguments), torch.Tensor)
 
