@@ -278,6 +278,21 @@ def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms)
         )
 
 
+@pytest.mark.parametrize("terms", [1 << 14, 1 << 16])
+def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
+    def in_one_loop(a, b):
+        return torch.from_numpy((a * b).numpy().cumsum(1, dtype="float32")[:, -1].copy())
+
+    def as_tf32(x):
+        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+    example = torch.randn(4, terms), torch.randn(terms)
+    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu"}
+    conformance.check(in_one_loop, torch.mv, example, **options)
+    with pytest.raises(conformance.Failure, match="off by"):
+        conformance.check(lambda a, b: as_tf32(a) @ as_tf32(b), torch.mv, example, **options)
+
+
 def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
     def elu(x, bias):
         return torch.where(x > 0, x, (x.double().exp() * (1 - bias)).float() - 1)

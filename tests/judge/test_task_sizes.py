@@ -174,6 +174,10 @@ def test_a_task_that_is_too_large_to_fill_is_still_called_at_its_own_size(level,
         ("x / x.norm()", [False]),
         ("x + x.sum(0) / 1e4", [False]),
         ("x.sum(0)", []),
+        ("x.triu(-1024)", []),
+        ("x + torch.arange(len(x), device=x.device)[:, None] // 999", []),
+        ("torch.cat([x[:2000], -x[2000:]])", []),
+        ("x - x[:, :1]", [True]),
     ],
 )
 def test_the_end_rows_stand_for_all_only_if_the_others_do_not_matter(forward, stand_for_all):
@@ -181,6 +185,12 @@ def test_the_end_rows_stand_for_all_only_if_the_others_do_not_matter(forward, st
     hollow, whole = (own.instance(own.sizes, device, 0) for device in ("meta", "cpu"))
     found = [LargeInputs(hollow, cut.of(whole), rows=cut.rows) for cut in cuts_of(hollow)]
     assert [not rows.depends_on_other_rows() for rows in found] == stand_for_all
+
+
+def test_the_end_rows_meet_the_reference_of_the_tasks_own_size():
+    own = task("(x / rows).sigmoid()", rows=4096, columns=2048)
+    verdict = judged(own, 'return mapped(x / len(x), "sigmoid")')
+    assert verdict.correctness, verdict.as_text()
 
 
 def test_of_a_product_of_square_matrices_only_the_first_is_cut():

@@ -28,7 +28,7 @@ def options_for(
 ) -> Options:
     has_halves = any(own.dtype in HALVES for own in instance.tensors)
     held = Reach([instance.reference]).held
-    own = {
+    own: dict[str, object] = {
         "precision": "tensor_core" if has_halves else "standard",
         # The task asks for a result, and for no formula.
         "allow": (REARRANGED, *settings.allow),

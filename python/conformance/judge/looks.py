@@ -53,6 +53,8 @@ class Looks:
             sizes = self._sizer.giving(cut.of(hollow), 2 * cut.rows)
             if _is_within(cut.cost, self._budget) and (sizes or _is_within(self._cost, self._budget)):
                 made = self._hearing.instance(self._task, sizes or self._task.sizes)
+                if sizes:
+                    made.reference = self._task.own_reference(self._hearing.bench.device)
                 rows = LargeInputs(hollow, made if sizes else cut.of(made), cut.cost, cut.rows)
                 if not rows.depends_on_other_rows():
                     return rows

@@ -41,10 +41,6 @@ def cost_of(hollow: Instance, work: Work | None, results: list[torch.Tensor]) ->
     return Cost(max(counts), (work or Work())[OF_PRODUCTS])
 
 
-def _weights_of(instance: Instance) -> list[torch.Size]:
-    return [own.shape for own in instance.parameters]
-
-
 def _halved(size: int) -> int:
     """It keeps its remainder, so that a tile that fits the task's size fits this one, and no other does."""
     for tile in (128, 32):
@@ -143,7 +139,7 @@ class Sizer:
         """The task's own but for a batch of `rows`, if those give the shapes that are wanted."""
         for batch in (*([name] for name in self.own), self._batches):
             hollow = self._hollow_at(sizes := self.own | dict.fromkeys(batch, rows))
-            if hollow and hollow.shapes == wanted.shapes and _weights_of(hollow) == _weights_of(wanted):
+            if hollow and hollow.shapes == wanted.shapes:
                 return sizes
         return None
 

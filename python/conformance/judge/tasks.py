@@ -85,6 +85,9 @@ class Task(Protocol):
     def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
         """`spreads` is as for MadeOn. Raises what the task's code does."""
 
+    def own_reference(self, device: Any) -> Callable[..., Any]:
+        """At the task's own sizes, which its code may name."""
+
 
 class MadeOn(TorchFunctionMode):  # type: ignore[misc]
     """Whichever device the task's code names. If it `spreads`, random floats are larger and signed."""
@@ -149,15 +152,24 @@ class ModelTask:
         with MadeOn("cpu"):
             return names_made_by(tree, self._source.text, self._source.name), resized.found
 
-    def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
-        names, _ = self._names_at(sizes)
+    @staticmethod
+    def _model_in(names: dict[str, Any], device: Any) -> tuple[Any, list[Any]]:
+        """Also its arguments."""
         with MadeOn("meta" if device == "meta" else "cpu"):
             torch.default_generator.manual_seed(SEED_OF_MODELS)
             arguments = list(names["get_init_inputs"]())
             torch.default_generator.manual_seed(SEED_OF_MODELS)
             model = names["Model"](*arguments)
+        return model.to(device), arguments
+
+    def own_reference(self, device: Any) -> Any:
+        return self._model_in(self._names_at(self.sizes)[0], device)[0]
+
+    def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
+        names, _ = self._names_at(sizes)
+        model, arguments = self._model_in(names, device)
         with MadeOn(device, spreads):
             torch.manual_seed(seed)
             inputs = list(names["get_inputs"]())
         inputs = tree_map_only(torch.Tensor, lambda own: own.detach().to(device), inputs)
-        return Instance(model.to(device), inputs, arguments)
+        return Instance(model, inputs, arguments)

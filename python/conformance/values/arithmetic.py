@@ -47,18 +47,23 @@ _FUNCTIONS = {
     "pow": (8, 0),
 }
 _SCATTERED_SUMS = ("index_add", "scatter_add", "scatter", "index_put", "_unsafe_index_put", "_index_put_impl")
+_MOST_HELD = 4096
 _SINGLE = torch.finfo(torch.float32)
 
 
 def _units_of_sum(terms: int) -> float:
-    """Each term is rounded to the last place of a total that may hold them all, unless many cancel."""
+    """Each term is rounded to the last place of a total that may hold them all. Long sums go in blocks."""
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
 
 
-def _coherence(x: Any) -> Any:
-    """1 if all elements have one sign, and near 0 if they cancel."""
-    finite = x.nan_to_num(0, 0, 0)
-    return (finite.sum().abs() / finite.abs().sum()).nan_to_num(0)
+def _units_of_product(terms: int) -> float:
+    """As above up to 4,096 terms. Of more that cancel, the total holds about the root of their number, and
+    seldom 8 times that. `_product` adds what those that do not cancel need."""
+    return 1 + min(terms, max(_MOST_HELD, 8 * math.sqrt(terms))) / 2
+
+
+def _usual_size(x: Any) -> Any:
+    return x.nan_to_num(0, 0, 0).abs().mean()
 
 
 class Arithmetic:
@@ -230,21 +235,21 @@ class Arithmetic:
             if key not in factors
         }
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
-        shaken = (
-            factors[0] if name.endswith("backward") else min(factors, key=lambda key: tensors[key].numel())
-        )
-        x, units = tensors[shaken], _units_of_sum(terms)
+        is_backward = name.endswith("backward")
+        shaken = factors[0] if is_backward else min(factors, key=lambda key: tensors[key].numel())
+        x, units = tensors[shaken], (_units_of_sum if is_backward else _units_of_product)(terms)
         rough = tensors | rough | {shaken: self._noise.working(x, units)}
         if self.is_thorough and self._number % 2:
             # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
             rough[shaken] = self._noise.shifted(x, x.abs() * (units * self._noise.unit / 2), by_place=True)
-        if terms > 2 * units and self.is_thorough and x.is_floating_point():
-            # One loop over terms of one sign does reach a total of `terms` usual ones. It loses those below
-            # half of its last place, and rounds nearly equal ones all the same way. So does this to a factor.
-            held = terms * math.prod(_coherence(tensors[key]) for key in factors)
-            rough[shaken] = rough[shaken] + (
-                self._noise.on_grid(x, held * x.nan_to_num(0, 0, 0).abs().mean()) - x
-            ).nan_to_num_(0, 0, 0)
+        if terms > _MOST_HELD and self.is_thorough and x.is_floating_point() and not is_backward:
+            # One loop over terms that do not cancel loses those below half of its total's last place, and
+            # rounds nearly equal ones all the same way. So does this to a factor.
+            usual = math.prod(_usual_size(tensors[key]) for key in factors)
+            plain = run(arguments | {key: own.clone() for key, own in tensors.items() if key not in factors})
+            held = (_usual_size(plain) / usual).clamp(0, terms)
+            errors = self._noise.on_grid(x, held * _usual_size(x)) - x
+            rough[shaken] = rough[shaken] + errors.nan_to_num_(0, 0, 0)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)
