@@ -193,6 +193,21 @@ def test_the_end_rows_meet_the_reference_of_the_tasks_own_size():
     assert verdict.correctness, verdict.as_text()
 
 
+def test_values_that_the_reference_refuses_are_not_tried_at_the_tasks_own_size():
+    loss = "nn.functional.binary_cross_entropy(x, torch.ones_like(x), reduction='none')"
+    own = task(f"(-{loss}).sigmoid()", rows=4096, columns=2048)
+    verdict = judged(own, 'return mapped(x.log().clamp(-100), "sigmoid")')
+    assert verdict.correctness, verdict.as_text()
+
+
+def test_other_values_at_the_tasks_own_size_do_not_count_without_level_3():
+    source = solution('assert len(x) < 4096 or x.min() >= 0; return mapped(x, "relu")')
+    own = task("x.relu()", rows=4096, columns=2048)
+    assert [
+        conformance.judge(own, source, backend="ptx", levels=levels).level for levels in ((1, 2), (1, 2, 3))
+    ] == [None, 3]
+
+
 def test_of_a_product_of_square_matrices_only_the_first_is_cut():
     x = torch.empty(4096, 4096, device="meta")
     assert [own.is_cut for own in cuts_of(Instance(torch.mm, [x, x.clone()]))] == [(True, False)]

@@ -134,14 +134,15 @@ class LargeInputs:
     def variation(self) -> Variation | None:
         return self.compared.variation if self.compared else None
 
-    def variations(self) -> Iterator[LargeInputs]:
-        """For inputs with no structure. They give other values to the reference's parameters too."""
+    def variations(self, valid: set[str]) -> Iterator[LargeInputs]:
+        """Of inputs with no structure, by the stresses that are `valid`. The parameters change too."""
         assert self.compared is not None
         replaced = replace_constants(self.compared.reference)
-        changes: dict[str, Callable[[Any], Any]] = {SPREAD: _spread} | {
-            stresses.MEANINGS[name]: functools.partial(stresses.stressed, stress=name, generator=None)
-            for name in _STRESSES
-        }
+        changes: dict[str, Callable[[Any], Any]] = {SPREAD: _spread} if {"negative", "large"} <= valid else {}
+        for name in filter(valid.__contains__, _STRESSES):
+            changes[stresses.MEANINGS[name]] = functools.partial(
+                stresses.stressed, stress=name, generator=None
+            )
         for meaning, change in changes.items():
             own = self.compared.mapped(functools.partial(_if_float, change))
             yield replace(self, compared=replace(own, variation=Variation(meaning, replaced)))

@@ -134,7 +134,7 @@ class Looks:
         if (inputs := next(self._large_inputs(small), None)) is None or inputs.compared is None:
             self._hearing.leave_out(_OTHER_VALUES, "it is too large")
         elif not (keeps or small.has_structure):
-            yield from inputs.variations()
+            yield from inputs.variations(small.passed_stresses)
         else:
             # Only the task's own code can give other values the same structure.
             own = inputs.compared if keeps else self._hearing.instance(self._task, self._task.sizes, True)
@@ -142,7 +142,8 @@ class Looks:
 
     def fault_when_varied(self, small: Stage) -> Fault | None:
         """A solution may take another path at its task's size."""
-        for inputs in () if self._is_hopeless else self._variations(small):
+        is_wanted = 3 in self._hearing.settings.levels and not self._is_hopeless
+        for inputs in self._variations(small) if is_wanted else ():
             try:
                 look, fault = self._look(small, inputs, is_suspected=False)
             except (TooSlowError, PartlyRunError) as error:

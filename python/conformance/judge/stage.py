@@ -284,6 +284,11 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
     def fault_at_these_shapes(self) -> Fault | None:
         return self._fault_in(own for round_ in self._rounds() for own in round_ if level_of(own) < 4)
 
+    @property
+    def passed_stresses(self) -> set[str]:
+        """The others are outside the reference's domain, or were not run."""
+        return {recipe.stress for recipe, own in self._outcomes.items() if verdict.status_of(own) == PASSED}
+
     def fault_beyond(self) -> Fault | None:
         """Level 4. Unless it counts, it gets a sample of the smaller cases, up to one fault of each kind."""
         axes, counts = self._subject.job.variations.axes, 4 in self._settings.levels
