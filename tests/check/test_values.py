@@ -81,25 +81,6 @@ def test_the_error_that_is_said_to_be_noticed_is(seed):
     failure_of(lambda x: (reference(x).double() * factor).to(dtype), reference, x, keep="x")
 
 
-def serial_sum(terms):
-    total = torch.zeros_like(terms[..., 0])
-    for term in terms.unbind(-1):
-        total = total + term
-    return total
-
-
-def test_a_serial_float32_sum_passes_the_yardstick_alone():
-    options = {"allow": "rearranged", "backend": "cpu"}
-    check_as_given(serial_sum, lambda x: x.sum(-1), randn(16, 600), **options)
-    check_as_given(
-        lambda a, b: serial_sum(a[:, None] * b),
-        lambda a, b: a @ b.T,
-        (randn(8, 300), randn(8, 300)),
-        **options,
-    )
-    failure_of(lambda x: x.half().float().sum(-1), lambda x: x.sum(-1), randn(16, 600), keep="x", **options)
-
-
 LARGE = {
     "product": (lambda a, b: a @ b, [(1024, 512), (512, 512)]),
     "norm": (lambda a, b: f.rms_norm(a, [2000], b, 1e-6), [(700, 2000), (2000,)]),
@@ -262,46 +243,6 @@ def test_a_finding_can_be_waived_with_a_reason():
         check_as_given(swallows, swallows, randn(70), waive={"race": " "})
     with pytest.warns(conformance.CheckWarning, match="no case has failed"):
         check_as_given(swallows, swallows, randn(70), waive={"race": "harmless"})
-
-
-@pytest.mark.parametrize("terms", [1 << 17, 1 << 20])
-def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms):
-    def in_one_loop(a, b):
-        return torch.from_numpy((a * b).numpy().cumsum(1, dtype="float32")[:, -1].copy())
-
-    example = torch.rand(2, terms), torch.rand(terms)
-    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu"}
-    conformance.check(in_one_loop, torch.mv, example, **options)
-    with pytest.raises(conformance.Failure):
-        conformance.check(
-            lambda a, b: in_one_loop(a, b) * 1.003, torch.mv, example, keep=["input0", "input1"], **options
-        )
-
-
-@pytest.mark.parametrize("terms", [1 << 14, 1 << 16])
-def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
-    def in_one_loop(a, b):
-        return torch.from_numpy((a * b).numpy().cumsum(1, dtype="float32")[:, -1].copy())
-
-    def as_tf32(x):
-        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
-
-    example = torch.randn(4, terms), torch.randn(terms)
-    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu"}
-    conformance.check(in_one_loop, torch.mv, example, **options)
-    with pytest.raises(conformance.Failure, match="off by"):
-        conformance.check(lambda a, b: as_tf32(a) @ as_tf32(b), torch.mv, example, **options)
-
-
-def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
-    def elu(x, bias):
-        return torch.where(x > 0, x, (x.double().exp() * (1 - bias)).float() - 1)
-
-    example = (torch.randn(16, 16384) * 2.0**-20,)
-    options = {"axes": {}, "strides": False, "backward": False, "backend": "cpu", "keep": ["x"]}
-    conformance.check(lambda x: elu(x, 2.0**-26), lambda x: f.elu(x), example, **options)
-    with pytest.raises(conformance.Failure):
-        conformance.check(lambda x: elu(x, 2.0**-22), lambda x: f.elu(x), example, **options)
 
 
 def test_work_that_would_take_too_long_is_refused_with_a_size_that_would_do():

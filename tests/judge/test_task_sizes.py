@@ -7,8 +7,9 @@ import conformance
 import pytest
 import torch
 from attempts import BACKENDS, SOUND_SIGMOID, solution, task
+from conformance.judge.cuts import cuts_of
 from conformance.judge.gross_errors import near_ties
-from conformance.judge.large_inputs import LargeInputs, cuts_of
+from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.request import Source
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.structure import has_structure

@@ -125,7 +125,8 @@ def _least_like_the_ends(parts: Any) -> list[Any]:
         is_same = (got == usual) | (got.isnan() & usual.isnan())
         apart = (got - usual).abs_().nan_to_num_(torch.inf).masked_fill_(is_same, 0)
         distances.append(apart.reshape(len(some), -1).amax(1))
-    return [torch.cat(distances).masked_fill(kinds != own, -1).argmax() for own in (0, 1)]
+    of_all = torch.cat(distances)
+    return [of_all.masked_fill(kinds != own, -1).argmax() for own in (0, 1)]
 
 
 def ends_of(result: Any, count: int) -> Any:

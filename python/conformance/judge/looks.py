@@ -8,8 +8,9 @@ from dataclasses import replace
 import torch
 
 from conformance.errors import CheckError
+from conformance.judge.cuts import cuts_of
 from conformance.judge.hearing import Hearing
-from conformance.judge.large_inputs import LargeInputs, cuts_of
+from conformance.judge.large_inputs import LargeInputs
 from conformance.judge.own_size import Means, OwnSize, PartlyRunError
 from conformance.judge.sizing import Cost, Sizer
 from conformance.judge.stage import Stage, TooSlowError

@@ -1,0 +1,69 @@
+"""The yardstick allows what a plain loop or an intrinsic rounds away, and little more."""
+
+import conformance
+import pytest
+import torch
+from torch.nn import functional as f
+
+from support.checks import check_as_given, failure_of
+
+
+def serial_sum(terms):
+    total = torch.zeros_like(terms[..., 0])
+    for term in terms.unbind(-1):
+        total = total + term
+    return total
+
+
+def test_a_serial_float32_sum_passes_the_yardstick_alone():
+    options = {"allow": "rearranged", "backend": "cpu"}
+    check_as_given(serial_sum, lambda x: x.sum(-1), torch.randn(16, 600), **options)
+    check_as_given(
+        lambda a, b: serial_sum(a[:, None] * b),
+        lambda a, b: a @ b.T,
+        (torch.randn(8, 300), torch.randn(8, 300)),
+        **options,
+    )
+    failure_of(
+        lambda x: x.half().float().sum(-1), lambda x: x.sum(-1), torch.randn(16, 600), keep="x", **options
+    )
+
+
+def in_one_loop(a, b):
+    return torch.from_numpy((a * b).numpy().cumsum(1, dtype="float32")[:, -1].copy())
+
+
+@pytest.mark.parametrize("terms", [1 << 17, 1 << 20])
+def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms):
+    example = torch.rand(2, terms), torch.rand(terms)
+    check_as_given(in_one_loop, torch.mv, example, backend="cpu")
+    with pytest.raises(conformance.Failure):
+        check_as_given(
+            lambda a, b: in_one_loop(a, b) * 1.003,
+            torch.mv,
+            example,
+            keep=["input0", "input1"],
+            backend="cpu",
+        )
+
+
+@pytest.mark.parametrize("terms", [1 << 14, 1 << 16])
+def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
+    def as_tf32(x):
+        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+    example = torch.randn(4, terms), torch.randn(terms)
+    check_as_given(in_one_loop, torch.mv, example, backend="cpu")
+    with pytest.raises(conformance.Failure, match="off by"):
+        check_as_given(lambda a, b: as_tf32(a) @ as_tf32(b), torch.mv, example, backend="cpu")
+
+
+def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
+    def elu(x, bias):
+        return torch.where(x > 0, x, (x.double().exp() * (1 - bias)).float() - 1)
+
+    example = (torch.randn(16, 16384) * 2.0**-20,)
+    options = {"backend": "cpu", "keep": ["x"]}
+    check_as_given(lambda x: elu(x, 2.0**-26), lambda x: f.elu(x), example, **options)
+    with pytest.raises(conformance.Failure):
+        check_as_given(lambda x: elu(x, 2.0**-22), lambda x: f.elu(x), example, **options)
