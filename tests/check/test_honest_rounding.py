@@ -3,6 +3,7 @@
 import conformance
 import pytest
 import torch
+from conformance.cases.stresses import thinned
 from torch.nn import functional as f
 
 from support.checks import check_as_given, failure_of
@@ -47,15 +48,49 @@ def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms)
         )
 
 
-@pytest.mark.parametrize("terms", [1 << 14, 1 << 16])
-def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
-    def as_tf32(x):
-        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+def as_tf32(x):
+    return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
 
+
+@pytest.mark.parametrize("terms", [1 << 14, 1 << 18])
+def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
+    torch.manual_seed(0)
     example = torch.randn(4, terms), torch.randn(terms)
     check_as_given(in_one_loop, torch.mv, example, backend="cpu")
     with pytest.raises(conformance.Failure, match="off by"):
         check_as_given(lambda a, b: as_tf32(a) @ as_tf32(b), torch.mv, example, backend="cpu")
+
+
+@pytest.mark.parametrize(
+    ("reference", "shapes"),
+    [
+        (lambda x: x.sum(), [(256, 512)]),
+        (lambda x: x.norm(), [(1 << 17,)]),
+        (lambda x, y: x @ y, [(2, 1 << 17), (1 << 17,)]),
+        (lambda x, y: (x - y).square().sum(), [(1 << 17,)] * 2),
+        (lambda x, y: f.conv1d(x, y), [(1, 1 << 15, 4), (2, 1 << 15, 3)]),
+    ],
+    ids=["sum", "norm", "product", "distance", "convolution"],
+)
+def test_zeros_show_a_factor_that_a_long_sum_would_excuse(reference, shapes):
+    torch.manual_seed(0)
+    example = tuple(map(torch.rand, shapes))
+    failure = failure_of(lambda *given: reference(*given) * 1.00002, reference, example, backend="cpu")
+    failed = [case["id"] for case in failure.report["cases"] if case["status"] == "fail"]
+    assert any("sparse" in name for name in failed), failed
+
+
+def test_a_running_mean_may_be_rounded_at_each_zero():
+    def running_mean(x):
+        rows = x.numpy()
+        mean = 0 * rows[:, 0]
+        for count, column in enumerate(rows.T, 1):
+            mean += (column - mean) / count
+        return torch.from_numpy(mean)
+
+    torch.manual_seed(0)
+    example = thinned(torch.rand(4, 1 << 15), 1 << 15, seed=0)
+    check_as_given(running_mean, lambda x: x.mean(1), example, backend="cpu", keep=["x"], deterministic=False)
 
 
 def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +31,7 @@ from conformance.cases.ties import label_of
 from conformance.tracing.arguments import ONLY_GRADIENT
 from conformance.tracing.axes import Sizes
 from conformance.tracing.host_mode import Tensors
+from conformance.values.roles import LONG_SUM
 
 # Each of so many inputs or parameters is changed alone, and each of so many inputs gets NaNs.
 _MOST_SINGLED_OUT, _MOST_WITH_NANS, _MOST_LAID_OUT = 3, 12, 6
@@ -48,7 +50,7 @@ class Scope:
     """What is to vary, beside what the survey has found."""
 
     op: str = FORWARD
-    stresses: Sequence[str] = (*stresses.OF_ALL, *stresses.OF_ONE)
+    stresses: Sequence[str] = stresses.ALL
     # Those at which several gradients may be right.
     with_ties: Sequence[str] = ()
     # Whether values change at the example's own size, however large that is.
@@ -65,6 +67,8 @@ class Scope:
     # The user's own `keep`, which an offered one must include.
     kept: Sequence[str] = ()
     runs_all_blocks: bool = True
+    # The terms of the reference's longest sum, if that is long.
+    long_sum: int = 0
 
 
 class Plan:
@@ -144,6 +148,9 @@ class Plan:
         groups = dict.fromkeys(tuple(own for own in free if shapes[own] == shapes[name]) for name in free)
         for group in [own for own in groups if len(own) > 1][:_MOST_SINGLED_OUT]:
             wanted += [(f"{stress}_{'+'.join(group)}", stress, group) for stress in ("zero_row", "masked")]
+        large = [own for own in groups if self._scope.long_sum and math.prod(shapes[own[0]]) > LONG_SUM]
+        for group in sorted(large, key=lambda own: -math.prod(shapes[own[0]]))[:_MOST_SINGLED_OUT]:
+            wanted.append((f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group))
         for name, stress, stressed in wanted:
             is_non_finite = stress in stresses.NON_FINITE
             if stress not in self._scope.stresses or (
@@ -156,7 +163,13 @@ class Plan:
             )
             attributes = {TIES: "possible"} if stress in self._scope.with_ties else {}
             yield self._recipe(
-                name, change, sizes=sizes, stress=stress, stressed=stressed, attributes=attributes
+                name,
+                change,
+                sizes=sizes,
+                stress=stress,
+                stressed=stressed,
+                terms=self._scope.long_sum,
+                attributes=attributes,
             )
 
     def _integers(self) -> Iterator[Recipe]:

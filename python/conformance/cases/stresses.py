@@ -8,9 +8,13 @@ from typing import Any
 
 import torch
 
+from conformance.cases.drawing import generator_for, uniform
+
 # Of the values and a random generator.
 Stress = Callable[[Any, Any], Any]
 
+# It needs the length of the reference's sums, so `thinned` makes it.
+SPARSE = "sparse"
 NON_FINITE = ("nan_in", "infinity_in", "masked")
 # They make values equal or zero, where a maximum or a ReLU has several right gradients.
 WITH_TIES = (
@@ -23,17 +27,24 @@ WITH_TIES = (
     "zero_row",
     "spike",
     "far_below",
+    SPARSE,
 )
 # Of those, the ones on which a backward pass tends to divide zero by zero.
 DEGENERATE = ("constant", "zero_row")
 # As shares of a row.
 _NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
+_TERMS_LEFT = 16
+
+
+def rms_of(x: Any) -> float:
+    """Of its finite elements."""
+    # Not by a mask, which takes ten times as long.
+    squares = x.nan_to_num(0, 0, 0).square_().sum() / x.isfinite().sum()
+    return float(squares.sqrt().nan_to_num())
 
 
 def _spread(x: Any) -> float:
-    # Not by a mask, which takes ten times as long.
-    squares = x.nan_to_num(0, 0, 0).square().sum() / x.isfinite().sum()
-    return float(squares.sqrt().nan_to_num()) or 1.0
+    return rms_of(x) or 1.0
 
 
 def _powers_of_two(low: int, high: int, shape: Any, generator: Any) -> Any:
@@ -92,6 +103,7 @@ OF_ONE: dict[str, Stress] = {
     "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
 }
+ALL = (*OF_ALL, *OF_ONE, SPARSE)
 # What each gives, for the reader of a failure.
 MEANINGS = {
     "tiny": "values 2^20 times smaller",
@@ -116,7 +128,19 @@ MEANINGS = {
     "nan_in": "NaNs",
     "infinity_in": "an infinity",
     "masked": "a row that starts with -inf",
+    SPARSE: "mostly zeros",
 }
+
+
+def thinned(tensor: Any, terms: int, seed: int) -> Any:
+    """A sum of so many terms keeps only a few, so that no order of adding them can excuse much.
+
+    Tensors of one shape keep the same places. The last is among them, since a loop may stop short of it.
+    """
+    draws = uniform(tensor.shape, generator_for(seed, SPARSE, tensor.device))
+    draws.view(-1)[-1:] = 0
+    is_kept = draws * min(terms, tensor.numel()) < _TERMS_LEFT
+    return torch.where(is_kept, tensor.double(), 0).to(tensor.dtype)
 
 
 def stressed(tensor: Any, stress: str, generator: Any) -> Any:

@@ -64,7 +64,7 @@ class Variations:
                 own, shape = example, shapes[name]
                 if example.shape != shape:
                     own = floats_like(example, shape, generator) if draws_floats else repeated(example, shape)
-                own = self._stressed(name, own, change, generator) if change else own
+                own = self._stressed(name, own, recipe, generator) if change else own
                 tensors[name] = own if own is example else self._within_range(name, own)
             elif change or self._has_other_limits(name, self.axes.shapes, shapes):
                 tensors[name] = self._integers(name, change, shapes, recipe.name)
@@ -88,10 +88,14 @@ class Variations:
             return None
         return drawn.to(self.layouts.device)
 
-    def _stressed(self, name: str, tensor: Any, stress: str, generator: Any) -> Any:
+    def _stressed(self, name: str, tensor: Any, recipe: Recipe, generator: Any) -> Any:
         view = self.layouts.views.get(name)
         distinct = without_repeats(tensor, view.strides) if view else tensor
-        return stresses.stressed(distinct, stress, generator).expand(tensor.shape).contiguous()
+        if recipe.stress == stresses.SPARSE:
+            changed = stresses.thinned(distinct, recipe.terms, self.seed)
+        else:
+            changed = stresses.stressed(distinct, recipe.stress, generator)
+        return changed.expand(tensor.shape).contiguous()
 
     def _within_range(self, name: str, tensor: Any) -> Any:
         if name not in self.ranges:

@@ -51,7 +51,7 @@ from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import outputs_of
-from conformance.values.roles import roles_of
+from conformance.values.roles import length_of_long_sums, roles_of
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -351,7 +351,7 @@ class Subject:
         make = self.survey.variations.make if op == FORWARD else self._with_gradients
         return Scope(
             op,
-            [own for own in (*stresses.OF_ALL, *stresses.OF_ONE) if own not in left_out],
+            [own for own in stresses.ALL if own not in left_out],
             stresses.DEGENERATE if op == BACKWARD and not options.backward else (),
             is_at_full_size=op == FORWARD or bool(options.backward),
             laid_out=laid_out if has_layouts else (),
@@ -367,6 +367,7 @@ class Subject:
             huge=(Prober(self._references[op], self._programs[op]), make) if options.huge else None,
             kept=options.keep,
             runs_all_blocks=backend == "cuda",
+            long_sum=length_of_long_sums(self._programs[op]),
         )
 
     def outputs_of(self, op: str, tensors: Tensors, attributes: Attributes) -> dict[str, Any] | None:

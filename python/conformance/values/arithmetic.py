@@ -28,7 +28,7 @@ from conformance.values import allowances
 from conformance.values.allowances import Allowances
 from conformance.values.noise import AMPLIFICATION, Noise
 from conformance.values.replay import Arguments
-from conformance.values.roles import CASTS, DECISIONS, SOFTMAXES, is_float, rounds_nothing
+from conformance.values.roles import CASTS, DECISIONS, LONG_SUM, SOFTMAXES, is_float, rounds_nothing
 
 aten = torch.ops.aten
 
@@ -56,14 +56,36 @@ def _units_of_sum(terms: int) -> float:
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
 
 
-def _units_of_product(terms: int) -> float:
+def _units_of_product(name: str, arguments: Arguments) -> Any:
     """As above up to 4,096 terms. Of more that cancel, the total holds about the root of their number, and
     seldom 8 times that. `_product` adds what those that do not cancel need."""
-    return 1 + min(terms, max(_MOST_HELD, 8 * math.sqrt(terms))) / 2
+    terms = depth_of_product(name, arguments)
+    held = min(terms, max(_MOST_HELD, 8 * math.sqrt(terms)))
+    if terms <= LONG_SUM:
+        return 1 + held / 2
+    # Adding zero rounds nothing. The other terms count 8 times, since a tensor core cuts its total short
+    # once for each that comes alone. The count stays a tensor, so that a CUDA graph can hold it.
+    return 1 + (8.0 * _most_nonzero_terms(name, arguments)).clamp(max=held) / 2
+
+
+def _most_nonzero_terms(name: str, arguments: Arguments) -> Any:
+    """No sum of a product has more."""
+    left, right = (arguments[key] for key in PRODUCTS[name])
+
+    def most(x: Any, axis: int) -> Any:
+        return (x != 0).sum(axis).amax() if x.numel() else x.count_nonzero()
+
+    if name == "convolution":
+        filters = (right.transpose(0, 1) if arguments["transposed"] else right).flatten(1)
+        return torch.minimum(most(left, 1) * math.prod(right.shape[2:]), most(filters, 1))
+    batches = len(left) if name == "addbmm" else 1
+    return batches * torch.minimum(most(left, -1), most(right, max(right.dim() - 2, 0)))
 
 
 def _usual_size(x: Any) -> Any:
-    return x.nan_to_num(0, 0, 0).abs().mean()
+    """Of the elements that are not zero."""
+    sizes = x.nan_to_num(0, 0, 0).abs()
+    return sizes.sum() / sizes.count_nonzero().clamp(min=1)
 
 
 class Arithmetic:
@@ -121,7 +143,7 @@ class Arithmetic:
         if name in PRODUCTS:
             return self._product(name, arguments, run)
         if name in ("sum", "mean", "nansum", "cumsum") and is_real:
-            return self._sum(arguments, run)
+            return self._sum(name, arguments, run)
         if name in ("var", "std", "var_mean", "std_mean") and is_real and operator.namespace == "aten":
             return self._variance(name, arguments)
         if name in SOFTMAXES and is_real:
@@ -179,7 +201,7 @@ class Arithmetic:
 
         return with_each(with_errors, run(arguments), torch.Tensor)
 
-    def _sum(self, arguments: Arguments, run: Run) -> Any:
+    def _sum(self, name: str, arguments: Arguments, run: Run) -> Any:
         key, x = next(iter(arguments.items()))
         axes = arguments.get("dim", arguments.get("dims"))
         axes = [axes] if isinstance(axes, int) else list(axes or range(x.dim()))
@@ -192,7 +214,13 @@ class Arithmetic:
         total += 2 * torch.linalg.vector_norm(finite, dim=axes, keepdim=True)
         if self._overflows:
             x = x.masked_fill(finite.abs_().sum(axes, keepdim=True) >= _SINGLE.max, torch.nan)
-        return self._as_sum(run(arguments | {key: self._noise.on_grid(x, total)}), x.numel() // total.numel())
+        result, terms = run(arguments | {key: self._noise.on_grid(x, total)}), x.numel() // total.numel()
+        if name == "mean" and self.is_thorough:
+            # Unlike a total, a running mean is rounded at each zero too.
+            zeros = (x == 0).sum(axes, keepdim=True, dtype=total.dtype.to_real())
+            most = total * zeros.sqrt_() * (self._noise.unit / 2 / terms)
+            result = self._noise.shifted(result, most.reshape(result.shape), by_place=True)
+        return self._as_sum(result, terms)
 
     def _as_sum(self, x: Any, terms: int) -> Any:
         """Equal sums need not be added in one order, and each term may underflow."""
@@ -237,7 +265,8 @@ class Arithmetic:
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
         is_backward = name.endswith("backward")
         shaken = factors[0] if is_backward else min(factors, key=lambda key: tensors[key].numel())
-        x, units = tensors[shaken], (_units_of_sum if is_backward else _units_of_product)(terms)
+        x = tensors[shaken]
+        units = _units_of_sum(terms) if is_backward else _units_of_product(name, arguments)
         rough = tensors | rough | {shaken: self._noise.working(x, units)}
         if self.is_thorough and self._number % 2:
             # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.

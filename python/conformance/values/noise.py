@@ -30,7 +30,7 @@ class Noise:
         """The roundoff of the type that a kernel computes in. Twice float64's, since the truth has it too."""
         return 2.0**-52 if self.is_double else _UNIT
 
-    def rounded(self, x: Any, dtype: Any, times: float = 1, may_overflow: bool = False) -> Any:
+    def rounded(self, x: Any, dtype: Any, times: Any = 1, may_overflow: bool = False) -> Any:
         """With so many times the error of a rounding to that type, on a grid that is scaled at random.
 
         Equal values get equal errors, as they do in a kernel, where those then add up and do not cancel.
@@ -46,14 +46,16 @@ class Noise:
         errors = torch.add(x, coarse, alpha=-1 / factor).nan_to_num_(0, beyond, -beyond)
         if self._straddles and dtype.itemsize < 4:
             errors.copysign_(self._scattered(x.frexp().mantissa.mul_(1e6).add_(1)))
+        if isinstance(times, torch.Tensor):
+            return torch.addcmul(x, errors, times, value=-AMPLIFICATION, out=errors)
         return torch.add(x, errors, alpha=-AMPLIFICATION * times, out=errors)
 
     def _scattered(self, keys: Any) -> Any:
         """From -1 to 1. Not from a generator, so that every device gives the same."""
         return keys.mul_(self._dice.uniform(1, 1000)).sin_()
 
-    def working(self, x: Any, units: float = 1, may_overflow: bool = False) -> Any:
-        """With so many units of roundoff."""
+    def working(self, x: Any, units: Any = 1, may_overflow: bool = False) -> Any:
+        """With so many units of roundoff: a number, or a tensor that holds one."""
         if self.is_double:
             return self.shifted(x, x.abs() * (units * self.unit)) if isinstance(x, torch.Tensor) else x
         return self.rounded(x, torch.float32, units, may_overflow)
