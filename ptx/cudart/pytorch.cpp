@@ -67,9 +67,8 @@ void reach(Device& device, const Tensor& tensor, const char* what) {
   StreamRaces* const races = (tensor.use & is_indexed) != 0 ? nullptr : device.stream_races();
   for_each_stretch(tensor, tensor.address - area->address, 0, [&](std::uint64_t offset) {
     if (races != nullptr) races->reach(*area, offset, tensor.bytes, (tensor.use & writes) != 0);
-    if (area->difference.empty()) return;
-    const std::span own(&area->difference[offset], tensor.bytes);
-    if ((tensor.use & needs_values) != 0 && has_unwritten(own)) {
+    if ((tensor.use & needs_values) != 0 && area->difference.any_in(offset, tensor.bytes)) {
+      const std::span own(&area->difference[offset], tensor.bytes);
       device.findings.add(Finding::Kind::unwritten, device.origin(), nullptr, [&] {
         const auto first = std::ranges::find_if(own, [](std::byte byte) { return byte != std::byte{0}; });
         const HostStack::Description user =
@@ -81,7 +80,7 @@ void reach(Device& device, const Tensor& tensor, const char* what) {
                        {}, {user.line});
       });
     }
-    if ((tensor.use & writes) != 0) std::ranges::fill(own, std::byte{0});
+    if ((tensor.use & writes) != 0) area->difference.mark_written(offset, tensor.bytes);
   });
 }
 
@@ -111,8 +110,8 @@ CUDA_EXPORT void* conformance_ptx_unwritten(std::uint64_t address, std::uint64_t
   const std::scoped_lock lock(device.mutex);
   Area* const area = area_with(device, address, bytes);
   if (area == nullptr || area->difference.empty()) return nullptr;
-  const std::span own(&area->difference[address - area->address], bytes);
-  return !wants_any || has_unwritten(own) ? own.data() : nullptr;
+  const std::uint64_t offset = address - area->address;
+  return !wants_any || area->difference.any_in(offset, bytes) ? area->difference.to_change(offset) : nullptr;
 }
 
 /// The bytes of PyTorch's tensors, and the most that they have been. PyTorch may reset the second.

@@ -15,10 +15,7 @@ struct Stretch {
   Area* area = nullptr;
   std::uint64_t offset = 0;
 
-  /// Null if unwritten bytes are not followed there.
-  std::byte* difference() const {
-    return area == nullptr || area->difference.empty() ? nullptr : &area->difference[offset];
-  }
+  bool follows_unwritten() const { return area != nullptr && !area->difference.empty(); }
 };
 
 /// Empty if it begins in the device's memory and does not stay in one allocation.
@@ -95,9 +92,11 @@ void copy_rows(const Copy& copy) {
     if (device.uploads && to.area != nullptr && device.heap.type_at(copy.from) != MemoryType::device &&
         !device.heap.is_hidden(copy.from))
       device.uploads->add(to.data, {to.data, copy.width});
-    if (to.difference() != nullptr)
-      from.difference() != nullptr ? std::memmove(to.difference(), from.difference(), copy.width)
-                                   : std::memset(to.difference(), 0, copy.width);
+    if (to.follows_unwritten() && from.area != nullptr && from.area->difference.may_be_set()) {
+      std::memmove(to.area->difference.to_change(to.offset), &from.area->difference[from.offset], copy.width);
+    } else if (to.area != nullptr) {
+      to.area->difference.mark_written(to.offset, copy.width);
+    }
     if (!device.host_watch) continue;
     for (const Stretch* own : {&from, &to}) {
       if (copy.is_in_graph && own->area == nullptr && device.stream_races() != nullptr)
@@ -105,7 +104,7 @@ void copy_rows(const Copy& copy) {
     }
     if (from.area != nullptr && (to.area == nullptr || to.area->is_shared_with_host))
       device.host_watch->unwritten.receive(to.data, *from.area, from.offset, copy.width, device.origin());
-    if (from.difference() == nullptr && to.area != nullptr)
+    if (!from.follows_unwritten() && to.area != nullptr)
       device.host_watch->unwritten.give_back(*to.area, to.offset, copy.width);
   }
   device.late_stores.settle();
@@ -118,7 +117,7 @@ void fill_rows(const Fill& fill) {
     std::memset(to.data, static_cast<int>(fill.value), bytes);
     for (std::size_t at = 0; fill.element_bytes > 1 && at < bytes; at += fill.element_bytes)
       std::memcpy(to.data + at, &fill.value, fill.element_bytes);
-    if (to.difference() != nullptr) std::memset(to.difference(), 0, bytes);
+    if (to.area != nullptr) to.area->difference.mark_written(to.offset, bytes);
   }
   Device::instance().late_stores.settle();
 }

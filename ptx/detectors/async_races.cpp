@@ -91,28 +91,39 @@ bool AsyncComparison::check_write(Stamp write, std::uint64_t offset, ProxyFences
   return is_clean;
 }
 
+AsyncComparison::Alike AsyncComparison::check_cell(const ShadowCell& cell, Stamp own, std::uint64_t offset,
+                                                   ProxyFences& fences) {
+  const auto warpgroup_of = [](Stamp stamp) { return stamp.thread / warp_size / Warpgroup::warps; };
+  const Stamp write = cell.write;
+  const Stamp last = cell.reads[0];
+  const bool is_of_warpgroup = last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own);
+  const bool is_of_product = is_of_warpgroup && is_product(instruction_of(last));
+  Alike alike{write.bits(), ~std::uint64_t{0}, last.bits()};
+  if (is_of_product && last.thread == own.thread && last.instruction == own.instruction &&
+      access_.asynchrony->warps == 1) {
+    // That read was held against the same write, since a change would have dropped it.
+    alike.compared = 0;
+  } else if (!ordering_.is_common(area_) && write.time < ordering_.last_full_barrier() &&
+             write.kind != Stamp::asynchronous && instruction_of(write).is_asynchronous_copy) {
+    alike.compared = Stamp::but_thread;
+  } else if (write.bits() != clean_write_ && !check_write(write, offset, fences)) {
+    alike.read = none_alike;
+  } else {
+    clean_write_ = write.bits();
+  }
+  // The products of one warpgroup end in their order, so its latest stands for all.
+  alike.keeps_last = last.time != 0 && !(is_of_product || (is_of_warpgroup && last.time == own.time));
+  return alike;
+}
+
 void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
   const Stamp own = begin();
-  const auto warpgroup_of = [](Stamp stamp) { return stamp.thread / warp_size / Warpgroup::warps; };
-  const Instruction* const code = &instruction_of({});
-  const std::uint32_t settled_before = ordering_.is_common(area_) ? 0 : ordering_.last_full_barrier();
-  // Neighbouring places mostly have the same writer and reader.
-  std::uint64_t clean = 0;
-  std::uint32_t product = ~0U;
+  Alike alike{.read = none_alike};
   const auto visit = [&](unsigned piece, ShadowCell& cell) __attribute__((always_inline)) {
-    const Stamp write = cell.write;
-    const bool is_settled_copy = write.time < settled_before && write.kind != Stamp::asynchronous &&
-                                 code[write.instruction].is_asynchronous_copy;
-    if (!is_settled_copy && std::bit_cast<std::uint64_t>(write) != clean &&
-        check_write(write, reach.offsets[piece], fences))
-      clean = std::bit_cast<std::uint64_t>(write);
-    // The products of one warpgroup end in their order, so its latest stands for all.
-    const Stamp last = cell.reads[0];
-    const bool is_of_warpgroup = last.kind == Stamp::asynchronous && warpgroup_of(last) == warpgroup_of(own);
-    if (is_of_warpgroup && last.instruction != product && is_product(code[last.instruction]))
-      product = last.instruction;
-    if (last.time != 0 && !(is_of_warpgroup && (last.time == own.time || last.instruction == product)))
-      cell.reads[1] = last;
+    if ((((cell.write.bits() ^ alike.write) & alike.compared) | (cell.reads[0].bits() ^ alike.read)) != 0)
+        [[unlikely]]
+      alike = check_cell(cell, own, reach.offsets[piece], fences);
+    if (alike.keeps_last) cell.reads[1] = cell.reads[0];
     cell.reads[0] = own;
   };
   area_.shadow.for_each_of_lanes(reach.lanes, reach.offsets, access_.bytes, area_.bytes, visit);

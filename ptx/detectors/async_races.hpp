@@ -29,7 +29,17 @@ class AsyncComparison {
   void write(const Reach& reach, const Stored& stored);
 
  private:
+  /// Neighbouring places mostly have the same writer and reader. These bits of stamps need no second look.
+  struct Alike {
+    std::uint64_t write = 0, compared = 0, read = 0;
+    /// Whether that read stays in the cell beside this one.
+    bool keeps_last = false;
+  };
+  static constexpr std::uint64_t none_alike = ~std::uint64_t{0};
+
   Stamp begin();
+  [[gnu::noinline]] Alike check_cell(const ShadowCell& cell, Stamp own, std::uint64_t offset,
+                                     ProxyFences& fences);
   bool races(Stamp earlier, bool earlier_writes, unsigned thread);
   /// Reports what is wrong with reading after that write, for each warp. Returns whether nothing is.
   bool check_write(Stamp write, std::uint64_t offset, ProxyFences& fences);
@@ -52,6 +62,7 @@ class AsyncComparison {
   };
   std::array<Memo, 4> memos_{};
   std::array<Completion, 4> settled_{};
+  std::uint64_t clean_write_ = 0;
 };
 
 }  // namespace conformance::ptx

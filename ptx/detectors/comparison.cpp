@@ -200,6 +200,9 @@ class Comparison {
   struct IsSettled {
     std::uint32_t since, span;
 
+    bool operator()(Stamp earlier) const {
+      return earlier.time == 0 || (earlier.kind != Stamp::asynchronous && earlier.time - since < span);
+    }
     bool operator()(Stamp earlier, Stamp own) const {
       if (earlier.time == 0) return true;
       if (earlier.kind == Stamp::asynchronous) return false;
@@ -225,17 +228,51 @@ class Comparison {
     return lanes;
   }
 
+  /// Succeeds if each lane changes a cell of its own, all of which have the same times and kinds, and no
+  /// write can race with what they hold. That is usual when a tile is filled again.
+  template <std::size_t Bytes>
+  [[gnu::noinline]] bool write_where_alike(const Stored& stored) {
+    if (reach_.lanes != all_lanes) return false;
+    const Offsets& offsets = reach_.offsets;
+    const auto cells = area_.shadow.of_steps<Bytes>(all_lanes, offsets);
+    if (cells.cells == nullptr) return false;
+    const ShadowCell model = cells[offsets.steps[0]];
+    const auto has_ended = [&](Stamp reader) {
+      return reader.kind == Stamp::asynchronous ? with_work_.is_settled(reader.time) : settled()(reader);
+    };
+    if (!settled()(model.write) || !has_ended(model.reads[0]) || !has_ended(model.reads[1])) return false;
+    const std::byte* const data = area_.data + offsets.start;
+    std::uint64_t unlike = 0;
+    std::uint64_t places = 0;
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
+      const std::uint32_t step = offsets.steps[lane];
+      if (!differ(data + step, &stored.values[lane * Bytes], Bytes)) return false;
+      const ShadowCell& cell = cells[step];
+      unlike |= (cell.write.bits() ^ model.write.bits()) | (cell.reads[0].bits() ^ model.reads[0].bits()) |
+                (cell.reads[1].bits() ^ model.reads[1].bits());
+      places |= std::uint64_t{1} << step / Bytes % 64;
+    }
+    const auto unlike_stamp = std::bit_cast<Stamp>(unlike);
+    if (unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size) return false;
+    Stamp first = own_;
+    if (stored.is_in_flight) first.time = Stamp::in_flight;
+    // What has ended before a barrier can race with nothing more.
+    offsets.for_each_step(
+        all_lanes, [=](unsigned lane, std::uint32_t step) { cells[step] = {first.of_lane(lane), {}}; });
+    return true;
+  }
+
   /// The same for `write`.
   template <std::size_t Bytes>
   Mask write_where_settled(const Stored& stored) {
     if (stored.has_differences || access_.use == Use::update) return reach_.lanes;
+    if (write_where_alike<Bytes>(stored)) return 0;
     const IsSettled is_settled = settled();
     Stamp first = own_;
     if (stored.is_in_flight) first.time = Stamp::in_flight;
     const Shadow::Finder finder(area_.shadow, Bytes);
     const std::byte* const data = area_.data;
-    const std::byte* const difference =
-        area_.is_all_written || area_.difference.empty() ? nullptr : area_.difference.data();
+    const std::byte* const difference = area_.difference.may_be_set() ? area_.difference.data() : nullptr;
     static constexpr std::array<std::byte, Bytes> none{};
     const auto has_ended = [&](Stamp reader, Stamp own) {
       return is_settled(reader, own) ||

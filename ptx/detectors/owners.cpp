@@ -141,7 +141,8 @@ void Owners::undo() {
   for (const Page* page = latest_; page != nullptr; page = page->earlier) {
     if (!page->is_saved) continue;
     page->values.restore({area_.data + page->offset, page->bytes});
-    if (!area_.difference.empty()) page->differences.restore({&area_.difference[page->offset], page->bytes});
+    if (!area_.difference.empty())
+      page->differences.restore({area_.difference.to_change(page->offset), page->bytes});
   }
 }
 

@@ -30,7 +30,7 @@ bool is_poison(const std::byte* bytes, std::uintptr_t start, std::uintptr_t end,
 
 void UnwrittenOnHost::receive(std::byte* to, const Area& source, std::uint64_t offset, std::uint64_t bytes,
                               const HostStack* origin) {
-  if (source.difference.empty() || !has_unwritten({&source.difference[offset], bytes})) return;
+  if (!source.difference.any_in(offset, bytes)) return;
   const auto address = reinterpret_cast<std::uintptr_t>(to);
   for (std::uint64_t i = 0; i < bytes; ++i)
     to[i] = is_set(source.difference[offset + i]) ? poison_at(address + i) : to[i];
@@ -42,12 +42,12 @@ void UnwrittenOnHost::give_back(Area& target, std::uint64_t offset, std::uint64_
   if (!has_received_ || target.difference.empty()) return;
   for (std::uint64_t at = (offset + 3) / 4 * 4; at + 4 <= offset + bytes; at += 4) {
     if (std::memcmp(target.data + at, &poison_word, 4) == 0)
-      std::fill_n(&target.difference[at], 4, unwritten_difference);
+      std::fill_n(target.difference.to_change(at), 4, unwritten_difference);
   }
 }
 
 void UnwrittenOnHost::survey(Area& area) {
-  if (!has_unwritten(area.difference)) return;
+  if (!area.difference.any_in(0, area.bytes)) return;
   area.forget_what_the_host_wrote(0, area.bytes);
   watch(area.address, area, 0, area.bytes, nullptr);
 }

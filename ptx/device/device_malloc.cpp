@@ -59,7 +59,7 @@ void DeviceMalloc::free(Area& area) {
   live_.erase(area.address);
   freed_.push_back(area.address);
   area.is_freed = true;
-  area.difference = std::vector<std::byte>();
+  area.difference = {};
   area.shadow = {};
   area.history = {};
 }

@@ -99,7 +99,7 @@ void Program::reset_variables() {
     Area& area = heap_.at(addresses_[i]);
     std::fill(std::ranges::copy(own.initial, area.data).out, area.data + area.bytes, std::byte{0});
     // So that unwritten values are followed through it.
-    if (!own.is_managed) area.difference.assign(area.bytes, std::byte{0});
+    if (!own.is_managed) area.difference.follow(area.bytes, false);
     for (const Variable::Address& address : own.addresses) {
       const Area* const target = variable(address.symbol);
       const std::uint64_t value =

@@ -34,7 +34,8 @@ void write_again(Area& area, const Recording::Part& part) {
     // Memory that is only read may be the host's, and closed to writes.
     if (std::memcmp(area.data + offset, &part.after.values[at], bytes) != 0)
       std::memcpy(area.data + offset, &part.after.values[at], bytes);
-    if (part.has_differences) std::memcpy(&area.difference[offset], &part.after.differences[at], bytes);
+    if (part.has_differences)
+      std::memcpy(area.difference.to_change(offset), &part.after.differences[at], bytes);
     at += bytes;
   }
 }

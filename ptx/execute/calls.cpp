@@ -9,9 +9,9 @@ void pass(Warp& warp, unsigned lane, const std::vector<Extent>& from, std::uint3
           const std::vector<Extent>& to, std::uint32_t to_base) {
   const std::size_t own = std::size_t{lane} * warp.block.launch.kernel.stack_bytes;
   for (std::size_t i = 0; i < std::min(from.size(), to.size()); ++i) {
-    for (std::vector<std::byte>* bytes : {&warp.stack_data, &warp.stacks.difference})
-      std::copy_n(bytes->data() + own + from_base + from[i].offset, std::min(from[i].bytes, to[i].bytes),
-                  bytes->data() + own + to_base + to[i].offset);
+    for (std::byte* const bytes : {warp.stack_data.data(), warp.stacks.difference.to_change()})
+      std::copy_n(bytes + own + from_base + from[i].offset, std::min(from[i].bytes, to[i].bytes),
+                  bytes + own + to_base + to[i].offset);
   }
 }
 

@@ -97,9 +97,10 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
   const Instruction* next = code + start;
   while (next < end) {
     // With all lanes here, no others stand within the stretch.
-    if (const Stretch& stretch = next->compiled;
-        stretch.run != nullptr && lanes == all_lanes && !warp.has_twin) {
-      stretch.run(frame.registers, frame.constants, warp);
+    if (const Stretch& stretch = next->compiled; stretch.run != nullptr && lanes == all_lanes &&
+                                                 !warp.has_twin &&
+                                                 !(stretch.skips_holds && warp.may_hold_registers())) {
+      stretch.run(frame.registers, frame.constants, warp, warp.surroundings);
       if (stretch.collective != nullptr)
         warp.block.watchers.tell(Topic::order, &Watcher::converge, warp, lanes, *stretch.collective);
       next += stretch.length;

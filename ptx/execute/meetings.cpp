@@ -111,8 +111,7 @@ void open_if_full(Block& block, Barrier& barrier) {
   barrier = {};
   // Ever more rarely, since padding is never written.
   if (!std::has_single_bit(++block.opened_barriers)) return;
-  for (Area& array : block.shared)
-    array.is_all_written = array.is_all_written || !has_unwritten(array.difference);
+  for (const Area& array : block.shared) array.difference.look_again();
 }
 
 /// The compiler may have copied one line's barrier to several places.
@@ -220,9 +219,11 @@ bool end_waits(Warp& warp) {
 
 void note_exit(Warp& warp) {
   warp.block.live_warps &= ~(1U << warp.index);
-  for (Barrier& barrier : warp.block.barriers) open_if_full(warp.block, barrier);
+  for (Barrier& barrier : warp.block.barriers) {
+    if (barrier.arrived != 0) open_if_full(warp.block, barrier);
+  }
   // Some may be waiting for its registers.
-  if (warp.block.launch.kernel.module->is_specific) warp.block.cluster.wake(Path::Wait::others);
+  if (warp.block.launch.kernel.moves_registers) warp.block.cluster.wake(Path::Wait::others);
 }
 
 void fail_as_stuck(const Warp& warp) {

@@ -5,6 +5,7 @@
 #include "ptx/instructions/elements.hpp"
 #include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/opcodes.hpp"
+#include "ptx/machine/vectors.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -35,12 +36,28 @@ double reduced_angle(float x) {
   return 2 * std::numbers::pi * (turns - std::rint(turns));
 }
 
+/// For the slow ones. All lanes often have the same operands, such as their row's sum.
+template <unsigned Arity, class Function>
+void once_if_uniform(const Instruction& instruction, Frame frame, Mask lanes) {
+  Words unlike{};
+  for (const Slot slot : std::span(instruction.in.data(), Arity)) {
+    for (std::size_t first = 0; first < warp_size; first += 8)
+      unlike |= load_from(frame.in(slot) + first) ^ *frame.in(slot);
+  }
+  if (!is_zero(unlike)) return alike<float, Arity>(Function{})(instruction, frame, lanes);
+  alignas(64) std::array<float, warp_size> results;
+  [&]<std::size_t... Place>(std::index_sequence<Place...>) {
+    results.fill(Function{}(*frame.in<float>(instruction.in[Place])...));
+  }(std::make_index_sequence<Arity>{});
+  put(frame, instruction.out[0], results, lanes);
+}
+
 /// `function` takes a sign by which to be wrong, which is zero for the plain result, and then its inputs.
 template <unsigned Arity, class Function>
 Pure rounded(bool otherwise, Function /*captures_nothing*/) {
-  if (!otherwise)
-    return alike<float, Arity>(
-        [](auto... inputs) { return canonical(static_cast<float>(Function{}(0, inputs...))); });
+  using Nearest =
+      decltype([](auto... inputs) { return canonical(static_cast<float>(Function{}(0, inputs...))); });
+  if (!otherwise) return once_if_uniform<Arity, Nearest>;
   return alike<float, Arity>([](auto... inputs) {
     const double value = Function{}(1, inputs...);
     const auto nearest = static_cast<float>(value);

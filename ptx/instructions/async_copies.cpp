@@ -19,8 +19,8 @@ void read_for_copy(const Instruction& instruction, Warp& warp, Mask lanes, unsig
     const auto copy = [&](Stored::Bytes& to, const std::byte* from, auto size) {
       std::byte* const first = to.data() + start;
       const std::byte* const near = from + reach.offsets.start;
-      for_each_lane(reach.lanes, [&](unsigned lane) {
-        std::memcpy(first + lane * spacing, near + reach.offsets.steps[lane], size);
+      reach.offsets.for_each_step(reach.lanes, [=](unsigned lane, u32 step) {
+        std::memcpy(first + lane * spacing, near + step, size);
       });
     };
     // A constant size spares the usual copy a call.
@@ -40,9 +40,8 @@ void read_part_for_copy(const Instruction& instruction, Warp& warp, unsigned lan
                           bytes, wanted),
               instruction, lane);
   const u64 address = warp.frame.get(instruction.in[1], lane) + warp.frame.get(instruction.in[2], 0);
-  if (wanted != 0 && address % bytes != 0)
+  if (address % bytes != 0)
     warp.fail(Finding::Kind::misaligned, "misaligned asynchronous copy", instruction, lane, address);
-  std::fill_n(&stored.values[std::size_t{lane} * bytes], bytes, std::byte{0});
   for (unsigned start = 0; start < wanted; start += std::bit_floor(wanted - start))
     read_for_copy(instruction, warp, 1U << lane, start, std::bit_floor(wanted - start), stored);
 }
@@ -52,15 +51,18 @@ void read_part_for_copy(const Instruction& instruction, Warp& warp, unsigned lan
 void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes) {
   const unsigned bytes = instruction.mode;
   const u32* const wanted = warp.frame.in(instruction.in[3]);
-  Words are_whole{};
-  for (std::size_t first = 0; first < warp_size; first += 8)
-    are_whole |=
-        std::bit_cast<Words>(load_from(wanted + first) == bytes) & load_from(&lane_bits<Mask>[first]);
-  const Mask whole = lanes & union_of(are_whole);
+  const auto lanes_that_want = [&](unsigned count) {
+    Words found{};
+    for (std::size_t first = 0; first < warp_size; first += 8)
+      found |= std::bit_cast<Words>(load_from(wanted + first) == count) & load_from(&lane_bits<Mask>[first]);
+    return lanes & union_of(found);
+  };
+  const Mask whole = lanes_that_want(bytes);
   Stored stored;
   stored.is_in_flight = true;
-  read_for_copy(instruction, warp, whole, 0, bytes, stored);
-  for_each_lane(lanes & ~whole,
+  if (whole != lanes) stored.values = {};
+  if (whole != 0) read_for_copy(instruction, warp, whole, 0, bytes, stored);
+  for_each_lane(whole != lanes ? lanes & ~whole & ~lanes_that_want(0) : 0,
                 [&](unsigned lane) { read_part_for_copy(instruction, warp, lane, wanted[lane], stored); });
 
   const Access access{instruction, warp, Space::shared, bytes, Use::write};

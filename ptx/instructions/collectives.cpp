@@ -54,18 +54,6 @@ void shuffle(const Instruction& instruction, Warp& warp, Mask lanes) {
   for_each_lane(absent, [&](unsigned lane) { warp.twin.set(instruction.out[0], lane, twin_of_undefined); });
 }
 
-/// The usual step of a reduction: by a constant distance, in a whole warp.
-void exchange_across_warp(const Instruction& instruction, Warp& warp, Mask lanes) {
-  if (lanes != all_lanes || warp.has_twin) return shuffle<butterfly>(instruction, warp, lanes);
-  const u32 distance = *warp.frame.in(instruction.in[1]) & 31;
-  const u32* const values = warp.frame.in(instruction.in[0]);
-  std::array<Words, eights> results;
-  for (std::size_t i = 0; i < eights; ++i)
-    results[i] = permuted(load_from(values + (8 * i ^ (distance & 24))), first_eight ^ (distance & 7));
-  for (std::size_t i = 0; i < eights; ++i) store_at(warp.frame.out(instruction.out[0]) + 8 * i, results[i]);
-  *warp.frame.out(instruction.out[1]) = all_lanes;
-}
-
 /// A value and a predicate, of which the statement may want only the first.
 void assign_pair(Decoder& d, Type type) {
   const std::span<const Operand> results = d.items(0);
@@ -90,8 +78,8 @@ void decode_shuffle(Decoder& d) {
   const bool is_of_whole_warp =
       inputs[2] == d.constant(kind == up ? 0 : 31) && inputs[3] == d.constant(all_lanes);
   instruction.only_fills_registers = is_of_whole_warp;
-  instruction.effect =
-      is_of_whole_warp && kind == butterfly && inputs[1].is_constant ? exchange_across_warp : works[kind];
+  instruction.effect = works[kind];
+  if (is_of_whole_warp && kind == butterfly && inputs[1].is_constant) instruction.known = Known::butterfly;
   assign_pair(d, types::b32);
 }
 

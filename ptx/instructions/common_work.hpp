@@ -24,6 +24,18 @@ inline constexpr auto shifted_right = []<class T>(T a, std::make_unsigned_t<T> c
   return (a >> (count & top)) & -static_cast<T>(count <= top);
 };
 
+/// A NaN gives way to a number, and -0 is below +0.
+template <bool IsLeast>
+struct Extreme {
+  template <class Real>
+  Real operator()(Real a, Real b) const {
+    const Real of_equals = std::bit_cast<Real>(IsLeast ? bits_of(a) | bits_of(b) : bits_of(a) & bits_of(b));
+    return a == b ? of_equals : (std::isnan(b) && !std::isnan(a)) || (IsLeast ? a < b : a > b) ? a : b;
+  }
+};
+
+inline constexpr auto nearest_float16 = [](float a) { return to_float16(a); };
+
 /// In float32, with the GPU's one NaN.
 template <class Function>
 struct Canonical {

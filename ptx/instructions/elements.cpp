@@ -1,6 +1,6 @@
 #include "ptx/instructions/elements.hpp"
 
-#include "ptx/instructions/floats.hpp"
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/opcodes.hpp"
 
 namespace conformance::ptx {
@@ -35,7 +35,7 @@ Slot narrowed(Decoder& decoder, Slot value, Type type, bool flushes) {
         types::f32, {value});
   if (type.bits == 16)
     value = decoder.compute(type.element() == types::f16
-                                ? lanewise<u32, float>([](float a) { return to_float16(a); })
+                                ? lanewise<u32, float>(nearest_float16)
                                 : lanewise<u32, float>([](float a) { return to_bfloat16(a); }),
                             type, {value});
   return flushes ? flush(decoder, value, type.element()) : value;

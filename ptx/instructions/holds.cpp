@@ -7,14 +7,14 @@
 namespace conformance::ptx {
 namespace {
 
-/// The inputs are constants: numbers of holds. As many as its mode says are written, and the rest are read.
+/// The inputs are numbers of holds. As many as its mode says are written, and the rest are read.
 struct Touched {
   Touched(const Instruction& instruction, Warp& own_warp)
       : written(std::span(instruction.in.data(), instruction.mode)),
         read(std::span(instruction.in.data(), instruction.in.size()).subspan(instruction.mode)),
         warp(own_warp) {}
 
-  Hold& operator[](Slot slot) const { return warp.holds[*warp.frame.in(slot)]; }
+  Hold& operator[](Slot slot) const { return warp.holds[slot.offset]; }
 
   std::span<const Slot> written, read;
   Warp& warp;
@@ -79,11 +79,13 @@ void emit_hold_checks(Decoder& decoder) {
   for (std::size_t place = 0; place < decoder.operand_count(); ++place) {
     for (const Operand& item : decoder.items(place)) {
       if (const std::optional<u32> number = decoder.hold_of(item))
-        numbers.push_back(decoder.constant(*number));
+        numbers.push_back(Slot::of_number(*number));
     }
     if (place == 0) written = static_cast<u32>(numbers.size());
   }
-  if (!numbers.empty()) decoder.effect(decoder.name() == "mov" ? hand_on : check_use, numbers).mode = written;
+  if (numbers.empty()) return;
+  decoder.effect(decoder.name() == "mov" ? hand_on : check_use, numbers).mode = written;
+  decoder.last().known = Known::check_of_holds;
 }
 
 }  // namespace conformance::ptx

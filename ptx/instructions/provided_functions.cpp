@@ -34,14 +34,13 @@ class Caller {
   /// Whether it depends on unwritten memory.
   bool is_undefined(std::size_t place) const {
     const Extent extent = site().arguments.at(place);
-    return std::ranges::count(std::span(warp_.stacks.difference).subspan(place_of(extent), extent.bytes),
-                              std::byte{0}) < extent.bytes;
+    return warp_.stacks.difference.any_in(place_of(extent), extent.bytes);
   }
   void give(u64 result) const {
     for (const Extent extent : site().results) {
       const std::size_t at = place_of(extent);
       std::memcpy(&warp_.stack_data[at], &result, std::min<std::size_t>(extent.bytes, sizeof(result)));
-      std::fill_n(&warp_.stacks.difference[at], extent.bytes, std::byte{0});
+      warp_.stacks.difference.mark_written(at, extent.bytes);
     }
   }
 

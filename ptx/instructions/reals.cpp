@@ -116,13 +116,6 @@ void divide_or_take_root(Decoder& d) {
   arithmetic(d, "div", {d.type() == types::f64 ? d.constant(bits_of(1.0), d.type()) : d.real(1), d.in(1)});
 }
 
-/// A NaN gives way to a number, and -0 is below +0.
-template <bool IsLeast>
-constexpr auto extreme = []<class Real>(Real a, Real b) {
-  const Real of_equals = std::bit_cast<Real>(IsLeast ? bits_of(a) | bits_of(b) : bits_of(a) & bits_of(b));
-  return a == b ? of_equals : (std::isnan(b) && !std::isnan(a)) || (IsLeast ? a < b : a > b) ? a : b;
-};
-
 void least_or_greatest(Decoder& d) {
   const Type type = working_type(d.type());
   const bool keeps_nan = d.has("NaN");
@@ -132,9 +125,9 @@ void least_or_greatest(Decoder& d) {
     const auto compared = [&](Slot input) {
       return by_magnitude ? combined(d, "and", type, input, d.constant(float_nan)) : input;
     };
-    Slot value = d.compute(
-        d.name() == "min" ? of_real<2>(type, false, extreme<true>) : of_real<2>(type, false, extreme<false>),
-        type, {compared(own[0]), compared(own[1])});
+    Slot value = d.compute(d.name() == "min" ? of_real<2>(type, false, Extreme<true>{})
+                                             : of_real<2>(type, false, Extreme<false>{}),
+                           type, {compared(own[0]), compared(own[1])});
     if (keeps_nan)
       value = d.compute(alike<float, 3>([](float kept, float a, float b) {
                           return std::isunordered(a, b) ? float_of(float_nan) : kept;

@@ -17,11 +17,13 @@ void read(const Instruction& instruction, Warp& warp, Mask lanes) {
 
 struct Special {
   template <class Value>
-  Special(Value /*captures_nothing*/)
+  Special(Value /*captures_nothing*/, Known as = Known::none)
       : work(read<Value>),
+        known(as),
         type(sizeof(Value{}(std::declval<Warp&>(), 0U, 0U)) == 8 ? types::b64 : types::b32) {}  // NOLINT
 
   Effect work;
+  Known known;
   Type type;
 };
 
@@ -31,9 +33,11 @@ u64 next_cycle(Warp& warp, unsigned lane) { return warp.block.cycles += lane == 
 const std::map<std::string_view, Special>& specials() {
   using L = unsigned;
   static const std::map<std::string_view, Special> table{
-      {"%tid", [](Warp& w, L lane, u32 axis) { return w.thread_index[axis][lane]; }},
-      {"%ntid", [](Warp& w, L, u32 axis) { return along(w.block.launch.block, axis); }},
-      {"%ctaid", [](Warp& w, L, u32 axis) { return along(w.block.index, axis); }},
+      {"%tid",
+       {[](Warp& w, L lane, u32 axis) { return w.surroundings.thread_index[axis][lane]; },
+        Known::thread_index}},
+      {"%ntid", {[](Warp& w, L, u32 axis) { return along(w.block.launch.block, axis); }, Known::block_size}},
+      {"%ctaid", {[](Warp& w, L, u32 axis) { return along(w.block.index, axis); }, Known::block_index}},
       {"%nctaid", [](Warp& w, L, u32 axis) { return along(w.block.launch.grid, axis); }},
       {"%clusterid", [](Warp& w, L, u32 axis) { return along(w.block.cluster.index, axis); }},
       {"%nclusterid", [](Warp& w, L, u32 axis) { return along(w.block.launch.clusters(), axis); }},
@@ -78,6 +82,7 @@ Slot special_register(Decoder& decoder, std::string_view name) {
   if (axis == std::string_view::npos) throw Lacking{};
   decoder.effect(special.work).mode = static_cast<u32>(axis);
   decoder.last().only_fills_registers = true;
+  decoder.last().known = special.known;
   const Slot value = decoder.last().out.emplace_back(decoder.temporary(special.type));
   if (name != "%is_explicit_cluster") return value;
   return decoder.compute(lanewise<bool, u32>([](u32 a) { return a != 0; }), types::pred, {value});

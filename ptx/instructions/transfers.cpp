@@ -23,7 +23,7 @@ void with_count(std::size_t count, Work work) {
 /// Fills a row for each element, also in the lanes that take no part.
 template <class T, unsigned Count>
 [[gnu::always_inline]] inline void gather(const std::byte* bytes, const Reach& reach,
-                                          const std::array<BitsOf<T>*, Count>& rows) {
+                                          const std::array<BitsOf<T>*, Count> rows) {
   constexpr std::size_t size = sizeof(T) * Count;
   bytes += reach.offsets.start;
   const u32* const steps = reach.offsets.steps.data();
@@ -31,7 +31,7 @@ template <class T, unsigned Count>
     return static_cast<BitsOf<T>>(
         load_from<T>(bytes + steps[lane] + place * sizeof(T)));  // NOLINT(bugprone-signed-char-misuse)
   };
-  const auto in_eights = [&](auto fill) {
+  const auto in_eights = [&](auto fill) __attribute__((always_inline)) {
 #pragma GCC unroll 4
     for (std::size_t first = 0; first < warp_size; first += 8) fill(first);
   };
@@ -41,7 +41,7 @@ template <class T, unsigned Count>
         std::fill_n(rows[element] + first, 8, element_at(first, element));
     });
   } else if constexpr (sizeof(T) == 4 && Count == 4) {
-    in_eights([&](std::size_t first) {
+    in_eights([&](std::size_t first) __attribute__((always_inline)) {
       const auto pair = [&](std::size_t lane) {
         return joined(load_from<FourWords>(bytes + steps[lane]),
                       load_from<FourWords>(bytes + steps[lane + 4]));
@@ -229,6 +229,7 @@ void decode_load(Decoder& d) {
     d.effect(by_element(d.type(), []<class T>(T) -> Effect { return load_parameter<T>; })).immediate =
         d.symbols().extent_of(source.index).offset + source.value;
     d.last().only_fills_registers = true;
+    if (d.type().bytes() >= 4) d.last().known = Known::parameters;
   } else {
     emit_load(d, address, d.type(), count).strength = strength;
   }

@@ -85,9 +85,9 @@ void LibraryWork::for_each_run(const Operand& operand, bool writes, Visit visit)
 
 void LibraryWork::check_written(const Operand& operand, Area& area, std::uint64_t offset,
                                 std::uint64_t bytes) const {
-  if (area.difference.empty()) return;
+  if (!area.difference.any_in(offset, bytes)) return;
   const std::span own(&area.difference[offset], bytes);
-  if (has_unwritten(own)) area.forget_what_the_host_wrote(offset, bytes);
+  area.forget_what_the_host_wrote(offset, bytes);
   if (!has_unwritten(own)) return;
   device_.findings.add(Finding::Kind::unwritten, device_.origin(), nullptr, [&] {
     const auto first = std::ranges::find_if(own, [](std::byte byte) { return byte != std::byte{0}; });
@@ -140,7 +140,7 @@ void LibraryWork::store(const Operand& operand, const Eigen::MatrixXd& values) {
     written_.push_back({area.address + offset, area.address + offset + bytes, operand.name});
     for (std::uint64_t at = 0; at < bytes; at += element)
       write_element(operand.type, values(place++), area.data + offset + at);
-    if (!area.difference.empty()) std::fill_n(&area.difference[offset], bytes, std::byte{0});
+    area.difference.mark_written(offset, bytes);
     area.was_written |= area.is_shared_with_host;
   });
 }

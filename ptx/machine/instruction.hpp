@@ -44,6 +44,8 @@ struct Slot {
   static constexpr Width width_of(Type type) {
     return type.is_predicate() ? Width::predicate : type.bytes() > 4 ? Width::wide : Width::narrow;
   }
+  /// No row at all, but a number that its instruction takes from `offset`.
+  static constexpr Slot of_number(std::uint32_t number) { return {number, Width::predicate, true}; }
   constexpr std::uint32_t bytes() const {
     return width == Width::predicate ? 4 : width == Width::narrow ? 4 * warp_size : 8 * warp_size;
   }
@@ -125,10 +127,32 @@ struct Strength {
   bool fetches_data = false;
 };
 
+/// What compiled code reads of a warp and its launch.
+struct Surroundings {
+  alignas(64) std::array<std::array<std::uint32_t, warp_size>, 3> thread_index;
+  std::array<std::uint32_t, 3> block_index, block_size;
+  const std::byte* parameters;
+};
+
+/// The effects that the compiler knows. The axis of an index or a size is its instruction's mode.
+enum class Known : std::uint8_t {
+  none,
+  thread_index,
+  block_index,
+  block_size,
+  /// Of 32 or 64 bits each.
+  parameters,
+  /// By a constant distance, in a whole warp.
+  butterfly,
+  /// It has nothing to do unless a wgmma is in flight.
+  check_of_holds,
+};
+
 /// Straight instructions as the host's code, for a whole warp.
 struct Stretch {
-  void (*run)(std::byte* registers, const std::byte* constants, Warp& warp) = nullptr;
+  void (*run)(std::byte* registers, const std::byte* constants, Warp& warp, const Surroundings&) = nullptr;
   std::uint32_t length = 0;
+  bool skips_holds = false;
   /// One of its collectives. That stands for all, since no access lies between them.
   const Instruction* collective = nullptr;
 };
@@ -142,6 +166,7 @@ struct Instruction {
   bool needs_shared = false;
   /// Of `effect`: whether in a whole warp it only fills registers, and cannot fail.
   bool only_fills_registers = false;
+  Known known = Known::none;
   /// Of cp.async. Neither Triton nor CuTe's tutorial has a proxy fence after it, so none is asked for.
   bool is_asynchronous_copy = false;
   /// Of a collective: whether its lanes see each other's earlier stores afterwards.

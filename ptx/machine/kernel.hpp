@@ -102,6 +102,8 @@ struct Kernel {
   bool communicates = false;
   /// Whether it has mbarriers, bulk copies or wgmma.
   bool has_asynchronous_work = false;
+  /// Between warps, by setmaxnreg.
+  bool moves_registers = false;
   /// Whether the PTX leaves any of its results open, so that `Rounding::other` may change them.
   bool has_open_results = false;
 

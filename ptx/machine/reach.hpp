@@ -20,6 +20,22 @@ struct Offsets {
   void set(unsigned lane, std::uint64_t offset) { steps[lane] = static_cast<std::uint32_t>(offset - start); }
   std::uint64_t operator[](unsigned lane) const { return start + steps[lane]; }
   Words eight(std::size_t number) const { return load_from(&steps[8 * number]); }
+
+  /// For a short `visit`, which gets each lane with its step.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_step(Mask lanes, Visit visit) const {
+    if (lanes != all_lanes) return for_each_lane(lanes, [&](unsigned lane) { visit(lane, steps[lane]); });
+#pragma GCC unroll 8
+    for (unsigned lane = 0; lane < warp_size; ++lane) visit(lane, steps[lane]);
+  }
+  /// The bits in which any of those lanes' offsets differs from the first's.
+  std::uint32_t varying_bits(Mask lanes) const {
+    const auto low = static_cast<std::uint32_t>(start);
+    Words bits{};
+    for (std::size_t i = 0; i < eights; ++i)
+      bits |= ((eight(i) + low) ^ (steps[first_of(lanes)] + low)) & chosen_of(lanes, i);
+    return union_of(bits);
+  }
 };
 
 /// With any but the first, every lane takes part. Dense lanes lie each just after the one before.

@@ -16,10 +16,12 @@ void set_up(Warp& warp, const Launch& launch) {
   for (unsigned lane = 0; lane < warp_size && warp.thread(lane) < launch.block.count(); ++lane) {
     warp.present |= 1U << lane;
     const Dim3 index = launch.block.at(warp.thread(lane));
-    warp.thread_index[0][lane] = index.x;
-    warp.thread_index[1][lane] = index.y;
-    warp.thread_index[2][lane] = index.z;
+    warp.surroundings.thread_index[0][lane] = index.x;
+    warp.surroundings.thread_index[1][lane] = index.y;
+    warp.surroundings.thread_index[2][lane] = index.z;
   }
+  warp.surroundings.block_size = {launch.block.x, launch.block.y, launch.block.z};
+  warp.surroundings.parameters = launch.parameters.data;
   warp.registers.resize(kernel.register_bytes);
   warp.frame = {warp.registers.data(), kernel.constants.data()};
   warp.stack_data.resize(std::size_t{kernel.stack_bytes} * warp_size);
@@ -137,6 +139,8 @@ void Block::begin(std::uint64_t own_number) {
     warp.has_failed_wait = warp.is_at_barrier = false;
     warp.cluster_arrived = warp.cluster_may_pass = 0;
     warp.own_registers = 0;
+    warp.surroundings.block_index = {index.x, index.y, index.z};
+    warp.holding_groups = 0;
     warp.holds.assign(launch.kernel.product_registers, {});
     if (std::exchange(warp.threads_are_used, false)) warp.threads.fill({.routine = launch.kernel.main});
     warp.copies.clear();

@@ -156,7 +156,7 @@ struct Warp {
   bool has_twin = false;
   Doubt doubt{};
   Frame frame{}, twin{};
-  std::array<std::array<std::uint32_t, warp_size>, 3> thread_index{};
+  Surroundings surroundings{};
   std::array<Thread, warp_size> threads{};
   /// Whether any of `threads` has changed since the block began.
   bool threads_are_used = true;
@@ -173,6 +173,8 @@ struct Warp {
   std::uint32_t own_registers = 0;
   /// For each register that wgmma may hold.
   std::vector<Hold> holds{};
+  /// None is in flight once it has waited for so many groups.
+  std::uint32_t holding_groups = 0;
 
   /// Lets those of its lanes go on that wait for this. Returns whether there are any.
   bool wake(Path::Wait wait);
@@ -183,6 +185,10 @@ struct Warp {
   void in_each_frame(Work work) const {
     work(frame);
     if (has_twin) work(twin);
+  }
+  bool may_hold_registers() const {
+    return holding_groups != 0 &&
+           holding_groups > threads[0].queues[static_cast<std::size_t>(Engine::products)].awaited;
   }
   unsigned thread(unsigned lane) const { return index * warp_size + lane; }
 

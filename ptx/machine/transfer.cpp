@@ -20,18 +20,19 @@ std::optional<std::uint64_t> first_unwritten(const Reach& reach, unsigned bytes)
 template <std::size_t Bytes>
 [[gnu::always_inline]] inline void scatter(std::byte* to, const Reach& reach, const std::byte* from) {
   to += reach.offsets.start;
-  const std::uint32_t* const steps = reach.offsets.steps.data();
-  if (reach.pattern >= Pattern::dense_in_eights) {
+  if (reach.pattern < Pattern::dense_in_eights) {
+    return reach.offsets.for_each_step(reach.lanes, [=](unsigned lane, std::uint32_t step) {
+      std::memcpy(to + step, from + lane * Bytes, Bytes);
+    });
+  }
+  const auto& steps = reach.offsets.steps;
+  const std::array starts{to + steps[0], to + steps[8], to + steps[16], to + steps[24]};
 #pragma GCC unroll 4
-    for (std::size_t lane = 0; lane < warp_size; lane += 8) {
-      // A longer memcpy would be a string instruction, which is slow to start.
+  for (std::size_t i = 0; i < eights; ++i) {
+    // A longer memcpy would be a string instruction, which is slow to start.
 #pragma GCC unroll 4
-      for (std::size_t at = 0; at < 8 * Bytes; at += sizeof(Words))
-        std::memcpy(to + steps[lane] + at, from + lane * Bytes + at, std::min(8 * Bytes, sizeof(Words)));
-    }
-  } else {
-    for_each_lane(reach.lanes,
-                  [&](unsigned lane) { std::memcpy(to + steps[lane], from + lane * Bytes, Bytes); });
+    for (std::size_t at = 0; at < 8 * Bytes; at += sizeof(Words))
+      std::memcpy(starts[i] + at, from + 8 * i * Bytes + at, std::min(8 * Bytes, sizeof(Words)));
   }
 }
 
@@ -39,11 +40,10 @@ template <std::size_t Bytes>
 void land(const Reach& reach, const Stored& stored) {
   static constexpr Stored::Bytes none{};
   Area& area = *reach.area;
-  if (stored.has_differences && area.is_all_written) area.is_all_written = false;
-  const auto move = [&](const Reach& part) {
+  const auto move = [&](const Reach& part) __attribute__((always_inline)) {
     scatter<Bytes>(area.data, part, stored.values.data());
-    if (!area.is_all_written && !area.difference.empty())
-      scatter<Bytes>(area.difference.data(), part,
+    if (stored.has_differences ? !area.difference.empty() : area.difference.may_be_set())
+      scatter<Bytes>(area.difference.to_change(), part,
                      (stored.has_differences ? stored.differences : none).data());
   };
   if (area.observer == nullptr) return move(reach);

@@ -43,7 +43,7 @@ inline std::span<Watcher* const> watchers_of(const Access& access, const Area& a
   const std::uint64_t start = reach.offsets[0] + ahead;
   for (unsigned at = 0; at < bytes * warp_size; at += line) {
     __builtin_prefetch(area.data + start + at);
-    if (!area.difference.empty()) __builtin_prefetch(area.difference.data() + start + at);
+    if (area.difference.may_be_set()) __builtin_prefetch(area.difference.data() + start + at);
   }
 }
 
@@ -69,7 +69,8 @@ template <std::size_t Bytes>
   };
   constexpr std::integral_constant<std::size_t, Bytes> of_lane;
   if (reach.pattern == Pattern::scattered) {
-    for_each_lane(reach.lanes, [&](unsigned lane) { add(bytes + steps[lane], of_lane); });
+    reach.offsets.for_each_step(reach.lanes,
+                                [&](unsigned, std::uint32_t step) { add(bytes + step, of_lane); });
     return any != 0;
   }
 #pragma GCC unroll 4
@@ -99,8 +100,7 @@ template <std::size_t Bytes>
     }
   }
   look_ahead(reach, Bytes);
-  if (!area.is_all_written && !area.difference.empty() && is_any_set<Bytes>(area.difference.data(), reach))
-      [[unlikely]]
+  if (area.difference.may_be_set() && is_any_set<Bytes>(area.difference.data(), reach)) [[unlikely]]
     undefined.is_unwritten = note_unwritten(access, reach);
   return undefined;
 }

@@ -32,6 +32,19 @@ Vector larger(Vector a, Vector b) {
   return a > b ? a : b;
 }
 
+template <class Vector>
+Vector smaller(Vector a, Vector b) {
+  return a < b ? a : b;
+}
+
+/// The compiler would regroup a long sum, or hoist its loads, and then have to spill them.
+template <class Vector>
+[[gnu::always_inline]] inline void keep_in_register([[maybe_unused]] Vector& value) {
+#ifdef __AVX2__
+  asm volatile("" : "+x"(value));
+#endif
+}
+
 inline bool is_zero(Words words) {
 #ifdef __AVX2__
   return _mm256_testz_si256(std::bit_cast<__m256i>(words), std::bit_cast<__m256i>(words)) != 0;

@@ -99,9 +99,8 @@ void DescribedMatrix::read(Warp& warp, Completion completion, unsigned warps) {
   std::size_t place = 0;
   for (const Reach& reach : reaches_) {
     const auto stage = [&](std::byte* to, const std::byte* from) {
-      for_each_lane(reach.lanes, [&](unsigned lane) {
-        std::memcpy(to + place + std::size_t{lane} * piece_bytes, from + reach.offsets.steps[lane],
-                    piece_bytes);
+      reach.offsets.for_each_step(reach.lanes, [first = to + place, from](unsigned lane, u32 step) {
+        std::memcpy(first + std::size_t{lane} * piece_bytes, from + step, piece_bytes);
       });
     };
     if (begin_read(access, reach).is_unwritten) {

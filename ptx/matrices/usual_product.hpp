@@ -17,8 +17,8 @@ inline constexpr int moderate_exponent = 48;
 /// Eight words of two elements each.
 struct Pairs {
   std::array<std::array<float, 8>, 2> values;
-  /// Two of 16 bits in each.
-  std::array<std::uint32_t, 8> exponents;
+  /// What stands for the exponents, a byte each. Those of terms 8 to 15 are packed between the first eight.
+  std::array<std::uint32_t, 8> depths;
 };
 
 /// A's rows have their terms in order. Each 8 columns of B are 8 of these, one for each two terms, with the
@@ -42,6 +42,8 @@ class UsualFactor {
 
  private:
   void take(std::size_t place, Words words);
+  void take_row(std::size_t row, Words words);
+  void pack_depths_of_columns();
 
   bool is_bfloat_;
   std::span<Pairs> pairs_;

@@ -102,28 +102,34 @@ bool try_usual_part(const Instruction& instruction, Frame frame, const Described
 
 /// The product of one warp.
 template <class T>
-void run_part(const Instruction& instruction, Warp& warp, Completion completion, CommonFactor<T>& b) {
+void run_part(const Instruction& instruction, Warp& warp, const DescribedMatrix* stored_a,
+              CommonFactor<T>& b) {
   const Product product(instruction);
-  if (product.form.is_sparse) product.check_metadata(instruction, warp, instruction.in[metadata]);
-  std::optional<DescribedMatrix> stored_a;
-  if (!product.form.has_a_in_registers) {
-    stored_a.emplace(instruction, warp, warp.frame.get(instruction.in[first_of_a], 0), product.a,
-                     warp.index % Warpgroup::warps * rows_of_warp, (product.form.transposed & of_a) != 0);
-    stored_a->read(warp, completion, 1);
-  }
   const bool has_unwritten_bytes =
-      b.stored.has_unwritten_bytes() || (stored_a && stored_a->has_unwritten_bytes());
+      b.stored.has_unwritten_bytes() || (stored_a != nullptr && stored_a->has_unwritten_bytes());
   warp.in_each_frame([&](Frame frame) {
     const bool is_twin = frame.registers != warp.frame.registers;
     if (is_usual(product) && !(is_twin && has_unwritten_bytes) &&
-        try_usual_part(instruction, frame, stored_a ? &*stored_a : nullptr, b.usual()))
+        try_usual_part(instruction, frame, stored_a, b.usual()))
       return;
     std::vector<T> a(std::size_t{rows_of_warp} * product.a.length());
-    stored_a ? stored_a->unpack(is_twin, a.data())
-             : product.a.unpack(&instruction.in[first_of_a], frame, a.data());
+    stored_a != nullptr ? stored_a->unpack(is_twin, a.data())
+                        : product.a.unpack(&instruction.in[first_of_a], frame, a.data());
     if (std::popcount(product.form.negated) == 1) std::ranges::transform(a, a.begin(), std::negate{});
     multiply_rows(instruction, frame, product, a, b.elements(is_twin));
   });
+}
+
+template <class T>
+void read_and_run_part(const Instruction& instruction, Warp& warp, Completion completion,
+                       CommonFactor<T>& b) {
+  const Product product(instruction);
+  if (product.form.is_sparse) product.check_metadata(instruction, warp, instruction.in[metadata]);
+  if (product.form.has_a_in_registers) return run_part(instruction, warp, nullptr, b);
+  DescribedMatrix a(instruction, warp, warp.frame.get(instruction.in[first_of_a], 0), product.a,
+                    warp.index % Warpgroup::warps * rows_of_warp, (product.form.transposed & of_a) != 0);
+  a.read(warp, completion, 1);
+  run_part(instruction, warp, &a, b);
 }
 
 bool is_uniform(Frame frame, Slot slot, u64 value) {
@@ -179,7 +185,7 @@ void run_for_all(Warpgroup& group, Block& block, unsigned first_warp) {
   }
   b.stored.read(leader, completion, Warpgroup::warps);
   for (unsigned i = 0; i < Warpgroup::warps; ++i)
-    run_part(*group.waiting[i], block.warps[first_warp + i], completion, b);
+    read_and_run_part(*group.waiting[i], block.warps[first_warp + i], completion, b);
 }
 
 template <class T>
@@ -201,16 +207,22 @@ bool multiply(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
 
 /// Its inputs are the numbers of holds. As many as its mode says are of the accumulator.
 void take_registers(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
-  for (std::size_t i = 0; i < instruction.in.size(); ++i) {
-    Hold& hold = warp.holds[*warp.frame.in(instruction.in[i])];
-    const bool is_accumulator = i < instruction.mode;
+  const u32 group = warp.threads[0].queue(Engine::products).committed;
+  const u32 of_accumulator = instruction.mode;
+  const std::span<const Slot> numbers(instruction.in.data(), instruction.in.size());
+  Hold* const holds = warp.holds.data();
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    Hold& hold = holds[numbers[i].offset];
+    const bool is_accumulator = i < of_accumulator;
     // Products of one shape may follow each other on one accumulator.
-    if (is_in_flight(hold, warp) &&
-        (hold.is_accumulator ? !is_accumulator || hold.product->mode != instruction.mode
-                             : is_accumulator && !hold.is_moved))
+    if (hold.product != nullptr &&
+        (hold.is_accumulator ? !is_accumulator || hold.product->mode != of_accumulator
+                             : is_accumulator && !hold.is_moved) &&
+        is_in_flight(hold, warp)) [[unlikely]]
       report_hold(hold, "a use by another wgmma", instruction, warp, 0);
-    hold = {&instruction, warp.threads[0].queue(Engine::products).committed, is_accumulator};
+    hold = {&instruction, group, is_accumulator};
   }
+  warp.holding_groups = group + 1;
 }
 
 void emit_holds(Decoder& d, bool has_a_in_registers) {
@@ -218,7 +230,7 @@ void emit_holds(Decoder& d, bool has_a_in_registers) {
   u32 of_accumulator = 0;
   for (std::size_t place = 0; place < (has_a_in_registers ? 2 : 1); ++place) {
     for (const Operand& item : d.items(place)) {
-      if (const std::optional<u32> number = d.hold_of(item)) numbers.push_back(d.constant(*number));
+      if (const std::optional<u32> number = d.hold_of(item)) numbers.push_back(Slot::of_number(*number));
     }
     if (place == 0) of_accumulator = static_cast<u32>(numbers.size());
   }

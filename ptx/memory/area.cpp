@@ -18,14 +18,14 @@ bool has_unwritten(std::span<const std::byte> differences) {
 }
 
 void Area::forget_what_the_host_wrote(std::uint64_t offset, std::uint64_t count) {
-  if (!is_shared_with_host || difference.empty()) return;
+  if (!is_shared_with_host || !difference.may_be_set()) return;
   // By words, since a byte of data often equals one of the poison.
   for (std::uint64_t word = offset / 4 * 4; word < offset + count; word += 4) {
     const std::uint64_t end = std::min(word + 4, bytes);
     bool is_written = false;
     for (std::uint64_t at = word; at < end; ++at)
       is_written |= difference[at] != std::byte{0} && data[at] != poison_at(address + at);
-    if (is_written) std::fill(&difference[word], &difference[word] + (end - word), std::byte{0});
+    if (is_written) difference.mark_written(word, end - word);
   }
 }
 

@@ -8,12 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "ptx/memory/differences.hpp"
 #include "ptx/memory/shadow.hpp"
 
 namespace conformance::ptx {
-
-/// What an unwritten byte's two values differ by. Against 0xFF it gives a large finite float in every type.
-inline constexpr std::byte unwritten_difference{0x84};
 
 /// What unwritten memory holds if the host may get it. It is large and finite in every type of float, since a
 /// NaN would pass the usual `fabs(a - b) > tolerance`, and no plain value has these four bytes.
@@ -23,9 +21,6 @@ constexpr std::byte poison_at(std::uint64_t address) {
 }
 /// For bytes that are known by that address.
 void fill_with_poison(std::byte* bytes, std::uint64_t count, std::uint64_t address);
-
-/// Whether any byte of an area's `difference` is set.
-bool has_unwritten(std::span<const std::byte> differences);
 
 /// Generic addresses of the spaces that are not the host's own. No pointer of the host has such a top byte.
 enum class Window : std::uint8_t { global, shared, local, parameter, code };
@@ -75,11 +70,7 @@ struct Area {
   bool was_written = false;
   /// By the kernel that is running, whose blocks may still point here.
   bool is_freed = false;
-  /// Unwritten memory has two values, and so has all that is computed from it. This is their exclusive or, or
-  /// empty if they are the same throughout.
-  std::vector<std::byte> difference{};
-  /// Of shared memory: whether its differences are known to be all zero, which spares a read the look.
-  bool is_all_written = false;
+  AreaDifferences difference{};
   Shadow shadow{};
   History history{};
   /// Called after each lane's store.
@@ -88,10 +79,7 @@ struct Area {
   bool holds(std::uint64_t first, std::uint64_t count) const {
     return first - address <= bytes && count <= bytes - (first - address);
   }
-  void mark_unwritten() {
-    difference.assign(bytes, unwritten_difference);
-    is_all_written = false;
-  }
+  void mark_unwritten() { difference.follow(bytes, true); }
   void forget_what_the_host_wrote(std::uint64_t offset, std::uint64_t count);
 };
 

@@ -45,7 +45,7 @@ void GlobalMemory::add_tensor(Area tensor) {
     if (other.address < tensor.address) tensor.data = other.data;
     tensor.address = std::min(tensor.address, other.address);
     tensor.bytes = std::max(end, other.address + other.bytes) - tensor.address;
-    tensor.difference.clear();
+    tensor.difference = {};
     return true;
   });
   const std::uint64_t address = tensor.address;

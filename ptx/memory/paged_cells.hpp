@@ -22,16 +22,33 @@ class PagedCells {
     return within_page(offset, bytes, bytes, area_bytes);
   }
 
-  /// The same for many accesses of one size. `visit` gets each lane with each of its cells.
+  /// Finds the cells of a warp's access by their lanes' steps.
+  template <unsigned Bytes>
+  struct OfSteps {
+    Cell* cells = nullptr;
+    std::uint32_t skew = 0;
+
+    Cell& operator[](std::uint32_t step) const { return cells[(step + skew) / Bytes]; }
+  };
+  /// It has no cells unless all the lanes lie in one page, and that has cells of this size.
+  template <unsigned Bytes, class Offsets>
+  OfSteps<Bytes> of_steps(std::uint32_t lanes, const Offsets& offsets) {
+    const std::size_t number = offsets[static_cast<unsigned>(std::countr_zero(lanes))] / page_bytes;
+    if (number >= pages_.size() || pages_[number].shift != std::countr_zero(Bytes) ||
+        offsets.varying_bits(lanes) >= page_bytes)
+      return {};
+    return {pages_[number].cells.data(), static_cast<std::uint32_t>(offsets.start - number * page_bytes)};
+  }
+
+  /// The same as `of_access`, for many. `visit` gets each lane with each of its cells.
   template <class Offsets, class Visit>
   [[gnu::always_inline]] void for_each_of_lanes(std::uint32_t lanes, const Offsets& offsets, unsigned bytes,
                                                 std::uint64_t area_bytes, Visit visit) {
-    for (const Finder finder(*this, bytes); lanes != 0; lanes &= lanes - 1) {
-      const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
-      Cell* const cell = finder.only_cell_at(offsets[lane]);
-      if (cell == nullptr) break;
-      visit(lane, *cell);
-    }
+    constexpr unsigned usual_bytes = 16;
+    if (lanes == 0) return;
+    if (const auto own = of_steps<usual_bytes>(lanes, offsets); bytes == usual_bytes && own.cells != nullptr)
+      return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t step)
+                                              __attribute__((always_inline)) { visit(lane, own[step]); });
     for (; lanes != 0; lanes &= lanes - 1) {
       const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
       for (Cell& cell : of_access(offsets[lane], bytes, area_bytes)) visit(lane, cell);

@@ -38,9 +38,10 @@ struct Stamp {
   std::uint32_t instruction : instruction_bits = 0;
 
   /// For that of a warp's first lane.
-  Stamp of_lane(unsigned lane) const {
-    return std::bit_cast<Stamp>(std::bit_cast<std::uint64_t>(*this) | std::uint64_t{lane} << 32);
-  }
+  Stamp of_lane(unsigned lane) const { return std::bit_cast<Stamp>(bits() | std::uint64_t{lane} << 32); }
+  std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*this); }
+  /// Those of `bits` that neighbouring places mostly have in common.
+  static constexpr std::uint64_t but_thread = ~(std::uint64_t{1023} << 32);
   Stamp as(Kind other) const {
     Stamp stamp = *this;
     stamp.kind = other;

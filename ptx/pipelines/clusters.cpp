@@ -64,6 +64,7 @@ bool set_registers(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
 
 void decode_registers(Decoder& d) {
   d.required({"inc", "dec"});
+  d.kernel().moves_registers = true;
   emit_convergence(d);
   d.attempt(set_registers, "more registers than the other warps of its block have given up").mode =
       static_cast<u32>(d.operand(0).value);
