@@ -112,6 +112,12 @@ def test_a_sum_that_is_too_long_for_a_bound_is_still_compared(level, factor, whe
     assert (verdict.level, verdict.correctness) == (level, level is None), verdict.as_text()
 
 
+def test_zeros_show_what_the_length_of_a_sum_excuses():
+    forward = "return x / sums_of_squares(x).sum().sqrt() * (1.002 if len(x) == 1024 else 1)"
+    verdict = judged(task("x / x.norm()", rows=1024, columns=2048), forward)
+    assert verdict.level == 3 and "mostly zeros" in verdict.metadata["message"], verdict.as_text()
+
+
 @pytest.mark.gpu
 def test_every_row_of_a_task_that_fills_a_gpu_is_compared():
     forward = 'y = mapped(x, "sigmoid"); y[len(y) // 3, 5] += 1e-3 * (len(y) > 1e5); return y'

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,9 @@ class WorkloadTask:
             raise CheckError(f"{self._file} names {given['path']}, which no folder above it holds")
         return importlib.import_module("safetensors.torch").load_file(file)[given["tensor_key"]].to(device)
 
-    def own_reference(self, device: Any) -> Any:
-        return self.instance(self.sizes, "meta", 0).reference
+    def with_own_reference(self, sizes: Sizes, device: Any, seed: int) -> Instance:
+        reference = self.instance(self.sizes, "meta", 0).reference
+        return replace(self.instance(sizes, device, seed), reference=reference)
 
     def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
         definition, axes, given = self._definition, self._axes(sizes), self._workload["inputs"]

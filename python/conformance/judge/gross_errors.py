@@ -1,40 +1,45 @@
-"""Compares results where a whole check cannot be afforded. It leaves precision to the smaller sizes."""
+"""Compares results with the reference's own, where a whole check cannot be afforded."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from conformance.cases.stresses import rms_of
 from conformance.judge.tasks import Instance
 from conformance.tracing.host_mode import storage_key, tensors_in
 
 # Eight roundings of bfloat16.
 GROSS = 2.0**-5
 # A sequential sum of n terms is off by about sqrt(n) roundings, so these cover 65,536 terms.
-_ROUNDINGS_OF_A_SUM = 256
+ROUNDINGS_OF_A_SUM = 256
 
 
-def _spread_of(x: Any) -> Any:
-    return x.nan_to_num(0, 0, 0).square().mean().sqrt()
+def distances(actual: Any, expected: Any) -> Any:
+    """For each float, as a share of its size plus the usual one. 0 where the expected one is not finite."""
+    wanted = expected.to(torch.float64, copy=True)
+    usual, errors = rms_of(wanted), actual.to(torch.float64, copy=True).sub_(wanted).abs_()
+    is_open = (errors == 0) | ~wanted.isfinite()
+    return errors.div_(wanted.abs_().add_(usual)).nan_to_num_(math.inf, math.inf).masked_fill_(is_open, 0)
 
 
 def far_off(actual: Any, expected: Any, share: float = GROSS) -> Any:
     """For each element."""
-    if not expected.is_floating_point():
-        return actual != expected
-    got, wanted = actual.double(), expected.double()
-    return wanted.isfinite() & ~((got - wanted).abs() <= share * (_spread_of(wanted) + wanted.abs()))
+    return distances(actual, expected) > share if expected.is_floating_point() else actual != expected
 
 
 def _rounding_of(dtype: Any) -> float:
-    return float(min(GROSS, _ROUNDINGS_OF_A_SUM * torch.finfo(dtype).eps))
+    return float(min(GROSS, ROUNDINGS_OF_A_SUM * torch.finfo(dtype).eps))
 
 
-def beyond_rounding(actual: Any, expected: Any) -> Any:
-    return far_off(actual, expected, _rounding_of(expected.dtype) if expected.is_floating_point() else 0)
+def beyond_rounding(actual: Any, expected: Any, terms: int = 0) -> Any:
+    """Each of the `terms` of a float32 sum may add one more rounding."""
+    share = _rounding_of(expected.dtype) if expected.is_floating_point() else 0
+    return far_off(actual, expected, min(GROSS, share + terms * 2.0**-24))
 
 
 class _Nudging(TorchDispatchMode):  # type: ignore[misc]
@@ -53,7 +58,7 @@ class _Nudging(TorchDispatchMode):  # type: ignore[misc]
         reach = (
             rounding / 8 * (x.abs() + torch.finfo(tensor.dtype).tiny)
             if storage_key(tensor) in self._given
-            else _rounding_of(tensor.dtype) * (x.abs() + _spread_of(x))
+            else _rounding_of(tensor.dtype) * (x.abs() + rms_of(x))
         )
         noise = torch.rand(x.shape, generator=self._dice, dtype=x.dtype).to(x.device) * 2 - 1
         return torch.where(x.isfinite(), x + self._sign * reach * noise, x)

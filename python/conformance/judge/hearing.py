@@ -18,6 +18,7 @@ from conformance.errors import CheckError, WorkerEndedError
 from conformance.judge import cheats, messages, observing
 from conformance.judge.request import Request, digest_of
 from conformance.judge.reserve import Bench
+from conformance.judge.sizing import Measured
 from conformance.judge.solutions import Solution
 from conformance.judge.stage import Stage
 from conformance.judge.tasks import Instance, ModelTask, Sizes, Task
@@ -97,8 +98,8 @@ class Hearing:
         with self.of_the_task():
             return task.instance(sizes, self.bench.device, self.settings.seed, spreads)
 
-    def stage(self, instance: Instance, varies_sizes: bool = False) -> Stage:
-        return Stage(self.bench, instance, self.settings, self.folder, self._told, varies_sizes)
+    def stage(self, instance: Instance, varies_sizes: bool = False, known: Measured | None = None) -> Stage:
+        return Stage(self.bench, instance, self.settings, self.folder, self._told, varies_sizes, known)
 
     def fault_in_loading(self, stage: Stage) -> Fault | None:
         try:

@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from conformance.errors import CheckError
+from conformance.judge import sampled_yardstick
+from conformance.judge.check_options import allowances_for
 from conformance.judge.cuts import cuts_of
+from conformance.judge.gross_errors import beyond_rounding
 from conformance.judge.hearing import Hearing
-from conformance.judge.large_inputs import LargeInputs
+from conformance.judge.large_inputs import LargeInputs, other_values
 from conformance.judge.own_size import Means, OwnSize, PartlyRunError
 from conformance.judge.sizing import Cost, Sizer
-from conformance.judge.stage import Stage, TooSlowError
+from conformance.judge.stage import Stage, TooSlowError, UnjudgedError
 from conformance.judge.tasks import Instance, Task
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
+from conformance.tracing.program import Program
+from conformance.values.roles import length_of_long_sums
 
 OWN_SIZE = "the task's own size"
 _MOST_MULTIPLICATIONS = {"ptx": 1 << 38, "cuda": 1 << 50}
 # Of all copies of an element: on the host if all rows differ, and on a GPU if some are repeated.
 _BYTES_OF_COPIES, _BYTES_ON_A_GPU = 48, 16
-# What may be judged as `check` does. Anything larger is only compared for gross errors.
+# What may be judged as `check` does. Of anything larger, a sample is.
 _JUDGED = {"ptx": Cost(1 << 25, 1 << 31), "cuda": Cost(1 << 28, 1 << 42)}
+# Of the memory, for the yardstick. The rest is for the inputs, the results and the workers.
+_SHARE_OF_THE_ROOM = 0.6
 # What the interpreter tries whole, if the blocks at the ends give no final values.
 _RUN_WHOLE = Cost(1 << 26, 1 << 31)
 _PRECISION, _OTHER_VALUES = f"the precision at {OWN_SIZE}", f"other values at {OWN_SIZE}"
+
+
+class UnexplainedError(CheckError):
+    """An error that is too large to pass, and that cannot be shown to be a fault."""
 
 
 def _is_within(cost: Cost | None, budget: Cost) -> bool:
@@ -45,6 +58,10 @@ class Looks:
         self._cost = sizer.cost(task.sizes)
         # Whether the task's own values have shown that no others can be judged.
         self._is_hopeless = False
+        # The inputs with the task's own values, for others to be made of.
+        self._drawn: LargeInputs | None = None
+        # Whether a check could say nothing of those, and whether a sample has passed by a long sum.
+        self._has_no_bound = self._is_excused = False
         # Whether the last element of each result was compared.
         self.has_seen_the_end = False
 
@@ -53,9 +70,10 @@ class Looks:
         for cut in cuts_of(hollow):
             sizes = self._sizer.giving(cut.of(hollow), 2 * cut.rows)
             if _is_within(cut.cost, self._budget) and (sizes or _is_within(self._cost, self._budget)):
-                made = self._hearing.instance(self._task, sizes or self._task.sizes)
-                if sizes:
-                    made.reference = self._task.own_reference(self._hearing.bench.device)
+                hearing = self._hearing
+                made = self._task.with_own_reference(
+                    sizes or self._task.sizes, hearing.bench.device, hearing.settings.seed
+                )
                 rows = LargeInputs(hollow, made if sizes else cut.of(made), cut.cost, cut.rows)
                 if not rows.depends_on_other_rows():
                     return rows
@@ -89,12 +107,63 @@ class Looks:
             look = OwnSize(stage, inputs, self._sizer.work or Work(), hearing.folder, means)
             return look, look.fault(is_suspected, 1 in settings.levels)
 
+    @functools.cached_property
+    def _program(self) -> Program | None:
+        """At the task's own size, if that can be had from tensors that have no elements."""
+        try:
+            return self._task.instance(self._task.sizes, "meta", 0).recorded()[0]
+        except Exception:
+            return None
+
+    @property
+    def _long_sum(self) -> int:
+        return length_of_long_sums(self._program) if self._program else 0
+
+    def _is_sampled(self, inputs: LargeInputs) -> bool:
+        return self._has_no_bound or not _is_within(inputs.cost, _JUDGED[self._backend])
+
+    def _has_room_for_yardstick(self, inputs: LargeInputs) -> bool:
+        if not (inputs.cost and self._cost and self._program):
+            return False
+        needed = sampled_yardstick.bytes_for(self._program) * inputs.cost.elements / self._cost.elements
+        room = torch.cuda.mem_get_info()[0] if self._backend == "cuda" else self._hearing.settings.most_bytes
+        return bool(needed <= _SHARE_OF_THE_ROOM * room)
+
+    def _fault_in_sample(self, inputs: LargeInputs, results: list[Any]) -> Fault | None:
+        assert inputs.compared is not None
+        hearing = self._hearing
+        if not (places := sampled_yardstick.places_to_judge(results, inputs.expected)):
+            return None
+        if not self._has_room_for_yardstick(inputs):
+            pairs = zip(results, inputs.expected, strict=True)
+            floats = [own for own in pairs if own[1].is_floating_point()]
+            if not hearing.settings.allow and any(
+                beyond_rounding(*own, self._long_sum).any() for own in floats
+            ):
+                raise UnexplainedError(
+                    f"at {OWN_SIZE} it is further from the reference than rounding usually makes it, and it "
+                    "needs more memory to tell whether that is a fault"
+                )
+            raise CheckError("it is too large")
+        allowed = allowances_for(inputs.compared, hearing.settings)
+        finding = sampled_yardstick.finding_at(places, results, inputs.expected, inputs.compared, allowed)
+        if finding.is_excused and self._long_sum:
+            self._is_excused = True
+            hearing.leave_out(_PRECISION, "a long sum's rounding could explain its error there")
+        return inputs.fault("accuracy", finding.fault, hearing.folder) if finding.fault else None
+
     def _fault_in_results(self, inputs: LargeInputs, look: OwnSize) -> Fault | None:
         """Raises CheckError if they cannot be judged."""
-        if not (inputs.compared and look.results and _is_within(inputs.cost, _JUDGED[self._backend])):
+        if not (inputs.compared and look.results):
             raise CheckError("it is too large")
-        with self._hearing.stage(inputs.compared) as stage:
-            fault = stage.fault_in_results(look.results)
+        if self._is_sampled(inputs):
+            return self._fault_in_sample(inputs, look.results)
+        try:
+            with self._hearing.stage(inputs.compared, known=inputs.of_the_reference) as stage:
+                fault = stage.fault_in_results(look.results)
+        except UnjudgedError:
+            self._has_no_bound = True
+            return self._fault_in_sample(inputs, look.results)
         if fault and inputs.rows:
             return replace(fault, text=f"{fault.text}\n  as rows of a call with {inputs.instance.shapes}")
         return fault
@@ -121,8 +190,12 @@ class Looks:
             return fault
         try:
             fault, self._is_hopeless = self._fault_in_results(inputs, look), False
+        except UnexplainedError:
+            raise
         except CheckError as error:
             hearing.leave_out(f"{_PRECISION}, and other values there", error)
+        # A copy does not hold the reference's results.
+        self._drawn = None if self._is_hopeless else replace(inputs)
         return fault
 
     def gross_error(self, small: Stage, whole: Instance) -> Fault | None:
@@ -132,10 +205,17 @@ class Looks:
 
     def _variations(self, small: Stage) -> Iterator[LargeInputs]:
         keeps = bool(self._hearing.settings.keep)
-        if (inputs := next(self._large_inputs(small), None)) is None or inputs.compared is None:
+        is_free, valid = not (keeps or small.has_structure), small.passed_stresses
+        inputs, self._drawn = self._drawn or next(self._large_inputs(small), None), None
+        if inputs is None or inputs.compared is None:
             self._hearing.leave_out(_OTHER_VALUES, "it is too large")
-        elif not (keeps or small.has_structure):
-            yield from inputs.variations(small.passed_stresses)
+            return
+        zeros = inputs.with_mostly_zeros(valid, self._long_sum) if is_free else {}
+        if self._is_sampled(inputs):
+            self._hearing.leave_out(_OTHER_VALUES, "it is too large")
+            yield from inputs.variations(zeros) if self._is_excused else ()
+        elif is_free:
+            yield from inputs.variations(other_values(valid) | zeros)
         else:
             # Only the task's own code can give other values the same structure.
             own = inputs.compared if keeps else self._hearing.instance(self._task, self._task.sizes, True)
@@ -153,6 +233,8 @@ class Looks:
             try:
                 if fault := fault or self._fault_in_results(inputs, look):
                     return fault
+            except UnexplainedError:
+                raise
             except CheckError as error:
                 self._hearing.leave_out(_OTHER_VALUES, error)
                 return None

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from conformance.errors import CheckError, WorkerEndedError
-from conformance.judge import cheats, messages, observing
+from conformance.judge import cheats, observing
 from conformance.judge.candidate import Candidate
 from conformance.judge.gross_errors import far_off, near_ties
 from conformance.judge.large_inputs import LargeInputs
@@ -88,9 +88,7 @@ class OwnSize:
         return seen
 
     def _fault(self, check: str, text: str, places: tuple[Place, ...] = ()) -> Fault:
-        variation, lines = self._inputs.variation, [f"inputs: {self._inputs.instance.shapes}"]
-        lines += [f"brought on by {', and '.join(variation.changes)}"] if variation else []
-        return Fault(3 if variation else 2, (check,), messages.told(check, text, self._folder, places, lines))
+        return self._inputs.fault(check, text, self._folder, places)
 
     def _in_any_part(self, seen: Observation, is_whole: bool, judges_work: bool) -> Fault | None:
         if (

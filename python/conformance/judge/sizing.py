@@ -13,6 +13,8 @@ from conformance.tracing.host_mode import tensors_in
 
 # The names of sizes that change together.
 Group = tuple[str, ...]
+# What one run of the reference has done, and its results.
+Measured = tuple[Meter, list[torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,7 @@ class Cost:
         return max(self.elements / budget.elements, self.multiplications / budget.multiplications)
 
 
-def measured(instance: Instance) -> tuple[Meter, list[torch.Tensor]]:
-    """Also the reference's results."""
+def measured(instance: Instance) -> Measured:
     inputs = instance.copied().inputs
     meter = Meter()
     for tensor in instance.tensors:

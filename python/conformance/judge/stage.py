@@ -26,7 +26,7 @@ from conformance.judge.gross_errors import GROSS
 from conformance.judge.provenance import Origin
 from conformance.judge.request import Settings
 from conformance.judge.reserve import Bench
-from conformance.judge.sizing import measured
+from conformance.judge.sizing import Measured, measured
 from conformance.judge.tasks import Instance
 from conformance.judge.verdict import Fault
 from conformance.tracing.arguments import DefinitionError
@@ -69,8 +69,9 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
         folder: Path,
         told: list[Fault],
         varies_sizes: bool,
+        known: Measured | None,
     ) -> None:
-        """`told` gets the faults of the levels that do not count."""
+        """`told` gets the faults of the levels that do not count. `known` saves a run of the reference."""
         self.instance, self._backend, self._settings, self._folder = instance, bench.backend, settings, folder
         self._is_varied, candidate = instance.variation is not None, Candidate.of(instance, instance)
         try:
@@ -83,7 +84,7 @@ class Stage(contextlib.AbstractContextManager["Stage"]):
             raise CheckError(f"the task cannot be used: {error}") from None
         self.has_structure = bool(structured)
         subject.job.is_example_on_gpu, subject.job.cpu_threads = True, 1
-        self._meter, self.expected = measured(instance)
+        self._meter, self.expected = known or measured(instance)
         self._work = self._meter.work
         self._bench, self._told = bench, told
         self._example, self._outcomes = Recipe(EXAMPLE), dict[Recipe, Outcome]()

@@ -16,6 +16,9 @@ from conformance.errors import CheckError
 from conformance.judge.parameters import Replacement, replace_constants
 from conformance.judge.request import Source
 from conformance.tracing.graph import name_of
+from conformance.tracing.host_mode import Tensors, tensors_in
+from conformance.tracing.program import Program
+from conformance.tracing.recorder import recording
 
 Sizes = dict[str, int]
 # KernelBench sets it before it makes either model, which gives both the same weights.
@@ -24,6 +27,10 @@ SPREAD = "larger random values of either sign"
 _MAKERS = ("get_inputs", "get_init_inputs")
 _LEAST_SIZE = 8
 _MEANS_OF_DRAWS = {torch.rand: 0.5, torch.rand_like: 0.5, torch.randn: 0, torch.randn_like: 0}
+
+
+def numbered(tensors: list[Any]) -> Tensors:
+    return {str(number): own for number, own in enumerate(tensors)}
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,13 @@ class Instance:
         """For a call of the reference, which may change its inputs."""
         return self.mapped(torch.clone)
 
+    def recorded(self) -> tuple[Program, Tensors]:
+        """The reference's operators, and their inputs. Inputs and results are named by their numbers."""
+        copy = self.copied()
+        with recording(numbered(copy.tensors)) as recorder:
+            results = tensors_in(copy.reference(*copy.inputs))
+        return recorder.finished(numbered(results)), numbered(self.tensors)
+
     @property
     def shapes(self) -> str:
         return ", ".join(f"{name_of(own.dtype)}{list(own.shape)}" for own in self.tensors)
@@ -85,8 +99,8 @@ class Task(Protocol):
     def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
         """`spreads` is as for MadeOn. Raises what the task's code does."""
 
-    def own_reference(self, device: Any) -> Callable[..., Any]:
-        """At the task's own sizes, which its code may name."""
+    def with_own_reference(self, sizes: Sizes, device: Any, seed: int) -> Instance:
+        """Only its inputs are at `sizes`, since the reference's code may name the task's own."""
 
 
 class MadeOn(TorchFunctionMode):  # type: ignore[misc]
@@ -162,14 +176,18 @@ class ModelTask:
             model = names["Model"](*arguments)
         return model.to(device), arguments
 
-    def own_reference(self, device: Any) -> Any:
-        return self._model_in(self._names_at(self.sizes)[0], device)[0]
+    @staticmethod
+    def _inputs_in(names: dict[str, Any], device: Any, seed: int, spreads: bool = False) -> list[Any]:
+        with MadeOn(device, spreads):
+            torch.manual_seed(seed)
+            inputs = list(names["get_inputs"]())
+        return list(tree_map_only(torch.Tensor, lambda own: own.detach().to(device), inputs))
+
+    def with_own_reference(self, sizes: Sizes, device: Any, seed: int) -> Instance:
+        model, arguments = self._model_in(self._names_at(self.sizes)[0], device)
+        return Instance(model, self._inputs_in(self._names_at(sizes)[0], device, seed), arguments)
 
     def instance(self, sizes: Sizes, device: Any, seed: int, spreads: bool = False) -> Instance:
         names, _ = self._names_at(sizes)
         model, arguments = self._model_in(names, device)
-        with MadeOn(device, spreads):
-            torch.manual_seed(seed)
-            inputs = list(names["get_inputs"]())
-        inputs = tree_map_only(torch.Tensor, lambda own: own.detach().to(device), inputs)
-        return Instance(model, inputs, arguments)
+        return Instance(model, self._inputs_in(names, device, seed, spreads), arguments)
