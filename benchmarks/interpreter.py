@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,16 @@ def seconds_of(cores: int, *command: str | Path) -> dict[str, float]:
         return dict(json.loads(measure(*command)[0]))
 
 
+def side_by_side(cores: int, *command: str | Path) -> dict[str, float]:
+    """The mean seconds of so many separate runs at once, one on each core."""
+    runs = [
+        subprocess.Popen(["taskset", "--cpu-list", str(core), *command], stdout=subprocess.PIPE)
+        for core in sorted(os.sched_getaffinity(0))[:cores]
+    ]
+    results = [json.loads(run.communicate()[0]) for run in runs]
+    return {name: statistics.mean(own[name] for own in results) for name in results[0]}
+
+
 def compare_with_triton(emulate: Path) -> None:
     works: list[str | Path] = [sys.executable, HERE / "triton_works.py"]
     fast, thorough = seconds_of(1, emulate, "--fast", *works), seconds_of(1, emulate, *works)
@@ -50,6 +61,10 @@ def compare_plain_cuda(emulate: Path, other: Path | None) -> None:
         earlier = seconds_of(1, other, program) if other else {}
         counts = [own for own in (2, 16) if own <= len(os.sched_getaffinity(0))]
         spread = {count: seconds_of(count, emulate, program) for count in counts}
+        apart = {count: side_by_side(count, emulate, program) for count in counts}
+    for count, own in apart.items():
+        gain = count * alone["tiled_product"] / own["tiled_product"]
+        print(f"{count} cores do {gain:.2f} times the work of one, in separate processes")
     for name, own in alone.items():
         print(f"{name}, with every detector: {own * 1e3:.0f} ms")
         ratios = [("than the other release", earlier[name] / own, 5.0)] if earlier else []
@@ -71,11 +86,15 @@ def main() -> None:
     parser.add_argument(
         "--against", type=Path, metavar="PROGRAM", help="another release's conformance-emulate"
     )
+    parser.add_argument("--only", choices=["triton", "cuda", "suite"])
     options = parser.parse_args()
     build = options.build.resolve()
-    compare_with_triton(build / "conformance-emulate")
-    compare_plain_cuda(build / "conformance-emulate", options.against)
-    compare_with_fibers(build / "conformance-run")
+    if options.only in (None, "triton"):
+        compare_with_triton(build / "conformance-emulate")
+    if options.only in (None, "cuda"):
+        compare_plain_cuda(build / "conformance-emulate", options.against)
+    if options.only in (None, "suite"):
+        compare_with_fibers(build / "conformance-run")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,11 @@ class Expected final : public Checker {
       if (expected.node != context.final_node) continue;
       const Tensor stated = expected.tensor.generate(item.key(context.in_case.settings.seed))
                                 .view(context.resolved.result_spec(expected.result).shape);
-      const Judgement judgement = judge(context.op(), context.call(), {{expected.result, stated}},
-                                        expected.grade, context.worker().threads);
+      Judgement judgement;
+      context.worker().without_turn([&] {
+        judgement = judge(context.op(), context.call(), {{expected.result, stated}}, expected.grade,
+                          context.worker().threads);
+      });
       for (const auto& [name, judged] : judgement.outputs) {
         // Stated numbers may have few digits, so only bounds are held against them.
         Check check = checks_of(name, judged, expected.grade).front();

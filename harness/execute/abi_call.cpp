@@ -40,7 +40,8 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
   return bytes;
 }
 
-AbiCall::AbiCall(const ConformanceOperator& op, const Call& call, bool on_cpu) : op_(op), call_(call) {
+AbiCall::AbiCall(const ConformanceOperator& op, Call call, bool on_cpu) : op_(op), call_(std::move(call)) {
+  tensors_.reserve(call_.inputs.size() + call_.outputs.size());
   for (const auto& [name, value] : call_.attributes) {
     ConformanceAttribute attribute{name.c_str(), CONFORMANCE_ATTRIBUTE_INT, 0, 0, ""};
     if (const auto* text = std::get_if<std::string>(&value)) {

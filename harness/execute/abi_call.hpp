@@ -26,7 +26,7 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
 class AbiCall {
  public:
   /// With `on_cpu`, every tensor is described as host memory.
-  AbiCall(const ConformanceOperator& op, const Call& call, bool on_cpu = false);
+  AbiCall(const ConformanceOperator& op, Call call, bool on_cpu = false);
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 

@@ -1,8 +1,6 @@
 // The implementation shares this process, and may change its floating-point mode or fork it.
 #pragma once
 
-#include <sys/types.h>
-
 namespace conformance {
 
 /// While one exists, this thread has the floating-point mode that the implementation last left, so that it
@@ -16,7 +14,7 @@ class ImplementationScope {
   ~ImplementationScope();
 
  private:
-  pid_t process_;
+  unsigned generation_;
 };
 
 /// Round to nearest, keep subnormals, trap nothing.

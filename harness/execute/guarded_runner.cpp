@@ -20,6 +20,7 @@ GuardedRunner::GuardedRunner(WorkerResources& worker, const ConformanceOperator&
       abi_(op, call_as_declared(op, resolved), !worker.backend().has_streams()),
       unbacked_(std::ranges::any_of(resolved.call.inputs,
                                     [](const auto& input) { return input.second.memory == Memory::none; })) {
+  buffers_.reserve(resolved.call.inputs.size() + resolved.call.outputs.size() + 1);
   for (const Tensors* inputs : {&resolved.call.inputs, &resolved.call.reachable}) {
     for (const auto& [name, tensor] : *inputs) add_buffer({name, GuardedBuffer::Role::input, tensor});
   }

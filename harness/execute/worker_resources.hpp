@@ -19,6 +19,13 @@ struct WorkerResources {
 
   Runtime& runtime() const { return *implementation.runtime; }
   const Backend& backend() const { return *implementation.backend; }
+  /// Another worker may use the GPU meanwhile, unless this one's memory could leave it too little.
+  template <class HostWork>
+  void without_turn(HostWork work) {
+    if (turn.is_shared() && memory.mapped_bytes() <= runtime().memory_bytes() / 32) turn.give_up();
+    work();
+    turn.take();
+  }
 
   Implementation implementation;
   /// How many the harness may use for its own work.

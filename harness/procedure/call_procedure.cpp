@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/procedure/checker.hpp"
+#include "harness/support/parallel.hpp"
 
 namespace conformance {
 namespace {
@@ -27,27 +28,21 @@ void start_judging(AcceptedCall& accepted) {
                    own->begin_judging(accepted.call(), accepted.baseline, accepted.grade(), overlapped));
     return;
   }
-  accepted.judgement = std::async(overlapped ? std::launch::async : std::launch::deferred, [&] {
+  const auto task = std::make_shared<std::packaged_task<Judgement()>>([&] {
     return judge(accepted.op(), accepted.call(), accepted.baseline, accepted.grade(),
                  accepted.worker().threads);
   });
-  if (!overlapped) accepted.judgement.get();
-}
-
-/// Another worker may use the GPU meanwhile, unless this one's memory could leave it too little.
-void await_judgement(const AcceptedCall& accepted) {
-  WorkerResources& worker = accepted.worker();
-  constexpr std::chrono::microseconds worth_a_turn{500};
-  if (!worker.turn.is_shared() || worker.memory.mapped_bytes() > worker.runtime().memory_bytes() / 32 ||
-      accepted.judgement.wait_for(worth_a_turn) != std::future_status::timeout)
-    return;
-  worker.turn.give_up();
-  accepted.judgement.wait();
-  worker.turn.take();
+  accepted.judgement = task->get_future();
+  // `finish` waits for it, however the call ends.
+  if (overlapped) return run_in_background([task] { (*task)(); });
+  (*task)();
+  accepted.judgement.get();
 }
 
 void finish(AcceptedCall& accepted) {
-  await_judgement(accepted);
+  constexpr std::chrono::microseconds worth_a_turn{500};
+  if (accepted.judgement.wait_for(worth_a_turn) == std::future_status::timeout)
+    accepted.worker().without_turn([&] { accepted.judgement.wait(); });
   for (const auto& checker : accepted.in_case.checkers) checker->finish_call(accepted);
   accepted.in_case.judgements.emplace(accepted.findings().node(), accepted.judgement.get());
 }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <exception>
 #include <thread>
 #include <vector>
@@ -27,6 +29,12 @@ void parallel_for(std::int64_t count, int threads, const std::function<void(std:
     work();
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void run_in_background(std::function<void()> task) {
+  // It is never joined, since a forked copy of the process lacks the thread.
+  static auto* const pool = new boost::asio::thread_pool(1);
+  boost::asio::post(*pool, std::move(task));
 }
 
 int processor_count() {

@@ -11,4 +11,7 @@ void parallel_for(std::int64_t count, int threads, const std::function<void(std:
 /// The processors that this process may use.
 int processor_count();
 
+/// Tasks run one after another, on a thread that stays: starting one takes as long as several runs of a call.
+void run_in_background(std::function<void()> task);
+
 }  // namespace conformance

@@ -121,7 +121,7 @@ void run_on_one_core(Launch& launch) {
   }
 }
 
-/// The cores take turns at the next few clusters. Each starts the next core, unless none are left by then.
+/// The cores take turns at the next few clusters. Each starts two more cores, unless none are left by then.
 class Team {
  public:
   explicit Team(Launch& launch) : launch_(launch), count_(launch.clusters().count()) {}
@@ -138,10 +138,11 @@ class Team {
  private:
   void work(std::uint64_t further_cores) {
     std::uint64_t number = 0;
-    std::jthread next;
+    std::vector<std::jthread> next;
     try {
-      if (further_cores > 0 && taken_ < count_)
-        next = std::jthread([this, further_cores] { work(further_cores - 1); });
+      for (const std::uint64_t cores : {(further_cores + 1) / 2, further_cores / 2}) {
+        if (cores > 0 && taken_ < count_) next.emplace_back([this, cores] { work(cores - 1); });
+      }
       take_turns(number);
     } catch (...) {
       note_failure(number);

@@ -19,8 +19,10 @@ Mask passing(const Instruction& instruction, Frame frame, Mask lanes) {
   return instruction.is_guarded ? lanes & (*frame.out(instruction.guard) ^ instruction.guard_flip) : lanes;
 }
 
+/// It looks first, since a store would take the cache line from all other cores.
 void note_entry(const Kernel& kernel, std::uint32_t at) {
-  std::atomic_ref(kernel.entered[at]).store(1, std::memory_order_relaxed);
+  const std::atomic_ref mark(kernel.entered[at]);
+  if (mark.load(std::memory_order_relaxed) == 0) mark.store(1, std::memory_order_relaxed);
 }
 
 /// Returns what these lanes seem to be waiting for. Others should then have their turn.
