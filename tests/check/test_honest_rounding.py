@@ -80,6 +80,21 @@ def test_zeros_show_a_factor_that_a_long_sum_would_excuse(reference, shapes):
     assert any("sparse" in name for name in failed), failed
 
 
+@pytest.mark.filterwarnings("ignore:.*has no rule")
+def test_a_convolutions_long_gradient_is_held_as_a_product_is():
+    def reference(gradient, x):
+        return torch.nn.grad.conv1d_weight(x, (2, 1, 1), gradient).flatten()
+
+    def one_loop(gradient, x):
+        return in_one_loop(gradient[0], x[0, 0])
+
+    torch.manual_seed(0)
+    for draw in (torch.rand, torch.randn):
+        example = draw(1, 2, 1 << 16), draw(1, 1, 1 << 16)
+        check_as_given(one_loop, reference, example, backend="cpu", keep=["gradient", "x"])
+    failure_of(lambda *given: reference(*map(as_tf32, given)), reference, example, backend="cpu")
+
+
 def test_a_running_mean_may_be_rounded_at_each_zero():
     def running_mean(x):
         rows = x.numpy()

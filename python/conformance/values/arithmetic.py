@@ -51,7 +51,7 @@ _MOST_HELD = 4096
 _SINGLE = torch.finfo(torch.float32)
 
 
-def _units_of_sum(terms: int) -> float:
+def _units_of_scattered_sum(terms: int) -> float:
     """Each term is rounded to the last place of a total that may hold them all. Long sums go in blocks."""
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
 
@@ -75,6 +75,10 @@ def _most_nonzero_terms(name: str, arguments: Arguments) -> Any:
     def most(x: Any, axis: int) -> Any:
         return (x != 0).sum(axis).amax() if x.numel() else x.count_nonzero()
 
+    if name == "convolution_backward":
+        # The weights' gradients sum over a channel, and the input's over a window.
+        channels = left.transpose(0, 1).flatten(1)
+        return torch.maximum(most(channels, 1), most(left, 1) * math.prod(right.shape[2:]))
     if name == "convolution":
         filters = (right.transpose(0, 1) if arguments["transposed"] else right).flatten(1)
         return torch.minimum(most(left, 1) * math.prod(right.shape[2:]), most(filters, 1))
@@ -86,6 +90,16 @@ def _usual_size(x: Any) -> Any:
     """Of the elements that are not zero."""
     sizes = x.nan_to_num(0, 0, 0).abs()
     return sizes.sum() / sizes.count_nonzero().clamp(min=1)
+
+
+def _usual_total(name: str, tensors: Arguments, shaken: str, plain: Any) -> Any:
+    """Of a product's sums, divided by the factor that is not `shaken`."""
+    if name != "convolution_backward":
+        (other,) = (tensors[key] for key in PRODUCTS[name] if key != shaken)
+        return _usual_size(plain) / _usual_size(other)
+    others = (_usual_size(tensors["weight"]), _usual_size(tensors["input"]), 1)
+    totals = [_usual_size(own) / other for own, other in zip(plain, others, strict=True) if own is not None]
+    return torch.stack(totals).nan_to_num_(0, 0, 0).amax()
 
 
 class Arithmetic:
@@ -151,7 +165,9 @@ class Arithmetic:
         if name in _SCATTERED_SUMS:
             indices = tensors_in(arguments.get("index", arguments.get("indices")))
             return run(
-                self._shaken(arguments, _units_of_sum(max((own.numel() for own in indices), default=1)))
+                self._shaken(
+                    arguments, _units_of_scattered_sum(max((own.numel() for own in indices), default=1))
+                )
             )
         if name not in _FUNCTIONS and (result := self._decomposed(operator, arguments)) is not NotImplemented:
             return result
@@ -265,19 +281,17 @@ class Arithmetic:
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
         is_backward = name.endswith("backward")
         shaken = factors[0] if is_backward else min(factors, key=lambda key: tensors[key].numel())
-        x = tensors[shaken]
-        units = _units_of_sum(terms) if is_backward else _units_of_product(name, arguments)
+        x, units = tensors[shaken], _units_of_product(name, arguments)
         rough = tensors | rough | {shaken: self._noise.working(x, units)}
         if self.is_thorough and self._number % 2:
             # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
             rough[shaken] = self._noise.shifted(x, x.abs() * (units * self._noise.unit / 2), by_place=True)
-        if terms > _MOST_HELD and self.is_thorough and x.is_floating_point() and not is_backward:
+        if terms > _MOST_HELD and self.is_thorough and x.is_floating_point():
             # One loop over terms that do not cancel loses those below half of its total's last place, and
             # rounds nearly equal ones all the same way. So does this to a factor.
-            usual = math.prod(_usual_size(tensors[key]) for key in factors)
             plain = run(arguments | {key: own.clone() for key, own in tensors.items() if key not in factors})
-            held = (_usual_size(plain) / usual).clamp(0, terms)
-            errors = self._noise.on_grid(x, held * _usual_size(x)) - x
+            total = torch.minimum(_usual_total(name, tensors, shaken, plain), terms * _usual_size(x))
+            errors = self._noise.on_grid(x, total) - x
             rough[shaken] = rough[shaken] + errors.nan_to_num_(0, 0, 0)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
