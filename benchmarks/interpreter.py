@@ -62,8 +62,8 @@ def compare_plain_cuda(emulate: Path, other: Path | None) -> None:
         counts = [own for own in (2, 16) if own <= len(os.sched_getaffinity(0))]
         spread = {count: seconds_of(count, emulate, program) for count in counts}
         apart = {count: side_by_side(count, emulate, program) for count in counts}
-    for count, own in apart.items():
-        gain = count * alone["tiled_product"] / own["tiled_product"]
+    for count, of_each in apart.items():
+        gain = count * alone["tiled_product"] / of_each["tiled_product"]
         print(f"{count} cores do {gain:.2f} times the work of one, in separate processes")
     for name, own in alone.items():
         print(f"{name}, with every detector: {own * 1e3:.0f} ms")

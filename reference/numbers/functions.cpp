@@ -116,14 +116,16 @@ Bounded expm1(const Bounded& x) {
       });
 }
 
-// tanhf has 2 ulp. 2 sigmoid(2x) - 1 doubles the sigmoid's error, which is at most 7u in absolute terms. PTX
-// documents a relative 2^-11 for the hardware's own.
+// tanhf has 2 ulp. 2 sigmoid(2x) - 1 doubles the sigmoid's error, which is at most 7u in absolute terms, and
+// rounds once. That covers tanhf too, whose result is at most 1, so the two are not added. PTX documents a
+// relative 2^-11 for the hardware's own.
 Bounded tanh(const Bounded& x) {
   return monotonic(
       x, [](double v) { return std::tanh(v); },
       [](const Arithmetic& rules, Bound) {
-        return Error{two_ulps + (rules.allows(Allowance::hardware_tanh) ? 0x1p13 : 0),
-                     if_loose(rules, 14 * unit)};
+        const double absolute = if_loose(rules, 14 * unit);
+        return Error{(absolute > 0 ? 1 : two_ulps) + (rules.allows(Allowance::hardware_tanh) ? 0x1p13 : 0),
+                     absolute};
       });
 }
 

@@ -113,6 +113,8 @@ TEST_P(Vocabulary, ShortFormulasPassFromStandardOnAndNotBefore) {
   };
   const bool is_strict = GetParam() == Grade::strict;
   EXPECT_EQ(outside(tanh(exact), [](float v) { return 2 / (1 + std::exp(-2 * v)) - 1; }), is_strict);
+  const auto with_epsilon = [](float v) { return static_cast<float>(std::tanh(double{v}) / (1 + 1e-6)); };
+  EXPECT_EQ(outside(tanh(exact), with_epsilon), GetParam() != Grade::tensor_core);
   EXPECT_EQ(outside(expm1(exact), [](float v) { return std::exp(v) - 1; }), is_strict);
 }
 
