@@ -1,6 +1,8 @@
 // The implementation shares this process, and may change its floating-point mode or fork it.
 #pragma once
 
+#include <sys/types.h>
+
 namespace conformance {
 
 /// While one exists, this thread has the floating-point mode that the implementation last left, so that it
@@ -14,7 +16,7 @@ class ImplementationScope {
   ~ImplementationScope();
 
  private:
-  unsigned generation_;
+  pid_t process_;
 };
 
 /// Round to nearest, keep subnormals, trap nothing.

@@ -256,9 +256,15 @@ class Comparison {
     if (unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size) return false;
     Stamp first = own_;
     if (stored.is_in_flight) first.time = Stamp::in_flight;
-    // What has ended before a barrier can race with nothing more.
-    offsets.for_each_step(
-        all_lanes, [=](unsigned lane, std::uint32_t step) { cells[step] = {first.of_lane(lane), {}}; });
+    // As in `write`, other readers stay, since another block may still race with them.
+    const std::array drops{model.reads[0].kind == Stamp::asynchronous,
+                           model.reads[1].kind == Stamp::asynchronous};
+    offsets.for_each_step(all_lanes, [=](unsigned lane, std::uint32_t step) {
+      ShadowCell& cell = cells[step];
+      cell.write = first.of_lane(lane);
+      if (drops[0]) cell.reads[0] = {};
+      if (drops[1]) cell.reads[1] = {};
+    });
     return true;
   }
 

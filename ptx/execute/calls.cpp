@@ -15,6 +15,14 @@ void pass(Warp& warp, unsigned lane, const std::vector<Extent>& from, std::uint3
   }
 }
 
+/// What an earlier call has left there is not the new one's.
+void mark_frame_unwritten(Warp& warp, unsigned lane, std::uint32_t base, const Routine& routine) {
+  const Launch& launch = warp.block.launch;
+  const std::size_t start = std::size_t{lane} * launch.kernel.stack_bytes + base;
+  std::fill_n(warp.stack_data.data() + start, routine.stack_bytes, launch.settings.shared_poison);
+  std::fill_n(warp.stacks.difference.to_change(start), routine.stack_bytes, unwritten_difference);
+}
+
 }  // namespace
 
 std::uint32_t enter_function(Warp& warp, const Instruction& call, unsigned lane) {
@@ -36,6 +44,7 @@ std::uint32_t enter_function(Warp& warp, const Instruction& call, unsigned lane)
       made.saved.insert(made.saved.end(), {warp.frame.get(slot, lane),
                                            (warp.has_twin ? warp.twin : warp.frame).get(slot, lane)});
   }
+  mark_frame_unwritten(warp, lane, base, callee);
   pass(warp, lane, kernel.calls[call.mode].arguments, thread.stack_base, callee.parameters, base);
   thread.routine = &callee;
   thread.stack_base = base;

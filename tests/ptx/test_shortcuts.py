@@ -41,6 +41,14 @@ FRAME = f"""
 AGAIN: bra AGAIN;
 }}}}
 """
+FUNCTIONS = """
+.extern .func (.param .b32 z) vprintf(.param .b64 x, .param .b64 y);
+.func (.param .b32 held) from_local_array(.param .b32 writes) {
+  .reg .pred p; .reg .b32 v; .local .align 4 .b8 array[8];
+  ld.param.b32 v, [writes]; setp.ne.u32 p, v, 0; @p st.local.b32 [array], v;
+  ld.local.b32 v, [array]; st.param.b32 [held], v; ret;
+}
+"""
 # A kernel that may print cannot be run twice, and so gets the full search at once.
 MAY_PRINT = "{ .param .b64 x; .param .b64 y; .param .b32 z; call.uni (z), vprintf, (x, y); }"
 
@@ -127,7 +135,7 @@ def has_race(steps):
 
 
 def run(tmp_path, kernels, cores, dead_code="", *flags):
-    text = HEADER + ".extern .func (.param .b32 z) vprintf(.param .b64 x, .param .b64 y);"
+    text = HEADER + FUNCTIONS
     for number, steps in enumerate(kernels):
         lines = [own if isinstance(own, str) else own.text(i) for i, own in enumerate(steps)]
         text += FRAME.format(number=number, steps="\n".join(lines), dead_code=dead_code)
@@ -196,3 +204,25 @@ def test_a_cleared_register_is_dropped_only_if_all_lanes_overwrite_it(tmp_path):
     ]
     some, some_selected, every, every_selected = run(tmp_path, kernels, 1)[0].splitlines()
     assert some == some_selected != every == every_selected
+
+
+def test_a_store_after_a_barrier_keeps_earlier_reads_for_other_blocks(tmp_path):
+    def steps(load):
+        first = f"{load}.b32 sum, [at]; bar.sync 0; st.relaxed.gpu.global.b32 [at], 99999; ret;"
+        start = "mad.wide.u32 at, t, 4, a; setp.ne.u32 p, block, 0; @p bra OTHERS;"
+        return [start, first, "OTHERS: red.global.add.u32 [at], 1;"]
+
+    findings = run(tmp_path, [steps("ld.global"), steps("ld.relaxed.gpu.global")], 1)[1]
+    assert re.findall(r"a race at .*, in k(\d+)", findings) == ["0"]
+
+
+def test_a_call_does_not_inherit_the_local_memory_of_the_last(tmp_path):
+    def call(writes):
+        text = (
+            f".param .b32 x; .param .b32 y; st.param.b32 [x], {writes}; call.uni (y), from_local_array, (x);"
+        )
+        return f"{{ {text} ld.param.b32 sum, [y]; }}"
+
+    branch = "setp.gt.u32 p, sum, 0x7FFFFFFF; @p ret;"
+    findings = run(tmp_path, [[call(1), call(0), branch], [call(0), call(1), branch]], 1)[1]
+    assert re.findall(r"local memory.*, in k(\d+)", findings) == ["0"], findings
