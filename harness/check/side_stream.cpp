@@ -15,9 +15,10 @@ constexpr std::size_t most_bytes = std::size_t{1} << 30;
 /// On a GPU a short kernel on another stream may well end before its results are read. Earlier calls hold it
 /// up there, while the call's own stream, which has none of their work, runs ahead.
 int backlog_for(const AcceptedCall& accepted, std::size_t result_bytes) {
-  const bool changes_state = std::ranges::any_of(accepted.runner->buffers(), [](const GuardedBuffer& buffer) {
-    return buffer.updated || buffer.borrows;
-  });
+  const bool changes_state = accepted.findings().failed("inputs_unchanged") ||
+                             std::ranges::any_of(accepted.runner->buffers(), [](const GuardedBuffer& buffer) {
+                               return buffer.updated || buffer.borrows;
+                             });
   const bool is_short = result_bytes <= std::size_t{1} << 20;
   return accepted.worker().backend().is_gpu() && is_short && !changes_state && !accepted.waits_for_stream ? 6
                                                                                                           : 0;

@@ -26,8 +26,15 @@ Answer GuardedRunner::call_directly(bool watches_host) {
 }
 
 void GuardedRunner::call_into(const SpareOutputs& outputs, int times) {
-  for (const auto& [name, region] : outputs) abi_.set_address(name, region->base);
-  for (int i = 0; i < times; ++i) call();
+  const auto in_the_middle = [&](const std::string& name) {
+    const Region& region = *outputs.at(name);
+    return region.base + (region.bytes - buffer(name).bytes()) / 2 / 512 * 512;
+  };
+  const bool has_workspace = outputs.contains(buffers_.back().name) && !buffers_.back().is_result();
+  for (const auto& [name, region] : outputs) abi_.set_address(name, in_the_middle(name));
+  for (int i = 0; i < times; ++i)
+    abi_.run(has_workspace ? in_the_middle(buffers_.back().name) : nullptr,
+             has_workspace ? buffers_.back().bytes() : 0, worker_.runtime().stream());
   for (const auto& [name, region] : outputs) abi_.set_address(name, buffer(name).data);
 }
 
@@ -42,17 +49,19 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
   for (const GuardedBuffer& item : buffers_) {
     if (item.on_host()) continue;
     if (!item.borrows) contents.push_back(item.contents(conditions.poison));
+    // Padded, and with a workspace of their own, so that other faults do not show as one of streams.
+    if (conditions.calls_ahead > 0 && (item.is_result() || item.role == GuardedBuffer::Role::workspace))
+      spare_outputs[item.name] =
+          worker_.memory.allocate(item.bytes() + 2 * GuardedBuffer::padding, Memory::device);
     if (conditions.delivery != Delivery::read_at_once || !item.is_result()) continue;
     std::byte* const copy = copies.emplace_back(worker_.memory.allocate(item.bytes(), Memory::device))->base;
     taken.push_back({copy, item.bytes(), item.data});
     put_back.push_back({item.data, item.bytes(), copy});
-    if (conditions.calls_ahead > 0)
-      spare_outputs[item.name] = worker_.memory.allocate(item.bytes(), Memory::device);
   }
   const auto enqueue = [&] {
     conditions.delivery == Delivery::slow_inputs ? runtime.write_slowly(contents) : runtime.write(contents);
     move_strided(false);
-    call_into(spare_outputs, conditions.calls_ahead);
+    if (conditions.calls_ahead > 0) call_into(spare_outputs, conditions.calls_ahead);
     seen.answer = call();
     runtime.write(taken);
   };

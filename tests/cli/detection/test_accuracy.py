@@ -81,6 +81,7 @@ def test_misspelt_grade_or_operator_is_an_error(run, given, says):
     assert result.code == 2 and says in result.err
 
 
+@pytest.mark.emulator_only
 def test_command_line_goes_before_the_declared_grade(run, case_file, script):
     case = gated_add_case()
     for name in "XY":

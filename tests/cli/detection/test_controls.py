@@ -21,17 +21,10 @@ GATE = "linear_attention_gate"
 )
 @pytest.mark.sampled(2)
 def test_control_meets_its_grade_and_no_tighter(run, variant, cases, grade):
-    # The controls check no shapes, and their one block per row is slow to emulate.
-    left_out = [
-        "--skip-tag",
-        "rejection",
-        "--skip-tag",
-        "huge",
-        "--exclude",
-        "*/many_*",
-        "--exclude",
-        "*/narrow/*",
-    ]
+    # The controls check no shapes, and their one block per row is slow to emulate. Beyond 10,000 rows the
+    # norm has one thread for each, and so truly sums in another order than for a row alone.
+    left_out = [f"--skip-tag={tag}" for tag in ("rejection", "huge", "fills_gpu")]
+    left_out += ["--exclude=*/many_*", "--exclude=*/narrow/*"]
     result = run("--case", cases, *left_out, "--precision", grade, variant=variant)
     assert result.code == 0, result.out
     assert grade in {case["precision"] for case in result.report["cases"]}
