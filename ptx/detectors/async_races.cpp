@@ -118,13 +118,14 @@ AsyncComparison::Alike AsyncComparison::check_cell(const ShadowCell& cell, Stamp
 
 void AsyncComparison::read(const Reach& reach, ProxyFences& fences) {
   const Stamp own = begin();
+  const std::uint64_t own_bits = own.bits();
   Alike alike{.read = none_alike};
   const auto visit = [&](unsigned piece, ShadowCell& cell) __attribute__((always_inline)) {
     if ((((cell.write.bits() ^ alike.write) & alike.compared) | (cell.reads[0].bits() ^ alike.read)) != 0)
         [[unlikely]]
       alike = check_cell(cell, own, reach.offsets[piece], fences);
-    if (alike.keeps_last) cell.reads[1] = cell.reads[0];
-    cell.reads[0] = own;
+    if (alike.keeps_last) store_at(&cell.reads[1], cell.reads[0].bits());
+    store_at(cell.reads.data(), own_bits);
   };
   area_.shadow.for_each_of_lanes(reach.lanes, reach.offsets, access_.bytes, area_.bytes, visit);
 }

@@ -230,11 +230,11 @@ class Comparison {
 
   /// Succeeds if each lane changes a cell of its own, all of which have the same times and kinds, and no
   /// write can race with what they hold. That is usual when a tile is filled again.
-  template <std::size_t Bytes>
   [[gnu::noinline]] bool write_where_alike(const Stored& stored) {
+    constexpr unsigned bytes = Stored::most_bytes;
     if (reach_.lanes != all_lanes) return false;
     const Offsets& offsets = reach_.offsets;
-    const auto cells = area_.shadow.of_steps<Bytes>(all_lanes, offsets);
+    const auto cells = area_.shadow.of_steps<bytes>(all_lanes, offsets);
     if (cells.cells == nullptr) return false;
     const ShadowCell model = cells[offsets.steps[0]];
     const auto has_ended = [&](Stamp reader) {
@@ -242,28 +242,33 @@ class Comparison {
     };
     if (!settled()(model.write) || !has_ended(model.reads[0]) || !has_ended(model.reads[1])) return false;
     const std::byte* const data = area_.data + offsets.start;
+    // As whole words, since the compiler would take a stamp apart.
+    using Two [[gnu::vector_size(16)]] = std::uint64_t;
+    const auto model_reads = load_from<Two>(&model.reads);
+    const std::uint64_t model_write = model.write.bits();
+    Two unlike_reads{};
     std::uint64_t unlike = 0;
     std::uint64_t places = 0;
-    for (unsigned lane = 0; lane < warp_size; ++lane) {
-      const std::uint32_t step = offsets.steps[lane];
-      if (!differ(data + step, &stored.values[lane * Bytes], Bytes)) return false;
-      const ShadowCell& cell = cells[step];
-      unlike |= (cell.write.bits() ^ model.write.bits()) | (cell.reads[0].bits() ^ model.reads[0].bits()) |
-                (cell.reads[1].bits() ^ model.reads[1].bits());
-      places |= std::uint64_t{1} << step / Bytes % 64;
-    }
-    const auto unlike_stamp = std::bit_cast<Stamp>(unlike);
-    if (unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size) return false;
-    Stamp first = own_;
-    if (stored.is_in_flight) first.time = Stamp::in_flight;
+    bool all_change = true;
+    offsets.for_each_step(all_lanes, [&](unsigned lane, std::uint32_t step) __attribute__((always_inline)) {
+      all_change &= differ(data + step, &stored.values[std::size_t{lane} * bytes], bytes);
+      unlike |= load_from<std::uint64_t>(&cells[step].write) ^ model_write;
+      unlike_reads |= load_from<Two>(&cells[step].reads) ^ model_reads;
+      places |= std::uint64_t{1} << step / bytes % 64;
+    });
+    const auto unlike_stamp = std::bit_cast<Stamp>(unlike | unlike_reads[0] | unlike_reads[1]);
+    if (!all_change || unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size)
+      return false;
+    Stamp own = own_;
+    if (stored.is_in_flight) own.time = Stamp::in_flight;
     // As in `write`, other readers stay, since another block may still race with them.
-    const std::array drops{model.reads[0].kind == Stamp::asynchronous,
-                           model.reads[1].kind == Stamp::asynchronous};
+    const auto kept = [](Stamp reader) { return reader.kind == Stamp::asynchronous ? 0 : ~std::uint64_t{0}; };
+    const Two kept_reads{kept(model.reads[0]), kept(model.reads[1])};
+    const std::uint64_t first = own.bits();
     offsets.for_each_step(all_lanes, [=](unsigned lane, std::uint32_t step) {
       ShadowCell& cell = cells[step];
-      cell.write = first.of_lane(lane);
-      if (drops[0]) cell.reads[0] = {};
-      if (drops[1]) cell.reads[1] = {};
+      store_at(&cell.reads, load_from<Two>(&cell.reads) & kept_reads);
+      store_at(&cell.write, std::bit_cast<Stamp>(first).of_lane(lane).bits());
     });
     return true;
   }
@@ -272,7 +277,8 @@ class Comparison {
   template <std::size_t Bytes>
   Mask write_where_settled(const Stored& stored) {
     if (stored.has_differences || access_.use == Use::update) return reach_.lanes;
-    if (write_where_alike<Bytes>(stored)) return 0;
+    // With smaller cells, the loop below is as quick.
+    if (Bytes == Stored::most_bytes && write_where_alike(stored)) return 0;
     const IsSettled is_settled = settled();
     Stamp first = own_;
     if (stored.is_in_flight) first.time = Stamp::in_flight;

@@ -85,8 +85,8 @@ struct RowsOfRegisters {
 };
 
 /// For 8 columns. Several rows go side by side, since one alone is a chain too long to overlap.
-[[gnu::noinline]] void add_products(const Pairs* a, const Pairs* b, const RowsOfRegisters<const u32> in,
-                                    const RowsOfRegisters<u32> out) {
+[[gnu::noinline]] void add_products(const Pairs* a, const Pairs* b, const RowsOfRegisters<const u32>& in,
+                                    const RowsOfRegisters<u32>& to) {
   constexpr std::size_t together = 4;
   std::array<Words, rows> scales;
   std::array<Ints, rows> of_c;
@@ -113,6 +113,7 @@ struct RowsOfRegisters {
     }
     std::ranges::copy(own, &sums[row]);
   }
+  const RowsOfRegisters<u32> out{{to.cells[0], to.cells[1], to.cells[2], to.cells[3]}};
   const auto put = [&](std::size_t row, Floats magnitudes, Ints signs) {
     const Words unit = ((254U << 23) - scales[row]) | (std::bit_cast<Words>(signs) & 1U << 31);
     const auto result = std::bit_cast<Words>(magnitudes * std::bit_cast<Floats>(unit));
