@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from conformance.cases.drawing import generator_for, uniform
+from conformance.values.roles import LONG_SUM
 
 # Of the values and a random generator.
 Stress = Callable[[Any, Any], Any]
@@ -136,8 +137,11 @@ def thinned(tensor: Any, terms: int, seed: int) -> Any:
     """A sum of so many terms keeps only a few, so that no order of adding them can excuse much.
 
     Tensors of one shape keep the same places. The last is among them, since a loop may stop short of it.
+    The first of a long axis is not, since a kernel may subtract that from all terms, and so have no zeros.
     """
     draws = uniform(tensor.shape, generator_for(seed, SPARSE, tensor.device))
+    for axis in (axis for axis, size in enumerate(tensor.shape) if size > LONG_SUM):
+        draws.select(axis, 0).fill_(1)
     draws.view(-1)[-1:] = 0
     is_kept = draws * min(terms, tensor.numel()) < _TERMS_LEFT
     return torch.where(is_kept, tensor.double(), 0).to(tensor.dtype)

@@ -293,6 +293,8 @@ class Arithmetic:
             total = torch.minimum(_usual_total(name, tensors, shaken, plain), terms * _usual_size(x))
             errors = self._noise.on_grid(x, total) - x
             rough[shaken] = rough[shaken] + errors.nan_to_num_(0, 0, 0)
+        if allowances.TF32 in self._allowed and self.is_thorough and not self._noise.is_double:
+            rough[shaken] = self._in_cut_sums(rough[shaken], name, arguments)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)
@@ -304,6 +306,18 @@ class Arithmetic:
             magnitudes = run(arguments | {key: own.abs() for key, own in tensors.items()}).abs_()
             result.masked_fill_((magnitudes >= _SINGLE.max) & magnitudes.isfinite(), torch.nan)
         return result if self._is_brief else self._as_sum(result, terms)
+
+    def _in_cut_sums(self, factor: Any, name: str, arguments: Arguments) -> Any:
+        """A tensor core cuts its total toward zero after each 8 or 16 terms, and each term two bits lower.
+
+        On average those lose 0.72 and 0.18 units of a total that is half the final one, which makes an eighth
+        for each term. That is a common factor where terms do not cancel, and scatters where they do.
+        """
+        terms = depth_of_product(name, arguments)
+        units = (_most_nonzero_terms(name, arguments).clamp(max=terms) if terms > LONG_SUM else terms) / 8
+        if self._number % 2:
+            return factor - factor * (units * (AMPLIFICATION * self._noise.unit))
+        return self._noise.working(factor, units)
 
     def _decomposed(self, operator: Any, arguments: Arguments) -> Any:
         """PyTorch's own decomposition shows where an operator cancels, as GELU does below zero."""
