@@ -65,17 +65,6 @@ inline std::uint32_t union_of(Words words) {
   return (half | __builtin_shufflevector(half, half, 1, 0, 3, 2))[0];
 }
 
-inline Words permuted(Words words, Words places) {
-#ifdef __AVX2__
-  return std::bit_cast<Words>(
-      _mm256_permutevar8x32_epi32(std::bit_cast<__m256i>(words), std::bit_cast<__m256i>(places)));
-#else
-  Words result;
-  for (unsigned i = 0; i < 8; ++i) result[i] = words[places[i]];
-  return result;
-#endif
-}
-
 inline Words joined(FourWords low, FourWords high) {
   return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
 }

@@ -46,7 +46,8 @@ class PagedCells {
                                                 std::uint64_t area_bytes, Visit visit) {
     constexpr unsigned usual_bytes = 16;
     if (lanes == 0) return;
-    if (const auto own = of_steps<usual_bytes>(lanes, offsets); bytes == usual_bytes && own.cells != nullptr)
+    const auto own = bytes == usual_bytes ? of_steps<usual_bytes>(lanes, offsets) : OfSteps<usual_bytes>{};
+    if (own.cells != nullptr)
       return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t step)
                                               __attribute__((always_inline)) { visit(lane, own[step]); });
     for (; lanes != 0; lanes &= lanes - 1) {
