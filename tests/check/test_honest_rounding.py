@@ -115,29 +115,6 @@ def test_a_mean_may_be_taken_around_its_first_element():
     check_as_given(lambda x: x[:, 0] + (x - x[:, :1]).mean(1), lambda x: x.mean(1), example, **options)
 
 
-def test_a_tensor_core_may_cut_its_sums_short():
-    def cut(x, largest, bits):
-        step = torch.ldexp(torch.ones(()).double(), largest.frexp().exponent - bits)
-        return (x / step).trunc() * step
-
-    def product(a, b):
-        total = torch.zeros(len(a), 1, b.shape[1]).double()
-        for part in (a.double()[:, :, None] * b.double()).split(16, 1):
-            part = torch.cat([total, part], 1)
-            total = cut(part, part.abs().amax(1, keepdim=True), 26).sum(1, keepdim=True)
-            total = cut(total, total, 24)
-        return total[:, 0].float()
-
-    def reference(a, b):
-        return a.float() @ b.float()
-
-    torch.manual_seed(0)
-    example = torch.rand(8, 4096).half(), torch.rand(4096, 8).half()
-    options = {"backend": "cpu", "keep": ["a", "b"], "allow": ["tf32"]}
-    check_as_given(product, reference, example, **options)
-    failure_of(lambda a, b: reference(a, b) * 0.999, reference, example, **options)
-
-
 def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
     def elu(x, bias):
         return torch.where(x > 0, x, (x.double().exp() * (1 - bias)).float() - 1)

@@ -56,16 +56,15 @@ def _units_of_scattered_sum(terms: int) -> float:
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
 
 
-def _units_of_product(name: str, arguments: Arguments) -> Any:
+def _units_of_product(terms: int, nonzero: Any) -> Any:
     """As above up to 4,096 terms. Of more that cancel, the total holds about the root of their number, and
     seldom 8 times that. `_product` adds what those that do not cancel need."""
-    terms = depth_of_product(name, arguments)
     held = min(terms, max(_MOST_HELD, 8 * math.sqrt(terms)))
-    if terms <= LONG_SUM:
+    if nonzero is None:
         return 1 + held / 2
     # Adding zero rounds nothing. The other terms count 8 times, since a tensor core cuts its total short
     # once for each that comes alone. The count stays a tensor, so that a CUDA graph can hold it.
-    return 1 + (8.0 * _most_nonzero_terms(name, arguments)).clamp(max=held) / 2
+    return 1 + (8.0 * nonzero).clamp(max=held) / 2
 
 
 def _most_nonzero_terms(name: str, arguments: Arguments) -> Any:
@@ -84,6 +83,13 @@ def _most_nonzero_terms(name: str, arguments: Arguments) -> Any:
         return torch.minimum(most(left, 1) * math.prod(right.shape[2:]), most(filters, 1))
     batches = len(left) if name == "addbmm" else 1
     return batches * torch.minimum(most(left, -1), most(right, max(right.dim() - 2, 0)))
+
+
+def _summed_axis(name: str, key: str, factor: Any) -> int | None:
+    """None for a convolution, which has several."""
+    if name.startswith("convolution"):
+        return None
+    return -1 if key == PRODUCTS[name][0] else max(factor.dim() - 2, 0)
 
 
 def _usual_size(x: Any) -> Any:
@@ -110,6 +116,8 @@ class Arithmetic:
         self._is_brief = has_halves and not self.is_thorough
         # For each factor of the present step's products: whether a tensor core may cut it short.
         self.truncates: list[bool] = []
+        # Whether a tensor core may add up their terms.
+        self.cuts_sums = False
         self._being_decomposed: list[Any] = []
 
     @property
@@ -281,7 +289,8 @@ class Arithmetic:
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
         is_backward = name.endswith("backward")
         shaken = factors[0] if is_backward else min(factors, key=lambda key: tensors[key].numel())
-        x, units = tensors[shaken], _units_of_product(name, arguments)
+        nonzero = _most_nonzero_terms(name, arguments) if terms > LONG_SUM else None
+        x, units = tensors[shaken], _units_of_product(terms, nonzero)
         rough = tensors | rough | {shaken: self._noise.working(x, units)}
         if self.is_thorough and self._number % 2:
             # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
@@ -293,8 +302,8 @@ class Arithmetic:
             total = torch.minimum(_usual_total(name, tensors, shaken, plain), terms * _usual_size(x))
             errors = self._noise.on_grid(x, total) - x
             rough[shaken] = rough[shaken] + errors.nan_to_num_(0, 0, 0)
-        if allowances.TF32 in self._allowed and self.is_thorough and not self._noise.is_double:
-            rough[shaken] = self._in_cut_sums(rough[shaken], name, arguments)
+        if self.cuts_sums and self.is_thorough and not self._noise.is_double:
+            rough[shaken] = self._in_cut_sums(rough[shaken], _summed_axis(name, shaken, x), terms, nonzero)
         for key, is_cut in zip(factors, self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)
@@ -307,17 +316,23 @@ class Arithmetic:
             result.masked_fill_((magnitudes >= _SINGLE.max) & magnitudes.isfinite(), torch.nan)
         return result if self._is_brief else self._as_sum(result, terms)
 
-    def _in_cut_sums(self, factor: Any, name: str, arguments: Arguments) -> Any:
+    def _in_cut_sums(self, factor: Any, axis: int | None, terms: int, nonzero: Any) -> Any:
         """A tensor core cuts its total toward zero after each 8 or 16 terms, and each term two bits lower.
 
         On average those lose 0.72 and 0.18 units of a total that is half the final one, which makes an eighth
         for each term. That is a common factor where terms do not cancel, and scatters where they do.
         """
-        terms = depth_of_product(name, arguments)
-        units = (_most_nonzero_terms(name, arguments).clamp(max=terms) if terms > LONG_SUM else terms) / 8
-        if self._number % 2:
-            return factor - factor * (units * (AMPLIFICATION * self._noise.unit))
-        return self._noise.working(factor, units)
+        units = (terms if nonzero is None else nonzero.clamp(max=terms)) / 8
+        if self._number % 2 == 0:
+            return self._noise.working(factor, units)
+        losses = factor * (units * (AMPLIFICATION * self._noise.unit))
+        if axis is not None:
+            # A term is in each total after it, so the first loses twice the average and the last nothing.
+            # That matters where a total grows and then cancels. A loop may go either way.
+            length = factor.shape[axis]
+            shares = (2 * torch.arange(length, dtype=torch.float64, device=factor.device) + 1) / length
+            losses.movedim(axis, -1).mul_(shares if self._number % 4 == 1 else 2 - shares)
+        return factor - losses
 
     def _decomposed(self, operator: Any, arguments: Arguments) -> Any:
         """PyTorch's own decomposition shows where an operator cancels, as GELU does below zero."""

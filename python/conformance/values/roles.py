@@ -94,7 +94,7 @@ def roles_of(program: Program) -> Roles:
     inexact: set[int] = set(program.constants) if program.type_read else set()
     depths: dict[int, int] = {}
     for step in program.steps:
-        sources, targets = ({place.storage for place in own} for own in (_sources(step), step.targets))
+        sources, targets = ({place.storage for place in own} for own in (sources_of(step), step.targets))
         is_moved = rounds_nothing(step.name, step.arguments) or step.name in CASTS
         if step.name in CASTS and _is_demanded(step, program) and step not in roles.last:
             roles.demanded.add(step)
@@ -116,7 +116,7 @@ def roles_of(program: Program) -> Roles:
         roles.rounds |= is_rounded or step.name in ("sort", "topk", *UNWRITTEN)
         depth = max((depths.get(own, 0) for own in sources), default=0)
         depths |= dict.fromkeys(targets, depth + (step.name in PRODUCTS or step.name in (ATTENTION, "sum")))
-        roles.has_masks |= any(own in (-torch.inf, torch.inf) for own in _floats_in(step))
+        roles.has_masks |= any(own in (-torch.inf, torch.inf) for own in floats_in(step))
     roles.depth = max(depths.values(), default=0)
     slices = {own for step in program.steps for own in step.operands if own.storage not in program.constants}
     counts = Counter((own.storage, own.shape) for own in slices)
@@ -132,7 +132,9 @@ def roles_of(program: Program) -> Roles:
 def length_of_long_sums(program: Program) -> int:
     """The most terms in any. 0 if none is long, or if the results are too coarse to show a sum's errors."""
     longest = max(map(_terms_in, program.steps), default=0)
-    is_fine = any(own.dtype in (torch.float32, torch.float64) for own in program.outputs.values())
+    floats = [own.dtype for own in program.outputs.values() if own.dtype.is_floating_point]
+    # Each term may add a rounding of float32.
+    is_fine = any(torch.finfo(own).eps < longest * torch.finfo(torch.float32).eps for own in floats)
     return longest if is_fine and longest > LONG_SUM else 0
 
 
@@ -150,16 +152,16 @@ def _small(program: Program) -> list[Any]:
     return [own for own in program.constants.values() if own.numel() <= 1 << 22]
 
 
-def _floats_in(step: Step) -> list[float]:
+def floats_in(step: Step) -> list[float]:
     return [own for own in step.arguments.values() if isinstance(own, float)]
 
 
-def _sources(step: Step) -> list[Place]:
+def sources_of(step: Step) -> list[Place]:
     return [step.arguments["src"]] if step.name in ("copy_", "copy") else step.operands
 
 
 def _is_demanded(step: Step, program: Program) -> bool:
-    source, target = _sources(step)[0].dtype, step.targets[0].dtype
+    source, target = sources_of(step)[0].dtype, step.targets[0].dtype
     is_foreign_half = target in HALVES and step.name == "_to_copy" and not program.half_types
     return source != target and target.is_floating_point and (target.itemsize == 1 or is_foreign_half)
 
@@ -184,7 +186,7 @@ def _find_last_roundings(program: Program, roles: Roles) -> set[int]:
         roles.last.update([step] if is_last else [])
         types = {place.dtype for place in step.targets}
         only_moves = is_last and (step.name in CASTS or (step.name in MOVES and len(types) == 1))
-        for place in _sources(step):
+        for place in sources_of(step):
             used.add(place.storage)
             if not (only_moves and {place.dtype, program.storages[place.storage].dtype} == types):
                 computed_with.add(place.storage)

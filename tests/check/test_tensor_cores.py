@@ -1,0 +1,106 @@
+"""A tensor core cuts its sums short. That passes by default only where both factors have at most 16 bits."""
+
+import pytest
+import torch
+from conformance.judge.tasks import Instance
+from conformance.values.tensor_cores import narrow_products
+from torch.nn import functional as f
+
+from support.checks import check_as_given, failure_of
+
+KEPT = {"backend": "cpu", "keep": ["a", "b"]}
+
+
+def cut(x, largest, bits):
+    step = torch.ldexp(torch.ones(()).double(), largest.frexp().exponent - bits)
+    return (x / step).trunc() * step
+
+
+def on_tensor_cores(a, b, start=0):
+    total = torch.zeros(len(a), 1, b.shape[1]).double() + start
+    for part in (a.double()[:, :, None] * b.double()).split(16, 1):
+        part = torch.cat([total, part], 1)
+        total = cut(part, part.abs().amax(1, keepdim=True), 26).sum(1, keepdim=True)
+        total = cut(total, total, 24)
+    return total[:, 0].float()
+
+
+def kernel(a, b):
+    return on_tensor_cores(a, b)
+
+
+def reference(a, b):
+    return a.float() @ b.float()
+
+
+def positive(terms=4096):
+    torch.manual_seed(0)
+    return torch.rand(16, terms).half(), torch.rand(terms, 16).half()
+
+
+@pytest.mark.parametrize("second", [lambda b: b, lambda b: (127 * b).char()], ids=["float16", "int8"])
+def test_narrow_factors_need_no_allowance(second):
+    a, b = positive()
+    check_as_given(kernel, reference, (a, second(b)), **KEPT)
+
+
+def test_a_total_that_grows_and_then_cancels_keeps_what_it_has_lost():
+    torch.manual_seed(0)
+    a, b = torch.randn(16, 16384).sort().values, torch.randn(16384, 16).sort().values
+    check_as_given(kernel, reference, (a.half(), b.half()), **KEPT)
+
+
+@pytest.mark.parametrize("is_wide", [(True, True), (False, True)])
+def test_a_float32_factor_needs_the_allowance(is_wide):
+    example = tuple(own.float() if wide else own for own, wide in zip(positive(), is_wide, strict=True))
+    failure_of(kernel, reference, example, **KEPT)
+    check_as_given(kernel, reference, example, allow=["tf32"], **KEPT)
+
+
+def with_a_16_bit_total(a, b):
+    total = 0
+    for left, right in zip(a.split(512, 1), b.split(512), strict=True):
+        total = (total + reference(left, right)).half().float()
+    return total
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        with_a_16_bit_total,
+        lambda a, b: reference(a, b) - reference(a[:, 1500:1501], b[1500:1501]),
+        lambda a, b: reference(a, b) * 0.9998,
+    ],
+    ids=["accumulator", "term", "factor"],
+)
+def test_it_excuses_no_fault(wrong):
+    failure_of(wrong, reference, positive(), **KEPT)
+
+
+def test_zeros_show_a_factor_that_a_long_sum_would_excuse_in_a_16_bit_result():
+    a, b = positive(1 << 17)
+    example = a[:2] / 8, b[:, :2].clone()
+    failure = failure_of(lambda a, b: (reference(a, b) * 0.998).half(), torch.mm, example, backend="cpu")
+    assert any("sparse" in own["id"] for own in failure.report["cases"] if own["status"] == "fail")
+
+
+@pytest.mark.parametrize(
+    ("count", "product"),
+    [
+        (1, lambda h, w: h @ h),
+        (1, lambda h, w: h.float().tril().T.contiguous() @ w.half().float()),
+        (1, lambda h, w: w.softmax(1) @ h.float()),
+        (1, lambda h, w: f.scaled_dot_product_attention(*[h[None].float()] * 3)),
+        (0, lambda h, w: f.scaled_dot_product_attention(h[None].float(), h[None].float(), w[None])),
+        (0, lambda h, w: h.float() @ w),
+        (0, lambda h, w: h.float().exp() @ h.float()),
+        (0, lambda h, w: h.float().mul_(w) @ h.float()),
+        (0, lambda h, w: h.float().copy_(w) @ h.float()),
+        (0, lambda h, w: h.float().masked_fill(w > 0, 0.1) @ h.float()),
+        (0, lambda h, w: torch.where(w > 0, h.float(), w) @ h.float()),
+        (0, lambda h, w: h[0] @ h[1]),
+    ],
+)
+def test_a_factor_is_narrow_only_while_it_holds_such_values(count, product):
+    program = Instance(product, [torch.randn(4, 4).half(), torch.randn(4, 4)]).recorded()[0]
+    assert len(narrow_products(program)) == count
