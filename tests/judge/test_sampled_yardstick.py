@@ -4,16 +4,17 @@ import conformance
 import pytest
 import torch
 from attempts import solution, task
+from conformance.errors import CheckError
 from conformance.judge.sampled_yardstick import Finding, finding_at, places_to_judge
 from conformance.judge.tasks import Instance
 from conformance.values.allowances import FAST_INTRINSICS, REARRANGED
 
 
-def finding_in(result, reference, *inputs):
+def finding_in(result, reference, *inputs, room=None):
     expected, allowed = [reference(*inputs).detach()], frozenset((FAST_INTRINSICS, REARRANGED))
     places = places_to_judge([result], expected)
     instance = Instance(reference, list(inputs))
-    return finding_at(places, [result], expected, instance, allowed) if places else None
+    return finding_at(places, [result], expected, instance, allowed, room) if places else None
 
 
 def test_a_result_near_the_references_needs_no_yardstick():
@@ -49,6 +50,54 @@ def test_the_roundings_of_a_16_bit_result_are_no_fault():
     result = reference(x.float())
     assert not finding_in(result.bfloat16(), reference, x).fault
     assert finding_in((result * 1.02).bfloat16(), reference, x).fault
+
+
+def swish(x):
+    return (x * 3).sigmoid() * x
+
+
+@pytest.mark.parametrize("bytes_of_an_element", [40, 20], ids=["float64", "float32"])
+@pytest.mark.parametrize("wrong", [slice(None), slice(5000, 5128), slice(0, 1)], ids=["all", "block", "one"])
+def test_with_no_room_for_the_yardstick_only_what_is_as_good_as_the_reference_passes(
+    wrong, bytes_of_an_element
+):
+    torch.manual_seed(0)
+    x = (torch.rand(1 << 15) + 1).bfloat16()
+    result, room = swish(x.float()), bytes_of_an_element * len(x)
+    assert finding_in(result.bfloat16(), swish, x, room=room) == Finding()
+    result[wrong] *= 1.025 if wrong.stop == 1 else 1.01
+    with pytest.raises(CheckError, match="more memory"):
+        finding_in(result.bfloat16(), swish, x, room=room)
+
+
+def test_with_no_room_for_a_wider_run_nothing_passes_that_is_not_near():
+    x = torch.randn(1 << 15).bfloat16()
+    with pytest.raises(CheckError, match="more memory"):
+        finding_in(swish(x.float()).bfloat16(), swish, x, room=len(x))
+
+
+def test_with_no_room_for_the_yardstick_a_sum_may_be_better_than_the_references_and_no_worse():
+    def reference(x):
+        return (x + 4096).sum(1) - 4096 * x.shape[1]
+
+    torch.manual_seed(0)
+    x = torch.rand(2, 1 << 16)
+    assert finding_in(x.sum(1), reference, x, room=1 << 30) == Finding()
+    with pytest.raises(CheckError, match="more memory"):
+        finding_in(x.sum(1) * 1.002, lambda x: x.sum(1), x, room=1 << 30)
+
+
+@pytest.mark.parametrize(
+    ("status", "factor"), [pytest.param("correct", 1, marks=pytest.mark.slow), ("not judged", 1.015)]
+)
+def test_a_16_bit_task_that_leaves_the_yardstick_no_room_is_not_passed_unseen(status, factor):
+    own = task("(x - x.mean()).sigmoid()", rows=16512, columns=2048).replace(
+        "columns)]", "columns).bfloat16()]"
+    )
+    forward = f'y = mapped(x.float() - x.float().mean(), "sigmoid") * ({factor} if len(x) > 16384 else 1)'
+    verdict = conformance.judge(own, solution(f"{forward}; return y.bfloat16()"), backend="ptx", gibibytes=5)
+    assert verdict.metadata["status"] == status, verdict.as_text()
+    assert verdict.correctness or "more memory" in verdict.metadata["message"]
 
 
 @pytest.mark.parametrize(("level", "factor"), [(None, 1), (2, 1.01)])

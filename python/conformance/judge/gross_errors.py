@@ -36,10 +36,13 @@ def _rounding_of(dtype: Any) -> float:
     return float(min(GROSS, ROUNDINGS_OF_A_SUM * torch.finfo(dtype).eps))
 
 
-def beyond_rounding(actual: Any, expected: Any, terms: int = 0) -> Any:
-    """Each of the `terms` of a float32 sum may add one more rounding."""
-    share = _rounding_of(expected.dtype) if expected.is_floating_point() else 0
-    return far_off(actual, expected, min(GROSS, share + terms * 2.0**-24))
+def nearness_for(dtype: Any) -> float:
+    """A share of the values. No result of that type that is so near the reference's is a fault here."""
+    return min(_rounding_of(dtype), _rounding_of(torch.float32))
+
+
+def beyond_rounding(actual: Any, expected: Any) -> Any:
+    return far_off(actual, expected, _rounding_of(expected.dtype) if expected.is_floating_point() else 0)
 
 
 class _Nudging(TorchDispatchMode):  # type: ignore[misc]

@@ -13,7 +13,6 @@ from conformance.errors import CheckError
 from conformance.judge import sampled_yardstick
 from conformance.judge.check_options import allowances_for
 from conformance.judge.cuts import cuts_of
-from conformance.judge.gross_errors import beyond_rounding
 from conformance.judge.hearing import Hearing
 from conformance.judge.large_inputs import LargeInputs, other_values
 from conformance.judge.own_size import Means, OwnSize, PartlyRunError
@@ -122,31 +121,27 @@ class Looks:
     def _is_sampled(self, inputs: LargeInputs) -> bool:
         return self._has_no_bound or not _is_within(inputs.cost, _JUDGED[self._backend])
 
-    def _has_room_for_yardstick(self, inputs: LargeInputs) -> bool:
+    def _has_room_for_yardstick(self, inputs: LargeInputs, room: float) -> bool:
         if not (inputs.cost and self._cost and self._program):
             return False
-        needed = sampled_yardstick.bytes_for(self._program) * inputs.cost.elements / self._cost.elements
-        room = torch.cuda.mem_get_info()[0] if self._backend == "cuda" else self._hearing.settings.most_bytes
-        return bool(needed <= _SHARE_OF_THE_ROOM * room)
+        return sampled_yardstick.bytes_for(self._program) * inputs.cost.elements / self._cost.elements <= room
 
     def _fault_in_sample(self, inputs: LargeInputs, results: list[Any]) -> Fault | None:
         assert inputs.compared is not None
         hearing = self._hearing
         if not (places := sampled_yardstick.places_to_judge(results, inputs.expected)):
             return None
-        if not self._has_room_for_yardstick(inputs):
-            pairs = zip(results, inputs.expected, strict=True)
-            floats = [own for own in pairs if own[1].is_floating_point()]
-            if not hearing.settings.allow and any(
-                beyond_rounding(*own, self._long_sum).any() for own in floats
-            ):
-                raise UnexplainedError(
-                    f"at {OWN_SIZE} it is further from the reference than rounding usually makes it, and it "
-                    "needs more memory to tell whether that is a fault"
-                )
-            raise CheckError("it is too large")
-        allowed = allowances_for(inputs.compared, hearing.settings)
-        finding = sampled_yardstick.finding_at(places, results, inputs.expected, inputs.compared, allowed)
+        free = torch.cuda.mem_get_info()[0] if self._backend == "cuda" else hearing.settings.most_bytes
+        room, allowed = _SHARE_OF_THE_ROOM * free, allowances_for(inputs.compared, hearing.settings)
+        too_little = None if self._has_room_for_yardstick(inputs, room) else room
+        try:
+            finding = sampled_yardstick.finding_at(
+                places, results, inputs.expected, inputs.compared, allowed, too_little
+            )
+        except CheckError as error:
+            raise UnexplainedError(
+                f"at {OWN_SIZE} it differs from the reference, and whether by rounding is not known: {error}"
+            ) from None
         if finding.is_excused and self._long_sum:
             self._is_excused = True
             hearing.leave_out(_PRECISION, "a long sum's rounding could explain its error there")
@@ -161,7 +156,10 @@ class Looks:
         try:
             with self._hearing.stage(inputs.compared, known=inputs.of_the_reference) as stage:
                 fault = stage.fault_in_results(look.results)
-        except UnjudgedError:
+        except CheckError as error:
+            # The task's own values must be judged in one way or another.
+            if inputs.variation and not isinstance(error, UnjudgedError):
+                raise
             self._has_no_bound = True
             return self._fault_in_sample(inputs, look.results)
         if fault and inputs.rows:
@@ -188,14 +186,9 @@ class Looks:
         )
         if fault or not look.results:
             return fault
-        try:
-            fault, self._is_hopeless = self._fault_in_results(inputs, look), False
-        except UnexplainedError:
-            raise
-        except CheckError as error:
-            hearing.leave_out(f"{_PRECISION}, and other values there", error)
+        fault, self._is_hopeless = self._fault_in_results(inputs, look), False
         # A copy does not hold the reference's results.
-        self._drawn = None if self._is_hopeless else replace(inputs)
+        self._drawn = replace(inputs)
         return fault
 
     def gross_error(self, small: Stage, whole: Instance) -> Fault | None:

@@ -13,18 +13,18 @@ from typing import Any
 import torch
 
 from conformance.errors import CheckError
-from conformance.judge.gross_errors import ROUNDINGS_OF_A_SUM, distances
+from conformance.judge import own_errors
+from conformance.judge.gross_errors import distances, nearness_for
 from conformance.judge.tasks import Instance, numbered
 from conformance.tracing.host_mode import Tensors
-from conformance.tracing.program import Program, depth_of_product
+from conformance.tracing.program import Program
 from conformance.values.allowances import TF32, Allowances
 from conformance.values.evaluations import Evaluations, RejectedError
 from conformance.values.findings import percent
 from conformance.values.replay import Regime
+from conformance.values.screen import Screen
 from conformance.values.yardstick import FloatYardstick
 
-# As a share of the values. Nothing that is this near the reference's own result is a fault here.
-_NEAR = ROUNDINGS_OF_A_SUM * torch.finfo(torch.float32).eps
 _BLOCK, _WORST_BLOCKS, _OTHER_BLOCKS = 128, 32, 2048
 # A run holds so many float64 copies of its largest tensor at once.
 _COPIES = 12
@@ -54,6 +54,9 @@ class _Sampled(Evaluations):
     def _replayed(self, regime: Regime, others: Tensors | None = None, kind: Hashable = None) -> Tensors:
         return self.of(super()._replayed(regime, others, kind))
 
+    def run_as(self, regime: Regime) -> Tensors:
+        return self._replayed(regime)
+
     @functools.cached_property
     def as_written(self) -> Tensors:
         return self.of(self._expected)
@@ -63,21 +66,15 @@ def bytes_for(program: Program) -> int:
     """About the most that a run of the yardstick holds."""
     inputs = sum(own.numel() for own in program.inputs.values())
     weights = sum(own.numel() for own in program.constants.values())
-    # In float64, PyTorch lays out each window of a convolution.
-    windows = [
-        depth_of_product(own.name, own.arguments) * own.targets[0].numel() // max(own.targets[0].shape[1], 1)
-        for own in program.steps
-        if own.name == "convolution"
-    ]
     largest = max(program.work.largest, inputs, weights)
-    return int(8 * (_COPIES * largest + max(windows, default=0)))
+    return int(8 * (_COPIES * largest + own_errors.elements_of_windows(program)))
 
 
 def _sample_of(actual: Any, expected: Any) -> Any:
     """Whole blocks: the worst, and others that are evenly spread. None if all elements are near."""
     off, size = distances(actual, expected).flatten(), actual.numel()
     blocks = torch.nn.functional.pad(off, (0, -size % _BLOCK)).view(-1, _BLOCK).amax(1)
-    if not (blocks > min(_NEAR, ROUNDINGS_OF_A_SUM * torch.finfo(expected.dtype).eps)).any():
+    if not (blocks > nearness_for(expected.dtype)).any():
         return None
     worst = blocks.topk(min(_WORST_BLOCKS, len(blocks))).indices
     others = torch.arange(0, len(blocks), len(blocks) // _OTHER_BLOCKS | 1, device=off.device)
@@ -94,16 +91,39 @@ def places_to_judge(results: list[Any], expected: list[Any]) -> Tensors:
 
 
 def finding_at(
-    places: Tensors, results: list[Any], expected: list[Any], instance: Instance, allowed: Allowances
+    places: Tensors,
+    results: list[Any],
+    expected: list[Any],
+    instance: Instance,
+    allowed: Allowances,
+    room: float | None = None,
 ) -> Finding:
-    """Raises CheckError."""
+    """`room` is the bytes that it may use, if those are too few for the yardstick. Raises CheckError."""
     sampled = _Sampled(instance, numbered(expected), places)
+    observed = sampled.of(numbered(results))
     try:
-        return _measured(sampled, sampled.of(numbered(results)), allowed)
+        return _measured(sampled, observed, allowed) if room is None else _compared(sampled, observed, room)
     except (RejectedError, torch.OutOfMemoryError) as error:
-        raise CheckError(f"the reference cannot be run in float64: {error}") from None
+        raise CheckError(f"the reference cannot be run in a wider type: {error}") from None
     finally:
         sampled.forget()
+
+
+def _is_far(observed: Any, truth: Any, dtype: Any) -> bool:
+    """Beyond its last rounding."""
+    screen = Screen(truth, dtype, is_exact=False)
+    off = distances(screen.truth + screen.errors(observed), screen.truth)
+    return bool((off > nearness_for(torch.float32)).any())
+
+
+def _compared(sampled: _Sampled, observed: Tensors, room: float) -> Finding:
+    program = sampled.program
+    if regime := own_errors.widest_run(program, sampled.device, not sampled.non_finite_inputs, room):
+        truth = sampled.run_as(regime)
+        sides = {name: (own, truth[name], program.outputs[name].dtype) for name, own in observed.items()}
+        if all(own_errors.is_as_good(*own, sampled.as_written[name]) for name, own in sides.items()):
+            return Finding(is_excused=any(_is_far(*own) for own in sides.values()))
+    raise CheckError("it takes more memory to tell")
 
 
 def _measured(sampled: _Sampled, observed: Tensors, allowed: Allowances) -> Finding:
@@ -120,5 +140,5 @@ def _measured(sampled: _Sampled, observed: Tensors, allowed: Allowances) -> Find
                 f"{percent(reading.error)}, where rounding explains {percent(reading.allowed)}, such as "
                 f"{float(own[worst]):.7g} in place of {float(truth[worst]):.7g}"
             )
-        is_excused |= bool((distances(own, truth) > _NEAR).any())
+        is_excused |= _is_far(own, truth, yardstick.screen.dtype)
     return Finding(is_excused=is_excused)
