@@ -21,6 +21,13 @@ target_compile_options(conformance_ptx_machine PUBLIC -fwrapv -fno-strict-aliasi
                        $<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>
                        "$<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3;-mtune=skylake>")
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # Again for AVX-512, which is used only where the CPU has it.
+  add_library(conformance_ptx_wide_sums STATIC matrices/usual_sums.cpp)
+  target_link_libraries(conformance_ptx_wide_sums PRIVATE conformance::headers Boost::boost)
+  target_compile_options(conformance_ptx_wide_sums PRIVATE -fwrapv -fno-strict-aliasing -march=x86-64-v3 -mavx512bw)
+  target_link_libraries(conformance_ptx_machine PUBLIC conformance_ptx_wide_sums)
+endif()
 # It comes with GCC, and gives the lines of host code.
 execute_process(COMMAND g++ -print-file-name=libbacktrace.a OUTPUT_VARIABLE of_gcc OUTPUT_STRIP_TRAILING_WHITESPACE)
 get_filename_component(of_gcc "${of_gcc}" DIRECTORY)

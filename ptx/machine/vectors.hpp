@@ -41,7 +41,7 @@ Vector smaller(Vector a, Vector b) {
 template <class Vector>
 [[gnu::always_inline]] inline void keep_in_register([[maybe_unused]] Vector& value) {
 #ifdef __AVX2__
-  asm volatile("" : "+x"(value));
+  asm volatile("" : "+v"(value));
 #endif
 }
 

@@ -3,50 +3,49 @@
 // accumulator where the registers have it.
 #pragma once
 
-#include <span>
-
-#include "ptx/machine/vectors.hpp"
+#include "ptx/matrices/usual_sums.hpp"
 
 namespace conformance::ptx {
 
-/// Of each term of a sum, below the largest exponent among them.
-inline constexpr int kept_bits = 25;
-/// With no exponent beyond this, float32 holds every product and the power of two that aligns it.
-inline constexpr int moderate_exponent = 48;
-
-/// Eight words of two elements each.
-struct Pairs {
-  std::array<std::array<float, 8>, 2> values;
-  /// What stands for the exponents, a byte each. Those of terms 8 to 15 are packed between the first eight.
-  std::array<std::uint32_t, 8> depths;
-};
-
-/// A's rows have their terms in order. Each 8 columns of B are 8 of these, one for each two terms, with the
-/// even columns first, since two registers of the accumulator hold a row so.
-class UsualFactor {
+/// B, of float16 or bfloat16.
+class UsualColumns {
  public:
-  /// Of float16 or bfloat16.
-  UsualFactor(Type type, std::span<Pairs> room) : is_bfloat_(type == types::bf16), pairs_(room) {}
+  UsualColumns(Type type, std::span<Pairs> room) : is_bfloat_(type == types::bf16), pairs_(room) {}
 
-  void take_rows_of_registers(const Slot* slots, Frame frame);
-  /// From memory, with one line after another. A's lines are its rows, and B's its columns.
-  void take_rows(const std::byte* lines);
-  void take_columns(const std::byte* lines);
+  void take_registers(const Slot* slots, Frame frame);
+  /// From memory, with one column after another.
+  void take_lines(const std::byte* lines);
   /// From memory, with one term of all columns after another.
-  void take_transposed_columns(const std::byte* terms);
-  void take_columns_of_registers(const Slot* slots, Frame frame);
+  void take_transposed(const std::byte* terms);
 
-  /// Adds the product with B to the accumulator `in`, or with null to zeros. Does nothing, and returns false,
-  /// if an element is not moderate.
-  bool multiply(const UsualFactor& b, const Slot* in, const Slot* out, Frame frame) const;
+  /// Empty if an element is not moderate.
+  std::span<const Pairs> pairs() const { return is_zero(extreme_) ? pairs_ : std::span<Pairs>(); }
 
  private:
   void take(std::size_t place, Words words);
-  void take_row(std::size_t row, Words words);
-  void pack_depths_of_columns();
+  void pack_depths();
 
   bool is_bfloat_;
   std::span<Pairs> pairs_;
+  Words extreme_{};
+};
+
+/// A, likewise.
+class UsualRows {
+ public:
+  UsualRows(Type type, const Slot* slots, Frame frame);
+  /// From memory, with one row after another.
+  UsualRows(Type type, const std::byte* lines);
+
+  /// Adds the product with B to the accumulator `in`, or with null to zeros. Does nothing, and returns false,
+  /// if an element is not moderate.
+  bool multiply(const UsualColumns& b, const Slot* in, const Slot* out, Frame frame) const;
+
+ private:
+  template <class HalfOfRows>
+  void take(Type type, HalfOfRows half_of_rows);
+
+  SpreadRows rows_;
   Words extreme_{};
 };
 

@@ -64,18 +64,18 @@ class CommonFactor {
     return own;
   }
 
-  const UsualFactor& usual() {
+  const UsualColumns& usual() {
     if (usual_) return *usual_;
     usual_.emplace(product_.b.element, std::span(room_).first(product_.b.lines()));
-    (product_.form.transposed & of_b) != 0 ? usual_->take_transposed_columns(stored.bytes())
-                                           : usual_->take_columns(stored.bytes());
+    (product_.form.transposed & of_b) != 0 ? usual_->take_transposed(stored.bytes())
+                                           : usual_->take_lines(stored.bytes());
     return *usual_;
   }
 
  private:
   Product product_;
   std::array<std::vector<T>, 2> elements_;
-  std::optional<UsualFactor> usual_;
+  std::optional<UsualColumns> usual_;
   alignas(64) std::array<Pairs, most_columns> room_;
 
  public:
@@ -88,13 +88,11 @@ bool is_usual(const Product& product) {
          !form.is_sparse && std::popcount(form.negated) != 1 && (form.transposed & of_a) == 0;
 }
 
-/// `stored_a` is null if A is in registers. Returns as UsualFactor::multiply does.
+/// `stored_a` is null if A is in registers. Returns as UsualRows::multiply does.
 bool try_usual_part(const Instruction& instruction, Frame frame, const DescribedMatrix* stored_a,
-                    const UsualFactor& b) {
-  alignas(64) std::array<Pairs, rows_of_warp> room;
-  UsualFactor a(instruction.type, room);
-  stored_a != nullptr ? a.take_rows(stored_a->bytes())
-                      : a.take_rows_of_registers(&instruction.in[first_of_a], frame);
+                    const UsualColumns& b) {
+  const UsualRows a = stored_a != nullptr ? UsualRows(instruction.type, stored_a->bytes())
+                                          : UsualRows(instruction.type, &instruction.in[first_of_a], frame);
   const bool keeps = has(*frame.in(instruction.in[keeps_accumulator]), 0);
   return a.multiply(b, keeps ? &instruction.in[instruction.in.size() - instruction.out.size()] : nullptr,
                     instruction.out.data(), frame);
