@@ -4,15 +4,10 @@
 
 #include <algorithm>
 
+#include "ptx/detectors/settled_access.hpp"
+
 namespace conformance::ptx {
 namespace {
-
-/// `count` is a power of two. With constant sizes, no function is called.
-[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
-  if (count == 4) return std::memcmp(first, second, 4) != 0;
-  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
-  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
-}
 
 /// Holds the lanes of one access against what came before them.
 class Comparison {
@@ -26,8 +21,7 @@ class Comparison {
         ordering_(ordering),
         is_global_(area_.window == Window::global),
         is_common_(ordering.is_common(area_)),
-        own_since_(is_common_ ? ordering.resumed() : 0),
-        settled_before_(ordering.last_full_barrier()),
+        distances_(ordering, is_common_),
         with_work_(access, area_, ordering, completions) {
     own_.time = time;
     own_.thread = access.warp.thread(0);
@@ -51,17 +45,13 @@ class Comparison {
     like_next &= reach_.lanes & reach_.lanes >> 1;
     if (is_global_ && has_copies() && like_next == all_lanes >> 1) [[unlikely]]
       return read_scalar(doubted);
-    for_each_lane(read_where_settled(reach_.lanes & ~(like_next & like_next << 1)),
+    for_each_lane(settled().read(reach_.lanes & ~(like_next & like_next << 1)),
                   [&](unsigned lane) { read(lane); });
     return 0;
   }
 
   void write(const Stored& stored) {
-    const Mask rest = access_.bytes == 4    ? write_where_settled<4>(stored)
-                      : access_.bytes == 16 ? write_where_settled<16>(stored)
-                      : access_.bytes == 2  ? write_where_settled<2>(stored)
-                                            : reach_.lanes;
-    for_each_lane(rest, [&](unsigned lane) { write(lane, stored); });
+    for_each_lane(settled().write(stored), [&](unsigned lane) { write(lane, stored); });
   }
 
  private:
@@ -73,14 +63,7 @@ class Comparison {
     return area_.shadow.of_access(reach_.offsets[lane], access_.bytes, area_.bytes);
   }
 
-  /// 0 if it plainly precedes, then 1 for this warp, 2 for this block and 3 for any other.
-  unsigned distance(Stamp earlier, unsigned thread) const {
-    if (earlier.kind == Stamp::asynchronous) return 3;
-    if (earlier.time < own_since_) return earlier.time == 0 ? 0 : 3;
-    if (earlier.time < settled_before_ || (earlier.thread == thread && earlier.time != Stamp::in_flight))
-      return 0;
-    return earlier.thread / warp_size == thread / warp_size ? 1 : 2;
-  }
+  SettledAccess settled() const { return {access_, reach_, distances_, own_, with_work_}; }
 
   bool is_of_another_block(Stamp earlier) const {
     return is_common_ && ordering_.block_of(earlier) != access_.warp.block.number;
@@ -114,7 +97,7 @@ class Comparison {
   bool is_between_copies(Stamp earlier, bool earlier_writes, bool writes) const {
     if (!has_copies()) return false;
     if (!is_global_) return earlier_writes && writes && earlier.instruction == own_.instruction;
-    if (earlier.time < own_since_ || earlier_writes == writes) return false;
+    if (earlier.time < distances_.own_since || earlier_writes == writes) return false;
     return writes ? earlier.instruction < own_.instruction : own_.instruction < earlier.instruction;
   }
 
@@ -139,7 +122,7 @@ class Comparison {
   }
 
   bool races(Stamp earlier, bool earlier_writes, bool writes, unsigned thread) const {
-    return distance(earlier, thread) != 0 && conflicts(earlier, earlier_writes, writes, thread);
+    return !distances_.precedes(earlier, thread) && conflicts(earlier, earlier_writes, writes, thread);
   }
 
   std::string describe_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
@@ -170,14 +153,8 @@ class Comparison {
       if (cell.reads[1].kind == Stamp::displaced && races(cell.reads[1], true, false, own.thread))
           [[unlikely]]
         report_race(cell.reads[1], true, false, lane);
-      add_to_reads(cell, own);
+      distances_.add_to_reads(cell, own);
     }
-  }
-
-  [[gnu::always_inline]] void add_to_reads(ShadowCell& cell, Stamp own) const {
-    const unsigned of_last = distance(cell.reads[0], own.thread);
-    if (of_last != 0 && of_last >= distance(cell.reads[1], own.thread)) cell.reads[1] = cell.reads[0];
-    cell.reads[0] = own;
   }
 
   /// Atomics do not race with each other, so the one that is last must not hide the write before it.
@@ -186,131 +163,14 @@ class Comparison {
     if (earlier.time == 0 || earlier.time == Stamp::in_flight || earlier.kind == Stamp::asynchronous) return;
     if (earlier.is_strong()) {
       // Such as the zeroing of a sum. The first atomic of another block has been held against it.
-      const bool holds_plain =
-          is_displaced_plain(cell.reads[1]) &&
-          (is_global_ ? !is_of_another_block(cell.reads[1]) : cell.reads[1].time >= settled_before_);
+      const bool holds_plain = is_displaced_plain(cell.reads[1]) &&
+                               (is_global_ ? !is_of_another_block(cell.reads[1])
+                                           : cell.reads[1].time >= ordering_.last_full_barrier());
       if (holds_plain || own.kind != Stamp::atomic || earlier.kind != Stamp::atomic ||
-          distance(earlier, own.thread) <= distance(cell.reads[1], own.thread))
+          distances_.of(earlier, own.thread) <= distances_.of(cell.reads[1], own.thread))
         return;
     }
     cell.reads[1] = earlier.as(Stamp::displaced);
-  }
-
-  /// Whether `distance` is 0. The fields are copies, so that they stay in registers.
-  struct IsSettled {
-    std::uint32_t since, span;
-
-    bool operator()(Stamp earlier) const {
-      return earlier.time == 0 || (earlier.kind != Stamp::asynchronous && earlier.time - since < span);
-    }
-    bool operator()(Stamp earlier, Stamp own) const {
-      if (earlier.time == 0) return true;
-      if (earlier.kind == Stamp::asynchronous) return false;
-      return earlier.time - since < span ||
-             (earlier.thread == own.thread && earlier.time >= since && earlier.time != Stamp::in_flight);
-    }
-  };
-  IsSettled settled() const { return {own_since_, std::max(settled_before_, own_since_) - own_since_}; }
-
-  /// The usual case of `read`, up to the first lane that is none. Returns the rest.
-  Mask read_where_settled(Mask lanes) {
-    const IsSettled is_settled = settled();
-    const Stamp first = own_;
-    const Shadow::Finder finder(area_.shadow, access_.bytes);
-    for (; lanes != 0; lanes &= lanes - 1) {
-      ShadowCell* const cell = finder.only_cell_at(reach_.offsets[first_of(lanes)]);
-      const Stamp own = first.of_lane(first_of(lanes));
-      if (cell == nullptr || !is_settled(cell->write, own) || !is_settled(cell->reads[0], own) ||
-          cell->reads[1].kind == Stamp::displaced)
-        break;
-      cell->reads[0] = own;
-    }
-    return lanes;
-  }
-
-  /// Succeeds if each lane changes a cell of its own, all of which have the same times and kinds, and no
-  /// write can race with what they hold. That is usual when a tile is filled again.
-  [[gnu::noinline]] bool write_where_alike(const Stored& stored) {
-    constexpr unsigned bytes = Stored::most_bytes;
-    if (reach_.lanes != all_lanes) return false;
-    const Offsets& offsets = reach_.offsets;
-    const auto cells = area_.shadow.of_steps<bytes>(all_lanes, offsets);
-    if (cells.cells == nullptr) return false;
-    const ShadowCell model = cells[offsets.steps[0]];
-    const auto has_ended = [&](Stamp reader) {
-      return reader.kind == Stamp::asynchronous ? with_work_.is_settled(reader.time) : settled()(reader);
-    };
-    if (!settled()(model.write) || !has_ended(model.reads[0]) || !has_ended(model.reads[1])) return false;
-    const std::byte* const data = area_.data + offsets.start;
-    // As whole words, since the compiler would take a stamp apart.
-    using Two [[gnu::vector_size(16)]] = std::uint64_t;
-    const auto model_reads = load_from<Two>(&model.reads);
-    const std::uint64_t model_write = model.write.bits();
-    Two unlike_reads{};
-    std::uint64_t unlike = 0;
-    std::uint64_t places = 0;
-    bool all_change = true;
-    offsets.for_each_step(all_lanes, [&](unsigned lane, std::uint32_t step) __attribute__((always_inline)) {
-      all_change &= differ(data + step, &stored.values[std::size_t{lane} * bytes], bytes);
-      unlike |= load_from<std::uint64_t>(&cells[step].write) ^ model_write;
-      unlike_reads |= load_from<Two>(&cells[step].reads) ^ model_reads;
-      places |= std::uint64_t{1} << step / bytes % 64;
-    });
-    const auto unlike_stamp = std::bit_cast<Stamp>(unlike | unlike_reads[0] | unlike_reads[1]);
-    if (!all_change || unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size)
-      return false;
-    Stamp own = own_;
-    if (stored.is_in_flight) own.time = Stamp::in_flight;
-    // As in `write`, other readers stay, since another block may still race with them.
-    const auto kept = [](Stamp reader) { return reader.kind == Stamp::asynchronous ? 0 : ~std::uint64_t{0}; };
-    const Two kept_reads{kept(model.reads[0]), kept(model.reads[1])};
-    const std::uint64_t first = own.bits();
-    offsets.for_each_step(all_lanes, [=](unsigned lane, std::uint32_t step) {
-      ShadowCell& cell = cells[step];
-      store_at(&cell.reads, load_from<Two>(&cell.reads) & kept_reads);
-      store_at(&cell.write, std::bit_cast<Stamp>(first).of_lane(lane).bits());
-    });
-    return true;
-  }
-
-  /// The same for `write`.
-  template <std::size_t Bytes>
-  Mask write_where_settled(const Stored& stored) {
-    if (stored.has_differences || access_.use == Use::update) return reach_.lanes;
-    // With smaller cells, the loop below is as quick.
-    if (Bytes == Stored::most_bytes && write_where_alike(stored)) return 0;
-    const IsSettled is_settled = settled();
-    Stamp first = own_;
-    if (stored.is_in_flight) first.time = Stamp::in_flight;
-    const Shadow::Finder finder(area_.shadow, Bytes);
-    const std::byte* const data = area_.data;
-    const std::byte* const difference = area_.difference.may_be_set() ? area_.difference.data() : nullptr;
-    static constexpr std::array<std::byte, Bytes> none{};
-    const auto has_ended = [&](Stamp reader, Stamp own) {
-      return is_settled(reader, own) ||
-             (reader.kind == Stamp::asynchronous && with_work_.is_settled(reader.time));
-    };
-    Mask lanes = reach_.lanes;
-    for (; lanes != 0; lanes &= lanes - 1) {
-      const unsigned lane = first_of(lanes);
-      const std::uint64_t offset = reach_.offsets[lane];
-      ShadowCell* const cell = finder.only_cell_at(offset);
-      const Stamp own = first.of_lane(lane);
-      if (cell == nullptr || !is_settled(cell->write, own)) break;
-      const bool was_read = (cell->reads[0].time | cell->reads[1].time) != 0;
-      if (was_read && !(has_ended(cell->reads[0], own) && has_ended(cell->reads[1], own))) break;
-      if (!differ(data + offset, &stored.values[lane * Bytes], Bytes) &&
-          (difference == nullptr || !differ(difference + offset, none.data(), Bytes))) {
-        if (!stored.is_in_flight && !own.is_strong()) add_to_reads(*cell, own.as(Stamp::agreed));
-        continue;
-      }
-      cell->write = own;
-      if (!was_read) continue;
-      for (Stamp& reader : cell->reads) {
-        if (reader.kind == Stamp::asynchronous) reader = {};
-      }
-    }
-    return lanes;
   }
 
   /// In Triton every thread loads a scalar and the first stores it. The others' copies are mostly dead.
@@ -363,7 +223,7 @@ class Comparison {
       if (!changes(cell, lane, i * cell_bytes & ~(compared - 1), compared, stored)) {
         if (stored.is_in_flight) continue;
         if (!races(cell.write, true, true, own.thread)) {
-          if (!own.is_strong()) add_to_reads(cell, own.as(Stamp::agreed));
+          if (!own.is_strong()) distances_.add_to_reads(cell, own.as(Stamp::agreed));
           continue;
         }
         // Both writers must still come before any other value.
@@ -393,9 +253,7 @@ class Comparison {
   Ordering& ordering_;
   bool is_global_, is_common_;
   Stamp own_;
-  /// In memory that other blocks can reach, a stamp from before this time may be another block's.
-  std::uint32_t own_since_;
-  std::uint32_t settled_before_;
+  Distances distances_;
   mutable AsyncComparison with_work_;
 };
 

@@ -1,0 +1,139 @@
+// Records an access quickly where everything before it plainly precedes it, as it mostly does.
+#pragma once
+
+#include "ptx/detectors/async_races.hpp"
+#include "ptx/detectors/distances.hpp"
+
+namespace conformance::ptx {
+
+/// `read` and `write` stop at the first lane that needs a closer look, and return the lanes from there on.
+class SettledAccess {
+ public:
+  /// `own` is the stamp of the warp's first lane.
+  SettledAccess(const Access& access, const Reach& reach, Distances distances, Stamp own,
+                AsyncComparison& with_work)
+      : access_(access),
+        reach_(reach),
+        area_(*reach.area),
+        distances_(distances),
+        own_(own),
+        with_work_(with_work) {}
+
+  Mask read(Mask lanes) const {
+    const Distances distances = distances_;
+    const Stamp first = own_;
+    const Shadow::Finder finder(area_.shadow, access_.bytes);
+    for (; lanes != 0; lanes &= lanes - 1) {
+      ShadowCell* const cell = finder.only_cell_at(reach_.offsets[first_of(lanes)]);
+      const Stamp own = first.of_lane(first_of(lanes));
+      if (cell == nullptr || !distances.precedes(cell->write, own.thread) ||
+          !distances.precedes(cell->reads[0], own.thread) || cell->reads[1].kind == Stamp::displaced)
+        break;
+      cell->reads[0] = own;
+    }
+    return lanes;
+  }
+
+  Mask write(const Stored& stored) {
+    return access_.bytes == 4    ? write_lanes<4>(stored)
+           : access_.bytes == 16 ? write_lanes<16>(stored)
+           : access_.bytes == 2  ? write_lanes<2>(stored)
+                                 : reach_.lanes;
+  }
+
+ private:
+  bool has_ended(Stamp reader) {
+    return reader.kind == Stamp::asynchronous ? with_work_.is_settled(reader.time)
+                                              : distances_.is_settled(reader);
+  }
+
+  /// Succeeds if each lane changes a cell of its own, all of which have the same times and kinds, and no
+  /// write can race with what they hold. That is usual when a tile is filled again.
+  [[gnu::noinline]] bool write_tile(const Stored& stored) {
+    constexpr unsigned bytes = Stored::most_bytes;
+    if (reach_.lanes != all_lanes) return false;
+    const Offsets& offsets = reach_.offsets;
+    const auto cells = area_.shadow.of_steps<bytes>(all_lanes, offsets);
+    if (cells.cells == nullptr) return false;
+    const ShadowCell model = cells[offsets.steps[0]];
+    if (!distances_.is_settled(model.write) || !has_ended(model.reads[0]) || !has_ended(model.reads[1]))
+      return false;
+    const std::byte* const data = area_.data + offsets.start;
+    // As whole words, since the compiler would take a stamp apart.
+    using Two [[gnu::vector_size(16)]] = std::uint64_t;
+    const auto model_reads = load_from<Two>(&model.reads);
+    const std::uint64_t model_write = model.write.bits();
+    Two unlike_reads{};
+    std::uint64_t unlike = 0;
+    std::uint64_t places = 0;
+    bool all_change = true;
+    offsets.for_each_step(all_lanes, [&](unsigned lane, std::uint32_t step) __attribute__((always_inline)) {
+      all_change &= differ(data + step, &stored.values[std::size_t{lane} * bytes], bytes);
+      unlike |= load_from<std::uint64_t>(&cells[step].write) ^ model_write;
+      unlike_reads |= load_from<Two>(&cells[step].reads) ^ model_reads;
+      places |= std::uint64_t{1} << step / bytes % 64;
+    });
+    const auto unlike_stamp = std::bit_cast<Stamp>(unlike | unlike_reads[0] | unlike_reads[1]);
+    if (!all_change || unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size)
+      return false;
+    Stamp own = own_;
+    if (stored.is_in_flight) own.time = Stamp::in_flight;
+    // Other readers stay, since another block may still race with them.
+    const auto kept = [](Stamp reader) { return reader.kind == Stamp::asynchronous ? 0 : ~std::uint64_t{0}; };
+    const Two kept_reads{kept(model.reads[0]), kept(model.reads[1])};
+    const std::uint64_t first = own.bits();
+    offsets.for_each_step(all_lanes, [=](unsigned lane, std::uint32_t step) {
+      ShadowCell& cell = cells[step];
+      store_at(&cell.reads, load_from<Two>(&cell.reads) & kept_reads);
+      store_at(&cell.write, std::bit_cast<Stamp>(first).of_lane(lane).bits());
+    });
+    return true;
+  }
+
+  template <std::size_t Bytes>
+  Mask write_lanes(const Stored& stored) {
+    if (stored.has_differences || access_.use == Use::update) return reach_.lanes;
+    // With smaller cells, the loop below is as quick.
+    if (Bytes == Stored::most_bytes && write_tile(stored)) return 0;
+    const Distances distances = distances_;
+    Stamp first = own_;
+    if (stored.is_in_flight) first.time = Stamp::in_flight;
+    const Shadow::Finder finder(area_.shadow, Bytes);
+    const std::byte* const data = area_.data;
+    const std::byte* const difference = area_.difference.may_be_set() ? area_.difference.data() : nullptr;
+    static constexpr std::array<std::byte, Bytes> none{};
+    Mask lanes = reach_.lanes;
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const unsigned lane = first_of(lanes);
+      const std::uint64_t offset = reach_.offsets[lane];
+      ShadowCell* const cell = finder.only_cell_at(offset);
+      const Stamp own = first.of_lane(lane);
+      if (cell == nullptr || !distances.precedes(cell->write, own.thread)) break;
+      const auto is_past = [&](Stamp reader) {
+        return distances.precedes(reader, own.thread) || has_ended(reader);
+      };
+      const bool was_read = (cell->reads[0].time | cell->reads[1].time) != 0;
+      if (was_read && !(is_past(cell->reads[0]) && is_past(cell->reads[1]))) break;
+      if (!differ(data + offset, &stored.values[lane * Bytes], Bytes) &&
+          (difference == nullptr || !differ(difference + offset, none.data(), Bytes))) {
+        if (!stored.is_in_flight && !own.is_strong()) distances.add_to_reads(*cell, own.as(Stamp::agreed));
+        continue;
+      }
+      cell->write = own;
+      if (!was_read) continue;
+      for (Stamp& reader : cell->reads) {
+        if (reader.kind == Stamp::asynchronous) reader = {};
+      }
+    }
+    return lanes;
+  }
+
+  const Access& access_;
+  const Reach& reach_;
+  Area& area_;
+  Distances distances_;
+  Stamp own_;
+  AsyncComparison& with_work_;
+};
+
+}  // namespace conformance::ptx
