@@ -107,11 +107,16 @@ class CudaRuntime final : public TimedRuntime {
     staging_.download(to, from, bytes);
   }
 
+  // CUDA has taken pageable bytes by the time that it returns.
+  void upload_in_order(std::byte* to, std::span<const std::byte> bytes) override {
+    check(cudaMemcpyAsync(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_));
+  }
+
   void write(std::span<const Span> spans) override { enqueue_writes(spans, stream_); }
   void write_slowly(std::span<const Span> spans) override { enqueue_slow_writes(spans, stream_); }
   bool starts_kernels_early() const override { return properties_.major >= 9; }
 
-  void copy(const StridedCopy& strided) override { enqueue_strided_copy(strided, stream_); }
+  void copy(std::span<const StridedCopy> copies) override { enqueue_strided_copies(copies, stream_); }
 
   Offsets compare(std::span<const Span> spans) override {
     return comparisons_.first_differences(spans, stream_);

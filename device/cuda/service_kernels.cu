@@ -28,10 +28,13 @@ struct Batch {
   Span spans[Capacity];
 };
 
+using Wide = unsigned __int128;
+
 template <class Word>
 __device__ __forceinline__ Word wanted(const Span& span, std::size_t offset) {
   if (span.source != nullptr) return *reinterpret_cast<const Word*>(span.source + offset);
-  return static_cast<Word>(0x0101010101010101ULL * span.fill);
+  const std::uint64_t repeated = 0x0101010101010101ULL * span.fill;
+  return static_cast<Word>(Wide{repeated} << 64 | repeated);
 }
 
 /// Calls `visit(Word{}, offset)` over this thread's share of the span, until it returns false.
@@ -52,7 +55,8 @@ __device__ __forceinline__ void sweep_as(const Span& span, Visitor visit) {
 template <class Visitor>
 __device__ __forceinline__ void sweep(const Span& span, Visitor visit) {
   const std::uintptr_t skew = span.source == nullptr ? 0 : span.address - span.source;
-  if (skew % 8 == 0) return sweep_as<std::uint64_t>(span, visit);
+  if (skew % 16 == 0) return sweep_as<Wide>(span, visit);
+  if (skew % 4 == 0) return sweep_as<std::uint32_t>(span, visit);
   if (skew % 2 == 0) return sweep_as<std::uint16_t>(span, visit);
   sweep_as<std::uint8_t>(span, visit);
 }
@@ -78,12 +82,12 @@ __global__ void compare_kernel(const Spans batch, unsigned long long* first_diff
                                bool* any_difference) {
   const Span span = batch.spans[blockIdx.y];
   sweep(span, [&]<class Word>(Word, std::size_t offset) {
-    const std::uint64_t difference =
+    const Wide difference =
         *reinterpret_cast<const Word*>(span.address + offset) ^ wanted<Word>(span, offset);
     if (difference != 0) {
       *any_difference = true;
-      atomicMin(first_differences + blockIdx.y,
-                offset + (__ffsll(static_cast<long long>(difference)) - 1) / 8);
+      for (Wide rest = difference; (rest & 0xFF) == 0; rest >>= 8) ++offset;
+      atomicMin(first_differences + blockIdx.y, offset);
     }
     return difference == 0;
   });
@@ -131,7 +135,13 @@ __global__ void random_fill_kernel(std::byte* to, std::int64_t count, RandomFill
   }
 }
 
-__global__ void strided_copy_kernel(const StridedCopy strided) {
+struct StridedCopies {
+  static constexpr std::size_t capacity = 8;
+  StridedCopy items[capacity];
+};
+
+__global__ void strided_copy_kernel(const __grid_constant__ StridedCopies copies) {
+  const StridedCopy& strided = copies.items[blockIdx.y];
   for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < strided.elements;
        i += std::int64_t{gridDim.x} * threads)
     strided.move(i);
@@ -198,8 +208,15 @@ void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_
              });
 }
 
-void enqueue_strided_copy(const StridedCopy& strided, void* stream) {
-  launch_service(strided_copy_kernel, sweep_of(strided.elements, stream), strided);
+void enqueue_strided_copies(std::span<const StridedCopy> copies, void* stream) {
+  for (std::size_t first = 0; first < copies.size(); first += StridedCopies::capacity) {
+    const auto part = copies.subspan(first, std::min(StridedCopies::capacity, copies.size() - first));
+    StridedCopies together{};
+    std::ranges::copy(part, together.items);
+    LaunchShape shape = sweep_of(std::ranges::max(part, {}, &StridedCopy::elements).elements, stream);
+    shape.grid.y = static_cast<unsigned>(part.size());
+    launch_service(strided_copy_kernel, shape, together);
+  }
 }
 
 void enqueue_random_fill(std::byte* to, std::int64_t count, const RandomFill& fill, std::uint64_t key,

@@ -11,7 +11,7 @@ namespace conformance::cuda {
 void enqueue_writes(std::span<const Span> spans, void* stream);
 /// Lets its successor start, and then sleeps for some tens of microseconds before it writes.
 void enqueue_slow_writes(std::span<const Span> spans, void* stream);
-void enqueue_strided_copy(const StridedCopy& strided, void* stream);
+void enqueue_strided_copies(std::span<const StridedCopy> copies, void* stream);
 
 /// Lowers `first_differences[i]` to the offset of the first unexpected byte of `spans[i]`.
 void enqueue_comparisons(std::span<const Span> spans, unsigned long long* first_differences,

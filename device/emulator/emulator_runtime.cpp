@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -66,8 +67,9 @@ class EmulatorRuntime final : public HostMemoryRuntime {
   }
   bool starts_kernels_early() const override { return true; }
 
-  void copy(const StridedCopy& strided) override {
-    stream_.pending.emplace_back([strided] { copy_on_host(strided); });
+  void copy(std::span<const StridedCopy> copies) override {
+    stream_.pending.emplace_back(
+        [own = std::vector(copies.begin(), copies.end())] { std::ranges::for_each(own, copy_on_host); });
   }
 
   void* stream() override { return &stream_; }

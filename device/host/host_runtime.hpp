@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "device/host/host_pages.hpp"
@@ -48,7 +49,7 @@ class HostRuntime : public HostMemoryRuntime {
   void write(std::span<const Span> spans) override {
     for (const Span& span : spans) write_on_host(span);
   }
-  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
+  void copy(std::span<const StridedCopy> copies) override { std::ranges::for_each(copies, copy_on_host); }
 
   void synchronize() override;
   void* stream() override { return nullptr; }

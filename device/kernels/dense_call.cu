@@ -9,25 +9,35 @@ namespace {
 constexpr int max_rank = 8;
 constexpr std::int64_t run_length = 32;
 
-struct Layout {
+struct Repacking {
+  void* strided;
+  void* dense;
+  int element_bytes;
   int rank;
   std::int64_t extents[max_rank];
   std::int64_t strides[max_rank];
 };
 
+/// One launch serves several tensors, since it costs more than a small one's copy.
+struct Repackings {
+  static constexpr unsigned capacity = 8;
+  Repacking items[capacity];
+};
+
 /// A thread takes a run of the last axis.
 template <class Word>
-__global__ void __launch_bounds__(256)
-    repack_kernel(Word* strided, Word* dense, const Layout layout, bool to_dense) {
-  const std::int64_t width = layout.extents[layout.rank - 1];
-  const std::int64_t step = layout.strides[layout.rank - 1];
+__device__ __forceinline__ void repack_run(const Repacking& tensor, bool to_dense) {
+  const std::int64_t width = tensor.extents[tensor.rank - 1];
+  const std::int64_t step = tensor.strides[tensor.rank - 1];
   const std::int64_t first = flat_index() % ceil_div(width, run_length) * run_length;
   std::int64_t row = flat_index() / ceil_div(width, run_length);
-  dense += row * width;
-  for (int axis = layout.rank - 2; axis >= 0; row /= layout.extents[axis--])
-    strided += row % layout.extents[axis] * layout.strides[axis];
-  await_predecessor();
+  const std::int64_t dense_start = row * width;
+  std::int64_t strided_start = 0;
+  for (int axis = tensor.rank - 2; axis >= 0; row /= tensor.extents[axis--])
+    strided_start += row % tensor.extents[axis] * tensor.strides[axis];
   if (row > 0) return;
+  Word* const dense = static_cast<Word*>(tensor.dense) + dense_start;
+  Word* const strided = static_cast<Word*>(tensor.strided) + strided_start;
   for (std::int64_t i = first; i < lesser(first + run_length, width); ++i) {
     if (to_dense) {
       dense[i] = strided[i * step];
@@ -37,22 +47,13 @@ __global__ void __launch_bounds__(256)
   }
 }
 
-void repack(const DLTensor& strided, void* dense, bool to_dense, void* stream) {
-  const TensorView view(&strided);
-  if (view.rank() > max_rank) throw Unsupported("strides on more than 8 axes");
-  Layout layout{view.rank(), {}, {}};
-  std::copy_n(strided.shape, view.rank(), layout.extents);
-  std::copy_n(strided.strides, view.rank(), layout.strides);
-  const auto as = [&]<class Word>(Word) {
-    launch(repack_kernel<Word>,
-           flat_launch(view.size() / view.extent(-1) * ceil_div(view.extent(-1), run_length), stream),
-           view.data<Word>(), static_cast<Word*>(dense), layout, to_dense);
-  };
-  const std::size_t size = size_of(view.dtype());
-  size == 1   ? as(std::uint8_t{})
-  : size == 2 ? as(std::uint16_t{})
-  : size == 4 ? as(std::uint32_t{})
-              : as(std::uint64_t{});
+__global__ void __launch_bounds__(256) repack_kernel(const Repackings tensors, bool to_dense) {
+  const Repacking& tensor = tensors.items[blockIdx.y];
+  await_predecessor();
+  if (tensor.element_bytes == 1) repack_run<std::uint8_t>(tensor, to_dense);
+  if (tensor.element_bytes == 2) repack_run<std::uint16_t>(tensor, to_dense);
+  if (tensor.element_bytes == 4) repack_run<std::uint32_t>(tensor, to_dense);
+  if (tensor.element_bytes == 8) repack_run<std::uint64_t>(tensor, to_dense);
 }
 
 bool has_strides(const ConformanceTensor& named) {
@@ -93,14 +94,33 @@ DenseCall::DenseCall(const ConformanceCall& given) : call_(given) {
   call_.workspace_bytes -= copy_bytes_;
 }
 
-void DenseCall::copy_in() const {
-  for (const Copy& copy : copies_) repack(*copy.strided, copy.dense, true, call_.stream);
+void DenseCall::repack(std::span<const Copy> copies, bool to_dense) const {
+  for (std::size_t first = 0; first < copies.size(); first += Repackings::capacity) {
+    Repackings tensors{};
+    unsigned count = 0;
+    std::int64_t most_runs = 0;
+    for (; count < Repackings::capacity && first + count < copies.size(); ++count) {
+      const Copy& copy = copies[first + count];
+      const TensorView view(copy.strided);
+      if (view.rank() > max_rank) throw Unsupported("strides on more than 8 axes");
+      Repacking& tensor = tensors.items[count];
+      tensor = {view.data<void>(), copy.dense, static_cast<int>(size_of(view.dtype())), view.rank(), {}, {}};
+      std::copy_n(copy.strided->shape, view.rank(), tensor.extents);
+      std::copy_n(copy.strided->strides, view.rank(), tensor.strides);
+      most_runs = std::max(most_runs, view.size() / view.extent(-1) * ceil_div(view.extent(-1), run_length));
+    }
+    LaunchShape shape = flat_launch(most_runs, call_.stream);
+    shape.grid.y = count;
+    launch(repack_kernel, shape, tensors, to_dense);
+  }
 }
 
+void DenseCall::copy_in() const { repack(copies_, true); }
+
 void DenseCall::copy_out(bool updates_inputs) const {
-  for (const Copy& copy : copies_) {
-    if (copy.is_output || updates_inputs) repack(*copy.strided, copy.dense, false, call_.stream);
-  }
+  std::vector<Copy> written = copies_;
+  std::erase_if(written, [&](const Copy& copy) { return !copy.is_output && !updates_inputs; });
+  repack(written, false);
 }
 
 }  // namespace conformance::inline CONFORMANCE_BUILD

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <conformance/kernel.cuh>
+#include <span>
 #include <vector>
 
 namespace conformance::inline CONFORMANCE_BUILD {
@@ -29,6 +30,8 @@ class DenseCall {
     void* dense;
     bool is_output;
   };
+
+  void repack(std::span<const Copy> copies, bool to_dense) const;
 
   ConformanceCall call_;
   std::vector<ConformanceTensor> tensors_;

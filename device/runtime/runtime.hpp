@@ -120,14 +120,18 @@ class Runtime {
   /// Both are synchronous, are not ordered against the stream, and may be called from several threads.
   virtual void upload(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  /// For bytes that only later work on the stream reads, which spares the host a wait.
+  virtual void upload_in_order(std::byte* to, std::span<const std::byte> bytes) {
+    upload(to, bytes.data(), bytes.size());
+  }
 
   /// Enqueues writes to spans that do not overlap.
   virtual void write(std::span<const Span> spans) = 0;
   /// The same, but a kernel that may start early does so well before these writes land.
   virtual void write_slowly(std::span<const Span> spans) { write(spans); }
   virtual bool starts_kernels_early() const { return false; }
-  /// Enqueues it.
-  virtual void copy(const StridedCopy& strided) = 0;
+  /// Enqueues copies that do not overlap.
+  virtual void copy(std::span<const StridedCopy> copies) = 0;
   /// Follows the work on the stream, and waits for all streams.
   virtual Offsets compare(std::span<const Span> spans) = 0;
 

@@ -96,7 +96,7 @@ Tensor DeviceMemory::resident(const Tensor& tensor) {
   if (mirror.empty()) {
     upload(tensor, region->base);
   } else {
-    runtime_.upload(region->base, mirror.data(), mirror.size());
+    runtime_.upload_in_order(region->base, mirror);
   }
   return {tensor.spec(), std::make_shared<DeviceBytes>(runtime_, region->base, region, std::move(mirror)), 0,
           tensor.memory, tensor.addresses};

@@ -6,10 +6,10 @@
 
 namespace conformance {
 
-Answer GuardedRunner::call() {
-  const bool has_workspace = !buffers_.empty() && buffers_.back().role == GuardedBuffer::Role::workspace;
-  return abi_.run(has_workspace ? buffers_.back().data : nullptr,
-                  has_workspace ? buffers_.back().tensor.bytes() : 0, worker_.runtime().stream());
+Answer GuardedRunner::call_with(std::span<const GuardedBuffer> buffers) {
+  const bool has_workspace = !buffers.empty() && buffers.back().role == GuardedBuffer::Role::workspace;
+  return abi_.run(has_workspace ? buffers.back().data : nullptr,
+                  has_workspace ? buffers.back().tensor.bytes() : 0, worker_.runtime().stream());
 }
 
 Answer GuardedRunner::call_directly(bool watches_host) {
@@ -25,17 +25,22 @@ Answer GuardedRunner::call_directly(bool watches_host) {
   return answer;
 }
 
-void GuardedRunner::call_into(const SpareOutputs& outputs, int times) {
-  const auto in_the_middle = [&](const std::string& name) {
-    const Region& region = *outputs.at(name);
-    return region.base + (region.bytes - buffer(name).bytes()) / 2 / 512 * 512;
-  };
-  const bool has_workspace = outputs.contains(buffers_.back().name) && !buffers_.back().is_result();
-  for (const auto& [name, region] : outputs) abi_.set_address(name, in_the_middle(name));
-  for (int i = 0; i < times; ++i)
-    abi_.run(has_workspace ? in_the_middle(buffers_.back().name) : nullptr,
-             has_workspace ? buffers_.back().bytes() : 0, worker_.runtime().stream());
-  for (const auto& [name, region] : outputs) abi_.set_address(name, buffer(name).data);
+/// Padded, and with a workspace of their own, so that other faults do not show as one of streams.
+std::vector<GuardedBuffer> GuardedRunner::spare_outputs() const {
+  std::vector<GuardedBuffer> spares;
+  for (const GuardedBuffer& item : buffers_) {
+    if (item.on_host() || (!item.is_result() && item.role != GuardedBuffer::Role::workspace)) continue;
+    GuardedBuffer& spare = spares.emplace_back(item);
+    spare.region = worker_.memory.allocate(item.bytes() + 2 * GuardedBuffer::padding, Memory::device);
+    spare.place(Placement::padded);
+  }
+  return spares;
+}
+
+void GuardedRunner::call_into(std::span<const GuardedBuffer> spares, int times) {
+  for (const GuardedBuffer& spare : spares) abi_.set_address(spare.name, spare.data);
+  for (int i = 0; i < times; ++i) call_with(spares);
+  for (const GuardedBuffer& spare : spares) abi_.set_address(spare.name, buffer(spare.name).data);
 }
 
 void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& seen) {
@@ -43,16 +48,12 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
   Runtime& runtime = worker_.runtime();
   std::vector<Span> contents;
   std::vector<std::shared_ptr<const Region>> copies;
-  SpareOutputs spare_outputs;
+  const std::vector spares = conditions.calls_ahead > 0 ? spare_outputs() : std::vector<GuardedBuffer>();
   std::vector<Span> taken;
   std::vector<Span> put_back;
   for (const GuardedBuffer& item : buffers_) {
     if (item.on_host()) continue;
     if (!item.borrows) contents.push_back(item.contents(conditions.poison));
-    // Padded, and with a workspace of their own, so that other faults do not show as one of streams.
-    if (conditions.calls_ahead > 0 && (item.is_result() || item.role == GuardedBuffer::Role::workspace))
-      spare_outputs[item.name] =
-          worker_.memory.allocate(item.bytes() + 2 * GuardedBuffer::padding, Memory::device);
     if (conditions.delivery != Delivery::read_at_once || !item.is_result()) continue;
     std::byte* const copy = copies.emplace_back(worker_.memory.allocate(item.bytes(), Memory::device))->base;
     taken.push_back({copy, item.bytes(), item.data});
@@ -61,7 +62,7 @@ void GuardedRunner::deliver_late(const RunConditions& conditions, Observations& 
   const auto enqueue = [&] {
     conditions.delivery == Delivery::slow_inputs ? runtime.write_slowly(contents) : runtime.write(contents);
     move_strided(false);
-    if (conditions.calls_ahead > 0) call_into(spare_outputs, conditions.calls_ahead);
+    call_into(spares, conditions.calls_ahead);
     seen.answer = call();
     runtime.write(taken);
   };
@@ -82,7 +83,7 @@ void GuardedRunner::deliver_by_graph(const RunConditions& conditions, Answer& an
   const auto replay = [&](bool on_decoys) {
     stage(conditions.poison, {on_decoys, false, true});
     graph_->replay();
-    runtime.synchronize();
+    if (!conditions.trusts_stream) runtime.synchronize();
   };
   try {
     if (conditions.delivery == Delivery::graph) {
@@ -104,7 +105,7 @@ void GuardedRunner::deliver_by_graph(const RunConditions& conditions, Answer& an
 Observations GuardedRunner::deliver(const RunConditions& conditions) {
   Runtime& runtime = worker_.runtime();
   const bool direct = conditions.delivery == Delivery::direct;
-  const bool in_one_go = direct && conditions.trusts_stream;
+  const bool in_one_go = conditions.trusts_stream && (direct || conditions.delivery == Delivery::last_graph);
   stage(conditions.poison, {!direct, !direct, false});
   worker_.own_memory.begin_run(conditions);
   if (!in_one_go) runtime.synchronize();

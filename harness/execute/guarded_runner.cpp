@@ -146,9 +146,11 @@ void GuardedRunner::stage(Poison poison, Staging how) const {
 }
 
 void GuardedRunner::move_strided(bool collects) const {
+  std::vector<StridedCopy> copies;
   for (const GuardedBuffer& item : buffers_) {
-    if (item.packed && !item.borrows) worker_.runtime().copy(item.strided_copy(collects));
+    if (item.packed && !item.borrows) copies.push_back(item.strided_copy(collects));
   }
+  if (!copies.empty()) worker_.runtime().copy(copies);
 }
 
 /// An output that lies in an input's buffer has its elements where that has them.

@@ -52,8 +52,6 @@ class GuardedRunner {
                       std::vector<Span>& spans) const;
 
  private:
-  using SpareOutputs = std::map<std::string, std::shared_ptr<const Region>>;
-
   void add_buffer(GuardedBuffer buffer);
   /// Returns the size that was asked for, if that is impossible.
   std::optional<std::size_t> add_workspace();
@@ -63,9 +61,12 @@ class GuardedRunner {
   void stage(Poison poison, Staging how) const;
   void move_strided(bool collects) const;
   std::byte* elements_of(const GuardedBuffer& item) const;
-  Answer call();
+  /// The workspace, if there is one, is the last of `buffers`.
+  Answer call_with(std::span<const GuardedBuffer> buffers);
+  Answer call() { return call_with(buffers_); }
   Answer call_directly(bool watches_host);
-  void call_into(const SpareOutputs& outputs, int times);
+  std::vector<GuardedBuffer> spare_outputs() const;
+  void call_into(std::span<const GuardedBuffer> spares, int times);
   void deliver_late(const RunConditions& conditions, Observations& seen);
   void deliver_by_graph(const RunConditions& conditions, Answer& answer);
   Observations deliver(const RunConditions& conditions);

@@ -42,8 +42,8 @@ class StreamRuntime final : public Interpreted<HostMemoryRuntime> {
     write(spans);
   }
   bool starts_kernels_early() const override { return device_.architecture().number >= 90; }
-  void copy(const StridedCopy& strided) override {
-    submit([strided] { copy_on_host(strided); });
+  void copy(std::span<const StridedCopy> copies) override {
+    submit([own = std::vector(copies.begin(), copies.end())] { std::ranges::for_each(own, copy_on_host); });
   }
 
   void* stream() override { return &stream_; }

@@ -31,7 +31,7 @@ class StandInGpu final : public HostMemoryRuntime {
     return true;
   }
   void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
-  void copy(const StridedCopy& strided) override { copy_on_host(strided); }
+  void copy(std::span<const StridedCopy> copies) override { std::ranges::for_each(copies, copy_on_host); }
 
   void synchronize() override {
     ++waits;
