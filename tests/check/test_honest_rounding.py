@@ -80,6 +80,31 @@ def test_zeros_show_a_factor_that_a_long_sum_would_excuse(reference, shapes):
     assert any("sparse" in name for name in failed), failed
 
 
+@pytest.mark.parametrize("ends", [(1.1, 1.9), (-3, -0.3)])
+def test_exact_sums_show_that_factor_where_a_range_has_no_zero(ends):
+    torch.manual_seed(0)
+    example = tuple(torch.empty(shape).uniform_(*ends) for shape in ((2, 1 << 16), (1 << 16,)))
+    options = {"backend": "cpu", "ranges": {"a": ends, "b": ends}}
+
+    def kernel(a, b):
+        assert all(ends[0] <= own.double().min() and own.double().max() <= ends[1] for own in (a, b))
+        return in_one_loop(a, b)
+
+    domain = check_as_given(kernel, lambda a, b: a @ b, example, **options)["run"]["domains"]["kernel"]
+    assert "mostly zeros in a and b" in domain.partition("not tried")[2]
+    failure = failure_of(lambda a, b: a @ b * 1.00002, lambda a, b: a @ b, example, **options)
+    assert "kernel/few_steps" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
+
+
+def test_a_range_that_ends_just_above_zero_keeps_its_sums_sparse():
+    torch.manual_seed(0)
+    # The type has no 1e-20, and rounds it down.
+    options = {"backend": "cpu", "ranges": {"x": (1e-20, 2)}, "allow": ["rearranged"]}
+    example = torch.rand(2, 1 << 17) + 1
+    failure = failure_of(lambda x: as_tf32(x).sum(1), lambda x: x.sum(1), example, **options)
+    assert "kernel/sparse_x" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
+
+
 @pytest.mark.filterwarnings("ignore:.*has no rule")
 def test_a_convolutions_long_gradient_is_held_as_a_product_is():
     def reference(gradient, x):

@@ -151,6 +151,9 @@ class Plan:
         large = [own for own in groups if self._scope.long_sum and math.prod(shapes[own[0]]) > LONG_SUM]
         for group in sorted(large, key=lambda own: -math.prod(shapes[own[0]]))[:_MOST_SINGLED_OUT]:
             wanted.append((f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group))
+        never_zero = {*self._variations.never_zero}
+        if any(map(never_zero.intersection, large)):
+            wanted.append((stresses.FEW_STEPS, stresses.FEW_STEPS, free))
         for name, stress, stressed in wanted:
             is_non_finite = stress in stresses.NON_FINITE
             if stress not in self._scope.stresses or (
@@ -158,9 +161,10 @@ class Plan:
             ):
                 continue
             declaration = "non_finite=False" if is_non_finite else self._ranging(stressed)
-            change = Change(
-                "values", "", f"{stresses.MEANINGS[stress]} in {', '.join(stressed)}", declaration
-            )
+            text = f"{stresses.MEANINGS[stress]} in {', '.join(stressed)}"
+            if stress in (stresses.SPARSE, "zero_row") and never_zero.intersection(stressed):
+                text += ", or the nearest that ranges allows"
+            change = Change("values", "", text, declaration)
             attributes = {TIES: "possible"} if stress in self._scope.with_ties else {}
             yield self._recipe(
                 name,

@@ -16,6 +16,8 @@ Stress = Callable[[Any, Any], Any]
 
 # It needs the length of the reference's sums, so `thinned` makes it.
 SPARSE = "sparse"
+# Stands in for that where a range has no zero. `in_few_steps` makes it.
+FEW_STEPS = "few_steps"
 NON_FINITE = ("nan_in", "infinity_in", "masked")
 # They make values equal or zero, where a maximum or a ReLU has several right gradients.
 WITH_TIES = (
@@ -29,6 +31,7 @@ WITH_TIES = (
     "spike",
     "far_below",
     SPARSE,
+    FEW_STEPS,
 )
 # Of those, the ones on which a backward pass tends to divide zero by zero.
 DEGENERATE = ("constant", "zero_row")
@@ -104,7 +107,7 @@ OF_ONE: dict[str, Stress] = {
     "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
 }
-ALL = (*OF_ALL, *OF_ONE, SPARSE)
+ALL = (*OF_ALL, *OF_ONE, SPARSE, FEW_STEPS)
 # What each gives, for the reader of a failure.
 MEANINGS = {
     "tiny": "values 2^20 times smaller",
@@ -130,6 +133,7 @@ MEANINGS = {
     "infinity_in": "an infinity",
     "masked": "a row that starts with -inf",
     SPARSE: "mostly zeros",
+    FEW_STEPS: "small multiples of a power of two",
 }
 
 
@@ -145,6 +149,22 @@ def thinned(tensor: Any, terms: int, seed: int) -> Any:
     draws.view(-1)[-1:] = 0
     is_kept = draws * min(terms, tensor.numel()) < _TERMS_LEFT
     return torch.where(is_kept, tensor.double(), 0).to(tensor.dtype)
+
+
+def in_few_steps(tensor: Any, terms: int, seed: int, least: float, most: float) -> Any:
+    """Multiples of a large power of two within that range, and mostly the one that is nearest to zero.
+
+    Their sums are exact in any order, so their length excuses no error, though they have no zeros.
+    """
+    x = tensor.double()
+    size = _spread(x)
+    least, most = max(least, -16 * size), min(most, 16 * size)
+    step = 2.0 ** math.floor(math.log2(size))
+    # Until the range holds two of them, or the type no finer ones.
+    while most // step <= -(-least // step) and step > size * torch.finfo(tensor.dtype).eps:
+        step /= 2
+    steps = (thinned(x, terms, seed) / step).round().clamp(-(-least // step), most // step)
+    return (steps * step).to(tensor.dtype)
 
 
 def stressed(tensor: Any, stress: str, generator: Any) -> Any:

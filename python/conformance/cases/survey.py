@@ -24,6 +24,7 @@ from conformance.tracing.arguments import DefinitionError
 from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, Sizes, dimensions_of, shapes_of
 from conformance.tracing.program import ATTENTION, PRODUCTS, Program, places_in
 from conformance.tracing.reference import Reference
+from conformance.values.roles import LONG_SUM, length_of_long_sums
 
 _PROBE = Recipe("probe")
 
@@ -100,6 +101,9 @@ class Survey:
         varied = {*(name for name, _ in self.group_sizes), *self.scalars.of_other_calls}
         if unvaried := [name for name, own in self.scalars.others.items() if not own and name not in varied]:
             self.gaps.insert(0, f"other values of {listed(unvaried, 4)}")
+        dense = [name for name in self.variations.never_zero if self._example[name].numel() > LONG_SUM]
+        if dense and length_of_long_sums(program):
+            self.gaps.append(f"mostly zeros in {listed(dense, 4)} (outside its range)")
         # An argument such as max_seqlen, by its name, and the input whose lengths it bounds.
         self._bounds = {
             number: name

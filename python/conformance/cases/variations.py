@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,12 @@ class Variations:
     ascending: tuple[str, ...] = ()
     # Whether an axis may be longer than in the example.
     may_grow: bool = True
+
+    @property
+    def never_zero(self) -> list[str]:
+        """The free inputs whose ranges have no zero."""
+        ranges = {name: self.ranges[name] for name in self.free if name in self.ranges}
+        return [name for name, (least, most) in ranges.items() if not least <= 0 <= most]
 
     def with_more_rows(self) -> Recipe | None:
         leading = [names[0] for names in self.axes.names.values() if names and names[0]]
@@ -93,6 +100,11 @@ class Variations:
         distinct = without_repeats(tensor, view.strides) if view else tensor
         if recipe.stress == stresses.SPARSE:
             changed = stresses.thinned(distinct, recipe.terms, self.seed)
+        elif recipe.stress == stresses.FEW_STEPS:
+            largest = torch.finfo(tensor.dtype).max
+            least, most = self.ranges.get(name, (-largest, largest))
+            ends = max(least, -largest), min(most, largest)
+            changed = stresses.in_few_steps(distinct, recipe.terms, self.seed, *ends)
         else:
             changed = stresses.stressed(distinct, recipe.stress, generator)
         return changed.expand(tensor.shape).contiguous()
@@ -103,9 +115,12 @@ class Variations:
         least, most = self.ranges[name]
         values = tensor.double().nan_to_num(least, most, least).clamp(least, most).to(tensor.dtype).double()
         # An end that the type lacks is rounded outwards as often as not.
-        inside = self.layouts.example[name].double()
-        values = torch.where(values < least, inside.min(), torch.where(values > most, inside.max(), values))
-        return values.to(tensor.dtype)
+        if tensor.itemsize > 1:
+            ends = torch.tensor([least, most], dtype=torch.float64).to(tensor.dtype)
+            low, high = ends.nextafter(ends.new_tensor([math.inf, -math.inf])).tolist()
+        else:
+            low, high = self.layouts.example[name].double().aminmax()
+        return torch.where(values < least, low, torch.where(values > most, high, values)).to(tensor.dtype)
 
     def cut(self, tensors: Tensors, axis: str, first: int, size: int) -> Tensors | None:
         """Part of one axis. Integers that are then invalid are drawn anew."""
