@@ -36,7 +36,7 @@ void Supervisor::run(const std::vector<Case>& cases, const std::vector<std::size
   on_result_ = &on_result;
   queue_.assign(indices.begin(), indices.end());
   if (!info_) return;
-  const bool take_turns = info_->on_gpu() && !is_hosted_by_python(options_.impl);
+  const bool take_turns = info_->on_gpu() && options_.takes_turns();
   const int per_gpu = take_turns ? workers_for_a_gpu(indices.size() / info_->visible_devices) : 1;
   const int jobs = options_.jobs > 0 ? options_.jobs
                    : info_->on_gpu() ? per_gpu * static_cast<int>(info_->visible_devices)

@@ -71,8 +71,7 @@ CaseOutcome answer(WorkerResources& worker, const Request& request, const Worker
 void serve(const WorkerOptions& options, int threads, const GpuTurn& turn, Heartbeat& heartbeat,
            SupervisorLink& link) {
   WorkerResources worker(load_watched(options, heartbeat), threads, heartbeat);
-  // One that compiles would keep the others from doing so.
-  if (worker.backend().is_gpu() && !worker.implementation.compiles) worker.turn = turn;
+  if (worker.backend().is_gpu() && options.takes_turns()) worker.turn = turn;
   // Before the supervisor's own limit, since only the interpreter can say where a kernel is stuck.
   if (Detectors* const detectors = worker.runtime().detectors())
     detectors->set_limits(threads, std::chrono::duration<double>(0.8 * options.timeout));

@@ -7,6 +7,8 @@
 
 namespace conformance {
 
+bool WorkerOptions::takes_turns() const { return !is_hosted_by_python(impl); }
+
 std::vector<std::string> WorkerOptions::check_flags() const {
   std::vector<std::string> flags{"--backend", backend};
   if (!architecture.empty()) flags.insert(flags.end(), {"--arch", architecture});

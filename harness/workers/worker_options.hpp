@@ -28,6 +28,8 @@ struct WorkerOptions {
   bool verbose = false;
   bool fail_fast = false;
 
+  /// Whether the workers on one GPU take turns at it. One that compiles would keep the others from doing so.
+  bool takes_turns() const;
   /// The flags that decide a case's result.
   std::vector<std::string> check_flags() const;
   /// Starts a process that can load the implementation and takes conformance-run's flags.

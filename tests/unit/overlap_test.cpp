@@ -12,6 +12,10 @@
 namespace conformance {
 namespace {
 
+/// Of each call, in order.
+std::vector<const float*> outputs;
+float* last_input = nullptr;
+
 /// Like a GPU, it reports a fault only when it is waited for, and without an address.
 class StandInGpu final : public HostMemoryRuntime {
  public:
@@ -27,7 +31,9 @@ class StandInGpu final : public HostMemoryRuntime {
   }
   bool with_stalled_stream(const std::function<void()>& enqueue,
                            std::chrono::microseconds /*patience*/) override {
+    outputs.clear();
     enqueue();
+    outputs_of_last_stall = outputs;
     return true;
   }
   void write(std::span<const Span> spans) override { std::ranges::for_each(spans, write_on_host); }
@@ -54,6 +60,7 @@ class StandInGpu final : public HostMemoryRuntime {
   std::atomic<bool> faulted = false;
   bool slow = false;
   int waits = 0;
+  std::vector<const float*> outputs_of_last_stall;
 };
 
 constexpr int count = 64;
@@ -66,6 +73,8 @@ void add(const CallView& call) {
   for (std::int64_t i = 0; i < call.output("C").size(); ++i) {
     sums[i] = call.input("A").data<float>()[i] + call.input("B").data<float>()[i];
   }
+  outputs.push_back(sums);
+  last_input = call.input("A").data<float>();
   if (mischief && call.output("C").size() == count) mischief(sums, calls++);
 }
 
@@ -114,6 +123,19 @@ TEST_F(Overlap, ACaseRunsTheSameWayAfterAnyOther) {
   EXPECT_EQ(waits_of_a_sound_case(), alone);
   check_with([](float* output, int call) { output[5] = static_cast<float>(call); });
   EXPECT_EQ(waits_of_a_sound_case(), alone);
+}
+
+TEST_F(Overlap, TheCallsThatHoldUpASideStreamWriteElsewhere) {
+  check_with([](float*, int) {});
+  const std::vector<const float*>& written = gpu().outputs_of_last_stall;
+  ASSERT_GT(written.size(), 1);
+  EXPECT_EQ(std::ranges::count(written, written.back()), 1);
+}
+
+TEST_F(Overlap, ACallThatChangesItsInputIsNotBlamedForASideStream) {
+  const std::vector<Check> failures = failures_of(check_with([](float*, int) { *last_input += 1; }));
+  ASSERT_EQ(failures.size(), 1);
+  EXPECT_EQ(failures[0].name, "inputs_unchanged");
 }
 
 TEST_F(Overlap, WrongValuesAreNamedFirst) {
