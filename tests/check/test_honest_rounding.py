@@ -48,6 +48,47 @@ def test_a_long_product_may_be_summed_in_one_loop_and_is_still_held_tight(terms)
         )
 
 
+def test_one_loop_may_hold_a_total_that_grows_and_then_cancels():
+    torch.manual_seed(0)
+    a, b = torch.randn(64, 1 << 16).sort().values, torch.rand(1 << 16) + 2
+    check_as_given(in_one_loop, lambda a, b: a @ b, (a, b), backend="cpu", keep=["a", "b"])
+
+
+def from_the_bias(a, b, c):
+    terms = torch.cat([c.expand(len(a), -1)[..., None], a[:, None] * b.T], -1)
+    return torch.from_numpy(terms.numpy().cumsum(-1, dtype="float32")[..., -1].copy())
+
+
+@pytest.mark.parametrize(("draw", "size"), [(torch.randn, 1e4), (torch.rand, 1e6)], ids=["scatter", "drift"])
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda a, b, c: torch.addmm(c, a, b),
+        lambda a, b, c: a @ b + c,
+        lambda a, b, c: (a.view(2, 8, -1) @ b).add_(c).view(16, 16),
+        lambda a, b, c: f.conv1d(a.T[None], b.T[..., None], c)[0].T,
+    ],
+    ids=["addmm", "added", "in_place", "convolution"],
+)
+def test_a_total_may_start_from_a_large_bias(reference, draw, size):
+    torch.manual_seed(0)
+    example = draw(16, 4096), draw(4096, 16), torch.randn(16) * size
+    options = {"backend": "cpu", "keep": ["a", "b", "c"]}
+    check_as_given(from_the_bias, reference, example, **options)
+    failure_of(lambda a, b, c: a @ b * 0.75 + c, reference, example, **options)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [lambda a, b, c: as_tf32(a) @ as_tf32(b) + c, lambda a, b, c: a @ b + c * 1.00002],
+    ids=["factors", "bias"],
+)
+def test_a_large_bias_excuses_no_rounding_of_the_inputs(wrong):
+    torch.manual_seed(0)
+    example = torch.randn(16, 1024), torch.randn(1024, 16), torch.randn(16) * 1e4
+    failure_of(wrong, lambda a, b, c: a @ b + c, example, backend="cpu")
+
+
 def as_tf32(x):
     return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
 

@@ -16,8 +16,8 @@ def cut(x, largest, bits):
     return (x / step).trunc() * step
 
 
-def on_tensor_cores(a, b, start=0):
-    total = torch.zeros(len(a), 1, b.shape[1]).double() + start
+def on_tensor_cores(a, b, c=0):
+    total = torch.zeros(len(a), 1, b.shape[1]).double() + c
     for part in (a.double()[:, :, None] * b.double()).split(16, 1):
         part = torch.cat([total, part], 1)
         total = cut(part, part.abs().amax(1, keepdim=True), 26).sum(1, keepdim=True)
@@ -48,6 +48,14 @@ def test_a_total_that_grows_and_then_cancels_keeps_what_it_has_lost():
     torch.manual_seed(0)
     a, b = torch.randn(16, 16384).sort().values, torch.randn(16384, 16).sort().values
     check_as_given(kernel, reference, (a.half(), b.half()), **KEPT)
+
+
+def test_a_bias_that_starts_the_total_is_cut_with_it():
+    torch.manual_seed(0)
+    example = torch.randn(16, 4096).half(), torch.randn(4096, 16).half(), torch.randn(16) * 1e4
+    check_as_given(
+        on_tensor_cores, lambda a, b, c: reference(a, b) + c, example, backend="cpu", keep=["a", "b", "c"]
+    )
 
 
 @pytest.mark.parametrize("is_wide", [(True, True), (False, True)])

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,20 +19,17 @@ from conformance.tracing.program import (
     PRODUCTS,
     by_name,
     called,
-    depth_of_product,
     name_of_operator,
     with_each,
 )
 from conformance.values import allowances
 from conformance.values.allowances import Allowances
 from conformance.values.noise import AMPLIFICATION, Noise
+from conformance.values.products import FIRST_RUN_WITH_STARTS, Product, Run
 from conformance.values.replay import Arguments
-from conformance.values.roles import CASTS, DECISIONS, LONG_SUM, SOFTMAXES, is_float, rounds_nothing
+from conformance.values.roles import CASTS, DECISIONS, SOFTMAXES, is_float, rounds_nothing
 
 aten = torch.ops.aten
-
-# Runs the operator on the arguments that it is given.
-Run = Callable[[Arguments], Any]
 
 # Errors are counted in units of float32's roundoff, 2^-24. This many for a function that is not listed.
 USUAL_UNITS = 8
@@ -47,65 +43,12 @@ _FUNCTIONS = {
     "pow": (8, 0),
 }
 _SCATTERED_SUMS = ("index_add", "scatter_add", "scatter", "index_put", "_unsafe_index_put", "_index_put_impl")
-_MOST_HELD = 4096
 _SINGLE = torch.finfo(torch.float32)
 
 
 def _units_of_scattered_sum(terms: int) -> float:
     """Each term is rounded to the last place of a total that may hold them all. Long sums go in blocks."""
     return 1 + min(terms, 64 * math.sqrt(terms)) / 2
-
-
-def _units_of_product(terms: int, nonzero: Any) -> Any:
-    """As above up to 4,096 terms. Of more that cancel, the total holds about the root of their number, and
-    seldom 8 times that. `_product` adds what those that do not cancel need."""
-    held = min(terms, max(_MOST_HELD, 8 * math.sqrt(terms)))
-    if nonzero is None:
-        return 1 + held / 2
-    # Adding zero rounds nothing. The other terms count 8 times, since a tensor core cuts its total short
-    # once for each that comes alone. The count stays a tensor, so that a CUDA graph can hold it.
-    return 1 + (8.0 * nonzero).clamp(max=held) / 2
-
-
-def _most_nonzero_terms(name: str, arguments: Arguments) -> Any:
-    """No sum of a product has more."""
-    left, right = (arguments[key] for key in PRODUCTS[name])
-
-    def most(x: Any, axis: int) -> Any:
-        return (x != 0).sum(axis).amax() if x.numel() else x.count_nonzero()
-
-    if name == "convolution_backward":
-        # The weights' gradients sum over a channel, and the input's over a window.
-        channels = left.transpose(0, 1).flatten(1)
-        return torch.maximum(most(channels, 1), most(left, 1) * math.prod(right.shape[2:]))
-    if name == "convolution":
-        filters = (right.transpose(0, 1) if arguments["transposed"] else right).flatten(1)
-        return torch.minimum(most(left, 1) * math.prod(right.shape[2:]), most(filters, 1))
-    batches = len(left) if name == "addbmm" else 1
-    return batches * torch.minimum(most(left, -1), most(right, max(right.dim() - 2, 0)))
-
-
-def _summed_axis(name: str, key: str, factor: Any) -> int | None:
-    """None for a convolution, which has several."""
-    if name.startswith("convolution"):
-        return None
-    return -1 if key == PRODUCTS[name][0] else max(factor.dim() - 2, 0)
-
-
-def _usual_size(x: Any) -> Any:
-    """Of the elements that are not zero."""
-    sizes = x.nan_to_num(0, 0, 0).abs()
-    return sizes.sum() / sizes.count_nonzero().clamp(min=1)
-
-
-def _usual_total(name: str, tensors: Arguments, shaken: str, plain: Any) -> Any:
-    """Of a product's sums, divided by the factor that is not `shaken`."""
-    if name != "convolution_backward":
-        (other,) = (tensors[key] for key in PRODUCTS[name] if key != shaken)
-        return _usual_size(plain) / _usual_size(other)
-    others = (_usual_size(tensors["weight"]), _usual_size(tensors["input"]), 1)
-    totals = [_usual_size(own) / other for own, other in zip(plain, others, strict=True) if own is not None]
-    return torch.stack(totals).nan_to_num_(0, 0, 0).amax()
 
 
 class Arithmetic:
@@ -118,7 +61,14 @@ class Arithmetic:
         self.truncates: list[bool] = []
         # Whether a tensor core may add up their terms.
         self.cuts_sums = False
+        # The last one that was run.
+        self.product: Product | None = None
         self._being_decomposed: list[Any] = []
+
+    @property
+    def starts_from_addends(self) -> bool:
+        """Whether a product's totals start from what is added to them."""
+        return self._number >= FIRST_RUN_WITH_STARTS
 
     @property
     def _flushes(self) -> bool:
@@ -279,60 +229,21 @@ class Arithmetic:
         return self._noise.working(weights.div_(total), USUAL_UNITS)
 
     def _product(self, name: str, arguments: Arguments, run: Run) -> Any:
-        factors, terms = PRODUCTS[name], depth_of_product(name, arguments)
-        tensors = {key: own for key, own in arguments.items() if isinstance(own, torch.Tensor)}
-        rough = {
-            key: self._noise.working(own, 1 + math.sqrt(terms))
-            for key, own in tensors.items()
-            if key not in factors
-        }
-        # An error in one factor is one in every term. In a backward pass only the first is in them all.
-        is_backward = name.endswith("backward")
-        shaken = factors[0] if is_backward else min(factors, key=lambda key: tensors[key].numel())
-        nonzero = _most_nonzero_terms(name, arguments) if terms > LONG_SUM else None
-        x, units = tensors[shaken], _units_of_product(terms, nonzero)
-        rough = tensors | rough | {shaken: self._noise.working(x, units)}
-        if self.is_thorough and self._number % 2:
-            # Errors that equal elements share would cancel as their terms do. A sum's own errors do not.
-            rough[shaken] = self._noise.shifted(x, x.abs() * (units * self._noise.unit / 2), by_place=True)
-        if terms > _MOST_HELD and self.is_thorough and x.is_floating_point():
-            # One loop over terms that do not cancel loses those below half of its total's last place, and
-            # rounds nearly equal ones all the same way. So does this to a factor.
-            plain = run(arguments | {key: own.clone() for key, own in tensors.items() if key not in factors})
-            total = torch.minimum(_usual_total(name, tensors, shaken, plain), terms * _usual_size(x))
-            errors = self._noise.on_grid(x, total) - x
-            rough[shaken] = rough[shaken] + errors.nan_to_num_(0, 0, 0)
-        if self.cuts_sums and self.is_thorough and not self._noise.is_double:
-            rough[shaken] = self._in_cut_sums(rough[shaken], _summed_axis(name, shaken, x), terms, nonzero)
-        for key, is_cut in zip(factors, self.truncates, strict=False):
+        product = Product(name, arguments, run, self._noise, self._number, self.cuts_sums)
+        self.product, rough = product, product.rough_tensors(self.is_thorough)
+        for key, is_cut in zip(PRODUCTS[name], self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.
             bias = 1 - AMPLIFICATION * 0.35 * 2.0**-10 * (self._number % 2)
             rough[key] = self._noise.working(rough[key], 1.5 * 2**13) * bias if is_cut else rough[key]
         result = run(arguments | rough)
         if not isinstance(result, torch.Tensor):
             return with_each(self.after_unknown, result, torch.Tensor)
+        if self.starts_from_addends and (bias := product.bias_in(result)) is not None and bias.numel():
+            result = result + product.drift_from(bias)
         if self._overflows and result.is_floating_point():
-            magnitudes = run(arguments | {key: own.abs() for key, own in tensors.items()}).abs_()
+            magnitudes = run(arguments | {key: own.abs() for key, own in product.tensors.items()}).abs_()
             result.masked_fill_((magnitudes >= _SINGLE.max) & magnitudes.isfinite(), torch.nan)
-        return result if self._is_brief else self._as_sum(result, terms)
-
-    def _in_cut_sums(self, factor: Any, axis: int | None, terms: int, nonzero: Any) -> Any:
-        """A tensor core cuts its total toward zero after each 8 or 16 terms, and each term two bits lower.
-
-        On average those lose 0.72 and 0.18 units of a total that is half the final one, which makes an eighth
-        for each term. That is a common factor where terms do not cancel, and scatters where they do.
-        """
-        units = (terms if nonzero is None else nonzero.clamp(max=terms)) / 8
-        if self._number % 2 == 0:
-            return self._noise.working(factor, units)
-        losses = factor * (units * (AMPLIFICATION * self._noise.unit))
-        if axis is not None:
-            # A term is in each total after it, so the first loses twice the average and the last nothing.
-            # That matters where a total grows and then cancels. A loop may go either way.
-            length = factor.shape[axis]
-            shares = (2 * torch.arange(length, dtype=torch.float64, device=factor.device) + 1) / length
-            losses.movedim(axis, -1).mul_(shares if self._number % 4 == 1 else 2 - shares)
-        return factor - losses
+        return result if self._is_brief else self._as_sum(result, product.terms)
 
     def _decomposed(self, operator: Any, arguments: Arguments) -> Any:
         """PyTorch's own decomposition shows where an operator cancels, as GELU does below zero."""

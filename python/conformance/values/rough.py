@@ -13,6 +13,7 @@ import torch
 
 from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Program, Step, by_name, with_each
 from conformance.tracing.recorder import leaves_of
+from conformance.values.addends import Addends
 from conformance.values.allowances import REARRANGED, STORED_INTERMEDIATES, TF32, Allowances
 from conformance.values.arithmetic import USUAL_UNITS, Arithmetic
 from conformance.values.chunks import Chunks
@@ -38,6 +39,7 @@ class Rough(Truth):
         is_chunked = self.roles.may_be_chunked(allowed)
         self._chunks = Chunks(program, self._noise, self._half, TF32 in allowed) if is_chunked else None
         self._arithmetic = Arithmetic(self._noise, allowed, number, has_halves=self._half is not None)
+        self._addends = Addends(program)
 
     def unknown(self, dtype: Any) -> float:
         if is_float(dtype):
@@ -98,7 +100,12 @@ class Rough(Truth):
     def compute(self, step: Step, arguments: Arguments) -> Any:
         if rounds_nothing(step.name, arguments) or not any(is_float(own.dtype) for own in step.targets):
             return super().compute(step, arguments)
-        return self._arithmetic.run(step.operator, arguments, functools.partial(self.as_written, step))
+        errors = self._addends.errors_of(step, arguments)
+        result = self._arithmetic.run(step.operator, arguments, functools.partial(self.as_written, step))
+        if self._arithmetic.starts_from_addends:
+            self._addends.note(step, self._arithmetic.product)
+        self._arithmetic.product = None
+        return result if errors is None else result.add_(errors)
 
     def after_narrow(self, step: Step, result: Any) -> Any:
         if rounds_nothing(step.name, step.arguments):
