@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ptx/detectors/settled_access.hpp"
+#include "ptx/machine/cluster.hpp"
 
 namespace conformance::ptx {
 namespace {
@@ -126,7 +127,11 @@ class Comparison {
   }
 
   std::string describe_race(Stamp earlier, bool earlier_writes, bool writes, unsigned lane) const {
-    const std::uint64_t block = is_common_ ? ordering_.block_of(earlier) : access_.warp.block.number;
+    const Block& own = access_.warp.block;
+    // A copy in flight has no time to tell its block by, but reaches only that block's memory.
+    const std::uint64_t block = !is_common_                        ? own.number
+                                : earlier.time == Stamp::in_flight ? own.cluster.blocks[area_.rank].number
+                                                                   : ordering_.block_of(earlier);
     return fmt::format("a race at {}: {} {} it, and thread {} of block {} at {} {}",
                        describe(area_, reach_.offsets[lane], access_.warp),
                        access_.warp.who(access_.instruction, lane), writes ? "writes" : "reads",

@@ -125,6 +125,13 @@ MISUSES = {
     r"a race at byte 0 of the shared array tiles .* in block \(1, 0, 0\)": in_pairs(
         "@first ld.shared::cluster.b32 r3, [r1]; @first st.shared.b32 [tile], t;"
     ),
+    r"of block \(1, 0, 0\) at [^,]+ has not waited for its copy": in_pairs(
+        "{ .reg .pred copies, reads; setp.eq.and.u32 copies, rank, 1, first;"
+        "setp.eq.and.u32 reads, rank, 0, first;"
+        "@copies cp.async.cg.shared.global [tile], [in+9008], 16;"
+        "barrier.cluster.arrive; barrier.cluster.wait;"
+        "@reads ld.shared::cluster.b32 r3, [r1]; barrier.cluster.arrive; barrier.cluster.wait; }"
+    ),
     "a second arrival at the cluster's barrier": in_pairs("barrier.cluster.arrive;"),
     "a deadlock.* waits for all threads of the cluster": in_pairs("barrier.cluster.wait;"),
     "its cluster has 16 blocks, and may have 1 to 8": Program("", "", blocks=(8,) * 16, cluster=(16, 1, 1)),
