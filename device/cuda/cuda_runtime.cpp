@@ -1,3 +1,4 @@
+#include <atomic>
 #include <chrono>
 #include <thread>
 
@@ -94,6 +95,7 @@ class CudaRuntime final : public TimedRuntime {
   }
 
   void unmap(const Region& region) noexcept override {
+    await_uploads();
     if (region.memory == Memory::mapped) cudaHostUnregister(region.base);
     if (region.memory != Memory::device) return unmap_host_pages(region);
     if (!exact_allocations_) return virtual_memory_.unmap(region);
@@ -101,6 +103,7 @@ class CudaRuntime final : public TimedRuntime {
   }
 
   void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    await_uploads();
     staging_.upload(to, from, bytes);
   }
   void download(std::byte* to, const std::byte* from, std::size_t bytes) override {
@@ -109,6 +112,7 @@ class CudaRuntime final : public TimedRuntime {
 
   // CUDA has taken pageable bytes by the time that it returns.
   void upload_in_order(std::byte* to, std::span<const std::byte> bytes) override {
+    is_uploading_ = true;
     check(cudaMemcpyAsync(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_));
   }
 
@@ -135,7 +139,10 @@ class CudaRuntime final : public TimedRuntime {
   }
 
   void* stream() override { return stream_; }
-  void synchronize() override { check(cudaDeviceSynchronize()); }
+  void synchronize() override {
+    check(cudaDeviceSynchronize());
+    is_uploading_ = false;
+  }
 
   bool with_stalled_stream(const std::function<void()>& enqueue,
                            std::chrono::microseconds patience) override {
@@ -192,6 +199,11 @@ class CudaRuntime final : public TimedRuntime {
   void enqueue_empty_kernel(bool early_start) override { enqueue_empty(early_start, stream_); }
 
  private:
+  /// A case that is skipped gives its memory back with no wait. A fault stays, for the next check to report.
+  void await_uploads() noexcept {
+    if (is_uploading_) cudaStreamSynchronize(stream_);
+  }
+
   // Streams, events and small buffers live until the process ends, as the context does.
   bool exact_allocations_;
   VirtualMemory virtual_memory_;
@@ -202,6 +214,7 @@ class CudaRuntime final : public TimedRuntime {
   cudaStream_t stream_ = nullptr;
   cudaEvent_t started_ = nullptr;
   cudaEvent_t stopped_ = nullptr;
+  std::atomic<bool> is_uploading_ = false;
 };
 
 }  // namespace

@@ -40,7 +40,7 @@ void start_judging(AcceptedCall& accepted) {
 }
 
 void finish(AcceptedCall& accepted) {
-  // After a case's last call, no run is left that would have to wait for the turn to come back.
+  // After a case's last call there is seldom another run, which would have to wait for the turn to come back.
   const bool is_last = accepted.final_node == accepted.in_case.item.nodes.size() - 1;
   const std::chrono::microseconds worth_a_turn{is_last ? 0 : 500};
   if (accepted.judgement.wait_for(worth_a_turn) == std::future_status::timeout)
