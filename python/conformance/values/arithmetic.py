@@ -238,7 +238,7 @@ class Arithmetic:
         result = run(arguments | rough)
         if not isinstance(result, torch.Tensor):
             return with_each(self.after_unknown, result, torch.Tensor)
-        if self.starts_from_addends and (bias := product.bias_in(result)) is not None and bias.numel():
+        if self.starts_from_addends and (bias := product.bias_in(result)) is not None:
             result = result + product.drift_from(bias)
         if self._overflows and result.is_floating_point():
             magnitudes = run(arguments | {key: own.abs() for key, own in product.tensors.items()}).abs_()

@@ -77,7 +77,8 @@ class Product:
     def rough_tensors(self, is_thorough: bool) -> Arguments:
         noise, terms, tensors = self._noise, self.terms, self.tensors
         # From a later run on, `drift_from` has these errors too.
-        scatter = 1 + math.sqrt(terms) * (self._number < FIRST_RUN_WITH_STARTS)
+        is_left_out = self._number >= FIRST_RUN_WITH_STARTS and tensors[self._factors[0]].is_floating_point()
+        scatter = 1 if is_left_out else 1 + math.sqrt(terms)
         rough = {key: noise.working(own, scatter) for key, own in self._addends.items()}
         # An error in one factor is one in every term. In a backward pass only the first is in them all.
         is_backward = self._name.endswith("backward")
@@ -146,7 +147,9 @@ class Product:
         return factor - losses
 
     def bias_in(self, result: Any) -> Any:
-        """What the operator itself adds to its sums, or None."""
+        """What the operator itself adds to its sums of real numbers, or None."""
+        if not (result.is_floating_point() and result.numel()):
+            return None
         if self._name == "convolution" and "bias" in self._addends:
             return self._addends["bias"].view(-1, *[1] * (result.dim() - 2))
         return self._addends["self"] * self._arguments["beta"] if "self" in self._addends else None
