@@ -10,7 +10,7 @@ LAYERS = {
     "device": ["runtime", "host", "cuda", "emulator", "interpreted", "kernels", "tensor_core"],
     "ptx": [
         *["syntax", "memory", "machine", "analysis", "instructions", "matrices", "pipelines", "execute"],
-        *["host", "detectors", "device", "cudart", "libraries", "driver", "backend"],
+        *["host", "order", "detectors", "device", "cudart", "libraries", "driver", "backend"],
     ],
     "harness": [
         *["support", "json", "inputs", "case", "values", "execute", "procedure", "check", "outside"],

@@ -36,7 +36,7 @@ find_file(BACKTRACE_HEADER backtrace.h HINTS "${of_gcc}/include" REQUIRED)
 # The rest of that folder is GCC's own.
 configure_file("${BACKTRACE_HEADER}" include/backtrace.h COPYONLY)
 
-file(GLOB runtime CONFIGURE_DEPENDS host/*.cpp detectors/*.cpp device/*.cpp cudart/*.cpp driver/*.cpp backend/*.cpp)
+file(GLOB runtime CONFIGURE_DEPENDS host/*.cpp order/*.cpp detectors/*.cpp device/*.cpp cudart/*.cpp driver/*.cpp backend/*.cpp)
 list(FILTER runtime EXCLUDE REGEX builtin_plugin)
 add_library(conformance-ptx SHARED ${runtime} ../device/emulator/late_stores.cpp ../device/host/host_pages.cpp
             ../device/host/host_runtime.cpp)

@@ -2,9 +2,9 @@
 // they take part.
 #pragma once
 
-#include "ptx/detectors/completions.hpp"
-#include "ptx/detectors/proxy_fences.hpp"
 #include "ptx/machine/transfer.hpp"
+#include "ptx/order/completions.hpp"
+#include "ptx/order/proxy_fences.hpp"
 
 namespace conformance::ptx {
 

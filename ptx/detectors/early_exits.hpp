@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "ptx/detectors/completions.hpp"
+#include "ptx/order/completions.hpp"
 
 namespace conformance::ptx {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ptx/detectors/async_races.hpp"
-#include "ptx/detectors/distances.hpp"
+#include "ptx/order/distances.hpp"
 
 namespace conformance::ptx {
 

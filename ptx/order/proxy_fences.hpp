@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "ptx/detectors/ordering.hpp"
+#include "ptx/order/ordering.hpp"
 
 namespace conformance::ptx {
 

@@ -6,8 +6,8 @@
 
 #include <memory>
 
-#include "ptx/detectors/releases.hpp"
 #include "ptx/machine/access.hpp"
+#include "ptx/order/releases.hpp"
 
 namespace conformance::ptx {
 

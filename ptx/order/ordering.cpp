@@ -1,4 +1,4 @@
-#include "ptx/detectors/ordering.hpp"
+#include "ptx/order/ordering.hpp"
 
 #include <algorithm>
 #include <stdexcept>

@@ -1,4 +1,4 @@
-#include "ptx/detectors/proxy_fences.hpp"
+#include "ptx/order/proxy_fences.hpp"
 
 #include <algorithm>
 

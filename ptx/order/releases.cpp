@@ -1,4 +1,4 @@
-#include "ptx/detectors/releases.hpp"
+#include "ptx/order/releases.hpp"
 
 #include <algorithm>
 #include <utility>

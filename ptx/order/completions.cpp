@@ -1,4 +1,4 @@
-#include "ptx/detectors/completions.hpp"
+#include "ptx/order/completions.hpp"
 
 #include <algorithm>
 
