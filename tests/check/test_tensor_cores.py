@@ -50,11 +50,25 @@ def test_a_total_that_grows_and_then_cancels_keeps_what_it_has_lost():
     check_as_given(kernel, reference, (a.half(), b.half()), **KEPT)
 
 
-def test_a_bias_that_starts_the_total_is_cut_with_it():
+def with_bias(a, b, c):
+    return reference(a, b) + c
+
+
+def test_a_large_bias_that_is_cut_with_the_total_needs_the_allowance():
     torch.manual_seed(0)
     example = torch.randn(16, 4096).half(), torch.randn(4096, 16).half(), torch.randn(16) * 1e4
-    check_as_given(
-        on_tensor_cores, lambda a, b, c: reference(a, b) + c, example, backend="cpu", keep=["a", "b", "c"]
+    check_as_given(on_tensor_cores, with_bias, example, allow=["tf32"], backend="cpu", keep=["a", "b", "c"])
+
+
+def test_a_long_sum_does_not_excuse_a_bias_of_16_bits():
+    torch.manual_seed(0)
+    example = torch.randn(8, 8192).half(), torch.randn(8192, 8).half(), torch.randn(8) * 1e4
+    failure_of(
+        lambda a, b, c: with_bias(a, b, c.half().float()),
+        with_bias,
+        example,
+        backend="cpu",
+        keep=["a", "b", "c"],
     )
 
 

@@ -25,7 +25,7 @@ from conformance.tracing.program import (
 from conformance.values import allowances
 from conformance.values.allowances import Allowances
 from conformance.values.noise import AMPLIFICATION, Noise
-from conformance.values.products import FIRST_RUN_WITH_STARTS, Product, Run
+from conformance.values.products import FIRST_RUN_WITH_STARTS, Cut, Product, Run
 from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, DECISIONS, SOFTMAXES, is_float, rounds_nothing
 
@@ -59,8 +59,7 @@ class Arithmetic:
         self._is_brief = has_halves and not self.is_thorough
         # For each factor of the present step's products: whether a tensor core may cut it short.
         self.truncates: list[bool] = []
-        # Whether a tensor core may add up their terms.
-        self.cuts_sums = False
+        self.cut = Cut.NOTHING
         # The last one that was run.
         self.product: Product | None = None
         self._being_decomposed: list[Any] = []
@@ -229,7 +228,7 @@ class Arithmetic:
         return self._noise.working(weights.div_(total), USUAL_UNITS)
 
     def _product(self, name: str, arguments: Arguments, run: Run) -> Any:
-        product = Product(name, arguments, run, self._noise, self._number, self.cuts_sums)
+        product = Product(name, arguments, run, self._noise, self._number, self.cut)
         self.product, rough = product, product.rough_tensors(self.is_thorough)
         for key, is_cut in zip(PRODUCTS[name], self.truncates, strict=False):
             # TF32 keeps 10 bits and drops the rest, which takes 0.35 of its largest error on average.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 from collections.abc import Callable
@@ -56,14 +57,23 @@ def _usual_total(name: str, tensors: Arguments, shaken: str, plain: Any) -> Any:
     return torch.stack(totals).nan_to_num_(0, 0, 0).amax()
 
 
+class Cut(enum.IntEnum):
+    """What a tensor core may cut short as it adds."""
+
+    NOTHING = 0
+    SUMS = 1
+    # A user must ask for this, since from 8,192 terms on it would excuse a bias that is rounded to 16 bits.
+    SUMS_AND_STARTS = 2
+
+
 class Product:
-    """In the rough run of that `number`. With `is_cut`, a tensor core may add up its terms."""
+    """In the rough run of that `number`."""
 
     def __init__(
-        self, name: str, arguments: Arguments, run: Run, noise: Noise, number: int, is_cut: bool
+        self, name: str, arguments: Arguments, run: Run, noise: Noise, number: int, cut: Cut
     ) -> None:
         self._name, self._arguments, self._run = name, arguments, run
-        self._noise, self._number, self._is_cut = noise, number, is_cut and not noise.is_double
+        self._noise, self._number, self._cut = noise, number, Cut.NOTHING if noise.is_double else cut
         self._factors, self.terms = PRODUCTS[name], depth_of_product(name, arguments)
         self.tensors = {key: own for key, own in arguments.items() if isinstance(own, torch.Tensor)}
         self._addends = {key: own for key, own in self.tensors.items() if key not in self._factors}
@@ -97,9 +107,7 @@ class Product:
             total = torch.minimum(self._usual_total_for(key), terms * _usual_size(x))
             shaken = shaken + (noise.on_grid(x, total) - x).nan_to_num_(0, 0, 0)
         return (
-            tensors
-            | rough
-            | {key: self._in_cut_sums(key, shaken) if self._is_cut and is_thorough else shaken}
+            tensors | rough | {key: self._in_cut_sums(key, shaken) if self._cut and is_thorough else shaken}
         )
 
     def _summed_axis(self, key: str) -> int | None:
@@ -174,7 +182,7 @@ class Product:
         lost = {name: torch.zeros_like(own) for name, own in self._addends.items()}
         lost[key] = noise.on_grid(x, grid / usual).sub_(x).nan_to_num_(0, 0, 0)
         errors = placed(self._run(self._arguments | lost)) * (size / grid).clamp_(max=1)
-        if self._is_cut and self._number % 2:
+        if self._cut == Cut.SUMS_AND_STARTS and self._number % 2:
             # The start is in every total, and so loses as the first term does.
             errors = errors - start * (self._counted(self.terms) / 4 * AMPLIFICATION * noise.unit)
         return errors.nan_to_num_(0, 0, 0)

@@ -18,6 +18,7 @@ from conformance.values.allowances import REARRANGED, STORED_INTERMEDIATES, TF32
 from conformance.values.arithmetic import USUAL_UNITS, Arithmetic
 from conformance.values.chunks import Chunks
 from conformance.values.noise import Noise
+from conformance.values.products import Cut
 from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, SOFTMAXES, is_float, rounds_nothing
 from conformance.values.tensor_cores import narrow_products
@@ -60,7 +61,8 @@ class Rough(Truth):
             return super().run(step, arguments)
         self._noise.is_double = self.roles.is_double and dtype in (torch.float64, torch.complex128)
         self._arithmetic.truncates = [self._may_be_truncated(own) for own in _factors_of(step)]
-        self._arithmetic.cuts_sums = TF32 in self._allowed or step in narrow_products(self.program)
+        unasked = Cut.SUMS if step in narrow_products(self.program) else Cut.NOTHING
+        self._arithmetic.cut = Cut.SUMS_AND_STARTS if TF32 in self._allowed else unasked
         if self._chunks:
             self._chunks.note(step, arguments)
         arguments = self._with_rough_operands(step, arguments, dtype.to_real())
