@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from conformance.tracing.graph import Value, constant, name_of
+from conformance.tracing.program import HALVES
 from conformance.tracing.rules import Call, NoRuleError, rule
 
 
@@ -57,7 +58,13 @@ def _convolution(call: Call) -> Value:
         weights = by_group.permute([0, 2, 1, 3]).reshape((shape[1], first // groups, *taps))
     bias = constant(0).expand([shape[1]]) if call.get("bias") is None else call["bias"]
     kind = "transposed" if call.get("transposed") else ""
-    return Value("convolve", shape, (call.x, weights, bias), _window(call, shape[2:], taps), kind)
+    total = Value("convolve", shape, (call.x, weights, bias), _window(call, shape[2:], taps), kind)
+    if call.get("bias") is None or call.result.dtype not in HALVES:
+        return total
+    # On a GPU, PyTorch rounds the sum before it adds the bias. Taking that off again keeps the errors of a
+    # loop that starts from it.
+    bias = bias.reshape((shape[1], *[1] * len(taps)))
+    return (total - bias).apply("may_round", name_of(call.result.dtype)) + bias
 
 
 def _windows(call: Call, result: Any, outside: float) -> Value:
