@@ -140,7 +140,7 @@ struct StridedCopies {
   StridedCopy items[capacity];
 };
 
-__global__ void strided_copy_kernel(const __grid_constant__ StridedCopies copies) {
+__global__ void strided_copy_kernel(const StridedCopies copies) {
   const StridedCopy& strided = copies.items[blockIdx.y];
   for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < strided.elements;
        i += std::int64_t{gridDim.x} * threads)
