@@ -1,6 +1,5 @@
 #include "harness/execute/features.hpp"
 
-#include <algorithm>
 #include <iterator>
 #include <sstream>
 
@@ -20,11 +19,8 @@ Features missing_features(const ConformanceOperator& op, const ResolvedCall& res
 
 Call call_as_declared(const ConformanceOperator& op, const ResolvedCall& resolved) {
   Call call = resolved.call;
-  const auto& attributes = resolved.op->signature().attributes;
-  if (std::ranges::all_of(attributes, &std::string::empty, &AttributeParameter::feature)) return call;
-  const Features declared = declared_features(op);
-  for (const AttributeParameter& attribute : attributes) {
-    if (!attribute.feature.empty() && !declared.contains(attribute.feature))
+  for (const AttributeParameter& attribute : resolved.op->signature().attributes) {
+    if (!attribute.feature.empty() && !declared_features(op).contains(attribute.feature))
       call.attributes.erase(attribute.name);
   }
   return call;

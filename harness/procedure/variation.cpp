@@ -67,9 +67,9 @@ Variation judge_variation(const AcceptedCall& accepted, const RunConditions& con
 }
 
 struct OtherCall {
-  OtherCall(const AcceptedCall& origin, std::optional<ResolvedCall> call, Tensors baseline)
+  OtherCall(const AcceptedCall& origin, ResolvedCall call, Tensors baseline)
       : resolved(std::move(call)),
-        accepted{{origin.in_case, origin.implementation, resolved ? *resolved : origin.resolved},
+        accepted{{origin.in_case, origin.implementation, resolved},
                  nullptr,
                  std::move(baseline),
                  origin.judgement,
@@ -77,8 +77,7 @@ struct OtherCall {
     accepted.runner = accepted.new_runner();
   }
 
-  /// Empty for the accepted call itself, in buffers of its own.
-  std::optional<ResolvedCall> resolved;
+  ResolvedCall resolved;
   AcceptedCall accepted;
 };
 
@@ -90,7 +89,7 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
                          run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
 }
 
-void check_other_call(AcceptedCall& accepted, std::optional<ResolvedCall> resolved, Tensors baseline,
+void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
                       RunConditions conditions, OtherBits other_bits,
                       std::function<void(const Variation&)> then) {
   if (!then) then = [&findings = accepted.findings()](const Variation& run) { findings.record(run.finding); };
@@ -112,7 +111,8 @@ void check_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits
   const bool is_plain = conditions.delivery == Delivery::direct && conditions.poison == Poison::nan &&
                         conditions.schedule == 0 && !conditions.rounds_otherwise;
   if (accepted.batches_runs && is_plain)
-    return check_other_call(accepted, std::nullopt, accepted.baseline, std::move(conditions), other_bits);
+    return check_other_call(accepted, accepted.resolved, accepted.baseline, std::move(conditions),
+                            other_bits);
   const Variation run = try_variation(accepted, std::move(conditions), other_bits);
   accepted.findings().record(run.finding);
 }
