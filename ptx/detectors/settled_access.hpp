@@ -1,10 +1,19 @@
 // Records an access quickly where everything before it plainly precedes it, as it mostly does.
 #pragma once
 
+#include <cstring>
+
 #include "ptx/detectors/async_races.hpp"
 #include "ptx/order/distances.hpp"
 
 namespace conformance::ptx {
+
+/// `count` is a power of two. With constant sizes, no function is called.
+[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
+  if (count == 4) return std::memcmp(first, second, 4) != 0;
+  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
+  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
+}
 
 /// `read` and `write` stop at the first lane that needs a closer look, and return the lanes from there on.
 class SettledAccess {

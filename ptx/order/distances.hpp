@@ -2,18 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
 #include "ptx/order/ordering.hpp"
 
 namespace conformance::ptx {
-
-/// `count` is a power of two. With constant sizes, no function is called.
-[[gnu::always_inline]] inline bool differ(const std::byte* first, const std::byte* second, unsigned count) {
-  if (count == 4) return std::memcmp(first, second, 4) != 0;
-  if (count < 4) return first[0] != second[0] || first[count - 1] != second[count - 1];
-  return std::memcmp(first, second, 8) != 0 || std::memcmp(first + count - 8, second + count - 8, 8) != 0;
-}
 
 /// Small enough to be copied into the host's registers.
 struct Distances {
