@@ -57,6 +57,7 @@ def with_bias(a, b, c):
 def test_a_large_bias_that_is_cut_with_the_total_needs_the_allowance():
     torch.manual_seed(0)
     example = torch.randn(16, 4096).half(), torch.randn(4096, 16).half(), torch.randn(16) * 1e4
+    failure_of(on_tensor_cores, with_bias, example, backend="cpu", keep=["a", "b", "c"])
     check_as_given(on_tensor_cores, with_bias, example, allow=["tf32"], backend="cpu", keep=["a", "b", "c"])
 
 

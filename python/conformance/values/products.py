@@ -162,6 +162,13 @@ class Product:
             return self._addends["bias"].view(-1, *[1] * (result.dim() - 2))
         return self._addends["self"] * self._arguments["beta"] if "self" in self._addends else None
 
+    def rounded_before_bias(self, result: Any, dtype: Any) -> Any:
+        """As PyTorch's 16-bit convolutions are on a GPU."""
+        if (bias := self.bias_in(result)) is None:
+            return result
+        sums = result - bias
+        return result + (self._noise.rounded(sums, dtype) - sums).nan_to_num_(0, 0, 0)
+
     def drift_from(self, start: Any, placed: Callable[[Any], Any] = lambda x: x) -> Any:
         """A total that begins at `start` rounds each term to the last place of that. The errors scatter, or
         all go one way if the terms are equal or hardly larger than that place.

@@ -104,13 +104,11 @@ class Rough(Truth):
             return super().compute(step, arguments)
         errors = self._addends.errors_of(step, arguments)
         result = self._arithmetic.run(step.operator, arguments, functools.partial(self.as_written, step))
+        product, self._arithmetic.product = self._arithmetic.product, None
         if self._arithmetic.starts_from_addends:
-            self._addends.note(step, self._arithmetic.product)
-        self._arithmetic.product = None
-        if step.name == "convolution" and arguments["bias"] is not None and step.targets[0].dtype in HALVES:
-            # On a GPU, PyTorch rounds the sum before it adds the bias.
-            sums = result - arguments["bias"].view(-1, *[1] * (result.dim() - 2))
-            result = result + (self._noise.rounded(sums, step.targets[0].dtype) - sums).nan_to_num_(0, 0, 0)
+            self._addends.note(step, product)
+        if product and step.name == "convolution" and step.targets[0].dtype in HALVES:
+            result = product.rounded_before_bias(result, step.targets[0].dtype)
         return result if errors is None else result.add_(errors)
 
     def after_narrow(self, step: Step, result: Any) -> Any:
