@@ -1,9 +1,10 @@
 """A tensor core cuts its sums short. That passes by default only where both factors have at most 16 bits."""
 
+import numpy as np
 import pytest
 import torch
 from conformance.judge.tasks import Instance
-from conformance.values.tensor_cores import narrow_products
+from conformance.values.tensor_cores import narrow_products, products_with_a_factor_among
 from torch.nn import functional as f
 
 from support.checks import check_as_given, failure_of
@@ -12,17 +13,18 @@ KEPT = {"backend": "cpu", "keep": ["a", "b"]}
 
 
 def cut(x, largest, bits):
-    step = torch.ldexp(torch.ones(()).double(), largest.frexp().exponent - bits)
-    return (x / step).trunc() * step
+    step = np.ldexp(1.0, np.frexp(largest)[1] - bits)
+    return np.trunc(x / step) * step
 
 
+@np.errstate(invalid="ignore")
 def on_tensor_cores(a, b, c=0):
-    total = torch.zeros(len(a), 1, b.shape[1]).double() + c
-    for part in (a.double()[:, :, None] * b.double()).split(16, 1):
-        part = torch.cat([total, part], 1)
-        total = cut(part, part.abs().amax(1, keepdim=True), 26).sum(1, keepdim=True)
+    total = (torch.zeros(1, len(a), b.shape[1]).double() + c).numpy()
+    for terms in (a.double().T[:, :, None] * b.double()[:, None]).split(16):
+        part = np.concatenate([total, terms])
+        total = cut(part, np.abs(part).max(0), 26).sum(0, keepdims=True)
         total = cut(total, total, 24)
-    return total[:, 0].float()
+    return torch.from_numpy(total[0]).float()
 
 
 def kernel(a, b):
@@ -100,6 +102,38 @@ def test_it_excuses_no_fault(wrong):
     failure_of(wrong, reference, positive(), **KEPT)
 
 
+def rounded_eight_times(a, b):
+    total = 0
+    for left, right in zip(a.chunk(8, 1), b.chunk(8), strict=True):
+        total = (total + reference(left, right)).half()
+    return total
+
+
+def test_a_long_sum_that_no_case_shortens_does_not_excuse_a_16_bit_total():
+    torch.manual_seed(0)
+    a, weights = torch.randn(8, 32768).half(), torch.rand(32768, 32).half()
+    failure_of(
+        lambda a: rounded_eight_times(a.sigmoid(), weights),
+        lambda a: a.sigmoid() @ weights,
+        (a,),
+        backend="cpu",
+    )
+
+
+def test_a_long_cut_sum_needs_the_allowance_only_if_no_case_shortens_it():
+    a, b = positive(65536)
+    example = a[:2], b[:, :2].clone()
+    result = kernel(*example)
+
+    def cut_for_the_example(a, b):
+        # The imitation is too slow for every case.
+        return result.clone() if all(map(torch.equal, (a, b), example)) else reference(a, b)
+
+    check_as_given(cut_for_the_example, reference, example, backend="cpu")
+    failure_of(cut_for_the_example, reference, example, **KEPT)
+    check_as_given(cut_for_the_example, reference, example, allow=["tf32"], **KEPT)
+
+
 def test_zeros_show_a_factor_that_a_long_sum_would_excuse_in_a_16_bit_result():
     a, b = positive(1 << 17)
     example = a[:2] / 8, b[:, :2].clone()
@@ -127,3 +161,21 @@ def test_zeros_show_a_factor_that_a_long_sum_would_excuse_in_a_16_bit_result():
 def test_a_factor_is_narrow_only_while_it_holds_such_values(count, product):
     program = Instance(product, [torch.randn(4, 4).half(), torch.randn(4, 4)]).recorded()[0]
     assert len(narrow_products(program)) == count
+
+
+@pytest.mark.parametrize(
+    ("count", "product"),
+    [
+        (1, lambda h, w: h @ w),
+        (1, lambda h, w: w.float() @ h.T.float()),
+        (1, lambda h, w: f.scaled_dot_product_attention(w[None], w[None], h[None])),
+        (0, lambda h, w: f.scaled_dot_product_attention(h[None], h[None], w[None])),
+        (0, lambda h, w: h.sigmoid() @ w),
+        (0, lambda h, w: h.clone().add_(1) @ w),
+        (0, lambda h, w: torch.addmm(h, w, w)),
+    ],
+)
+def test_zeros_in_an_input_shorten_only_the_sums_that_it_is_a_factor_of(count, product):
+    program = Instance(product, [torch.randn(4, 4).half(), torch.randn(4, 4).half()]).recorded()[0]
+    first = next(iter(program.inputs))
+    assert len(products_with_a_factor_among(program, [first])) == count

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,7 +30,6 @@ from conformance.cases.ties import label_of
 from conformance.tracing.arguments import ONLY_GRADIENT
 from conformance.tracing.axes import Sizes
 from conformance.tracing.host_mode import Tensors
-from conformance.values.roles import LONG_SUM
 
 # Each of so many inputs or parameters is changed alone, and each of so many inputs gets NaNs.
 _MOST_SINGLED_OUT, _MOST_WITH_NANS, _MOST_LAID_OUT = 3, 12, 6
@@ -135,7 +133,7 @@ class Plan:
         return f"ranges={{{ranges}}} or {self._keeping(names)}"
 
     def _values(self) -> Iterator[Recipe]:
-        free, shapes = self._variations.free, self._variations.axes.shapes
+        free = self._variations.free
         sizes = {} if self._scope.is_at_full_size else self._sizes.base
         if self._variations.layouts.views:
             change = Change("values", "neighbours", "other values in the memory around its inputs")
@@ -145,14 +143,12 @@ class Plan:
             own = stresses.OF_ONE if number < _MOST_SINGLED_OUT else ["nan_in"]
             wanted += [(f"{stress}_{name}", stress, (name,)) for stress in own]
         # As both halves of a split attention that are empty, or both sides of a quotient.
-        groups = dict.fromkeys(tuple(own for own in free if shapes[own] == shapes[name]) for name in free)
-        for group in [own for own in groups if len(own) > 1][:_MOST_SINGLED_OUT]:
+        for group in [own for own in self._variations.of_one_shape if len(own) > 1][:_MOST_SINGLED_OUT]:
             wanted += [(f"{stress}_{'+'.join(group)}", stress, group) for stress in ("zero_row", "masked")]
-        large = [own for own in groups if self._scope.long_sum and math.prod(shapes[own[0]]) > LONG_SUM]
-        for group in sorted(large, key=lambda own: -math.prod(shapes[own[0]]))[:_MOST_SINGLED_OUT]:
-            wanted.append((f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group))
+        thinned = self._variations.thinned if self._scope.long_sum else []
+        wanted += [(f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group) for group in thinned]
         never_zero = {*self._variations.never_zero}
-        if any(map(never_zero.intersection, large)):
+        if any(map(never_zero.intersection, thinned)):
             wanted.append((stresses.FEW_STEPS, stresses.FEW_STEPS, free))
         for name, stress, stressed in wanted:
             is_non_finite = stress in stresses.NON_FINITE

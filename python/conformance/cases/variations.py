@@ -16,8 +16,11 @@ from conformance.cases.layouts import Layouts, without_repeats
 from conformance.cases.recipe import Recipe
 from conformance.tracing.axes import Axes, Shapes, Sizes, shapes_of
 from conformance.tracing.host_mode import Tensors
+from conformance.values.roles import LONG_SUM
 
 Ranges = Mapping[str, tuple[float, float]]
+
+_MOST_THINNED = 3
 
 
 @dataclass
@@ -41,6 +44,26 @@ class Variations:
         """The free inputs whose ranges have no zero."""
         ranges = {name: self.ranges[name] for name in self.free if name in self.ranges}
         return [name for name, (least, most) in ranges.items() if not least <= 0 <= most]
+
+    @property
+    def of_one_shape(self) -> list[tuple[str, ...]]:
+        """The free inputs, in groups."""
+        shapes = self.axes.shapes
+        groups = (tuple(own for own in self.free if shapes[own] == shapes[name]) for name in self.free)
+        return list(dict.fromkeys(groups))
+
+    @property
+    def thinned(self) -> list[tuple[str, ...]]:
+        """The groups that get stresses.SPARSE if the reference has a long sum."""
+        sizes = {own: math.prod(self.axes.shapes[own[0]]) for own in self.of_one_shape}
+        return sorted((own for own in sizes if sizes[own] > LONG_SUM), key=lambda own: -sizes[own])[
+            :_MOST_THINNED
+        ]
+
+    @property
+    def mostly_zeros(self) -> set[str]:
+        """The inputs to which that can give zeros."""
+        return {name for group in self.thinned for name in group}.difference(self.never_zero)
 
     def with_more_rows(self) -> Recipe | None:
         leading = [names[0] for names in self.axes.names.values() if names and names[0]]

@@ -44,7 +44,7 @@ class _Sampled(Evaluations):
     def __init__(self, instance: Instance, expected: Tensors, places: Tensors) -> None:
         program, inputs = instance.recorded()
         program.outputs = {name: program.outputs[name] for name in places}
-        super().__init__(program, inputs, next(iter(places.values())).device, None, lambda _: "")
+        super().__init__(program, inputs, next(iter(places.values())).device, None, lambda _: "", thinned=())
         self._expected, self._places = expected, places
 
     def of(self, results: Tensors) -> Tensors:

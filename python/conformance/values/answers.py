@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,6 +56,8 @@ class Judge:
         self._prover_thread = ThreadPoolExecutor(1)
         # The allowances are added to those of the question's grade.
         self.terms = Terms(frozenset())
+        # The inputs that some case of the present operator makes mostly zeros.
+        self.thinned: Collection[str] = ()
         # Whether to look for the allowances that a failure needs, and what was found.
         self.advises = True
         self.needed: list[Allowances] = []
@@ -154,7 +156,7 @@ class Judge:
             run = functools.partial(self._ask, "run_as_written", known.question)
             # The harness's memory is its own again after the question.
             copies = {name: inputs[name].to(device, copy=True) for name in program.inputs}
-            self._last = Evaluations(program, copies, device, known.captures, run)
+            self._last = Evaluations(program, copies, device, known.captures, run, self.thinned)
         return self._last
 
     def _graph(self, known: _Known, evaluations: Evaluations) -> Graph:

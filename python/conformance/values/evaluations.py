@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import torch
@@ -40,10 +40,11 @@ class Evaluations:
         device: Any,
         captures: Captures | None,
         run_as_written: Callable[[Tensors], Tensors | str],
+        thinned: Collection[str],
     ) -> None:
         self.program, self.device, self.roles = program, device, roles_of(program)
         self.inputs = inputs
-        self._captures, self._run_as_written = captures, run_as_written
+        self._captures, self._run_as_written, self._thinned = captures, run_as_written, thinned
         self._measurements: dict[Allowances, Measurement] = {}
 
     def is_of(self, program: Program, inputs: Tensors) -> bool:
@@ -133,7 +134,7 @@ class Evaluations:
 
     def rough(self, allowed: Allowances, number: int) -> Tensors:
         return self._replayed(
-            Rough(self.program, self.device, not self.non_finite_inputs, allowed, number),
+            Rough(self.program, self.device, not self.non_finite_inputs, self._thinned, allowed, number),
             kind=(allowed, number) if number < _RUNS_BEFORE_THE_PLAIN else None,
         )
 

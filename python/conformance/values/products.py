@@ -18,7 +18,7 @@ from conformance.values.roles import LONG_SUM
 # Runs the operator on the arguments that it is given.
 Run = Callable[[Arguments], Any]
 
-_MOST_HELD = 4096
+_MOST_HELD, _MOST_CUT = 4096, 4096
 # Earlier runs spare the further product that `drift_from` takes.
 FIRST_RUN_WITH_STARTS = 3
 
@@ -61,9 +61,12 @@ class Cut(enum.IntEnum):
     """What a tensor core may cut short as it adds."""
 
     NOTHING = 0
-    SUMS = 1
+    # As sums of `_MOST_CUT` terms are. Longer ones lose as much as a total that is rounded to 16 bits.
+    SHORT_SUMS = 1
+    # Where another case makes the sums short, and so would show such a rounding.
+    SUMS = 2
     # A user must ask for this, since from 8,192 terms on it would excuse a bias that is rounded to 16 bits.
-    SUMS_AND_STARTS = 2
+    SUMS_AND_STARTS = 3
 
 
 class Product:
@@ -142,7 +145,7 @@ class Product:
         On average those lose 0.72 and 0.18 units of a total that is half the final one, which makes an eighth
         for each term. That is a common factor where terms do not cancel, and scatters where they do.
         """
-        units = self._counted(self.terms) / 8
+        units = self._counted(min(self.terms, _MOST_CUT) if self._cut == Cut.SHORT_SUMS else self.terms) / 8
         if self._number % 2 == 0:
             return self._noise.working(factor, units)
         losses = factor * (units * (AMPLIFICATION * self._noise.unit))

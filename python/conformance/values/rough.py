@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -21,17 +22,23 @@ from conformance.values.noise import Noise
 from conformance.values.products import Cut
 from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, SOFTMAXES, is_float, rounds_nothing
-from conformance.values.tensor_cores import narrow_products
+from conformance.values.tensor_cores import narrow_products, products_with_a_factor_among
 from conformance.values.truth import Truth
 
 _COUNTED_OUT = ("arange", "linspace", "logspace")
 
 
 class Rough(Truth):
-    """Each `number` gives other errors."""
+    """Each `number` gives other errors. The inputs that are `thinned` are mostly zeros in another case."""
 
     def __init__(
-        self, program: Program, device: Any, has_finite_inputs: bool, allowed: Allowances, number: int
+        self,
+        program: Program,
+        device: Any,
+        has_finite_inputs: bool,
+        thinned: Collection[str],
+        allowed: Allowances,
+        number: int,
     ) -> None:
         super().__init__(program, device, has_finite_inputs)
         self._allowed, self._number, self._noise = allowed, number, Noise(number)
@@ -41,6 +48,7 @@ class Rough(Truth):
         self._chunks = Chunks(program, self._noise, self._half, TF32 in allowed) if is_chunked else None
         self._arithmetic = Arithmetic(self._noise, allowed, number, has_halves=self._half is not None)
         self._addends = Addends(program)
+        self._thinned_products = products_with_a_factor_among(program, thinned)
 
     def unknown(self, dtype: Any) -> float:
         if is_float(dtype):
@@ -61,8 +69,7 @@ class Rough(Truth):
             return super().run(step, arguments)
         self._noise.is_double = self.roles.is_double and dtype in (torch.float64, torch.complex128)
         self._arithmetic.truncates = [self._may_be_truncated(own) for own in _factors_of(step)]
-        unasked = Cut.SUMS if step in narrow_products(self.program) else Cut.NOTHING
-        self._arithmetic.cut = Cut.SUMS_AND_STARTS if TF32 in self._allowed else unasked
+        self._arithmetic.cut = self._cut_of(step)
         if self._chunks:
             self._chunks.note(step, arguments)
         arguments = self._with_rough_operands(step, arguments, dtype.to_real())
@@ -81,6 +88,13 @@ class Rough(Truth):
             own if place is None or own is None else self._as_stored(step, own, place.dtype)
             for place, own in zip(step.results, leaves_of(result), strict=False)
         ]
+
+    def _cut_of(self, step: Step) -> Cut:
+        if TF32 in self._allowed:
+            return Cut.SUMS_AND_STARTS
+        if step not in narrow_products(self.program):
+            return Cut.NOTHING
+        return Cut.SUMS if step in self._thinned_products else Cut.SHORT_SUMS
 
     def _as_in_flash_attention(self, step: Step, arguments: Arguments, result: Any) -> Any:
         """Its backward pass has two errors that no sum of the weights cancels."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 
 from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Program, Step
 from conformance.values.roles import CASTS, SOFTMAXES, floats_in, is_float, rounds_nothing, sources_of
@@ -43,3 +44,18 @@ def narrow_products(program: Program) -> frozenset[Step]:
         else:
             widened -= targets
     return frozenset(found)
+
+
+def products_with_a_factor_among(program: Program, inputs: Collection[str]) -> set[Step]:
+    """Those whose long sums get a zero term for each zero in one of these inputs."""
+    copies = {place.storage for name, place in program.inputs.items() if name in inputs}
+    found = set()
+    for step in program.steps:
+        # Attention sums over its keys, whatever the query.
+        factors = ("value",) if step.name == ATTENTION else _FACTORS.get(step.name, ())
+        if any(step.arguments[key].storage in copies for key in factors):
+            found.add(step)
+        is_copy = step.name in ("_to_copy", "clone") and step.arguments["self"].storage in copies
+        targets = {own.storage for own in step.targets}
+        copies = copies | targets if is_copy else copies - targets
+    return found

@@ -297,6 +297,7 @@ class Session:
             may_tie=is_unasked and TIES in recipe.attributes,
         )
         self._judge.terms, self._judge.needed = terms, []
+        self._judge.thinned = () if is_unasked else self.job.variations.mostly_zeros
         self._judge.advises = self._may_be_excused and mode == "in_full"
         if self.job.is_large and self._device == "cuda":
             # The harness reads the inputs on a stream of its own.
