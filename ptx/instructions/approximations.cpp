@@ -10,10 +10,16 @@
 namespace conformance::ptx {
 namespace {
 
-/// Within 2^-37, and exact for whole numbers.
-inline double two_to_the(double x) {
+/// It keeps a NaN. On the bits, since for a comparison the compiler would work out each outcome apart.
+inline float within_200(float x) {
+  const u32 magnitude = bits_of(x) & 0x7FFFFFFF;
+  const u32 of_nan = static_cast<u32>(static_cast<s32>(0x7F800000 - magnitude) >> 31);
+  return float_of(std::min(magnitude, bits_of(200.0F)) | (bits_of(x) & 0x80000000) | of_nan);
+}
+
+/// Within 2^-37, and exact for whole numbers. The result must be a normal double.
+inline double two_to_the(double bounded) {
   constexpr double shifter = 0x1.8p52;
-  const double bounded = x < -200 ? -200 : x > 200 ? 200 : x;
   const double shifted = bounded + shifter;
   const double rest = (bounded - (shifted - shifter)) * std::numbers::ln2;
   double series = 1.0 / 362880;
@@ -23,7 +29,8 @@ inline double two_to_the(double x) {
   return series * std::bit_cast<double>((bits_of(shifted) + 1023) << 52);
 }
 
-inline double hyperbolic_tangent(double x) {
+inline double hyperbolic_tangent(float given) {
+  const double x = within_200(given);
   const double far = 1 - 2 / (two_to_the(2 * std::numbers::log2e * x) + 1);
   return std::abs(x) < 0x1p-6 ? x * (1 - x * x * (1.0 / 3 - x * x * (2.0 / 15))) : far;
 }
@@ -70,19 +77,19 @@ Pure rounded(bool otherwise, Function /*captures_nothing*/) {
 Pure work_of(Decoder& d, std::string_view name, bool is_full) {
   // Cutting off would show the last bit of a float32, so these end where the hardware's do.
   if (d.type().bits == 16 && name == "ex2")
-    return rounded<1>(false, [](int, double x) { return std::abs(x) < 0x1p-23 ? 1 : two_to_the(x); });
+    return rounded<1>(false, [](int, float x) { return std::abs(x) < 0x1p-23 ? 1 : two_to_the(within_200(x)); });
   if (d.type().bits == 16 && name == "tanh")
-    return rounded<1>(false, [](int, double x) {
+    return rounded<1>(false, [](int, float x) {
       return std::abs(x) < 0x1p-10 ? x : std::abs(x) >= 8 ? std::copysign(1.0, x) : hyperbolic_tangent(x);
     });
   const bool otherwise = d.rounds_otherwise();
-  if (name == "ex2") return rounded<1>(otherwise, [](int, double x) { return two_to_the(x); });
+  if (name == "ex2") return rounded<1>(otherwise, [](int, float x) { return two_to_the(within_200(x)); });
   if (name == "rcp") return rounded<1>(otherwise, [](int, double x) { return 1 / x; });
   if (name == "sqrt") return rounded<1>(otherwise, [](int, double x) { return std::sqrt(x); });
   if (name == "rsqrt") return rounded<1>(otherwise, [](int, double x) { return 1 / std::sqrt(x); });
   // The added errors are those that the recorded vectors show, and lie well inside the documented ones.
   if (name == "tanh")
-    return rounded<1>(otherwise, [](int off, double x) {
+    return rounded<1>(otherwise, [](int off, float x) {
       return hyperbolic_tangent(x) * (std::abs(x) > 0x1p-6 && std::abs(x) < 4 ? 1 - off * 0x1p-17 : 1);
     });
   if (name == "lg2")

@@ -10,7 +10,7 @@ namespace conformance::ptx {
 /// B, of float16 or bfloat16.
 class UsualColumns {
  public:
-  UsualColumns(Type type, std::span<Pairs> room) : is_bfloat_(type == types::bf16), pairs_(room) {}
+  UsualColumns(Type type, std::span<Pairs> room) : type_(type), pairs_(room) {}
 
   void take_registers(const Slot* slots, Frame frame);
   /// From memory, with one column after another.
@@ -19,15 +19,15 @@ class UsualColumns {
   void take_transposed(const std::byte* terms);
 
   /// Empty if an element is not moderate.
-  std::span<const Pairs> pairs() const { return is_zero(extreme_) ? pairs_ : std::span<Pairs>(); }
+  std::span<const Pairs> pairs() const { return is_moderate_ ? pairs_ : std::span<Pairs>(); }
 
  private:
-  void take(std::size_t place, Words words);
-  void pack_depths();
+  template <class HalfOfColumns>
+  void take(HalfOfColumns half_of_columns);
 
-  bool is_bfloat_;
+  Type type_;
   std::span<Pairs> pairs_;
-  Words extreme_{};
+  bool is_moderate_ = false;
 };
 
 /// A, likewise.
@@ -45,8 +45,8 @@ class UsualRows {
   template <class HalfOfRows>
   void take(Type type, HalfOfRows half_of_rows);
 
-  SpreadRows rows_;
-  Words extreme_{};
+  RowTerms rows_;
+  bool is_moderate_ = false;
 };
 
 /// For mma. Does nothing, and returns false, for any other product than m16n8k16, or as above.

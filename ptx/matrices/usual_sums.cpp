@@ -48,134 +48,137 @@ bool any_reaches(Bits numbers, std::uint32_t limit) {
 #endif
 
 Bits magnitude_of(Ints numbers) { return std::bit_cast<Bits>(numbers < 0 ? -numbers : numbers); }
+Bits sign_of(Ints numbers) { return std::bit_cast<Bits>(numbers) & 1U << 31; }
 
 /// Toward zero. Without the first bit that is lost, the nearest float32 is the one below.
 Floats cut_off(Bits magnitudes) {
   return __builtin_convertvector(std::bit_cast<Ints>(magnitudes & ~(magnitudes >> 24)), Floats);
 }
+Floats cut_off(Ints numbers) {
+#ifdef __AVX512BW__
+  return _mm512_maskz_cvt_roundepi32_ps(0xFFFF, std::bit_cast<__m512i>(numbers),
+                                        _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
+#else
+  return std::bit_cast<Floats>(std::bit_cast<Bits>(cut_off(magnitude_of(numbers))) | sign_of(numbers));
+#endif
+}
 
-bool is_moderate(std::span<const Slot> accumulator, Frame frame) {
+/// The products come to less than 2^31 and the accumulator to less than 2^26, so a sum can just wrap.
+constexpr std::uint32_t may_have_wrapped = (1U << 31) - (1U << 26);
+[[gnu::always_inline]] inline Floats unwrapped(Ints sums, Ints of_c) {
+  const Ints signs = sums ^ (((sums ^ (sums - of_c)) & (sums ^ of_c)) < 0);
+  const auto whole = std::bit_cast<Bits>(signs < 0 ? -sums : sums);
+  const Floats magnitudes = whole >> 31 != 0 ? 2 * cut_off(whole >> 1) : cut_off(whole);
+  return std::bit_cast<Floats>(std::bit_cast<Bits>(magnitudes) | sign_of(signs));
+}
+
+/// A row's four lanes of the accumulator all need each of its four words of A.
+template <class Vector>
+[[gnu::always_inline]] inline std::array<Vector, 4> spread(Vector words) {
+  const auto of_word = [&]<std::size_t Word, std::size_t... Lane>(std::index_sequence<Lane...>) {
+    return __builtin_shufflevector(words, words, (Lane / 4 * 4 + Word)...);
+  };
+  return [&]<std::size_t... Word>(std::index_sequence<Word...>) {
+    return std::array{of_word.template operator()<Word>(std::make_index_sequence<width>{})...};
+  }(std::make_index_sequence<4>{});
+}
+
+/// Each 8 columns of the accumulator are in four registers: the even and odd ones of 8 rows, then of the next 8.
+/// This is a vector of lanes in each register of a half of the rows.
+struct Band {
+  std::size_t lane;
+
+  std::size_t register_of(std::size_t first_column, std::size_t parity) const {
+    return first_column / 2 + lane / warp_size * 2 + parity;
+  }
+};
+
+/// Of a vector of sums.
+struct Start {
+  /// The power of two that makes whole numbers of the bits that are kept.
+  Bits scale;
+  Ints accumulator;
+
+  Ints whole(Floats values) const {
+    return __builtin_convertvector(values * std::bit_cast<Floats>(scale), Ints);
+  }
+};
+
+/// Returns whether its part of the accumulator is moderate.
+bool find_starts(const RowTerms& a, std::span<const Pairs> b, Band band, const Slot* in, Frame frame,
+                 Start* starts) {
+  const std::array depths = spread(load_from<Bits>(&a.depths[band.lane]));
   Bits largest{};
-  Bits least = ~Bits{};
-  for (const Slot slot : accumulator) {
-#pragma GCC unroll 4
-    for (std::size_t first = 0; first < warp_size; first += width) {
-      const auto own = load_from<Bits>(frame.in(slot) + first);
-      largest = larger(largest, own + own);
-      least = smaller(least, own + own - 1);  // So a zero is not the least.
+  Bits smallest = ~Bits{};
+  for (std::size_t first = 0; first < b.size(); first += 8) {
+#pragma GCC unroll 2
+    for (std::size_t parity = 0; parity < 2; ++parity) {
+      const auto of_four = [&](std::size_t k) {
+        return saturated_sum(depths[k], repeated(&b[first + k].depths[4 * parity]));
+      };
+      Bytes least = smaller(smaller(of_four(0), of_four(1)), smaller(of_four(2), of_four(3)));
+      least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 16));
+      // This leaves only the lowest byte, since the others meet a zero.
+      least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 8));
+      const Bits c = in != nullptr ? load_from<Bits>(frame.in(in[band.register_of(first, parity)]) + band.lane % warp_size) : Bits{};
+      const Bits of_c = ((2 * 127U + kept_bits) << 23) - (c & 0x7F800000);
+      Start& start = starts[first / 4 + parity];
+      start.scale = smaller(smaller(std::bit_cast<Bits>(least) << 23, of_c), Bits{} + (253U << 23));
+      start.accumulator = start.whole(std::bit_cast<Floats>(c));
+      largest = larger(largest, c + c);
+      smallest = smaller(smallest, c + c - 1);  // So a zero is not the smallest.
     }
   }
   return !any_reaches(largest, (128U + moderate_exponent) << 24) &&
-         !any_reaches(~least, ~(((127U - moderate_exponent) << 24) - 2));
+         !any_reaches(~smallest, ~(((127U - moderate_exponent) << 24) - 2));
 }
 
-/// Some lanes of one of the four registers that hold 8 columns of the accumulator.
-struct Part {
-  static constexpr std::size_t of_parity = SpreadRows::lanes / width, count = 2 * of_parity;
-
-  constexpr explicit Part(std::size_t number)
-      : parity(number / of_parity), lane(number % of_parity * width) {}
-
-  template <class Cell>
-  Cell* within(const std::array<Cell*, 4>& registers) const {
-    return registers[lane / warp_size * 2 + parity] + lane % warp_size;
-  }
-
-  /// Of its columns.
-  std::size_t parity;
-  /// Its first, in A.
-  std::size_t lane;
-};
-
-/// The power of two that makes whole numbers of the bits that are kept.
-[[gnu::always_inline]] inline Bits scale_for(const SpreadRows& a, const Pairs* b, Part part, Bits c) {
-  const auto of_four = [&](std::size_t k) {
-    return saturated_sum(load_from<Bits>(&a.depths[k][part.lane]), repeated(&b[k].depths[4 * part.parity]));
+void add_products(const RowTerms& a, std::span<const Pairs> b, Band band, const Start* starts, const Slot* out, Frame frame) {
+  const auto of_a = [&](std::size_t half, std::size_t parity) {
+    return spread(load_from<Floats>(&a.values[half][parity][band.lane]));
   };
-  Bytes least = smaller(smaller(of_four(0), of_four(1)), smaller(of_four(2), of_four(3)));
-  least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 16));
-  // This leaves only the lowest byte, since the others meet a zero.
-  least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 8));
-  const Bits of_c = ((2 * 127U + kept_bits) << 23) - (c & 0x7F800000);
-  return smaller(smaller(std::bit_cast<Bits>(least) << 23, of_c), Bits{} + (253U << 23));
-}
-
-/// For 8 columns. Several parts go side by side, since one alone is a chain too long to overlap.
-[[gnu::noinline]] void add_products(const SpreadRows& a, const Pairs* b,
-                                    const std::array<const std::uint32_t*, 4>& in,
-                                    const std::array<std::uint32_t*, 4>& to) {
-  constexpr std::size_t together = 4;
-  std::array<Bits, Part::count> scales;
-  std::array<Ints, Part::count> of_c;
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < Part::count; ++i) {
-    const auto c = load_from<Bits>(Part(i).within(in));
-    scales[i] = scale_for(a, b, Part(i), c);
-    of_c[i] = __builtin_convertvector(std::bit_cast<Floats>(c) * std::bit_cast<Floats>(scales[i]), Ints);
-  }
-  std::array<Ints, Part::count> sums;
-#pragma GCC unroll 1
-  for (std::size_t first = 0; first < Part::count; first += together) {
-    const Part part(first);
-    std::array<Ints, together> own{of_c[first], of_c[first + 1], of_c[first + 2], of_c[first + 3]};
+  const std::array terms{of_a(0, 0), of_a(0, 1), of_a(1, 0), of_a(1, 1)};
+  for (std::size_t first = 0; first < b.size(); first += 8) {
+    const std::array own{starts[first / 4], starts[first / 4 + 1]};
+    std::array sums{own[0].accumulator, own[1].accumulator};
 #pragma GCC unroll 16
     for (std::size_t k = 0; k < 16; ++k) {
-      auto of_b = std::bit_cast<Floats>(repeated(&b[k / 2].values[k % 2][4 * part.parity]));
-      keep_in_register(of_b);
-#pragma GCC unroll 4
-      for (std::size_t i = 0; i < together; ++i) {
-        const auto of_a = load_from<Floats>(&a.terms[k][part.lane + i * width]);
-        own[i] += __builtin_convertvector(of_a * of_b * std::bit_cast<Floats>(scales[first + i]), Ints);
-        keep_in_register(own[i]);
+#pragma GCC unroll 2
+      for (std::size_t parity = 0; parity < 2; ++parity) {
+        const auto of_b = std::bit_cast<Floats>(repeated(&b[first + k / 2].values[k % 2][4 * parity]));
+        sums[parity] += own[parity].whole(terms[k / 8 * 2 + k % 2][k / 2 % 4] * of_b);
+        keep_in_register(sums[parity]);
       }
     }
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < together; ++i) sums[first + i] = own[i];
-  }
-  const std::array out{to[0], to[1], to[2], to[3]};
-  const auto put = [&](std::size_t i, Floats magnitudes, Ints signs) {
-    const Bits unit = ((254U << 23) - scales[i]) | (std::bit_cast<Bits>(signs) & 1U << 31);
-    store_at(Part(i).within(out), magnitudes * std::bit_cast<Floats>(unit));
-  };
-  Bits largest{};
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < Part::count; ++i) {
-    largest = larger(largest, magnitude_of(sums[i]));
-    put(i, cut_off(magnitude_of(sums[i])), sums[i]);
-  }
-  // The products come to less than 2^31 and the accumulator to less than 2^26, so a sum can just wrap.
-  if (!any_reaches(largest, (1U << 31) - (1U << 26))) [[likely]]
-    return;
-  for (std::size_t i = 0; i < Part::count; ++i) {
-    const Ints products = sums[i] - of_c[i];
-    const Ints has_wrapped = ((sums[i] ^ products) & (sums[i] ^ of_c[i])) < 0;
-    const Ints signs = sums[i] ^ has_wrapped;
-    const auto whole = std::bit_cast<Bits>(signs < 0 ? -sums[i] : sums[i]);
-    put(i, whole >> 31 != 0 ? 2 * cut_off(whole >> 1) : cut_off(whole), signs);
+    const auto put = [&](std::size_t parity, Floats units) {
+      store_at(frame.out(out[band.register_of(first, parity)]) + band.lane % warp_size,
+               units * std::bit_cast<Floats>((254U << 23) - own[parity].scale));
+    };
+    if (any_reaches(larger(magnitude_of(sums[0]), magnitude_of(sums[1])), may_have_wrapped)) [[unlikely]] {
+      put(0, unwrapped(sums[0], own[0].accumulator));
+      put(1, unwrapped(sums[1], own[1].accumulator));
+    } else {
+      put(0, cut_off(sums[0]));
+      put(1, cut_off(sums[1]));
+    }
   }
 }
 
 }  // namespace
 
 template <std::size_t Lanes>
-bool add_usual_products(const SpreadRows& a, std::span<const Pairs> b, const Slot* in, const Slot* out,
-                        Frame frame) {
-  const std::size_t registers = b.size() / 2;
-  if (in != nullptr && !is_moderate({in, registers}, frame)) return false;
-  alignas(64) static constexpr std::array<std::uint32_t, warp_size> zeros{};
-  for (std::size_t first = 0; first < registers; first += 4) {
-    std::array<const std::uint32_t*, 4> from;
-    std::array<std::uint32_t*, 4> to;
-    for (std::size_t i = 0; i < 4; ++i) {
-      from[i] = in != nullptr ? frame.in(in[first + i]) : zeros.data();
-      to[i] = frame.out(out[first + i]);
-    }
-    add_products(a, &b[2 * first], from, to);
+bool add_usual_products(const RowTerms& a, std::span<const Pairs> b, const Slot* in, const Slot* out, Frame frame) {
+  constexpr std::size_t bands = RowTerms::lanes / width;
+  const std::size_t of_band = b.size() / 4;
+  // All come first, since a result may take the place of any part of the accumulator.
+  std::array<Start, bands * most_columns / 4> starts;
+  for (std::size_t i = 0; i < bands; ++i) {
+    if (!find_starts(a, b, {i * width}, in, frame, &starts[i * of_band])) return false;
   }
+  for (std::size_t i = 0; i < bands; ++i) add_products(a, b, {i * width}, &starts[i * of_band], out, frame);
   return true;
 }
 
-template bool add_usual_products<width>(const SpreadRows&, std::span<const Pairs>, const Slot*, const Slot*,
-                                        Frame);
+template bool add_usual_products<width>(const RowTerms&, std::span<const Pairs>, const Slot*, const Slot*, Frame);
 
 }  // namespace conformance::ptx

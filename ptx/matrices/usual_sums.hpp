@@ -14,7 +14,7 @@ inline constexpr int moderate_exponent = 48;
 
 /// A term's depth is this less its exponent, so the sum of two is the exponent field of the power of two
 /// that aligns their product. That of a zero is beyond all others.
-inline constexpr std::int16_t depth_of_one = (127 + kept_bits) / 2, depth_of_zero = 255;
+inline constexpr std::uint16_t depth_of_one = (127 + kept_bits) / 2, depth_of_zero = 255;
 static_assert(depth_of_one > moderate_exponent && 2 * (depth_of_one + moderate_exponent) < depth_of_zero);
 
 /// Eight words of two elements each. Each 8 columns of B are 8 of these, one for each two terms, with the
@@ -25,19 +25,23 @@ struct Pairs {
   std::array<std::uint32_t, 8> depths;
 };
 
-/// A's 16 rows of 16 terms. Each row stands four times in succession, as the accumulator's registers have it.
-struct SpreadRows {
+/// A's 16 rows of 16 terms, as registers have them: each row has four lanes, and each lane two neighbouring
+/// terms of either half.
+struct RowTerms {
   static constexpr std::size_t lanes = 2 * std::size_t{warp_size};
 
-  alignas(64) std::array<std::array<float, lanes>, 16> terms;
+  /// By half and parity.
+  alignas(64) std::array<std::array<std::array<float, lanes>, 2>, 2> values;
   /// Packed as B's are.
-  std::array<std::array<std::uint32_t, lanes>, 4> depths;
+  std::array<std::uint32_t, lanes> depths;
 };
+
+inline constexpr std::size_t most_columns = 256;
 
 /// Adds to the accumulator `in`, or with null to zeros. Does nothing, and returns false, if an element of
 /// that is not moderate. `Lanes` is 8, or 16 for AVX-512.
 template <std::size_t Lanes>
-bool add_usual_products(const SpreadRows& a, std::span<const Pairs> b, const Slot* in, const Slot* out,
+bool add_usual_products(const RowTerms& a, std::span<const Pairs> b, const Slot* in, const Slot* out,
                         Frame frame);
 
 }  // namespace conformance::ptx

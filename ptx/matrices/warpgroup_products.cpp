@@ -11,7 +11,7 @@
 namespace conformance::ptx {
 namespace {
 
-constexpr unsigned rows_of_warp = 16, most_columns = 256;
+constexpr unsigned rows_of_warp = 16;
 constexpr std::uint8_t of_a = 1, of_b = 2;
 /// A comes last but for the accumulator: as one descriptor, or in four registers.
 enum Input : std::size_t { b_descriptor, keeps_accumulator, metadata, first_of_a };
