@@ -34,10 +34,8 @@ bool AsyncComparison::is_of_own_block(Stamp earlier) const {
 
 Stamp AsyncComparison::begin() {
   completions_.note_work(*access_.asynchrony, access_.warp.block);
-  return {.time = access_.asynchrony->completion,
-          .thread = access_.warp.thread(access_.asynchrony->lane),
-          .kind = Stamp::asynchronous,
-          .instruction = access_.instruction.number};
+  return Stamp::of(access_.asynchrony->completion, access_.warp.thread(access_.asynchrony->lane),
+                   Stamp::asynchronous, access_.instruction.number);
 }
 
 bool AsyncComparison::races_with_work(Stamp earlier, bool earlier_writes, unsigned thread) {

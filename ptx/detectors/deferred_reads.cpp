@@ -8,6 +8,8 @@ DeferredReads::DeferredReads(const Area& area)
           std::bit_width(std::max<std::uint64_t>((area.bytes + skew_ - 1) / 32, Stored::most_bytes - 1)))) {}
 
 std::uint32_t DeferredReads::zones_of(const Reach& reach) const {
+  if (std::has_single_bit(reach.lanes) || reach.offsets.lie_within(reach.lanes, 1U << shift_, skew_))
+    return 1U << zone_of(reach.offsets[first_of(reach.lanes)]);
   const auto start = static_cast<std::uint32_t>(reach.offsets.start) + skew_;
   Words zones{};
   for (std::size_t i = 0; i < eights; ++i)

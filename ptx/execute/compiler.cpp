@@ -46,6 +46,8 @@ class Compiler : public Xbyak::CodeGenerator {
       : CodeGenerator(most_bytes_of_one * (instructions + 1), Xbyak::DontSetProtectRWE), kernel_(kernel) {
     L(nan_);
     for (int i = 0; i < 8; ++i) dd(float_nan);
+    L(lane_bits_);
+    for (const u32 bit : lane_bits<u32>) dd(bit);
   }
 
   void add(std::span<Instruction> code, std::size_t first, std::size_t end) {
@@ -202,6 +204,32 @@ class Compiler : public Xbyak::CodeGenerator {
       c.vpaddd(c.ymm0, c.ymm0, c.in(2, offset));
     });
   }
+  static void pick(Compiler& c) {
+    c.for_each_part([&](int offset) {
+      c.vpbroadcastd(c.ymm1, c.at(c.own_->in[2], 0));
+      c.vpand(c.ymm1, c.ymm1, c.ptr[c.rip + c.lane_bits_ + offset]);
+      c.vpcmpeqd(c.ymm1, c.ymm1, c.ptr[c.rip + c.lane_bits_ + offset]);
+      c.vmovaps(c.ymm0, c.in(1, offset));
+      c.vblendvps(c.ymm0, c.ymm0, c.in(0, offset), c.ymm1);
+    });
+  }
+  static void join_halves(Compiler& c) {
+    c.for_each_part([&](int offset) {
+      c.vmovaps(c.ymm0, c.in(1, offset));
+      c.vpslld(c.ymm0, c.ymm0, 16);
+      c.vpblendw(c.ymm0, c.ymm0, c.in(0, offset), 0x55);
+    });
+  }
+  static void flush(Compiler& c) {
+    c.for_each_part([&](int offset) {
+      c.vmovaps(c.ymm0, c.in(0, offset));
+      c.vpand(c.ymm1, c.ymm0, c.in(1, offset));
+      c.vpxor(c.ymm2, c.ymm2, c.ymm2);
+      c.vpcmpeqd(c.ymm1, c.ymm1, c.ymm2);
+      c.vpand(c.ymm2, c.ymm0, c.in(2, offset));
+      c.vblendvps(c.ymm0, c.ymm0, c.ymm2, c.ymm1);
+    });
+  }
   template <bool IsSigned>
   static void widen(Compiler& c) {
     c.for_each_recent_input(&Compiler::store);
@@ -247,6 +275,13 @@ class Compiler : public Xbyak::CodeGenerator {
       c.vpcmpeqd(c.ymm0, c.ymm0, c.ymm1);
     };
     c.set_predicate(is_at_least, all_lanes);
+  }
+
+  template <void (CodeGenerator::*Operate)(const Xbyak::Operand&, const Xbyak::Operand&)>
+  static void of_predicates(Compiler& c) {
+    c.mov(c.ecx, c.at(c.own_->in[0], 0));
+    (c.*Operate)(c.ecx, c.at(c.own_->in[1], 0));
+    c.mov(c.at(c.own_->out[0], 0), c.ecx);
   }
 
   void broadcast(const Xbyak::Address& value, std::size_t place) {
@@ -331,6 +366,12 @@ class Compiler : public Xbyak::CodeGenerator {
         {lanewise<u64, u64, u64>(shifted_right), of_integers<&CodeGenerator::vpsrlvq>},
         {lanewise<bool, s32, s32>(std::less{}), compare<&CodeGenerator::vpcmpgtd, true>},
         {lanewise<bool, u32, u32>(std::less{}), is_below},
+        {on_predicates<std::bit_and<>>, of_predicates<&CodeGenerator::and_>},
+        {on_predicates<std::bit_or<>>, of_predicates<&CodeGenerator::or_>},
+        {on_predicates<std::bit_xor<>>, of_predicates<&CodeGenerator::xor_>},
+        {lanewise<u32, u32, u32, bool>(picked), pick},
+        {alike<u32, 2>(joined_halves), join_halves},
+        {alike<u32, 3>(flushed_by_masks), flush},
         {lanewise<u32, float>(nearest_float16), narrow_to_float16},
         {alike<float, 2>(Canonical<Extreme<true>>{}), extreme<&CodeGenerator::vminps, &CodeGenerator::vorps>},
         {alike<float, 2>(Canonical<Extreme<false>>{}),
@@ -370,7 +411,7 @@ class Compiler : public Xbyak::CodeGenerator {
   }
 
   const Kernel& kernel_;
-  Xbyak::Label nan_;
+  Xbyak::Label nan_, lane_bits_;
   RecentRows recent_;
   std::optional<Xbyak::Address> address_;
   Xbyak::Ymm register_;
@@ -390,7 +431,13 @@ void compile(Kernel& kernel) {
       std::make_shared<Compiler>(kernel, static_cast<std::size_t>(std::ranges::count_if(code, fits)));
   for (std::size_t first = 0, end = 1; first < code.size(); first = end++) {
     if (!fits(code[first])) continue;
-    while (end < code.size() && fits(code[end]) && !targets.contains(end)) ++end;
+    // One check of holds would keep a long stretch from running beside a wgmma.
+    constexpr std::size_t long_stretch = 16;
+    for (std::size_t unchecked = 0; end < code.size() && fits(code[end]) && !targets.contains(end); ++end) {
+      const bool is_check = code[end].known == Known::check_of_holds;
+      if (is_check && unchecked >= long_stretch) break;
+      unchecked = is_check ? 0 : unchecked + 1;
+    }
     // Alone, it would only give the host one more target of a call to predict.
     if (end > first + 1 || code[first].known == Known::butterfly) compiler->add(code, first, end);
   }

@@ -52,10 +52,7 @@ void copy_asynchronously(const Instruction& instruction, Warp& warp, Mask lanes)
   const unsigned bytes = instruction.mode;
   const u32* const wanted = warp.frame.in(instruction.in[3]);
   const auto lanes_that_want = [&](unsigned count) {
-    Words found{};
-    for (std::size_t first = 0; first < warp_size; first += 8)
-      found |= std::bit_cast<Words>(load_from(wanted + first) == count) & load_from(&lane_bits<Mask>[first]);
-    return lanes & union_of(found);
+    return lanes & lanes_where([&](std::size_t i) { return load_from(wanted + 8 * i) == count; });
   };
   const Mask whole = lanes_that_want(bytes);
   Stored stored;

@@ -6,12 +6,6 @@ namespace conformance::ptx {
 namespace {
 
 template <class Function>
-void on_predicates(const Instruction& instruction, Frame frame, Mask lanes) {
-  frame.set_mask(instruction.out[0], lanes,
-                 Function{}(*frame.in(instruction.in[0]), *frame.in(instruction.in[1])));
-}
-
-template <class Function>
 Pure logic_of(Type type) {
   return type.is_predicate() ? on_predicates<Function> : by_width<2>(type, Function{});
 }
@@ -86,9 +80,8 @@ void extract_field(Decoder& d) {
     return d.operand(place).kind == Operand::Kind::integer && d.operand(place).value < 32;
   };
   if (d.type() == types::u32 && is_small(2) && is_small(3))
-    return d.assign(d.compute(
-        alike<u32, 3>([](u32 a, u32 start, u32 length) { return a >> start & ((1U << length) - 1); }),
-        d.type(), inputs));
+    return d.assign(combined(d, "and", d.type(), d.compute(alike<u32, 2>(shifted_right), d.type(), {inputs[0], inputs[1]}),
+                             d.constant(low_bits(static_cast<unsigned>(d.operand(3).value)))));
   const Scalar work = [](const Lane& x) -> u64 {
     const unsigned length = std::min<unsigned>(field_number(x.c, x.type), x.type.bits);
     const auto moved = static_cast<u64>(number_in(x.a, x.type) >> std::min(field_number(x.b, x.type), 64U));

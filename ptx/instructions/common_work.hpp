@@ -24,6 +24,18 @@ inline constexpr auto shifted_right = []<class T>(T a, std::make_unsigned_t<T> c
   return (a >> (count & top)) & -static_cast<T>(count <= top);
 };
 
+inline constexpr auto picked = [](auto a, auto b, bool holds) { return holds ? a : b; };
+inline constexpr auto joined_halves = [](u32 low, u32 high) { return (low & 0xFFFF) | high << 16; };
+inline constexpr auto flushed_by_masks = [](auto a, auto exponent, auto sign) {
+  return (a & exponent) == 0 ? a & sign : a;
+};
+
+template <class Function>
+void on_predicates(const Instruction& instruction, Frame frame, Mask lanes) {
+  frame.set_mask(instruction.out[0], lanes,
+                 Function{}(*frame.in(instruction.in[0]), *frame.in(instruction.in[1])));
+}
+
 /// A NaN gives way to a number, and -0 is below +0.
 template <bool IsLeast>
 struct Extreme {

@@ -1,4 +1,5 @@
 // Comparing and selecting.
+#include "ptx/instructions/common_work.hpp"
 #include "ptx/instructions/elements.hpp"
 #include "ptx/instructions/floats.hpp"
 #include "ptx/instructions/opcodes.hpp"
@@ -79,9 +80,8 @@ Slots predicates(Decoder& d, Type type, std::size_t wanted) {
 }
 
 Slot selected(Decoder& d, Type type, Slot if_true, Slot otherwise, Slot predicate) {
-  constexpr auto pick = [](auto a, auto b, bool holds) { return holds ? a : b; };
   return d.compute(
-      type.bytes() > 4 ? lanewise<u64, u64, u64, bool>(pick) : lanewise<u32, u32, u32, bool>(pick), type,
+      type.bytes() > 4 ? lanewise<u64, u64, u64, bool>(picked) : lanewise<u32, u32, u32, bool>(picked), type,
       {if_true, otherwise, predicate});
 }
 

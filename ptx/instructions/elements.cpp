@@ -8,9 +8,7 @@ namespace {
 
 Slot flush(Decoder& d, Slot value, Type type) {
   const u64 exponent = low_bits(type.exponent_bits) << type.fraction_bits;
-  const Pure work = by_width<3>(
-      type, [](auto a, auto exponent_mask, auto sign) { return (a & exponent_mask) == 0 ? a & sign : a; });
-  return d.compute(work, type,
+  return d.compute(by_width<3>(type, flushed_by_masks), type,
                    {value, d.constant(exponent, type), d.constant(u64{1} << (type.bits - 1), type)});
 }
 

@@ -31,7 +31,7 @@ void overwrite(const Instruction& instruction, const Touched& touched, Mask lane
 void check_use(const Instruction& instruction, Warp& warp, Mask lanes) {
   const Touched touched(instruction, warp);
   for (const Slot slot : touched.read) {
-    if (touched[slot].is_accumulator && is_in_flight(touched[slot], warp))
+    if (touched[slot].accumulators != 0 && is_in_flight(touched[slot], warp))
       report_hold(touched[slot], "a read", instruction, warp, first_of(lanes));
   }
   overwrite(instruction, touched, lanes);
@@ -66,7 +66,7 @@ void report_hold(const Hold& hold, const char* use, const Instruction& instructi
   report(launch, Finding::Kind::race, instruction.statement, hold.product->statement, [&] {
     return fmt::format(
         "{} of {} of the wgmma at {}, by {}, before {}", use,
-        hold.is_accumulator ? "an accumulator" : "an operand's register",
+        hold.accumulators != 0 ? "an accumulator" : "an operand's register",
         launch.kernel.module->describe(*hold.product->statement), warp.who(instruction, lane),
         is_committed ? "a wgmma.wait_group for it" : "its wgmma.commit_group and a wait for that");
   });

@@ -89,7 +89,7 @@ Slot packed(Decoder& decoder, const Slots& parts, unsigned bits) {
   for (std::size_t i = 0; i < parts.size(); i += 2) {
     const Pure work = bits == 32 ? lanewise<u64, u32, u32>([](u64 low, u64 high) { return low | high << 32; })
                       : bits == 16
-                          ? alike<u32, 2>([](u32 low, u32 high) { return (low & 0xFFFF) | high << 16; })
+                          ? alike<u32, 2>(joined_halves)
                           : alike<u32, 2>([](u32 low, u32 high) { return (low & 0xFF) | high << 8; });
     if (bits > 32) throw Lacking{};
     pairs.push_back(decoder.compute(work, types::b32.with_bits(2 * bits), {parts[i], parts.at(i + 1)}));

@@ -31,7 +31,8 @@ struct WorkQueue {
 struct Hold {
   const Instruction* product = nullptr;
   std::uint32_t group = 0;
-  bool is_accumulator = false;
+  /// How many registers its accumulator has, if this is one of them.
+  std::uint16_t accumulators = 0;
   /// Once its value has been moved, the assembler is free to put a new one into another register.
   bool is_moved = false;
 };

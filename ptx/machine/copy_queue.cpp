@@ -10,17 +10,16 @@ void CopyQueue::clear() {
 }
 
 void CopyQueue::commit(Mask lanes) {
-  for (unsigned lane = 0; lane < warp_size; ++lane) committed_[lane] += has(lanes, lane) ? 1 : 0;
+  for (std::size_t i = 0; i < eights; ++i)
+    store_at(&committed_[8 * i], load_from(&committed_[8 * i]) + (chosen_of(lanes, i) & 1));
 }
 
 void CopyQueue::await(const Warp& warp, Mask lanes, std::optional<std::uint32_t> groups_left) {
   for (Copies& copies : pending_) {
-    Words are_due{};
-    for (std::size_t i = 0; groups_left && i < eights; ++i) {
-      const Words later = load_from(&committed_[8 * i]) - load_from(&copies.groups[8 * i]);
-      are_due |= std::bit_cast<Words>(later > *groups_left) & load_from(&lane_bits<Mask>[8 * i]);
-    }
-    const Mask due = copies.reach.lanes & lanes & (groups_left ? union_of(are_due) : all_lanes);
+    const auto is_due = [&](std::size_t i) {
+      return load_from(&committed_[8 * i]) - load_from(&copies.groups[8 * i]) > *groups_left;
+    };
+    const Mask due = copies.reach.lanes & lanes & (groups_left ? lanes_where(is_due) : all_lanes);
     if (due == 0) continue;
     warp.block.watchers.tell(Topic::order, &Watcher::await_copies, warp, due, copies);
     copies.reach.lanes &= ~due;

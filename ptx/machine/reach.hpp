@@ -28,13 +28,17 @@ struct Offsets {
 #pragma GCC unroll 8
     for (unsigned lane = 0; lane < warp_size; ++lane) visit(lane, steps[lane]);
   }
-  /// The bits in which any of those lanes' offsets differs from the first's.
-  std::uint32_t varying_bits(Mask lanes) const {
-    const auto low = static_cast<std::uint32_t>(start);
+  /// Whether those lanes, moved on by `skew`, lie in one aligned stretch. Its size is a power of two.
+  bool lie_within(Mask lanes, std::uint32_t size, std::uint32_t skew = 0) const {
+    const auto low = static_cast<std::uint32_t>(start) + skew;
+    const std::uint32_t first = steps[first_of(lanes)] + low;
     Words bits{};
-    for (std::size_t i = 0; i < eights; ++i)
-      bits |= ((eight(i) + low) ^ (steps[first_of(lanes)] + low)) & chosen_of(lanes, i);
-    return union_of(bits);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < eights; ++i) {
+      const Words own = (eight(i) + low) ^ first;
+      bits |= lanes == all_lanes ? own : own & chosen_of(lanes, i);
+    }
+    return is_zero(bits & -size);
   }
 };
 

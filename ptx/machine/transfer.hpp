@@ -90,19 +90,19 @@ bool note_unwritten(const Access& access, const Reach& reach);
 
 template <std::size_t Bytes>
 [[gnu::always_inline]] inline Undefined begin_read_of(const Access& access, const Reach& reach) {
-  Undefined undefined;
+  Mask all_doubted = 0;
   const Area& area = *reach.area;
   for (Watcher* const watcher :
        access.use == Use::read ? watchers_of(access, area) : std::span<Watcher* const>{}) {
     if (const Mask doubted = watcher->read(access, reach)) [[unlikely]] {
-      undefined.doubted |= doubted;
+      all_doubted |= doubted;
       note_doubted(access, reach, *watcher, doubted);
     }
   }
   look_ahead(reach, Bytes);
   if (area.difference.may_be_set() && is_any_set<Bytes>(area.difference.data(), reach)) [[unlikely]]
-    undefined.is_unwritten = note_unwritten(access, reach);
-  return undefined;
+    return {note_unwritten(access, reach), all_doubted};
+  return {false, all_doubted};
 }
 
 /// Call it, or the above, before the values reach any register.

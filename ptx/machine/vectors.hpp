@@ -65,6 +65,21 @@ inline std::uint32_t union_of(Words words) {
   return (half | __builtin_shufflevector(half, half, 1, 0, 3, 2))[0];
 }
 
+/// `holds` gives all ones or zero for each lane of that eight.
+template <class Holds>
+[[gnu::always_inline]] inline Mask lanes_where(Holds holds) {
+  Mask lanes = 0;
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < eights; ++i) {
+#ifdef __AVX2__
+    lanes |= static_cast<Mask>(_mm256_movemask_ps(std::bit_cast<__m256>(holds(i)))) << 8 * i;
+#else
+    lanes |= union_of(std::bit_cast<Words>(holds(i)) & load_from(&lane_bits<Mask>[8 * i]));
+#endif
+  }
+  return lanes;
+}
+
 inline Words joined(FourWords low, FourWords high) {
   return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
 }

@@ -71,9 +71,14 @@ DescribedMatrix::DescribedMatrix(const Instruction& instruction, Warp& warp, u64
   const u32 count = rows * pieces;
   // Exact for all of the at most 512 pieces.
   const u32 inverse = (1U << 16) / pieces + 1;
+  reaches_.resize((count + warp_size - 1) / warp_size, boost::container::default_init);
   for (u32 done = 0; done < count; done += warp_size) {
     const Mask lanes = all_lanes >> (warp_size - std::min(count - done, warp_size));
-    Reach& reach = reaches_.emplace_back(Reach::of_one_place(area, 0, lanes));
+    Reach& reach = reaches_[done / warp_size];
+    reach.area = &area;
+    reach.lanes = lanes;
+    reach.pattern = Pattern::scattered;
+    reach.offsets.start = 0;
     Words furthest{};
     for (u32 i = 0; i < eights; ++i) {
       const Words numbers = first_eight + done + 8 * i;

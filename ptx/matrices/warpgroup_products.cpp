@@ -206,20 +206,22 @@ bool multiply(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
 /// Its inputs are the numbers of holds. As many as its mode says are of the accumulator.
 void take_registers(const Instruction& instruction, Warp& warp, Mask /*lanes*/) {
   const u32 group = warp.threads[0].queue(Engine::products).committed;
-  const u32 of_accumulator = instruction.mode;
+  const auto of_accumulator = static_cast<u16>(instruction.mode);
   const std::span<const Slot> numbers(instruction.in.data(), instruction.in.size());
   Hold* const holds = warp.holds.data();
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
-    Hold& hold = holds[numbers[i].offset];
-    const bool is_accumulator = i < of_accumulator;
-    // Products of one shape may follow each other on one accumulator.
-    if (hold.product != nullptr &&
-        (hold.is_accumulator ? !is_accumulator || hold.product->mode != of_accumulator
-                             : is_accumulator && !hold.is_moved) &&
-        is_in_flight(hold, warp)) [[unlikely]]
-      report_hold(hold, "a use by another wgmma", instruction, warp, 0);
-    hold = {&instruction, group, is_accumulator};
-  }
+  const auto take = [&](std::span<const Slot> part, const Hold own) __attribute__((always_inline)) {
+    for (const Slot number : part) {
+      Hold& hold = holds[number.offset];
+      // Products of one shape may follow each other on one accumulator.
+      const bool may_clash = hold.accumulators != 0 ? hold.accumulators != own.accumulators
+                                                    : own.accumulators != 0 && !hold.is_moved;
+      if (may_clash && is_in_flight(hold, warp)) [[unlikely]]
+        report_hold(hold, "a use by another wgmma", instruction, warp, 0);
+      hold = own;
+    }
+  };
+  take(numbers.first(of_accumulator), {&instruction, group, of_accumulator});
+  take(numbers.subspan(of_accumulator), {&instruction, group});
   warp.holding_groups = group + 1;
 }
 

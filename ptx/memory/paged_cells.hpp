@@ -35,7 +35,7 @@ class PagedCells {
   OfSteps<Bytes> of_steps(std::uint32_t lanes, const Offsets& offsets) {
     const std::size_t number = offsets[static_cast<unsigned>(std::countr_zero(lanes))] / page_bytes;
     if (number >= pages_.size() || pages_[number].shift != std::countr_zero(Bytes) ||
-        offsets.varying_bits(lanes) >= page_bytes)
+        !offsets.lie_within(lanes, page_bytes))
       return {};
     return {pages_[number].cells.data(), static_cast<std::uint32_t>(offsets.start - number * page_bytes)};
   }

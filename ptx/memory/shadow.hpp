@@ -37,6 +37,10 @@ struct Stamp {
   std::uint32_t kind : 3 = plain;
   std::uint32_t instruction : instruction_bits = 0;
 
+  /// As one word, since the host could not load that from its parts until they have reached its cache.
+  static Stamp of(std::uint64_t time, std::uint64_t thread, Kind kind, std::uint64_t instruction) {
+    return std::bit_cast<Stamp>(time | thread << 32 | std::uint64_t{kind} << 42 | instruction << 45);
+  }
   /// For that of a warp's first lane.
   Stamp of_lane(unsigned lane) const { return std::bit_cast<Stamp>(bits() | std::uint64_t{lane} << 32); }
   std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*this); }
