@@ -20,9 +20,6 @@ target_precompile_headers(conformance_ptx_machine PRIVATE ${common_headers} <fmt
 target_compile_options(conformance_ptx_machine PUBLIC -fwrapv -fno-strict-aliasing
                        $<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>
                        "$<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=x86-64-v3;-mtune=skylake>")
-# Or else GCC puts the long chains of a series one after another, and the host cannot overlap them.
-set_source_files_properties(instructions/approximations.cpp PROPERTIES
-                            COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>")
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Again for AVX-512, which is used only where the CPU has it.

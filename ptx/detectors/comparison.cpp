@@ -22,7 +22,8 @@ class Comparison {
         ordering_(ordering),
         is_global_(area_.window == Window::global),
         is_common_(ordering.is_common(area_)),
-        own_(Stamp::of(time, access.warp.thread(0), access.instruction.strength.kind, access.instruction.number)),
+        own_(Stamp::of(time, access.warp.thread(0), access.instruction.strength.kind,
+                       access.instruction.number)),
         distances_(ordering, is_common_),
         with_work_(access, area_, ordering, completions) {}
 
@@ -30,9 +31,11 @@ class Comparison {
     // A cell keeps two readers, so of a run of lanes at one place only the ends count.
     const auto is_like_next = [&](std::size_t i) {
       const Words own = reach_.offsets.eight(i);
-      return own == __builtin_shufflevector(own, reach_.offsets.eight((i + 1) % eights), 1, 2, 3, 4, 5, 6, 7, 8);
+      return own ==
+             __builtin_shufflevector(own, reach_.offsets.eight((i + 1) % eights), 1, 2, 3, 4, 5, 6, 7, 8);
     };
-    const Mask like_next = reach_.is_dense() ? 0 : lanes_where(is_like_next) & reach_.lanes & reach_.lanes >> 1;
+    const Mask like_next =
+        reach_.is_dense() ? 0 : lanes_where(is_like_next) & reach_.lanes & reach_.lanes >> 1;
     if (is_global_ && has_copies() && like_next == all_lanes >> 1) [[unlikely]]
       return read_scalar(doubted);
     for_each_lane(settled().read(reach_.lanes & ~(like_next & like_next << 1)),

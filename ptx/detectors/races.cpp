@@ -186,11 +186,12 @@ class Races final : public Watcher {
   template <class Visit>
   static void for_each_cell_in_flight(const Copies& copies, const Warp& warp, Mask lanes, Visit visit) {
     Area* const area = copies.reach.area;
-    const unsigned first = warp.thread(0);
+    const Stamp first = Stamp::of(Stamp::in_flight, warp.thread(0), Stamp::plain, 0);
     if (area == nullptr) return;
     area->shadow.for_each_of_lanes(
         lanes, copies.reach.offsets, copies.bytes, area->bytes, [=](unsigned lane, ShadowCell& cell) {
-          if (cell.write.time == Stamp::in_flight && cell.write.thread == first + lane) visit(cell.write);
+          if ((load_from<std::uint64_t>(&cell.write) & Stamp::time_and_thread) == first.of_lane(lane).bits())
+            visit(cell.write);
         });
   }
 

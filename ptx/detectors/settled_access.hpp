@@ -56,15 +56,29 @@ class SettledAccess {
                                               : distances_.is_settled(reader);
   }
 
+  /// Of pieces of 16 bytes. It knows them only by their places in a stretch of 64.
+  static bool are_plainly_apart(const Offsets& offsets) {
+    Words low{};
+    Words high{};
+    for (std::size_t i = 0; i < eights; ++i) {
+      const Words places = offsets.eight(i) / Stored::most_bytes;
+      const Words bits = (Words{} + 1) << (places & 31);
+      const auto is_high = std::bit_cast<Words>((places & 32) != 0);
+      low |= bits & ~is_high;
+      high |= bits & is_high;
+    }
+    return std::popcount(union_of(low)) + std::popcount(union_of(high)) == warp_size;
+  }
+
   /// Succeeds if each lane changes a cell of its own, all of which have the same times and kinds, and no
   /// write can race with what they hold. That is usual when a tile is filled again.
   [[gnu::noinline]] bool write_tile(const Stored& stored) {
     constexpr unsigned bytes = Stored::most_bytes;
     if (reach_.lanes != all_lanes) return false;
     const Offsets& offsets = reach_.offsets;
-    const auto cells = area_.shadow.of_steps<bytes>(all_lanes, offsets);
-    if (cells.cells == nullptr) return false;
-    const ShadowCell model = cells[offsets.steps[0]];
+    const Shadow::OfLanes<bytes> cells(area_.shadow, all_lanes, offsets);
+    if (cells.empty() || !are_plainly_apart(offsets)) return false;
+    const ShadowCell model = cells[0];
     if (!distances_.is_settled(model.write) || !has_ended(model.reads[0]) || !has_ended(model.reads[1]))
       return false;
     const std::byte* const data = area_.data + offsets.start;
@@ -74,25 +88,24 @@ class SettledAccess {
     const std::uint64_t model_write = model.write.bits();
     Two unlike_reads{};
     std::uint64_t unlike = 0;
-    std::uint64_t places = 0;
-    bool all_change = true;
+    Two unchanged{};
     offsets.for_each_step(all_lanes, [&](unsigned lane, std::uint32_t step) __attribute__((always_inline)) {
-      all_change &= differ(data + step, &stored.values[std::size_t{lane} * bytes], bytes);
-      unlike |= load_from<std::uint64_t>(&cells[step].write) ^ model_write;
-      unlike_reads |= load_from<Two>(&cells[step].reads) ^ model_reads;
-      places |= std::uint64_t{1} << step / bytes % 64;
+      const auto same = std::bit_cast<Two>(load_from<Two>(data + step) ==
+                                           load_from<Two>(&stored.values[std::size_t{lane} * bytes]));
+      unchanged |= same & __builtin_shufflevector(same, same, 1, 0);
+      unlike |= load_from<std::uint64_t>(&cells[lane].write) ^ model_write;
+      unlike_reads |= load_from<Two>(&cells[lane].reads) ^ model_reads;
     });
     const auto unlike_stamp = std::bit_cast<Stamp>(unlike | unlike_reads[0] | unlike_reads[1]);
-    if (!all_change || unlike_stamp.time != 0 || unlike_stamp.kind != 0 || std::popcount(places) != warp_size)
-      return false;
+    if (unchanged[0] != 0 || unlike_stamp.time != 0 || unlike_stamp.kind != 0) return false;
     Stamp own = own_;
     if (stored.is_in_flight) own.time = Stamp::in_flight;
     // Other readers stay, since another block may still race with them.
     const auto kept = [](Stamp reader) { return reader.kind == Stamp::asynchronous ? 0 : ~std::uint64_t{0}; };
     const Two kept_reads{kept(model.reads[0]), kept(model.reads[1])};
     const std::uint64_t first = own.bits();
-    offsets.for_each_step(all_lanes, [=](unsigned lane, std::uint32_t step) {
-      ShadowCell& cell = cells[step];
+    offsets.for_each_step(all_lanes, [&](unsigned lane, std::uint32_t) {
+      ShadowCell& cell = cells[lane];
       store_at(&cell.reads, load_from<Two>(&cell.reads) & kept_reads);
       store_at(&cell.write, std::bit_cast<Stamp>(first).of_lane(lane).bits());
     });

@@ -145,6 +145,14 @@ void run_path(Warp& warp, std::uint32_t start, const Mask lanes, std::uint32_t l
 bool run_warp(Warp& warp) {
   const auto nowhere = static_cast<std::uint32_t>(warp.block.launch.kernel.code.size());
   for (bool has_run = false;; has_run = true) {
+    // Mostly all lanes are at one place.
+    if (warp.paths.size() == 1 && warp.paths[0].wait == Path::Wait::nothing) {
+      const Path only = warp.paths[0];
+      warp.paths.clear();
+      run_path(warp, only.next, only.lanes, nowhere);
+      continue;
+    }
+    if (warp.paths.empty() || warp.is_at_barrier) return has_run;
     std::uint32_t lowest = nowhere;
     std::uint32_t limit = nowhere;
     for (const Path& path : warp.paths) {

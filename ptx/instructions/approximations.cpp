@@ -18,16 +18,27 @@ inline float within_200(float x) {
 }
 
 /// Within 2^-37, and exact for whole numbers. The result must be a normal double.
-inline double two_to_the(double bounded) {
+/// Each step is taken for all the exponents, since the host could not overlap such long chains by itself.
+template <std::size_t Count, class Real>
+[[gnu::always_inline]] inline std::array<double, Count> two_to_the_each(const Real* exponents) {
   constexpr double shifter = 0x1.8p52;
-  const double shifted = bounded + shifter;
-  const double rest = (bounded - (shifted - shifter)) * std::numbers::ln2;
-  double series = 1.0 / 362880;
+  std::array<double, Count> shifted;
+  std::array<double, Count> rest;
+  std::array<double, Count> series;
+  for (std::size_t i = 0; i < Count; ++i) {
+    shifted[i] = exponents[i] + shifter;
+    rest[i] = (exponents[i] - (shifted[i] - shifter)) * std::numbers::ln2;
+    series[i] = 1.0 / 362880;
+  }
 #pragma GCC unroll 9
-  for (const double factorial : {40320, 5040, 720, 120, 24, 6, 2, 1, 1})
-    series = std::fma(series, rest, 1 / factorial);
-  return series * std::bit_cast<double>((bits_of(shifted) + 1023) << 52);
+  for (const double factorial : {40320, 5040, 720, 120, 24, 6, 2, 1, 1}) {
+    for (std::size_t i = 0; i < Count; ++i) series[i] = std::fma(series[i], rest[i], 1 / factorial);
+  }
+  for (std::size_t i = 0; i < Count; ++i)
+    series[i] *= std::bit_cast<double>((bits_of(shifted[i]) + 1023) << 52);
+  return series;
 }
+inline double two_to_the(double x) { return two_to_the_each<1>(&x)[0]; }
 
 inline double hyperbolic_tangent(float given) {
   const double x = within_200(given);
@@ -63,6 +74,17 @@ template <unsigned Arity, class Function>
   put(frame, instruction.out[0], results, lanes);
 }
 
+/// A softmax has one for each element.
+void powers_of_two(const Instruction& instruction, Frame frame, Mask lanes) {
+  const float* const row = frame.in<float>(instruction.in[0]);
+  alignas(64) std::array<float, warp_size> values;
+  for (unsigned lane = 0; lane < warp_size; ++lane) values[lane] = within_200(row[lane]);
+  const std::array powers = two_to_the_each<warp_size>(values.data());
+  for (unsigned lane = 0; lane < warp_size; ++lane)
+    values[lane] = canonical(static_cast<float>(powers[lane]));
+  put(frame, instruction.out[0], values, lanes);
+}
+
 /// `function` takes a sign by which to be wrong, which is zero for the plain result, and then its inputs.
 template <unsigned Arity, class Function>
 Pure rounded(bool otherwise, Function /*captures_nothing*/) {
@@ -81,13 +103,15 @@ Pure rounded(bool otherwise, Function /*captures_nothing*/) {
 Pure work_of(Decoder& d, std::string_view name, bool is_full) {
   // Cutting off would show the last bit of a float32, so these end where the hardware's do.
   if (d.type().bits == 16 && name == "ex2")
-    return rounded<1>(false, [](int, float x) { return std::abs(x) < 0x1p-23 ? 1 : two_to_the(within_200(x)); });
+    return rounded<1>(false,
+                      [](int, float x) { return std::abs(x) < 0x1p-23 ? 1 : two_to_the(within_200(x)); });
   if (d.type().bits == 16 && name == "tanh")
     return rounded<1>(false, [](int, float x) {
       return std::abs(x) < 0x1p-10 ? x : std::abs(x) >= 8 ? std::copysign(1.0, x) : hyperbolic_tangent(x);
     });
   const bool otherwise = d.rounds_otherwise();
-  if (name == "ex2") return rounded<1>(otherwise, [](int, float x) { return two_to_the(within_200(x)); });
+  if (name == "ex2" && !otherwise) return powers_of_two;
+  if (name == "ex2") return rounded<1>(true, [](int, float x) { return two_to_the(within_200(x)); });
   if (name == "rcp") return rounded<1>(otherwise, [](int, double x) { return 1 / x; });
   if (name == "sqrt") return rounded<1>(otherwise, [](int, double x) { return std::sqrt(x); });
   if (name == "rsqrt") return rounded<1>(otherwise, [](int, double x) { return 1 / std::sqrt(x); });

@@ -80,7 +80,8 @@ void extract_field(Decoder& d) {
     return d.operand(place).kind == Operand::Kind::integer && d.operand(place).value < 32;
   };
   if (d.type() == types::u32 && is_small(2) && is_small(3))
-    return d.assign(combined(d, "and", d.type(), d.compute(alike<u32, 2>(shifted_right), d.type(), {inputs[0], inputs[1]}),
+    return d.assign(combined(d, "and", d.type(),
+                             d.compute(alike<u32, 2>(shifted_right), d.type(), {inputs[0], inputs[1]}),
                              d.constant(low_bits(static_cast<unsigned>(d.operand(3).value)))));
   const Scalar work = [](const Lane& x) -> u64 {
     const unsigned length = std::min<unsigned>(field_number(x.c, x.type), x.type.bits);

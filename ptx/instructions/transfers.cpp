@@ -41,16 +41,19 @@ template <class T, unsigned Count>
         std::fill_n(rows[element] + first, 8, element_at(first, element));
     });
   } else if constexpr (sizeof(T) == 4 && Count == 4) {
-    in_eights([&](std::size_t first) __attribute__((always_inline)) {
-      const auto pair = [&](std::size_t lane) {
-        return joined(load_from<FourWords>(bytes + steps[lane]),
-                      load_from<FourWords>(bytes + steps[lane + 4]));
-      };
-      const std::array words =
-          transposed_fours({pair(first), pair(first + 1), pair(first + 2), pair(first + 3)});
-      for (std::size_t element = 0; element < Count; ++element)
-        store_at(rows[element] + first, words[element]);
-    });
+    const auto transpose = [&](auto place_of) __attribute__((always_inline)) {
+      in_eights([&](std::size_t first) __attribute__((always_inline)) {
+        const auto pair = [&](std::size_t lane) {
+          return joined(load_from<FourWords>(place_of(lane)), load_from<FourWords>(place_of(lane + 4)));
+        };
+        const std::array words =
+            transposed_fours({pair(first), pair(first + 1), pair(first + 2), pair(first + 3)});
+        for (std::size_t element = 0; element < Count; ++element)
+          store_at(rows[element] + first, words[element]);
+      });
+    };
+    reach.is_dense() ? transpose([start = bytes + steps[0]](std::size_t lane) { return start + lane * size; })
+                     : transpose([=](std::size_t lane) { return bytes + steps[lane]; });
   } else if (size == sizeof(u32) && Count == 1 && reach.pattern != Pattern::scattered) {
     in_eights([&](std::size_t first) { store_at(rows[0] + first, load_from(bytes + steps[first])); });
   } else {

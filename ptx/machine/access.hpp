@@ -65,6 +65,9 @@ struct Access {
   void locate(const Addresses& addresses, Mask lanes, Reach& reach) const;
   /// Succeeds if all lanes lie in the area that this instruction has reached last.
   bool locate_as_before(Slot base, std::uint64_t offset, Mask lanes, Reach& reach) const;
+  /// The same for a whole warp whose lanes lie each just after the one before, so that one test bounds all.
+  template <class Address>
+  bool locate_dense(const KnownArea& known, Slot base, std::uint64_t distance, Reach& reach) const;
   void check_address_is_defined(Slot base, Mask lanes) const;
 };
 
@@ -89,13 +92,44 @@ std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
   return is_zero(unlike) ? Pattern::alike_in_eights : Pattern::scattered;
 }
 
+template <class Address>
+[[gnu::always_inline]] inline bool Access::locate_dense(const KnownArea& known, Slot base,
+                                                        std::uint64_t distance, Reach& reach) const {
+  using Vector [[gnu::vector_size(sizeof(Words))]] = Address;
+  constexpr unsigned width = sizeof(Vector) / sizeof(Address);
+  const unsigned size = bytes;
+  const Address* const row = warp.frame.in<Address>(base);
+  Vector unlike{};
+#pragma GCC unroll 8
+  for (unsigned lane = 0; lane < warp_size; lane += width)
+    unlike |=
+        (load_from<Vector>(row + lane) - row[0]) ^ load_from<Vector>(&lane_numbers<Address>[lane]) * size;
+  const Address first = row[0] + static_cast<Address>(distance);
+  if (!is_zero(std::bit_cast<Words>(unlike)) || first > known.last_step ||
+      known.last_step - first < (warp_size - 1) * size || (first & (size - 1)) != 0)
+    return false;
+#pragma GCC unroll 4
+  for (std::size_t lane = 0; lane < warp_size; lane += 8)
+    store_at(&reach.offsets.steps[lane],
+             load_from(&lane_numbers<std::uint32_t>[lane]) * size + static_cast<std::uint32_t>(first));
+  reach.area = known.area;
+  reach.lanes = all_lanes;
+  reach.pattern = Pattern::dense;
+  reach.offsets.start = known.start;
+  return true;
+}
+
 [[gnu::always_inline]] inline bool Access::locate_as_before(Slot base, std::uint64_t offset, Mask lanes,
                                                             Reach& reach) const {
   // A copy stays a constant, whatever is stored below.
   const unsigned size = bytes;
-  const KnownArea& known = warp.block.known_areas[number()];
+  KnownArea& known = warp.block.known_areas[number()];
   if (known.bytes != size) return false;
   const std::uint64_t distance = offset - known.address;
+  if (known.was_dense && lanes == all_lanes && !warp.has_twin &&
+      (base.width == Slot::Width::wide ? locate_dense<std::uint64_t>(known, base, distance, reach)
+                                       : locate_dense<std::uint32_t>(known, base, distance, reach)))
+    return true;
   std::array<Words, eights> steps;
   Words outside{};
   if (base.width == Slot::Width::narrow) {
@@ -136,6 +170,7 @@ std::string describe(const Area& area, std::uint64_t offset, const Warp& warp);
   reach.area = known.area;
   reach.lanes = lanes;
   reach.pattern = lanes == all_lanes ? pattern_of(steps, size) : Pattern::scattered;
+  known.was_dense = reach.is_dense();
   reach.offsets.start = known.start;
   return true;
 }

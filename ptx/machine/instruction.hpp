@@ -24,6 +24,13 @@ alignas(64) inline constexpr auto lane_bits = [] {
   return bits;
 }();
 
+template <class T>
+alignas(64) inline constexpr auto lane_numbers = [] {
+  std::array<T, warp_size> numbers{};
+  for (unsigned lane = 0; lane < warp_size; ++lane) numbers[lane] = lane;
+  return numbers;
+}();
+
 constexpr bool has(Mask lanes, unsigned lane) { return (lanes >> lane & 1U) != 0; }
 constexpr unsigned first_of(Mask lanes) { return static_cast<unsigned>(std::countr_zero(lanes)); }
 template <class Visit>

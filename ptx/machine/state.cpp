@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "ptx/machine/cluster.hpp"
@@ -30,6 +29,15 @@ void set_up(Warp& warp, const Launch& launch) {
                  .data = warp.stack_data.data(),
                  .window = Window::local,
                  .is_scratch = true};
+}
+
+void clear(Frame frame, Slot row) {
+  if (row.width == Slot::Width::predicate) return frame.set_mask(row, all_lanes, 0);
+  // A memset would be a string instruction, which is slow to start.
+  for (std::size_t lane = 0; lane < warp_size; lane += 8) {
+    store_at(frame.out(row) + lane, Words{});
+    if (row.width == Slot::Width::wide) store_at(frame.out(row) + warp_size + lane, Words{});
+  }
 }
 
 }  // namespace
@@ -92,6 +100,7 @@ Block::Block(Cluster& own_cluster, Launch& own_launch, const Watchers& own_watch
       seat(own_seat),
       rank(static_cast<std::uint32_t>(seat % launch.cluster().count())),
       known_areas(2 * launch.kernel.code.size()) {
+  warps.reserve((launch.block.count() + warp_size - 1) / warp_size);
   for (unsigned i = 0; std::uint64_t{i} * warp_size < launch.block.count(); ++i)
     set_up(warps.emplace_back(Warp{*this, i}), launch);
   shared_data.resize(launch.kernel.static_shared_bytes() + launch.dynamic_shared_bytes);
@@ -144,8 +153,7 @@ void Block::begin(std::uint64_t own_number) {
     warp.holds.assign(launch.kernel.product_registers, {});
     if (std::exchange(warp.threads_are_used, false)) warp.threads.fill({.routine = launch.kernel.main});
     warp.copies.clear();
-    for (const Slot row : launch.kernel.rows_read_early)
-      std::memset(warp.registers.data() + row.offset, 0, row.bytes());
+    for (const Slot row : launch.kernel.rows_read_early) clear(warp.frame, row);
     if (warp.stack_data.empty()) continue;
     std::ranges::fill(warp.stack_data, launch.settings.shared_poison);
     warp.stacks.mark_unwritten();

@@ -230,6 +230,7 @@ struct KnownArea {
   std::uint8_t bytes = 0;
   /// Or else only the low half of an address counts.
   bool is_wide = false;
+  bool was_dense = false;
 };
 
 struct Block {
@@ -249,7 +250,8 @@ struct Block {
   std::uint32_t rank;
   std::uint64_t number = 0;
   Dim3 index;
-  std::deque<Warp> warps;
+  /// They never move.
+  std::vector<Warp> warps;
   std::uint32_t live_warps = 0;
   std::vector<std::byte> shared_data;
   std::vector<Area> shared;

@@ -40,6 +40,7 @@ template <std::size_t Bytes>
 void land(const Reach& reach, const Stored& stored) {
   static constexpr Stored::Bytes none{};
   Area& area = *reach.area;
+  look_ahead(reach, Bytes);
   const auto move = [&](const Reach& part) __attribute__((always_inline)) {
     scatter<Bytes>(area.data, part, stored.values.data());
     if (stored.has_differences ? !area.difference.empty() : area.difference.may_be_set())
@@ -76,7 +77,6 @@ void write(const Access& access, const Reach& reach, const Stored& stored) {
     access.warp.block.watchers.tell(Topic::undefined_values, &Watcher::store_undefined, access, reach,
                                     stored);
   for (Watcher* const watcher : watchers_of(access, *reach.area)) watcher->write(access, reach, stored);
-  look_ahead(reach, access.bytes);
   if (reach.area->is_shared_with_host)
     std::atomic_ref(reach.area->was_written).store(true, std::memory_order_relaxed);
   static constexpr std::array by_size{land<1>, land<2>, land<4>, land<8>, land<16>};

@@ -41,10 +41,11 @@ inline std::span<Watcher* const> watchers_of(const Access& access, const Area& a
   const Area& area = *reach.area;
   if (!reach.is_dense() || area.window != Window::global) return;
   const std::uint64_t start = reach.offsets[0] + ahead;
-  for (unsigned at = 0; at < bytes * warp_size; at += line) {
-    __builtin_prefetch(area.data + start + at);
-    if (area.difference.may_be_set()) __builtin_prefetch(area.difference.data() + start + at);
-  }
+  const auto fetch = [=](const std::byte* first) __attribute__((always_inline)) {
+    for (unsigned at = 0; at < bytes * warp_size; at += line) __builtin_prefetch(first + start + at);
+  };
+  fetch(area.data);
+  if (area.difference.may_be_set()) fetch(area.difference.data());
 }
 
 template <std::size_t Bytes>

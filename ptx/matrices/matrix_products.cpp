@@ -86,16 +86,6 @@ bool is_known(const Product& product, bool is_wmma) {
 
 }  // namespace
 
-Product::Product(Shape shape, Type of_a, Type of_b, ProductForm own_form)
-    : form(own_form),
-      a{Fragment::a, {shape.m, shape.n, form.is_sparse ? shape.k / 2U : shape.k}, of_a},
-      b{Fragment::b, shape, of_b},
-      c{Fragment::accumulator, shape,
-        !of_a.is_real()         ? types::s32
-        : form.total_bits == 16 ? types::f16
-        : form.total_bits == 32 ? types::f32
-                                : types::f64} {}
-
 void Product::describe_in(Instruction& instruction) const {
   instruction.mode = std::bit_cast<u32>(b.shape);
   instruction.immediate = std::bit_cast<u64>(form);

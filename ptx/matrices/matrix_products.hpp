@@ -24,7 +24,15 @@ struct Product {
   ProductForm form;
   Fragment a, b, c;
 
-  Product(Shape shape, Type of_a, Type of_b, ProductForm own_form);
+  Product(Shape shape, Type of_a, Type of_b, ProductForm own_form)
+      : form(own_form),
+        a{Fragment::a, {shape.m, shape.n, form.is_sparse ? shape.k / 2U : shape.k}, of_a},
+        b{Fragment::b, shape, of_b},
+        c{Fragment::accumulator, shape,
+          !of_a.is_real()         ? types::s32
+          : form.total_bits == 16 ? types::f16
+          : form.total_bits == 32 ? types::f32
+                                  : types::f64} {}
   explicit Product(const Instruction& instruction)
       : Product(std::bit_cast<Shape>(instruction.mode), instruction.type, instruction.source_type,
                 std::bit_cast<ProductForm>(instruction.immediate)) {}

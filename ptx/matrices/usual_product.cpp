@@ -106,7 +106,8 @@ void UsualColumns::take(HalfOfColumns half_of_columns) {
 void UsualColumns::take_lines(const std::byte* lines) {
   take([=](std::size_t first, std::size_t half) __attribute__((always_inline)) {
     const std::byte* const start = lines + first * line_bytes + half * sizeof(FourWords);
-    return across_columns([&](std::size_t column) { return load_from<FourWords>(start + column * line_bytes); });
+    return across_columns(
+        [&](std::size_t column) { return load_from<FourWords>(start + column * line_bytes); });
   });
 }
 
@@ -152,9 +153,8 @@ void UsualRows::take(Type type, HalfOfRows half_of_rows) {
 
 UsualRows::UsualRows(Type type, const Slot* slots, Frame frame) {
   const std::array cells{frame.in(slots[0]), frame.in(slots[1]), frame.in(slots[2]), frame.in(slots[3])};
-  take(type, [=](std::size_t row, std::size_t half) {
-    return load_from(cells[row / 8 + 2 * half] + row % 8 * 4);
-  });
+  take(type,
+       [=](std::size_t row, std::size_t half) { return load_from(cells[row / 8 + 2 * half] + row % 8 * 4); });
 }
 
 UsualRows::UsualRows(Type type, const std::byte* lines) {

@@ -79,12 +79,12 @@ template <class Vector>
     return __builtin_shufflevector(words, words, (Lane / 4 * 4 + Word)...);
   };
   return [&]<std::size_t... Word>(std::index_sequence<Word...>) {
-    return std::array{of_word.template operator()<Word>(std::make_index_sequence<width>{})...};
+    return std::array { of_word.template operator()<Word>(std::make_index_sequence<width>{})... };
   }(std::make_index_sequence<4>{});
 }
 
-/// Each 8 columns of the accumulator are in four registers: the even and odd ones of 8 rows, then of the next 8.
-/// This is a vector of lanes in each register of a half of the rows.
+/// Each 8 columns of the accumulator are in four registers: the even and odd ones of 8 rows, then of the
+/// next 8. This is a vector of lanes in each register of a half of the rows.
 struct Band {
   std::size_t lane;
 
@@ -120,7 +120,10 @@ bool find_starts(const RowTerms& a, std::span<const Pairs> b, Band band, const S
       least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 16));
       // This leaves only the lowest byte, since the others meet a zero.
       least = smaller(least, std::bit_cast<Bytes>(std::bit_cast<Bits>(least) >> 8));
-      const Bits c = in != nullptr ? load_from<Bits>(frame.in(in[band.register_of(first, parity)]) + band.lane % warp_size) : Bits{};
+      const Bits c =
+          in != nullptr
+              ? load_from<Bits>(frame.in(in[band.register_of(first, parity)]) + band.lane % warp_size)
+              : Bits{};
       const Bits of_c = ((2 * 127U + kept_bits) << 23) - (c & 0x7F800000);
       Start& start = starts[first / 4 + parity];
       start.scale = smaller(smaller(std::bit_cast<Bits>(least) << 23, of_c), Bits{} + (253U << 23));
@@ -133,7 +136,8 @@ bool find_starts(const RowTerms& a, std::span<const Pairs> b, Band band, const S
          !any_reaches(~smallest, ~(((127U - moderate_exponent) << 24) - 2));
 }
 
-void add_products(const RowTerms& a, std::span<const Pairs> b, Band band, const Start* starts, const Slot* out, Frame frame) {
+void add_products(const RowTerms& a, std::span<const Pairs> b, Band band, const Start* starts,
+                  const Slot* out, Frame frame) {
   const auto of_a = [&](std::size_t half, std::size_t parity) {
     return spread(load_from<Floats>(&a.values[half][parity][band.lane]));
   };
@@ -167,7 +171,8 @@ void add_products(const RowTerms& a, std::span<const Pairs> b, Band band, const 
 }  // namespace
 
 template <std::size_t Lanes>
-bool add_usual_products(const RowTerms& a, std::span<const Pairs> b, const Slot* in, const Slot* out, Frame frame) {
+bool add_usual_products(const RowTerms& a, std::span<const Pairs> b, const Slot* in, const Slot* out,
+                        Frame frame) {
   constexpr std::size_t bands = RowTerms::lanes / width;
   const std::size_t of_band = b.size() / 4;
   // All come first, since a result may take the place of any part of the accumulator.
@@ -179,6 +184,7 @@ bool add_usual_products(const RowTerms& a, std::span<const Pairs> b, const Slot*
   return true;
 }
 
-template bool add_usual_products<width>(const RowTerms&, std::span<const Pairs>, const Slot*, const Slot*, Frame);
+template bool add_usual_products<width>(const RowTerms&, std::span<const Pairs>, const Slot*, const Slot*,
+                                        Frame);
 
 }  // namespace conformance::ptx

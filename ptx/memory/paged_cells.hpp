@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <span>
@@ -22,23 +23,29 @@ class PagedCells {
     return within_page(offset, bytes, bytes, area_bytes);
   }
 
-  /// Finds the cells of a warp's access by their lanes' steps.
+  /// The cells of a warp's lanes, where all lie in one page that has cells of their size.
   template <unsigned Bytes>
-  struct OfSteps {
-    Cell* cells = nullptr;
-    std::uint32_t skew = 0;
+  class OfLanes {
+   public:
+    template <class Offsets>
+    [[gnu::always_inline]] OfLanes(PagedCells& all, std::uint32_t lanes, const Offsets& offsets) {
+      const std::size_t number = offsets[static_cast<unsigned>(std::countr_zero(lanes))] / page_bytes;
+      if (number >= all.pages_.size() || all.pages_[number].shift != std::countr_zero(Bytes) ||
+          !offsets.lie_within(lanes, page_bytes))
+        return;
+      cells_ = reinterpret_cast<std::byte*>(all.pages_[number].cells.data());
+      const auto skew = static_cast<std::uint32_t>(offsets.start - number * page_bytes);
+      for (std::size_t lane = 0; lane < places_.size(); ++lane)
+        places_[lane] = (offsets.steps[lane] + skew) / Bytes * std::uint32_t{sizeof(Cell)};
+    }
 
-    Cell& operator[](std::uint32_t step) const { return cells[(step + skew) / Bytes]; }
+    bool empty() const { return cells_ == nullptr; }
+    Cell& operator[](unsigned lane) const { return *reinterpret_cast<Cell*>(cells_ + places_[lane]); }
+
+   private:
+    std::byte* cells_ = nullptr;
+    alignas(32) std::array<std::uint32_t, 32> places_;
   };
-  /// It has no cells unless all the lanes lie in one page, and that has cells of this size.
-  template <unsigned Bytes, class Offsets>
-  OfSteps<Bytes> of_steps(std::uint32_t lanes, const Offsets& offsets) {
-    const std::size_t number = offsets[static_cast<unsigned>(std::countr_zero(lanes))] / page_bytes;
-    if (number >= pages_.size() || pages_[number].shift != std::countr_zero(Bytes) ||
-        !offsets.lie_within(lanes, page_bytes))
-      return {};
-    return {pages_[number].cells.data(), static_cast<std::uint32_t>(offsets.start - number * page_bytes)};
-  }
 
   /// The same as `of_access`, for many. `visit` gets each lane with each of its cells.
   template <class Offsets, class Visit>
@@ -46,10 +53,9 @@ class PagedCells {
                                                 std::uint64_t area_bytes, Visit visit) {
     constexpr unsigned usual_bytes = 16;
     if (lanes == 0) return;
-    const auto own = bytes == usual_bytes ? of_steps<usual_bytes>(lanes, offsets) : OfSteps<usual_bytes>{};
-    if (own.cells != nullptr)
-      return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t step)
-                                              __attribute__((always_inline)) { visit(lane, own[step]); });
+    if (const OfLanes<usual_bytes> cells(*this, lanes, offsets); bytes == usual_bytes && !cells.empty())
+      return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t)
+                                              __attribute__((always_inline)) { visit(lane, cells[lane]); });
     for (; lanes != 0; lanes &= lanes - 1) {
       const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
       for (Cell& cell : of_access(offsets[lane], bytes, area_bytes)) visit(lane, cell);

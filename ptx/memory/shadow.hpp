@@ -46,6 +46,7 @@ struct Stamp {
   std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*this); }
   /// Those of `bits` that neighbouring places mostly have in common.
   static constexpr std::uint64_t but_thread = ~(std::uint64_t{1023} << 32);
+  static constexpr std::uint64_t time_and_thread = (std::uint64_t{1} << 42) - 1;
   Stamp as(Kind other) const {
     Stamp stamp = *this;
     stamp.kind = other;
