@@ -122,5 +122,8 @@ foreach(file IN LISTS python_tests)
     add_pytest(${name}.rest slow "${file}" -m slow CONFIGURATIONS slow)
   endif()
 endforeach()
+# Again as on a CPU with no AVX-512.
+add_pytest(ptx.narrow_vectors ptx ptx/test_tensor_sums.py ptx/test_vectors.py -m "not gpu")
+set_property(TEST ptx.narrow_vectors APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512BW)
 add_pytest(cli.cuda "cli;cuda" cli judge packaging ptx -m gpu)
 set_tests_properties(cli.cuda PROPERTIES RESOURCE_LOCK gpu)

@@ -69,7 +69,11 @@ class Compiler : public Xbyak::CodeGenerator {
       if (own_->known == Known::check_of_holds || is_dead(code, i) ||
           (own_->pure == nullptr && own_->effect == nullptr))
         continue;
+      for_each_lane(own_->last_reads, [&](unsigned place) {
+        if (RecentRows::Row* const row = recent_.find(own_->in[place])) row->is_read_last = true;
+      });
       own_->is_guarded ? call_function() : form_of (*own_)(*this);
+      recent_.forget_those_read_last();
     }
     store_recent_rows();
     for (const Xbyak::Reg64& own : saved | std::views::reverse) pop(own);
@@ -123,7 +127,7 @@ class Compiler : public Xbyak::CodeGenerator {
   /// Gives the first of the registers that are to hold it.
   int make_room_for(Slot result) {
     RecentRows::Row& row = recent_.place_for(result);
-    if (row.slot != result) store(row);
+    if (row.slot != result && !row.is_read_last) store(row);
     return row.first_register;
   }
 

@@ -51,6 +51,13 @@ void extend_over_loops(std::span<const Instruction> code, std::size_t entry, std
   }
 }
 
+void note_last_reads(Instruction& instruction, std::size_t place, const std::vector<Life>& lives) {
+  for (std::size_t i = 0; i < std::min(instruction.in.size(), 8 * sizeof(instruction.last_reads)); ++i) {
+    const Slot slot = instruction.in[i];
+    if (!slot.is_constant && lives[slot.offset].last == place) instruction.last_reads |= 1U << i;
+  }
+}
+
 }  // namespace
 
 void allocate_registers(Kernel& kernel, Routine& routine, std::uint32_t count,
@@ -94,6 +101,7 @@ void allocate_registers(Kernel& kernel, Routine& routine, std::uint32_t count,
         kernel.rows_read_early.push_back(life->slot);
     }
     for (const Life* life : ended[i]) unused_for(life).push_back(life->slot.offset);
+    note_last_reads(code[i], i, lives);
     for_each_register(code[i], [&](Slot& slot, bool) { slot = lives[slot.offset].slot; });
   }
 }

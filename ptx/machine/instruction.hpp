@@ -180,6 +180,8 @@ struct Instruction {
   bool orders_memory = false;
   /// Of a collective: whether no lane of the warp may have exited.
   bool needs_whole_warp = false;
+  /// A bit for each of its first inputs that nothing reads afterwards.
+  std::uint8_t last_reads = 0;
   /// What this means is up to its function.
   std::uint32_t mode = 0;
   /// Its place in the kernel's code.

@@ -10,6 +10,7 @@ from support.paths import BUILD
 TILES, KEPT_BITS = 64, 25
 # The least normal exponent, and the bits of the fraction.
 TYPES = {"f16": (-14, 10), "bf16": (-126, 7)}
+# Each result takes the place of another part of the accumulator.
 KERNEL = """
 .visible .entry product(.param .u64 words) {{
   .reg .b32 t, r<10>; .reg .b64 at;
@@ -17,8 +18,8 @@ KERNEL = """
   ld.param.u64 at, [words]; mad.wide.u32 at, t, 40, at;
   {loads}
   mma.sync.aligned.m16n8k16.row.col.f32.{type}.{type}.f32
-    {{r6, r7, r8, r9}}, {{r0, r1, r2, r3}}, {{r4, r5}}, {{r6, r7, r8, r9}};
-  st.global.v2.b32 [at+24], {{r6, r7}}; st.global.v2.b32 [at+32], {{r8, r9}};
+    {{r9, r8, r7, r6}}, {{r0, r1, r2, r3}}, {{r4, r5}}, {{r6, r7, r8, r9}};
+  st.global.v2.b32 [at+24], {{r9, r8}}; st.global.v2.b32 [at+32], {{r7, r6}};
 }}"""
 
 
@@ -40,12 +41,17 @@ def drawn(dice, shape, fraction_bits, kind):
     top = 2 << fraction_bits
     if kind == "sums that pass 2^31":
         return dice.integers(top - 3, top, shape) / top * dice.choice([-1, 1], (TILES, 1, 1))
+    if kind == "near the limits":
+        # The quick routine takes exponents up to 48. Those of float16 end sooner.
+        exponents = dice.choice([-46, 46] if fraction_bits != 10 else [-17, 12], (TILES, 1, 1))
+        exponents = exponents + dice.integers(-3, 5, (TILES, 1, 1)) - dice.integers(0, 2, shape)
+        return np.ldexp(dice.integers(top // 2, top, shape) / top * dice.choice([-1, 1], shape), exponents)
     spread = {"alike": 1, "spread": 12, "sparse": 5}[kind]
     values = np.ldexp(dice.integers(-top + 1, top, shape) / top, dice.integers(-spread, spread, shape))
     return values * (dice.random(shape) < 0.15) if kind == "sparse" else values
 
 
-@pytest.mark.parametrize("kind", ["alike", "spread", "sparse", "sums that pass 2^31"])
+@pytest.mark.parametrize("kind", ["alike", "spread", "sparse", "near the limits", "sums that pass 2^31"])
 @pytest.mark.parametrize("name", TYPES)
 def test_sums_are_cut_off_as_on_the_gpu(name, kind):
     dice, (least, fraction_bits) = np.random.default_rng(0), TYPES[name]
