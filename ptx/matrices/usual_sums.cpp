@@ -144,26 +144,29 @@ void add_products(const RowTerms& a, std::span<const Pairs> b, Band band, const 
   const std::array terms{of_a(0, 0), of_a(0, 1), of_a(1, 0), of_a(1, 1)};
   for (std::size_t first = 0; first < b.size(); first += 8) {
     const std::array own{starts[first / 4], starts[first / 4 + 1]};
-    std::array sums{own[0].accumulator, own[1].accumulator};
+    Ints even = own[0].accumulator;
+    Ints odd = own[1].accumulator;
 #pragma GCC unroll 16
     for (std::size_t k = 0; k < 16; ++k) {
-#pragma GCC unroll 2
-      for (std::size_t parity = 0; parity < 2; ++parity) {
+      const auto term = [&](std::size_t parity) __attribute__((always_inline)) {
         const auto of_b = std::bit_cast<Floats>(repeated(&b[first + k / 2].values[k % 2][4 * parity]));
-        sums[parity] += own[parity].whole(terms[k / 8 * 2 + k % 2][k / 2 % 4] * of_b);
-        keep_in_register(sums[parity]);
-      }
+        return own[parity].whole(terms[k / 8 * 2 + k % 2][k / 2 % 4] * of_b);
+      };
+      even += term(0);
+      odd += term(1);
+      keep_in_register(even);
+      keep_in_register(odd);
     }
     const auto put = [&](std::size_t parity, Floats units) {
       store_at(frame.out(out[band.register_of(first, parity)]) + band.lane % warp_size,
                units * std::bit_cast<Floats>((254U << 23) - own[parity].scale));
     };
-    if (any_reaches(larger(magnitude_of(sums[0]), magnitude_of(sums[1])), may_have_wrapped)) [[unlikely]] {
-      put(0, unwrapped(sums[0], own[0].accumulator));
-      put(1, unwrapped(sums[1], own[1].accumulator));
+    if (any_reaches(larger(magnitude_of(even), magnitude_of(odd)), may_have_wrapped)) [[unlikely]] {
+      put(0, unwrapped(even, own[0].accumulator));
+      put(1, unwrapped(odd, own[1].accumulator));
     } else {
-      put(0, cut_off(sums[0]));
-      put(1, cut_off(sums[1]));
+      put(0, cut_off(even));
+      put(1, cut_off(odd));
     }
   }
 }
