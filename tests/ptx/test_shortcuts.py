@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from programs import HEADER
+from runtime import BUFFER_BYTES
 
 from support.commands import attempt
 from support.paths import BUILD
@@ -189,6 +190,40 @@ def test_a_block_that_spins_on_a_plain_load_does_not_outlast_the_race(tmp_path):
     steps = [wait, delay, "setp.eq.u32 p, t, 0; @p st.global.b32 [a], 1;", *[Step("b", "read")] * 3]
     alone, spread = (run(tmp_path, [steps], cores) for cores in (1, 4))
     assert alone == spread and "a race" in alone[1] and "no end" not in alone[1]
+
+
+@pytest.mark.parametrize("size", [4, 16])
+@pytest.mark.parametrize("space", ["shared", "global"])
+def test_an_access_that_has_been_dense_is_still_held_to_its_bounds(tmp_path, space, size):
+    last_start = {"shared": 2 * THREADS * SPAN, "global": BUFFER_BYTES}[space] - THREADS * size
+    values = "v4.b32 {v0, v1, v2, v3}" if size == 16 else "b32 v0"
+    base = "mov.u64 b, tile;" if space == "shared" else ""
+
+    def steps(start, of_last_lane=0):
+        """Only its fourth turn starts there."""
+        return [
+            f"{base} mov.u32 sum, 0; TURN: setp.eq.u32 p, t, {THREADS - 1};",
+            f"selp.s32 i, {start + of_last_lane}, {start}, p; setp.eq.u32 p, sum, 3; selp.s32 i, i, 0, p;",
+            f"mad.lo.s32 i, t, {size}, i; cvt.s64.s32 at, i; add.s64 at, at, b; ld.{space}.{values}, [at];",
+            "add.u32 sum, sum, 1; @!p bra TURN;",
+        ]
+
+    assert len(run(tmp_path, [steps(last_start)], 1)[0].splitlines()) == 1
+    for wrong in (steps(last_start + size), steps(-size), steps(2), steps(last_start, size)):
+        values_left, findings = run(tmp_path, [wrong], 1)
+        assert not values_left and "of block (0, 0, 0)" in findings
+
+
+def test_two_lanes_that_copy_to_one_place_of_a_used_tile_race(tmp_path):
+    def steps(place_of_lane_5):
+        return [
+            f"setp.eq.u32 p, t, 5; selp.u32 i, {place_of_lane_5}, t, p; mov.u32 v0, tile;",
+            "mad.lo.u32 i, i, 16, v0; mad.wide.u32 at, t, 16, a; cp.async.cg.shared.global [i], [at], 16;",
+            "cp.async.wait_all;",
+        ]
+
+    findings = run(tmp_path, [steps(5), steps(6), steps(30), steps(100)], 1)[1]
+    assert set(re.findall(r"a race at .*, in k(\d+)", findings)) == {"1", "2"}
 
 
 def test_no_block_sees_the_registers_of_another(tmp_path):
