@@ -33,8 +33,15 @@ void convert_address(Decoder& d) {
   if (window == 0) return d.assign(d.in(1));
   if (d.type().bits != 64) throw Lacking{};
   // An address of the shared or local space has only 32 bits.
-  const Slot within = combined(d, "and", d.type(), d.in(1), d.constant(low_bits(32), d.type()));
-  d.assign(leaves_generic ? within : combined(d, "or", d.type(), within, d.constant(window, d.type())));
+  // A compiler may move one of shared memory below zero, and bring it back once it is generic.
+  const u64 below = !leaves_generic && window == start_of(Window::shared) ? shared_address::array_spacing : 0;
+  const auto plus = [&](Slot value, u64 number) {
+    return number == 0
+               ? value
+               : d.compute(alike<u64, 2>(std::plus{}), d.type(), {value, d.constant(number, d.type())});
+  };
+  const Slot within = combined(d, "and", d.type(), plus(d.in(1), below), d.constant(low_bits(32), d.type()));
+  d.assign(leaves_generic ? within : plus(within, window - below));
 }
 
 Slot rank_of_address(Decoder& d, Slot address) {

@@ -153,6 +153,10 @@ Area& area_of(const Access& access, std::uint64_t address, unsigned lane) {
   const std::uint64_t within = address - start_of(window_of(address));
   switch (window_of(address)) {
     case Window::shared:
+      if (within > low_half)
+        warp.fail(Finding::Kind::shared_memory,
+                  fmt::format("a {} at an address far from every shared array", describe(access)),
+                  access.instruction, lane);
       return shared_area_of(access, static_cast<std::uint32_t>(within), lane);
     case Window::local: {
       check_local(access, within, lane);

@@ -214,6 +214,17 @@ def test_an_access_that_has_been_dense_is_still_held_to_its_bounds(tmp_path, spa
         assert not values_left and "of block (0, 0, 0)" in findings
 
 
+@pytest.mark.parametrize(
+    ("below", "index", "is_inside"), [(0, 1, True), (0, 1 << 30, False), (1 << 19, 1 << 17, True)]
+)
+def test_a_generic_pointer_to_shared_memory_does_not_wrap_round(tmp_path, below, index, is_inside):
+    start = f"mov.u32 i, tile; sub.u32 i, i, {below}; cvt.u64.u32 at, i; cvta.shared.u64 at, at;"
+    values, findings = run(
+        tmp_path, [[start, f"mov.u32 i, {index}; mad.wide.u32 at, i, 4, at; ld.b32 sum, [at];"]], 1
+    )
+    assert (bool(values), "far from every shared array" in findings) == (is_inside, not is_inside)
+
+
 def test_two_lanes_that_copy_to_one_place_of_a_used_tile_race(tmp_path):
     def steps(place_of_lane_5):
         return [
