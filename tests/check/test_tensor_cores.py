@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conformance.judge.tasks import Instance
-from conformance.values.tensor_cores import narrow_products, products_with_a_factor_among
+from conformance.values.tensor_cores import bare_products, narrow_products
 from torch.nn import functional as f
 
 from support.checks import check_as_given, failure_of
@@ -120,6 +120,37 @@ def test_a_long_sum_that_no_case_shortens_does_not_excuse_a_16_bit_total():
     )
 
 
+def test_a_residual_does_not_hide_a_16_bit_total():
+    torch.manual_seed(0)
+    example = torch.rand(16, 65536).half(), (torch.rand(65536, 64) / 16384).half(), torch.rand(16, 64).half()
+
+    def wrong(a, b, c):
+        total = torch.zeros(c.shape)
+        for left, right in zip(a.split(4096, 1), b.split(4096), strict=True):
+            total = total.half() + reference(left, right)
+        return (total + c).half()
+
+    failure_of(wrong, lambda a, b, c: torch.addmm(c, a, b), example, backend="cpu")
+
+
+def test_mixed_signs_show_a_term_that_is_lost_among_many_positive_ones():
+    def wrong(a, b):
+        return (reference(a, b) - reference(a[:, 9000:9001], b[9000:9001])).half()
+
+    a, b = positive(32768)
+    failure = failure_of(wrong, torch.mm, (a, b / 8), backend="cpu")
+    assert "kernel/mixed_signs" in {own["id"] for own in failure.report["cases"] if own["status"] == "fail"}
+
+
+def test_a_cut_that_only_just_fails_gets_the_advice():
+    torch.manual_seed(0)
+    example = torch.rand(16, 65536).half(), (torch.rand(65536, 64) / 8).half()
+    failure = failure_of(
+        lambda a, b: (reference(a, b) * 2 * 0.9996).half(), lambda a, b: a @ (b * 2), example, **KEPT
+    )
+    assert 'allow=["tf32"]' in str(failure)
+
+
 def test_a_long_cut_sum_needs_the_allowance_only_if_no_case_shortens_it():
     a, b = positive(65536)
     example = a[:2], b[:, :2].clone()
@@ -167,15 +198,19 @@ def test_a_factor_is_narrow_only_while_it_holds_such_values(count, product):
     ("count", "product"),
     [
         (1, lambda h, w: h @ w),
-        (1, lambda h, w: w.float() @ h.T.float()),
-        (1, lambda h, w: f.scaled_dot_product_attention(w[None], w[None], h[None])),
-        (0, lambda h, w: f.scaled_dot_product_attention(h[None], h[None], w[None])),
+        (1, lambda h, w: (w.float() @ h.T.float()).half()),
+        (1, lambda h, w: f.conv1d(h[None], w[..., None])),
+        (0, lambda h, w: f.conv1d(h[None], w[..., None], w[0])),
+        (0, lambda h, w: f.scaled_dot_product_attention(w[None], w[None], h[None])),
+        (0, lambda h, w: w @ w),
         (0, lambda h, w: h.sigmoid() @ w),
+        (0, lambda h, w: w.softmax(1) @ h),
         (0, lambda h, w: h.clone().add_(1) @ w),
-        (0, lambda h, w: torch.addmm(h, w, w)),
+        (0, lambda h, w: torch.addmm(w, h, w)),
+        (0, lambda h, w: (h @ w).float() + w),
+        (0, lambda h, w: (h @ w).add_(w)),
     ],
 )
-def test_zeros_in_an_input_shorten_only_the_sums_that_it_is_a_factor_of(count, product):
+def test_zeros_in_an_input_show_the_roundings_only_of_a_bare_product(count, product):
     program = Instance(product, [torch.randn(4, 4).half(), torch.randn(4, 4).half()]).recorded()[0]
-    first = next(iter(program.inputs))
-    assert len(products_with_a_factor_among(program, [first])) == count
+    assert len(bare_products(program, frozenset([*program.inputs][:1]))) == count

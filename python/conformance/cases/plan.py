@@ -138,7 +138,8 @@ class Plan:
         if self._variations.layouts.views:
             change = Change("values", "neighbours", "other values in the memory around its inputs")
             yield self._recipe("other_neighbours", change, sizes=sizes)
-        wanted = [(stress, stress, free) for stress in stresses.OF_ALL if free]
+        needless = () if self._variations.has_an_input_of_one_sign else (stresses.MIXED_SIGNS,)
+        wanted = [(stress, stress, free) for stress in stresses.OF_ALL if free and stress not in needless]
         for number, name in enumerate(free[:_MOST_WITH_NANS]):
             own = stresses.OF_ONE if number < _MOST_SINGLED_OUT else ["nan_in"]
             wanted += [(f"{stress}_{name}", stress, (name,)) for stress in own]

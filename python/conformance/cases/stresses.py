@@ -18,6 +18,8 @@ Stress = Callable[[Any, Any], Any]
 SPARSE = "sparse"
 # Stands in for that where a range has no zero. `in_few_steps` makes it.
 FEW_STEPS = "few_steps"
+# Only for an example with an input of one sign. In a sum of those, a lost term hides behind all the others.
+MIXED_SIGNS = "mixed_signs"
 NON_FINITE = ("nan_in", "infinity_in", "masked")
 # They make values equal or zero, where a maximum or a ReLU has several right gradients.
 WITH_TIES = (
@@ -89,6 +91,7 @@ OF_ALL: dict[str, Stress] = {
     "mixed_rows": lambda x, dice: x * _powers_of_two(-12, 6, [*x.shape[:-1], 1][: x.dim()], dice),
     "positive": lambda x, _: x.abs(),
     "negative": lambda x, _: -x.abs() - _spread(x),
+    MIXED_SIGNS: lambda x, dice: torch.where(uniform(x.shape, dice) < 0.5, -x, x),
     # Far enough for a sum of squares to cancel, and near enough for the type to keep the spread.
     "offset": lambda x, _: x + 30 * _spread(x),
     "far_offset": lambda x, _: x + 2000 * _spread(x),
@@ -119,6 +122,7 @@ MEANINGS = {
     "mixed_rows": "rows of mixed magnitudes",
     "positive": "only positive values",
     "negative": "only negative values",
+    MIXED_SIGNS: "values of mixed signs",
     "offset": "values with a large mean",
     "far_offset": "values with a very large mean",
     "exact_sums": "whole numbers",

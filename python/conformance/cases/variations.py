@@ -46,6 +46,13 @@ class Variations:
         return [name for name, (least, most) in ranges.items() if not least <= 0 <= most]
 
     @property
+    def has_an_input_of_one_sign(self) -> bool:
+        # Not every device can compare 8-bit floats.
+        tensors = (self.layouts.example[name] for name in self.free)
+        wide = (own.half() if own.itemsize == 1 else own for own in tensors if own.numel() > 1)
+        return any(not own.amin() < 0 < own.amax() for own in wide)
+
+    @property
     def of_one_shape(self) -> list[tuple[str, ...]]:
         """The free inputs, in groups."""
         shapes = self.axes.shapes

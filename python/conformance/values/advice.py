@@ -90,7 +90,8 @@ def _is_explained(results: Results, name: str, failed: Verdict, terms: Terms, al
         return True
     # Roundings scatter. Only TF32's all lean one way, and in cases with few distinct values so may any.
     is_truncation = TF32 in allowed - terms.allowed and -(2.0**-9) < factor < 0
-    if yardstick.screen.size >= 64 and abs(factor) > 0.7 * error and not is_truncation:
+    leans = yardstick.screen.size >= 64 and abs(factor) > 0.7 * error
+    if leans and not is_truncation:
         return False
     if "values" in failed.failed_checks:
         return True
@@ -98,4 +99,5 @@ def _is_explained(results: Results, name: str, failed: Verdict, terms: Terms, al
     loose.extend_to(_RUNS_FOR_A_TIGHTER_GRADE)
     before, after = (own.yardsticks[name].reading(observed) for own in (tight, loose))
     usual = yardstick.usual_error
-    return before.excess > 2 and after.excess < 0.75 and usual / 8 < after.error
+    # A loss that leans as a truncation's does needs no such margin to tell it from chance.
+    return (leans or before.excess > 2) and after.excess < 0.75 and usual / 8 < after.error

@@ -22,7 +22,7 @@ from conformance.values.noise import Noise
 from conformance.values.products import Cut
 from conformance.values.replay import Arguments
 from conformance.values.roles import CASTS, SOFTMAXES, is_float, rounds_nothing
-from conformance.values.tensor_cores import narrow_products, products_with_a_factor_among
+from conformance.values.tensor_cores import bare_products, narrow_products
 from conformance.values.truth import Truth
 
 _COUNTED_OUT = ("arange", "linspace", "logspace")
@@ -48,7 +48,7 @@ class Rough(Truth):
         self._chunks = Chunks(program, self._noise, self._half, TF32 in allowed) if is_chunked else None
         self._arithmetic = Arithmetic(self._noise, allowed, number, has_halves=self._half is not None)
         self._addends = Addends(program)
-        self._thinned_products = products_with_a_factor_among(program, thinned)
+        self._thinned = frozenset(thinned)
 
     def unknown(self, dtype: Any) -> float:
         if is_float(dtype):
@@ -94,7 +94,7 @@ class Rough(Truth):
             return Cut.SUMS_AND_STARTS
         if step not in narrow_products(self.program):
             return Cut.NOTHING
-        return Cut.SUMS if step in self._thinned_products else Cut.SHORT_SUMS
+        return Cut.SUMS if step in bare_products(self.program, self._thinned) else Cut.SHORT_SUMS
 
     def _as_in_flash_attention(self, step: Step, arguments: Arguments, result: Any) -> Any:
         """Its backward pass has two errors that no sum of the weights cancels."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
 
 from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Program, Step
 from conformance.values.roles import CASTS, SOFTMAXES, floats_in, is_float, rounds_nothing, sources_of
@@ -13,6 +12,7 @@ _FACTORS = {name: own for name, own in PRODUCTS.items() if name not in ("dot", "
     ATTENTION: ("query", "key", "value"),
     "convolution_backward": ("grad_output", "weight", "input"),
 }
+_COPIES = ("_to_copy", "clone")
 
 
 @functools.lru_cache(maxsize=16)
@@ -46,16 +46,33 @@ def narrow_products(program: Program) -> frozenset[Step]:
     return frozenset(found)
 
 
-def products_with_a_factor_among(program: Program, inputs: Collection[str]) -> set[Step]:
-    """Those whose long sums get a zero term for each zero in one of these inputs."""
-    copies = {place.storage for name, place in program.inputs.items() if name in inputs}
-    found = set()
+def _with_copies(program: Program, storages: set[int]) -> set[int]:
+    """And the tensors that are made of them by casts alone."""
+    found = set(storages)
     for step in program.steps:
-        # Attention sums over its keys, whatever the query.
-        factors = ("value",) if step.name == ATTENTION else _FACTORS.get(step.name, ())
-        if any(step.arguments[key].storage in copies for key in factors):
-            found.add(step)
-        is_copy = step.name in ("_to_copy", "clone") and step.arguments["self"].storage in copies
-        targets = {own.storage for own in step.targets}
-        copies = copies | targets if is_copy else copies - targets
+        if step.name in _COPIES and step.arguments["self"].storage in found:
+            found |= {own.storage for own in step.targets}
     return found
+
+
+@functools.lru_cache(maxsize=16)
+def bare_products(program: Program, thinned: frozenset[str]) -> set[Step]:
+    """Those of tensors as they are given, one of them `thinned`, whose results are outputs as they are.
+
+    With mostly zeros, such a sum shows each rounding of its total. A bias, or the errors of any other step,
+    could hide that.
+    """
+    given = _with_copies(program, {*program.constants, *(own.storage for own in program.inputs.values())})
+    given -= _with_copies(program, {own.storage for step in program.steps for own in step.written})
+    sparse = _with_copies(program, {own.storage for name, own in program.inputs.items() if name in thinned})
+    worked_on = {own.storage for step in program.steps if step.name not in _COPIES for own in step.operands}
+
+    def is_bare(step: Step) -> bool:
+        factors = {step.arguments[key].storage for key in _FACTORS[step.name]}
+        results = _with_copies(program, {own.storage for own in step.targets})
+        has_addend = len(step.operands) > len(_FACTORS[step.name])
+        return factors <= given and bool(factors & sparse) and not has_addend and not results & worked_on
+
+    return {
+        step for step in program.steps if step.name in _FACTORS and step.name != ATTENTION and is_bare(step)
+    }
