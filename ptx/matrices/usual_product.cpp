@@ -1,6 +1,8 @@
 #include "ptx/matrices/usual_product.hpp"
 
 #ifdef __x86_64__
+// That header needs C's name of the type, which GCC gives it and Clang does not.
+#define _Bool bool  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 #include <sys/platform/x86.h>
 #endif
 
