@@ -8,6 +8,7 @@ import shutil
 import warnings
 import zlib
 from collections import Counter
+from fnmatch import fnmatch
 
 import conformance
 import pytest
@@ -18,6 +19,15 @@ from support.checks import check_as_given
 
 TYPES = (torch.float32, torch.bfloat16, torch.int32)
 SHARES = 48
+# The operators that some case rightly fails, and what leaves that case out.
+FAULTS_OF_PYTORCH = {
+    # These return uninitialised memory: for a NaN, for a larger size, and for an unknown mode of padding.
+    "*_polynomial_*": {"keep": ["x"]},
+    "resize_": {"keep": ["args.0.0", "args.0.1", "args.0.2"]},
+    "grid_sampler_2d": {"keep": ["args.2"]},
+    # In bfloat16, on some CPUs, a NaN reaches outputs that do not depend on it.
+    "*conv_transpose1d": {"non_finite": False},
+}
 
 
 def operators():
@@ -80,8 +90,8 @@ def verdicts_on(op, dtype, seed=0):
         if (sample := sample_of(op, dtype, seed)) is None:
             return "error: no sample has a number", "error"
         function, example = as_function(op, sample)
-        # For a NaN, PyTorch's polynomials return uninitialised memory, which is rightly a failure.
-        own = verdict(function, function, example, keep=["x"] * ("_polynomial_" in op.name))
+        options = next((own for name, own in FAULTS_OF_PYTORCH.items() if fnmatch(op.name, name)), {})
+        own = verdict(function, function, example, **options)
         return own, verdict(spoilt(function), function, example) if own == "pass" else "error"
 
 

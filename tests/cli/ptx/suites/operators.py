@@ -39,6 +39,8 @@ for info in op_db[:: int(sys.argv[1])]:
         continue
     samples = info.sample_inputs("cuda", torch.float32, requires_grad=info.supports_autograd)
     for sample in itertools.islice(samples, 3):
+        if info.name == "_softmax_backward_data" and sample.args[0].dtype != sample.input.dtype:
+            continue  # The CPU takes only one type.
         compare(info, sample)
         count += 1
 for dtype, number in itertools.product((torch.int32, torch.bfloat16, torch.float32), (3, 2.5)):
