@@ -56,20 +56,16 @@ double reduced_angle(float x) {
 
 /// For the slow ones. All lanes often have the same operands, such as their row's sum.
 template <unsigned Arity, class Function>
-[[gnu::flatten]] void once_if_uniform(const Instruction& instruction, Frame frame, Mask lanes) {
+void once_if_uniform(const Instruction& instruction, Frame frame, Mask lanes) {
   Words unlike{};
   for (const Slot slot : std::span(instruction.in.data(), Arity)) {
     for (std::size_t first = 0; first < warp_size; first += 8)
       unlike |= load_from(frame.in(slot) + first) ^ *frame.in(slot);
   }
-  // Apart from the registers, so that the compiler may interleave the lanes.
+  if (!is_zero(unlike)) return alike<float, Arity>(Function{})(instruction, frame, lanes);
   alignas(64) std::array<float, warp_size> results;
-  const auto compute = [&](const auto*... rows) {
-    if (is_zero(unlike)) return results.fill(Function{}(*rows...));
-    for (unsigned lane = 0; lane < warp_size; ++lane) results[lane] = Function{}(rows[lane]...);
-  };
   [&]<std::size_t... Place>(std::index_sequence<Place...>) {
-    compute(frame.in<float>(instruction.in[Place])...);
+    results.fill(Function{}(*frame.in<float>(instruction.in[Place])...));
   }(std::make_index_sequence<Arity>{});
   put(frame, instruction.out[0], results, lanes);
 }

@@ -53,9 +53,12 @@ class PagedCells {
                                                 std::uint64_t area_bytes, Visit visit) {
     constexpr unsigned usual_bytes = 16;
     if (lanes == 0) return;
-    if (const OfLanes<usual_bytes> cells(*this, lanes, offsets); bytes == usual_bytes && !cells.empty())
-      return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t)
-                                              __attribute__((always_inline)) { visit(lane, cells[lane]); });
+    if (bytes == usual_bytes) {
+      const OfLanes<usual_bytes> cells(*this, lanes, offsets);
+      if (!cells.empty())
+        return offsets.for_each_step(lanes, [&](unsigned lane, std::uint32_t)
+                                                __attribute__((always_inline)) { visit(lane, cells[lane]); });
+    }
     for (; lanes != 0; lanes &= lanes - 1) {
       const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
       for (Cell& cell : of_access(offsets[lane], bytes, area_bytes)) visit(lane, cell);
