@@ -215,9 +215,11 @@ def test_an_access_that_has_been_dense_is_still_held_to_its_bounds(tmp_path, spa
 
 
 @pytest.mark.parametrize(
-    ("below", "index", "is_inside"), [(0, 1, True), (0, 1 << 30, False), (1 << 19, 1 << 17, True)]
+    ("below", "index", "is_inside"),
+    [(0, 1, True), (0, 1 << 30, False), (1 << 19, 1 << 17, True), (3 << 19, 3 << 17, True)],
 )
 def test_a_generic_pointer_to_shared_memory_does_not_wrap_round(tmp_path, below, index, is_inside):
+    """The tile lies just above 2^20, so the last pointer is below zero until it gets its index."""
     start = f"mov.u32 i, tile; sub.u32 i, i, {below}; cvt.u64.u32 at, i; cvta.shared.u64 at, at;"
     values, findings = run(
         tmp_path, [[start, f"mov.u32 i, {index}; mad.wide.u32 at, i, 4, at; ld.b32 sum, [at];"]], 1
