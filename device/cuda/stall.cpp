@@ -1,5 +1,7 @@
 #include "device/cuda/stall.hpp"
 
+#include <sys/prctl.h>
+
 #include "device/cuda/driver.hpp"
 #include "device/cuda/errors.hpp"
 
@@ -46,6 +48,7 @@ void Stall::release() {
 }
 
 void Stall::watch(const std::stop_token& stop) {
+  prctl(PR_SET_TIMERSLACK, 1);  // Linux would otherwise add 50 microseconds to each stall that runs out.
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return deadline_.has_value(); })) {
     const std::uint32_t own = begun_;

@@ -58,7 +58,7 @@ ChainRun run_chain(const AcceptedCall& accepted, const std::string& check, const
       const std::optional<std::int64_t> launches = runner.count_launches();
       *total = *total && launches ? std::optional(**total + *launches) : std::nullopt;
     };
-    if (batches) accepted.in_case.batch.add({{own, &runner}, conditions, {}, count_launches});
+    if (batches) accepted.in_case.batch.add({{own, &runner}, conditions, nullptr, count_launches});
     const Answer answer =
         batches ? launch_batch(accepted.in_case) : run_checked(accepted.in_case, runner, conditions).answer;
     if (!answer.ok()) throw CannotRun{fmt::format("{} was not answered: {}", node.op, answer.message)};

@@ -1,6 +1,7 @@
 #include "harness/execute/abi_call.hpp"
 
 #include <array>
+#include <utility>
 
 #include "device/runtime/runtime.hpp"
 #include "harness/execute/foreign_code.hpp"
@@ -9,12 +10,11 @@
 namespace conformance {
 namespace {
 
-ConformanceTensor named_tensor(const std::string& name, TensorSpec& spec, Memory memory) {
+ConformanceTensor named_tensor(const std::string& name, const TensorSpec& spec, Memory memory) {
   const DLDeviceType device = memory == Memory::host     ? kDLCPU
                               : memory == Memory::mapped ? kDLCUDAHost
                                                          : kDLCUDA;
-  return {name.c_str(),
-          {nullptr, {device, 0}, spec.rank(), to_dlpack(spec.dtype), spec.shape.data(), nullptr, 0}};
+  return {name.c_str(), {nullptr, {device, 0}, spec.rank(), to_dlpack(spec.dtype), nullptr, nullptr, 0}};
 }
 
 /// An exception that crosses the C interface would end the implementation's own program too.
@@ -40,9 +40,12 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
   return bytes;
 }
 
-AbiCall::AbiCall(const ConformanceOperator& op, Call call, bool on_cpu) : op_(op), call_(std::move(call)) {
-  tensors_.reserve(call_.inputs.size() + call_.outputs.size());
-  for (const auto& [name, value] : call_.attributes) {
+AbiCall::AbiCall(const ConformanceOperator& op, const Call& call,
+                 const std::set<std::string>& hidden_attributes, bool on_cpu)
+    : op_(op), call_(call) {
+  attributes_.reserve(call.attributes.size());
+  for (const auto& [name, value] : call.attributes) {
+    if (hidden_attributes.contains(name)) continue;
     ConformanceAttribute attribute{name.c_str(), CONFORMANCE_ATTRIBUTE_INT, 0, 0, ""};
     if (const auto* text = std::get_if<std::string>(&value)) {
       attribute.kind = CONFORMANCE_ATTRIBUTE_STRING;
@@ -55,12 +58,15 @@ AbiCall::AbiCall(const ConformanceOperator& op, Call call, bool on_cpu) : op_(op
     }
     attributes_.push_back(attribute);
   }
-  for (auto& [name, tensor] : call_.inputs) {
-    tensors_.push_back(named_tensor(name, tensor, on_cpu ? Memory::host : tensor.memory));
-  }
-  for (auto& [name, spec] : call_.outputs) {
-    tensors_.push_back(named_tensor(name, spec, on_cpu ? Memory::host : Memory::device));
-  }
+  tensors_.reserve(call.inputs.size() + call.outputs.size());
+  const auto add = [&](const std::string& name, const TensorSpec& spec, Memory memory) {
+    tensors_.push_back(named_tensor(name, spec, on_cpu ? Memory::host : memory));
+    extents_.insert(extents_.end(), spec.shape.begin(), spec.shape.end());
+  };
+  for (const auto& [name, tensor] : call.inputs) add(name, tensor, tensor.memory);
+  for (const auto& [name, spec] : call.outputs) add(name, spec, Memory::device);
+  std::int64_t* shape = extents_.data();
+  for (ConformanceTensor& own : tensors_) own.tensor.shape = std::exchange(shape, shape + own.tensor.ndim);
 }
 
 void AbiCall::set_address(const std::string& parameter, void* address) {

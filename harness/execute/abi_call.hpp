@@ -25,8 +25,9 @@ std::vector<std::byte> with_addresses(const Tensor& tensor,
 
 class AbiCall {
  public:
-  /// With `on_cpu`, every tensor is described as host memory.
-  AbiCall(const ConformanceOperator& op, Call call, bool on_cpu = false);
+  /// `call` must outlive this. With `on_cpu`, every tensor is described as host memory.
+  AbiCall(const ConformanceOperator& op, const Call& call,
+          const std::set<std::string>& hidden_attributes = {}, bool on_cpu = false);
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 
@@ -40,7 +41,8 @@ class AbiCall {
 
  private:
   const ConformanceOperator& op_;
-  Call call_;  // Owns the names and shapes that the rest point into.
+  const Call& call_;
+  Shape extents_;  // A copy of all shapes, since the C interface lets an implementation write to them.
   std::vector<ConformanceAttribute> attributes_;
   std::vector<ConformanceTensor> tensors_;  // Inputs, then outputs.
 };

@@ -1,5 +1,4 @@
 #include "harness/execute/capturable_program.hpp"
-#include "harness/execute/features.hpp"
 
 #include <fmt/core.h>
 
@@ -91,7 +90,7 @@ void CapturableProgram::add(const Node& node, Tensors& scope, bool unfused) {
   if (op == nullptr) throw InvalidCase("the implementation lacks " + node.op);
   for (const std::string& feature : missing_features(*op, resolved))
     throw InvalidCase("the implementation lacks the feature " + feature);
-  Step& step = steps_.emplace_back(*op, call_as_declared(*op, resolved));
+  Step& step = steps_.emplace_back(*op, resolved);
   step.results = resolved.call.inputs;
   for (const NodeOutput& output : node.outputs) {
     step.results.emplace(output.parameter, buffer_for(resolved, node, output));

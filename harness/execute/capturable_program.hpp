@@ -8,6 +8,7 @@
 #include "harness/case/case.hpp"
 #include "harness/case/resolved_call.hpp"
 #include "harness/execute/abi_call.hpp"
+#include "harness/execute/features.hpp"
 #include "harness/execute/worker_resources.hpp"
 
 namespace conformance {
@@ -29,7 +30,9 @@ class CapturableProgram {
 
  private:
   struct Step {
-    Step(const ConformanceOperator& op, const Call& call) : abi(op, call) {}
+    Step(const ConformanceOperator& op, const ResolvedCall& resolved)
+        : call(resolved.call), abi(op, call, hidden_attributes(op, resolved.op->signature())) {}
+    Call call;
     AbiCall abi;
     Tensors results;
     Tensor workspace;

@@ -36,12 +36,24 @@ class DeviceBytes final : public ByteSource {
 
 }  // namespace
 
+struct DeviceMemory::Loan {
+  Loan(DeviceMemory& owner, const Region& lent) : pool(owner), region(lent) {}
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() { pool.take_back(region); }
+
+  DeviceMemory& pool;
+  Region region;
+};
+
 std::shared_ptr<const Region> DeviceMemory::allocate(std::size_t bytes, Memory memory) {
   const std::size_t granule = runtime_.granule(memory);
   bytes = (std::max<std::size_t>(bytes, 1) + granule - 1) / granule * granule;
   Region region;
-  if (const auto found = idle_.find({memory, bytes}); found != idle_.end()) {
-    region = idle_.extract(found).mapped();
+  if (const auto found = idle_.find({memory, bytes}); found != idle_.end() && !found->second.empty()) {
+    region = found->second.front();
+    found->second.pop_front();
+    --idle_regions_;
     idle_bytes_ -= bytes;
   } else {
     try {
@@ -52,13 +64,16 @@ std::shared_ptr<const Region> DeviceMemory::allocate(std::size_t bytes, Memory m
     }
     mapped_bytes_ += region.bytes;
   }
-  return {new Region(region), [this](const Region* returned) {
-            idle_.emplace(std::pair(returned->memory, returned->bytes), *returned);
-            idle_bytes_ += returned->bytes;
-            delete returned;
-            if (idle_bytes_ > max_idle_bytes_on_a_gpu || idle_.size() > max_idle_regions) release_idle();
-            if (idle_bytes_ > max_idle_bytes && !on_gpu_) release_idle();
-          }};
+  const auto loan = std::make_shared<Loan>(*this, region);
+  return {loan, &loan->region};
+}
+
+void DeviceMemory::take_back(const Region& region) {
+  idle_[{region.memory, region.bytes}].push_back(region);
+  idle_bytes_ += region.bytes;
+  if (++idle_regions_ > max_idle_regions ||
+      idle_bytes_ > (on_gpu_ ? max_idle_bytes_on_a_gpu : max_idle_bytes))
+    release_idle();
 }
 
 void DeviceMemory::trim() {
@@ -66,8 +81,11 @@ void DeviceMemory::trim() {
 }
 
 void DeviceMemory::release_idle() {
-  for (const auto& [key, region] : idle_) runtime_.unmap(region);
+  for (const auto& [key, regions] : idle_) {
+    for (const Region& region : regions) runtime_.unmap(region);
+  }
   idle_.clear();
+  idle_regions_ = 0;
   mapped_bytes_ -= idle_bytes_;
   idle_bytes_ = 0;
 }

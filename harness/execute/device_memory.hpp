@@ -1,6 +1,7 @@
 // Guarded regions, pooled since mapping one costs more than a small case, and tensors that rest in them.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 
@@ -44,10 +45,16 @@ class DeviceMemory {
   static std::byte* address_of(const Tensor& tensor);
 
  private:
+  struct Loan;
+
+  void take_back(const Region& region);
+
   Runtime& runtime_;
   bool on_gpu_;
   int threads_;
-  std::multimap<std::pair<Memory, std::size_t>, Region> idle_;
+  /// Oldest first, so that an address which an implementation has kept is not soon right again.
+  std::map<std::pair<Memory, std::size_t>, std::deque<Region>> idle_;
+  std::size_t idle_regions_ = 0;
   std::size_t idle_bytes_ = 0;
   std::size_t mapped_bytes_ = 0;
 };

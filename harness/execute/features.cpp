@@ -17,13 +17,15 @@ Features missing_features(const ConformanceOperator& op, const ResolvedCall& res
   return missing;
 }
 
-Call call_as_declared(const ConformanceOperator& op, const ResolvedCall& resolved) {
-  Call call = resolved.call;
-  for (const AttributeParameter& attribute : resolved.op->signature().attributes) {
-    if (!attribute.feature.empty() && !declared_features(op).contains(attribute.feature))
-      call.attributes.erase(attribute.name);
+std::set<std::string> hidden_attributes(const ConformanceOperator& op, const Signature& signature) {
+  std::set<std::string> hidden;
+  std::optional<Features> declared;
+  for (const AttributeParameter& attribute : signature.attributes) {
+    if (attribute.feature.empty()) continue;
+    if (!declared) declared = declared_features(op);
+    if (!declared->contains(attribute.feature)) hidden.insert(attribute.name);
   }
-  return call;
+  return hidden;
 }
 
 }  // namespace conformance

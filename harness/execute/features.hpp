@@ -11,7 +11,7 @@ Features declared_features(const ConformanceOperator& op);
 /// Those that the call uses and the implementation does not declare.
 Features missing_features(const ConformanceOperator& op, const ResolvedCall& resolved);
 
-/// Without the attributes of the features that the implementation does not declare.
-Call call_as_declared(const ConformanceOperator& op, const ResolvedCall& resolved);
+/// Those of the features that the implementation does not declare.
+std::set<std::string> hidden_attributes(const ConformanceOperator& op, const Signature& signature);
 
 }  // namespace conformance

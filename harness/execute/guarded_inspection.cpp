@@ -8,6 +8,7 @@ using Kind = WatchedMemory::Kind;
 
 void GuardedRunner::add_inspection(Poison poison, const Tensors& baseline, Observations& seen,
                                    std::vector<Span>& spans) const {
+  seen.watched.reserve(3 * buffers_.size());
   const auto watch = [&](Kind kind, const GuardedBuffer& item, const Span& span) {
     const std::optional<std::size_t> offset = item.on_host() ? compare_on_host(span) : std::nullopt;
     seen.watched.push_back({kind, &item, offset ? span.address + *offset : nullptr});

@@ -17,7 +17,8 @@ GuardedRunner::GuardedRunner(WorkerResources& worker, const ConformanceOperator&
     : worker_(worker),
       op_(op),
       resolved_(resolved),
-      abi_(op, call_as_declared(op, resolved), !worker.backend().has_streams()),
+      abi_(op, resolved.call, hidden_attributes(op, resolved.op->signature()),
+           !worker.backend().has_streams()),
       unbacked_(std::ranges::any_of(resolved.call.inputs,
                                     [](const auto& input) { return input.second.memory == Memory::none; })) {
   buffers_.reserve(resolved.call.inputs.size() + resolved.call.outputs.size() + 1);

@@ -43,11 +43,13 @@ std::vector<RunBatch::Run> RunBatch::finish() {
   launched_ = 0;
   const InImplementation inside(worker_.heartbeat, fmt::format("{} runs, up to that {}", runs.size(),
                                                                runs.back().conditions.description));
+  const Tensors none;
   std::vector<Span> spans;
   std::vector<std::size_t> ends;
   for (Run& run : runs) {
     if (!run.seen.impossible_workspace)
-      run.runner->add_inspection(run.conditions.poison, run.baseline, run.seen, spans);
+      run.runner->add_inspection(run.conditions.poison, run.baseline != nullptr ? *run.baseline : none,
+                                 run.seen, spans);
     ends.push_back(spans.size());
   }
   const Offsets offsets = worker_.runtime().compare(spans);

@@ -15,7 +15,8 @@ class RunBatch {
     /// Serves this run alone.
     std::shared_ptr<GuardedRunner> runner;
     RunConditions conditions;
-    Tensors baseline{};
+    /// Null for none. It must live as long as `runner`.
+    const Tensors* baseline = nullptr;
     /// For the owner of the batch to call.
     std::function<void(const Observations&)> then{};
     Observations seen{};

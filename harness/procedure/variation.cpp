@@ -67,9 +67,9 @@ Variation judge_variation(const AcceptedCall& accepted, const RunConditions& con
 }
 
 struct OtherCall {
-  OtherCall(const AcceptedCall& origin, ResolvedCall call, Tensors baseline)
+  OtherCall(const AcceptedCall& origin, std::optional<ResolvedCall> call, Tensors baseline)
       : resolved(std::move(call)),
-        accepted{{origin.in_case, origin.implementation, resolved},
+        accepted{{origin.in_case, origin.implementation, resolved ? *resolved : origin.resolved},
                  nullptr,
                  std::move(baseline),
                  origin.judgement,
@@ -77,7 +77,7 @@ struct OtherCall {
     accepted.runner = accepted.new_runner();
   }
 
-  ResolvedCall resolved;
+  std::optional<ResolvedCall> resolved;
   AcceptedCall accepted;
 };
 
@@ -89,18 +89,19 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions, OtherB
                          run_checked(accepted.in_case, *accepted.runner, conditions, accepted.baseline));
 }
 
-void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
+void check_other_call(AcceptedCall& accepted, std::optional<ResolvedCall> resolved, Tensors baseline,
                       RunConditions conditions, OtherBits other_bits,
                       std::function<void(const Variation&)> then) {
   if (!then) then = [&findings = accepted.findings()](const Variation& run) { findings.record(run.finding); };
   const auto other = std::make_shared<OtherCall>(accepted, std::move(resolved), std::move(baseline));
   if (!accepted.batches_runs) return then(try_variation(other->accepted, std::move(conditions), other_bits));
-  accepted.in_case.batch.add({{other, other->accepted.runner.get()},
-                              conditions,
-                              other->accepted.baseline,
-                              [=](const Observations& seen) {
-                                then(judge_variation(other->accepted, conditions, other_bits, seen));
-                              }});
+  accepted.in_case.batch.add(
+      {{other, other->accepted.runner.get()},
+       conditions,
+       &other->accepted.baseline,
+       [other, conditions, other_bits, then = std::move(then)](const Observations& seen) {
+         then(judge_variation(other->accepted, conditions, other_bits, seen));
+       }});
   // On a GPU each takes 2 MiB. More than the pool keeps between cases would be mapped again for every case.
   constexpr std::size_t most_buffers = 96;
   const std::size_t buffers = accepted.call().inputs.size() + accepted.baseline.size();
@@ -111,8 +112,7 @@ void check_variation(AcceptedCall& accepted, RunConditions conditions, OtherBits
   const bool is_plain = conditions.delivery == Delivery::direct && conditions.poison == Poison::nan &&
                         conditions.schedule == 0 && !conditions.rounds_otherwise;
   if (accepted.batches_runs && is_plain)
-    return check_other_call(accepted, accepted.resolved, accepted.baseline, std::move(conditions),
-                            other_bits);
+    return check_other_call(accepted, std::nullopt, accepted.baseline, std::move(conditions), other_bits);
   const Variation run = try_variation(accepted, std::move(conditions), other_bits);
   accepted.findings().record(run.finding);
 }

@@ -25,9 +25,9 @@ Variation try_variation(AcceptedCall& accepted, RunConditions conditions,
 void check_variation(AcceptedCall& accepted, RunConditions conditions,
                      OtherBits other_bits = OtherBits::fail);
 
-/// The same for a call that is made from the accepted one, and should give `baseline`. `then` takes the place
-/// of recording.
-void check_other_call(AcceptedCall& accepted, ResolvedCall resolved, Tensors baseline,
+/// The same for a call that is made from the accepted one, or without `resolved` for that one in new buffers.
+/// It should give `baseline`. `then` takes the place of recording.
+void check_other_call(AcceptedCall& accepted, std::optional<ResolvedCall> resolved, Tensors baseline,
                       RunConditions conditions, OtherBits other_bits,
                       std::function<void(const Variation&)> then = nullptr);
 
