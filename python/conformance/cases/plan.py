@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conformance.cases import huge, integers, parameters, stresses, tuning_plan
@@ -67,6 +67,8 @@ class Scope:
     runs_all_blocks: bool = True
     # The terms of the reference's longest sum, if that is long.
     long_sum: int = 0
+    # The inputs that are summed after a function such as the sigmoid, each with the terms of that sum.
+    levelled: Mapping[str, int] = field(default_factory=dict)
 
 
 class Plan:
@@ -148,6 +150,9 @@ class Plan:
             wanted += [(f"{stress}_{'+'.join(group)}", stress, group) for stress in ("zero_row", "masked")]
         thinned = self._variations.thinned if self._scope.long_sum else []
         wanted += [(f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group) for group in thinned]
+        levelled = {name: self._scope.levelled[name] for name in free if name in self._scope.levelled}
+        below = stresses.MOSTLY_FAR_BELOW
+        wanted += [(f"{below}_{name}", below, (name,)) for name in [*levelled][:_MOST_SINGLED_OUT]]
         never_zero = {*self._variations.never_zero}
         if any(map(never_zero.intersection, thinned)):
             wanted.append((stresses.FEW_STEPS, stresses.FEW_STEPS, free))
@@ -169,7 +174,7 @@ class Plan:
                 sizes=sizes,
                 stress=stress,
                 stressed=stressed,
-                terms=self._scope.long_sum,
+                terms=levelled[stressed[0]] if stress == below else self._scope.long_sum,
                 attributes=attributes,
             )
 

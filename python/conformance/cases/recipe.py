@@ -77,7 +77,7 @@ class Recipe:
     # A change of values, from stresses.py or integers.py, and the inputs that get it.
     stress: str = ""
     stressed: tuple[str, ...] = ()
-    # For stresses.SPARSE and FEW_STEPS: those of the reference's longest sum.
+    # For the stresses that leave only a few terms of a long sum: how many it has.
     terms: int = 0
     attributes: Attributes = field(default_factory=dict)
     # An axis, and the only index along it that is kept.

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from conformance.cases.drawing import generator_for, uniform
-from conformance.values.roles import LONG_SUM
+from conformance.values.long_sums import LONG_SUM
 
 # Of the values and a random generator.
 Stress = Callable[[Any, Any], Any]
 
 # It needs the length of the reference's sums, so `thinned` makes it.
 SPARSE = "sparse"
-# Stands in for that where a range has no zero. `in_few_steps` makes it.
+# The same with values far below zero, for an input that is summed after a function such as the sigmoid.
+MOSTLY_FAR_BELOW = "mostly_far_below"
+# Stands in for SPARSE where a range has no zero. `in_few_steps` makes it.
 FEW_STEPS = "few_steps"
 # Only for an example with an input of one sign. In a sum of those, a lost term hides behind all the others.
 MIXED_SIGNS = "mixed_signs"
@@ -33,6 +35,7 @@ WITH_TIES = (
     "spike",
     "far_below",
     SPARSE,
+    MOSTLY_FAR_BELOW,
     FEW_STEPS,
 )
 # Of those, the ones on which a backward pass tends to divide zero by zero.
@@ -40,6 +43,7 @@ DEGENERATE = ("constant", "zero_row")
 # As shares of a row.
 _NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
 _TERMS_LEFT = 16
+_FAR_BELOW = -1024.0
 
 
 def rms_of(x: Any) -> float:
@@ -110,7 +114,7 @@ OF_ONE: dict[str, Stress] = {
     "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
 }
-ALL = (*OF_ALL, *OF_ONE, SPARSE, FEW_STEPS)
+ALL = (*OF_ALL, *OF_ONE, SPARSE, MOSTLY_FAR_BELOW, FEW_STEPS)
 # What each gives, for the reader of a failure.
 MEANINGS = {
     "tiny": "values 2^20 times smaller",
@@ -137,11 +141,12 @@ MEANINGS = {
     "infinity_in": "an infinity",
     "masked": "a row that starts with -inf",
     SPARSE: "mostly zeros",
+    MOSTLY_FAR_BELOW: "mostly values far below zero",
     FEW_STEPS: "small multiples of a power of two",
 }
 
 
-def thinned(tensor: Any, terms: int, seed: int) -> Any:
+def thinned(tensor: Any, terms: int, seed: int, filler: float = 0.0) -> Any:
     """A sum of so many terms keeps only a few, so that no order of adding them can excuse much.
 
     Tensors of one shape keep the same places. The last is among them, since a loop may stop short of it.
@@ -152,7 +157,14 @@ def thinned(tensor: Any, terms: int, seed: int) -> Any:
         draws.select(axis, 0).fill_(1)
     draws.view(-1)[-1:] = 0
     is_kept = draws * min(terms, tensor.numel()) < _TERMS_LEFT
-    return torch.where(is_kept, tensor.double(), 0).to(tensor.dtype)
+    return torch.where(is_kept, tensor.double(), filler).to(tensor.dtype)
+
+
+def mostly_far_below(tensor: Any, terms: int, seed: int) -> Any:
+    """The values that stay are positive, so that their terms do not vanish too."""
+    return thinned(
+        tensor.double().abs().to(tensor.dtype), terms, seed, max(_FAR_BELOW, torch.finfo(tensor.dtype).min)
+    )
 
 
 def in_few_steps(tensor: Any, terms: int, seed: int, least: float, most: float) -> Any:

@@ -24,7 +24,7 @@ from conformance.tracing.arguments import DefinitionError
 from conformance.tracing.axes import Axes, Dimension, NamedAxes, Shapes, Sizes, dimensions_of, shapes_of
 from conformance.tracing.program import ATTENTION, PRODUCTS, Program, places_in
 from conformance.tracing.reference import Reference
-from conformance.values.roles import LONG_SUM, length_of_long_sums
+from conformance.values.long_sums import LONG_SUM, length_of_long_sums
 
 _PROBE = Recipe("probe")
 

@@ -16,7 +16,7 @@ from conformance.cases.layouts import Layouts, without_repeats
 from conformance.cases.recipe import Recipe
 from conformance.tracing.axes import Axes, Shapes, Sizes, shapes_of
 from conformance.tracing.host_mode import Tensors
-from conformance.values.roles import LONG_SUM
+from conformance.values.long_sums import LONG_SUM
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -130,6 +130,8 @@ class Variations:
         distinct = without_repeats(tensor, view.strides) if view else tensor
         if recipe.stress == stresses.SPARSE:
             changed = stresses.thinned(distinct, recipe.terms, self.seed)
+        elif recipe.stress == stresses.MOSTLY_FAR_BELOW:
+            changed = stresses.mostly_far_below(distinct, recipe.terms, self.seed)
         elif recipe.stress == stresses.FEW_STEPS:
             largest = torch.finfo(tensor.dtype).max
             least, most = self.ranges.get(name, (-largest, largest))

@@ -51,7 +51,8 @@ from conformance.tracing.program import Program
 from conformance.tracing.reference import Reference
 from conformance.tracing.results import UPDATED
 from conformance.values.answers import outputs_of
-from conformance.values.roles import length_of_long_sums, roles_of
+from conformance.values.long_sums import length_of_long_sums, levelled_inputs
+from conformance.values.roles import roles_of
 from conformance.worker import library
 from conformance.worker.job import Job, Signature
 from conformance.worker.kernel import Kernel
@@ -368,6 +369,7 @@ class Subject:
             kept=options.keep,
             runs_all_blocks=backend == "cuda",
             long_sum=length_of_long_sums(self._programs[op]),
+            levelled=levelled_inputs(self._programs[op]),
         )
 
     def outputs_of(self, op: str, tensors: Tensors, attributes: Attributes) -> dict[str, Any] | None:

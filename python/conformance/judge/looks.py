@@ -22,7 +22,7 @@ from conformance.judge.tasks import Instance, Task
 from conformance.judge.verdict import Fault
 from conformance.judge.work import Work
 from conformance.tracing.program import Program
-from conformance.values.roles import length_of_long_sums
+from conformance.values.long_sums import length_of_long_sums
 
 OWN_SIZE = "the task's own size"
 _MOST_MULTIPLICATIONS = {"ptx": 1 << 38, "cuda": 1 << 50}

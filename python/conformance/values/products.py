@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from conformance.tracing.program import PRODUCTS, depth_of_product
+from conformance.values.long_sums import LONG_SUM
 from conformance.values.noise import AMPLIFICATION, Noise
 from conformance.values.replay import Arguments
-from conformance.values.roles import LONG_SUM
 
 # Runs the operator on the arguments that it is given.
 Run = Callable[[Arguments], Any]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Program, Step, depth_of_product
+from conformance.tracing.program import ATTENTION, HALVES, PRODUCTS, Place, Program, Step
 from conformance.values.allowances import CHUNKED_RECURRENCE, Allowances
 
 CASTS = frozenset(("_to_copy", "copy_", "copy"))
@@ -36,8 +36,6 @@ MOVES = UNWRITTEN | frozenset(
 # They round nothing either, and jump.
 STAIRS = frozenset(("floor", "ceil", "round", "trunc", "sign", "sgn", "frac", "heaviside"))
 DECISIONS = frozenset(("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "signbit", "argmax", "argmin"))
-# Beyond so many terms, the roundings of a float32 sum in its worst order come near those of TF32.
-LONG_SUM = 1024
 _FEWEST_TOKENS = 8
 _RANKINGS = ("argmax", "argmin", "max", "min", "sort", "topk", "median", "kthvalue", "cummax", "cummin")
 _OTHER_JUMPS = re.compile(
@@ -127,25 +125,6 @@ def roles_of(program: Program) -> Roles:
     roles.is_loop = roles.tokens >= _FEWEST_TOKENS or program.is_of_a_loop
     roles.rounds |= program.type_read is not None
     return roles
-
-
-def length_of_long_sums(program: Program) -> int:
-    """The most terms in any. 0 if none is long, or if the results are too coarse to show a sum's errors."""
-    longest = max(map(_terms_in, program.steps), default=0)
-    floats = [own.dtype for own in program.outputs.values() if own.dtype.is_floating_point]
-    # Each term may add a rounding of float32.
-    is_fine = any(torch.finfo(own).eps < longest * torch.finfo(torch.float32).eps for own in floats)
-    return longest if is_fine and longest > LONG_SUM else 0
-
-
-def _terms_in(step: Step) -> int:
-    if not (step.targets and is_float(step.targets[0].dtype)) or rounds_nothing(step.name, step.arguments):
-        return 0
-    if step.name in PRODUCTS:
-        return depth_of_product(step.name, step.arguments)
-    if step.name == ATTENTION:
-        return int(step.arguments["key"].shape[-2])
-    return max((own.numel() for own in step.operands), default=0) // max(step.targets[0].numel(), 1)
 
 
 def _small(program: Program) -> list[Any]:
