@@ -77,10 +77,10 @@ const char* launch(const ConformanceLaunch* request) {
   refusal = broken_limit(*request);
   if (!refusal.empty()) return refusal.c_str();
   Stream::instance().launched_kernels.insert(request->kernel);
-  submit(request->stream, [copy = *request, arguments] {
+  submit(request->stream, [copy = *request, arguments, conditions = Stream::instance().conditions] {
     Stream& own = Stream::instance();
     own.late_stores.begin_launch(copy.early_start != 0 && copy.stream == &own);
-    Machine::instance().run(copy, own.conditions, own.late_stores);
+    Machine::instance().run(copy, conditions, own.late_stores);
     // Only a kernel on the same stream lets the next start early.
     if (copy.kernel == nullptr || copy.stream != &own) own.late_stores.settle();
   });

@@ -102,6 +102,9 @@ void GuardedRunner::arrange(const RunConditions& conditions) {
     item.host_copy = with_addresses(item.tensor, [&](const std::string& name) { return buffer(name).data; });
     item.tensor = worker_.memory.resident(item.tensor.with_bytes(item.host_copy));
   }
+}
+
+void GuardedRunner::tell_backend(const RunConditions& conditions) const {
   worker_.runtime().set_conditions({conditions.schedule, static_cast<std::uint8_t>(conditions.poison),
                                     conditions.placement == Placement::against_start, conditions.is_thorough,
                                     conditions.rounds_otherwise});
@@ -190,6 +193,7 @@ InImplementation GuardedRunner::enter(const RunConditions& conditions) const {
 
 Answer GuardedRunner::call_staged(const RunConditions& conditions) {
   const InImplementation inside = enter(conditions);
+  tell_backend(conditions);
   move_strided(false);
   Answer answer = call();
   move_strided(true);
@@ -201,6 +205,7 @@ Observations GuardedRunner::run(const RunConditions& conditions, const Tensors& 
   try {
     if (const std::optional<std::size_t> bytes = prepare(conditions)) return {.impossible_workspace = bytes};
     const InImplementation inside = enter(conditions);
+    tell_backend(conditions);
     Detectors* const detectors = worker_.runtime().detectors();
     if (detectors != nullptr) show_tensors(*detectors);
     Observations seen = deliver(conditions);

@@ -56,6 +56,7 @@ class GuardedRunner {
   /// Returns the size that was asked for, if that is impossible.
   std::optional<std::size_t> add_workspace();
   void arrange(const RunConditions& conditions);
+  void tell_backend(const RunConditions& conditions) const;
   void show_tensors(Detectors& detectors) const;
   InImplementation enter(const RunConditions& conditions) const;
   void stage(Poison poison, Staging how) const;

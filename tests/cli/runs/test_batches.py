@@ -49,6 +49,11 @@ def example_of(run, entry):
     return pytest.fail(f"{entry['check']} fails no case")
 
 
+def test_each_run_of_a_batch_has_its_own_conditions(both_ways):
+    singly, batched = both_ways("--case", "gated_rms_norm/worked_example", variant="underruns_shared")
+    assert batched.failed_names == singly.failed_names == {"shared_memory"}
+
+
 @pytest.mark.parametrize("entry", FAULTS, ids=lambda entry: f"{entry['op']}/{entry['fault']}")
 @pytest.mark.sampled(2)
 def test_a_fault_is_placed_as_it_is_singly(both_ways, run, entry):
