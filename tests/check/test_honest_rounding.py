@@ -190,3 +190,16 @@ def test_an_intrinsic_may_err_the_same_way_on_all_small_arguments():
     check_as_given(lambda x: elu(x, 2.0**-26), lambda x: f.elu(x), example, **options)
     with pytest.raises(conformance.Failure):
         check_as_given(lambda x: elu(x, 2.0**-22), lambda x: f.elu(x), example, **options)
+
+
+def test_a_log_softmax_may_subtract_its_rounded_total():
+    def reference(x, targets):
+        return f.cross_entropy(x, targets, reduction="none")
+
+    def loss(x, targets, rounded=lambda total: total):
+        return rounded(x.logsumexp(1)) - x.gather(1, targets[:, None])[:, 0]
+
+    example = 128 * torch.randn(4, 4096), torch.randint(4096, (4,))
+    options = {"backend": "cpu", "keep": ["x", "targets"]}
+    check_as_given(loss, reference, example, backward=True, **options)
+    failure_of(lambda x, targets: loss(x, targets, as_tf32), reference, example, **options)

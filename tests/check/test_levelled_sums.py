@@ -1,4 +1,4 @@
-"""Long sums whose terms vanish far below zero, and not at zero."""
+"""Long sums whose terms vanish far from zero, and not at zero."""
 
 import pytest
 import torch
@@ -7,7 +7,6 @@ from torch.nn import functional as f
 from support.checks import check_as_given, failure_of
 
 TERMS = 1 << 15
-CASE = "mostly_far_below"
 
 
 def failed_cases(failure):
@@ -15,19 +14,41 @@ def failed_cases(failure):
 
 
 @pytest.mark.parametrize(
-    "level",
-    [torch.sigmoid, f.hardsigmoid, lambda x: x.tanh() + 1, lambda x: (2 * x - 1).erf() + 1],
-    ids=["sigmoid", "hardsigmoid", "tanh", "erf"],
+    ("level", "side", "dtype", "count"),
+    [
+        (torch.sigmoid, "below", torch.float16, TERMS),
+        (torch.sigmoid, "below", torch.bfloat16, 2048),
+        (f.hardsigmoid, "below", torch.float16, TERMS),
+        (lambda x: x.tanh() + 1, "below", torch.float16, TERMS),
+        (lambda x: (2 * x - 1).erf() + 1, "below", torch.float16, TERMS),
+        (lambda x: 1 - x.sigmoid(), "above", torch.float16, TERMS),
+        (lambda x: (-x * x).exp(), "above", torch.float16, TERMS),
+    ],
+    ids=["sigmoid", "bfloat16", "hardsigmoid", "tanh", "erf", "falling", "bell"],
 )
-def test_a_lost_term_shows_behind_positive_weights(level):
-    weights, example = (torch.rand(TERMS, 16) / 8).half(), torch.randn(2, TERMS).half()
+def test_a_lost_term_shows_behind_positive_weights(level, side, dtype, count):
+    weights, example = (torch.rand(count, 16) / 8).to(dtype), torch.randn(2, count).to(dtype)
 
     def product_of(terms):
-        return lambda a: (level(a.float())[:, :terms] @ weights[:terms].float()).half()
+        return lambda a: (level(a.float())[:, :terms] @ weights[:terms].float()).to(dtype)
 
-    check_as_given(product_of(TERMS), lambda a: level(a) @ weights, example, backend="cpu")
-    failure = failure_of(product_of(TERMS - 1), lambda a: level(a) @ weights, example, backend="cpu")
-    assert f"kernel/{CASE}_a" in failed_cases(failure)
+    check_as_given(product_of(count), lambda a: level(a) @ weights, example, backend="cpu")
+    failure = failure_of(product_of(count - 1), lambda a: level(a) @ weights, example, backend="cpu")
+    assert f"kernel/mostly_far_{side}_a" in failed_cases(failure)
+
+
+def test_sigmoids_that_underflow_excuse_no_tf32():
+    def as_tf32(x):
+        return ((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).where(x.isfinite(), x)
+
+    weights, example = torch.rand(TERMS, 16) / 8, torch.randn(2, TERMS)
+
+    def reference(a):
+        return a.sigmoid() @ weights
+
+    check_as_given(lambda a: (1 / (1 + (-a).exp())) @ weights, reference, example, backend="cpu")
+    failure = failure_of(lambda a: as_tf32(a.sigmoid()) @ as_tf32(weights), reference, example, backend="cpu")
+    assert "kernel/mostly_far_below_a" in failed_cases(failure)
 
 
 def test_one_loop_passes_where_a_small_offset_does_not():
@@ -38,7 +59,7 @@ def test_one_loop_passes_where_a_small_offset_does_not():
     example = torch.randn(2, 4 * TERMS)
     check_as_given(one_loop, lambda x: x.logsumexp(1), example, backend="cpu")
     failure = failure_of(lambda x: x.logsumexp(1) + 3e-5, lambda x: x.logsumexp(1), example, backend="cpu")
-    assert f"kernel/{CASE}_x" in failed_cases(failure)
+    assert "kernel/mostly_far_below_x" in failed_cases(failure)
 
 
 @pytest.mark.parametrize(
@@ -53,5 +74,5 @@ def test_one_loop_passes_where_a_small_offset_does_not():
 )
 def test_only_inputs_that_are_levelled_before_a_long_sum_get_the_case(reference, levelled):
     report = check_as_given(reference, reference, (torch.randn(2, 2048), torch.randn(2048)), backend="cpu")
-    names = [own["id"] for own in report["cases"] if CASE in own["id"]]
-    assert names == [f"kernel/{CASE}_{name}" for name in levelled]
+    names = [own["id"] for own in report["cases"] if "mostly_far_below" in own["id"]]
+    assert names == [f"kernel/mostly_far_below_{name}" for name in levelled]

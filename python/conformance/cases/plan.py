@@ -151,8 +151,8 @@ class Plan:
         thinned = self._variations.thinned if self._scope.long_sum else []
         wanted += [(f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group) for group in thinned]
         levelled = {name: self._scope.levelled[name] for name in free if name in self._scope.levelled}
-        below = stresses.MOSTLY_FAR_BELOW
-        wanted += [(f"{below}_{name}", below, (name,)) for name in [*levelled][:_MOST_SINGLED_OUT]]
+        for name in [*levelled][:_MOST_SINGLED_OUT]:
+            wanted += [(f"{stress}_{name}", stress, (name,)) for stress in stresses.MOSTLY_FAR]
         never_zero = {*self._variations.never_zero}
         if any(map(never_zero.intersection, thinned)):
             wanted.append((stresses.FEW_STEPS, stresses.FEW_STEPS, free))
@@ -174,7 +174,7 @@ class Plan:
                 sizes=sizes,
                 stress=stress,
                 stressed=stressed,
-                terms=levelled[stressed[0]] if stress == below else self._scope.long_sum,
+                terms=levelled[stressed[0]] if stress in stresses.MOSTLY_FAR else self._scope.long_sum,
                 attributes=attributes,
             )
 

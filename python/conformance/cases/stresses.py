@@ -16,8 +16,9 @@ Stress = Callable[[Any, Any], Any]
 
 # It needs the length of the reference's sums, so `thinned` makes it.
 SPARSE = "sparse"
-# The same with values far below zero, for an input that is summed after a function such as the sigmoid.
-MOSTLY_FAR_BELOW = "mostly_far_below"
+# What takes the place of those zeros in an input that is summed after a function such as the sigmoid. There
+# e^-128 underflows in float32, and the square of 128 still fits float16.
+MOSTLY_FAR = {"mostly_far_below": -128.0, "mostly_far_above": 128.0}
 # Stands in for SPARSE where a range has no zero. `in_few_steps` makes it.
 FEW_STEPS = "few_steps"
 # Only for an example with an input of one sign. In a sum of those, a lost term hides behind all the others.
@@ -35,7 +36,7 @@ WITH_TIES = (
     "spike",
     "far_below",
     SPARSE,
-    MOSTLY_FAR_BELOW,
+    *MOSTLY_FAR,
     FEW_STEPS,
 )
 # Of those, the ones on which a backward pass tends to divide zero by zero.
@@ -43,7 +44,6 @@ DEGENERATE = ("constant", "zero_row")
 # As shares of a row.
 _NAN_COLUMNS = (0.7, 0, 1, 0.3, 0.55, 0.9, 0.1, 0.45)
 _TERMS_LEFT = 16
-_FAR_BELOW = -1024.0
 
 
 def rms_of(x: Any) -> float:
@@ -114,7 +114,7 @@ OF_ONE: dict[str, Stress] = {
     "infinity_in": _patched(lambda rows: rows[-1, -1], lambda x: math.inf),
     "masked": _patched(lambda rows: rows[0, : rows.shape[1] * 3 // 4], lambda x: -math.inf),
 }
-ALL = (*OF_ALL, *OF_ONE, SPARSE, MOSTLY_FAR_BELOW, FEW_STEPS)
+ALL = (*OF_ALL, *OF_ONE, SPARSE, *MOSTLY_FAR, FEW_STEPS)
 # What each gives, for the reader of a failure.
 MEANINGS = {
     "tiny": "values 2^20 times smaller",
@@ -141,7 +141,8 @@ MEANINGS = {
     "infinity_in": "an infinity",
     "masked": "a row that starts with -inf",
     SPARSE: "mostly zeros",
-    MOSTLY_FAR_BELOW: "mostly values far below zero",
+    "mostly_far_below": "mostly values far below zero",
+    "mostly_far_above": "mostly values far above zero",
     FEW_STEPS: "small multiples of a power of two",
 }
 
@@ -160,11 +161,9 @@ def thinned(tensor: Any, terms: int, seed: int, filler: float = 0.0) -> Any:
     return torch.where(is_kept, tensor.double(), filler).to(tensor.dtype)
 
 
-def mostly_far_below(tensor: Any, terms: int, seed: int) -> Any:
-    """The values that stay are positive, so that their terms do not vanish too."""
-    return thinned(
-        tensor.double().abs().to(tensor.dtype), terms, seed, max(_FAR_BELOW, torch.finfo(tensor.dtype).min)
-    )
+def mostly_far(tensor: Any, terms: int, seed: int, filler: float) -> Any:
+    """The values that stay get the other sign, so that their terms do not vanish too."""
+    return thinned(tensor.double().copysign(-filler).to(tensor.dtype), terms, seed, filler)
 
 
 def in_few_steps(tensor: Any, terms: int, seed: int, least: float, most: float) -> Any:

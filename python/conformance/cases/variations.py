@@ -130,8 +130,10 @@ class Variations:
         distinct = without_repeats(tensor, view.strides) if view else tensor
         if recipe.stress == stresses.SPARSE:
             changed = stresses.thinned(distinct, recipe.terms, self.seed)
-        elif recipe.stress == stresses.MOSTLY_FAR_BELOW:
-            changed = stresses.mostly_far_below(distinct, recipe.terms, self.seed)
+        elif recipe.stress in stresses.MOSTLY_FAR:
+            changed = stresses.mostly_far(
+                distinct, recipe.terms, self.seed, stresses.MOSTLY_FAR[recipe.stress]
+            )
         elif recipe.stress == stresses.FEW_STEPS:
             largest = torch.finfo(tensor.dtype).max
             least, most = self.ranges.get(name, (-largest, largest))

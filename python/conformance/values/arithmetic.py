@@ -127,7 +127,9 @@ class Arithmetic:
                 )
             )
         if name not in _FUNCTIONS and (result := self._decomposed(operator, arguments)) is not NotImplemented:
-            return result
+            return (
+                self._with_rounded_total(result, arguments) if name == "_log_softmax" and is_real else result
+            )
         if name in _FUNCTIONS or torch.Tag.pointwise in operator.tags or operator.namespace == "prims":
             return self._function(name, arguments, run)
         if not operator._schema.is_mutable:
@@ -170,7 +172,13 @@ class Arithmetic:
 
         def with_errors(x: Any) -> Any:
             x = self._noise.working(x, relative, may_overflow=True)
-            return self._noise.shifted(x, most / 2) + common if most and x.is_floating_point() else x
+            if not (most and x.is_floating_point()):
+                return x
+            shifted = self._noise.shifted(x, most / 2) + common
+            # Where these underflow in float32, e^x is 0 and tanh is -1, so no intrinsic errs.
+            return (
+                torch.where(x.abs() < 2.0**-150, x, shifted) if name in ("sigmoid", "softplus") else shifted
+            )
 
         return with_each(with_errors, run(arguments), torch.Tensor)
 
@@ -226,6 +234,13 @@ class Arithmetic:
         total = self._noise.on_grid(weights, 1.0).sum(axis, keepdim=True)
         total = self._noise.working(total.masked_fill_(~(total > 0), 1), 4 + math.sqrt(x.shape[axis]))
         return self._noise.working(weights.div_(total), USUAL_UNITS)
+
+    def _with_rounded_total(self, result: Any, arguments: Arguments) -> Any:
+        """A log-softmax may be x - logsumexp(x), as in the proof. That rounds the whole logarithm once."""
+        if not self.is_thorough:
+            return result
+        total = arguments["self"].logsumexp(arguments["dim"], keepdim=True)
+        return result + (total - self._noise.working(total)).nan_to_num_(0, 0, 0)
 
     def _product(self, name: str, arguments: Arguments, run: Run) -> Any:
         product = Product(name, arguments, run, self._noise, self._number, self.cut)
