@@ -128,3 +128,31 @@ def test_tensors_that_were_apart_keep_their_own_values_at_other_sizes(seed):
     tensors = {name: torch.randn(shape) for name in given}
     made = Layouts(given).arranged(tensors)
     assert all(made[name].equal(tensor) for name, tensor in tensors.items())
+
+
+def twice(x):
+    return x, x
+
+
+REPEATING = {
+    "rows": lambda size: (torch.randn(1, size).expand(64, size), torch.randn(64, size)),
+    "columns": lambda size: (torch.randn(64, 1).expand(64, size), torch.randn(64, size)),
+    "windows": lambda size: (torch.randn(63 * 4 + size).unfold(0, size, 4), torch.randn(64, size)),
+    "same": lambda size: twice(torch.randn(64, size)),
+    "shifted": lambda size: torch.randn(64, size + 6).unfold(1, size, 6).unbind(1),
+}
+
+
+@pytest.mark.parametrize("size", [8, 1024])
+@pytest.mark.parametrize("example", REPEATING)
+def test_what_repeats_in_the_example_does_so_in_its_other_layouts(example, size):
+    def reference(a, b):
+        return a * 2 + b
+
+    def wrong_if_transposed(a, b):
+        return reference(a, b) + (b.stride(1) > 1)
+
+    given, options = REPEATING[example](size), {"backend": "cpu", "strides": True, "axes": None}
+    check_as_given(reference, reference, given, **options)
+    failure = failure_of(wrong_if_transposed, reference, given, **options)
+    assert "kernel/transposed_b" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]

@@ -134,6 +134,16 @@ class Layouts:
             and sum(own.storage == self.views[name].storage for own in self.views.values()) > 1
         )
 
+    def overlaps_another(self, name: str) -> bool:
+        """Whether it has an element in common with another input."""
+        if not self.shares_storage(name):
+            return False
+        own = self.views[name]
+        marks = {own.storage: torch.zeros(len(self._storages[own.storage]), dtype=torch.bool, device="cpu")}
+        without_repeats(own.of(marks), own.strides).fill_(True)
+        others = (view for key, view in self.views.items() if key != name and view.storage == own.storage)
+        return any(view.of(marks).any() for view in others)
+
     def _other_view(self, name: str, kind: str, shape: tuple[int, ...]) -> View:
         order, own = list(reversed(range(len(shape)))), self.views.get(name)
         if own and len(own.shape) == len(shape) and all(own.strides):
@@ -169,6 +179,10 @@ class Layouts:
 
     def laid_out(self, tensors: Tensors, has_own_neighbours: bool = False) -> Tensors:
         """Adds the storages. Tensors that overlap are made to agree, in favour of those that were varied."""
+        if self._others and self.views:
+            # The reference keeps the example's layouts, so what repeats there must repeat in the others too.
+            as_example = self.changed({}).laid_out(tensors)
+            tensors = {name: as_example[name] for name in tensors}
         views = self.views_at(shapes_of(tensors))
         storages = {}
         for name, view in views.items():

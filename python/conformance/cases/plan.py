@@ -288,14 +288,17 @@ class Plan:
             yield self._recipe(f"{kind}_{'+'.join(names)}", change, sizes=sizes, attributes=attributes)
 
     def _allows(self, name: str, kind: str) -> bool:
-        """An expanded input repeats its values."""
+        """An expanded input repeats its values, which one that overlaps another cannot do alone."""
+        if kind != "expanded":
+            return True
         role = self._variations.roles.get(name)
         may_repeat = (
             role.changes and not (role.distinct or role.is_of_segments)
             if role
             else name in self._variations.free
         )
-        return kind != "expanded" or (bool(may_repeat) and name not in self._scope.distinct)
+        is_tied = name in self._scope.distinct or self._variations.layouts.overlaps_another(name)
+        return bool(may_repeat) and not is_tied
 
     def _tunings(self, ragged: list[Recipe]) -> Iterator[list[Recipe]]:
         given = {self._example: self._example} | self._given

@@ -23,7 +23,9 @@ def is_same_view(a: Any, b: Any) -> bool:
     def place(tensor: Any) -> tuple[object, ...]:
         return storage_key(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
-    return a is b or place(a) == place(b)
+    # Or else a reference that is being recorded would seem to depend on layouts.
+    with torch._C.DisableTorchFunction():
+        return a is b or place(a) == place(b)
 
 
 def bytes_of(tensor: Any) -> Any:
