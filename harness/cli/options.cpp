@@ -183,7 +183,7 @@ Options parse_options(int argc, char** argv) {
          "Changes every random fill (default: 0)")
       ->type_name("N");
   app.add_option("--jobs", options.jobs,
-                 "Worker processes (default: up to three per GPU, or else one per core)")
+                 "Worker processes (default: up to five per GPU, or else one per core)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--timeout", options.timeout, "Seconds that one call of the implementation may take")
       ->check(CLI::Range(0.001, 1e6))

@@ -14,10 +14,10 @@
 namespace conformance {
 namespace {
 
-/// While one has the GPU, one can prepare a case and one judge. Starting one takes as long as 256 small
-/// cases.
+/// While one has the GPU, the others prepare cases or wait for long references. Starting one takes as long as
+/// 256 small cases.
 int workers_for_a_gpu(std::size_t cases) {
-  return std::min({3, 1 + static_cast<int>(cases / 256), std::max(1, processor_count() / 2)});
+  return std::min({5, 1 + static_cast<int>(cases / 256), std::max(1, processor_count() / 2)});
 }
 
 }  // namespace
