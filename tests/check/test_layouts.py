@@ -1,6 +1,7 @@
 """A kernel gets its tensors as they lay in the example: strided, offset, expanded and overlapping."""
 
 import random
+import shutil
 
 import pytest
 import torch
@@ -104,7 +105,7 @@ def test_any_views_of_a_storage_are_made_again_as_they_were(seed):
     dice, storage = random.Random(seed), torch.randn(200)
     given = {name: random_view(dice, storage) for name in "abc"}
     layouts = Layouts(given)
-    made = layouts.arranged(layouts.example)
+    made = layouts.arranged(layouts.example, {})
     for name, tensor in given.items():
         assert made[name].equal(tensor)
         assert (made[name].stride(), made[name].storage_offset()) == (
@@ -126,7 +127,7 @@ def test_tensors_that_were_apart_keep_their_own_values_at_other_sizes(seed):
     given = dict(zip("ab", whole.split(2, dice.randrange(3)), strict=True))
     shape = [dice.choice([size, dice.randint(1, 9)]) for size in given["a"].shape]
     tensors = {name: torch.randn(shape) for name in given}
-    made = Layouts(given).arranged(tensors)
+    made = Layouts(given).arranged(tensors, {})
     assert all(made[name].equal(tensor) for name, tensor in tensors.items())
 
 
@@ -134,25 +135,67 @@ def twice(x):
     return x, x
 
 
+def with_second_from_first(a, b, shift):
+    return a, torch.cat([a[:, shift:], b[:, b.shape[1] - shift :]], 1)
+
+
+# Each with the inputs that a kernel sees which takes the repeats for granted.
 REPEATING = {
-    "rows": lambda size: (torch.randn(1, size).expand(64, size), torch.randn(64, size)),
-    "columns": lambda size: (torch.randn(64, 1).expand(64, size), torch.randn(64, size)),
-    "windows": lambda size: (torch.randn(63 * 4 + size).unfold(0, size, 4), torch.randn(64, size)),
-    "same": lambda size: twice(torch.randn(64, size)),
-    "shifted": lambda size: torch.randn(64, size + 6).unfold(1, size, 6).unbind(1),
+    "rows": (
+        lambda size: (torch.randn(1, size).expand(64, size), torch.randn(64, size)),
+        lambda a, b: (a[:1].expand(a.shape), b),
+    ),
+    "columns": (
+        lambda size: (torch.randn(64, 1).expand(64, size), torch.randn(64, size)),
+        lambda a, b: (a[:, :1].expand(a.shape), b),
+    ),
+    "windows": (
+        lambda size: (torch.randn(64, size), torch.randn(63 * 4 + size).unfold(0, size, 4)),
+        lambda a, b: (a, torch.cat([b[:1], with_second_from_first(b[:-1], b[1:], 4)[1]])),
+    ),
+    "same": (lambda size: twice(torch.randn(64, size)), lambda a, b: (a, a)),
+    "shifted": (
+        lambda size: torch.randn(64, size + 6).unfold(1, size, 6).unbind(1),
+        lambda a, b: with_second_from_first(a, b, 6),
+    ),
 }
 
 
 @pytest.mark.parametrize("size", [8, 1024])
 @pytest.mark.parametrize("example", REPEATING)
-def test_what_repeats_in_the_example_does_so_in_its_other_layouts(example, size):
+def test_what_repeats_in_the_example_does_not_in_its_other_layouts(example, size):
     def reference(a, b):
-        return a * 2 + b
+        return a.cos() * 2 + b.sin()
 
-    def wrong_if_transposed(a, b):
-        return reference(a, b) + (b.stride(1) > 1)
+    make, takes_for_granted = REPEATING[example]
+    given, options = make(size), {"backend": "cpu", "strides": True, "axes": None}
+    check_as_given(reference, reference, given, backward=None, **options)
 
-    given, options = REPEATING[example](size), {"backend": "cpu", "strides": True, "axes": None}
-    check_as_given(reference, reference, given, **options)
-    failure = failure_of(wrong_if_transposed, reference, given, **options)
-    assert "kernel/transposed_b" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
+    def wrong(a, b):
+        return reference(*takes_for_granted(a, b))
+
+    assert torch.equal(wrong(*given), reference(*given))
+    failure = failure_of(wrong, reference, given, backend="cpu", strides=True)
+    assert "with values of its own" in str(failure)
+
+
+def test_expanded_indices_get_values_of_their_own():
+    example = torch.randn(50, 4), torch.arange(9).expand(3, 9)
+    options = {"backend": "cpu", "strides": True}
+    check_as_given(lambda x, i: x[i.contiguous()], lambda x, i: x[i], example, **options)
+    failure_of(lambda x, i: x[i[0]].repeat(len(i), 1, 1), lambda x, i: x[i], example, **options)
+
+
+def test_a_stored_case_keeps_its_inputs_apart():
+    def reference(a, b):
+        return a - b / 2
+
+    def wrong(a, b):
+        return a - a / 2
+
+    example = twice(torch.randn(6, 8))
+    folder = failure_of(wrong, reference, example, shrink=True, backend="cpu", strides=True).folder
+    for name in ("cases.json", "shrunk.json"):
+        assert cause_of(wrong, reference, example, cases=folder / name, backend="cpu") == "values"
+        check_as_given(reference, reference, example, cases=folder / name, backend="cpu")
+    shutil.rmtree(folder)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import copy
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from conformance.cases.other_layouts import LAYOUTS, placed
-from conformance.cases.recipe import LAYOUT, Attributes
+from conformance.cases.recipe import LAYOUT, Attributes, apart_in
 from conformance.errors import CheckError
 from conformance.tracing.answers import copy_on_host
 from conformance.tracing.axes import Shapes, shapes_of
@@ -134,15 +135,15 @@ class Layouts:
             and sum(own.storage == self.views[name].storage for own in self.views.values()) > 1
         )
 
-    def overlaps_another(self, name: str) -> bool:
-        """Whether it has an element in common with another input."""
-        if not self.shares_storage(name):
+    def repeats(self, name: str) -> bool:
+        """Whether it is expanded, or overlaps itself or another input."""
+        if (own := self.views.get(name)) is None:
             return False
-        own = self.views[name]
         marks = {own.storage: torch.zeros(len(self._storages[own.storage]), dtype=torch.bool, device="cpu")}
         without_repeats(own.of(marks), own.strides).fill_(True)
         others = (view for key, view in self.views.items() if key != name and view.storage == own.storage)
-        return any(view.of(marks).any() for view in others)
+        is_expanded = int(marks[own.storage].count_nonzero()) < math.prod(own.shape)
+        return is_expanded or any(view.of(marks).any() for view in others)
 
     def _other_view(self, name: str, kind: str, shape: tuple[int, ...]) -> View:
         order, own = list(reversed(range(len(shape)))), self.views.get(name)
@@ -179,10 +180,6 @@ class Layouts:
 
     def laid_out(self, tensors: Tensors, has_own_neighbours: bool = False) -> Tensors:
         """Adds the storages. Tensors that overlap are made to agree, in favour of those that were varied."""
-        if self._others and self.views:
-            # The reference keeps the example's layouts, so what repeats there must repeat in the others too.
-            as_example = self.changed({}).laid_out(tensors)
-            tensors = {name: as_example[name] for name in tensors}
         views = self.views_at(shapes_of(tensors))
         storages = {}
         for name, view in views.items():
@@ -206,8 +203,10 @@ class Layouts:
         views = self.views_at(shapes_of(given))
         return given | {name: view.of(tensors) for name, view in views.items() if view.storage in tensors}
 
-    def arranged(self, tensors: Tensors) -> Tensors:
-        return self.as_given(self.laid_out(tensors))
+    def arranged(self, tensors: Tensors, attributes: Mapping[str, Any]) -> Tensors:
+        """For the reference, which keeps the example's layouts unless they would tie a case's values."""
+        own = self.changed({name + LAYOUT: "dense" for name in apart_in(attributes)})
+        return own.as_given(own.laid_out(tensors))
 
 
 def _resized(group: dict[str, View], shapes: Shapes) -> dict[str, View]:

@@ -12,6 +12,7 @@ from conformance.cases.gradients import GRADIENT
 from conformance.cases.other_layouts import LAYOUTS, OF_GRADIENTS, OF_INPUTS
 from conformance.cases.probing import Prober
 from conformance.cases.recipe import (
+    APART,
     EXAMPLE,
     FORWARD,
     HUGE,
@@ -19,6 +20,7 @@ from conformance.cases.recipe import (
     PASSED,
     REFUSED,
     TIES,
+    Attributes,
     Change,
     Recipe,
     word_for,
@@ -280,25 +282,25 @@ class Plan:
             for group, kind in wanted
         ]
         found += [(tuple(GRADIENT + name for name in scope.gradients), kind) for kind in OF_GRADIENTS]
+        repeating = set(filter(layouts.repeats, scope.laid_out))
         for names, kind in [own for own in dict.fromkeys(found) if own[0]]:
-            change = Change(
-                "layouts", ", ".join(names), f"{', '.join(names)} {LAYOUTS[kind]}", "strides=False"
-            )
-            attributes = {name + LAYOUT: kind for name in names}
+            text = f"{', '.join(names)} {LAYOUTS[kind]}"
+            attributes: Attributes = {name + LAYOUT: kind for name in names}
+            # Equal elements would hide a kernel that reads one in place of another.
+            if apart := [name for name in names if name in repeating]:
+                text, attributes[APART] = f"{text}, with values of its own", ",".join(apart)
+            change = Change("layouts", ", ".join(names), text, "strides=False")
             yield self._recipe(f"{kind}_{'+'.join(names)}", change, sizes=sizes, attributes=attributes)
 
     def _allows(self, name: str, kind: str) -> bool:
-        """An expanded input repeats its values, which one that overlaps another cannot do alone."""
-        if kind != "expanded":
-            return True
+        """An expanded input repeats its values."""
         role = self._variations.roles.get(name)
         may_repeat = (
             role.changes and not (role.distinct or role.is_of_segments)
             if role
             else name in self._variations.free
         )
-        is_tied = name in self._scope.distinct or self._variations.layouts.overlaps_another(name)
-        return bool(may_repeat) and not is_tied
+        return kind != "expanded" or (bool(may_repeat) and name not in self._scope.distinct)
 
     def _tunings(self, ragged: list[Recipe]) -> Iterator[list[Recipe]]:
         given = {self._example: self._example} | self._given

@@ -87,7 +87,7 @@ class Prober:
             inputs = (
                 tensors
                 if any(own.is_meta for own in tensors.values())
-                else self._on_host.inputs_from(tensors)
+                else self._on_host.inputs_from(tensors, attributes)
             )
             with self.reference.changed(attributes or {}), recording(inputs) as recorder:
                 results = self._on_host.results(inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from conformance.cases.parameters import PARAMETERS
@@ -20,6 +20,9 @@ AGAIN, IN_THE_CALLER = "/again", "/in_the_caller"
 # the layout of an input under its name and LAYOUT, parameters.PARAMETERS, and these.
 Attributes = dict[str, int | float | str]
 LAYOUT = ".layout"
+# The inputs that have repeated elements in the example, and in this case memory and values of their own.
+# There are commas between them.
+APART = "check.apart"
 TUNING, HUGE = "check.tuning", "check.huge"
 # Marks a case whose values tie, so that several gradients may be right.
 TIES = "check.ties"
@@ -31,7 +34,13 @@ ASKS_FOR_GRADIENTS = "check.gradients"
 
 def for_the_reference(attributes: Attributes) -> Attributes:
     """Those that change what it computes."""
-    return {key: own for key, own in attributes.items() if not isinstance(own, str) or key == PARAMETERS}
+    return {
+        key: own for key, own in attributes.items() if not isinstance(own, str) or key in (PARAMETERS, APART)
+    }
+
+
+def apart_in(attributes: Mapping[str, object]) -> list[str]:
+    return str(attributes[APART]).split(",") if attributes.get(APART) else []
 
 
 def listed(words: Iterable[str], most: int = 8) -> str:

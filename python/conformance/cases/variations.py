@@ -13,7 +13,7 @@ from conformance.cases import integers, stresses
 from conformance.cases.drawing import floats_like, generator_for, repeated
 from conformance.cases.integers import Role
 from conformance.cases.layouts import Layouts, without_repeats
-from conformance.cases.recipe import Recipe
+from conformance.cases.recipe import Recipe, apart_in
 from conformance.tracing.axes import Axes, Shapes, Sizes, shapes_of
 from conformance.tracing.host_mode import Tensors
 from conformance.values.long_sums import LONG_SUM
@@ -97,13 +97,18 @@ class Variations:
         generator, tensors = generator_for(self.seed, recipe.name, self.layouts.device), {}
         for name, example in self.layouts.example.items():
             change = recipe.stress if name in recipe.stressed else ""
+            is_apart = name in apart_in(recipe.attributes)
             if name not in self.roles:
                 own, shape = example, shapes[name]
-                if example.shape != shape:
+                if example.shape != shape or (is_apart and name in self.free):
                     own = floats_like(example, shape, generator) if draws_floats else repeated(example, shape)
                 own = self._stressed(name, own, recipe, generator) if change else own
                 tensors[name] = own if own is example else self._within_range(name, own)
-            elif change or self._has_other_limits(name, self.axes.shapes, shapes):
+            elif (
+                change
+                or (is_apart and self.roles[name].changes)
+                or self._has_other_limits(name, self.axes.shapes, shapes)
+            ):
                 tensors[name] = self._integers(name, change, shapes, recipe.name)
             else:
                 tensors[name] = example

@@ -24,6 +24,7 @@ from conformance.cases.parameters import PARAMETERS, is_parameter
 from conformance.cases.plan import ALL_PARAMETERS, Scope, value_cases_for
 from conformance.cases.probing import Prober, cost_of
 from conformance.cases.recipe import (
+    APART,
     BACKWARD,
     CALL,
     FORWARD,
@@ -286,7 +287,7 @@ class Subject:
         inputs = [(name, name in self._optional) for name in reference.example]
         inputs += [(own, True) for name in reference.example for own in storage_names(name)]
         outputs = [(name, name.removesuffix(UPDATED) in reference.updated) for name in reference.outputs]
-        texts = [CALL, PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
+        texts = [APART, CALL, PARAMETERS, TUNING, HUGE, TIES, *(name + LAYOUT for name in reference.example)]
         usual: Attributes = {
             name: 0.0 if isinstance(own, float) else int(own) * (abs(own) < 2**63)
             for name, own in scalars.items()

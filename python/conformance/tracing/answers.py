@@ -97,7 +97,7 @@ def record(reference: Reference, question: Message, given: Tensors | None) -> Re
         for name, example in reference.example.items()
     }
     try:
-        inputs = reference.inputs_from(dense)
+        inputs = reference.inputs_from(dense, question["attributes"])
         with reference.changed(question["attributes"]), recording(inputs) as recorder:
             results = reference.results(inputs)
         program = recorder.finished(results)
@@ -117,7 +117,8 @@ def run_as_written(reference: Reference, question: Message, given: Tensors) -> T
     """Its own results on the CPU, with whatever fused operators it takes there. Or else why it raises."""
     try:
         inputs = reference.arranged(
-            {name: copy_on_host(given.get(name, own)) for name, own in reference.example.items()}
+            {name: copy_on_host(given.get(name, own)) for name, own in reference.example.items()},
+            question["attributes"],
         )
         with reference.changed(question["attributes"]), torch.no_grad(), HostMode(inputs) as mode:
             results = reference.results(inputs)

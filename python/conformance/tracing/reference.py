@@ -12,7 +12,7 @@ from conformance.tracing.host_mode import Tensors
 from conformance.tracing.results import Form
 
 
-def _as_they_are(tensors: Tensors) -> Tensors:
+def _as_they_are(tensors: Tensors, _: Mapping[str, Any]) -> Tensors:
     return tensors
 
 
@@ -23,8 +23,8 @@ class Reference:
     example: Tensors
     # The arguments that a case may set, with their defaults.
     attributes: dict[str, Any] = field(default_factory=dict)
-    # Lays dense inputs out as the example was.
-    arranged: Callable[[Tensors], Tensors] = _as_they_are
+    # Lays dense inputs out as the example was, for a case with those attributes.
+    arranged: Callable[[Tensors, Mapping[str, Any]], Tensors] = _as_they_are
     # Surrounds each evaluation.
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     # Where it is traced.
@@ -35,9 +35,10 @@ class Reference:
     # Whether it is a recurrence, by its example.
     is_loop: bool = False
 
-    def inputs_from(self, tensors: Tensors) -> Tensors:
+    def inputs_from(self, tensors: Tensors, attributes: Mapping[str, Any] | None = None) -> Tensors:
         """Copies, which it may change."""
-        return self.arranged({name: tensor.to(self.device, copy=True) for name, tensor in tensors.items()})
+        copies = {name: tensor.to(self.device, copy=True) for name, tensor in tensors.items()}
+        return self.arranged(copies, attributes or {})
 
     @contextlib.contextmanager
     def changed(self, attributes: Mapping[str, Any]) -> Iterator[None]:
