@@ -6,7 +6,7 @@ import torch
 from conformance.cases.stresses import thinned
 from torch.nn import functional as f
 
-from support.checks import check_as_given, failure_of
+from support.checks import as_tf32, check_as_given, failed_cases, failure_of
 
 
 def serial_sum(terms):
@@ -89,10 +89,6 @@ def test_a_large_bias_excuses_no_rounding_of_the_inputs(wrong):
     failure_of(wrong, lambda a, b, c: a @ b + c, example, backend="cpu")
 
 
-def as_tf32(x):
-    return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
-
-
 @pytest.mark.parametrize("terms", [1 << 14, 1 << 18])
 def test_a_long_product_whose_terms_cancel_may_not_round_them(terms):
     torch.manual_seed(0)
@@ -117,7 +113,7 @@ def test_zeros_show_a_factor_that_a_long_sum_would_excuse(reference, shapes):
     torch.manual_seed(0)
     example = tuple(map(torch.rand, shapes))
     failure = failure_of(lambda *given: reference(*given) * 1.00002, reference, example, backend="cpu")
-    failed = [case["id"] for case in failure.report["cases"] if case["status"] == "fail"]
+    failed = failed_cases(failure)
     assert any("sparse" in name for name in failed), failed
 
 
@@ -134,7 +130,7 @@ def test_exact_sums_show_that_factor_where_a_range_has_no_zero(ends):
     domain = check_as_given(kernel, lambda a, b: a @ b, example, **options)["run"]["domains"]["kernel"]
     assert "mostly zeros in a and b" in domain.partition("not tried")[2]
     failure = failure_of(lambda a, b: a @ b * 1.00002, lambda a, b: a @ b, example, **options)
-    assert "kernel/few_steps" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
+    assert "kernel/few_steps" in failed_cases(failure)
 
 
 def test_a_range_that_ends_just_above_zero_keeps_its_sums_sparse():
@@ -143,7 +139,7 @@ def test_a_range_that_ends_just_above_zero_keeps_its_sums_sparse():
     options = {"backend": "cpu", "ranges": {"x": (1e-20, 2)}, "allow": ["rearranged"]}
     example = torch.rand(2, 1 << 17) + 1
     failure = failure_of(lambda x: as_tf32(x).sum(1), lambda x: x.sum(1), example, **options)
-    assert "kernel/sparse_x" in [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
+    assert "kernel/sparse_x" in failed_cases(failure)
 
 
 @pytest.mark.filterwarnings("ignore:.*has no rule")

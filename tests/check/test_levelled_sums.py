@@ -4,13 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as f
 
-from support.checks import check_as_given, failure_of
+from support.checks import as_tf32, check_as_given, failed_cases, failure_of
 
 TERMS = 1 << 15
-
-
-def failed_cases(failure):
-    return [own["id"] for own in failure.report["cases"] if own["status"] == "fail"]
 
 
 @pytest.mark.parametrize(
@@ -38,9 +34,6 @@ def test_a_lost_term_shows_behind_positive_weights(level, side, dtype, count):
 
 
 def test_sigmoids_that_underflow_excuse_no_tf32():
-    def as_tf32(x):
-        return ((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).where(x.isfinite(), x)
-
     weights, example = torch.rand(TERMS, 16) / 8, torch.randn(2, TERMS)
 
     def reference(a):

@@ -50,6 +50,14 @@ def failed_checks(report):
     }
 
 
+def failed_cases(failure):
+    return [case["id"] for case in failure.report["cases"] if case["status"] == "fail"]
+
+
+def as_tf32(x):
+    return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+
 def cause_of(*arguments, **options):
     """The check that the failure starts with."""
     return failure_of(*arguments, **options).report["causes"][0]["check"]

@@ -142,8 +142,8 @@ class Layouts:
         marks = {own.storage: torch.zeros(len(self._storages[own.storage]), dtype=torch.bool, device="cpu")}
         without_repeats(own.of(marks), own.strides).fill_(True)
         others = (view for key, view in self.views.items() if key != name and view.storage == own.storage)
-        is_expanded = int(marks[own.storage].count_nonzero()) < math.prod(own.shape)
-        return is_expanded or any(view.of(marks).any() for view in others)
+        repeats_itself = int(marks[own.storage].count_nonzero()) < math.prod(own.shape)
+        return repeats_itself or any(view.of(marks).any() for view in others)
 
     def _other_view(self, name: str, kind: str, shape: tuple[int, ...]) -> View:
         order, own = list(reversed(range(len(shape)))), self.views.get(name)

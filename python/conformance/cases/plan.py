@@ -152,8 +152,8 @@ class Plan:
             wanted += [(f"{stress}_{'+'.join(group)}", stress, group) for stress in ("zero_row", "masked")]
         thinned = self._variations.thinned if self._scope.long_sum else []
         wanted += [(f"{stresses.SPARSE}_{'+'.join(group)}", stresses.SPARSE, group) for group in thinned]
-        levelled = {name: self._scope.levelled[name] for name in free if name in self._scope.levelled}
-        for name in [*levelled][:_MOST_SINGLED_OUT]:
+        levelled = self._scope.levelled
+        for name in [own for own in free if own in levelled][:_MOST_SINGLED_OUT]:
             wanted += [(f"{stress}_{name}", stress, (name,)) for stress in stresses.MOSTLY_FAR]
         never_zero = {*self._variations.never_zero}
         if any(map(never_zero.intersection, thinned)):
